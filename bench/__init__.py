@@ -1,0 +1,69 @@
+"""Measure how robust a classifier and its defence really are.
+
+The names here, and `bench.testing`, are the whole public API. They load on first use, so that
+`bench --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .data.labels import Labels as Labels
+    from .data.split import Source as Source
+    from .data.split import Split as Split
+    from .data.dataset import Dataset as Dataset
+    from .errors import BenchError as BenchError
+    from .knowledge.knowledge import Knowledge as Knowledge
+    from .models.classifier import Classifier as Classifier
+    from .models.defended import Output as Output
+    from .models.defended import Rejector as Rejector
+    from .models.defended import rejection_threshold as rejection_threshold
+    from .plugin.entries import Attack as Attack
+    from .plugin.entries import Defense as Defense
+    from .plugin.entries import Model as Model
+    from .plugin.entries import Params as Params
+    from .plugin.entries import Task as Task
+    from .plugin.hooks import hookimpl as hookimpl
+    from .plugin.setups import DefenseSetup as DefenseSetup
+    from .plugin.setups import ModelSetup as ModelSetup
+    from .plugin.setups import TaskSetup as TaskSetup
+    from .report.result import Result as Result
+    from .run.evaluate import evaluate as evaluate
+    from .threat.ball import Ball as Ball
+    from .threat.problem import Problem as Problem
+
+_HOMES = {
+    "Attack": "plugin.entries",
+    "Ball": "threat.ball",
+    "BenchError": "errors",
+    "Classifier": "models.classifier",
+    "Dataset": "data.dataset",
+    "Defense": "plugin.entries",
+    "DefenseSetup": "plugin.setups",
+    "Knowledge": "knowledge.knowledge",
+    "Labels": "data.labels",
+    "Model": "plugin.entries",
+    "ModelSetup": "plugin.setups",
+    "Output": "models.defended",
+    "Params": "plugin.entries",
+    "Problem": "threat.problem",
+    "Rejector": "models.defended",
+    "Result": "report.result",
+    "Source": "data.split",
+    "Split": "data.split",
+    "Task": "plugin.entries",
+    "TaskSetup": "plugin.setups",
+    "evaluate": "run.evaluate",
+    "hookimpl": "plugin.hooks",
+    "rejection_threshold": "models.defended",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bench' has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -1,0 +1,1 @@
+"""Labels, splits and tasks, and the readers of users' data."""

@@ -1,0 +1,33 @@
+"""Everything that a task supplies."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from .labels import Labels
+from .split import Split
+
+if TYPE_CHECKING:
+    from ..knowledge.knowledge import Knowledge
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """A task's samples, what their labels mean, and the defaults of a run on them."""
+
+    labels: Labels
+    test: Split
+    val: Split | None = None
+    train: Split | None = None
+    knowledge: "Knowledge | None" = None
+    models: tuple[str, ...] = ()
+    """The models that a run compares unless `--model` names others."""
+    params: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Defaults for other plugins' parameters on this task, by plugin name."""
+    norm: str = "l2"
+    eps: tuple[float, ...] = ()
+    samples: int | None = None
+    """How many test samples are attacked unless `--samples` says otherwise. None is all."""
+    keep_order: bool = False
+    """Whether `--samples` takes the first test samples, and not those of a fixed shuffle."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the caption of every table."""

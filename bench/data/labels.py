@@ -1,0 +1,60 @@
+"""What a model's outputs mean, and when they are right."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..errors import BenchError
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The name of every output, the indices of the main ones, and whether those exclude each other.
+
+    Throughout, `scores` is [B, labels] and `y` is [B, labels] of 1, 0 and −1 for unknown.
+    """
+
+    names: tuple[str, ...]
+    main: tuple[int, ...]
+    exclusive: bool
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", tuple(self.names))
+        object.__setattr__(self, "main", tuple(int(index) for index in self.main))
+        valid = set(range(len(self.names)))
+        if not self.main or len(set(self.main)) < len(self.main) or not valid >= set(self.main):
+            raise BenchError(
+                f"The main labels must be distinct indices from 0 to {len(self.names) - 1}, "
+                f"not {list(self.main)}."
+            )
+        if self.exclusive and len(self.main) < 2:
+            raise BenchError("Main labels that exclude each other must be at least two.")
+
+    def of_main(self, values: Tensor) -> Tensor:
+        """The main labels' columns of scores or of `y`."""
+        first, count = self.main[0], len(self.main)
+        if self.main == tuple(range(first, first + count)):
+            return values[:, first : first + count]
+        return values[:, list(self.main)]
+
+    def true_class(self, y: Tensor) -> Tensor:
+        """[B]: the position among the main labels of the true one. For exclusive labels."""
+        return self.of_main(y).argmax(1)
+
+    def errors(self, scores: Tensor, y: Tensor) -> Tensor:
+        """[B, main]: how far each main label is on its wrong side; −inf where it cannot be.
+
+        For exclusive labels that is a wrong class's score less the true class's.
+        """
+        scores, y = self.of_main(scores), self.of_main(y)
+        if self.exclusive:
+            true = y.argmax(1, keepdim=True)
+            return (scores - scores.gather(1, true)).scatter(1, true, -torch.inf)
+        return torch.where(y == 1, -scores, scores).masked_fill(y == UNKNOWN, -torch.inf)
+
+    def wrongness(self, scores: Tensor, y: Tensor) -> Tensor:
+        """[B]: below 0 exactly where the scores are right. A tie is wrong."""
+        return self.errors(scores, y).amax(1)

@@ -1,0 +1,24 @@
+"""The error that a user can mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BenchError(Exception):
+    """Bad input. The message names the cause and the fix; the command exits with status 2."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a mistyped name, or lists the choices."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean '{by_folded[near[0]]}'?"
+    listed = list(by_folded.values())
+    return f"Choose from: {', '.join(listed[:20])}{', …' if len(listed) > 20 else '.'}"
+
+
+def describe(error: BaseException) -> str:
+    """Someone else's exception on one line."""
+    text = " ".join(str(error).split())
+    text = text if len(text) <= 400 else f"{text[:400]}…"
+    return text if isinstance(error, BenchError) else f"{type(error).__name__}: {text}"

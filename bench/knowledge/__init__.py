@@ -1,0 +1,1 @@
+"""Logic over labels, compiled to a differentiable loss."""

@@ -1,0 +1,1 @@
+"""Classifiers: loading, training, defending and speeding up."""

@@ -1,0 +1,1 @@
+"""The plugin API: what is registered, through which hooks, and how it is found."""

@@ -1,0 +1,83 @@
+"""The four things that a plugin can register."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from ..data.dataset import Dataset
+    from ..threat.problem import Problem
+    from .setups import DefenseSetup, ModelSetup, TaskSetup
+
+
+class Params(BaseModel):
+    """Subclass this to give an entry typed parameters, each with a default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    name: str
+    """What users type: lower case, without commas or colons."""
+    version: str = "1"
+    summary: str = ""
+    """One line for `bench list`."""
+    title: str = ""
+    """How tables show it, if not by its name."""
+    params: type[Params] = Params
+    missing: str = ""
+    """What to install, if the entry cannot be used here."""
+    variant: Callable[[str], Self] | None = None
+    """Makes the entry that `name:ARGUMENT` stands for. Such a family runs only by that name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(Entry):
+    run: "Callable[[Problem], Tensor]"
+    """Proposes one input for each sample of the problem. The judge decides what they achieve."""
+    norms: tuple[str, ...] = ("l2", "linf")
+    gradients: bool = True
+    single_label: bool = False
+    """Whether it needs main labels that exclude each other."""
+    min_classes: int = 1
+    aware: bool = False
+    """Whether it is shown the margin. A blind attack runs once for all rows with the same scores."""
+    transfers: bool = True
+    """Whether it is also run on the surrogate."""
+    in_all: bool = True
+    """Whether `--attack all` includes it. False for another library's copy of an attack."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Defense(Entry):
+    fit: "Callable[[DefenseSetup], nn.Module]"
+    """Returns a module from inputs to scores, or to `Output(scores, margin)`."""
+    needs_knowledge: bool = False
+    needs_data: bool = True
+    """Whether `fit` reads samples. Without validation data, some test samples are then held out."""
+    replaces_head: bool = False
+    """Whether it discards the last layer. It then skips a model whose `twin` is in the run."""
+    in_all: bool = True
+    """Whether `--defense all` includes it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Entry):
+    build: "Callable[[ModelSetup], nn.Module]"
+    """Returns a module from inputs in [0, 1] to logits, before training."""
+    train: "Callable[[nn.Module, ModelSetup], None] | None" = None
+    """Trains that module in place. The host caches the weights."""
+    twin: str = ""
+    """The model that is trained the same way but without knowledge, if this one uses knowledge."""
+    surrogate: str = ""
+    """The plain model of this architecture, if it is not this one. Transfer attacks run on it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Entry):
+    load: "Callable[[TaskSetup], Dataset]"

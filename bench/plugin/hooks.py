@@ -1,0 +1,40 @@
+"""The hooks: all that a plugin can implement.
+
+A plugin is a module, named by an entry point in the group `bench` or by `--plugin FILE.py`, with
+one or more of these functions under `@bench.hookimpl`.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from .entries import Attack, Defense, Model, Task
+
+hookspec = pluggy.HookspecMarker("bench")
+hookimpl = pluggy.HookimplMarker("bench")
+
+
+@hookspec
+def register_attacks() -> "Iterable[Attack]":
+    """The attacks that this plugin offers to `--attack`."""
+    return ()
+
+
+@hookspec
+def register_defenses() -> "Iterable[Defense]":
+    """The defences that this plugin offers to `--defense`."""
+    return ()
+
+
+@hookspec
+def register_models() -> "Iterable[Model]":
+    """The models that this plugin offers to `--model`."""
+    return ()
+
+
+@hookspec
+def register_tasks() -> "Iterable[Task]":
+    """The tasks that this plugin offers to `--task`."""
+    return ()

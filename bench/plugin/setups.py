@@ -1,0 +1,68 @@
+"""What the host hands to a task, a model and a defence. These dataclasses may gain fields."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ..data.dataset import Dataset
+from ..data.labels import Labels
+from ..data.split import Split
+from ..storage.cache import cached_tensors
+
+if TYPE_CHECKING:
+    from ..knowledge.knowledge import Knowledge
+    from ..models.classifier import Classifier
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSetup:
+    folder: Path | None
+    """`--data`, or else `$BENCH_DATA/<task>` if that exists."""
+    image_size: int | None
+    params: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSetup:
+    """`build` and `train` run with torch's global generator seeded from `seed`."""
+
+    dataset: Dataset
+    """The task's data. Its `test` split is empty."""
+    input_shape: tuple[int, ...]
+    params: Any
+    seed: int
+    surrogate: bool
+    """Whether this is the attacker's copy, to be trained on another draw of the training set."""
+    device: torch.device
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefenseSetup:
+    classifier: "Classifier"
+    """In eval mode, on `device`, and shared with other rows: wrap it, never change it."""
+    labels: Labels
+    train: Split | None
+    val: Split
+    knowledge: "Knowledge | None"
+    reject_rate: float
+    """The share of `val` that the defence may reject."""
+    params: Any
+    seed: int
+    device: torch.device
+    batch_size: int
+    cache_key: str
+
+    def apply(self, function: Callable[[Tensor], Tensor], split: Split) -> Tensor:
+        """`function` of every input in `split`, [N, ...], a batch at a time without gradients."""
+        with torch.no_grad():
+            batches = split.batches(self.batch_size)
+            return torch.cat([function(batch.inputs().to(self.device)) for batch in batches])
+
+    def remember(self, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        """The defence's state. `compute` runs once for this classifier, data, code and settings."""
+        state = cached_tensors(f"defenses/{self.cache_key}", compute)
+        return {name: tensor.to(self.device) for name, tensor in state.items()}

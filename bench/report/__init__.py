@@ -1,0 +1,1 @@
+"""From per-sample records to tables, diagnostics and figures."""

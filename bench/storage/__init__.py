@@ -1,0 +1,1 @@
+"""Atomic files, hashes and the cache."""

@@ -1,0 +1,21 @@
+"""Writes that a kill or a full disk cannot leave half done."""
+
+import os
+from pathlib import Path
+from uuid import uuid4
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Afterwards `path` holds all of `content`, or what it held before."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""What an attack may do, how it reaches the model, and who decides the outcome."""

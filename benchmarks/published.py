@@ -1,0 +1,64 @@
+"""Three published MNIST classifiers and the test images, read from `$BENCH_DATA`.
+
+Each function here can be given to `bench run --model benchmarks/published.py:NAME`.
+"""
+
+import gzip
+import os
+from collections import OrderedDict
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+
+def mnist_test_images(samples: int) -> tuple[Tensor, Tensor]:
+    """The first `samples` test images, [N, 1, 28, 28] in [0, 1], and their classes."""
+    folder = Path(os.environ["BENCH_DATA"]) / "mnist"
+    pixels = gzip.decompress((folder / "t10k-images-idx3-ubyte.gz").read_bytes())
+    classes = gzip.decompress((folder / "t10k-labels-idx1-ubyte.gz").read_bytes())
+    x = np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 1, 28, 28)[:samples]
+    y = np.frombuffer(classes, np.uint8, offset=8)[:samples]
+    return torch.tensor(x).float() / 255, torch.tensor(y).long()
+
+
+def mnist_wong2020_fgsm() -> nn.Module:
+    network = nn.Sequential(
+        nn.Conv2d(1, 16, 4, stride=2, padding=1), nn.ReLU(),
+        nn.Conv2d(16, 32, 4, stride=2, padding=1), nn.ReLU(),
+        nn.Flatten(), nn.Linear(32 * 7 * 7, 100), nn.ReLU(), nn.Linear(100, 10),
+    )  # fmt: skip
+    return _with_weights(network, "mnist_wong2020_fgsm")
+
+
+def mnist_smallcnn_trades() -> nn.Module:
+    return _with_weights(_small_cnn(), "mnist_smallcnn_trades")
+
+
+def mnist_smallcnn_standard() -> nn.Module:
+    return _with_weights(_small_cnn(), "mnist_smallcnn_standard")
+
+
+def _small_cnn() -> nn.Module:
+    features = OrderedDict(
+        conv1=nn.Conv2d(1, 32, 3), relu1=nn.ReLU(),
+        conv2=nn.Conv2d(32, 32, 3), relu2=nn.ReLU(), pool1=nn.MaxPool2d(2),
+        conv3=nn.Conv2d(32, 64, 3), relu3=nn.ReLU(),
+        conv4=nn.Conv2d(64, 64, 3), relu4=nn.ReLU(), pool2=nn.MaxPool2d(2),
+    )  # fmt: skip
+    head = OrderedDict(
+        fc1=nn.Linear(64 * 4 * 4, 200), relu1=nn.ReLU(),
+        fc2=nn.Linear(200, 200), relu2=nn.ReLU(), fc3=nn.Linear(200, 10),
+    )  # fmt: skip
+    parts = OrderedDict(
+        feature_extractor=nn.Sequential(features), flat=nn.Flatten(), classifier=nn.Sequential(head)
+    )
+    return nn.Sequential(parts)
+
+
+def _with_weights(network: nn.Module, name: str) -> nn.Module:
+    path = Path(os.environ["BENCH_DATA"]) / "models" / f"{name}.safetensors"
+    network.load_state_dict(load_file(path))
+    return network.eval()

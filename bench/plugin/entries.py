@@ -47,6 +47,8 @@ class Attack(Entry):
     min_classes: int = 1
     aware: bool = False
     """Whether it is shown the margin. A blind attack runs once for all rows with the same scores."""
+    pools: bool = False
+    """Whether what it does to one sample depends on the others. It then gets fixed blocks."""
     transfers: bool = True
     """Whether it is also run on the surrogate."""
     in_all: bool = True

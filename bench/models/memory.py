@@ -1,0 +1,63 @@
+"""A batch size that fits."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import BenchError
+
+T = TypeVar("T")
+
+_CPU_CACHE_FRIENDLY_BYTES = 64 * 2**20
+_CPU_MOST_BYTES = 2**30
+_LARGEST_BATCH = 512
+
+
+def fitting_batch_size(module: nn.Module, sample: Tensor) -> int:
+    """From the activations of one input [1, ...]. Nothing is timed, so it is the same every run."""
+    sizes = [sample.nbytes]
+
+    def measure(_layer: nn.Module, _inputs: Any, output: Any) -> None:
+        sizes.append(output.nbytes if isinstance(output, Tensor) else 0)
+
+    leaves = [layer for layer in module.modules() if not any(layer.children())]
+    hookable = [layer for layer in leaves if not isinstance(layer, torch.jit.ScriptModule)]
+    handles = [layer.register_forward_hook(measure) for layer in hookable]
+    try:
+        with torch.no_grad():
+            module(sample.clone())
+    finally:
+        for handle in handles:
+            handle.remove()
+    if sample.is_cuda:
+        fits = torch.cuda.get_device_properties(sample.device).total_memory // (3 * sum(sizes))
+    else:
+        # Below about 32 samples, reading the weights costs more than the cache saves.
+        fits = max(_CPU_CACHE_FRIENDLY_BYTES // sum(sizes), min(32, _CPU_MOST_BYTES // sum(sizes)))
+    return min(_LARGEST_BATCH, 1 << max(fits, 1).bit_length() - 1)
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    while error is not None:
+        words = ("out of memory", "can't allocate memory", "not enough memory")
+        told = isinstance(error, RuntimeError) and any(w in str(error).lower() for w in words)
+        if told or isinstance(error, MemoryError | torch.OutOfMemoryError):
+            return True
+        error = error.__cause__
+    return False
+
+
+def halving_until_it_fits(work: Callable[[int], T], batch_size: int) -> tuple[T, int]:
+    """What `work(batch_size)` returns, and the batch size at which the memory was enough."""
+    while True:
+        try:
+            return work(batch_size), batch_size
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        if batch_size == 1:
+            raise BenchError("Out of memory even one sample at a time. Try a smaller --image-size.")
+        batch_size //= 2
+        torch.cuda.empty_cache()

@@ -1,0 +1,70 @@
+"""A few passes that show whether a model can be attacked in the usual way."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from .defended import Output, as_output
+from .memory import is_out_of_memory
+
+_SHARE_WORTH_REPORTING = 0.25
+
+
+@dataclass(frozen=True)
+class Probe:
+    differentiable: bool
+    findings: dict[str, str]
+    """A sentence for each diagnostic that applies, by its code."""
+    signature: list[float]
+    """A few outputs, by which a resumed run knows that the model still behaves the same."""
+
+    @property
+    def repeatable(self) -> bool:
+        return not self.findings.keys() & {"randomised", "batch-dependent"}
+
+
+def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
+    findings = {}
+    with torch.no_grad():
+        first = _values(module, x)
+        half = max(1, len(x) // 2)
+        if not all(_alike(_values(module, x), first, 1e-6) for _ in range(2)):
+            findings["randomised"] = "it gives different outputs for the same input"
+        elif not (
+            _alike(_values(module, x[:half]), first[:half], 1e-3)
+            and _alike(_values(module, x.flip(0)).flip(0), first, 1e-3)
+        ):
+            findings["batch-dependent"] = "a sample's output depends on the rest of its batch"
+    gradient = _gradient(module, x, y, labels)
+    if gradient is None:
+        findings["zero-gradients"] = "it gives no gradients"
+    else:
+        if broken := int((~gradient.isfinite()).any(1).sum()):
+            findings["nan-gradients"] = f"{broken} of {len(x)} gradients hold NaN or infinity"
+        if (flat := int((gradient == 0).all(1).sum())) >= _SHARE_WORTH_REPORTING * len(x):
+            findings["zero-gradients"] = f"{flat} of {len(x)} gradients are zero"
+    return Probe(gradient is not None, findings, first[0, :8].nan_to_num().tolist())
+
+
+def _values(module: nn.Module, x: Tensor) -> Tensor:
+    scores, margin = as_output(module(x.clone()))
+    return scores if margin is None else torch.cat([margin[:, None], scores], 1)
+
+
+def _alike(values: Tensor, others: Tensor, tolerance: float) -> bool:
+    scale = float(others.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(values, others, rtol=0, atol=tolerance * scale, equal_nan=True)
+
+
+def _gradient(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Tensor | None:
+    x = x.clone().requires_grad_()
+    try:
+        with torch.enable_grad():
+            output: Output = as_output(module(x.clone()))
+            return torch.autograd.grad(labels.wrongness(output.scores, y).sum(), x)[0].flatten(1)
+    except RuntimeError as error:  # how torch says that the graph is cut, as by numpy or no_grad
+        if is_out_of_memory(error):
+            raise
+        return None

@@ -1,0 +1,151 @@
+"""Finds the plugins and holds what they register."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import pluggy
+from pydantic import ValidationError
+
+from ..errors import BenchError, describe, suggest
+from . import hooks
+from .entries import Attack, Defense, Entry, Model, Params, Task
+from .files import import_file
+
+DISTRIBUTION = "kb-bench"
+_RESERVED = {"all", "none", "clean"}
+_NAME = re.compile(r"[a-z0-9][a-z0-9+._-]*")
+
+E = TypeVar("E", bound=Entry)
+
+
+class Catalog(Generic[E]):
+    """The entries of one kind, in the order of registration."""
+
+    def __init__(self, kind: str, entry_type: type[E]) -> None:
+        self.kind = kind
+        self.origins: dict[str, str] = {}
+        self._type = entry_type
+        self._entries: dict[str, E] = {}
+
+    def __iter__(self) -> Iterator[E]:
+        return iter(self._entries.values())
+
+    def __contains__(self, name: str) -> bool:
+        return name.partition(":")[0].lower() in self._entries
+
+    def add(self, entry: E, origin: str) -> None:
+        if not isinstance(entry, self._type):
+            raise BenchError(f"it registers {entry!r}, which is no bench.{self._type.__name__}")
+        if not _NAME.fullmatch(entry.name) or entry.name in _RESERVED:
+            raise BenchError(
+                f"'{entry.name}' cannot name its {self.kind}. Use lower-case letters, digits and "
+                f"+._- and none of: {', '.join(sorted(_RESERVED))}"
+            )
+        if entry.name in self._entries:
+            raise BenchError(
+                f"the {self.kind} name '{entry.name}' is taken by {self.origins[entry.name]}. "
+                "Give it another name"
+            )
+        self._entries[entry.name], self.origins[entry.name] = entry, origin
+
+    def get(self, typed: str) -> E:
+        name, _, argument = typed.partition(":")
+        entry = self._entries.get(name.lower())
+        if entry is None or (argument and entry.variant is None):
+            raise BenchError(f"There is no {self.kind} '{typed}'. {suggest(name, self._entries)}")
+        if entry.missing:
+            raise BenchError(f"The {self.kind} '{typed}' is not available. {entry.missing}")
+        if entry.variant is None:
+            return entry
+        if not argument:
+            raise BenchError(f"Say which, as {entry.name}:NAME. {entry.summary}")
+        variant = entry.variant(argument)
+        return replace(variant, name=f"{entry.name}:{argument}", variant=None)
+
+
+class Registry:
+    """Everything that the installed plugins, and the given plugin files, offer.
+
+    An installed plugin's fault is noted in `problems` and harms no other. A file's is an error.
+    """
+
+    def __init__(self, files: Iterable[Path] = ()) -> None:
+        self.attacks = Catalog("attack", Attack)
+        self.defenses = Catalog("defence", Defense)
+        self.models = Catalog("model", Model)
+        self.tasks = Catalog("task", Task)
+        self.problems: list[str] = []
+        self._catalogs: dict[str, Catalog[Any]] = {
+            "register_attacks": self.attacks,
+            "register_defenses": self.defenses,
+            "register_models": self.models,
+            "register_tasks": self.tasks,
+        }
+        for origin, point in _installed():
+            try:
+                faults = self._register(point.load(), origin)
+            except (Exception, SystemExit) as error:
+                faults = [f"loading it failed with {describe(error)}"]
+            self.problems += [f"Plugin {origin}: {fault.rstrip('.')}." for fault in faults]
+        for file in files:
+            if faults := self._register(import_file(file), str(file)):
+                raise BenchError(f"Plugin {file}: {faults[0].rstrip('.')}.")
+
+    def _register(self, plugin: object, origin: str) -> list[str]:
+        # A manager of its own, so that one plugin's exception cannot end the others' hook call.
+        manager = pluggy.PluginManager("bench")
+        manager.add_hookspecs(hooks)
+        try:
+            manager.register(plugin, origin)
+        except pluggy.PluginValidationError as error:
+            return [f"a hook takes no arguments ({describe(error)})"]
+        callers = manager.get_hookcallers(plugin) or []
+        faults = [] if callers else ["it has no function under @bench.hookimpl"]
+        for caller in callers:
+            if not caller.has_spec():
+                faults.append(
+                    f"there is no hook '{caller.name}'. {suggest(caller.name, self._catalogs)}"
+                )
+                continue
+            try:
+                entries = [entry for returned in caller() for entry in returned]
+            except Exception as error:
+                faults.append(f"{caller.name} must return a list, but: {describe(error)}")
+                continue
+            for entry in entries:
+                try:
+                    self._catalogs[caller.name].add(entry, origin)
+                except BenchError as error:
+                    faults.append(str(error))
+        return faults
+
+
+def _installed() -> list[tuple[str, Any]]:
+    """Entry points with their distributions' names. Ours come first, so they keep their names."""
+    found = [(p.dist.name if p.dist else p.name, p) for p in entry_points(group="bench")]
+    return sorted(found, key=lambda pair: (pair[0] != DISTRIBUTION, pair[0], pair[1].name))
+
+
+def parameters(entry: Entry, *layers: dict[str, dict[str, Any]]) -> Params:
+    """The entry's parameters from tables of values by entry name. Later tables win."""
+    values = {
+        key.lower().replace("-", "_"): value
+        for layer in layers
+        for name, table in layer.items()
+        if name.lower() == entry.name.lower()
+        for key, value in table.items()
+    }
+    fields = {name.lower(): name for name in entry.params.model_fields}
+    try:
+        return entry.params(**{fields.get(key, key): value for key, value in values.items()})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0]) if first["loc"] else "parameters"
+        if first["type"] == "extra_forbidden":
+            advice = suggest(key, fields.values()) if fields else "It has none."
+            raise BenchError(f"{entry.name} has no parameter '{key}'. {advice}") from error
+        raise BenchError(f"{entry.name}.{key} = {first['input']!r}: {first['msg']}.") from error

@@ -1,0 +1,70 @@
+"""Decides what an input achieves. Nothing that an attack reports is believed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from ..errors import BenchError
+from ..models.defended import Output, as_output
+from .ball import Ball
+
+OUTCOMES = ("correct", "rejected", "evaded")
+CORRECT, REJECTED, EVADED = range(3)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Tensor
+    """[B] of CORRECT, REJECTED and EVADED."""
+    wrongness: Tensor
+    output: Output
+
+
+def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:
+    """The proposal as the judge will run it. One that breaks the threat model is an error."""
+    if not isinstance(proposal, Tensor) or proposal.shape != origin.shape:
+        got = tuple(proposal.shape) if isinstance(proposal, Tensor) else type(proposal).__name__
+        raise BenchError(f"the attack returned {got}, not a tensor of shape {tuple(origin.shape)}")
+    x = proposal.detach().to(origin)
+    if not x.isfinite().all():
+        raise BenchError("the attack returned inputs that are NaN or infinite")
+    if outside := int((~ball.contains(x, origin)).sum()):
+        raise BenchError(
+            f"{outside} of the attack's {len(x)} inputs are outside the ball or [0, 1]: up to "
+            f"{ball.length(x - origin).max():.6g} away where ε is {ball.eps:g}, with values from "
+            f"{x.min():.6g} to {x.max():.6g}. End the attack with ball.project"
+        )
+    return x.clamp(0, 1)
+
+
+@torch.no_grad()
+def run_exactly(module: nn.Module, x: Tensor, batch_size: int) -> Output:
+    """The module's output in eval mode and full precision."""
+    # cuDNN rounds convolutions to TF32 unless it is told not to.
+    exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+    module.eval()
+    with exact, torch.autocast(x.device.type, enabled=False):
+        outputs = [as_output(module(part.clone())) for part in x.split(batch_size)]
+    margins = [output.margin for output in outputs if output.margin is not None]
+    scores = torch.cat([output.scores for output in outputs])
+    return Output(scores, torch.cat(margins) if margins else None)
+
+
+def decide(output: Output, y: Tensor, labels: Labels) -> Verdict:
+    scores, margin = output
+    if scores.shape != y.shape:
+        raise BenchError(f"the scores have shape {tuple(scores.shape)}, not {tuple(y.shape)}")
+    for name, values in (("score", scores), ("margin", margin)):
+        if values is not None and not values.isfinite().all():
+            raise BenchError(
+                f"the model returned a {name} that is NaN or infinite for an allowed input. "
+                "Look for an overflow, a division by 0, or a log or root of a negative number"
+            )
+    wrongness = labels.wrongness(scores, y)
+    outcome = torch.where(wrongness < 0, CORRECT, EVADED)
+    if margin is not None:
+        outcome = outcome.masked_fill(margin > 0, REJECTED)
+    return Verdict(outcome, wrongness, output)

@@ -1,0 +1,88 @@
+"""The host's record of an attack's queries: how many, and the best one for each sample."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from ..models.defended import Output
+from .ball import Ball
+
+# A query this far into "wrong and accepted" stays there when the judge runs it again in another
+# batch and without the search's shortcuts. Shallower ones are kept, but end no search.
+_SAFE_DEPTH = 1e-4
+
+
+class Ledger:
+    """Counts passes, and keeps the deepest evading query for each sample and each table row.
+
+    `margins` has a module from scores to margins for each row that shares the scores, or None
+    where the margin, if any, is the one that came with them.
+    """
+
+    def __init__(
+        self, x: Tensor, y: Tensor, labels: Labels, ball: Ball, margins: Sequence[nn.Module | None]
+    ) -> None:
+        self._x, self._y, self._labels, self._ball = x, y, labels, ball
+        self.margins = margins
+        samples, rows = len(x), len(margins)
+        self.forward = torch.zeros(samples, dtype=torch.long, device=x.device)
+        self.backward = torch.zeros_like(self.forward)
+        self.evaded_after = self.forward.new_full((rows, samples), -1)
+        """The forward passes that a sample had cost when it was first evaded, or −1."""
+        self._depth = x.new_full((rows, samples), -torch.inf)
+        # The spare last slot takes the queries that are not kept, so that a GPU need not wait.
+        self._kept = x.new_zeros((rows, samples + 1, *x.shape[1:]))
+
+    def settled(self, row: int) -> Tensor:
+        """[samples]: where a query has evaded that row beyond doubt."""
+        return self._depth[row] > _SAFE_DEPTH
+
+    def queries(self, row: int) -> Tensor:
+        """[samples, ...]: the kept queries. Zeros where `evaded_after` is −1."""
+        return self._kept[row, :-1]
+
+    def count_backward(self, samples: Tensor) -> None:
+        self.backward.index_add_(0, samples, torch.ones_like(samples))
+
+    @torch.no_grad()
+    def note(self, x: Tensor, output: Output, samples: Tensor) -> None:
+        """Takes in one forward pass of the queries `x` for the samples at those positions."""
+        self.forward.index_add_(0, samples, torch.ones_like(samples))
+        scores, own_margin = output
+        wrongness = self._labels.wrongness(scores, self._y[samples])
+        # A query that makes the model return NaN is kept too, for the judge to report.
+        broken = ~scores.sum(1).isfinite()
+        if own_margin is not None:
+            broken |= ~own_margin.isfinite()
+        if x.is_cpu:  # where looking at a value costs no wait, skip what cannot be kept
+            unsettled = self._depth.amin(0)[samples] <= _SAFE_DEPTH
+            worth = (((wrongness >= 0) | broken) & unsettled).nonzero().flatten()
+            if len(worth) == 0:
+                return
+            x, scores, samples = x[worth], scores[worth], samples[worth]
+            wrongness, broken = wrongness[worth], broken[worth]
+            own_margin = None if own_margin is None else own_margin[worth]
+        inside = self._ball.contains(x, self._x[samples])
+        for row, module in enumerate(self.margins):
+            margin = own_margin if module is None else module(scores)
+            depth = wrongness if margin is None else torch.minimum(wrongness, -margin)
+            if margin is not None:
+                # A margin that is 0 whenever it accepts is a yes or no, not a close call.
+                depth = torch.where(margin == 0, wrongness, depth)
+            depth = depth.masked_fill(broken | depth.isnan(), 0)
+            self._keep(row, x, depth.masked_fill(~inside | (depth < 0), -torch.inf), samples)
+
+    def _keep(self, row: int, x: Tensor, depth: Tensor, samples: Tensor) -> None:
+        before, spare = self._depth[row], len(self._x)
+        depth = depth.masked_fill(before[samples] > _SAFE_DEPTH, -torch.inf)
+        deepest = before.scatter_reduce(0, samples, depth, "amax")
+        slots = torch.where((depth == deepest[samples]) & (depth > before[samples]), samples, spare)
+        # One pass may hold several queries for a sample; only the first of the deepest is written.
+        order = torch.arange(len(x), device=x.device)
+        first = order.new_full((spare + 1,), len(x)).scatter_reduce_(0, slots, order, "amin")
+        self._kept[row].index_copy_(0, torch.where(first[slots] == order, slots, spare), x)
+        newly = (deepest >= 0) & (before < 0)
+        self.evaded_after[row] = torch.where(newly, self.forward, self.evaded_after[row])
+        self._depth[row] = deepest

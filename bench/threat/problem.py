@@ -1,0 +1,61 @@
+"""What the host hands to an attack. These dataclasses may gain fields."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from ..data.labels import Labels
+from .ball import Ball
+from .randomness import Randomness
+from .target import Target
+
+if TYPE_CHECKING:
+    from ..knowledge.knowledge import Knowledge
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    steps: int
+    """Gradient steps in one run."""
+    restarts: int
+    """Runs of an untargeted attack."""
+    targets: int
+    """Wrong classes that a targeted attack aims at."""
+    queries: int
+
+
+BUDGETS = {
+    "quick": Budget(steps=20, restarts=1, targets=3, queries=200),
+    "standard": Budget(steps=100, restarts=1, targets=9, queries=5000),
+    "paper": Budget(steps=100, restarts=5, targets=9, queries=5000),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    x: Tensor
+    """The clean inputs, [B, ...] in [0, 1]."""
+    y: Tensor
+    """[B, labels] of 1, 0 and −1 for unknown."""
+    labels: Labels
+    ball: Ball
+    target: Target
+    budget: Budget
+    random: Randomness
+    params: Any
+    knowledge: "Knowledge | None" = None
+    """The defence's knowledge, or else the task's. None for a blind or a transfer attack."""
+    rejects_by_knowledge: bool = False
+    label_vectors: Tensor | None = None
+    """The distinct rows of `y` in the validation data, [K, labels]. None as for `knowledge`."""
+
+    def subset(self, rows: Tensor) -> "Problem":
+        """The problem for the samples at the indices `rows`."""
+        return replace(
+            self,
+            x=self.x[rows],
+            y=self.y[rows],
+            target=self.target.subset(rows),
+            random=self.random.subset(rows),
+        )

@@ -1,0 +1,126 @@
+"""An attack's only way to the model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ..errors import BenchError
+from ..models.defended import Output, as_output
+from .ledger import Ledger
+
+Loss = Callable[[Output, Tensor], Tensor]
+"""From the output for some samples, and their rows in the problem, to one value for each."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """The model under attack. It runs in batches that fit, and every query goes in the ledger.
+
+    `x` holds one input for each sample of the problem or, with `rows`, for those samples.
+    """
+
+    _scorer: nn.Module
+    _ledger: Ledger
+    _row: int | None
+    """The ledger's row whose margin the attack is shown. None for a blind attack."""
+    _samples: Tensor
+    _batch_size: int
+    differentiable: bool
+    """False if the model gives no gradients; `gradient` then returns zeros."""
+
+    def __call__(self, x: Tensor, rows: Tensor | None = None) -> Output:
+        """Scores and margin, which autograd can differentiate if `x` requires it."""
+        samples = self._positions(x, rows)
+        tracked = x.requires_grad and torch.is_grad_enabled() and self.differentiable
+        if tracked:
+            x = x.view_as(x)
+            x.register_hook(lambda _: self._ledger.count_backward(samples))
+        with torch.set_grad_enabled(tracked):
+            parts = (x if tracked else x.detach()).split(self._batch_size)
+            if tracked and len(parts) > 1:
+                output = _joined([self._recomputed(part) for part in parts])
+            else:
+                output = _joined([as_output(self._scorer(part)) for part in parts])
+            self._ledger.note(x.detach(), output, samples)
+            return self._shown(output)
+
+    def gradient(
+        self, x: Tensor, loss: Loss, rows: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Output]:
+        """The loss [B], its gradient like `x`, and the output, all from one pass."""
+        samples = self._positions(x, rows)
+        rows = torch.arange(len(x), device=x.device) if rows is None else rows
+        values, gradients, outputs, shown = [], [], [], []
+        for part, its_rows in zip(
+            x.split(self._batch_size), rows.split(self._batch_size), strict=True
+        ):
+            part = part.detach().requires_grad_(self.differentiable)
+            with torch.enable_grad():
+                outputs.append(as_output(self._scorer(part)))
+                shown.append(self._shown(outputs[-1]))
+                values.append(loss(shown[-1], its_rows))
+                gradients.append(_gradient_or_zeros(values[-1], part))
+        with torch.no_grad():
+            self._ledger.note(x.detach(), _joined(outputs), samples)
+            if self.differentiable:
+                self._ledger.count_backward(samples)
+            gradient = _cat(gradients).contiguous().nan_to_num(0, 1e30, -1e30)
+            return _cat(values), gradient, _joined(shown, detach=True)
+
+    @property
+    def evaded(self) -> Tensor:
+        """[B]: the samples for which a query was already wrong and accepted. For aware attacks."""
+        if self._row is None:
+            raise BenchError("A blind attack cannot ask what evaded. Register it with aware=True.")
+        return self._ledger.settled(self._row)[self._samples]
+
+    def evading(self, otherwise: Tensor) -> Tensor:
+        """The kept query for each evaded sample, and the row of `otherwise` for the rest."""
+        evaded = self.evaded
+        assert self._row is not None
+        best = otherwise.clone()
+        best[evaded] = self._ledger.queries(self._row)[self._samples[evaded]]
+        return best
+
+    def subset(self, rows: Tensor) -> "Target":
+        return replace(self, _samples=self._samples[rows])
+
+    def _positions(self, x: Tensor, rows: Tensor | None) -> Tensor:
+        samples = self._samples if rows is None else self._samples[rows]
+        if len(x) != len(samples):
+            raise BenchError(
+                f"The target got {len(x)} inputs for {len(samples)} samples. "
+                "Pass `rows` to say which samples they belong to."
+            )
+        return samples
+
+    def _recomputed(self, x: Tensor) -> Output:
+        """A pass that holds no activations, so that many batches fit in one graph."""
+        return as_output(checkpoint(self._scorer, x, use_reentrant=False))
+
+    def _shown(self, output: Output) -> Output:
+        if self._row is None:
+            return Output(output.scores)
+        module = self._ledger.margins[self._row]
+        return output if module is None else Output(output.scores, module(output.scores))
+
+
+def _gradient_or_zeros(value: Tensor, x: Tensor) -> Tensor:
+    if not (value.requires_grad and x.requires_grad):
+        return torch.zeros_like(x)
+    return torch.autograd.grad(value.sum(), x, materialize_grads=True)[0]
+
+
+def _cat(parts: list[Tensor]) -> Tensor:
+    return parts[0].detach() if len(parts) == 1 else torch.cat(parts)
+
+
+def _joined(outputs: list[Output], detach: bool = False) -> Output:
+    if len(outputs) == 1 and not detach:
+        return outputs[0]
+    margins = [output.margin for output in outputs if output.margin is not None]
+    scores = torch.cat([output.scores for output in outputs])
+    return Output(scores, torch.cat(margins) if margins else None)

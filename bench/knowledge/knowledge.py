@@ -1,0 +1,155 @@
+"""Domain knowledge as a differentiable loss."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from ..errors import BenchError
+from ..storage.digests import digest
+from .circuit import Circuit
+from .compilers import Compiled, compile_source
+from .nearest import ConsistentVectors
+from .source import SourceText
+from .tnorm import loss_terms
+
+
+class Knowledge(nn.Module):
+    """How far a model's outputs are from satisfying rules. Make one with `from_file`.
+
+    The compiler `tnorm` gives Eq. 1 of Melacci et al., and `proof` the minimised Eq. 4 of
+    Govindarajulu and White. Either is 0 on a 0/1 vector exactly where that satisfies the rules.
+    """
+
+    _owners: Tensor
+    _weights: Tensor
+    _log_weights: Tensor
+
+    def __init__(self, compiled: Compiled) -> None:
+        super().__init__()
+        self._compiled = compiled
+        rules = compiled.rules
+        terms = [(i, term) for i, rule in enumerate(rules) for term in loss_terms(rule.formula)]
+        self._circuit = Circuit([term for _, term in terms], len(compiled.labels))
+        owners = torch.tensor([owner for owner, _ in terms], dtype=torch.long)
+        weights = torch.tensor([rule.weight for rule in rules], dtype=torch.float64)[owners]
+        self.register_buffer("_owners", owners, persistent=False)
+        self.register_buffer("_weights", weights, persistent=False)
+        self.register_buffer("_log_weights", weights.log(), persistent=False)
+
+    @classmethod
+    def from_file(
+        cls, path: str | Path, labels: Sequence[str] | Labels, compiler: str | None = None
+    ) -> "Knowledge":
+        """Compiles a `.rules` file (by default with `tnorm`) or a TPTP theory (with `proof`).
+
+        `labels` names the model's outputs in order. For TPTP they are atoms such as `y(3)`.
+        """
+        return cls(compile_source(SourceText.read(Path(path)), _names(labels), compiler))
+
+    @classmethod
+    def from_text(
+        cls, text: str, labels: Sequence[str] | Labels, compiler: str | None = None
+    ) -> "Knowledge":
+        """Like `from_file`, from the file's content."""
+        return cls(compile_source(SourceText(text), _names(labels), compiler))
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        """The text of each rule or, under `proof`, of what each term forbids."""
+        return tuple(rule.text for rule in self._compiled.rules)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences for a caption, on how the loss was compiled."""
+        return self._compiled.notes
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the labels, formulas and weights. Comments and spelling do not change it."""
+        rules = [(repr(rule.formula), rule.weight) for rule in self._compiled.rules]
+        return digest(self._compiled.labels, rules)
+
+    def loss(self, probabilities: Any) -> Tensor:
+        """[B] from a tensor, array or list of probabilities [B, labels]."""
+        if not isinstance(probabilities, Tensor):
+            probabilities = torch.tensor(np.asarray(probabilities, dtype=float))
+            if not ((probabilities >= 0) & (probabilities <= 1)).all():
+                raise BenchError("Probabilities lie in [0, 1]. For logits, use loss_from_logits.")
+        values = self._circuit.values(self._checked(probabilities))
+        return (values * self._weights.to(values.dtype)).sum(1)
+
+    def loss_from_logits(self, logits: Tensor) -> Tensor:
+        """[B]: the loss of the logits' sigmoids, without their rounding to 0 or 1."""
+        return self._log_terms(logits).exp().sum(1)
+
+    def log_loss_from_logits(self, logits: Tensor) -> Tensor:
+        """[B]: its logarithm, which keeps its value and its gradient where the loss underflows."""
+        return self._log_terms(logits).logsumexp(1)
+
+    def rule_losses_from_logits(self, logits: Tensor) -> Tensor:
+        """[B, rules]: each rule's weighted part of `loss_from_logits`."""
+        terms = self._log_terms(logits).exp()
+        losses = terms.new_zeros(len(self._compiled.rules), len(terms))
+        return losses.index_put((self._owners,), terms.T, accumulate=True).T
+
+    def reweighted(self, weights: Sequence[float]) -> "Knowledge":
+        """A copy with one weight for each of `rules` in place of its own. 0 switches a rule off."""
+        rules = self._compiled.rules
+        if len(weights) != len(rules):
+            raise BenchError(f"{len(rules)} rules need {len(rules)} weights, not {len(weights)}.")
+        if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
+            raise BenchError("The rules' weights must be finite, at least 0, and not all 0.")
+        rules = tuple(replace(r, weight=float(w)) for r, w in zip(rules, weights, strict=True))
+        return Knowledge(replace(self._compiled, rules=rules)).to(self._owners.device)
+
+    def recompiled(self, compiler: str) -> "Knowledge":
+        """The same rules under the compiler `tnorm` or `proof`."""
+        if compiler == self._compiled.compiler:
+            return self
+        compiled = compile_source(self._compiled.source, self._compiled.labels, compiler)
+        return Knowledge(compiled).to(self._owners.device)
+
+    def nearest_consistent(
+        self, vector: Sequence[int], fixed: Mapping[int, int]
+    ) -> tuple[int, ...] | None:
+        """The 0/1 vector that satisfies the rules with the fewest flips from `vector`, or None.
+
+        `fixed` maps the indices of labels to the values that they must have.
+        """
+        values = [int(value) for value in vector]
+        if len(values) != len(self._compiled.labels) or not {*values} <= {0, 1}:
+            raise BenchError(f"The vector must be {len(self._compiled.labels)} values of 0 or 1.")
+        return self._vectors.nearest(values, {int(i): int(value) for i, value in fixed.items()})
+
+    @cached_property
+    def _vectors(self) -> ConsistentVectors:
+        formulas = [rule.formula for rule in self._compiled.rules if rule.weight > 0]
+        return ConsistentVectors(formulas, len(self._compiled.labels))
+
+    def _log_terms(self, logits: Tensor) -> Tensor:
+        values = self._circuit.log_values(self._checked(torch.as_tensor(logits)))
+        return values + self._log_weights.to(values.dtype)
+
+    def _checked(self, outputs: Tensor) -> Tensor:
+        labels = len(self._compiled.labels)
+        if outputs.ndim != 2 or outputs.shape[1] != labels:
+            raise BenchError(
+                f"The rules are about {labels} labels, so they need outputs of shape "
+                f"[samples, {labels}], not {list(outputs.shape)}."
+            )
+        dtype = torch.promote_types(outputs.dtype, torch.float32)
+        return outputs.to(self._owners.device, dtype)
+
+
+def _names(labels: Sequence[str] | Labels) -> tuple[str, ...]:
+    if isinstance(labels, str):
+        raise BenchError("The labels must be a list of names, one for each output, not a string.")
+    return tuple(map(str, labels.names if isinstance(labels, Labels) else labels))

@@ -1,0 +1,34 @@
+"""Finds the label that a name in a rule or a theory stands for."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..errors import BenchError
+
+
+def folded(name: str) -> str:
+    """`Aquarium fish`, `aquarium-fish` and `AQUARIUM_FISH` are one name. `y(-1)` is not `y(1)`."""
+    name = unicodedata.normalize("NFKC", name).casefold().strip()
+    name = re.sub(r"\s*([(),])\s*", r"\1", name)
+    return re.sub(r"(?<=\w)[\s_/-]+(?=\w)", "_", name)
+
+
+class LabelIndex:
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = tuple(names)
+        self._by_folded: dict[str, list[int]] = defaultdict(list)
+        for index, name in enumerate(names):
+            self._by_folded[folded(name)].append(index)
+
+    def find(self, name: str) -> int | None:
+        """The index of the label `name`. Spelling decides only among labels that fold alike."""
+        alike = self._by_folded.get(folded(name), [])
+        if len(alike) <= 1:
+            return alike[0] if alike else None
+        exact = [index for index in alike if self.names[index] == name]
+        if len(exact) == 1:
+            return exact[0]
+        choices = " or ".join(f"'{self.names[index]}' (output {index})" for index in alike)
+        raise BenchError(f"'{name}' could be {choices}. Give the labels distinct names.")

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .data.images import ImageFiles as ImageFiles
     from .data.labels import Labels as Labels
     from .data.split import Source as Source
     from .data.split import Split as Split
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from .models.defended import Output as Output
     from .models.defended import Rejector as Rejector
     from .models.defended import rejection_threshold as rejection_threshold
+    from .models.training import train_network as train_network
     from .plugin.entries import Attack as Attack
     from .plugin.entries import Defense as Defense
     from .plugin.entries import Model as Model
@@ -40,6 +42,7 @@ _HOMES = {
     "Dataset": "data.dataset",
     "Defense": "plugin.entries",
     "DefenseSetup": "plugin.setups",
+    "ImageFiles": "data.images",
     "Knowledge": "knowledge.knowledge",
     "Labels": "data.labels",
     "Model": "plugin.entries",
@@ -56,6 +59,7 @@ _HOMES = {
     "evaluate": "run.evaluate",
     "hookimpl": "plugin.hooks",
     "rejection_threshold": "models.defended",
+    "train_network": "models.training",
 }
 
 

@@ -19,6 +19,14 @@ class Dataset:
     val: Split | None = None
     train: Split | None = None
     knowledge: "Knowledge | None" = None
+    labelled_percent: float = 100
+    """%L: the training samples whose labels a model is shown. `train` itself holds them all."""
+    unknown_percent: float = 0
+    """%P: how many of a labelled sample's labels are hidden from a model in training."""
+    upsample_to: int | None = None
+    """The side to which pretrained models enlarge the inputs. ε applies before that."""
+    numbered: bool = False
+    """Whether the labels are only the class indices seen, so that a model may have more."""
     models: tuple[str, ...] = ()
     """The models that a run compares unless `--model` names others."""
     params: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -1,0 +1,55 @@
+"""The outputs of frozen layers, computed once and read from disk a batch at a time."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor, nn
+
+from ..data.split import Split
+from ..storage.cache import cached_file
+from ..storage.digests import digest, weights_digest
+
+_VALUES_PER_BATCH = 2**17
+
+
+@dataclass(frozen=True)
+class _Features:
+    array: np.ndarray
+    key: str
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def read(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self.array[rows.numpy()]).float()
+
+    def digest(self) -> str:
+        return self.key
+
+
+def frozen_features(stage: nn.Module, split: Split, device: torch.device) -> Split:
+    """`split` with the outputs of `stage` for inputs. Stored in float16, for training only."""
+    forward = type(stage).forward.__code__
+    layers = [repr(stage), forward.co_code.hex(), forward.co_names, weights_digest(stage)]
+    key = digest(layers, split.source.digest(), split.index)
+
+    @torch.no_grad()
+    def write(path: Path) -> None:
+        stage.eval()
+        first = split[:1].inputs().to(device)
+        shape = stage(first).shape[1:]
+        array = np.lib.format.open_memmap(path, "w+", np.float16, (len(split), *shape))
+        size = min(max(_VALUES_PER_BATCH // shape.numel(), 32), 256)
+        console = Console(stderr=True)
+        starts = range(0, len(split), size)
+        for start in track(starts, "Frozen features", console=console, transient=True):
+            features = stage(split[start : start + size].inputs().to(device))
+            array[start : start + size] = features.half().cpu().numpy()
+        array.flush()
+
+    array = np.load(cached_file(f"features/{key}.npy", write), mmap_mode="r")
+    return Split(_Features(array, key), split.y)

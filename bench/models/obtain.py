@@ -1,0 +1,99 @@
+"""A registered model with its trained weights: from the cache, or trained once and put there."""
+
+import copy
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import BenchError, describe
+from ..plugin.entries import Model
+from ..plugin.setups import ModelSetup
+from ..storage.cache import cached_tensors
+from ..storage.digests import code_digest, digest, source_digest, weights_digest
+from .seeding import seeded
+from .training import train_network
+
+
+def trained_network(entry: Model, setup: ModelSetup) -> nn.Module:
+    """The model in eval mode. Every call with the same settings gives the same weights."""
+    network = built_network(entry, setup)
+    if entry.train is not None:
+        key = _cache_key(entry, setup, network)
+        trained = cached_tensors(f"models/{key}", partial(_train, entry, setup, network))
+        network.load_state_dict(network.state_dict() | trained)
+    network.eval()
+    return network
+
+
+def built_network(entry: Model, setup: ModelSetup) -> nn.Module:
+    """The model before training, to load weights into."""
+    network = _call(entry, "build", setup)
+    if not isinstance(network, nn.Module):
+        raise BenchError(
+            f"The model '{entry.name}' must build a torch.nn.Module, not {type(network).__name__}."
+        )
+    return network
+
+
+def _call(entry: Model, step: str, setup: ModelSetup, *network: nn.Module) -> Any:
+    seed = int(digest(setup.seed, setup.surrogate, step)[:8], 16)
+    try:
+        with seeded(seed, setup.device), torch.inference_mode(False), torch.enable_grad():
+            return getattr(entry, step)(*network, setup)
+    except (BenchError, OSError):
+        raise
+    except Exception as error:
+        raise BenchError(f"The model '{entry.name}' failed to {step}: {describe(error)}") from error
+
+
+def _train(entry: Model, setup: ModelSetup, network: nn.Module) -> dict[str, Tensor]:
+    """The tensors that training changes. A frozen backbone is not stored again."""
+    if setup.dataset.train is None:
+        raise BenchError(
+            f"The model '{entry.name}' must be trained, but the data has no training split. "
+            "Add one (x_train and y_train, or a train folder), or give --weights."
+        )
+    print(f"Training {entry.name}{' as a surrogate' * setup.surrogate}", file=sys.stderr)
+    trained = copy.deepcopy(network).to(setup.device)
+    _call(entry, "train", setup, trained)
+    before = network.state_dict()
+    return {
+        name: tensor
+        for name, tensor in trained.state_dict().items()
+        if not torch.equal(tensor.cpu(), before[name].cpu())
+    }
+
+
+def _cache_key(entry: Model, setup: ModelSetup, untrained: nn.Module) -> str:
+    data = setup.dataset
+    return digest(
+        [entry.name, entry.version, setup.seed, setup.surrogate],
+        setup.params.model_dump(mode="json"),
+        [split and split.digest() for split in (data.train, data.val)],
+        [asdict(data.labels), data.labelled_percent, data.unknown_percent, data.upsample_to],
+        None if data.knowledge is None else data.knowledge.digest,
+        [_reached_code(function) for function in (entry.build, entry.train, train_network)],
+        weights_digest(untrained),
+    )
+
+
+def _reached_code(function: Callable[..., Any] | None) -> str:
+    """A hash of the function's file, and of the files beside it from which that one imports."""
+    while isinstance(function, partial):
+        function = function.func
+    home = inspect.getmodule(function)
+    if home is None or not home.__package__:
+        return code_digest(function) if function else ""
+    reached = [home]
+    for module in reached:
+        for used in map(inspect.getmodule, list(vars(module).values())):
+            if used and used.__package__ == home.__package__ and used not in reached:
+                reached.append(used)
+    return source_digest(*(Path(module.__file__) for module in reached if module.__file__))

@@ -1,0 +1,108 @@
+"""From whatever a network returns to logits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ..errors import BenchError
+
+Form = Literal["logits", "squashed", "distribution", "probabilities"]
+"""`squashed` is a last softmax or sigmoid whose argument can be taken. The last two are made in
+some other way, and do or don't sum to 1."""
+
+_SQUASHES = frozenset({"softmax", "sigmoid", "special_softmax", "special_expit"})
+
+
+def scores_in(returned: Any) -> Tensor:
+    """The scores in a tensor, a `logits` key or attribute, or a sequence's first place."""
+    if isinstance(returned, Tensor):
+        return returned
+    if isinstance(returned, Mapping):
+        if "logits" in returned:
+            return scores_in(returned["logits"])
+        if len(returned) == 1:
+            return scores_in(next(iter(returned.values())))
+        raise BenchError(
+            f"The model returns a dict with the keys {list(returned)}. "
+            "Name the scores 'logits', or return them alone."
+        )
+    if hasattr(returned, "logits"):
+        return scores_in(returned.logits)
+    if isinstance(returned, tuple | list) and returned:
+        return scores_in(returned[0])
+    raise BenchError(
+        f"The model returns {type(returned).__name__}. Return a torch tensor of logits [B, labels]."
+    )
+
+
+class _LastSquash(TorchFunctionMode):
+    """Remembers the argument of the last softmax or sigmoid."""
+
+    argument: Tensor | None = None
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if args and getattr(func, "__name__", "") in _SQUASHES:
+            self.argument = args[0]
+        return func(*args, **(kwargs or {}))
+
+
+def _with_last_squash(network: nn.Module, x: Tensor) -> tuple[Tensor, Tensor | None]:
+    with _LastSquash() as last:
+        returned = network(x)
+    return _as_matrix(scores_in(returned)), last.argument
+
+
+def _as_matrix(scores: Tensor) -> Tensor:
+    return (scores if scores.ndim == 2 else scores.reshape(len(scores), -1)).float()
+
+
+def logits_of(network: nn.Module, x: Tensor, form: Form) -> Tensor:
+    """Float32 logits [B, outputs] from a network whose outputs have this form."""
+    if form == "squashed":
+        # Undoing a saturated softmax would leave ties and no gradient, so it is bypassed.
+        scores, argument = _with_last_squash(network, x)
+        return scores if argument is None else argument.reshape(scores.shape).float()
+    returned = scores_in(network(x))
+    scores = _as_matrix(returned.reshape(1, -1) if len(x) == 1 else returned)  # after a squeeze()
+    if form == "logits":
+        return scores
+    tiny = torch.finfo(torch.float32).tiny
+    logs = scores.clamp_min(tiny).log()
+    return logs if form == "distribution" else logs - (1 - scores).clamp_min(tiny).log()
+
+
+def form_of(network: nn.Module, x: Tensor, exclusive: bool) -> Form:
+    """Whether the network gives logits or probabilities, as seen on the inputs `x` [B ≥ 2, ...]."""
+    scores, argument = _with_last_squash(network, x.clone())
+    if not _in_unit_interval(scores):
+        return "logits"
+    if argument is not None and argument.numel() == scores.numel():
+        before = argument.reshape(scores.shape).float()
+        # Labels that are judged one by one have their threshold at 1/2, also after a softmax.
+        candidates = [before.sigmoid(), before.softmax(1)] if exclusive else [before.sigmoid()]
+        if any(torch.allclose(scores, candidate, atol=1e-2) for candidate in candidates):
+            return "squashed"
+    if not _stays_in_unit_interval(network, x, scores):
+        return "logits"
+    sums_to_one = scores.shape[1] > 1 and bool(((scores.sum(1) - 1).abs() < 1e-2).all())
+    return "distribution" if sums_to_one and exclusive else "probabilities"
+
+
+def _in_unit_interval(scores: Tensor) -> bool:
+    return not bool(((scores < 0) | (scores > 1 + 1e-6)).any())
+
+
+def _stays_in_unit_interval(network: nn.Module, x: Tensor, scores: Tensor) -> bool:
+    """Logits that only happen to lie in [0, 1] leave it on wild inputs. Probabilities cannot."""
+    noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
+    try:
+        wild = [logits_of(network, scale * noise, "logits") for scale in (10, -10, 1e4, -1e4)]
+    except Exception:  # it checks its inputs' range
+        wild = []
+    seen = torch.cat([scores, *wild])
+    return _in_unit_interval(seen) and bool((seen != seen[0]).any())

@@ -1,0 +1,130 @@
+"""Semi-supervised training with constraints: Eq. 2 of Melacci et al."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from ..data.labels import UNKNOWN
+from ..data.split import Split
+from ..errors import BenchError
+from ..plugin.setups import ModelSetup
+from .frozen import frozen_features
+from .supervision import drawn, training_splits
+
+Perturb = Callable[[Tensor, Callable[[Tensor], Tensor]], Tensor]
+
+_VALIDATIONS = 25
+_VALUES_IN_MEMORY = 2**26
+
+
+def train_network(
+    network: nn.Module,
+    setup: ModelSetup,
+    *,
+    steps: int,
+    learning_rate: float,
+    constraint_weight: float = 0.0,
+    batch_size: int = 64,
+    frozen: Sequence[nn.Module] = (),
+    perturb: Perturb | None = None,
+) -> None:
+    """Minimises suploss + λ·φ with Adam, and keeps the weights with the best validation F1.
+
+    suploss is the binary cross-entropy, summed over known labels and averaged over labelled
+    samples. φ is averaged over all samples. λ rises to `constraint_weight` over the first half of
+    the steps, since a network that meets the rules before it has learnt the classes stays wrong.
+
+    `frozen` are stages that run before `network`; their outputs are cached on disk.
+    `perturb(x, loss)` replaces each batch, for adversarial training; `loss(x)` is the objective.
+    """
+    knowledge = None
+    if constraint_weight:
+        if setup.dataset.knowledge is None:
+            raise BenchError("Training with constraints needs rules. Give --rules.")
+        knowledge = copy.deepcopy(setup.dataset.knowledge).to(setup.device)
+    train, val = training_splits(setup.dataset)
+    for stage in frozen:
+        train, val = (frozen_features(stage, split, setup.device) for split in (train, val))
+    train, val = drawn(_at_hand(train), _at_hand(val), setup.dataset, setup.seed, setup.surrogate)
+
+    def objective(x: Tensor, y: Tensor, weight: float) -> Tensor:
+        logits = network(x)
+        loss = supervision_loss(logits, y)
+        if knowledge is None:
+            return loss
+        return loss + weight * knowledge.loss_from_logits(logits).mean()
+
+    def prepared(batch: Split, weight: float) -> tuple[Tensor, Tensor]:
+        x, y = batch.inputs().to(setup.device), batch.y.to(setup.device)
+        return (perturb(x, partial(objective, y=y, weight=weight)).detach() if perturb else x), y
+
+    def validation_f1(weight: float) -> float:
+        logits = []
+        for batch in val.batches(4 * batch_size):
+            x, _ = prepared(batch, weight)
+            with torch.no_grad():
+                logits.append(network(x).cpu())
+        return macro_f1(torch.cat(logits), val.y)
+
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.Adam(parameters, learning_rate, fused=True)
+    batches = _endless_batches(train, batch_size, labelled_only=knowledge is None)
+    best_f1, best = -math.inf, network.state_dict()
+    console = Console(stderr=True)
+    network.train()
+    for step in track(range(1, steps + 1), "Training", console=console, transient=True):
+        weight = constraint_weight * min(1.0, 2 * step / steps)
+        optimizer.param_groups[0]["lr"] = learning_rate * min(1.0, 2 * (steps - step + 1) / steps)
+        loss = objective(*prepared(next(batches), weight), weight)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        # Weights from before λ has its full value would not be the constrained model's.
+        if 2 * step >= steps and (steps - step) % math.ceil(steps / 2 / _VALIDATIONS) == 0:
+            if not loss.isfinite():
+                raise BenchError("Training diverged. Lower the model's learning_rate.")
+            network.eval()
+            if (f1 := validation_f1(weight)) >= best_f1:
+                best_f1, best = f1, copy.deepcopy(network.state_dict())
+            network.train()
+    network.load_state_dict(best)
+    network.eval()
+
+
+def supervision_loss(logits: Tensor, y: Tensor) -> Tensor:
+    known = y != UNKNOWN
+    losses = binary_cross_entropy_with_logits(logits, (y == 1).float(), reduction="none")
+    return (losses * known).sum() / known.any(1).sum().clamp_min(1)
+
+
+def macro_f1(logits: Tensor, y: Tensor) -> float:
+    """The mean F1 on known entries, over the labels that are true or predicted somewhere."""
+    predicted, true = (logits > 0) & (y != UNKNOWN), y == 1
+    total = predicted.sum(0) + true.sum(0)
+    f1 = 2 * (predicted & true).sum(0) / total
+    return float(f1[total > 0].mean()) if total.any() else 0.0
+
+
+def _at_hand(split: Split) -> Split:
+    """Read once if it is small, so that photos are not decoded again in every epoch."""
+    small = len(split) * split[:1].inputs().numel() <= _VALUES_IN_MEMORY
+    return Split(split.inputs(), split.y) if small else split
+
+
+def _endless_batches(train: Split, size: int, labelled_only: bool) -> Iterator[Split]:
+    """Shuffled batches. Without constraints, the same batches less the rows that teach nothing."""
+    labelled = (train.y != UNKNOWN).any(1)
+    if not labelled.any():
+        raise BenchError("No training label is known. Label some samples, or hide fewer labels.")
+    while True:
+        for rows in torch.randperm(len(train)).tensor_split(math.ceil(len(train) / size)):
+            rows = rows[labelled[rows]] if labelled_only else rows
+            if len(rows):
+                yield train[rows]

@@ -1,0 +1,83 @@
+"""A network for small images and flat vectors, trained from scratch in seconds."""
+
+import math
+
+from pydantic import Field
+from torch import nn
+
+import bench
+
+_MAX_VALUES = 3 * 128 * 128
+
+
+class Plain(bench.Params):
+    steps: int = Field(1500, ge=1)
+    """Training batches."""
+    learning_rate: float = Field(5e-3, gt=0)
+    batch_size: int = Field(64, ge=1)
+    width: int = Field(128, ge=1)
+    """Units in each hidden layer."""
+
+
+class Constrained(Plain):
+    constraint_weight: float = Field(0.1, ge=0)
+    """λ of Eq. 2."""
+
+
+class StronglyConstrained(Plain):
+    constraint_weight: float = Field(1.0, ge=0)
+    """λ of Eq. 2."""
+
+
+def build(setup: bench.ModelSetup) -> nn.Module:
+    """Two hidden layers, behind two convolutions where the input is an image of some size."""
+    shape, width = setup.input_shape, setup.params.width
+    if math.prod(shape) > _MAX_VALUES:
+        raise bench.BenchError(
+            f"Inputs of shape {shape} are too large for the small network "
+            f"({_MAX_VALUES} values at most). Lower --image-size, or use the model 'tl'."
+        )
+    layers: list[nn.Module] = []
+    if len(shape) == 3 and shape[0] <= 4 and min(shape[1:]) >= 16:
+        layers += [nn.Conv2d(shape[0], 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1)]
+        layers += [nn.ReLU()]
+        shape = (32, shape[1] // 4, shape[2] // 4)
+    layers += [nn.Flatten(), nn.Linear(math.prod(shape), width), nn.ReLU()]
+    layers += [nn.Linear(width, width), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(width, len(setup.dataset.labels.names)))
+
+
+def train(network: nn.Module, setup: bench.ModelSetup) -> None:
+    bench.train_network(network, setup, **setup.params.model_dump(exclude={"width"}))
+
+
+MODELS = (
+    bench.Model(
+        name="small",
+        title="Net",
+        summary="A small network for small images or vectors",
+        params=Plain,
+        build=build,
+        train=train,
+    ),
+    bench.Model(
+        name="small+c",
+        title="Net+C",
+        summary="The small network, trained with the rules",
+        params=Constrained,
+        build=build,
+        train=train,
+        twin="small",
+        surrogate="small",
+    ),
+    bench.Model(
+        name="small+cc",
+        title="Net+CC",
+        summary="The small network, with more weight on the rules",
+        params=StronglyConstrained,
+        build=build,
+        train=train,
+        twin="small",
+        surrogate="small",
+    ),
+)

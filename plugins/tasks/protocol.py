@@ -1,0 +1,43 @@
+"""What the built-in tasks share: their parameters, their splits and their label vectors."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+import bench
+
+
+class Protocol(bench.Params):
+    split: int = Field(0, ge=0)
+    """The seed that divides the samples into training, validation and test data."""
+    labelled_percent: float = Field(30, gt=0, le=100)
+    """%L: the training samples that have labels."""
+    unknown_percent: float = Field(0, ge=0, lt=100)
+    """%P: how many of a labelled sample's labels are unknown."""
+
+
+def supervision_note(params: Protocol) -> str:
+    return (
+        f"Built-in models learn from the labels of {params.labelled_percent:g}% of the training "
+        f"samples, {params.unknown_percent:g}% of them unknown (split {params.split})."
+    )
+
+
+def divided(
+    samples: bench.Split, seed: int, *, val: int, test: int
+) -> tuple[bench.Split, bench.Split, bench.Split]:
+    """Disjoint training, validation and test samples. Training gets what the others leave."""
+    if min(val, test, len(samples) - val - test) < 1:
+        raise bench.BenchError(
+            f"{len(samples)} samples are too few to train, validate and test on. Add more."
+        )
+    shuffled = samples.shuffled(seed)
+    return shuffled[test + val :], shuffled[test : test + val], shuffled[:test]
+
+
+def label_matrix(true_labels: Iterable[Iterable[str]], names: Sequence[str]) -> Tensor:
+    """[N, labels] of 1 and 0, from the names that hold for each sample."""
+    rows = [[name in true for name in names] for true in map(set, true_labels)]
+    return torch.tensor(rows, dtype=torch.int8)

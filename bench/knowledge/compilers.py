@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import BenchError, suggest
-from .formula import Rule
+from .formula import Compound, Rule, negated
+from .proof.theory import Term, Theory, theory_of_rules
+from .proof.tracing import Cover, trace
 from .rule_reader import read_rules
 from .source import SourceText
+from .tptp.reader import read_theory
 
 COMPILERS = ("tnorm", "proof")
 
@@ -26,5 +29,40 @@ def compile_source(
     compiler = compiler or ("proof" if source.is_tptp else "tnorm")
     if compiler not in COMPILERS:
         raise BenchError(f"There is no compiler '{compiler}'. {suggest(compiler, COMPILERS)}")
+    if compiler == "proof":
+        theory = as_theory(source, labels)
+        cover = trace(theory)
+        rules = tuple(_forbidding(term, theory.labels) for term in cover.terms)
+        return Compiled(source, compiler, theory.labels, rules, proof_notes(theory, cover))
+    if source.is_tptp:
+        raise BenchError(f"{source.name}: TPTP needs the compiler 'proof', not 'tnorm'.")
     rules, names = read_rules(source, labels)
     return Compiled(source, compiler, names, rules)
+
+
+def as_theory(source: SourceText, labels: Sequence[str] | None) -> Theory:
+    if source.is_tptp:
+        return read_theory(source, labels)
+    return theory_of_rules(source.name, *read_rules(source, labels))
+
+
+def proof_notes(theory: Theory, cover: Cover) -> tuple[str, ...]:
+    kind = "the exact minimum cover" if cover.exact else "an irredundant cover, maybe not minimum"
+    count = f"{len(cover.terms)} term{'' if len(cover.terms) == 1 else 's'}"
+    notes = [f"Proof tracing gave {count}: {kind}."]
+    if theory.weighted:
+        notes.append("Proof tracing does not use the rules' weights.")
+    if theory.hidden:
+        shown = ", ".join(theory.hidden[:12]) + (", …" if len(theory.hidden) > 12 else "")
+        notes.append(f"These predicates are no labels, so they are hidden: {shown}.")
+    return tuple(notes)
+
+
+def term_text(term: Term, labels: Sequence[str]) -> str:
+    return " and ".join(labels[label] if on else f"not {labels[label]}" for label, on in term)
+
+
+def _forbidding(term: Term, labels: Sequence[str]) -> Rule:
+    """The rule whose t-norm loss is the term's product."""
+    literals = tuple(label if on else negated(label) for label, on in term)
+    return Rule(f"not ({term_text(term, labels)})", negated(Compound("and", literals)))

@@ -11,7 +11,7 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, Unexp
 from ..errors import BenchError, suggest
 from .formula import Compound, Formula, Operator, Rule, negated
 from .names import LabelIndex, folded
-from .source import SourceText
+from .source import SourceText, is_nested_deeper
 
 MAX_RULES = 20_000
 MAX_NESTING = 50
@@ -96,12 +96,9 @@ def _parse(text: str) -> Tree:
         tree = _parser().parse(text)
     except UnexpectedInput as error:
         raise BenchError(_syntax_error(text, error)) from None
-    level = [tree]
-    for _ in range(MAX_NESTING + 1):
-        level = [child for node in level for child in node.children if isinstance(child, Tree)]
-        if not level:
-            return tree
-    raise BenchError(f"the rule is nested more than {MAX_NESTING} deep. Split it into several.")
+    if is_nested_deeper(tree, MAX_NESTING):
+        raise BenchError(f"the rule is nested more than {MAX_NESTING} deep. Split it into several.")
+    return tree
 
 
 def _syntax_error(text: str, error: UnexpectedInput) -> str:

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from lark import Tree
+
 from ..errors import BenchError
 
 MAX_BYTES = 5_000_000
@@ -44,3 +46,13 @@ class SourceText:
 
     def error(self, line: int, message: str) -> BenchError:
         return BenchError(f"{self.name}, line {line}: {message}")
+
+
+def is_nested_deeper(tree: Tree, limit: int) -> bool:
+    """Without recursion, so that it can guard the code that recurses."""
+    level = [tree]
+    for _ in range(limit + 1):
+        level = [child for node in level for child in node.children if isinstance(child, Tree)]
+        if not level:
+            return False
+    return True

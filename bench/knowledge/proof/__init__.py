@@ -1,0 +1,1 @@
+"""Weighted proof tracing: the sets of outputs that contradict a theory."""

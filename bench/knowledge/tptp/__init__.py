@@ -1,0 +1,1 @@
+"""Reads first-order theories in TPTP's `fof`, `cnf` and `tff`."""

@@ -1,0 +1,146 @@
+"""Reads a TPTP theory and ties its atoms to a model's outputs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+import z3
+
+from ...errors import BenchError
+from ..names import LabelIndex, folded
+from ..proof.theory import Axiom, Theory, subterms
+from ..source import SourceText
+from .signature import Signature
+from .statements import read_statements
+from .translation import Translation
+
+MAX_GUESSED_OUTPUTS = 1000
+
+_Atoms = list[tuple[z3.BoolRef, z3.BoolRef]]
+"""Ground atoms, each with the output that it is."""
+
+
+def read_theory(source: SourceText, labels: Sequence[str] | None) -> Theory:
+    """Without `labels`, the outputs are y(0) to y(the largest number), or else all ground atoms."""
+    context = z3.Context()
+    signature = Signature(context)
+    axioms = [
+        Axiom(statement.name, formula)
+        for statement in read_statements(source)
+        if (formula := Translation(statement, signature).result()) is not None
+    ]
+    names = tuple(_guessed_labels(signature, axioms) if labels is None else labels)
+    outputs = tuple(z3.Bool(f"$output {i}", context) for i in range(len(names)))
+    atoms = [(atom, outputs[label]) for atom, label in _atoms(signature, names)]
+    if not atoms:
+        raise BenchError(
+            f"{source.name}: no atom of the theory is one of the labels "
+            f"({', '.join(names[:5])}{', …' if len(names) > 5 else ''}). "
+            "Name an output by its label, or as y(0), y(1), …"
+        )
+    if len(signature.objects) > 1:
+        axioms.append(Axiom("", z3.Distinct(*signature.objects.values())))
+    tied = {atom.decl().name() for atom, _ in atoms}
+    hidden = tuple(name for name in _predicates(signature) if name not in tied)
+    return Theory(source.name, names, outputs, _in_terms_of_outputs(axioms, atoms), hidden)
+
+
+def _predicates(signature: Signature) -> dict[str, z3.FuncDeclRef]:
+    return {name: s for name, s in signature.symbols.items() if s.range() == signature.boolean}
+
+
+def _numbered(signature: Signature) -> z3.FuncDeclRef | None:
+    """The predicate `y`, if `y(3)` can be said."""
+    y = _predicates(signature).get("y")
+    if y is None or y.arity() != 1:
+        return None
+    untyped = y.domain(0) == signature.individual and signature.numbers
+    return y if untyped or y.domain(0) == signature.integer else None
+
+
+def _guessed_labels(signature: Signature, axioms: list[Axiom]) -> list[str]:
+    if _numbered(signature) is not None:
+        numbers = [number for number in signature.numbers if number < MAX_GUESSED_OUTPUTS]
+        return [f"y({i})" for i in range(max(numbers, default=0) + 1)]
+    predicates = _predicates(signature)
+    found: dict[str, list[str]] = {name: [] for name in predicates}
+    for term in subterms(*(axiom.formula for axiom in axioms)):
+        if z3.is_app(term) and term.decl().kind() == z3.Z3_OP_UNINTERPRETED:
+            name, arguments = term.decl().name(), term.children()
+            if name in predicates and all(map(z3.is_const, arguments)):
+                listed = ",".join(str(argument).removeprefix("$") for argument in arguments)
+                found[name].append(f"{name}({listed})" if listed else name)
+    return [label for labels in found.values() for label in sorted(labels)]
+
+
+def _atoms(signature: Signature, labels: tuple[str, ...]) -> list[tuple[z3.BoolRef, int]]:
+    index, predicates = LabelIndex(labels), _predicates(signature)
+    atoms = [
+        (predicate(), label)
+        for name, predicate in predicates.items()
+        if predicate.arity() == 0 and (label := index.find(name)) is not None
+    ]
+    predicate_index = LabelIndex(list(predicates))
+    for label, name in enumerate(labels):
+        match = re.fullmatch(r"\s*([^()]+?)\s*\(([^()]+)\)\s*", name)
+        if match and (found := predicate_index.find(match[1])) is not None:
+            predicate = predicates[predicate_index.names[found]]
+            atoms.append((_applied(signature, predicate, name, match[2].split(",")), label))
+    y = _numbered(signature)
+    if y is not None and not any(atom.decl().eq(y) for atom, _ in atoms):
+        atoms += [(y(signature.number(i, y.domain(0))), i) for i in range(len(labels))]
+    return atoms
+
+
+def _applied(
+    signature: Signature, predicate: z3.FuncDeclRef, label: str, arguments: list[str]
+) -> z3.BoolRef:
+    constants = {name: s() for name, s in signature.symbols.items() if s.arity() == 0}
+    index = LabelIndex(list(constants))
+    sorts = [predicate.domain(i) for i in range(predicate.arity())]
+    terms = []
+    for text, sort in zip(map(str.strip, arguments), sorts, strict=False):
+        if re.fullmatch(r"[-+]?[0-9]+", text):
+            terms.append(signature.number(int(text), sort))
+        elif text.startswith('"'):
+            terms.append(signature.distinct_object(text))
+        elif (found := index.find(text)) is not None:
+            terms.append(constants[index.names[found]])
+        elif sort != signature.integer:
+            terms.append(z3.Const(folded(text), sort))
+    if len(arguments) != len(sorts) or [term.sort() for term in terms] != sorts:
+        takes = ", ".join(map(signature.sort_name, sorts))
+        raise BenchError(f"The label '{label}' does not fit the theory's {predicate}({takes}).")
+    return predicate(*terms)
+
+
+def _in_terms_of_outputs(axioms: list[Axiom], atoms: _Atoms) -> tuple[Axiom, ...]:
+    """Afterwards no predicate is partly an output and partly hidden.
+
+    `y(X)` becomes: output 0 if X = 0, output 1 if X = 1, …, and otherwise a hidden predicate.
+    """
+    by_predicate: dict[z3.FuncDeclRef, _Atoms] = defaultdict(list)
+    for atom, output in atoms:
+        if atom.num_args():
+            by_predicate[atom.decl()].append((atom, output))
+    cases = [(predicate, _by_cases(predicate, own)) for predicate, own in by_predicate.items()]
+
+    def expanded(formula: z3.BoolRef) -> z3.BoolRef:
+        return z3.substitute_funs(formula, *cases) if cases else formula
+
+    rewritten = [Axiom(a.name, expanded(z3.substitute(a.formula, *atoms))) for a in axioms]
+    # Two constants may name one individual, and then their outputs must agree.
+    links = [z3.simplify(expanded(atom) == output) for atom, output in atoms if atom.num_args()]
+    return (*rewritten, *(Axiom("", link) for link in links if not z3.is_true(link)))
+
+
+def _by_cases(predicate: z3.FuncDeclRef, atoms: _Atoms) -> z3.BoolRef:
+    sorts = [predicate.domain(i) for i in range(predicate.arity())]
+    variables = [z3.Var(i, sort) for i, sort in enumerate(sorts)]
+    body = z3.Function(f"$other {predicate.name()}", *sorts, predicate.range())(*variables)
+    for atom, output in reversed(atoms):
+        same = [
+            variable == value for variable, value in zip(variables, atom.children(), strict=True)
+        ]
+        body = z3.If(z3.And(same), output, body)
+    return body

@@ -1,0 +1,133 @@
+"""Parses a TPTP file, and the files that it includes, into statements."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
+
+from ...errors import BenchError, suggest
+from ..source import SourceText, is_nested_deeper
+
+MAX_STATEMENTS = 20_000
+MAX_NESTING = 150
+MAX_INCLUDE_DEPTH = 20
+
+_ROLES = (
+    *("axiom", "hypothesis", "definition", "assumption", "lemma", "theorem", "corollary"),
+    *("negated_conjecture", "plain", "type"),
+)
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A formula that is taken as true, or a declaration of a type."""
+
+    source: SourceText
+    line: int
+    dialect: str
+    name: str
+    body: Tree
+
+
+def read_statements(source: SourceText) -> list[Statement]:
+    statements = list(islice(_statements(source, ()), MAX_STATEMENTS + 1))
+    if len(statements) > MAX_STATEMENTS:
+        raise BenchError(f"{source.name}: a theory may have {MAX_STATEMENTS:,} formulas at most.")
+    if all(statement.body.data == "typing" for statement in statements):
+        raise BenchError(
+            f"{source.name}: there is no axiom. Write one as in 'fof(a1, axiom, cat => animal).'"
+        )
+    return statements
+
+
+def unquoted(token: Token | Tree) -> str:
+    """In TPTP, `'cat'` and `cat` are the same word."""
+    assert isinstance(token, Token)
+    return re.sub(r"\\(.)", r"\1", token[1:-1]) if token.type == "QUOTED" else str(token)
+
+
+def _statements(source: SourceText, including: tuple[Path, ...]) -> Iterator[Statement]:
+    for node in _parse(source).children:
+        if node.data == "include":
+            yield from _included(source, node, including)
+        else:
+            yield _statement(source, node)
+
+
+def _statement(source: SourceText, node: Tree) -> Statement:
+    dialect, name, role, body = node.children
+    line = node.meta.line
+    if role == "conjecture":
+        raise source.error(
+            line,
+            f"'{name}' is a conjecture, but knowledge is what is taken as true. "
+            "Make it an axiom, or remove it.",
+        )
+    if role not in _ROLES:
+        raise source.error(
+            line, f"the role '{role}' is not supported. {suggest(str(role), _ROLES)}"
+        )
+    if (role == "type") != (body.data == "typing") or (role == "type" and dialect != "tff"):
+        raise source.error(line, "a type is declared as in 'tff(name, type, y: $int > $o).'")
+    if is_nested_deeper(body, MAX_NESTING):
+        raise source.error(line, f"the formula is nested more than {MAX_NESTING} deep. Split it.")
+    return Statement(source, line, str(dialect), unquoted(name), body)
+
+
+def _included(source: SourceText, node: Tree, including: tuple[Path, ...]) -> Iterator[Statement]:
+    _, file, *selected = map(unquoted, node.children)
+    line = node.meta.line
+    folders = [source.path.parent if source.path else Path(), os.environ.get("TPTP")]
+    paths = [Path(folder, file) for folder in folders if folder]
+    path = next((path.resolve() for path in paths if path.is_file()), None)
+    if path is None:
+        raise source.error(line, f"there is no file '{file}' beside this one or under $TPTP.")
+    if path in including:
+        raise source.error(line, f"'{file}' includes itself. Remove this include.")
+    if len(including) >= MAX_INCLUDE_DEPTH:
+        raise source.error(line, f"includes are nested more than {MAX_INCLUDE_DEPTH} deep.")
+    names = []
+    for statement in _statements(SourceText.read(path), (*including, path)):
+        names.append(statement.name)
+        if not selected or statement.name in selected or statement.body.data == "typing":
+            yield statement
+    for name in selected:
+        if name not in names:
+            raise source.error(line, f"'{file}' has no formula '{name}'. {suggest(name, names)}")
+
+
+@cache
+def _parser() -> Lark:
+    return Lark.open("tptp.lark", rel_to=__file__, parser="lalr", propagate_positions=True)
+
+
+def _parse(source: SourceText) -> Tree:
+    try:
+        return _parser().parse(source.text)
+    except UnexpectedInput as error:
+        raise source.error(error.line, _syntax_error(source.text, error)) from None
+
+
+def _syntax_error(text: str, error: UnexpectedInput) -> str:
+    if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+        return "the file ends inside a formula. Each one ends with ').'"
+    start = error.pos_in_stream or 0
+    found = text[start : start + 30].partition("\n")[0].strip()
+    if found.startswith(("thf", "tcf", "tpi")):
+        return f"the dialect '{found[:3]}' is not supported. Use fof, cnf or tff."
+    if found.startswith("!>"):
+        return "polymorphic types are not supported."
+    if found.startswith(("<=", "<~>", "=>", "&", "|", "~|", "~&")):
+        fix = "TPTP needs brackets wherever connectives mix, as in '(a & b) => c'."
+    elif found.startswith(("fof", "cnf", "tff", "include")):
+        fix = "The formula before it must end with ').'"
+    else:
+        fix = (
+            "A formula is written as in 'fof(a1, axiom, (a & ~b) => (c | d)).'; % starts a comment."
+        )
+    return f"unexpected {found!r}. {fix}"

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .report.result import Result as Result
     from .run.evaluate import evaluate as evaluate
     from .threat.ball import Ball as Ball
+    from .threat.ball import ball_of as ball_of
     from .threat.problem import Problem as Problem
 
 _HOMES = {
@@ -56,6 +57,7 @@ _HOMES = {
     "Split": "data.split",
     "Task": "plugin.entries",
     "TaskSetup": "plugin.setups",
+    "ball_of": "threat.ball",
     "evaluate": "run.evaluate",
     "hookimpl": "plugin.hooks",
     "rejection_threshold": "models.defended",

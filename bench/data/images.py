@@ -18,9 +18,7 @@ MAX_SIDE = 4096
 """Of an input, as the model gets it."""
 MAX_FILE_PIXELS = 150_000_000
 
-_SUFFIXES = frozenset(
-    f".{kind}" for kind in ["avif", "bmp", "gif", "jfif", "jpeg", "jpg", "pgm", "png", "ppm", "tif", "tiff", "webp"]
-)
+_SUFFIXES = ".avif .bmp .gif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp"
 _UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".dcm"})
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 
@@ -60,7 +58,7 @@ class ImageFiles:
                 continue
             if path.is_dir():
                 found += ImageFiles.under(path)
-            elif path.suffix.lower() in _SUFFIXES:
+            elif path.suffix.lower() in _SUFFIXES.split():
                 found.append(path)
             elif path.suffix.lower() in _UNREADABLE_SUFFIXES:
                 raise BenchError(f"{path} is in a format that cannot be read. Convert it to PNG.")

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor, nn
 
 from ..data.split import Split
 from ..storage.cache import cached_file
 from ..storage.digests import digest, weights_digest
+from .progress import with_progress
 
 _VALUES_PER_BATCH = 2**17
 
@@ -44,9 +43,8 @@ def frozen_features(stage: nn.Module, split: Split, device: torch.device) -> Spl
         shape = stage(first).shape[1:]
         array = np.lib.format.open_memmap(path, "w+", np.float16, (len(split), *shape))
         size = min(max(_VALUES_PER_BATCH // shape.numel(), 32), 256)
-        console = Console(stderr=True)
         starts = range(0, len(split), size)
-        for start in track(starts, "Frozen features", console=console, transient=True):
+        for start in with_progress(starts, "Frozen features"):
             features = stage(split[start : start + size].inputs().to(device))
             array[start : start + size] = features.half().cpu().numpy()
         array.flush()

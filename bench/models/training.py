@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -16,6 +14,7 @@ from ..data.split import Split
 from ..errors import BenchError
 from ..plugin.setups import ModelSetup
 from .frozen import frozen_features
+from .progress import with_progress
 from .supervision import drawn, training_splits
 
 Perturb = Callable[[Tensor, Callable[[Tensor], Tensor]], Tensor]
@@ -77,9 +76,8 @@ def train_network(
     optimizer = torch.optim.Adam(parameters, learning_rate, fused=True)
     batches = _endless_batches(train, batch_size, labelled_only=knowledge is None)
     best_f1, best = -math.inf, network.state_dict()
-    console = Console(stderr=True)
     network.train()
-    for step in track(range(1, steps + 1), "Training", console=console, transient=True):
+    for step in with_progress(range(1, steps + 1), "Training"):
         weight = constraint_weight * min(1.0, 2 * step / steps)
         optimizer.param_groups[0]["lr"] = learning_rate * min(1.0, 2 * (steps - step + 1) / steps)
         loss = objective(*prepared(next(batches), weight), weight)

@@ -2,9 +2,9 @@
 
 import bench
 
-from . import small
+from . import adversarial, pretrained, resnet, small
 
 
 @bench.hookimpl
 def register_models() -> list[bench.Model]:
-    return [*small.MODELS]
+    return [*small.MODELS, *adversarial.MODELS, *resnet.MODELS, pretrained.TIMM]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from pydantic import Field
 
 import bench
 
@@ -19,6 +20,11 @@ ATTRIBUTES = {
     "loop": (0, 6, 8, 9),
     "straight": (1, 4, 7),
 }
+
+
+class DigitsProtocol(Protocol):
+    labelled_percent: float = Field(50, gt=0, le=100)
+    """%L: the training samples that have labels."""
 
 
 def load(setup: bench.TaskSetup) -> bench.Dataset:
@@ -57,6 +63,6 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
 TASK = bench.Task(
     name="digits",
     summary="8×8 digits with attributes such as even, prime and loop; no download",
-    params=Protocol,
+    params=DigitsProtocol,
     load=load,
 )

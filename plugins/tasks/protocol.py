@@ -8,6 +8,9 @@ from torch import Tensor
 
 import bench
 
+PAPER_SIZE = 224
+RESNETS = ("tl", "tl+c", "tl+cc", "ft", "ft+c")
+
 
 class Protocol(bench.Params):
     split: int = Field(0, ge=0)
@@ -40,4 +43,10 @@ def divided(
 def label_matrix(true_labels: Iterable[Iterable[str]], names: Sequence[str]) -> Tensor:
     """[N, labels] of 1 and 0, from the names that hold for each sample."""
     rows = [[name in true for name in names] for true in map(set, true_labels)]
-    return torch.tensor(rows, dtype=torch.int8)
+    return torch.tensor(rows, dtype=torch.int8).reshape(-1, len(names))
+
+
+def resnet_weights(constrained: float, strongly: float) -> dict[str, dict[str, float]]:
+    """A column of Table 2: λ for each constrained ResNet."""
+    weights = {"tl+c": constrained, "tl+cc": strongly, "ft+c": constrained}
+    return {model: {"constraint_weight": weight} for model, weight in weights.items()}

@@ -1,0 +1,170 @@
+"""A CSV file that gives each image its class, or a value for each label."""
+
+import csv
+import io
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import BenchError
+from .labels import UNKNOWN
+
+_SEPARATORS = ",;\t|"
+_FILE_COLUMNS = {"file", "filename", "filepath", "path", "image", "imagepath", "imagename", "img"}
+_CLASS_COLUMNS = {"label", "class", "classname", "category", "target"}
+_MARKS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), 0),
+    **dict.fromkeys(("-1", "-1.0", "-1,0", "−1", "", "?", "na", "n/a", "nan"), UNKNOWN),
+}
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+
+Row = tuple[int, list[str]]
+"""A line number and its cells."""
+
+
+@dataclass(frozen=True)
+class Table:
+    files: list[Path]
+    y: np.ndarray
+    """Class names or indices [N], or a matrix [N, labels]."""
+    labels: tuple[str, ...] | None
+    """The names of a matrix's columns."""
+    splits: np.ndarray
+    """[N] of train, val and test."""
+
+
+def read_table(path: Path) -> Table:
+    header, rows = _header_and_rows(path)
+    keys = [_key(title) for title in header]
+    file = next(place for place, key in enumerate(keys) if key in _FILE_COLUMNS)
+    split = keys.index("split") if "split" in keys else None
+    # A column without a title is the index that pandas writes.
+    columns = [place for place, title in enumerate(header) if title and place not in (file, split)]
+    if not columns:
+        raise BenchError(f"{path} has no labels. Add a column 'label', or one for each label.")
+    named = [place for place in columns if keys[place] in _CLASS_COLUMNS]
+    if len(named) > 1:
+        titles = " and ".join(f"'{header[place]}'" for place in named)
+        raise BenchError(f"{path} has the class columns {titles}. Keep one of them.")
+    files = [_image(path, line, cells[file]) for line, cells in rows]
+    _refuse_repeats(path, rows, files)
+    splits = np.array([_split(path, row, split) for row in rows])
+    if named or len(columns) == 1:
+        return Table(files, _classes(path, rows, (named or columns)[0]), None, splits)
+    marks = np.array([[_mark(path, row, place, header) for place in columns] for row in rows])
+    if not (marks == 0).any():
+        raise BenchError(
+            f"{path} has no 0 in its label columns, and an empty cell or -1 means unknown. "
+            "Write 0 where a label does not hold."
+        )
+    return Table(files, marks, tuple(header[place] for place in columns), splits)
+
+
+def _key(title: str) -> str:
+    return "".join(filter(str.isalnum, title.casefold()))
+
+
+def _header_and_rows(path: Path) -> tuple[list[str], list[Row]]:
+    """The header is the first line with a file column. It also tells the separator."""
+    try:
+        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+        for start, line in enumerate(lines):
+            for separator in _SEPARATORS:
+                titles = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                if len(titles) > 1 and _FILE_COLUMNS & set(map(_key, titles)):
+                    header = [title.strip() for title in titles]
+                    return header, _rows(path, lines, start + 1, separator, header)
+    except UnicodeDecodeError as error:
+        raise BenchError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    except csv.Error as error:
+        raise BenchError(f"{path} is not valid CSV ({error}). Check its quotes.") from error
+    raise BenchError(
+        f"{path} has no header with a column 'file'. Start it with a line such as file,label."
+    )
+
+
+def _rows(path: Path, lines: list[str], skip: int, separator: str, header: list[str]) -> list[Row]:
+    reader = csv.reader(lines[skip:], delimiter=separator, skipinitialspace=True)
+    width = max(place for place, title in enumerate(header) if title) + 1
+    rows = []
+    for raw in reader:
+        line, cells = skip + reader.line_num, [cell.strip() for cell in raw]
+        if not any(cells) or cells == header:
+            continue
+        if len(cells) < width or any(cells[len(header) :]):
+            raise BenchError(
+                f"{path}, line {line}: {len(cells)} cells, but the header has {width}. "
+                "Mend or remove that line."
+            )
+        rows.append((line, cells))
+    if not rows:
+        raise BenchError(f"{path} has no rows below its header. Add one for each image.")
+    return rows
+
+
+def _image(path: Path, line: int, name: str) -> Path:
+    for folder in (path.parent, path.parent / "images"):
+        if (file := folder / name.replace("\\", "/")).is_file():
+            return file
+    raise BenchError(
+        f"{path}, line {line}: there is no image '{name}'. Give its path from {path.parent}."
+    )
+
+
+def _refuse_repeats(path: Path, rows: list[Row], files: list[Path]) -> None:
+    first: dict[Path, int] = {}
+    for (line, _), file in zip(rows, files, strict=True):
+        if first.setdefault(file, line) != line:
+            raise BenchError(
+                f"{path}, line {line}: {file.name} is already on line {first[file]}. "
+                "Give each image one row, with a column for each label if it has several."
+            )
+
+
+def _split(path: Path, row: Row, column: int | None) -> str:
+    line, cells = row
+    name = "test" if column is None else cells[column]
+    if name.casefold() not in SPLITS:
+        raise BenchError(f"{path}, line {line}: the split '{name}' is not train, val or test.")
+    return SPLITS[name.casefold()]
+
+
+def _classes(path: Path, rows: list[Row], column: int) -> np.ndarray:
+    """Indices if all are numbers. Otherwise names, each in its most frequent letter case."""
+    cells = [cells[column] for _, cells in rows]
+    for (line, _), cell in zip(rows, cells, strict=True):
+        if cell.casefold() in ("", "?", "n/a", "nan", "null"):
+            raise BenchError(f"{path}, line {line}: the class is missing. Add it, or drop the row.")
+    numbers = [_number(cell) for cell in cells]
+    if None not in numbers:
+        return np.array(numbers)
+    if any(number is not None for number in numbers):
+        name, index = numbers.index(None), [number is None for number in numbers].index(False)
+        raise BenchError(
+            f"{path}, line {rows[name][0]} has the class name '{cells[name]}', but line "
+            f"{rows[index][0]} has the index {cells[index]}. Use names or indices throughout."
+        )
+    spelling = {name.casefold(): name for name, _ in reversed(Counter(cells).most_common())}
+    return np.array([spelling[cell.casefold()] for cell in cells])
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _mark(path: Path, row: Row, column: int, header: list[str]) -> int:
+    line, cells = row
+    if cells[column].casefold() not in _MARKS:
+        raise BenchError(
+            f"{path}, line {line}: '{cells[column]}' under '{header[column]}' is not 1, 0, or "
+            "empty for unknown. Remove that column if it is no label, or call it 'label' if it "
+            "is the class."
+        )
+    return _MARKS[cells[column].casefold()]

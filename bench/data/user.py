@@ -1,0 +1,193 @@
+"""The user's own data, from a file, a folder or arrays."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..errors import BenchError
+from .arrays import ArrayInputs, as_array
+from .dataset import Dataset
+from .folders import read_folders
+from .images import ImageFiles, is_stray
+from .labels import UNKNOWN, Labels
+from .npz import read_npz
+from .split import Split
+from .table import Table, read_table
+from .targets import as_matrix, as_target, implied_names, label_names, main_indices
+
+_TABLES = (".csv", ".tsv")
+_SUFFIXES = {"test": "", "val": "_val", "train": "_train"}
+
+
+def read_dataset(path: Path | str, image_size: int | None = None) -> Dataset:
+    """From an `.npz` file, a CSV file of labels, or a folder with one of those or class folders."""
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise BenchError(f"There is no file or folder {path}. Check --data.")
+    if path.is_dir():
+        return _from_images(_table_of_folder(path), path, image_size)
+    if path.suffix.lower() in _TABLES:
+        return _from_images(read_table(path), path, image_size)
+    if path.suffix.lower() != ".npz":
+        raise BenchError(f"{path} is not an .npz file, a .csv file or a folder. Give one of those.")
+    arrays, unused = read_npz(path)
+    dataset = dataset_from_arrays(**arrays)
+    if image_size is not None and arrays["x"].shape[-2:] != (image_size, image_size):
+        raise BenchError(f"The arrays in {path} are used as they are. Leave out --image-size.")
+    notes = [f"Not used from {path.name}: {', '.join(unused)}."] if unused else []
+    return replace(dataset, notes=(*dataset.notes, *notes))
+
+
+def dataset_from_arrays(
+    x: Any,
+    y: Any,
+    *,
+    x_val: Any = None,
+    y_val: Any = None,
+    x_train: Any = None,
+    y_train: Any = None,
+    labels: Any = None,
+    main: Any = None,
+    exclusive: Any = None,
+) -> Dataset:
+    """From tensors or arrays that mean what they mean in an `.npz` file."""
+    parts = {}
+    for split, pair in {"test": (x, y), "val": (x_val, y_val), "train": (x_train, y_train)}.items():
+        x_name, y_name = f"x{_SUFFIXES[split]}", f"y{_SUFFIXES[split]}"
+        if split != "test" and pair[0] is None and pair[1] is None:
+            continue
+        if pair[0] is None or pair[1] is None:
+            raise BenchError(f"{x_name} and {y_name} go together. Give both.")
+        source, target = ArrayInputs(pair[0], x_name), as_target(pair[1], y_name)
+        if len(source) != len(target):
+            raise BenchError(
+                f"{x_name} has {len(source)} rows, but {y_name} has {len(target)}. "
+                "Give one label, or one row of labels, for each input."
+            )
+        parts[split] = source, target
+        if source.array.shape[1:] != (shape := parts["test"][0].array.shape[1:]):
+            raise BenchError(
+                f"The inputs in {x_name} have the shape {source.array.shape[1:]}, but those in x "
+                f"have {shape}. Prepare them alike."
+            )
+    targets = {split: target for split, (_, target) in parts.items()}
+    if labels is None and all(y.shape[1:] == (1,) for y in targets.values()):
+        # One column of 0 and 1 is two classes, whether the model has one logit or two.
+        targets = {split: y[:, 0].astype(int) for split, y in targets.items()}
+    names = implied_names(list(targets.values())) if labels is None else label_names(labels)
+    if len(names) == 2:
+        targets = {s: y[:, 0].astype(int) if y.shape[1:] == (1,) else y for s, y in targets.items()}
+    layout = Labels(names, main_indices(main, names), exclusive=False)
+    splits = {
+        split: Split(parts[split][0], as_matrix(y, f"y{_SUFFIXES[split]}", layout))
+        for split, y in targets.items()
+    }
+    indices = all(y.ndim == 1 and y.dtype.kind == "i" for y in targets.values())
+    numbered = indices and labels is None and main is None
+    dataset = _assembled(splits, layout, _as_flag(exclusive), targets["test"].ndim == 1)
+    return replace(dataset, keep_order=True, numbered=numbered)
+
+
+def widened(dataset: Dataset, outputs: int) -> Dataset:
+    """With classes added for a model that has more outputs than the class indices reach."""
+    extra = outputs - len(dataset.labels.names)
+    if not dataset.numbered or extra <= 0:
+        return dataset
+
+    def wider(split: Split) -> Split:
+        y = pad(split.y, (0, extra))
+        y[(split.y == UNKNOWN).all(1)] = UNKNOWN
+        return Split(split.source, y, split.index)
+
+    names = tuple(map(str, range(outputs)))
+    return replace(
+        dataset,
+        labels=Labels(names, tuple(range(outputs)), dataset.labels.exclusive),
+        test=wider(dataset.test),
+        val=dataset.val and wider(dataset.val),
+        train=dataset.train and wider(dataset.train),
+    )
+
+
+def _table_of_folder(folder: Path) -> Table:
+    """Class folders come first, so that a manifest beside them does no harm."""
+    entries = [path for path in sorted(folder.iterdir()) if not is_stray(path)]
+    tables = [path for path in entries if path.suffix.lower() in _TABLES]
+    named = [path for path in tables if path.stem.casefold() == "labels"]
+    if named or (tables and sum(path.is_dir() for path in entries) < 2):
+        if len(named or tables) > 1:
+            raise BenchError(
+                f"{folder} has several CSV files. Give --data the one with the labels."
+            )
+        return read_table((named or tables)[0])
+    return read_folders(folder)
+
+
+def _from_images(table: Table, path: Path, size: int | None) -> Dataset:
+    images, target = ImageFiles(table.files, size), as_target(table.y, f"{path}: class")
+    names = implied_names([target]) if table.labels is None else label_names(table.labels)
+    if target.ndim == 1 and len(names) < 2:
+        raise BenchError(f"{path} has only the class '{names[0]}'. Give at least two.")
+    layout = Labels(names, tuple(range(len(names))), exclusive=False)
+    samples = Split(images, as_matrix(target, str(path), layout))
+    splits = {name: samples[torch.from_numpy(table.splits == name)] for name in set(table.splits)}
+    _, height, width = samples[:1].inputs().shape[1:]
+    notes = [f"ε applies to {height}×{width} {'grey' if images.grey else 'RGB'} images in [0, 1]."]
+    if "test" not in splits:
+        if "val" not in splits:
+            raise BenchError(f"{path} has only training images. Add a test or val split.")
+        splits["test"] = splits.pop("val")
+        notes.append("There is no test split, so the val split is evaluated.")
+    if target.dtype.kind == "U":
+        listed = ", ".join(names[:3]) + ", …" * (len(names) > 3)
+        notes.append(f"The model's outputs are taken in the order of the class names: {listed}.")
+    dataset = _assembled(splits, layout, None, target.ndim == 1)
+    return replace(dataset, numbered=target.dtype == int, notes=(*notes, *dataset.notes))
+
+
+def _assembled(
+    splits: dict[str, Split], layout: Labels, exclusive: bool | None, by_class: bool
+) -> Dataset:
+    main = layout.of_main(splits["test"].y)
+    _refuse_rows(
+        (main == UNKNOWN).all(1),
+        "has no known main label, so it could never be wrong. Label it or remove it.",
+        splits["test"],
+    )
+    why = "as stated"
+    if exclusive is None:
+        exclusive = len(layout.main) > 1 and bool(((main == 1).sum(1) == 1).all())
+        why = f"inferred: {'every' if exclusive else 'not every'} test row has exactly one"
+        why = "each sample has one class" if by_class else why
+        why = "there is only one" if len(layout.main) == 1 else why
+    elif exclusive:
+        fault = "does not have exactly one main label. Mend it, or set exclusive to False."
+        _refuse_rows((main == 1).sum(1) != 1, fault, splits["test"])
+    note = f"The main labels {'exclude' if exclusive else 'do not exclude'} each other ({why})."
+    return Dataset(
+        labels=replace(layout, exclusive=exclusive),
+        test=splits["test"],
+        val=splits.get("val"),
+        train=splits.get("train"),
+        notes=(note,),
+    )
+
+
+def _refuse_rows(bad: Tensor, fault: str, test: Split) -> None:
+    if bad.any():
+        row = int(test.index[bad][0])
+        which = test.source.paths[row] if isinstance(test.source, ImageFiles) else f"Row {row} of y"
+        raise BenchError(f"{which} {fault}")
+
+
+def _as_flag(exclusive: Any) -> bool | None:
+    if exclusive is None:
+        return None
+    value = as_array(exclusive, "exclusive")
+    if value.size != 1 or value.item() not in (True, False):
+        raise BenchError(f"exclusive must be True or False, not {value.tolist()!r}.")
+    return bool(value.item())

@@ -1,0 +1,78 @@
+"""The convolutional network of Govindarajulu and White, Appendix D."""
+
+from itertools import pairwise
+
+import torch
+from pydantic import Field
+from torch import nn
+
+import bench
+
+DROPOUT = 0.1
+"""The paper gives neither this rate nor the activation."""
+
+
+class Plain(bench.Params):
+    steps: int = Field(2000, ge=1)
+    """Training batches."""
+    learning_rate: float = Field(2e-3, gt=0)
+    batch_size: int = Field(32, ge=1)
+
+
+class Constrained(Plain):
+    constraint_weight: float = Field(1.0, ge=0)
+    """λ of Eq. 2."""
+
+
+def convolutional_network(shape: tuple[int, ...], outputs: int) -> nn.Module:
+    """From images [channels, height, width] to logits."""
+    if len(shape) != 3 or min(shape[1:]) < 22:
+        raise bench.BenchError(
+            f"This network takes images [channels, height, width] of at least 22×22 pixels, "
+            f"not inputs of shape {shape}. Use the model 'small'."
+        )
+    _, height, width = shape
+    layers: list[nn.Module] = []
+    for before, after in pairwise((shape[0], 64, 32, 16)):
+        # ReLU commutes with the pooling, and has a quarter of the work after it.
+        layers += [nn.Conv2d(before, after, 3), nn.MaxPool2d(2), nn.ReLU()]
+        height, width = (height - 2) // 2, (width - 2) // 2
+    layers.append(nn.Flatten())
+    for before, after in pairwise((16 * height * width, 256, 128, 64, 32)):
+        layers += [nn.Dropout(DROPOUT), nn.Linear(before, after), nn.ReLU()]
+    for layer in layers:
+        # With torch's smaller default, so many narrow layers hardly start to learn.
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+    network: nn.Module = nn.Sequential(*layers, nn.Linear(32, outputs))
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def build(setup: bench.ModelSetup) -> nn.Module:
+    return convolutional_network(setup.input_shape, len(setup.dataset.labels.names))
+
+
+def train(network: nn.Module, setup: bench.ModelSetup) -> None:
+    bench.train_network(network, setup, **setup.params.model_dump())
+
+
+MODELS = (
+    bench.Model(
+        name="cnn",
+        title="CNN",
+        summary="Three convolutions and five dense layers (Govindarajulu and White)",
+        params=Plain,
+        build=build,
+        train=train,
+    ),
+    bench.Model(
+        name="cnn+c",
+        title="CNN+C",
+        summary="That network, trained with the rules",
+        params=Constrained,
+        build=build,
+        train=train,
+        twin="cnn",
+        surrogate="cnn",
+    ),
+)

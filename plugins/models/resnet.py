@@ -1,0 +1,140 @@
+"""TL and FT of Melacci et al., Section 4.1: a pretrained ResNet with a new last layer.
+
+TL trains that layer alone. FT also trains the last convolution.
+"""
+
+import math
+from collections import OrderedDict
+from functools import partial
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+import bench
+
+from .pretrained import Preparation, timm_model
+
+
+class Transfer(bench.Params):
+    backbone: str = "resnet50.a1_in1k"
+    """A ResNet, by its name in timm."""
+    steps: int = Field(3000, ge=1)
+    """Training batches."""
+    learning_rate: float = Field(3e-3, gt=0)
+    batch_size: int = Field(64, ge=1)
+
+
+class ConstrainedTransfer(Transfer):
+    constraint_weight: float = Field(0.01, ge=0)
+    """λ of Eq. 2."""
+
+
+class StronglyConstrainedTransfer(Transfer):
+    constraint_weight: float = Field(1.0, ge=0)
+    """λ of Eq. 2."""
+
+
+class FineTuning(Transfer):
+    steps: int = Field(1000, ge=1)
+    """Training batches."""
+    learning_rate: float = Field(1e-3, gt=0)
+
+
+class ConstrainedFineTuning(FineTuning):
+    constraint_weight: float = Field(0.01, ge=0)
+    """λ of Eq. 2."""
+
+
+class Trunk(nn.Module):
+    """All before the last convolution: gives its input and the shortcut round it, stacked."""
+
+    def __init__(self, body: nn.Module, branch: nn.Module) -> None:
+        super().__init__()
+        self.body = body
+        self.branch = branch
+
+    def forward(self, x: Tensor) -> Tensor:
+        shortcut = self.body(x)
+        return torch.cat([self.branch(shortcut), shortcut], 1)
+
+
+class LastConvolution(nn.Module):
+    """From the trunk's output to pooled features [B, d]."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.convolution = convolution
+
+    def forward(self, stacked: Tensor) -> Tensor:
+        inner = self.convolution.in_channels
+        return (self.convolution(stacked[:, :inner]) + stacked[:, inner:]).relu().mean((2, 3))
+
+
+def build(setup: bench.ModelSetup) -> nn.Module:
+    """Three stages, `trunk`, `last` and `head`, cut where the frozen features are cached."""
+    resnet = timm_model(setup.params.backbone, setup, pretrained=True)
+    branch, convolution = _cut_last_block(resnet, setup.params.backbone)
+    body = nn.Sequential(
+        Preparation(resnet.pretrained_cfg, setup.dataset.upsample_to),
+        *(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool),
+        *(resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4[:-1]),
+    )
+    trunk: Any = Trunk(body, branch)
+    labels = setup.dataset.labels
+    head = nn.Linear(resnet.num_features, len(labels.names))
+    # Most labels are off. Starting there spares the features from serving as a bias.
+    nn.init.constant_(head.bias, -math.log(len(labels.main)))
+    trunk = trunk.to(memory_format=torch.channels_last)
+    return nn.Sequential(OrderedDict(trunk=trunk, last=LastConvolution(convolution), head=head))
+
+
+def _cut_last_block(resnet: Any, name: str) -> tuple[nn.Module, nn.Conv2d]:
+    """The last block up to its last convolution, and that one with its batch norm folded in."""
+    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+
+    block = resnet.get_submodule("layer4") if isinstance(resnet, ResNet) else None
+    block = block[-1] if isinstance(block, nn.Sequential) else None
+    if isinstance(block, BasicBlock | Bottleneck) and not (block.se or block.downsample):
+        branch = nn.Sequential(block.conv1, block.bn1, block.act1)
+        if isinstance(block, Bottleneck):
+            branch.extend([block.conv2, block.bn2, block.act2])
+            convolution, norm = block.conv3, block.bn3
+        else:
+            convolution, norm = block.conv2, block.bn2
+        if isinstance(norm, nn.BatchNorm2d):
+            return branch, fuse_conv_bn_eval(convolution, norm)
+    raise bench.BenchError(
+        f"The backbone '{name}' is not a plain ResNet. Use one such as resnet18.a1_in1k."
+    )
+
+
+def train(frozen_stages: int, network: Any, setup: bench.ModelSetup) -> None:
+    schedule = setup.params.model_dump(exclude={"backbone"})
+    frozen = list(network)[:frozen_stages]
+    bench.train_network(network[frozen_stages:], setup, frozen=frozen, **schedule)
+
+
+def _entry(name: str, summary: str, params: type[Transfer]) -> bench.Model:
+    plain, constrained, _ = name.partition("+")
+    return bench.Model(
+        name=name,
+        title=name.upper(),
+        summary=summary,
+        params=params,
+        build=build,
+        train=partial(train, 1 if issubclass(params, FineTuning) else 2),
+        twin=plain if constrained else "",
+        surrogate=plain if constrained else "",
+    )
+
+
+MODELS = (
+    _entry("tl", "A pretrained ResNet-50 with a new last layer", Transfer),
+    _entry("tl+c", "TL, trained with the rules", ConstrainedTransfer),
+    _entry("tl+cc", "TL, with more weight on the rules", StronglyConstrainedTransfer),
+    _entry("ft", "TL with the last convolution fine-tuned too", FineTuning),
+    _entry("ft+c", "FT, trained with the rules", ConstrainedFineTuning),
+)

@@ -1,0 +1,154 @@
+"""CIFAR-100 (Krizhevsky 2009): 100 main classes, their 20 superclasses, and the hierarchy."""
+
+import hashlib
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field
+from torch import Tensor
+
+import bench
+
+from .protocol import PAPER_SIZE, RESNETS, Protocol, label_matrix, resnet_weights, supervision_note
+
+HOME = "uoft-cs/cifar100"
+"""The University of Toronto's data set on huggingface.co."""
+
+_MEMBERS = {
+    "aquatic_mammals": "beaver dolphin otter seal whale",
+    "fish": "aquarium_fish flatfish ray shark trout",
+    "flowers": "orchid poppy rose sunflower tulip",
+    "food_containers": "bottle bowl can cup plate",
+    "fruit_and_vegetables": "apple mushroom orange pear sweet_pepper",
+    "household_electrical_devices": "clock keyboard lamp telephone television",
+    "household_furniture": "bed chair couch table wardrobe",
+    "insects": "bee beetle butterfly caterpillar cockroach",
+    "large_carnivores": "bear leopard lion tiger wolf",
+    "large_man_made_outdoor_things": "bridge castle house road skyscraper",
+    "large_natural_outdoor_scenes": "cloud forest mountain plain sea",
+    "large_omnivores_and_herbivores": "camel cattle chimpanzee elephant kangaroo",
+    "medium_mammals": "fox porcupine possum raccoon skunk",
+    "non_insect_invertebrates": "crab lobster snail spider worm",
+    "people": "baby boy girl man woman",
+    "reptiles": "crocodile dinosaur lizard snake turtle",
+    "small_mammals": "hamster mouse rabbit shrew squirrel",
+    "trees": "maple_tree oak_tree palm_tree pine_tree willow_tree",
+    "vehicles_1": "bicycle bus motorcycle pickup_truck train",
+    "vehicles_2": "lawn_mower rocket streetcar tank tractor",
+}
+SUPERCLASS = {name: group for group, members in _MEMBERS.items() for name in members.split()}
+CLASSES = tuple(sorted(SUPERCLASS))  # the data set numbers them in alphabetical order
+NAMES = (*CLASSES, *_MEMBERS)
+
+
+class CifarProtocol(Protocol):
+    train_images: int | None = Field(None, ge=4)
+    """Train on at most this many images, and validate on a quarter as many."""
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    """Images as the parquet files hold them, decoded when they are read."""
+
+    files: list[bytes]
+    content_hash: str
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def read(self, rows: Tensor) -> Tensor:
+        pixels = np.empty((len(rows), 32, 32, 3), np.uint8)
+        for place, row in enumerate(rows.tolist()):
+            try:
+                pixels[place] = np.asarray(Image.open(io.BytesIO(self.files[row])).convert("RGB"))
+            except (OSError, ValueError) as error:
+                raise bench.BenchError(
+                    f"CIFAR-100's row {row} is not a 32×32 image. Download the data again."
+                ) from error
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255
+
+    def digest(self) -> str:
+        return self.content_hash
+
+
+def load(setup: bench.TaskSetup) -> bench.Dataset:
+    folder, size = setup.folder or _download(), setup.image_size or PAPER_SIZE
+    if not 32 <= size <= 1024:
+        raise bench.BenchError(
+            f"On cifar100, --image-size is the size upsampled to: from 32 to 1024, not {size}."
+        )
+    pool = _read(folder, "train").shuffled(setup.params.split)
+    held, limit = len(pool) // 5, setup.params.train_images or len(pool)
+    train, val = pool[held:][:limit], pool[:held][: limit // 4]
+    test = _read(folder, "test")
+    return bench.Dataset(
+        labels=bench.Labels(NAMES, tuple(range(len(CLASSES))), exclusive=True),
+        train=train,
+        val=val,
+        test=test,
+        knowledge=bench.Knowledge.from_file(Path(__file__).with_suffix(".rules"), NAMES),
+        labelled_percent=setup.params.labelled_percent,
+        unknown_percent=setup.params.unknown_percent,
+        upsample_to=size,
+        models=RESNETS,
+        params=resnet_weights(3, 10),
+        norm="l2",
+        eps=(0.03,),
+        samples=min(1000, len(test)),
+        notes=(
+            f"ε applies to 32×32 images in [0, 1], which pretrained models upsample to {size}.",
+            f"There are {len(train)} training images.",
+            supervision_note(setup.params),
+        ),
+    )
+
+
+def _download() -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(HOME, repo_type="dataset", allow_patterns="*.parquet"))
+    except Exception as error:
+        raise bench.BenchError(
+            f"CIFAR-100 could not be downloaded ({type(error).__name__}). Fetch the parquet files "
+            f"of huggingface.co/datasets/{HOME}, and give their folder to --data."
+        ) from error
+
+
+def _read(folder: Path, split: str) -> bench.Split:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    layout = f"Give --data the parquet files of huggingface.co/datasets/{HOME}."
+    paths = sorted(folder.rglob(f"{split}*.parquet"))
+    if not paths:
+        raise bench.BenchError(f"{folder} has no {split}*.parquet. {layout}")
+    files, classes = [], []
+    for path in paths:
+        try:
+            table = pq.read_table(path, columns=["img", "fine_label"])
+            files += table.flatten()["img.bytes"].to_pylist()
+        except (pa.ArrowException, KeyError, OSError) as error:
+            raise bench.BenchError(
+                f"{path} is not a parquet file with the columns img and fine_label. {layout}"
+            ) from error
+        classes += table["fine_label"].to_pylist()
+    if len(classes) < 5 or None in files or not set(classes) <= set(range(len(CLASSES))):
+        raise bench.BenchError(
+            f"The {split} files in {folder} lack images, or labels from 0 to 99. {layout}"
+        )
+    vectors = label_matrix(([name, SUPERCLASS[name]] for name in CLASSES), NAMES)
+    source = _Encoded(files, hashlib.sha256(b"".join(files)).hexdigest())
+    return bench.Split(source, vectors[classes])
+
+
+TASK = bench.Task(
+    name="cifar100",
+    summary="CIFAR-100 with its 20 superclasses; downloaded if it is not there",
+    params=CifarProtocol,
+    load=load,
+)

@@ -1,1 +1,76 @@
-"""Plugin."""
+"""The built-in attacks."""
+
+from bench import Attack, hookimpl
+
+from .adaptive import adaptive
+from .apgd import UntargetedParams, apgd_ce, apgd_t
+from .fab import fab_t
+from .mka import MkaParams, mka
+from .rounds import TargetedParams
+from .square import SquareParams, square
+from .worst_case import WorstCaseParams, worst_case
+
+
+@hookimpl
+def register_attacks() -> list[Attack]:
+    return [
+        Attack(
+            name="mka",
+            title="MKA",
+            summary="Flips the labels nearest to their boundary, and keeps to the rules.",
+            run=mka,
+            params=MkaParams,
+            aware=True,
+        ),
+        Attack(
+            name="apgd-ce",
+            title="APGD-CE",
+            summary="Auto-PGD on the cross-entropy.",
+            run=apgd_ce,
+            params=UntargetedParams,
+            single_label=True,
+        ),
+        Attack(
+            name="apgd-t",
+            title="APGD-T",
+            summary="Auto-PGD on the targeted DLR loss.",
+            run=apgd_t,
+            params=TargetedParams,
+            single_label=True,
+        ),
+        Attack(
+            name="fab-t",
+            title="FAB-T",
+            summary="Seeks the nearest point of each target's decision boundary.",
+            run=fab_t,
+            params=TargetedParams,
+            single_label=True,
+        ),
+        Attack(
+            name="square",
+            title="Square",
+            summary="Random search on the scores.",
+            run=square,
+            params=SquareParams,
+            single_label=True,
+            gradients=False,
+        ),
+        Attack(
+            name="adaptive",
+            summary="Seeks wrong and accepted against any defence.",
+            run=adaptive,
+            aware=True,
+            gradients=False,
+            transfers=False,
+        ),
+        Attack(
+            name="worst-case",
+            summary="The headline alone: spends its passes where samples still fall.",
+            run=worst_case,
+            params=WorstCaseParams,
+            aware=True,
+            gradients=False,
+            pools=True,
+            transfers=False,
+        ),
+    ]

@@ -16,7 +16,7 @@ _LARGEST_BATCH = 512
 
 
 def fitting_batch_size(module: nn.Module, sample: Tensor) -> int:
-    """From the activations of one input [1, ...]. Nothing is timed, so it is the same every run."""
+    """From the activations of a few inputs. Nothing is timed, so it is the same every run."""
     sizes = [sample.nbytes]
 
     def measure(_layer: nn.Module, _inputs: Any, output: Any) -> None:
@@ -31,11 +31,12 @@ def fitting_batch_size(module: nn.Module, sample: Tensor) -> int:
     finally:
         for handle in handles:
             handle.remove()
+    each = sum(sizes) // len(sample)
     if sample.is_cuda:
-        fits = torch.cuda.get_device_properties(sample.device).total_memory // (3 * sum(sizes))
+        fits = torch.cuda.get_device_properties(sample.device).total_memory // (3 * each)
     else:
         # Below about 32 samples, reading the weights costs more than the cache saves.
-        fits = max(_CPU_CACHE_FRIENDLY_BYTES // sum(sizes), min(32, _CPU_MOST_BYTES // sum(sizes)))
+        fits = max(_CPU_CACHE_FRIENDLY_BYTES // each, min(32, _CPU_MOST_BYTES // each))
     return min(_LARGEST_BATCH, 1 << max(fits, 1).bit_length() - 1)
 
 

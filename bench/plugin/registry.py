@@ -95,6 +95,10 @@ class Registry:
             if faults := self._register(import_file(file), str(file)):
                 raise BenchError(f"Plugin {file}: {faults[0].rstrip('.')}.")
 
+    @property
+    def catalogs(self) -> list[Catalog[Any]]:
+        return list(self._catalogs.values())
+
     def _register(self, plugin: object, origin: str) -> list[str]:
         # A manager of its own, so that one plugin's exception cannot end the others' hook call.
         manager = pluggy.PluginManager("bench")

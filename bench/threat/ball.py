@@ -27,6 +27,11 @@ class Ball(ABC):
     eps: float
     norm: ClassVar[str]
 
+    @staticmethod
+    def of(norm: str, eps: float) -> "Ball":
+        """The ball of the norm "l2" or "linf"."""
+        return {"l2": _L2Ball, "linf": _LinfBall}[norm](eps)
+
     @abstractmethod
     def length(self, delta: Tensor) -> Tensor:
         """[B]: the norm of each sample."""
@@ -91,6 +96,4 @@ class _LinfBall(Ball):
 
 def ball_of(norm: str, eps: float, input_size: int) -> Ball:
     """A radius past the diagonal of [0, 1]ⁿ allows nothing more, and is cut to it."""
-    if norm == "l2":
-        return _L2Ball(min(eps, math.sqrt(input_size)))
-    return _LinfBall(min(eps, 1.0))
+    return Ball.of(norm, min(eps, math.sqrt(input_size) if norm == "l2" else 1.0))

@@ -1,0 +1,67 @@
+"""FAB-T (Croce and Hein 2020): walks along the decision boundary towards the clean input."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from bench import Problem
+
+from .batches import Running, all_rows, choose, may_look, per_sample
+from .hyperplane import step_to_hyperplane
+from .losses import label_error
+from .rounds import in_rounds, target_count
+
+_MOST_BIAS = 0.1  # α
+_OVERSHOOT = 1.05  # η
+_STEP_BACK = 0.9  # β
+# The walk ends on the boundary itself, where rounding could undo an example.
+_CLEARLY_WRONG = 1e-4
+
+
+@dataclass
+class _State(Running):
+    origin: Tensor
+    x: Tensor
+    nearest: Tensor
+    distance: Tensor
+
+
+def fab_t(problem: Problem) -> Tensor:
+    def attempt(part: Problem, goal: Tensor) -> tuple[Tensor, Tensor]:
+        nearest, distance = walk(part, goal, part.x, part.params.steps or part.budget.steps)
+        return nearest, distance <= part.ball.eps
+
+    return in_rounds(problem, attempt, target_count(problem))
+
+
+def walk(
+    problem: Problem, goal: Tensor, start: Tensor, steps: int, until_evaded: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The nearest wrong point found, however far, and its distance (infinite if there is none)."""
+    ball, target, loss = problem.ball, problem.target, label_error(problem, goal)
+    nearest, distance = problem.x.clone(), problem.x.new_full((len(start),), torch.inf)
+    s = _State(all_rows(start), problem.x, start, nearest.clone(), distance.clone())
+    for step in range(1, steps + 1):
+        error, gradient, _ = target.gradient(s.x, loss, s.rows)
+        here, origin, normal = s.x.flatten(1), s.origin.flatten(1), gradient.flatten(1)
+        from_here = step_to_hyperplane(here, normal, -error, ball.norm)
+        origin_gap = (normal * (here - origin)).sum(1) - error
+        from_origin = step_to_hyperplane(origin, normal, origin_gap, ball.norm)
+        near, far = (ball.length(delta).clamp_min(1e-8) for delta in (from_here, from_origin))
+        bias = (near / (near + far)).clamp_max(_MOST_BIAS)
+        x = here.add(from_here, alpha=_OVERSHOOT)
+        x = x.lerp_(origin.add(from_origin, alpha=_OVERSHOOT), per_sample(bias, x))
+        x = x.clamp_(0, 1).view_as(s.x)
+        wrongness = problem.labels.wrongness(target(x, s.rows).scores, problem.y[s.rows])
+        reach = ball.length(x - s.origin)
+        nearer = (wrongness > _CLEARLY_WRONG) & (reach < s.distance)
+        s.nearest, s.distance = choose(nearer, x, s.nearest), torch.where(nearer, reach, s.distance)
+        s.x = s.origin.lerp(x, per_sample(torch.where(wrongness > 0, _STEP_BACK, 1.0), x))
+        if until_evaded and may_look(x, step) and (evaded := target.evaded[s.rows]).any():
+            nearest[s.rows], distance[s.rows] = s.nearest, s.distance
+            s = s.only(~evaded)
+            if len(s.rows) == 0:
+                break
+    nearest[s.rows], distance[s.rows] = s.nearest, s.distance
+    return nearest, distance

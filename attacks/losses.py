@@ -1,0 +1,49 @@
+"""What the single-label attacks maximise (Croce and Hein 2020, Eqs. 3 and 7)."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+from torch.nn import functional
+
+from bench import Output, Problem
+
+Loss = Callable[[Output, Tensor], Tensor]
+"""From the output for some samples, and their rows in the problem, to one value for each."""
+
+
+def cross_entropy(problem: Problem) -> Loss:
+    true = problem.labels.true_class(problem.y)
+
+    def loss(output: Output, rows: Tensor) -> Tensor:
+        scores = problem.labels.of_main(output.scores)
+        return functional.cross_entropy(scores, true[rows], reduction="none")
+
+    return loss
+
+
+def wrongness(problem: Problem) -> Loss:
+    """The margin loss: above 0 where the scores are wrong."""
+    return lambda output, rows: problem.labels.wrongness(output.scores, problem.y[rows])
+
+
+def label_error(problem: Problem, goal: Tensor) -> Loss:
+    """How far the main label `goal` [B] is on its wrong side, or above the true class."""
+
+    def loss(output: Output, rows: Tensor) -> Tensor:
+        errors = problem.labels.errors(output.scores, problem.y[rows])
+        return errors.gather(1, goal[rows, None])[:, 0]
+
+    return loss
+
+
+def targeted_dlr(problem: Problem, goal: Tensor) -> Loss:
+    """The difference of logits over their spread. With under four classes, the difference alone."""
+    lead = label_error(problem, goal)
+    if len(problem.labels.main) < 4:
+        return lead
+
+    def loss(output: Output, rows: Tensor) -> Tensor:
+        top = problem.labels.of_main(output.scores).topk(4).values
+        return lead(output, rows) / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12)
+
+    return loss

@@ -1,0 +1,212 @@
+"""The moves that `adaptive` and `worst-case` are made of, and what they learn about each sample.
+
+A goal is a main label to get wrong: a class to put above the true one, or a label to flip.
+Every move takes the rows to work on, and leaves out those that are already evaded.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from bench import Output, Problem
+
+from .ascent import ascend
+from .batches import all_rows, choose, per_sample
+from .evasion import confidence, consistent_vectors, likeness, nearness, seen_vectors
+from .fab import walk
+from .losses import Loss, label_error, wrongness
+from .square import random_search, window_share
+from .windows import windows_for
+
+Aim = Literal["error", "confidence", "seen", "consistent", "direct"]
+"""What a gradient run climbs before it turns to the margin. `direct` minds it from the start."""
+
+_POINTS_ON_A_LINE = 8
+
+
+class Pursuit:
+    def __init__(self, problem: Problem, headline_only: bool = False) -> None:
+        self.problem = problem
+        self._clean = clean = problem.target(problem.x)
+        self.rejects = clean.margin is not None
+        self._errors = problem.labels.errors(clean.scores, problem.y)
+        self._scale = torch.ones_like(self._errors[:, 0])
+        self.clean_value = self._nearness(all_rows(problem.x))(clean, all_rows(problem.x))
+        self.best, self.value = problem.x.clone(), self.clean_value.clone()
+        """The input nearest to evading, and how near it is (0 is there)."""
+        self.goal_value = torch.full_like(self._errors, -torch.inf)
+        """[B, main]: the nearest that a gradient run at each goal has come."""
+        self.boundary = torch.full_like(self.value, torch.inf)
+        """The distance of the nearest wrong input, in the ball or not."""
+        self._queried, self.query_value = problem.x.clone(), self.clean_value.clone()
+        # A sample that is rejected when clean is safe in an attack's cell, but lost to the headline.
+        self._counts = torch.ones_like(self.value, dtype=torch.bool)
+        if headline_only and clean.margin is not None:
+            self._counts = clean.margin <= 0
+
+    @property
+    def aims(self) -> list[Aim]:
+        """The aims that suit this defence, the most promising first."""
+        problem = self.problem
+        if not self.rejects:
+            return ["error"]
+        scores: list[Aim] = ["confidence" if problem.labels.exclusive else "error", "direct"]
+        if problem.knowledge is None:
+            return scores
+        vectors: list[Aim] = ["seen", "consistent"]
+        return vectors + scores if problem.rejects_by_knowledge else scores + vectors[:1]
+
+    def standing(self, rows: Tensor | None = None) -> Tensor:
+        """The rows, of these or of all, that count and are not yet evaded."""
+        rows = all_rows(self.value) if rows is None else rows
+        return rows[(self._counts & ~self.problem.target.evaded)[rows]]
+
+    def goals(self, count: int) -> Tensor:
+        """[B, count]: the goals that have come nearest, then untried ones by their clean scores."""
+        by_score = self._errors.argsort(dim=1, descending=True, stable=True)
+        order = self.goal_value.gather(1, by_score).argsort(dim=1, descending=True, stable=True)
+        possible = int(self._errors.isfinite().sum(1).amax())
+        return by_score.gather(1, order)[:, : min(count, possible)]
+
+    def open(self, rows: Tensor, steps: int) -> None:
+        """An untargeted run. It also shows how the margin's scale compares with the scores'."""
+        if len(rows := self.standing(rows)) == 0:
+            return
+        part = self.problem.subset(rows)
+        error, spans = wrongness(part), _Spans(len(rows), rows.device)
+
+        def loss(output: Output, at: Tensor) -> Tensor:
+            value = error(output, at)
+            spans.widen(value, output.margin, at)
+            return value
+
+        ascent = ascend(part, loss, part.x, steps, first_step=1.0, until_evaded=True)
+        if self.rejects:
+            self._scale[rows] = spans.ratio()
+            self._offer(rows, ascent.best)
+        else:
+            self._offer(rows, ascent.best, ascent.value)
+
+    def climb(self, rows: Tensor, goal: Tensor, aim: Aim, steps: int, restart: bool) -> None:
+        """A gradient run at each sample's `goal` [B], from the clean input or a random one."""
+        rows = self.standing(rows)
+        if len(rows := rows[self._errors[rows, goal[rows]].isfinite()]) == 0:
+            return
+        part, goal = self.problem.subset(rows), goal[rows]
+        x = part.ball.random_start(part.x, part.random) if restart else part.x
+        exact = nearness(label_error(part, goal), self._scale[rows])
+        if self.rejects and aim != "direct":
+            first = self._aim(part, rows, goal, aim)
+            x = ascend(part, first, x, (steps + 1) // 2, 1.0, until_evaded=True).best
+            value = self._refine(rows, x, steps // 2, goal)
+        else:
+            ascent = ascend(part, exact, x, steps, 2.0 if restart else 1.0, until_evaded=True)
+            value = ascent.value
+            self._offer(rows, ascent.best, value)
+        self.goal_value[rows, goal] = torch.maximum(self.goal_value[rows, goal], value)
+
+    def polish(self, rows: Tensor, steps: int) -> None:
+        """Small gradient steps from the best input so far, whichever move found it."""
+        self._refine(rows, self.best[rows], steps)
+
+    def approach(self, rows: Tensor, goal: Tensor, steps: int, restart: bool) -> None:
+        """FAB's walk, which comes from outside the ball and so gets round flat ground inside it."""
+        rows = self.standing(rows)
+        if len(rows := rows[self._errors[rows, goal[rows]].isfinite()]) == 0:
+            return
+        part = self.problem.subset(rows)
+        start = part.ball.random_start(part.x, part.random) if restart else part.x
+        nearest, distance = walk(part, goal[rows], start, steps, until_evaded=True)
+        self.boundary[rows] = torch.minimum(self.boundary[rows], distance)
+        self._refine(rows, part.ball.project(nearest, part.x), steps // 2)
+
+    def query(self, rows: Tensor, first: float, last: float, queries: int, fresh: bool) -> None:
+        """Square's search on nearness, with the windows of its queries `first` to `last`."""
+        if len(rows := self.standing(rows)) == 0:
+            return
+        part = self.problem.subset(rows)
+        windows = windows_for(part)
+
+        def propose(x: Tensor, origin: Tensor, query: int, draws: Tensor) -> Tensor:
+            share = window_share(first + (last - first) * query / queries)
+            new = windows.propose(x, origin, share, draws)
+            if self.rejects and query % 2:
+                # Square keeps to the ball's surface, where a detector may reject everything.
+                inward = torch.where(draws[:, -1] < 0.2, 1, 0)
+                new = x.lerp(choose(inward > 0, origin, new), per_sample(draws[:, -2] ** 2, x))
+            return new
+
+        start = windows.start(part) if fresh else self._queried[rows]
+        x, value = random_search(
+            part, self._nearness(rows), start, propose, windows.draws + 2 * self.rejects, queries,
+            finished=lambda _, at: part.target.evaded[at],
+        )  # fmt: skip
+        self._queried[rows], self.query_value[rows] = x, value
+        self._offer(rows, x, value)
+
+    def query_from_best(self, rows: Tensor) -> None:
+        """Makes the next search continue from the best input so far."""
+        self._queried[rows] = self.best[rows]
+
+    def retreat(self, rows: Tensor) -> None:
+        """Tries the line from the best input back to the clean one, which no detector suspects."""
+        far = self.best.clone()
+        for point in range(1, _POINTS_ON_A_LINE):
+            if len(rows := self.standing(rows)):
+                self._offer(rows, self.problem.x[rows].lerp(far[rows], point / _POINTS_ON_A_LINE))
+
+    def has_gradient(self, rows: Tensor) -> Tensor:
+        """[rows]: whether nearness has any gradient at the best input."""
+        target = self.problem.target.subset(rows)
+        return target.gradient(self.best[rows], self._nearness(rows))[1].flatten(1).any(1)
+
+    def proposal(self) -> Tensor:
+        return self.problem.target.evading(self.best)
+
+    def _aim(self, part: Problem, rows: Tensor, goal: Tensor, aim: Aim) -> Loss:
+        if aim == "seen":
+            return likeness(seen_vectors(part, goal))
+        if aim == "consistent":
+            return likeness(consistent_vectors(part, goal, self._clean.scores[rows]))
+        return confidence(part, goal) if aim == "confidence" else label_error(part, goal)
+
+    def _nearness(self, rows: Tensor) -> Loss:
+        return nearness(wrongness(self.problem.subset(rows)), self._scale[rows])
+
+    def _refine(self, rows: Tensor, x: Tensor, steps: int, goal: Tensor | None = None) -> Tensor:
+        """[rows]: how near a run of small steps from `x` comes."""
+        value = x.new_zeros(len(rows))
+        left = ~self.problem.target.evaded[rows]
+        if left.any():
+            rows, part = rows[left], self.problem.subset(rows[left])
+            error = wrongness(part) if goal is None else label_error(part, goal[left])
+            loss = nearness(error, self._scale[rows])
+            ascent = ascend(part, loss, x[left], steps, first_step=0.25, until_evaded=True)
+            self._offer(rows, ascent.best, ascent.value)
+            value[left] = ascent.value
+        return value
+
+    def _offer(self, rows: Tensor, x: Tensor, value: Tensor | None = None) -> None:
+        if value is None:
+            value = self._nearness(rows)(self.problem.target(x, rows), all_rows(x))
+        better = value > self.value[rows]
+        self.best[rows[better]], self.value[rows[better]] = x[better], value[better]
+
+
+class _Spans:
+    """How far the error and the margin of each sample have ranged."""
+
+    def __init__(self, samples: int, device: torch.device) -> None:
+        self._low = torch.full((samples, 2), torch.inf, device=device)
+        self._high = -self._low
+
+    def widen(self, error: Tensor, margin: Tensor | None, rows: Tensor) -> None:
+        if margin is not None:
+            seen = torch.stack([error, margin], 1).detach()
+            self._low[rows] = torch.minimum(self._low[rows], seen)
+            self._high[rows] = torch.maximum(self._high[rows], seen)
+
+    def ratio(self) -> Tensor:
+        error, margin = (self._high - self._low).unbind(1)
+        return torch.where((error > 0) & (margin > 0), error / margin, 1.0)

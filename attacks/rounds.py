@@ -1,0 +1,39 @@
+"""Restarts and targets as the reference runs them: each round on the samples still right."""
+
+from collections.abc import Callable
+
+from pydantic import PositiveInt
+from torch import Tensor
+
+from bench import Params, Problem
+
+from .batches import rows_where
+
+Round = Callable[[Problem, Tensor], tuple[Tensor, Tensor]]
+"""From some samples and a target class for each, to proposals and where those are wrong."""
+
+
+class TargetedParams(Params):
+    steps: PositiveInt | None = None
+    """Steps for each target. The budget's unless set."""
+    targets: PositiveInt | None = None
+    """How many of the highest-scoring wrong classes are aimed at. The budget's unless set."""
+
+
+def in_rounds(problem: Problem, attempt: Round, rounds: int) -> Tensor:
+    """Round k aims at the k-th best wrong class. A sample that no round breaks stays clean."""
+    errors = problem.labels.errors(problem.target(problem.x).scores, problem.y)
+    ranked = errors.argsort(dim=1, descending=True, stable=True)
+    proposal, right = problem.x.clone(), errors.amax(1) < 0
+    for number in range(rounds):
+        rows = rows_where(right)
+        if len(rows) == 0:
+            break
+        found, wrong = attempt(problem.subset(rows), ranked[rows, number % ranked.shape[1]])
+        proposal[rows[wrong]] = found[wrong]
+        right[rows[wrong]] = False
+    return proposal
+
+
+def target_count(problem: Problem) -> int:
+    return min(problem.params.targets or problem.budget.targets, len(problem.labels.main) - 1)

@@ -1,0 +1,94 @@
+"""Square (Andriushchenko et al. 2020): random search that needs scores and no gradients."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from bench import Params, Problem
+
+from .batches import Running, choose, may_look, rows_where
+from .losses import Loss, wrongness
+from .windows import windows_for
+
+_FIRST_SHARE = 0.8
+# The window's area halves after each of these queries, whatever the budget.
+_HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+_DRAWN_AHEAD = 100
+_CLEARLY_WRONG = 1e-5
+
+Proposer = Callable[[Tensor, Tensor, int, Tensor], Tensor]
+"""From the best inputs, the clean ones, the query's number and uniform draws, to new inputs."""
+
+
+class SquareParams(Params):
+    queries: PositiveInt | None = None
+    """Queries for each sample. The budget's unless set."""
+
+
+@dataclass
+class _State(Running):
+    origin: Tensor
+    x: Tensor
+    value: Tensor
+    draws: Tensor
+
+
+def window_share(query: float) -> float:
+    return _FIRST_SHARE / 2 ** bisect_left(_HALVINGS, query)
+
+
+def square(problem: Problem) -> Tensor:
+    clean = problem.labels.wrongness(problem.target(problem.x).scores, problem.y)
+    proposal, rows = problem.x.clone(), rows_where(clean < 0)
+    if len(rows):
+        part = problem.subset(rows)
+        windows = windows_for(part)
+        x, value = random_search(
+            part,
+            wrongness(part),
+            windows.start(part),
+            lambda x, origin, query, draws: windows.propose(x, origin, window_share(query), draws),
+            windows.draws,
+            problem.params.queries or problem.budget.queries,
+            finished=lambda value, _: value > _CLEARLY_WRONG,
+        )
+        proposal[rows] = choose(value >= 0, x, part.x)
+    return proposal
+
+
+def random_search(
+    problem: Problem,
+    loss: Loss,
+    start: Tensor,
+    propose: Proposer,
+    draws: int,
+    queries: int,
+    finished: Callable[[Tensor, Tensor], Tensor],
+) -> tuple[Tensor, Tensor]:
+    """Keeps each proposal that does not lower the loss. Returns the best inputs and their losses.
+
+    `finished` tells from the losses and the rows which samples are done.
+    """
+    rows = torch.arange(len(start), device=start.device)
+    best, value = start.clone(), loss(problem.target(start), rows)
+    s = _State(rows, problem.x, start, value.clone(), draws=rows)
+    for query in range(queries):
+        done = finished(s.value, s.rows)
+        if may_look(start, query) and done.any():
+            best[s.rows], value[s.rows] = s.x, s.value
+            s, done = s.only(~done), done[~done]
+            if len(s.rows) == 0:
+                break
+        if query % _DRAWN_AHEAD == 0:
+            s.draws = problem.random.subset(s.rows).uniform(_DRAWN_AHEAD, draws)
+        x = propose(s.x, s.origin, query, s.draws[:, query % _DRAWN_AHEAD])
+        new = loss(problem.target(x, s.rows), s.rows)
+        # Equal is accepted, so that the search can cross the plateaus of a quantised model.
+        accept = (new >= s.value) & ~done
+        s.x, s.value = choose(accept, x, s.x), torch.where(accept, new, s.value)
+    best[s.rows], value[s.rows] = s.x, s.value
+    return best, value

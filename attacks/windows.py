@@ -1,0 +1,148 @@
+"""Square's proposals (Andriushchenko et al. 2020, Algorithms 2 and 3), a window for each sample."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from bench import Problem
+
+from .batches import per_sample
+
+
+class Windows(ABC):
+    """Works on [B, channels, height, width]. Any other input is seen as such an image."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.ball = problem.ball
+        self._shape = shape = tuple(problem.x.shape[1:])
+        self._channels_last = len(shape) == 3 and shape[2] <= 4 < shape[0]
+        planes = (shape[2], *shape[:2]) if self._channels_last else (1, 1, *shape)
+        self.channels, self.height, self.width = math.prod(planes[:-2]), *planes[-2:]
+        self.draws = 5 + self.channels
+        """Uniform numbers that one proposal takes: two corners, a turn, and the channels' signs."""
+
+    @abstractmethod
+    def start(self, problem: Problem) -> Tensor: ...
+
+    def propose(self, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor:
+        """`x` with a new perturbation in a window that holds `share` of the pixels."""
+        return self._from_image(self._propose(self._image(x), self._image(origin), share, draws))
+
+    @abstractmethod
+    def _propose(self, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor: ...
+
+    def _image(self, x: Tensor) -> Tensor:
+        x = x.movedim(3, 1) if self._channels_last else x
+        return x.reshape(len(x), self.channels, self.height, self.width)
+
+    def _from_image(self, image: Tensor) -> Tensor:
+        image = image.reshape(len(image), self.channels, self.height, self.width)
+        return (image.movedim(1, 3) if self._channels_last else image).reshape(-1, *self._shape)
+
+    def _channel_signs(self, draws: Tensor) -> Tensor:
+        return _signs(draws[:, 5 : self.draws, None])
+
+    def _window(self, side: int) -> tuple[int, int]:
+        """A square's height and width, or a strip's of that area where the input is too narrow."""
+        if self.height < side:
+            return self.height, min(self.width, max(1, side * side // self.height))
+        return side, min(side, self.width)
+
+    def _pixels(self, height: int, width: int, corner: Tensor) -> Tensor:
+        """[B, channels, height·width]: each window's flat indices, from two uniform numbers."""
+        top = (corner[:, 0] * (self.height - height + 1)).long()
+        left = (corner[:, 1] * (self.width - width + 1)).long()
+        offsets = _offsets(height, width, self.width, corner.device)
+        return ((top * self.width + left)[:, None, None] + offsets).expand(-1, self.channels, -1)
+
+
+class _LinfWindows(Windows):
+    def start(self, problem: Problem) -> Tensor:
+        stripes = _signs(problem.random.uniform(self.channels, 1, self.width))
+        return self._from_image((self._image(problem.x) + self.ball.eps * stripes).clamp(0, 1))
+
+    def _propose(self, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor:
+        area = share * self.height * self.width
+        side = max(1, round(math.sqrt(area)))
+        window = (1, max(1, round(area))) if self.height == 1 else self._window(side)
+        pixels = self._pixels(*window, draws)
+        x, clean = x.flatten(2), origin.flatten(2).gather(2, pixels)
+        shift = self.ball.eps * self._channel_signs(draws)
+        # A window that already has these signs would waste the query, so it gets the opposite.
+        same = ((clean + shift).clamp(0, 1) == x.gather(2, pixels)).flatten(1).all(1)
+        shift = torch.where(same[:, None, None], -shift, shift)
+        return x.scatter(2, pixels, (clean + shift).clamp(0, 1))
+
+
+class _L2Windows(Windows):
+    def start(self, problem: Problem) -> Tensor:
+        side = max(1, min(self.height, self.width) // 5)
+        down, across = self.height // side, self.width // side
+        draws = problem.random.uniform(1 + self.channels, down, 1, across, 1)
+        bump = _bumps(side, side, draws.device).view(2, 1, side, 1, side)
+        tiles = torch.where(draws[:, :1] < 0.5, bump[0], bump[1]) * _signs(draws[:, 1:])
+        top, left = self.height % side // 2, self.width % side // 2
+        origin = self._image(problem.x)
+        delta = torch.zeros_like(origin)
+        tiled = tiles.flatten(4).flatten(2, 3)
+        delta[:, :, top : top + down * side, left : left + across * side] = tiled
+        return self._from_image(self._on_sphere(delta, origin))
+
+    def _propose(self, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor:
+        area = share * self.height * self.width
+        side = max(3, round(math.sqrt(area))) | 1
+        window = (
+            (1, min(self.width, max(3, round(area)))) if self.height == 1 else self._window(side)
+        )
+        first, second = (self._pixels(*window, draws[:, at : at + 2]) for at in (0, 2))
+        delta = (x - origin).flatten(2)
+        old = delta.gather(2, first)
+        delta.scatter_(2, second, 0.0).scatter_(2, first, 0.0)
+        # Both windows' mass, and an equal share of what the box had clipped, go to the first.
+        outside = delta.square().sum(2, keepdim=True)
+        before = (x - origin).flatten(2).square().sum(2, keepdim=True)
+        unused = (self.ball.eps**2 - before.sum(1, keepdim=True)).clamp_min(0) / self.channels
+        bump = _bumps(*window, x.device)[(draws[:, 4] < 0.5).long(), None]
+        new = _unit(_unit(old).addcmul_(bump, self._channel_signs(draws)))
+        delta.scatter_(2, first, new * (unused + before - outside).clamp_min(0).sqrt())
+        return self._on_sphere(delta, origin.flatten(2))
+
+    def _on_sphere(self, delta: Tensor, origin: Tensor) -> Tensor:
+        stretch = self.ball.eps / self.ball.length(delta).clamp_min(1e-12)
+        return torch.addcmul(origin, delta, per_sample(stretch, delta)).clamp_(0, 1)
+
+
+def windows_for(problem: Problem) -> Windows:
+    return _L2Windows(problem) if problem.ball.norm == "l2" else _LinfWindows(problem)
+
+
+def _signs(uniform: Tensor) -> Tensor:
+    return torch.where(uniform < 0.5, -1.0, 1.0)
+
+
+def _unit(values: Tensor) -> Tensor:
+    return values / torch.linalg.vector_norm(values, dim=-1, keepdim=True).clamp_min(1e-12)
+
+
+@lru_cache(maxsize=64)
+def _offsets(height: int, width: int, stride: int, device: torch.device) -> Tensor:
+    return (torch.arange(height)[:, None] * stride + torch.arange(width)).flatten().to(device)
+
+
+@lru_cache(maxsize=64)
+def _bumps(height: int, width: int, device: torch.device) -> Tensor:
+    """[2, height·width]: a peak above a trough, and a peak beside a trough, each of length 1."""
+    stacked = torch.cat([_peak(height // 2, width), -_peak(height - height // 2, width)])
+    beside = torch.cat([_peak(width // 2, height), -_peak(width - width // 2, height)]).T
+    return _unit(torch.stack([stacked.flatten(), beside.flatten()])).to(device)
+
+
+def _peak(height: int, width: int) -> Tensor:
+    """Concentric rectangles, of which the k-th from the centre adds 1/k² to all that it holds."""
+    down, across = ((torch.arange(size) - size // 2).abs() for size in (height, width))
+    layers = 1 / torch.arange(1, max(height, width) // 2 + 2).square()
+    peak = layers.flip(0).cumsum(0).flip(0)[torch.maximum(down[:, None], across)]
+    return peak / peak.norm().clamp_min(1e-12)

@@ -1,0 +1,38 @@
+"""Mounts the subcommands, and turns errors into messages and exit statuses."""
+
+import errno
+import os
+import sys
+
+import typer
+
+from ..errors import BenchError
+from . import listing, run, train
+
+app = typer.Typer(
+    help="Measure how robust a classifier and its defence really are.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(run.run)
+app.command("list")(listing.list_plugins)
+app.command()(train.train)
+
+
+def main() -> None:
+    try:
+        app(prog_name="bench")
+    except BenchError as error:
+        _fail(str(error))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _fail("The disk is full. Free some space; the same command then continues the run.")
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        _fail(f"{error.filename}: {cause}. Check the path." if error.filename else cause)
+
+
+def _fail(message: str) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)

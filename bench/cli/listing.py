@@ -1,0 +1,69 @@
+"""`bench list`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+from . import options
+
+if TYPE_CHECKING:
+    from ..plugin.entries import Entry
+
+
+def list_plugins(
+    name: Annotated[str | None, Argument(help="Show this entry's parameters in full.")] = None,
+    plugin: options.Plugins = None,
+) -> None:
+    """Show the installed attacks, defences, models and tasks, with their parameters."""
+    from tabulate import tabulate
+
+    from ..errors import BenchError, suggest
+    from ..plugin.registry import Registry
+
+    registry = Registry(plugin or ())
+    for problem in registry.problems:
+        print(f"warning: {problem}", file=sys.stderr)
+    if name is None:
+        for catalog in registry.catalogs:
+            rows = [
+                (_typed(entry), entry.version, catalog.origins[entry.name], _described(entry))
+                for entry in catalog
+            ]
+            if rows:
+                headers = (catalog.kind, "version", "from", "")
+                widths = [None, None, 18, 50]
+                print(tabulate(rows, headers, maxcolwidths=widths, disable_numparse=True) + "\n")
+        return
+    entries = [catalog.get(name) for catalog in registry.catalogs if name in catalog]
+    if not entries:
+        known = [entry.name for catalog in registry.catalogs for entry in catalog]
+        raise BenchError(f"Nothing is registered as '{name}'. {suggest(name, known)}")
+    for entry in entries:
+        print(f"{entry.name} {entry.version}: {entry.summary}\n")
+        fields = [
+            (key, _type_name(field.annotation), _default(field), field.description or "")
+            for key, field in entry.params.model_fields.items()
+        ]
+        if fields:
+            headers = ("parameter", "type", "default", "")
+            print(tabulate(fields, headers, maxcolwidths=[None, 22, 16, 40], disable_numparse=True))
+
+
+def _typed(entry: "Entry") -> str:
+    return f"{entry.name}:NAME" if entry.variant else entry.name
+
+
+def _described(entry: "Entry") -> str:
+    values = ", ".join(f"{key}={_default(f)}" for key, f in entry.params.model_fields.items())
+    return " ".join(filter(None, (entry.summary, values and f"({values})", entry.missing)))
+
+
+def _default(field: Any) -> str:
+    return "required" if field.is_required() else str(field.get_default(call_default_factory=True))
+
+
+def _type_name(annotation: Any) -> str:
+    return (
+        annotation.__name__ if type(annotation) is type else str(annotation).replace("typing.", "")
+    )

@@ -1,0 +1,29 @@
+"""The flags that several subcommands share. Settings checks their values."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Task = Annotated[str | None, Option(metavar="NAME", help="A registered task. [default: digits]")]
+Data = Annotated[
+    Path | None,
+    Option(help="The task's folder, or your own data: an .npz, class folders, or a CSV of images."),
+]
+Rules = Annotated[Path | None, Option(help="A .rules or TPTP file, in place of the task's.")]
+Compiler = Annotated[
+    str | None, Option(metavar="tnorm|proof", help="How a .rules file becomes a loss.")
+]
+ImageSize = Annotated[int | None, Option(metavar="N", help="The side of the images, in pixels.")]
+Seed = Annotated[int | None, Option(metavar="N", help="For training and attacks. [default: 0]")]
+Device = Annotated[
+    str | None, Option(metavar="D", help="cpu, cuda, cuda:1… [default: a GPU if any]")
+]
+Config = Annotated[Path | None, Option(help="A TOML file of settings. Flags override it.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME.PARAM=VALUE", help="A plugin's parameter. Repeatable."),
+]
+Plugins = Annotated[
+    list[Path] | None, Option(metavar="FILE.py", help="A plugin that is not installed. Repeatable.")
+]

@@ -1,0 +1,88 @@
+"""`bench run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from . import options
+
+Names = list[str] | None
+
+
+def run(
+    task: options.Task = None,
+    data: options.Data = None,
+    rules: options.Rules = None,
+    compiler: options.Compiler = None,
+    model: Annotated[
+        Names, Option(metavar="NAME,…", help="Registered or timm names, or FILE.py:FUNCTION.")
+    ] = None,
+    weights: Annotated[Path | None, Option(help="A checkpoint for the model.")] = None,
+    surrogate: Annotated[
+        str | None, Option(metavar="NAME", help="The model that transfer attacks run on.")
+    ] = None,
+    surrogate_weights: Annotated[Path | None, Option(help="A checkpoint for it.")] = None,
+    defense: Annotated[
+        Names,
+        Option("--defense", "--defence", metavar="NAME,…", help="Or all. [default: none]"),
+    ] = None,
+    attack: Annotated[
+        Names, Option(metavar="NAME,…", help="worst-case is the headline alone. [default: all]")
+    ] = None,
+    threat: Annotated[
+        Names, Option(metavar="white-box,transfer", help="[default: both, given a surrogate]")
+    ] = None,
+    norm: Annotated[str | None, Option(metavar="l2|linf", help="[default: the task's]")] = None,
+    eps: Annotated[Names, Option(metavar="0.5,8/255", help="Radii, on inputs in [0, 1].")] = None,
+    budget: Annotated[
+        str | None, Option(metavar="quick|standard|paper", help="[default: standard]")
+    ] = None,
+    reject_rate: Annotated[
+        float | None,
+        Option(metavar="R", help="Share of clean validation data to reject. [default: 0.1]"),
+    ] = None,
+    samples: Annotated[int | None, Option(metavar="N", help="Test samples to attack.")] = None,
+    image_size: options.ImageSize = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    batch_size: Annotated[int | None, Option(metavar="N", help="[default: what fits]")] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Local Dask workers.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster.")] = None,
+    keep_adversarial: Annotated[
+        bool | None, Option("--keep-adversarial", help="Save the examples as .npz files.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="[default: runs/TASK]")] = None,
+    overwrite: Annotated[
+        bool | None, Option("--overwrite", help="Discard the run that is in DIR.")
+    ] = None,
+    plugin: options.Plugins = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Attack models and their defences, and write the tables."""
+    flags = {name: value for name, value in locals().items() if value not in (None, [])}
+    from ..run.config import merged_settings
+
+    settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)
+
+    from rich.console import Console
+
+    from ..report.terminal import terminal_text
+    from ..run import runner
+    from ..run.datasets import load_dataset
+    from ..run.progress import say
+    from ..run.selection import checked_registry
+
+    registry = checked_registry(settings)
+    try:
+        result = runner.run(settings, registry, load_dataset(settings, registry))
+    except KeyboardInterrupt:
+        say("Interrupted. The same command continues the run.")
+        raise typer.Exit(130) from None
+    console = Console(highlight=False)
+    width = max(console.width, 60) if console.is_terminal else 100
+    console.print(terminal_text(result.report, width), soft_wrap=True)
+    say(f"Records and tables are in {result.folder}.")
+    raise typer.Exit(1 if result.failed else 0)

@@ -1,0 +1,60 @@
+"""`bench train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from . import options
+
+_TEST_SAMPLES = 1000
+_BATCH = 32
+
+
+def train(
+    task: options.Task = None,
+    data: options.Data = None,
+    rules: options.Rules = None,
+    compiler: options.Compiler = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="NAME,…", help="[default: the task's models]")
+    ] = None,
+    image_size: options.ImageSize = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Also save DIR/NAME.safetensors, for --weights.")
+    ] = None,
+    plugin: options.Plugins = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Train models into the cache, and show their clean test accuracy."""
+    flags = {name: value for name, value in locals().items() if value not in (None, [])}
+    from tabulate import tabulate
+
+    from ..run.config import merged_settings
+    from ..run.datasets import load_dataset, with_rules
+    from ..run.hardware import device_named
+    from ..run.plan import file_name
+    from ..run.selection import checked_registry
+    from ..run.subjects import Workshop
+    from ..storage.cache import save_tensors
+    from ..threat.judge import CORRECT, decide, run_exactly
+
+    settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)
+    registry = checked_registry(settings)
+    dataset = with_rules(load_dataset(settings, registry), settings)
+    workshop = Workshop(dataset, settings, registry, device_named(settings.device))
+    test, lines = dataset.test.shuffled()[:_TEST_SAMPLES], []
+    for subject in workshop.subjects():
+        saved = out / f"{file_name(subject.name)}.safetensors" if out else None
+        if saved:
+            save_tensors(saved, subject.network.state_dict())
+        classifier, correct = workshop.prepared(subject, _BATCH).classifier, 0
+        for batch in test.batches(_BATCH):
+            output = run_exactly(classifier, batch.inputs().to(workshop.device), _BATCH)
+            verdict = decide(output, batch.y.to(workshop.device), dataset.labels)
+            correct += int((verdict.outcome == CORRECT).sum())
+        lines.append((subject.name, 100 * correct / len(test), len(test), saved))
+    print(tabulate(lines, ("model", "accuracy", "samples", "weights"), floatfmt=".1f"))

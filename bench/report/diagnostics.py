@@ -1,0 +1,125 @@
+"""Signs that a figure may overstate robustness. docs/numbers.md has a paragraph on each."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ..storage.manifest import ADAPTIVE, WORST_CASE, Manifest, RowInfo
+from .cells import OK, Cell, Key, clean_key
+from .statistics import interval
+
+_LATE = 0.8
+_MUCH_REJECTED = 0.25
+_ADVICE = {
+    "probabilities": "",
+    "zero-gradients": "Gradient attacks understate the threat; go by the worst case.",
+    "nan-gradients": "Gradient attacks understate the threat; go by the worst case.",
+    "randomised": "No attack here averages over the noise, so the figures may be too high.",
+    "batch-dependent": "The figures depend on --batch-size and may be too high.",
+    "masked-gradients": "The gradients mislead, so the true figure may be lower still.",
+    "not-converged": "A larger --budget may lower the figure.",
+    "flat-in-eps": "Either the radii are too close or the attacks are failing.",
+    "rejects-clean": "Rejections flatter the attack columns; go by the worst case.",
+    "nothing-right": "Check the weights, the order of the labels and the inputs' scaling.",
+}
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"[{self.code}] {self.message}"
+
+
+def diagnose(cells: dict[Key, Cell], manifest: Manifest) -> tuple[Diagnostic, ...]:
+    """One diagnostic for each kind that applies, naming its rows."""
+    found: dict[str, dict[str, list[str]]] = {}
+    for row in manifest.rows:
+        for code, seen in (*row.findings.items(), *_from_records(row, cells, manifest)):
+            found.setdefault(code, {}).setdefault(seen.rstrip("."), []).append(row.title)
+    diagnostics = []
+    for code, titles in found.items():
+        sightings = "; ".join(f"{', '.join(rows)}: {seen}" for seen, rows in titles.items())
+        diagnostics.append(Diagnostic(code, f"{sightings}. {_ADVICE.get(code, '')}".strip()))
+    return tuple(diagnostics)
+
+
+def _from_records(
+    row: RowInfo, cells: dict[Key, Cell], manifest: Manifest
+) -> Iterator[tuple[str, str]]:
+    clean = cells[clean_key(row)]
+    if clean.status != OK:
+        return
+    samples, rejected = len(clean.outcome), int((clean.outcome == "rejected").sum())
+    allowed = 100 * manifest.protocol["reject_rate"]
+    if rejected > _MUCH_REJECTED * samples or interval(rejected, samples)[0] > allowed + 2:
+        yield "rejects-clean", f"it rejects {100 * rejected / samples:.1f}% of the clean samples"
+    if (clean.records["wrongness"] >= 0).all():
+        yield "nothing-right", "no clean sample is classified right"
+    attacked = {
+        eps: [
+            cell
+            for key, cell in cells.items()
+            if (key.model, key.defense, key.eps) == (row.model, row.defense, eps)
+            and key.threat in ("white-box", "transfer")
+            and cell.status == OK
+        ]
+        for eps in manifest.eps
+        if eps > 0
+    }
+    attacked = {eps: group for eps, group in attacked.items() if group}
+    for group in attacked.values():
+        yield from _masked_gradients(clean, group, manifest)
+        yield from _not_converged(clean, group)
+    left = {eps: (clean.counted & ~_evaded(group)).sum() for eps, group in attacked.items()}
+    for smaller, larger in pairwise(left):
+        if left[larger] >= left[smaller] > 0:
+            yield "flat-in-eps", f"accuracy does not fall from ε = {smaller:.4g} to {larger:.4g}"
+    whole = 1 if manifest.protocol["norm"] == "linf" else math.prod(manifest.input_shape) ** 0.5
+    if any(eps >= whole and count for eps, count in left.items()):
+        yield "flat-in-eps", "accuracy is above 0 although ε allows any input"
+
+
+def _evaded(cells: list[Cell]) -> np.ndarray:
+    return np.logical_or.reduce([cell.records["query_evaded"].to_numpy() for cell in cells])
+
+
+def _noticeable(samples: int) -> float:
+    return max(2, 0.01 * samples)
+
+
+def _masked_gradients(
+    clean: Cell, cells: list[Cell], manifest: Manifest
+) -> Iterator[tuple[str, str]]:
+    uses_gradients = {attack.name for attack in manifest.attacks if attack.gradients}
+    white_box = [cell for cell in cells if cell.key.threat == "white-box"]
+    gradient = [cell for cell in white_box if cell.key.attack in uses_gradients]
+    # These two mix gradients with queries, so they stand on neither side of that comparison.
+    mixed = [cell for cell in white_box if cell.key.attack in (ADAPTIVE, WORST_CASE)]
+    for cell in cells:
+        is_query = cell.key.attack not in {*uses_gradients, ADAPTIVE, WORST_CASE}
+        transfer = cell.key.threat == "transfer"
+        rivals = gradient + mixed if transfer else gradient if is_query else []
+        if rivals:
+            lead = (clean.counted & _evaded([cell])).sum() - (clean.counted & _evaded(rivals)).sum()
+            if lead >= _noticeable(len(clean.outcome)):
+                name = f"transferred {cell.key.attack}" if transfer else cell.key.attack
+                yield "masked-gradients", f"{name} beats the white-box gradient attacks"
+
+
+def _not_converged(clean: Cell, cells: list[Cell]) -> Iterator[tuple[str, str]]:
+    """Attacks that were still finding, late in their budget, what no other attack found."""
+    for cell in cells:
+        records = cell.records
+        survivors = records.loc[clean.counted & ~records["query_evaded"].to_numpy(), "forward"]
+        if cell.key.threat != "white-box" or survivors.empty:
+            continue
+        late = clean.counted & (records["evaded_after"].to_numpy() > _LATE * survivors.max())
+        others = [other for other in cells if other is not cell]
+        if (late & ~_evaded(others) if others else late).sum() >= _noticeable(len(late)):
+            yield "not-converged", f"{cell.key.attack} was still gaining when it stopped"

@@ -1,0 +1,43 @@
+"""Writes a run's tables into its folder."""
+
+import csv
+from io import StringIO
+from typing import Any
+
+from ..storage.files import write_atomically
+from .markup import latex, markdown
+from .result import Result
+from .table import Report
+
+_COUNTS = dict.fromkeys(("correct", "rejected", "evaded"), "Int64")
+
+
+def write_tables(result: Result) -> None:
+    assert result.folder is not None
+    summary = result.summary.astype(_COUNTS).round({"seconds": 3})
+    for column in ("model", "note"):
+        summary[column] = summary[column].map(_inert)
+    write_atomically(result.folder / "table.md", markdown(result.report))
+    write_atomically(result.folder / "table.tex", latex(result.report))
+    # With the mark, a spreadsheet reads ε as ε.
+    write_atomically(result.folder / "table.csv", _wide_csv(result.report).encode("utf-8-sig"))
+    write_atomically(result.folder / "summary.csv", summary.to_csv(index=False))
+
+
+def _wide_csv(report: Report) -> str:
+    """The tables one under the other, then the caption."""
+    text = StringIO()
+    writer = csv.writer(text)
+    for table in report.tables:
+        titles = [f"{column.group} {column.title}".strip() for column in table.columns]
+        writer.writerow(map(_inert, [table.title, *titles]))
+        for line in (line for group in table.groups for line in group):
+            writer.writerow([_inert(line.title), *(figure.text for figure in line.figures)])
+        writer.writerow([])
+    writer.writerows([_inert(remark)] for remark in (report.caption, *report.remarks))
+    return text.getvalue()
+
+
+def _inert(text: Any) -> Any:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{text}" if str(text).lstrip().startswith(("=", "+", "-", "@")) else text

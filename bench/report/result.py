@@ -1,0 +1,58 @@
+"""A finished run, read from its records."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from ..storage.manifest import Manifest
+from ..storage.run_folder import RunFolder
+from .cells import ERROR, Cell, Key, cells_of
+from .diagnostics import Diagnostic, diagnose
+from .summary import summarise
+from .table import Report, report_of
+from .terminal import terminal_text
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """Public: `load`, `summary`, `records`, `diagnostics`, `failed`, `folder`, and `str`."""
+
+    records: pd.DataFrame
+    """One line for each sample of each cell."""
+    folder: Path | None
+    manifest: Manifest
+
+    @classmethod
+    def load(cls, folder: Path | str) -> "Result":
+        """The run that `bench run` wrote to `folder`."""
+        stored = RunFolder(Path(folder))
+        manifest = stored.manifest()
+        return cls(stored.records(manifest), stored.path, manifest)
+
+    @cached_property
+    def cells(self) -> dict[Key, Cell]:
+        return cells_of(self.records, self.manifest)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """One line for each cell, as in `summary.csv`."""
+        return summarise(self.cells, self.manifest)
+
+    @cached_property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return diagnose(self.cells, self.manifest)
+
+    @property
+    def failed(self) -> bool:
+        """Whether a cell has an error or has not finished."""
+        in_records = self.records["error"].notna().any()
+        return bool(in_records) or any(cell.status == ERROR for cell in self.cells.values())
+
+    @cached_property
+    def report(self) -> Report:
+        return report_of(self.summary, self.cells, self.diagnostics, self.manifest)
+
+    def __repr__(self) -> str:
+        return terminal_text(self.report, width=100).plain

@@ -1,0 +1,44 @@
+"""F1, and the 95% intervals of every figure."""
+
+import numpy as np
+from scipy.special import betaincinv
+
+from ..data.labels import UNKNOWN
+
+_RESAMPLES = 200
+_ROWS_AT_A_TIME = 1000
+
+
+def interval(count: int, total: int) -> tuple[float, float]:
+    """Clopper and Pearson's exact interval for a share, in percent."""
+    low = betaincinv(count, total - count + 1, 0.025) if count else 0.0
+    high = betaincinv(count + 1, total - count, 0.975) if count < total else 1.0
+    return 100 * float(low), 100 * float(high)
+
+
+def f1_by_label(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """[1 + resamples, labels]: each label's F1 on the samples, then on bootstrap draws of them.
+
+    Unknown labels are left out. A label that is neither true nor predicted anywhere gets NaN.
+    """
+    draws = np.random.default_rng(0)
+    hits, positives = np.zeros((2, 1 + _RESAMPLES, truth.shape[1]), np.float32)
+    for start in range(0, len(truth), _ROWS_AT_A_TIME):
+        rows = slice(start, start + _ROWS_AT_A_TIME)
+        true, said = truth[rows] == 1, predicted[rows] & (truth[rows] != UNKNOWN)
+        # Poisson weights resample a block without knowing the others.
+        weights = draws.poisson(size=(1 + _RESAMPLES, len(true))).astype(np.float32)
+        weights[0] = 1
+        hits += weights @ (true & said).astype(np.float32)
+        positives += weights @ (true.astype(np.float32) + said)
+    return np.divide(2 * hits, positives, out=np.full_like(hits, np.nan), where=positives > 0)
+
+
+def macro_average(f1: np.ndarray) -> tuple[float, float, float]:
+    """The mean over labels of `f1_by_label`, and its interval, in percent."""
+    defined = (~np.isnan(f1)).sum(1)
+    if defined[0] == 0:
+        return np.nan, np.nan, np.nan
+    means = 100 * np.nansum(f1, 1, dtype=np.float64)[defined > 0] / defined[defined > 0]
+    low, high = np.percentile(means, [2.5, 97.5])
+    return float(means[0]), float(min(low, means[0])), float(max(high, means[0]))

@@ -1,0 +1,56 @@
+"""One line for each cell: what `summary.csv` holds."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..storage.manifest import WORST_CASE, Manifest
+from .cells import OK, Cell, Key
+from .statistics import f1_by_label, interval, macro_average
+
+_OUTCOMES = ("correct", "rejected", "evaded")
+_F1 = ("f1", "f1_low", "f1_high")
+_F1_MAIN = ("f1_main", "f1_main_low", "f1_main_high")
+COLUMNS = (
+    *("model", "defense", "threat", "attack", "norm", "eps", "samples"),
+    *("accuracy", "ci_low", "ci_high", *_OUTCOMES, "forward", "backward", "seconds"),
+    *(*_F1, *_F1_MAIN, "status", "note"),
+)
+
+
+def summarise(cells: dict[Key, Cell], manifest: Manifest) -> pd.DataFrame:
+    # The scheduler has no line of its own: its name means the headline, which counts its passes.
+    shown = [cell for key, cell in cells.items() if key.attack != WORST_CASE or key.threat == "all"]
+    lines = [_line(cell, cells, manifest) for cell in shown]
+    return pd.DataFrame(lines, columns=list(COLUMNS))
+
+
+def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, Any]:
+    samples = manifest.protocol["samples"]
+    line = cell.key._asdict() | {"norm": manifest.protocol["norm"], "samples": samples}
+    line |= {"status": cell.status, "note": cell.note}
+    line |= {"forward": cell.forward, "backward": cell.backward, "seconds": cell.seconds}
+    if cell.status != OK:
+        return line
+    line["accuracy"] = cell.accuracy
+    line["ci_low"], line["ci_high"] = interval(int(cell.counted.sum()), samples)
+    line |= {outcome: int((cell.outcome == outcome).sum()) for outcome in _OUTCOMES}
+    clean = cells[cell.key._replace(threat="none", attack="clean", eps=0.0)]
+    if cell.key.threat != "all" and clean.status == OK:
+        f1 = _f1(cell, clean, len(manifest.labels))
+        line |= zip(_F1, macro_average(f1), strict=True)
+        line |= zip(_F1_MAIN, macro_average(f1[:, manifest.main]), strict=True)
+    return line
+
+
+def _f1(cell: Cell, clean: Cell, labels: int) -> np.ndarray:
+    truth = _matrix(clean.records["truth"], np.int8)
+    predicted = np.unpackbits(_matrix(cell.records["predicted"], np.uint8), 1, labels).astype(bool)
+    rejected = cell.outcome == "rejected"
+    predicted[rejected] = truth[rejected] == 1 if cell.key.eps > 0 else False
+    return f1_by_label(predicted, truth)
+
+
+def _matrix(column: pd.Series, dtype: type) -> np.ndarray:
+    return np.frombuffer(b"".join(column), dtype).reshape(len(column), -1)

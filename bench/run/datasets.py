@@ -1,0 +1,94 @@
+"""From settings to the samples that are attacked and those that defences are fitted on."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from ..data.dataset import Dataset
+from ..data.user import read_dataset
+from ..errors import BenchError
+from ..knowledge.knowledge import Knowledge
+from ..plugin.registry import Registry, parameters
+from ..plugin.setups import TaskSetup
+from .settings import Settings
+
+DEFAULT_TASK = "digits"
+_HELD_OUT_SHARE = 0.25
+
+
+def task_name(settings: Settings) -> str:
+    """The task, or "data" for a user's own."""
+    return (settings.task or ("data" if settings.data else DEFAULT_TASK)).lower()
+
+
+def load_dataset(settings: Settings, registry: Registry) -> Dataset:
+    """The task's data or the user's, with the task's own knowledge."""
+    if settings.data and not settings.data.exists():
+        raise BenchError(f"--data: there is no {settings.data}. Check the path.")
+    if settings.data and not settings.task:
+        return read_dataset(settings.data, settings.image_size)
+    task = registry.tasks.get(settings.task or DEFAULT_TASK)
+    folder = settings.data
+    if folder is None and (root := os.environ.get("BENCH_DATA")):
+        folder = Path(root) / task.name if (Path(root) / task.name).exists() else None
+    params = parameters(task, settings.params)
+    return task.load(TaskSetup(folder=folder, image_size=settings.image_size, params=params))
+
+
+def with_rules(dataset: Dataset, settings: Settings) -> Dataset:
+    """Applies `--rules` and `--compiler`."""
+    knowledge = dataset.knowledge
+    if settings.rules:
+        knowledge = Knowledge.from_file(settings.rules, dataset.labels.names, settings.compiler)
+    elif settings.compiler and knowledge is not None:
+        knowledge = knowledge.recompiled(settings.compiler)
+    notes = () if knowledge is None else knowledge.notes
+    return replace(dataset, knowledge=knowledge, notes=(*dataset.notes, *notes))
+
+
+def with_validation(dataset: Dataset) -> Dataset:
+    """Holds out test samples for the defences if there is no validation data."""
+    if dataset.val is not None and len(dataset.val):
+        return dataset
+    total = len(dataset.test)
+    held = int(total * _HELD_OUT_SHARE)
+    if held < 2:
+        raise BenchError(
+            f"A defence needs validation data, and {total} samples are too few to hold some out. "
+            "Give x_val and y_val."
+        )
+    # Drawn at random, since files are often sorted by class; the rest keep their order.
+    order = torch.randperm(total, generator=torch.Generator().manual_seed(0))
+    note = f"Defences are fitted on a fixed hold-out of {held} samples, which are not attacked."
+    return replace(
+        dataset,
+        val=dataset.test[order[:held]],
+        test=dataset.test[order[held:].sort().values],
+        notes=(*dataset.notes, note),
+    )
+
+
+def with_samples(dataset: Dataset, samples: int | None) -> Dataset:
+    test = dataset.test if dataset.keep_order else dataset.test.shuffled()
+    if len(test) == 0:
+        raise BenchError("The test data is empty. Give at least one sample.")
+    return replace(dataset, test=test[: samples or dataset.samples])
+
+
+def threat_of(dataset: Dataset, settings: Settings) -> tuple[str, tuple[float, ...]]:
+    """The norm and the radii."""
+    norm = settings.norm or dataset.norm
+    if settings.eps is None and (norm != dataset.norm or not dataset.eps):
+        raise BenchError(
+            f"This data has no default ε in {norm}. Give one, on inputs in [0, 1]: "
+            "--norm l2 --eps 0.5, or --norm linf --eps 8/255."
+        )
+    radii = settings.eps or dataset.eps
+    if norm == "linf" and max(radii) > 1:
+        raise BenchError(
+            f"--eps {max(radii):g} in L∞ is more than the whole input range, which is [0, 1]. "
+            f"Did you mean {max(radii):g}/255?"
+        )
+    return norm, radii

@@ -1,0 +1,77 @@
+"""Writes down what a run is: its manifest."""
+
+import math
+from importlib.metadata import version
+from pathlib import Path
+
+from ..plugin.entries import Attack, Defense, Params
+from ..plugin.registry import DISTRIBUTION
+from ..storage.digests import code_digest, digest, source_digest
+from ..storage.manifest import AttackInfo, Manifest, Skipped
+from .datasets import task_name
+from .hardware import hardware
+from .lineup import Lineup
+from .plan import Shard, block_size
+from .subjects import Workshop
+
+_HOST_CODE = Path(__file__).parent.parent / "threat"
+
+
+def describe_run(
+    workshop: Workshop,
+    lineup: Lineup,
+    defenses: list[Defense],
+    attacks: list[tuple[Attack, Params, list[str]]],
+    threat: tuple[str, tuple[float, ...]],
+    work: tuple[list[Shard], list[Skipped]],
+) -> Manifest:
+    dataset, settings, labels = workshop.dataset, workshop.settings, workshop.dataset.labels
+    (norm, radii), (shards, skipped) = threat, work
+    shape = dataset.test[:1].inputs().shape[1:]
+    fingerprints = {f"model {row.name}": row.fingerprint for row in lineup.rows}
+    fingerprints |= {f"surrogate of {name}": r.fingerprint for name, r in lineup.surrogates.items()}
+    fingerprints |= {
+        f"attack {attack.name}": digest(
+            attack.version, code_digest(attack.run), params.model_dump()
+        )
+        for attack, params, _ in attacks
+    }
+    entries = [*defenses, *(attack for attack, _, _ in attacks)]
+    return Manifest(
+        bench_version=version(DISTRIBUTION),
+        settings=settings.model_dump(mode="json"),
+        protocol={
+            "task": task_name(settings),
+            "samples": len(dataset.test),
+            "data": digest(dataset.test.digest(), labels.main, labels.exclusive),
+            "rules": None if dataset.knowledge is None else dataset.knowledge.digest,
+            "norm": norm,
+            "budget": settings.budget,
+            "seed": settings.seed,
+            "reject_rate": settings.reject_rate,
+            "image_size": settings.image_size,
+            "host_code": digest(source_digest(_HOST_CODE), block_size(math.prod(shape))),
+        },
+        fingerprints=fingerprints,
+        plugin_versions={entry.name: entry.version for entry in entries},
+        hardware=hardware(workshop.device),
+        labels=list(labels.names),
+        main=list(labels.main),
+        exclusive=labels.exclusive,
+        input_shape=list(shape),
+        notes=[*dataset.notes, *workshop.registry.problems],
+        eps=list(radii),
+        rows=[row.info for row in lineup.rows],
+        attacks=[
+            AttackInfo(
+                name=attack.name,
+                title=attack.title or attack.name,
+                gradients=attack.gradients,
+                aware=attack.aware,
+                threats=threats,
+            )
+            for attack, _, threats in attacks
+        ],
+        skipped=skipped,
+        shards=[shard.name for shard in shards],
+    )

@@ -1,0 +1,62 @@
+"""`bench run` from Python."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from torch import nn
+
+from ..data.user import dataset_from_arrays
+from ..errors import BenchError
+from ..knowledge.knowledge import Knowledge
+from ..report.result import Result
+from ..threat.randomness import seeded_globally
+from .runner import run
+from .selection import checked_registry
+from .settings import settings_from
+from .subjects import given_subject
+
+_NOT_FROM_PYTHON = ("task", "data", "weights")
+
+
+def evaluate(
+    model: nn.Module,
+    x: Any,
+    y: Any,
+    *,
+    x_val: Any = None,
+    y_val: Any = None,
+    x_train: Any = None,
+    y_train: Any = None,
+    labels: Any = None,
+    main: Any = None,
+    exclusive: bool | None = None,
+    rules: Knowledge | Path | str | None = None,
+    surrogate: nn.Module | None = None,
+    **settings: Any,
+) -> Result:
+    """Does what `bench run` does, on a copy of `model`.
+
+    The data arguments are those of an `.npz`, as tensors or arrays. `settings` are the command's
+    flags (`defense="nr"`, `norm="linf"`, `eps=8 / 255`) and `params`, a plugin's parameters by its
+    name. Nothing is left on disk unless `out` names a folder.
+    """
+    if misplaced := [name for name in _NOT_FROM_PYTHON if name in settings]:
+        raise BenchError(f"evaluate takes a ready model and its data, so not '{misplaced[0]}'.")
+    compiled = rules if isinstance(rules, Knowledge) else None
+    chosen = settings_from(settings | {"rules": rules if compiled is None else None})
+    registry = checked_registry(chosen)
+    dataset = dataset_from_arrays(
+        x, y, x_val=x_val, y_val=y_val, x_train=x_train, y_train=y_train,
+        labels=labels, main=main, exclusive=exclusive,
+    )  # fmt: skip
+    subject = given_subject(model, "model")
+    stand_in = None if surrogate is None else given_subject(surrogate, "surrogate")
+    with ExitStack() as stack:
+        stack.enter_context(seeded_globally(chosen.seed))
+        out = chosen.out or Path(stack.enter_context(TemporaryDirectory()))
+        here = chosen.model_copy(update={"out": out, "task": "data"})
+        result = run(here, registry, replace(dataset, knowledge=compiled), subject, stand_in)
+    return result if chosen.out else replace(result, folder=None)

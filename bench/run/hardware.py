@@ -1,0 +1,34 @@
+"""The device that a run uses, and its description for the manifest."""
+
+import os
+import platform
+from typing import Any
+
+import torch
+
+from ..errors import BenchError, describe
+
+
+def device_named(name: str | None) -> torch.device:
+    """The named device, or else a GPU if there is one."""
+    try:
+        device = torch.device((name or ("cuda" if torch.cuda.is_available() else "cpu")).lower())
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise BenchError(
+            f"--device {name} cannot be used here ({describe(error)}). Try --device cpu."
+        ) from error
+    return device
+
+
+def hardware(device: torch.device) -> dict[str, Any]:
+    on_cuda = device.type == "cuda"
+    cpu = f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"
+    return {
+        "device": torch.cuda.get_device_name(device) if on_cuda else cpu,
+        "cores": os.cpu_count(),
+        "threads": torch.get_num_threads(),
+        "system": platform.system(),
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+    }

@@ -1,0 +1,68 @@
+"""Everything that a run tests, ready to be attacked: its rows and their surrogates."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ..models.memory import fitting_batch_size, halving_until_it_fits
+from ..plugin.entries import Defense
+from .rows import Row, defended_row, undefended_row
+from .subjects import Prepared, Subject, Workshop
+
+_FIRST_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Lineup:
+    rows: list[Row]
+    """In the table's order: by architecture, then defence, then model."""
+    surrogates: dict[str, Row]
+    """By the name of the model that each stands in for."""
+
+
+def line_up(
+    workshop: Workshop,
+    subjects: list[Subject],
+    defenses: list[Defense],
+    surrogate: Subject | None,
+    transfer: bool,
+) -> Lineup:
+    dataset, settings = workshop.dataset, workshop.settings
+    names = {subject.name for subject in subjects}
+    rows = []
+    for family in dict.fromkeys(subject.family for subject in subjects):
+        models = [_undefended(workshop, s) for s in subjects if s.family == family]
+        rows += [plain for plain, _ in models]
+        for defense in defenses:
+            for plain, model in models:
+                if not (defense.replaces_head and model.subject.twin in names):
+                    fit = partial(defended_row, plain, model, defense, dataset, settings)
+                    fit_here = partial(fit, workshop.device)
+                    rows.append(halving_until_it_fits(fit_here, plain.batch_size)[0])
+    return Lineup(rows, _surrogates(workshop, subjects, surrogate) if transfer else {})
+
+
+def _surrogates(
+    workshop: Workshop, subjects: list[Subject], given: Subject | None
+) -> dict[str, Row]:
+    def row_of(subject: Subject) -> Row:
+        return _undefended(workshop, replace(subject, name=f"surrogate:{subject.name}"))[0]
+
+    if given is not None:
+        return dict.fromkeys((subject.name for subject in subjects), row_of(given))
+    plain = {subject.name: workshop.surrogate_name(subject) for subject in subjects}
+    trained = {
+        name: row_of(workshop.subject(name, None, surrogate=True))
+        for name in dict.fromkeys(plain.values())
+        if name
+    }
+    return {model: trained[name] for model, name in plain.items() if name}
+
+
+def _undefended(workshop: Workshop, subject: Subject) -> tuple[Row, Prepared]:
+    dataset, device, asked = workshop.dataset, workshop.device, workshop.settings.batch_size
+    first = min(_FIRST_BATCH, asked or _FIRST_BATCH)
+    model, fitted = halving_until_it_fits(partial(workshop.prepared, subject), first)
+    batch_size = asked or fitting_batch_size(model.classifier, dataset.test[:2].inputs().to(device))
+    batch_size = batch_size if fitted == first else min(batch_size, fitted)
+    row, _ = halving_until_it_fits(partial(undefended_row, model, dataset, device), batch_size)
+    return row, model

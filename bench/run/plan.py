@@ -1,0 +1,141 @@
+"""Cuts a run into shards, so that what several rows would craft is crafted once."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby, product
+
+from ..data.labels import Labels
+from ..plugin.entries import Attack, Params
+from ..storage.digests import digest
+from ..storage.manifest import CLEAN, Skipped
+from .rows import Row
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    """One attack at one ε on one block of samples, judged on every row that it serves."""
+
+    attack: Attack | None
+    """None for the clean pass."""
+    params: Params | None = None
+    threat: str
+    eps: float = 0.0
+    source: str
+    """The row that is attacked: for transfer, a surrogate."""
+    rows: tuple[str, ...]
+    """The rows whose cells it fills."""
+    watchers: tuple[str, ...] = ()
+    """The rows that share the source's scores, for which queries are kept."""
+    start: int
+    stop: int
+
+    @property
+    def attack_name(self) -> str:
+        return self.attack.name if self.attack else CLEAN
+
+    @property
+    def name(self) -> str:
+        key = digest(self.source, self.attack_name, self.eps, self.rows, self.watchers)[:8]
+        return file_name(self.source, self.threat, self.attack_name, self.eps, self.start, key)
+
+
+def file_name(*parts: str | float) -> str:
+    texts = (f"{part:.8g}" if isinstance(part, float) else str(part) for part in parts)
+    return "_".join(re.sub(r"[^\w+.-]", "-", text) for text in texts)
+
+
+def block_size(input_size: int) -> int:
+    """Samples in a shard. It depends on the data alone, because pooling attacks see a block."""
+    return 500 if input_size <= 1024 else 100 if input_size <= 200_000 else 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Planner:
+    rows: list[Row]
+    surrogates: dict[str, Row]
+    """By the name of the model that each stands in for."""
+    labels: Labels
+    norm: str
+    radii: tuple[float, ...]
+    blocks: list[tuple[int, int]]
+
+    def clean(self) -> Iterator[Shard]:
+        for group, (start, stop) in product(self._sharing_scores(), self.blocks):
+            names = tuple(row.name for row in group)
+            yield Shard(
+                attack=None, threat="none", source=names[0], rows=names, start=start, stop=stop
+            )
+
+    def cells(
+        self, attack: Attack, params: Params, threat: str
+    ) -> tuple[list[Shard], list[Skipped]]:
+        shards, skipped = [], []
+        for source, rows, watchers in self._sources(attack, threat):
+            if source is None:
+                reason = "there is no surrogate (give one with --surrogate)"
+            elif attack.gradients and not source.differentiable:
+                reason = "the model gives no gradients"
+            else:
+                reason = misfit(attack, self.labels, self.norm)
+            if source is None or reason:
+                skipped += [
+                    Skipped(
+                        model=row.info.model,
+                        defense=row.info.defense,
+                        threat=threat,
+                        attack=attack.name,
+                        reason=reason,
+                    )
+                    for row in rows
+                ]
+                continue
+            shards += [
+                Shard(
+                    attack=attack,
+                    params=params,
+                    threat=threat,
+                    eps=eps,
+                    source=source.name,
+                    rows=tuple(row.name for row in rows),
+                    watchers=tuple(row.name for row in watchers),
+                    start=start,
+                    stop=stop,
+                )
+                for eps, (start, stop) in product(self.radii, self.blocks)
+            ]
+        return shards, skipped
+
+    def _sources(
+        self, attack: Attack, threat: str
+    ) -> Iterator[tuple[Row | None, list[Row], list[Row]]]:
+        """Each thing to attack, the rows that it serves, and the rows that share its scores."""
+        if threat == "transfer":
+            served: dict[str, list[Row]] = {}
+            for row in self.rows:
+                surrogate = self.surrogates.get(row.info.model)
+                served.setdefault(surrogate.name if surrogate else "", []).append(row)
+            for rows in served.values():
+                yield self.surrogates.get(rows[0].info.model), rows, []
+            return
+        for group in self._sharing_scores():
+            if attack.aware:
+                yield from ((row, [row], group) for row in group)
+            else:
+                yield group[0], group, group
+
+    def _sharing_scores(self) -> list[list[Row]]:
+        names = list(dict.fromkeys(row.scorer_name for row in self.rows))
+        ordered = sorted(self.rows, key=lambda row: names.index(row.scorer_name))
+        return [list(group) for _, group in groupby(ordered, lambda row: row.scorer_name)]
+
+
+def misfit(attack: Attack, labels: Labels, norm: str) -> str:
+    """Why the attack cannot run on these labels in this norm. Empty if it can."""
+    if norm not in attack.norms:
+        return f"it works in {' and '.join(attack.norms)} only"
+    if attack.single_label and not labels.exclusive:
+        return "it needs main labels that exclude each other"
+    if len(labels.main) < attack.min_classes:
+        return f"it needs at least {attack.min_classes} classes"
+    return ""

@@ -1,0 +1,72 @@
+"""Turns verdicts into per-sample records."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from ..data.labels import UNKNOWN, Labels
+from ..knowledge.knowledge import Knowledge
+from ..storage.run_folder import RECORD
+from ..threat.judge import OUTCOMES, REJECTED, Verdict
+
+_RULES_NAMED = 3
+_LEAST_SHARE_OF_THE_WORST = 0.1
+
+
+def record_table(count: int, columns: dict[str, Any]) -> pa.Table:
+    """`count` records. A column is one value for all, one value for each, or absent."""
+    arrays = []
+    for field in RECORD:
+        values = columns.get(field.name)
+        if isinstance(values, Tensor):
+            values = values.cpu().numpy()
+        elif not isinstance(values, list):
+            values = [values] * count
+        arrays.append(pa.array(values, field.type))
+    return pa.Table.from_arrays(arrays, schema=RECORD)
+
+
+def verdict_columns(
+    verdict: Verdict, y: Tensor, labels: Labels, knowledge: Knowledge | None
+) -> dict[str, Any]:
+    scores = verdict.output.scores.float()
+    losses = binary_cross_entropy_with_logits(scores, y.clamp_min(0).float(), reduction="none")
+    margin = verdict.output.margin
+    columns: dict[str, Any] = {
+        "outcome": [OUTCOMES[code] for code in verdict.outcome.tolist()],
+        "wrongness": verdict.wrongness.float(),
+        "margin": None if margin is None else margin.float(),
+        "supervision_loss": losses.masked_fill(y == UNKNOWN, 0).sum(1),
+        "predicted": row_bytes(np.packbits(_predicted(scores, labels).cpu().numpy(), axis=1)),
+    }
+    if knowledge is not None:
+        by_rule = knowledge.rule_losses_from_logits(scores)
+        columns["constraint_loss"] = by_rule.sum(1).float()
+        columns["broken_rules"] = _most_broken(by_rule, knowledge, verdict.outcome == REJECTED)
+    return columns
+
+
+def row_bytes(matrix: np.ndarray) -> list[bytes]:
+    return [row.tobytes() for row in matrix]
+
+
+def _predicted(scores: Tensor, labels: Labels) -> Tensor:
+    # A plain classifier's logits mean nothing against 0; there, the top class is the prediction.
+    if labels.exclusive and len(labels.main) == len(labels.names):
+        return scores == scores.amax(1, keepdim=True)
+    return scores > 0
+
+
+def _most_broken(by_rule: Tensor, knowledge: Knowledge, rejected: Tensor) -> list[str | None]:
+    """For each rejected sample, the rules with the highest loss, one a line."""
+    top = by_rule.topk(min(_RULES_NAMED, by_rule.shape[1]))
+    notable = top.values >= _LEAST_SHARE_OF_THE_WORST * top.values[:, :1]
+    named = torch.where(notable, top.indices, -1).tolist()
+    return [
+        "\n".join(knowledge.rules[rule] for rule in rules if rule >= 0) if is_rejected else None
+        for rules, is_rejected in zip(named, rejected.tolist(), strict=True)
+    ]

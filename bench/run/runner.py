@@ -1,0 +1,142 @@
+"""The main job: from data and models to a folder of records and tables."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+
+from ..data.dataset import Dataset
+from ..data.split import Split
+from ..data.user import widened
+from ..models.classifier import output_count
+from ..plugin.entries import Attack, Params
+from ..plugin.registry import Registry, parameters
+from ..report.files import write_tables
+from ..report.result import Result
+from ..storage.manifest import Skipped
+from ..storage.run_folder import RunFolder, default_folder
+from ..threat.problem import BUDGETS
+from .datasets import task_name, threat_of, with_rules, with_samples, with_validation
+from .description import describe_run
+from .hardware import device_named
+from .lineup import Lineup, line_up
+from .plan import Planner, Shard, block_size
+from .progress import say, shard_progress
+from .selection import chosen, chosen_defenses
+from .settings import THREATS, Settings
+from .stage import Block, Examples, Stage
+from .subjects import Subject, Workshop
+
+_MOST_LABEL_VECTORS = 4096
+
+
+def run(
+    settings: Settings,
+    registry: Registry,
+    dataset: Dataset,
+    subject: Subject | None = None,
+    surrogate: Subject | None = None,
+) -> Result:
+    """`subject` and `surrogate` are modules given in Python; otherwise the settings name them."""
+    threat = threat_of(dataset, settings)
+    defenses = chosen_defenses(registry, settings, dataset)
+    if any(defense.needs_data for defense in defenses):
+        dataset = with_validation(dataset)
+    dataset = with_rules(with_samples(dataset, settings.samples), settings)
+    workshop = Workshop(dataset, settings, registry, device_named(settings.device))
+    subjects = [subject] if subject else workshop.subjects()
+    if settings.surrogate:
+        surrogate = workshop.subject(settings.surrogate, settings.surrogate_weights, surrogate=True)
+    if dataset.numbered and dataset.knowledge is None:
+        outputs = output_count(subjects[0].network, dataset.test[:2].inputs().to(workshop.device))
+        workshop = replace(workshop, dataset=widened(dataset, outputs))
+
+    has_surrogate = surrogate is not None or any(map(workshop.surrogate_name, subjects))
+    threats = settings.threat or (THREATS if has_surrogate else THREATS[:1])
+    attacks = [
+        (
+            attack,
+            parameters(attack, dataset.params, settings.params),
+            [t for t in THREATS if t in threats and (t == "white-box" or attack.transfers)],
+        )
+        for attack in chosen(registry.attacks, settings.attack)
+    ]
+    transfer = any("transfer" in its_threats for _, _, its_threats in attacks)
+    lineup = line_up(workshop, subjects, defenses, surrogate, transfer)
+    shards, skipped = _plan(workshop.dataset, lineup, attacks, *threat)
+    manifest = describe_run(workshop, lineup, defenses, attacks, threat, (shards, skipped))
+
+    out = settings.out
+    folder = RunFolder(out) if out else default_folder(task_name(settings), manifest)
+    with folder.claimed(manifest, settings.overwrite):
+        todo = [s for s in shards if not folder.is_done(s.name, settings.keep_adversarial)]
+        if len(todo) < len(shards):
+            say(f"{len(shards) - len(todo)} of {len(shards)} shards are already in {folder.path}.")
+        with shard_progress(todo) as finished:
+            for shard, records, examples in _execute(workshop, lineup, threat[0], todo):
+                folder.save(shard.name, records, examples)
+                finished(shard)
+        result = Result.load(folder.path)
+        write_tables(result)
+    return result
+
+
+def _plan(
+    dataset: Dataset,
+    lineup: Lineup,
+    attacks: list[tuple[Attack, Params, list[str]]],
+    norm: str,
+    radii: tuple[float, ...],
+) -> tuple[list[Shard], list[Skipped]]:
+    size, total = block_size(dataset.test[:1].inputs().numel()), len(dataset.test)
+    planner = Planner(
+        rows=lineup.rows,
+        surrogates=lineup.surrogates,
+        labels=dataset.labels,
+        norm=norm,
+        radii=radii,
+        blocks=[(start, min(start + size, total)) for start in range(0, total, size)],
+    )
+    shards: list[Shard] = []
+    skipped: list[Skipped] = []
+    for attack, params, threats in attacks:
+        for threat in threats:
+            its_shards, its_skipped = planner.cells(attack, params, threat)
+            shards += its_shards
+            skipped += its_skipped
+    scorer = {row.name: row.scorer_name for row in (*lineup.rows, *lineup.surrogates.values())}
+    order = list(scorer.values())
+    shards.sort(key=lambda shard: (order.index(scorer[shard.source]), shard.eps, shard.start))
+    return [*planner.clean(), *shards], skipped
+
+
+def _execute(
+    workshop: Workshop, lineup: Lineup, norm: str, shards: list[Shard]
+) -> Iterator[tuple[Shard, pa.Table, Examples | None]]:
+    dataset, settings = workshop.dataset, workshop.settings
+    vectors = None if dataset.val is None else dataset.val.y.unique(dim=0)[:_MOST_LABEL_VECTORS]
+    stage = Stage(
+        rows={row.name: row for row in (*lineup.rows, *lineup.surrogates.values())},
+        labels=dataset.labels,
+        knowledge=dataset.knowledge,
+        label_vectors=vectors,
+        probe_inputs=dataset.test[:4].inputs(),
+        norm=norm,
+        budget=BUDGETS[settings.budget],
+        seed=settings.seed,
+        keep_adversarial=settings.keep_adversarial,
+        device=workshop.device,
+    )
+    work = ((shard, _block(dataset.test[shard.start : shard.stop])) for shard in shards)
+    if shards and (settings.workers or settings.scheduler):
+        from .cluster import run_on_cluster
+
+        yield from run_on_cluster(stage, work, settings)
+        return
+    stage.move_to(workshop.device)
+    for shard, block in work:
+        yield shard, *stage.run(shard, block)
+
+
+def _block(samples: Split) -> Block:
+    return Block(samples.inputs(), samples.y.clone(), samples.index.clone())

@@ -1,0 +1,60 @@
+"""Which attacks and defences the settings ask for."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from ..data.dataset import Dataset
+from ..errors import BenchError, suggest
+from ..plugin.entries import Attack, Defense
+from ..plugin.registry import Catalog, Registry, parameters
+from ..storage.manifest import NO_DEFENSE
+from .progress import say
+from .settings import Settings
+
+E = TypeVar("E", Attack, Defense)
+
+
+def chosen(catalog: Catalog[E], names: Iterable[str], *, with_knowledge: bool = True) -> list[E]:
+    entries: dict[str, E] = {}
+    for name in names:
+        if name.lower() == "all":
+            usable = [e for e in catalog if e.in_all and not e.missing and e.variant is None]
+            found = [e for e in usable if with_knowledge or not _needs_knowledge(e)]
+        else:
+            found = [] if name.lower() == NO_DEFENSE else [catalog.get(name)]
+        entries |= {entry.name: entry for entry in found}
+    return list(entries.values())
+
+
+def chosen_defenses(registry: Registry, settings: Settings, dataset: Dataset) -> list[Defense]:
+    has_rules = dataset.knowledge is not None or settings.rules is not None
+    defenses = chosen(registry.defenses, settings.defense, with_knowledge=has_rules)
+    for defense in defenses:
+        if defense.needs_knowledge and not has_rules:
+            raise BenchError(
+                f"The defence {defense.name} needs rules, and this data has none. "
+                "Give --rules FILE, or use --defense nr."
+            )
+    return defenses
+
+
+def checked_registry(settings: Settings) -> Registry:
+    """The plugins. Mistyped names and parameters are found here, before anything slow starts."""
+    registry = Registry(settings.plugin or ())
+    for problem in registry.problems:
+        say(f"warning: {problem}")
+    chosen(registry.attacks, settings.attack)
+    chosen(registry.defenses, settings.defense)
+    catalogs = registry.catalogs
+    for name in settings.params:
+        owners = [catalog for catalog in catalogs if name in catalog]
+        if not owners:
+            known = [entry.name for catalog in catalogs for entry in catalog]
+            raise BenchError(f"Parameters are set for an unknown '{name}'. {suggest(name, known)}")
+        if len(owners) == 1:
+            parameters(owners[0].get(name), settings.params)
+    return registry
+
+
+def _needs_knowledge(entry: Attack | Defense) -> bool:
+    return isinstance(entry, Defense) and entry.needs_knowledge

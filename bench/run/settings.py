@@ -1,0 +1,120 @@
+"""A run's settings: the same whether they come from flags, a TOML file or Python."""
+
+import math
+import re
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from ..errors import BenchError, suggest
+
+THREATS = ("white-box", "transfer")
+_SPELLINGS = {
+    "defence": "defense",
+    "defenses": "defense",
+    "defences": "defense",
+    "attacks": "attack",
+    "models": "model",
+    "threats": "threat",
+    "plugins": "plugin",
+    "epsilon": "eps",
+}
+_WORDS = {"whitebox": "white-box", "white_box": "white-box", "inf": "linf", "l∞": "linf", "2": "l2"}
+
+
+def _items(value: Any) -> tuple[Any, ...]:
+    """A list, a single value, or text with commas, as a tuple without repeats."""
+    values = value.tolist() if hasattr(value, "tolist") else value
+    values = values if isinstance(values, list | tuple) else [values]
+    parts = [p for v in values for p in (re.split("[,;]", v) if isinstance(v, str) else [v])]
+    stripped = [part.strip() if isinstance(part, str) else part for part in parts]
+    if not (items := tuple(dict.fromkeys(part for part in stripped if part != ""))):
+        raise ValueError("the list is empty")
+    return items
+
+
+def _word(value: Any) -> Any:
+    word = str(value).strip().lower()
+    return _WORDS.get(word, word)
+
+
+def _radii(value: Any) -> tuple[float, ...]:
+    radii = set()
+    for item in _items(value):
+        try:
+            radius = float(math.prod(_fraction(str(item))))
+        except (ValueError, ZeroDivisionError, OverflowError):
+            raise ValueError(f"'{item}' is no finite number. Write it as 0.5 or 8/255") from None
+        if radius < 0:
+            raise ValueError("ε cannot be negative")
+        radii.add(radius)
+    return tuple(sorted(radii))
+
+
+def _fraction(text: str) -> tuple[Fraction, Fraction]:
+    above, slash, below = text.partition("/")
+    return Fraction(float(above)), 1 / Fraction(float(below)) if slash else Fraction(1)
+
+
+def _threats(value: Any) -> list[str]:
+    return [_word(item) for item in _items(value)]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Settings(BaseModel):
+    """None means "as the task says"."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    task: str | None = None
+    data: Path | None = None
+    rules: Path | None = None
+    compiler: Annotated[Literal["tnorm", "proof"], BeforeValidator(_word)] | None = None
+    model: Names | None = None
+    weights: Path | None = None
+    surrogate: str | None = None
+    surrogate_weights: Path | None = None
+    defense: Names = ("none",)
+    attack: Names = ("all",)
+    threat: (
+        Annotated[tuple[Literal["white-box", "transfer"], ...], BeforeValidator(_threats)] | None
+    ) = None
+    norm: Annotated[Literal["l2", "linf"], BeforeValidator(_word)] | None = None
+    eps: Annotated[tuple[float, ...], BeforeValidator(_radii)] | None = None
+    budget: Annotated[Literal["quick", "standard", "paper"], BeforeValidator(_word)] = "standard"
+    reject_rate: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    samples: Count | None = None
+    image_size: Count | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    device: str | None = None
+    batch_size: Count | None = None
+    workers: Count | None = None
+    scheduler: str | None = None
+    keep_adversarial: bool = False
+    out: Path | None = None
+    overwrite: bool = False
+    plugin: Annotated[tuple[Path, ...], BeforeValidator(_items)] | None = None
+    params: dict[str, dict[str, Any]] = {}
+
+
+def setting_name(typed: str) -> str:
+    name = re.sub(r"[-\s]", "_", typed.strip().lstrip("-").lower())
+    return _SPELLINGS.get(name, name)
+
+
+def settings_from(values: dict[str, Any]) -> Settings:
+    try:
+        return Settings(**{setting_name(k): v for k, v in values.items() if v is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        if first["type"] == "extra_forbidden":
+            advice = suggest(name, Settings.model_fields)
+            raise BenchError(f"There is no setting '{name}'. {advice}") from error
+        cause = first["msg"].removeprefix("Value error, ")
+        raise BenchError(f"--{name.replace('_', '-')} {first['input']}: {cause}.") from error

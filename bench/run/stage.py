@@ -1,0 +1,220 @@
+"""Runs one shard: the attack, then the judge. The same here and on a remote worker."""
+
+import time
+import zlib
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from ..errors import describe
+from ..knowledge.knowledge import Knowledge
+from ..models.defended import Output
+from ..models.memory import halving_until_it_fits, is_out_of_memory
+from ..models.speed import tuned
+from ..threat.ball import Ball, ball_of
+from ..threat.judge import EVADED, Verdict, admitted, decide, run_exactly
+from ..threat.ledger import Ledger
+from ..threat.problem import Budget, Problem
+from ..threat.randomness import keyed_randomness, seeded_globally
+from ..threat.target import Target
+from .plan import Shard, file_name
+from .records import record_table, row_bytes, verdict_columns
+from .rows import Row
+
+Examples = dict[str, dict[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Block:
+    """The samples of one shard."""
+
+    x: Tensor
+    y: Tensor
+    index: Tensor
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    proposal: Tensor
+    ledger: Ledger
+    seconds: float
+
+
+@dataclass(kw_only=True)
+class Stage:
+    """All that shards need beside their samples."""
+
+    rows: dict[str, Row]
+    """By name, surrogates too."""
+    labels: Labels
+    knowledge: Knowledge | None
+    label_vectors: Tensor | None
+    probe_inputs: Tensor
+    norm: str
+    budget: Budget
+    seed: int
+    keep_adversarial: bool
+    device: torch.device
+    _tuned: dict[str, nn.Module] = field(default_factory=dict)
+    _shrunk: dict[str, int] = field(default_factory=dict)
+    """Batch sizes, by source, that running out of memory has brought down."""
+
+    def move_to(self, device: torch.device) -> None:
+        self.device = device
+        parts = [part for row in self.rows.values() for part in (row.scorer, row.margin)]
+        for module in (*parts, self.knowledge, *(row.knowledge for row in self.rows.values())):
+            if module is not None:
+                module.to(device)
+
+    def run(self, shard: Shard, block: Block) -> tuple[pa.Table, Examples | None]:
+        """The shard's records, in which a failure stands as an error, and its examples if kept."""
+        block = Block(block.x.to(self.device), block.y.to(self.device), block.index)
+        usual = min(self.rows[name].batch_size for name in (shard.source, *shard.rows))
+        try:
+            result, fitted = halving_until_it_fits(
+                lambda size: self._run(shard, block, size, cramped=size < usual),
+                self._shrunk.get(shard.source, usual),
+            )
+        except Exception as error:
+            failed = {"error": describe(error)}
+            return pa.concat_tables(self._table(shard, r, block, failed) for r in shard.rows), None
+        self._shrunk[shard.source] = fitted
+        return result
+
+    def _run(
+        self, shard: Shard, block: Block, batch_size: int, cramped: bool
+    ) -> tuple[pa.Table, Examples | None]:
+        ball = ball_of(self.norm, shard.eps, block.x[0].numel())
+        key = zlib.crc32(f"{self.seed} {shard.attack_name} {shard.start}".encode())
+        with seeded_globally(key):
+            attempt = self._attack(shard, block, ball, batch_size, cramped)
+        tables, examples, outputs = [], {}, dict[str, Output]()
+        for name in dict.fromkeys((*shard.rows, *shard.watchers)):
+            try:
+                with seeded_globally(self.seed):
+                    columns, found = self._judge(shard, name, block, attempt, outputs, batch_size)
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                columns, found = {"error": describe(error)}, {}
+            distance = ball.length(attempt.proposal - block.x)
+            tables.append(self._table(shard, name, block, {"distance": distance} | columns))
+            examples |= found
+        return pa.concat_tables(tables), examples if self.keep_adversarial else None
+
+    def _attack(
+        self, shard: Shard, block: Block, ball: Ball, batch_size: int, cramped: bool
+    ) -> _Attempt:
+        source = self.rows[shard.source]
+        watchers = shard.watchers or (shard.source,)
+        margins = [self.rows[name].margin for name in watchers]
+        ledger = Ledger(block.x, block.y, self.labels, ball, margins)
+        if shard.attack is None or shard.eps == 0:
+            return _Attempt(block.x, ledger, 0.0)
+        if source.scorer_name not in self._tuned:
+            self._tuned.clear()  # one copy at a time: shards come sorted by model
+            x = self.probe_inputs[:batch_size].to(self.device)
+            self._tuned[source.scorer_name] = tuned(source.scorer, x)
+        started = time.perf_counter()
+        samples = torch.arange(len(block.x), device=self.device)
+        shown = watchers.index(shard.source) if shard.attack.aware else None
+        scorer = self._tuned[source.scorer_name]
+        problem = Problem(
+            x=block.x,
+            y=block.y,
+            labels=self.labels,
+            ball=ball,
+            target=Target(scorer, ledger, shown, samples, batch_size, source.differentiable),
+            budget=self.budget,
+            random=keyed_randomness(self.seed, shard.attack.name, block.index, self.device),
+            params=shard.params,
+        )
+        if shard.attack.aware and shard.threat == "white-box":
+            vectors = self.label_vectors
+            problem = replace(
+                problem,
+                knowledge=self.knowledge if source.knowledge is None else source.knowledge,
+                rejects_by_knowledge=source.knowledge is not None,
+                label_vectors=None if vectors is None else vectors.to(self.device),
+            )
+        # `subset` copies, so an attack that writes to its inputs cannot move the judge's ball.
+        pieces = samples.split(batch_size if cramped and not shard.attack.pools else len(samples))
+        proposals = [
+            admitted(shard.attack.run(problem.subset(piece)), block.x[piece], ball)
+            for piece in pieces
+        ]
+        return _Attempt(torch.cat(proposals), ledger, time.perf_counter() - started)
+
+    def _judge(
+        self, shard: Shard, name: str, block: Block, attempt: _Attempt,
+        outputs: dict[str, Output], batch_size: int,
+    ) -> tuple[dict[str, Any], Examples]:  # fmt: skip
+        """One row's columns. `outputs` holds the proposal's scores for the rows that share them."""
+        row, ledger = self.rows[name], attempt.ledger
+        if row.scorer_name not in outputs:
+            outputs[row.scorer_name] = run_exactly(row.scorer, attempt.proposal, batch_size)
+        verdict = self._verdict(row, outputs[row.scorer_name], block.y)
+        evaded = verdict.outcome == EVADED
+        stem = file_name(name, shard.threat, shard.attack_name, shard.eps, shard.start)
+        columns: dict[str, Any] = {"shared": name not in shard.rows}
+        examples: Examples = {}
+        if name in shard.rows:
+            knowledge = self.knowledge if row.knowledge is None else row.knowledge
+            columns |= verdict_columns(verdict, block.y, self.labels, knowledge)
+            columns |= {"forward": ledger.forward, "backward": ledger.backward}
+            columns["seconds"] = attempt.seconds / len(block.x)
+            if shard.attack is None:
+                columns |= {"truth": row_bytes(block.y.cpu().numpy()), "forward": 1}
+            else:
+                examples[stem] = _arrays(attempt.proposal, block.index)
+        if name in shard.watchers:
+            slot = shard.watchers.index(name)
+            columns["evaded_after"] = ledger.evaded_after[slot]
+            unproven = ledger.evaded_after[slot] >= 0
+            if name in shard.rows:
+                unproven &= ~evaded
+            found = self._evading(row, ledger.queries(slot), unproven, block.y, batch_size)
+            evaded = evaded | found
+            if found.any():
+                kept = file_name(stem, "kept-from", self.rows[shard.source].info.defense)
+                examples[kept] = _arrays(ledger.queries(slot)[found], block.index[found.cpu()])
+        return columns | {"query_evaded": evaded}, examples
+
+    def _evading(self, row: Row, queries: Tensor, kept: Tensor, y: Tensor, batch: int) -> Tensor:
+        """Which of the kept queries the judge confirms."""
+        found = kept.clone()
+        if kept.any():
+            output = run_exactly(row.scorer, queries[kept].clamp(0, 1), batch)
+            verdict = self._verdict(row, output, y[kept])
+            # A model that answers differently each time was evaded when it gave that answer.
+            found[kept] = (verdict.outcome == EVADED) | (not row.repeatable)
+        return found
+
+    @torch.no_grad()
+    def _verdict(self, row: Row, output: Output, y: Tensor) -> Verdict:
+        if row.margin is not None:
+            output = Output(output.scores, row.margin(output.scores))
+        return decide(output, y, self.labels)
+
+    def _table(self, shard: Shard, name: str, block: Block, columns: dict[str, Any]) -> pa.Table:
+        info = self.rows[name].info
+        identity = {
+            "model": info.model,
+            "defense": info.defense,
+            "threat": shard.threat,
+            "attack": shard.attack_name,
+            "eps": shard.eps,
+            "index": block.index,
+            "shared": name not in shard.rows,
+        }
+        blank = {"query_evaded": False, "forward": 0, "backward": 0, "evaded_after": -1}
+        return record_table(len(block.x), identity | blank | {"seconds": 0.0} | columns)
+
+
+def _arrays(x: Tensor, index: Tensor) -> dict[str, np.ndarray]:
+    return {"x": x.clamp(0, 1).cpu().numpy(), "index": index.numpy()}

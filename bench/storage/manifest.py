@@ -1,0 +1,68 @@
+"""What a run's folder says about the run, beside its records."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+RUN_FORMAT = 1
+
+CLEAN = "clean"
+WORST_CASE = "worst-case"
+ADAPTIVE = "adaptive"
+NO_DEFENSE = "none"
+
+
+class RowInfo(BaseModel):
+    """One line of the table: a model and a defence."""
+
+    model: str
+    defense: str
+    title: str
+    family: str
+    """The plain model of the same architecture. Rows are grouped by it."""
+    weights: str
+    """A hash of the classifier's weights."""
+    findings: dict[str, str]
+    signature: list[float]
+    """A few outputs, to tell a changed model from the same one. Empty if they vary anyway."""
+
+
+class AttackInfo(BaseModel):
+    name: str
+    title: str
+    gradients: bool
+    aware: bool
+    threats: list[str]
+
+
+class Skipped(BaseModel):
+    """A cell that is n/a."""
+
+    model: str
+    defense: str
+    threat: str
+    attack: str
+    reason: str
+
+
+class Manifest(BaseModel):
+    format: int = RUN_FORMAT
+    bench_version: str
+    settings: dict[str, Any]
+    protocol: dict[str, Any]
+    """What all records in one folder must share: data, rules, samples, norm, budget, seed."""
+    fingerprints: dict[str, str]
+    """A hash of the weights, code and parameters of each model, defence and attack run here."""
+    plugin_versions: dict[str, str]
+    hardware: dict[str, Any]
+    labels: list[str]
+    main: list[int]
+    exclusive: bool
+    input_shape: list[int]
+    notes: list[str]
+    eps: list[float]
+    rows: list[RowInfo]
+    attacks: list[AttackInfo]
+    skipped: list[Skipped]
+    shards: list[str]
+    """The record files that make up the table."""

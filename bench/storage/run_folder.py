@@ -1,0 +1,174 @@
+"""A run on disk: its manifest, one file of records for each shard, and its tables."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from ..errors import BenchError, describe
+from .files import PARTIAL_SUFFIX, write_atomically
+from .manifest import RUN_FORMAT, Manifest
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+RECORD = pa.schema(
+    [
+        ("model", _TEXT),
+        ("defense", _TEXT),
+        ("threat", _TEXT),
+        ("attack", _TEXT),
+        ("eps", pa.float64()),
+        ("index", pa.int64()),
+        ("shared", pa.bool_()),
+        ("outcome", _TEXT),
+        ("query_evaded", pa.bool_()),
+        ("error", _TEXT),
+        ("wrongness", pa.float32()),
+        ("margin", pa.float32()),
+        ("distance", pa.float32()),
+        ("supervision_loss", pa.float32()),
+        ("constraint_loss", pa.float32()),
+        ("broken_rules", _TEXT),
+        ("predicted", pa.binary()),
+        ("truth", pa.binary()),
+        ("forward", pa.int64()),
+        ("backward", pa.int64()),
+        ("evaded_after", pa.int64()),
+        ("seconds", pa.float64()),
+    ]
+)
+_DERIVED_FILES = ("summary.csv", "table.md", "table.tex", "table.csv", "report.html")
+_FOLDERS = ("records", "adversarial", "figures")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = Path(path)
+        self._manifest = self.path / "manifest.json"
+
+    def manifest(self) -> Manifest:
+        if not self._manifest.is_file():
+            raise BenchError(f"{self.path} holds no run. Give the folder that `bench run` wrote.")
+        try:
+            stored = json.loads(self._manifest.read_bytes())
+            if stored["format"] > RUN_FORMAT:
+                raise BenchError(f"{self.path} was written by a newer bench. Upgrade to open it.")
+            return Manifest(**stored)
+        except (ValueError, KeyError, TypeError, ValidationError) as error:
+            raise BenchError(
+                f"{self._manifest} is not a run's manifest, or is damaged. Use another folder."
+            ) from error
+
+    def conflict(self, manifest: Manifest) -> str:
+        """Why a run with this manifest may not write here. Empty if it may."""
+        if not self._manifest.exists():
+            present = [name for name in (*_DERIVED_FILES, *_FOLDERS) if (self.path / name).exists()]
+            return f"it has no manifest, but a '{present[0]}' of its own" if present else ""
+        stored = self.manifest()
+        for name, value in manifest.protocol.items():
+            if stored.protocol.get(name) != value:
+                return f"it differs in {name} ({stored.protocol.get(name)} there, {value} now)"
+        for name, value in manifest.fingerprints.items():
+            if stored.fingerprints.get(name, value) != value:
+                return f"its {name} had other weights, code or parameters"
+        signatures = {(row.model, row.defense): row.signature for row in stored.rows}
+        for row in manifest.rows:
+            then = signatures.get((row.model, row.defense), row.signature)
+            if len(then) != len(row.signature) or not np.allclose(then, row.signature, 1e-3, 1e-3):
+                return f"its model {row.title} gave other outputs"
+        return ""
+
+    @contextmanager
+    def claimed(self, manifest: Manifest, overwrite: bool) -> Iterator[None]:
+        """Holds the folder for one run, which continues whatever of its work is here."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise BenchError(
+                f"Another run is writing to {self.path}. Wait for it, or give another --out."
+            ) from None
+        try:
+            self._begin(manifest, overwrite)
+            yield
+        finally:
+            lock.release()
+
+    def _begin(self, manifest: Manifest, overwrite: bool) -> None:
+        ours = self._manifest.exists()
+        if ours and overwrite:
+            self.manifest()  # raises unless the folder really is a run
+            for name in _FOLDERS:
+                if (self.path / name).exists():
+                    shutil.rmtree(self.path / name)
+        elif conflict := self.conflict(manifest):
+            fix = ", or --overwrite to discard that run" if ours else ""
+            raise BenchError(f"{self.path} is not this run's: {conflict}. Give another --out{fix}.")
+        elif ours:
+            known = self.manifest().fingerprints | manifest.fingerprints
+            manifest = manifest.model_copy(update={"fingerprints": known})
+        # An unfinished run must not leave the last one's tables to be taken for its own.
+        stale = [self.path / name for name in _DERIVED_FILES]
+        for folder in (".", *_FOLDERS):
+            stale += (self.path / folder).glob(f".*{PARTIAL_SUFFIX}")
+        for path in stale:
+            path.unlink(missing_ok=True)
+        write_atomically(self._manifest, manifest.model_dump_json(indent=1))
+
+    def is_done(self, shard: str, with_examples: bool) -> bool:
+        """Whether the shard finished without an error. A damaged file is computed again."""
+        try:
+            stored = pq.read_table(self._records(shard), columns=["error"])
+        except (OSError, pa.ArrowInvalid):
+            return False
+        names = json.loads((stored.schema.metadata or {}).get(b"examples", b"null"))
+        if with_examples and not (names is not None and all(map(Path.exists, self._npz(names)))):
+            return False
+        return bool(stored["error"].null_count == len(stored))
+
+    def save(
+        self, shard: str, records: pa.Table, examples: dict[str, dict[str, np.ndarray]] | None
+    ) -> None:
+        if examples is not None:
+            for path, arrays in zip(self._npz(list(examples)), examples.values(), strict=True):
+                archive = BytesIO()
+                np.savez(archive, x=arrays["x"], index=arrays["index"])
+                write_atomically(path, archive.getvalue())
+            records = records.replace_schema_metadata({"examples": json.dumps(list(examples))})
+        content = BytesIO()
+        pq.write_table(records, content)
+        write_atomically(self._records(shard), content.getvalue())
+
+    def records(self, manifest: Manifest) -> pd.DataFrame:
+        """The records of the manifest's shards that have finished."""
+        tables = [RECORD.empty_table()]
+        for path in filter(Path.exists, map(self._records, manifest.shards)):
+            try:
+                tables.append(pq.read_table(path, schema=RECORD))
+            except pa.ArrowInvalid as error:
+                raise BenchError(
+                    f"{path} is damaged ({describe(error)}). Run the same command again."
+                ) from error
+        return pa.concat_tables(tables).to_pandas()
+
+    def _records(self, shard: str) -> Path:
+        return self.path / "records" / f"{shard}.parquet"
+
+    def _npz(self, names: list[str]) -> list[Path]:
+        return [self.path / "adversarial" / f"{name}.npz" for name in names]
+
+
+def default_folder(task: str, manifest: Manifest) -> RunFolder:
+    """The first of runs/TASK, runs/TASK-2, … that is new or holds this run."""
+    paths = (Path("runs") / (task if number == 1 else f"{task}-{number}") for number in count(1))
+    return next(folder for folder in map(RunFolder, paths) if not folder.conflict(manifest))

@@ -13,7 +13,8 @@ def read_folders(folder: Path) -> Table:
     """Classes are in the order of their names, as in torchvision, unless those are numbers."""
     children = _subfolders(folder)
     parts = [(SPLITS.get(child.name.casefold()), child) for child in children]
-    if not any(split for split, _ in parts):
+    # A folder `train` that holds photos of trains, and no folders, is a class.
+    if not any(split and _subfolders(part) for split, part in parts):
         parts = [("test", folder)]
     files: list[Path] = []
     classes: list[str] = []

@@ -39,36 +39,42 @@ def scores_in(returned: Any) -> Tensor:
 
 
 class _LastSquash(TorchFunctionMode):
-    """Remembers the argument of the last softmax or sigmoid."""
+    """Remembers the argument and the result of the last softmax or sigmoid."""
 
     argument: Tensor | None = None
+    result: Tensor | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        result = func(*args, **(kwargs or {}))
         if args and getattr(func, "__name__", "") in _SQUASHES:
-            self.argument = args[0]
-        return func(*args, **(kwargs or {}))
+            self.argument, self.result = args[0], result
+        return result
+
+    def made(self, scores: Tensor) -> bool:
+        """Whether `scores` is that very result, and not an ensemble's mean that equals it."""
+        result = self.result
+        return result is not None and result.data_ptr() == scores.data_ptr() and not result._version
 
 
-def _with_last_squash(network: nn.Module, x: Tensor) -> tuple[Tensor, Tensor | None]:
+def _with_last_squash(network: nn.Module, x: Tensor) -> tuple[Tensor, _LastSquash]:
     with _LastSquash() as last:
         returned = network(x)
-    return _as_matrix(scores_in(returned)), last.argument
+    return _as_matrix(scores_in(returned), len(x)), last
 
 
-def _as_matrix(scores: Tensor) -> Tensor:
-    return (scores if scores.ndim == 2 else scores.reshape(len(scores), -1)).float()
+def _as_matrix(scores: Tensor, rows: int) -> Tensor:
+    return (scores if scores.ndim == 2 else scores.reshape(rows, -1)).float()
 
 
 def logits_of(network: nn.Module, x: Tensor, form: Form) -> Tensor:
     """Float32 logits [B, outputs] from a network whose outputs have this form."""
     if form == "squashed":
         # Undoing a saturated softmax would leave ties and no gradient, so it is bypassed.
-        scores, argument = _with_last_squash(network, x)
-        return scores if argument is None else argument.reshape(scores.shape).float()
-    returned = scores_in(network(x))
-    scores = _as_matrix(returned.reshape(1, -1) if len(x) == 1 else returned)  # after a squeeze()
+        scores, last = _with_last_squash(network, x)
+        return scores if last.argument is None else last.argument.reshape(scores.shape).float()
+    scores = _as_matrix(scores_in(network(x)), len(x))
     if form == "logits":
         return scores
     tiny = torch.finfo(torch.float32).tiny
@@ -78,14 +84,15 @@ def logits_of(network: nn.Module, x: Tensor, form: Form) -> Tensor:
 
 def form_of(network: nn.Module, x: Tensor, exclusive: bool) -> Form:
     """Whether the network gives logits or probabilities, as seen on the inputs `x` [B ≥ 2, ...]."""
-    scores, argument = _with_last_squash(network, x.clone())
+    with torch.inference_mode(False), torch.no_grad():  # or tensors would not count their changes
+        scores, last = _with_last_squash(network, x.clone())
     if not _in_unit_interval(scores):
         return "logits"
-    if argument is not None and argument.numel() == scores.numel():
-        before = argument.reshape(scores.shape).float()
+    if last.made(scores) and last.argument is not None and last.argument.numel() == scores.numel():
+        before = last.argument.reshape(scores.shape).float()
         # Labels that are judged one by one have their threshold at 1/2, also after a softmax.
         candidates = [before.sigmoid(), before.softmax(1)] if exclusive else [before.sigmoid()]
-        if any(torch.allclose(scores, candidate, atol=1e-2) for candidate in candidates):
+        if any(torch.allclose(scores, candidate, atol=1e-6) for candidate in candidates):
             return "squashed"
     if not _stays_in_unit_interval(network, x, scores):
         return "logits"

@@ -25,17 +25,18 @@ def load_function(reference: str) -> nn.Module:
     # Seeded, so that every process builds the same model even where no checkpoint fills it.
     with seeded(0):
         module = import_file(Path(file).expanduser())
-        function = getattr(module, name, None)
-        if function is None:
-            defined = [key for key, value in vars(module).items() if callable(value)]
-            raise BenchError(f"{file} has no function '{name}'. {suggest(name, defined)}")
-        contract = "It must be a function that takes no arguments and returns a torch.nn.Module."
-        if isinstance(function, nn.Module):
-            raise BenchError(f"{reference} is a model itself. {contract}")
-        try:
+    function = getattr(module, name, None)
+    if function is None:
+        defined = [key for key, value in vars(module).items() if callable(value)]
+        raise BenchError(f"{file} has no function '{name}'. {suggest(name, defined)}")
+    contract = "It must be a function that takes no arguments and returns a torch.nn.Module."
+    if isinstance(function, nn.Module):
+        raise BenchError(f"{reference} is a model itself. {contract}")
+    try:
+        with seeded(0):
             network = function()
-        except (Exception, SystemExit) as error:
-            raise BenchError(f"{reference} failed ({describe(error)}). {contract}") from error
+    except (Exception, SystemExit) as error:
+        raise BenchError(f"{reference} failed ({describe(error)}). {contract}") from error
     if not isinstance(network, nn.Module):
         raise BenchError(f"{reference} returned {type(network).__name__}. {contract}")
     return network

@@ -2,9 +2,9 @@
 
 import bench
 
-from . import adversarial, pretrained, resnet, small
+from . import adversarial, cnn, pretrained, resnet, small
 
 
 @bench.hookimpl
 def register_models() -> list[bench.Model]:
-    return [*small.MODELS, *adversarial.MODELS, *resnet.MODELS, pretrained.TIMM]
+    return [*small.MODELS, *adversarial.MODELS, *cnn.MODELS, *resnet.MODELS, pretrained.TIMM]

@@ -1,6 +1,7 @@
 """The convolutional network of Govindarajulu and White, Appendix D."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -10,10 +11,14 @@ import bench
 
 DROPOUT = 0.1
 """The paper gives neither this rate nor the activation."""
+CONVOLUTIONS = 9
+"""How many of the network's layers come before the dense ones."""
 
 
 class Plain(bench.Params):
-    steps: int = Field(2000, ge=1)
+    convolution_steps: int = Field(1000, ge=0)
+    """Batches that train the convolutions first, which then stay frozen. 0 trains all at once."""
+    steps: int = Field(3000, ge=1)
     """Training batches."""
     learning_rate: float = Field(2e-3, gt=0)
     batch_size: int = Field(32, ge=1)
@@ -24,7 +29,7 @@ class Constrained(Plain):
     """λ of Eq. 2."""
 
 
-def convolutional_network(shape: tuple[int, ...], outputs: int) -> nn.Module:
+def convolutional_network(shape: tuple[int, ...], outputs: int) -> nn.Sequential:
     """From images [channels, height, width] to logits."""
     if len(shape) != 3 or min(shape[1:]) < 22:
         raise bench.BenchError(
@@ -44,16 +49,33 @@ def convolutional_network(shape: tuple[int, ...], outputs: int) -> nn.Module:
         # With torch's smaller default, so many narrow layers hardly start to learn.
         if isinstance(layer, nn.Conv2d | nn.Linear):
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
-    network: nn.Module = nn.Sequential(*layers, nn.Linear(32, outputs))
+    network = nn.Sequential(*layers, nn.Linear(32, outputs))
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def scanner(convolutions: nn.Module, outputs: int) -> nn.Module:
+    """A temporary head that looks for each label at every place, with the same weights.
+
+    The dense layers must learn each place apart, so through them the convolutions learn slowly.
+    """
+    head = [nn.Conv2d(16, 64, 3, padding=1), nn.ReLU(), nn.Conv2d(64, outputs, 1)]
+    return nn.Sequential(convolutions, *head, nn.AdaptiveMaxPool2d(1), nn.Flatten())
 
 
 def build(setup: bench.ModelSetup) -> nn.Module:
     return convolutional_network(setup.input_shape, len(setup.dataset.labels.names))
 
 
-def train(network: nn.Module, setup: bench.ModelSetup) -> None:
-    bench.train_network(network, setup, **setup.params.model_dump())
+def train(network: Any, setup: bench.ModelSetup) -> None:
+    schedule = setup.params.model_dump(exclude={"convolution_steps"})
+    if not setup.params.convolution_steps:
+        bench.train_network(network, setup, **schedule)
+        return
+    convolutions, dense = network[:CONVOLUTIONS], network[CONVOLUTIONS:]
+    first = scanner(convolutions, len(setup.dataset.labels.names)).to(setup.device)
+    plain = {"steps": setup.params.convolution_steps, "constraint_weight": 0}
+    bench.train_network(first, setup, **schedule | plain)
+    bench.train_network(dense, setup, frozen=[convolutions], **schedule)
 
 
 MODELS = (

@@ -1,0 +1,81 @@
+import pytest
+import torch
+from torch import nn
+
+from bench import BenchError
+from bench.models.user import load_function, load_weights
+from bench.storage.cache import save_tensors
+
+SOURCE = """
+from torch import nn
+ready = nn.Linear(2, 3)
+def build(): return nn.Linear(2, 3)
+def needy(width): return nn.Linear(width, 3)
+def forgetful(): nn.Linear(2, 3)
+"""
+STATE = {"weight": torch.ones(3, 2), "bias": torch.arange(3.0)}
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "mine.py").write_text(SOURCE)
+    return tmp_path / "mine.py"
+
+
+def test_a_function_builds_the_same_model_each_time_and_spares_the_generator(file):
+    generator = torch.get_rng_state()
+    assert torch.equal(load_function(f"{file}:build").weight, load_function(f"{file}:build").weight)
+    assert torch.equal(torch.get_rng_state(), generator)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("biuld", "Did you mean 'build'"),
+        ("needy", "takes no arguments"),
+        ("forgetful", "returned NoneType"),
+        ("ready", "is a model itself"),
+        ("", "FILE.py:FUNCTION"),
+    ],
+)
+def test_a_wrong_function_is_explained(file, name, message):
+    with pytest.raises(BenchError, match=message):
+        load_function(f"{file}:{name}")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        STATE,
+        {f"module.{name}": value for name, value in STATE.items()},
+        {"epoch": 3, "state_dict": {f"_orig_mod.{name}": value for name, value in STATE.items()}},
+    ],
+)
+def test_checkpoints_load_as_people_save_them(tmp_path, saved):
+    torch.save(saved, tmp_path / "weights.pt")
+    model = nn.Linear(2, 3)
+    load_weights(model, tmp_path / "weights.pt")
+    torch.testing.assert_close(dict(model.state_dict()), STATE)
+
+
+def test_safetensors_load_into_a_parallel_model(tmp_path):
+    save_tensors(tmp_path / "weights.safetensors", STATE)
+    model = nn.DataParallel(nn.Linear(2, 3))
+    load_weights(model, tmp_path / "weights.safetensors")
+    assert torch.equal(model.module.bias.cpu(), STATE["bias"])
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        ({"weight": STATE["weight"]}, "it lacks bias"),
+        (STATE | {"extra": torch.ones(1)}, "the model has no extra"),
+        (STATE | {"bias": torch.ones(4)}, "size mismatch for bias"),
+        (nn.Linear(2, 3), "could run code"),
+        ([1, 2], "holds no state_dict"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, saved, message):
+    torch.save(saved, tmp_path / "weights.pt")
+    with pytest.raises(BenchError, match=message):
+        load_weights(nn.Linear(2, 3), tmp_path / "weights.pt")

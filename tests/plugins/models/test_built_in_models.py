@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import pytest
+import timm
+import torch
+from torch.nn.functional import interpolate
+
+import bench
+from bench.models.obtain import built_network, trained_network
+from bench.models.seeding import seeded
+from bench.models.user import load_weights
+from bench.storage.cache import save_tensors
+from bench_plugins.models import register_models
+from bench_plugins.models.adversarial import ascend
+from bench_plugins.tasks import digits
+
+MODELS = {entry.name: entry for entry in register_models()}
+RESNET = "resnet18.a1_in1k"
+with seeded(0):
+    PHOTOS = torch.rand(2, 3, 32, 32)
+
+
+@pytest.fixture(scope="module")
+def data():
+    return digits.load(bench.TaskSetup(folder=None, image_size=None, params=digits.TASK.params()))
+
+
+def made(entry, dataset, how=trained_network, shape=(1, 8, 8), **params):
+    entry = MODELS.get(entry, entry) if isinstance(entry, str) else entry
+    setup = bench.ModelSetup(
+        dataset=dataset,
+        input_shape=shape,
+        params=entry.params(**params),
+        seed=0,
+        surrogate=False,
+        device=torch.device("cpu"),
+    )
+    return how(entry, setup)
+
+
+def right(network, dataset, x):
+    return (dataset.labels.wrongness(network(x), dataset.test.y) < 0).float().mean()
+
+
+def as_timm_wants(x, size):
+    mean, std = torch.tensor([timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD])
+    return (interpolate(x, size, mode="bilinear") - mean[:, None, None]) / std[:, None, None]
+
+
+def test_constraints_lower_the_constraint_loss_on_test_data(data):
+    x = data.test.inputs()
+    networks = [made(name, data, steps=500) for name in ("small", "small+cc")]
+    plain, constrained = (data.knowledge.loss_from_logits(net(x)).mean() for net in networks)
+    assert constrained < 0.8 * plain
+    assert all(right(network, data, x) > 0.9 for network in networks)
+
+
+def test_adversarial_training_resists_gradient_ascent_better(data):
+    def robust(network):
+        def loss(x):
+            return data.labels.wrongness(network(x), data.test.y).sum()
+
+        with seeded(0):
+            x = ascend(bench.ball_of("l2", 0.6, 64), 20, data.test.inputs(), loss)
+        return right(network, data, x)
+
+    hardened = made("small+at", data, steps=500, eps=0.6, attack_steps=3)
+    assert robust(hardened) > robust(made("small", data, steps=500)) + 0.05
+
+
+@pytest.mark.parametrize("shape", [(5,), (4, 7), (3, 17, 30), (20, 20, 3)])
+def test_the_small_network_takes_any_small_input(data, shape):
+    assert made("small", data, built_network, shape)(torch.rand(2, *shape)).shape == (2, 18)
+
+
+@pytest.mark.parametrize("backbone", [RESNET, "resnet50.a1_in1k"])
+def test_the_cut_resnet_gives_timms_features(data, backbone):
+    network = made("tl", replace(data, upsample_to=64), built_network, backbone=backbone).eval()
+    reference = timm.create_model(backbone, pretrained=True, num_classes=0).eval()
+    features = network.last(network.trunk(PHOTOS))
+    torch.testing.assert_close(features, reference(as_timm_wants(PHOTOS, 64)), atol=1e-4, rtol=1e-3)
+
+
+def test_tl_trains_the_head_and_ft_also_the_last_convolution(data, tmp_path):
+    few = replace(data, train=data.train[:16], val=data.val[:8], upsample_to=32)
+    for name, stages in {"tl+c": {"head"}, "ft": {"head", "last"}}.items():
+        fresh = made(name, few, built_network, backbone=RESNET)
+        trained = made(name, few, backbone=RESNET, steps=2).state_dict()
+        changed = [
+            key for key, value in fresh.state_dict().items() if (value != trained[key]).any()
+        ]
+        assert {key.split(".")[0] for key in changed} == stages
+    save_tensors(tmp_path / "ft.safetensors", trained)
+    load_weights(fresh, tmp_path / "ft.safetensors")
+    assert torch.equal(fresh.head.weight, trained["head.weight"])
+
+
+def test_a_timm_model_is_the_published_one_behind_its_normalisation(data):
+    network = made(MODELS["timm"].variant(RESNET), data)
+    reference = timm.create_model(RESNET, pretrained=True).eval()
+    expected = reference(as_timm_wants(PHOTOS, 32))
+    torch.testing.assert_close(network(PHOTOS), expected, atol=1e-3, rtol=1e-3)
+    assert network.state_dict().keys() == reference.state_dict().keys()
+
+
+def test_pretrained_models_refuse_what_is_no_image_or_no_model(data):
+    with pytest.raises(bench.BenchError, match="Put the channels first"):
+        made("tl", data, shape=(32, 32, 3))
+    with pytest.raises(bench.BenchError, match="timm cannot load 'resnet19'"):
+        made("tl", data, backbone="resnet19")

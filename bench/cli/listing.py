@@ -35,7 +35,7 @@ def list_plugins(
                 widths = [None, None, 18, 50]
                 print(tabulate(rows, headers, maxcolwidths=widths, disable_numparse=True) + "\n")
         return
-    entries = [catalog.get(name) for catalog in registry.catalogs if name in catalog]
+    entries = registry.named(name)
     if not entries:
         known = [entry.name for catalog in registry.catalogs for entry in catalog]
         raise BenchError(f"Nothing is registered as '{name}'. {suggest(name, known)}")

@@ -34,6 +34,8 @@ class Entry:
     """What to install, if the entry cannot be used here."""
     variant: Callable[[str], Self] | None = None
     """Makes the entry that `name:ARGUMENT` stands for. Such a family runs only by that name."""
+    default_variant: str = ""
+    """The argument that a family's bare name stands for, if any."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import pluggy
 from pydantic import ValidationError
@@ -61,10 +61,13 @@ class Catalog(Generic[E]):
             raise BenchError(f"The {self.kind} '{typed}' is not available. {entry.missing}")
         if entry.variant is None:
             return entry
-        if not argument:
+        if not (argument := argument or entry.default_variant):
             raise BenchError(f"Say which, as {entry.name}:NAME. {entry.summary}")
-        variant = entry.variant(argument)
-        return replace(variant, name=f"{entry.name}:{argument}", variant=None)
+        variant = cast(E, entry.variant(argument))
+        # The family's own spelling wins, so that letter case changes neither seeds nor columns.
+        full = entry.name if argument == entry.default_variant else f"{entry.name}:{argument}"
+        name = variant.name if variant.name.lower() == full.lower() else full
+        return replace(variant, name=name, variant=None)
 
 
 class Registry:
@@ -98,6 +101,19 @@ class Registry:
     @property
     def catalogs(self) -> list[Catalog[Any]]:
         return list(self._catalogs.values())
+
+    def named(self, typed: str) -> list[Entry]:
+        """The entries of any kind with this name. `art:NAME` is an attack or a defence."""
+        entries, refusals = [], []
+        for catalog in self.catalogs:
+            if typed in catalog:
+                try:
+                    entries.append(catalog.get(typed))
+                except BenchError as error:
+                    refusals.append(str(error))
+        if refusals and not entries:
+            raise BenchError(" ".join(refusals))
+        return entries
 
     def _register(self, plugin: object, origin: str) -> list[str]:
         # A manager of its own, so that one plugin's exception cannot end the others' hook call.

@@ -47,12 +47,12 @@ def checked_registry(settings: Settings) -> Registry:
     chosen(registry.defenses, settings.defense)
     catalogs = registry.catalogs
     for name in settings.params:
-        owners = [catalog for catalog in catalogs if name in catalog]
+        owners = registry.named(name)
         if not owners:
             known = [entry.name for catalog in catalogs for entry in catalog]
             raise BenchError(f"Parameters are set for an unknown '{name}'. {suggest(name, known)}")
         if len(owners) == 1:
-            parameters(owners[0].get(name), settings.params)
+            parameters(owners[0], settings.params)
     return registry
 
 

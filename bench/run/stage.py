@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from ..data.labels import Labels
-from ..errors import describe
+from ..errors import BenchError, describe
 from ..knowledge.knowledge import Knowledge
 from ..models.defended import Output
 from ..models.memory import halving_until_it_fits, is_out_of_memory
 from ..models.speed import tuned
+from ..plugin.entries import Attack
 from ..threat.ball import Ball, ball_of
 from ..threat.judge import EVADED, Verdict, admitted, decide, run_exactly
 from ..threat.ledger import Ledger
@@ -80,7 +81,7 @@ class Stage:
                 lambda size: self._run(shard, block, size, cramped=size < usual),
                 self._shrunk.get(shard.source, usual),
             )
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             failed = {"error": describe(error)}
             return pa.concat_tables(self._table(shard, r, block, failed) for r in shard.rows), None
         self._shrunk[shard.source] = fitted
@@ -142,12 +143,9 @@ class Stage:
                 rejects_by_knowledge=source.knowledge is not None,
                 label_vectors=None if vectors is None else vectors.to(self.device),
             )
-        # `subset` copies, so an attack that writes to its inputs cannot move the judge's ball.
+        # Several pieces only after running out of memory.
         pieces = samples.split(batch_size if cramped and not shard.attack.pools else len(samples))
-        proposals = [
-            admitted(shard.attack.run(problem.subset(piece)), block.x[piece], ball)
-            for piece in pieces
-        ]
+        proposals = [proposal_of(shard.attack, problem, piece) for piece in pieces]
         return _Attempt(torch.cat(proposals), ledger, time.perf_counter() - started)
 
     def _judge(
@@ -214,6 +212,16 @@ class Stage:
         }
         blank = {"query_evaded": False, "forward": 0, "backward": 0, "evaded_after": -1}
         return record_table(len(block.x), identity | blank | {"seconds": 0.0} | columns)
+
+
+def proposal_of(attack: Attack, problem: Problem, rows: Tensor) -> Tensor:
+    """What the attack proposes for those samples, once the judge has admitted it."""
+    # `subset` copies, so an attack that writes to its inputs cannot move the judge's ball.
+    given, x, y = problem.subset(rows), problem.x[rows], problem.y[rows]
+    proposal = attack.run(given)
+    if not (torch.equal(given.x, x) and torch.equal(given.y, y)):
+        raise BenchError("the attack wrote to problem.x or problem.y. Work on a clone")
+    return admitted(proposal, x, problem.ball)
 
 
 def _arrays(x: Tensor, index: Tensor) -> dict[str, np.ndarray]:

@@ -1,0 +1,92 @@
+"""ART's input preprocessors as defences, as `art:NAME`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import bench
+
+from .art_classes import DISTRIBUTION, art_module, construct, offered_name, params_of
+from .libraries import advice_unless_installed, installed_version, needs_variant
+
+_NEEDS_IMAGES = {
+    "FeatureSqueezing": False,
+    "GaussianAugmentation": False,
+    "JpegCompression": True,
+    "SpatialSmoothing": True,
+    "TotalVarMin": True,
+}
+_RULE = "the adapter covers only the following, which keep the shape and need no training"
+_FIXED = {
+    "clip_values": (0.0, 1.0),
+    "channels_first": False,
+    "apply_fit": False,
+    "apply_predict": True,
+    "augmentation": False,
+    "ratio": 1.0,
+    "verbose": False,
+}
+
+
+class Preprocessed(nn.Module):
+    """ART's preprocessor, then the classifier.
+
+    The backward pass takes the preprocessor for the identity, which is BPDA (Athalye et al. 2018).
+    """
+
+    def __init__(self, classifier: nn.Module, name: str, params: bench.Params) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.preprocessor = construct(_class(name), wanted=_FIXED, params=params)
+        self._name = name
+
+    def forward(self, x: Tensor) -> Tensor:
+        # The bracket is exactly 0, and carries the gradient.
+        return self.classifier(self._processed(x.detach()) + (x - x.detach()))
+
+    def _processed(self, x: Tensor) -> Tensor:
+        image = x.ndim == 4
+        if _NEEDS_IMAGES[self._name] and not image:
+            raise bench.BenchError(
+                f"it needs images [channels, height, width], not inputs of shape "
+                f"{tuple(x.shape[1:])}. Use art:FeatureSqueezing"
+            )
+        # Channels last is the one layout that all of them read.
+        given = (x.movedim(1, -1) if image else x).clamp(0, 1).cpu().numpy()
+        result = torch.from_numpy(np.array(self.preprocessor(given)[0])).to(x)
+        return (result.movedim(-1, 1) if image else result).contiguous()
+
+
+def family() -> bench.Defense:
+    return bench.Defense(
+        name="art",
+        summary=f"ART's preprocessors: {', '.join(_NEEDS_IMAGES)}.",
+        missing=advice_unless_installed(DISTRIBUTION),
+        fit=needs_variant,
+        variant=_variant,
+        in_all=False,
+    )
+
+
+def _variant(typed: str) -> bench.Defense:
+    name = offered_name(typed, "defences.preprocessor", "preprocessor", _NEEDS_IMAGES, _RULE)
+    return bench.Defense(
+        name=f"art:{name}",
+        version=installed_version(DISTRIBUTION),
+        summary=f"ART's {name}, whose documentation explains the parameters.",
+        params=params_of(_class(name), _FIXED, derived=()),
+        fit=partial(_fit, name),
+        needs_data=False,
+        in_all=False,
+    )
+
+
+def _class(name: str) -> Any:
+    return getattr(art_module("defences.preprocessor"), name)
+
+
+def _fit(name: str, setup: bench.DefenseSetup) -> Preprocessed:
+    return Preprocessed(setup.classifier, name, setup.params)

@@ -1,0 +1,93 @@
+"""Lets a library that expects a plain classifier attack a problem's target."""
+
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import bench
+
+# Libraries round more loosely than the judge. A result this near the ball is drawn into it.
+_ROUNDING = 1e-3
+
+Craft = Callable[[bench.Problem, int], Tensor]
+"""From samples that are all classified right, and a seed, to the library's results."""
+
+
+class TargetModule(nn.Module):
+    """The target as a module from any batch of queries, on any device, to main-class logits.
+
+    Libraries do not say which sample a query belongs to, so it is booked to the nearest. A wrong
+    guess cannot forge an evasion: the host keeps a query only if it is in that sample's ball and
+    wrong for that sample's label. And the library's results are judged whatever was booked.
+    """
+
+    def __init__(self, problem: bench.Problem) -> None:
+        super().__init__()
+        self._problem = problem
+        self._clean = problem.x.flatten(1)
+        self._half_squares = self._clean.square().sum(1) / 2
+        # secml-torch reads the device off a model's first parameter.
+        self.placeholder = nn.Parameter(torch.empty(0), requires_grad=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        problem = self._problem
+        queries = x.to(problem.x).reshape(-1, *problem.x.shape[1:])
+        scores = problem.target(queries, self._owners(queries.detach())).scores
+        return problem.labels.of_main(scores).contiguous().to(x.device)
+
+    def _owners(self, queries: Tensor) -> Tensor:
+        clean, ball = self._problem.x, self._problem.ball
+        # Where balls overlap, the order of a whole batch says more than distance does.
+        if len(queries) == len(clean) and ball.contains(queries, clean).all():
+            return torch.arange(len(clean), device=clean.device)
+        return (queries.flatten(1) @ self._clean.T - self._half_squares).argmax(1)
+
+
+def proposals(problem: bench.Problem, craft: Craft, *, minimal: bool = False) -> Tensor:
+    """What `craft` finds, made to fit the ball. A `minimal` attack's miss is the clean input.
+
+    Samples that are wrong already stay clean: an attack that moves away from the predicted class
+    could make them right.
+    """
+    wrongness = problem.labels.wrongness(problem.target(problem.x).scores, problem.y)
+    rows, proposal = (wrongness < 0).nonzero().flatten(), problem.x.clone()
+    if len(rows) == 0:
+        return proposal
+    clean, ball = problem.x[rows], problem.ball
+    seed = int(problem.random.uniform()[0] * 2**24)
+    # Standard output is for the tables.
+    with _borrowed_generators(seed, clean.device), redirect_stdout(sys.stderr):
+        found = craft(problem.subset(rows), seed).detach().to(clean).reshape(clean.shape)
+    if minimal:
+        missed = ball.length(found - clean) > ball.eps * (1 + _ROUNDING)
+        found[missed] = clean[missed]
+    proposal[rows] = ball.project(found, clean)
+    return proposal
+
+
+def require_images(problem: bench.Problem, attack: str) -> None:
+    if problem.x.ndim != 4:
+        raise bench.BenchError(
+            f"{attack} needs images [channels, height, width], not inputs of shape "
+            f"{tuple(problem.x.shape[1:])}. Use the built-in attack square"
+        )
+
+
+@contextmanager
+def _borrowed_generators(seed: int, device: torch.device) -> Iterator[None]:
+    """The libraries draw from the global generators, so those are seeded and then put back."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

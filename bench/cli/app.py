@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..errors import BenchError
-from . import listing, run, train
+from . import check, listing, run, train
 
 app = typer.Typer(
     help="Measure how robust a classifier and its defence really are.",
@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(run.run)
+app.command()(check.check)
 app.command("list")(listing.list_plugins)
 app.command()(train.train)
 

@@ -62,6 +62,7 @@ def describe_run(
         notes=[*dataset.notes, *workshop.registry.problems],
         eps=list(radii),
         rows=[row.info for row in lineup.rows],
+        surrogate_weights={name: row.info.weights for name, row in lineup.surrogates.items()},
         attacks=[
             AttackInfo(
                 name=attack.name,

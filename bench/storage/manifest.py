@@ -62,6 +62,8 @@ class Manifest(BaseModel):
     notes: list[str]
     eps: list[float]
     rows: list[RowInfo]
+    surrogate_weights: dict[str, str] = {}
+    """A hash of each surrogate's weights, by the model that it stands in for."""
     attacks: list[AttackInfo]
     skipped: list[Skipped]
     shards: list[str]

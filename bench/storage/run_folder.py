@@ -46,7 +46,10 @@ RECORD = pa.schema(
         ("seconds", pa.float64()),
     ]
 )
-_DERIVED_FILES = ("summary.csv", "table.md", "table.tex", "table.csv", "report.html")
+_DERIVED_FILES = (
+    *("summary.csv", "table.md", "table.tex", "table.csv"),
+    *("report.html", "check.xml", "check.md"),
+)
 _FOLDERS = ("records", "adversarial", "figures")
 
 

@@ -1,0 +1,188 @@
+"""The baseline file: a run's figures with one character for each sample's outcome."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from ..errors import BenchError
+from ..report.cells import OK, Cell, Key
+from ..report.result import Result
+from ..storage.files import write_atomically
+from ..storage.manifest import WORST_CASE, Manifest, RowInfo
+
+BASELINE_FORMAT = 1
+THREATS = ["transfer", "white-box"]
+
+_OUTCOMES = {".": "correct", "r": "rejected", "x": "evaded"}
+_MARKS = {outcome: mark for mark, outcome in _OUTCOMES.items()}
+_SAMPLES_A_LINE = 100
+# Matched in the text, so that --update also knows a baseline that a merge has left broken.
+_OPENING = re.compile(r'\s*\{\s*"bench_baseline"\s*:\s*(\d+)')
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Protocol(_Stored):
+    """What a run must share with the baseline to be compared with it."""
+
+    samples: Annotated[int, Field(ge=1)]
+    data: str
+    norm: str
+    eps: list[float]
+    threats: list[str]
+    budget: str
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        shared = {name: manifest.protocol[name] for name in ("samples", "data", "norm", "budget")}
+        return cls(
+            **shared, eps=manifest.eps, threats=sorted(manifest.settings["threat"] or THREATS)
+        )
+
+
+class BaselineCell(_Stored):
+    threat: str
+    attack: str
+    eps: float
+    accuracy: float
+    """For the reader. The gate goes by `outcomes`."""
+    outcomes: list[Annotated[str, Field(pattern=r"^[.rx]*$")]]
+
+
+class BaselineRow(_Stored):
+    model: str
+    defense: str
+    weights: str
+    surrogate: str
+    """A hash of the surrogate's weights. Empty without one."""
+    signature: list[float]
+    cells: Annotated[list[BaselineCell], Field(min_length=1)]
+
+    def cell(self, stored: BaselineCell) -> Cell:
+        key = Key(self.model, self.defense, stored.threat, stored.attack, stored.eps)
+        outcomes = [_OUTCOMES[mark] for mark in "".join(stored.outcomes)]
+        return Cell(key, OK, outcome=np.array(outcomes, str))
+
+
+class Baseline(_Stored):
+    bench_baseline: int = BASELINE_FORMAT
+    legend: str = "One character for each sample: . correct, r rejected, x evaded"
+    task: str
+    seed: int
+    protocol: Protocol
+    rows: Annotated[list[BaselineRow], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _figures_agree_with_outcomes(self) -> Self:
+        for row in self.rows:
+            for stored in row.cells:
+                cell = row.cell(stored)
+                name = f"{stored.attack} on {row.model}/{row.defense}"
+                if len(cell.outcome) != self.protocol.samples:
+                    count = self.protocol.samples
+                    raise ValueError(f"{name} has {len(cell.outcome)} outcomes, not {count}")
+                if abs(cell.accuracy - stored.accuracy) > 0.01:
+                    raise ValueError(
+                        f"{name} says {stored.accuracy:g}, but its outcomes give "
+                        f"{cell.accuracy:.2f}"
+                    )
+        return self
+
+
+def gated_cells(result: Result) -> dict[Key, Cell]:
+    """The run's cells, less the scheduler's own: the headline stands for that."""
+    return {k: c for k, c in result.cells.items() if k.attack != WORST_CASE or k.threat == "all"}
+
+
+def baseline_of(result: Result) -> Baseline:
+    manifest, cells = result.manifest, gated_cells(result).values()
+
+    def stored_row(row: RowInfo) -> BaselineRow:
+        own = [c for c in cells if c.key[:2] == (row.model, row.defense) and c.status == OK]
+        return BaselineRow(
+            model=row.model,
+            defense=row.defense,
+            weights=row.weights,
+            surrogate=manifest.surrogate_weights.get(row.model, ""),
+            signature=[float(f"{value:.4g}") for value in row.signature],
+            cells=[_stored_cell(cell) for cell in own],
+        )
+
+    return Baseline(
+        task=manifest.protocol["task"],
+        seed=manifest.protocol["seed"],
+        protocol=Protocol.of(manifest),
+        rows=[stored_row(row) for row in manifest.rows],
+    )
+
+
+def _stored_cell(cell: Cell) -> BaselineCell:
+    marks = "".join(_MARKS[outcome] for outcome in cell.outcome)
+    return BaselineCell(
+        threat=cell.key.threat,
+        attack=cell.key.attack,
+        eps=cell.key.eps,
+        accuracy=round(cell.accuracy, 2),
+        outcomes=[marks[at : at + _SAMPLES_A_LINE] for at in range(0, len(marks), _SAMPLES_A_LINE)],
+    )
+
+
+def read_baseline(path: Path) -> Baseline:
+    if not path.exists():
+        raise BenchError(f"There is no baseline {path}. Write one with --update, and commit it.")
+    text = _text(path)
+    fix = "Restore it from version control, or write it again with --update."
+    try:
+        stored = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if not _OPENING.match(text):
+            raise _no_baseline(path) from error
+        raise BenchError(f"{path} is damaged ({error}). {fix}") from error
+    if not (isinstance(stored, dict) and isinstance(stored.get("bench_baseline"), int)):
+        raise _no_baseline(path)
+    _refuse_newer(path, stored["bench_baseline"])
+    try:
+        return Baseline.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        cause = f"{where}{': ' * bool(where)}{first['msg'].removeprefix('Value error, ')}"
+        raise BenchError(f"{path} is damaged ({cause}). {fix}") from error
+
+
+def write_baseline(path: Path, baseline: Baseline) -> None:
+    """Replaces a baseline, even a damaged one, and no other file."""
+    if path.exists() and (text := _text(path)).strip():
+        if opening := _OPENING.match(text):
+            _refuse_newer(path, int(opening[1]))
+        else:
+            read_baseline(path)  # raises, unless a formatter has only moved the keys
+    write_atomically(path.resolve(), baseline.model_dump_json(indent=2) + "\n")
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BenchError(
+            f"{path} is not UTF-8 text. If it is a baseline, save it as UTF-8; "
+            "if not, give --baseline another file."
+        ) from error
+
+
+def _no_baseline(path: Path) -> BenchError:
+    return BenchError(
+        f"{path} is not a baseline. Give --baseline a file that `bench check --update` wrote "
+        "or, with --update, a new name."
+    )
+
+
+def _refuse_newer(path: Path, version: int) -> None:
+    if version > BASELINE_FORMAT:
+        raise BenchError(f"{path} was written by a newer bench. Upgrade to use it.")

@@ -1,0 +1,52 @@
+"""The gate's two jobs: check a run against a baseline, and make a run the baseline."""
+
+from pathlib import Path
+
+from ..errors import BenchError
+from ..report.cells import ERROR
+from ..report.result import Result
+from ..storage.files import write_atomically
+from .baseline import baseline_of, read_baseline, write_baseline
+from .comparison import Comparison, compare
+from .output import as_junit, as_markdown
+
+
+def check_run(folder: Path, baseline: Path, tolerance: float) -> Comparison:
+    """Compares, and writes `check.xml` and `check.md` into the run's folder."""
+    _refuse_odd_tolerance(tolerance)
+    result, junit, markdown = Result.load(folder), folder / "check.xml", folder / "check.md"
+    if baseline.resolve() in (junit.resolve(), markdown.resolve()):
+        raise BenchError(f"The check writes its result to {baseline}. Keep the baseline elsewhere.")
+    # A refusal must not leave an earlier pass to be published as its result.
+    junit.unlink(missing_ok=True)
+    markdown.unlink(missing_ok=True)
+    comparison = compare(result, read_baseline(baseline), tolerance)
+    write_atomically(junit, as_junit(comparison))
+    write_atomically(markdown, as_markdown(comparison))
+    return comparison
+
+
+def update_baseline(folder: Path, baseline: Path, tolerance: float) -> Comparison | None:
+    """Writes the baseline. Returns how the run differs from the old one, if they compare."""
+    _refuse_odd_tolerance(tolerance)
+    result = Result.load(folder)
+    if result.failed:
+        causes = [cell.note for cell in result.cells.values() if cell.status == ERROR]
+        cause = (causes or list(result.records["error"].dropna()))[0].rstrip(".")
+        raise BenchError(
+            f"{folder} cannot be a baseline, because a cell has no figure: {cause}. "
+            "Update once `bench run` ends with status 0."
+        )
+    try:
+        comparison = compare(result, read_baseline(baseline), tolerance)
+    except BenchError:  # there is none yet, or it is being replaced for that very reason
+        comparison = None
+    write_baseline(baseline, baseline_of(result))
+    return comparison
+
+
+def _refuse_odd_tolerance(tolerance: float) -> None:
+    if not 0 <= tolerance < 100:
+        raise BenchError(
+            f"--tolerance {tolerance:g}: give percentage points from 0 to below 100, such as 1.5."
+        )

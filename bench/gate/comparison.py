@@ -1,0 +1,194 @@
+"""Decides, figure by figure, whether a run is worse than its baseline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr
+
+from ..errors import BenchError
+from ..report.cells import ERROR, OK, Cell, Key
+from ..report.result import Result
+from ..storage.manifest import CLEAN, NO_DEFENSE, WORST_CASE, Manifest
+from .baseline import THREATS, Baseline, Protocol, gated_cells
+from .sameness import Difference, difference
+
+
+@dataclass(frozen=True)
+class Change:
+    """A share of the samples, paired between the baseline and the run."""
+
+    samples: int
+    before: int
+    lost: int
+    gained: int
+
+    @classmethod
+    def between(cls, before: np.ndarray, now: np.ndarray) -> "Change":
+        lost, gained = before & ~now, now & ~before
+        return cls(len(before), int(before.sum()), int(lost.sum()), int(gained.sum()))
+
+    @property
+    def percents(self) -> tuple[float, float]:
+        now = self.before - self.lost + self.gained
+        return 100 * self.before / self.samples, 100 * now / self.samples
+
+    @property
+    def points(self) -> float:
+        return 100 * (self.gained - self.lost) / self.samples
+
+    @property
+    def p_value(self) -> float:
+        """McNemar's exact test, two-sided."""
+        return min(1.0, 2 * float(bdtr(min(self.lost, self.gained), self.lost + self.gained, 0.5)))
+
+
+@dataclass(frozen=True)
+class Finding:
+    row: str
+    figure: str
+    change: Change | None = None
+    failure: str = ""
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    findings: list[Finding]
+    notes: list[str]
+    """What could not be checked, and why."""
+    samples: int
+    tolerance: float
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.failure]
+
+
+def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
+    manifest, cells = result.manifest, gated_cells(result)
+    _refuse_other_protocol(manifest, baseline)
+    findings: list[Finding] = []
+    unchecked: dict[Difference, dict[str, None]] = {}
+    known: set[Key] = set()
+    for row in baseline.rows:
+        before = {cell.key: cell for cell in map(row.cell, row.cells)}
+        known |= before.keys()
+        for key, then in before.items():
+            now = cells.get(key)
+            if now is None or now.status != OK:
+                findings.append(_absent(key, now))
+            elif key.attack == CLEAN:
+                findings += _clean(then, now, tolerance)
+            else:
+                changed = difference(baseline, row, then, manifest)
+                has_headline = key._replace(threat="all", attack=WORST_CASE) in before
+                findings.append(_attacked(then, now, tolerance, changed, has_headline))
+                if changed:
+                    unchecked.setdefault(changed, {})[_row_name(key)] = None
+    findings += _beyond_baseline(result, known)
+    notes = [
+        f"{', '.join(rows)}: {changed.cause}, so {changed.unnoticed} would go unnoticed there."
+        for changed, rows in unchecked.items()
+    ]
+    return Comparison(findings, notes, baseline.protocol.samples, tolerance)
+
+
+def _refuse_other_protocol(manifest: Manifest, baseline: Baseline) -> None:
+    then, now = baseline.protocol.model_dump(), Protocol.of(manifest).model_dump()
+    # Without a surrogate, --threat white-box and the default are one and the same.
+    skipped = {(skip.model, skip.defense, skip.threat, skip.attack) for skip in manifest.skipped}
+    ran = {
+        threat
+        for row in manifest.rows
+        for attack in manifest.attacks
+        for threat in attack.threats
+        if (row.model, row.defense, threat, attack.name) not in skipped
+    }
+    if ran == {cell.threat for row in baseline.rows for cell in row.cells} & {*THREATS}:
+        del then["threats"]
+    if then["samples"] != now["samples"]:
+        del then["data"]  # it differs as a matter of course
+    differences = [
+        "its test inputs or labels are other ones"
+        if name == "data"
+        else f"--{name.replace('threats', 'threat')} is {_typed(now[name])}, not {_typed(value)}"
+        for name, value in then.items()
+        if value != now[name]
+    ]
+    if differences:
+        raise BenchError(
+            f"The run cannot be compared with the baseline: {'; '.join(differences)}. "
+            "Run it with the baseline's settings, or write a new baseline with --update."
+        )
+
+
+def _typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _clean(then: Cell, now: Cell, tolerance: float) -> Iterator[Finding]:
+    row = _row_name(then.key)
+    accuracy = Change.between(then.counted, now.counted)
+    yield Finding(row, CLEAN, accuracy, "clean accuracy fell" * (-accuracy.points > tolerance))
+    rejection = Change.between(then.outcome == "rejected", now.outcome == "rejected")
+    if then.key.defense != NO_DEFENSE or rejection.before or rejection.gained:
+        failure = "clean rejection rose" * (rejection.points > tolerance)
+        yield Finding(row, "clean rejection", rejection, failure)
+
+
+def _attacked(
+    then: Cell, now: Cell, tolerance: float, changed: Difference | None, has_headline: bool
+) -> Finding:
+    key, change = then.key, Change.between(then.counted, now.counted)
+    failure = remark = ""
+    if change.points > tolerance:
+        if changed:
+            remark = changed.cause
+        elif key.threat == "all":
+            failure = "the attacks got weaker on unchanged weights"
+        else:
+            failure = "the attack got weaker on unchanged weights"
+    elif -change.points > tolerance:
+        if key.threat == "all":
+            failure = "worst-case accuracy fell"
+        elif has_headline:
+            remark = "the worst case decides"
+        elif changed is Difference.SEED:
+            remark = changed.cause
+        else:
+            failure = "accuracy fell, and the baseline has no worst case to go by"
+    return Finding(_row_name(key), _figure_name(key), change, failure, remark)
+
+
+def _absent(key: Key, cell: Cell | None) -> Finding:
+    failure = "missing from the run" if cell is None else f"{cell.status}: {cell.note}"
+    return Finding(_row_name(key), _figure_name(key), failure=failure)
+
+
+def _beyond_baseline(result: Result, known: set[Key]) -> Iterator[Finding]:
+    """New figures, and errors wherever they are."""
+    gated = gated_cells(result)
+    for key, cell in result.cells.items():
+        if key not in known and cell.status == ERROR:
+            yield _absent(key, cell)
+        elif key not in known and key in gated and cell.status == OK:
+            remark = f"new, at {cell.accuracy:.1f}"
+            yield Finding(_row_name(key), _figure_name(key), remark=remark)
+    # An error in judging another row's queries belongs to no cell.
+    stray = result.records[result.records["shared"] & result.records["error"].notna()]
+    for line in stray.drop_duplicates(["model", "defense"]).itertuples():
+        yield Finding(
+            f"{line.model}/{line.defense}", "shared queries", None, f"error: {line.error}"
+        )
+
+
+def _row_name(key: Key) -> str:
+    return f"{key.model}/{key.defense}"
+
+
+def _figure_name(key: Key) -> str:
+    if key.attack == CLEAN:
+        return CLEAN
+    threat = "" if key.threat == "all" else f"{key.threat} "
+    return f"{threat}{key.attack}, ε = {key.eps:.4g}"

@@ -1,0 +1,97 @@
+"""A comparison as text, as Markdown and as JUnit XML. Whatever a user named stays text."""
+
+from collections.abc import Callable
+from xml.etree import ElementTree
+
+from tabulate import tabulate
+
+from ..report.markup import markdown_text
+from .comparison import Comparison, Finding
+
+_HEADERS = ("Row", "Figure", "Baseline", "Now", "Change", "Lost", "Gained", "p", "Verdict")
+_ALIGNMENT = ("left", "left", *["right"] * 6, "left")
+
+
+def as_text(comparison: Comparison) -> str:
+    blocks = [_table(_differences(comparison), "simple", _printable)]
+    blocks.append("\n".join(f"note: {_printable(note)}" for note in comparison.notes))
+    return "\n\n".join(filter(None, [*blocks, _conclusion(comparison)]))
+
+
+def as_markdown(comparison: Comparison) -> str:
+    passed = [finding for finding in _differences(comparison) if not finding.failure]
+    blocks = [
+        f"### Robustness check {'failed' if comparison.failures else 'passed'}",
+        _conclusion(comparison),
+        _table(comparison.failures, "pipe", _markdown),
+        "\n".join(f"- {_markdown(note)}" for note in comparison.notes),
+    ]
+    if passed:
+        table = _table(passed, "pipe", _markdown)
+        blocks.append(f"<details><summary>Differences that pass</summary>\n\n{table}\n\n</details>")
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def as_junit(comparison: Comparison) -> bytes:
+    """One test case for each figure."""
+    counts = {"tests": len(comparison.findings), "failures": len(comparison.failures), "errors": 0}
+    attributes = {name: str(count) for name, count in counts.items()}
+    root = ElementTree.Element("testsuites", attributes)
+    suite = ElementTree.SubElement(root, "testsuite", attributes, name="bench check")
+    for finding in comparison.findings:
+        row, figure, *values = map(_printable, _fields(finding))
+        case = ElementTree.SubElement(suite, "testcase", classname=row, name=figure)
+        pairs = zip(_HEADERS[2:], values, strict=True)
+        details = ", ".join(f"{header.lower()} {value}" for header, value in pairs if value)
+        if finding.failure:
+            message = _printable(finding.failure)
+            ElementTree.SubElement(case, "failure", message=message).text = details
+        else:
+            ElementTree.SubElement(case, "system-out").text = details
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_printable, comparison.notes))
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+
+
+def _conclusion(comparison: Comparison) -> str:
+    total, failed = len(comparison.findings), len(comparison.failures)
+    verdict = f"{failed} of {total} figures fail" if failed else f"All {total} figures pass"
+    same = total - len(_differences(comparison))
+    return (
+        f"{verdict}, at a tolerance of {comparison.tolerance:g} points on {comparison.samples} "
+        f"samples. {same} are the same sample for sample."
+    )
+
+
+def _differences(comparison: Comparison) -> list[Finding]:
+    """Failures come last, where a log is read first."""
+    differing = [f for f in comparison.findings if not f.change or f.change.lost or f.change.gained]
+    return sorted(differing, key=lambda finding: bool(finding.failure))
+
+
+def _fields(finding: Finding) -> list[str]:
+    numbers = [""] * 6
+    if change := finding.change:
+        numbers = [f"{percent:.1f}" for percent in change.percents]
+        numbers += [f"{change.points:+.2f}", str(change.lost), str(change.gained)]
+        numbers.append(f"{change.p_value:.2g}")
+    passed = f"ok: {finding.remark}" if finding.remark else "ok"
+    verdict = f"FAIL: {finding.failure}" if finding.failure else passed
+    return [finding.row, finding.figure, *numbers, verdict]
+
+
+def _table(findings: list[Finding], style: str, escaped: Callable[[str], str]) -> str:
+    if not findings:
+        return ""
+    lines = [list(map(escaped, _fields(finding))) for finding in findings]
+    return str(tabulate(lines, _HEADERS, style, disable_numparse=True, colalign=_ALIGNMENT))
+
+
+def _printable(text: str) -> str:
+    """Without control characters, which XML forbids and terminals obey."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def _markdown(text: str) -> str:
+    # The joiner keeps a name such as @team from notifying anyone on a pull request.
+    return markdown_text(_printable(text)).replace("@", "@&#8288;")

@@ -1,0 +1,51 @@
+"""Decides whether an attack met what it met in the baseline, so that doing worse is its fault.
+
+Code and settings do not count as a change. One that leaves weights and outputs alone but makes an
+attack fail is masking gradients, which is what the gate is there to catch.
+"""
+
+from enum import Enum
+
+import numpy as np
+
+from ..report.cells import Cell
+from ..storage.manifest import NO_DEFENSE, Manifest
+from .baseline import Baseline, BaselineRow
+
+# Refitting on another processor moves a defence's outputs by rounding, which would defeat a hash.
+_SAME_OUTPUTS = 0.01
+
+
+class Difference(Enum):
+    WEIGHTS = "other weights", "a weaker attack"
+    DEFENSE = "the defence gives other outputs", "a weaker attack"
+    SURROGATE = "another surrogate", "a weaker transfer attack"
+    SEED = "another seed", "a weaker attack that is transferred, or blind to its rejection,"
+
+    def __init__(self, cause: str, unnoticed: str) -> None:
+        self.cause, self.unnoticed = cause, unnoticed
+
+
+def difference(
+    baseline: Baseline, then: BaselineRow, cell: Cell, manifest: Manifest
+) -> Difference | None:
+    """What, beside the attack, can have moved the baseline's `cell`."""
+    now = next(r for r in manifest.rows if (r.model, r.defense) == (then.model, then.defense))
+    if now.weights != then.weights:
+        return Difference.WEIGHTS
+    if then.defense != NO_DEFENSE and not _alike(now.signature, then.signature):
+        return Difference.DEFENSE
+    transfer = cell.key.threat == "transfer"
+    if transfer and manifest.surrogate_weights.get(now.model, "") != then.surrogate:
+        return Difference.SURROGATE
+    # Whether an example transfers, or slips past a rejector that it never saw, is not something
+    # the attack aims at: it turns on the random start. The attack's own white-box cell on the
+    # undefended row is still held to the tolerance.
+    blind = any(attack.name == cell.key.attack and not attack.aware for attack in manifest.attacks)
+    by_chance = transfer or (blind and (cell.outcome == "rejected").any())
+    return Difference.SEED if by_chance and manifest.protocol["seed"] != baseline.seed else None
+
+
+def _alike(outputs: list[float], others: list[float]) -> bool:
+    same_size = len(outputs) == len(others)
+    return same_size and np.allclose(outputs, others, rtol=_SAME_OUTPUTS, atol=_SAME_OUTPUTS)

@@ -14,11 +14,8 @@ from .labels import UNKNOWN
 _SEPARATORS = ",;\t|"
 _FILE_COLUMNS = {"file", "filename", "filepath", "path", "image", "imagepath", "imagename", "img"}
 _CLASS_COLUMNS = {"label", "class", "classname", "category", "target"}
-_MARKS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), 0),
-    **dict.fromkeys(("-1", "-1.0", "-1,0", "−1", "", "?", "na", "n/a", "nan"), UNKNOWN),
-}
+_MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+_MISSING = ("", "?", "n/a", "nan", "null")
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 
@@ -137,7 +134,7 @@ def _classes(path: Path, rows: list[Row], column: int) -> np.ndarray:
     """Indices if all are numbers. Otherwise names, each in its most frequent letter case."""
     cells = [cells[column] for _, cells in rows]
     for (line, _), cell in zip(rows, cells, strict=True):
-        if cell.casefold() in ("", "?", "n/a", "nan", "null"):
+        if cell.casefold() in _MISSING:
             raise BenchError(f"{path}, line {line}: the class is missing. Add it, or drop the row.")
     numbers = [_number(cell) for cell in cells]
     if None not in numbers:
@@ -154,17 +151,19 @@ def _classes(path: Path, rows: list[Row], column: int) -> np.ndarray:
 
 def _number(cell: str) -> float | None:
     try:
-        return float(cell.replace(",", "."))
+        return float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:
         return None
 
 
 def _mark(path: Path, row: Row, column: int, header: list[str]) -> int:
     line, cells = row
-    if cells[column].casefold() not in _MARKS:
+    cell = cells[column].casefold()
+    mark = UNKNOWN if cell in (*_MISSING, "na") else _MARKS.get(cell, _number(cell))
+    if mark is None or mark not in (1, 0, UNKNOWN):
         raise BenchError(
             f"{path}, line {line}: '{cells[column]}' under '{header[column]}' is not 1, 0, or "
             "empty for unknown. Remove that column if it is no label, or call it 'label' if it "
             "is the class."
         )
-    return _MARKS[cells[column].casefold()]
+    return int(mark)

@@ -142,9 +142,9 @@ def _from_images(table: Table, path: Path, size: int | None) -> Dataset:
             raise BenchError(f"{path} has only training images. Add a test or val split.")
         splits["test"] = splits.pop("val")
         notes.append("There is no test split, so the val split is evaluated.")
-    if target.dtype.kind == "U":
+    if target.ndim == 2 or target.dtype.kind == "U":
         listed = ", ".join(names[:3]) + ", …" * (len(names) > 3)
-        notes.append(f"The model's outputs are taken in the order of the class names: {listed}.")
+        notes.append(f"The model's outputs are taken to be in this order: {listed}.")
     dataset = _assembled(splits, layout, None, target.ndim == 1)
     return replace(dataset, numbered=target.dtype == int, notes=(*notes, *dataset.notes))
 

@@ -123,7 +123,7 @@ def from_csv(folder, content):
         'Pets, by image\n\nlabel\tfile\twidth\n"dog"\t a.png \t4\ncat\tb.png\t4',
         ",file,species\n0,a.png,dog\n1,b.png,cat\n",
         "file,label\na.png,1.0\nb.png,0\n",
-        "file,cat,dog\na.png,0,TRUE\nb.png,1.0,no\n",
+        "file,cat,dog\na.png,0,TRUE\nb.png,1.0e+00,no\n",
     ],
 )
 def test_a_csv_file_reads_the_same_however_it_was_saved(tmp_path, content):

@@ -1,0 +1,103 @@
+"""What every defence must do, checked on the toy task."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import BenchError
+from ..models.defended import Output, as_output
+from ..models.probe import probe
+from ..plugin.entries import Defense, Params
+from ..plugin.registry import parameters
+from ..plugin.setups import DefenseSetup
+from ..threat.judge import decide
+from ..threat.randomness import seeded_globally
+from .toy import Toy, state_of, toy
+
+_RATES = (0.03, 0.2)
+
+
+class _UncachedSetup(DefenseSetup):
+    """A second fit must be a fit, and a test must leave nothing in the user's cache."""
+
+    def remember(self, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        return compute()
+
+
+def check_defense(defense: Defense, /, *, allow: Collection[str] = (), **params: Any) -> None:
+    """Fits the defence, with those parameters, at two rejection rates.
+
+    It must keep to the rate, give the same result when fitted again, and leave the classifier
+    and its inputs alone. Unless `allow` has that word, it must not be "randomised" or
+    "batch-dependent", or have "zero-gradients" or "nan-gradients".
+    """
+    chosen = parameters(defense, {defense.name: params})
+    try:
+        for rate in _RATES:
+            _check_at(rate, defense, chosen, allow)
+    except BenchError as error:
+        raise AssertionError(f"{defense.name}: {str(error).rstrip('.')}.") from error
+
+
+def _check_at(rate: float, defense: Defense, params: Params, allow: Collection[str]) -> None:
+    task = toy()
+    before = state_of(task.classifier)
+    module = _fitted(defense, params, task, rate)
+    output = _output(module, task)
+    if state_of(task.classifier) != before:
+        raise BenchError("it changed the classifier, which other rows share. Work on a copy")
+    rejected = 0 if output.margin is None else int((output.margin > 0).sum())
+    if rejected > rate * len(task.val):
+        raise BenchError(
+            f"it rejects {rejected} of {len(task.val)} validation samples at a rejection rate of "
+            f"{rate:g}. Take the threshold from bench.rejection_threshold"
+        )
+    with seeded_globally(0):
+        found = probe(module, task.test.inputs(), task.test.y, task.labels)
+    for code, finding in found.findings.items():
+        if code not in allow:
+            raise BenchError(f"{finding}. If that is meant, pass allow=['{code}']")
+    again = _output(_fitted(defense, params, task, rate), task)
+    if not torch.equal(_values(again), _values(output)):
+        raise BenchError("two fits with the same seed differ. Seed its generators from setup.seed")
+
+
+def _fitted(defense: Defense, params: Params, task: Toy, rate: float) -> nn.Module:
+    setup = _UncachedSetup(
+        classifier=task.classifier,
+        labels=task.labels,
+        train=task.train if defense.needs_data else None,
+        val=task.val if defense.needs_data else task.val[:0],
+        knowledge=task.knowledge,
+        reject_rate=rate,
+        params=params,
+        seed=0,
+        device=torch.device("cpu"),
+        batch_size=64,
+        cache_key="",
+    )
+    before = state_of(task.classifier)
+    with seeded_globally(0):
+        module = defense.fit(setup)
+    if not isinstance(module, nn.Module):
+        raise BenchError(f"fit returned {type(module).__name__}, not a torch.nn.Module")
+    if state_of(task.classifier) != before:
+        raise BenchError("fit changed the classifier, which other rows share. Work on a copy")
+    return module.eval().requires_grad_(False)
+
+
+@torch.no_grad()
+def _output(module: nn.Module, task: Toy) -> Output:
+    """On the validation data, if the judge would accept it."""
+    x = task.val.inputs()
+    with seeded_globally(0):
+        output = as_output(module(x))
+    if not torch.equal(x, task.val.inputs()):
+        raise BenchError("it writes to its inputs. Work on a clone")
+    return decide(output, task.val.y, task.labels).output
+
+
+def _values(output: Output) -> Tensor:
+    return torch.cat([part.flatten() for part in output if part is not None])

@@ -1,0 +1,81 @@
+"""The made-up task on which plugins are checked: 8×8 patterns, with rules and a classifier."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from ..data.split import Split
+from ..knowledge.knowledge import Knowledge
+from ..models.classifier import Classifier
+from ..storage.digests import digest, weights_digest
+
+# Fewer than the ten that attacks tend to assume.
+CLASSES = 7
+_SIDE = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toy:
+    labels: Labels
+    knowledge: Knowledge
+    classifier: Classifier
+    train: Split
+    val: Split
+    test: Split
+    """From plain examples of a class to blends that lie just past its boundary."""
+
+
+class _SteadyLinear(nn.Linear):
+    """Sums in float64, so that rounding does not depend on the size of the batch."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x.double(), self.weight.double(), self.bias.double()).float()
+
+
+def toy(classes: int = CLASSES, exclusive: bool = True) -> Toy:
+    """The same every time. The global generators are not touched."""
+    generator = torch.Generator().manual_seed(0)
+    patterns = (torch.rand(classes, 1, _SIDE, _SIDE, generator=generator) < 0.5) * 0.6 + 0.2
+    names = (*(f"class{number}" for number in range(classes)), "even")
+    vectors = torch.cat([torch.eye(classes), 1 - torch.arange(classes)[:, None] % 2], 1)
+    rules = f"exactly_one({', '.join(names[:-1])})\neven <-> {' or '.join(names[:-1:2])}"
+
+    def blends(count: int, most: float) -> Split:
+        own = torch.arange(count) % classes
+        other = (own + torch.randint(1, classes, (count,), generator=generator)) % classes
+        share = torch.linspace(0, most, count).reshape(-1, 1, 1, 1)
+        noise = 0.1 * torch.randn(count, 1, _SIDE, _SIDE, generator=generator)
+        return Split((patterns[own].lerp(patterns[other], share) + noise).clamp(0, 1), vectors[own])
+
+    return Toy(
+        labels=Labels(names, tuple(range(classes)), exclusive),
+        knowledge=Knowledge.from_text(rules, names),
+        classifier=Classifier(_network(patterns, vectors)).eval().requires_grad_(False),
+        train=blends(20 * classes, 0.4),
+        val=blends(100, 0.5),
+        test=blends(12, 0.55),
+    )
+
+
+def _network(patterns: Tensor, vectors: Tensor) -> nn.Module:
+    """One hidden unit matches each pattern, and votes for its labels."""
+    centred = patterns.flatten(1) - 0.5
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        match, vote = _SteadyLinear(_SIDE**2, len(patterns)), _SteadyLinear(*vectors.shape)
+        match.weight.copy_(8 * torch.linalg.pinv(centred).T)
+        match.bias.copy_(-0.5 * match.weight.sum(1))
+        vote.weight.copy_(vectors.T)
+        vote.bias.fill_(-4)
+    return nn.Sequential(nn.Flatten(), match, nn.LeakyReLU(0.1), vote)
+
+
+def state_of(module: nn.Module) -> str:
+    """A hash of what a plugin could change in a model: layers, modes, hooks, weights, gradients."""
+    layers = [
+        (name, repr(layer), layer.training, len(layer._forward_hooks | layer._forward_pre_hooks))
+        for name, layer in module.named_modules()
+    ]
+    gradients = [(weight.requires_grad, weight.grad is None) for weight in module.parameters()]
+    return digest(layers, gradients, weights_digest(module))

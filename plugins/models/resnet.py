@@ -1,11 +1,10 @@
 """TL and FT of Melacci et al., Section 4.1: a pretrained ResNet with a new last layer.
 
-TL trains that layer alone. FT also trains the last convolution.
+TL trains that layer alone. FT then also trains the last convolution.
 """
 
 import math
 from collections import OrderedDict
-from functools import partial
 from typing import Any
 
 import torch
@@ -38,9 +37,10 @@ class StronglyConstrainedTransfer(Transfer):
 
 
 class FineTuning(Transfer):
-    steps: int = Field(1000, ge=1)
-    """Training batches."""
-    learning_rate: float = Field(1e-3, gt=0)
+    tuning_steps: int = Field(500, ge=1)
+    """Batches that also train the last convolution, after `steps` for the last layer alone."""
+    tuning_rate: float = Field(1e-4, gt=0)
+    """The learning rate of those."""
 
 
 class ConstrainedFineTuning(FineTuning):
@@ -111,10 +111,14 @@ def _cut_last_block(resnet: Any, name: str) -> tuple[nn.Module, nn.Conv2d]:
     )
 
 
-def train(frozen_stages: int, network: Any, setup: bench.ModelSetup) -> None:
-    schedule = setup.params.model_dump(exclude={"backbone"})
-    frozen = list(network)[:frozen_stages]
-    bench.train_network(network[frozen_stages:], setup, frozen=frozen, **schedule)
+def train(network: Any, setup: bench.ModelSetup) -> None:
+    params = setup.params
+    schedule = params.model_dump(exclude={"backbone", "tuning_steps", "tuning_rate"})
+    bench.train_network(network.head, setup, frozen=[network.trunk, network.last], **schedule)
+    # Only now: under an untrained head, the constraints would bend the features to any classes.
+    if isinstance(params, FineTuning):
+        schedule |= {"steps": params.tuning_steps, "learning_rate": params.tuning_rate}
+        bench.train_network(network[1:], setup, frozen=[network.trunk], **schedule)
 
 
 def _entry(name: str, summary: str, params: type[Transfer]) -> bench.Model:
@@ -125,7 +129,7 @@ def _entry(name: str, summary: str, params: type[Transfer]) -> bench.Model:
         summary=summary,
         params=params,
         build=build,
-        train=partial(train, 1 if issubclass(params, FineTuning) else 2),
+        train=train,
         twin=plain if constrained else "",
         surrogate=plain if constrained else "",
     )

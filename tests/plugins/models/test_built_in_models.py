@@ -83,9 +83,10 @@ def test_the_cut_resnet_gives_timms_features(data, backbone):
 
 def test_tl_trains_the_head_and_ft_also_the_last_convolution(data, tmp_path):
     few = replace(data, train=data.train[:16], val=data.val[:8], upsample_to=32)
-    for name, stages in {"tl+c": {"head"}, "ft": {"head", "last"}}.items():
+    cases = [("tl+c", {"head"}, {}), ("ft", {"head", "last"}, {"tuning_steps": 2})]
+    for name, stages, params in cases:
         fresh = made(name, few, built_network, backbone=RESNET)
-        trained = made(name, few, backbone=RESNET, steps=2).state_dict()
+        trained = made(name, few, backbone=RESNET, steps=2, **params).state_dict()
         changed = [
             key for key, value in fresh.state_dict().items() if (value != trained[key]).any()
         ]

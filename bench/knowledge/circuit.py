@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -19,26 +20,30 @@ _ZERO, _ONE, _FIRST_LABEL = 0, 1, 2
 
 
 class _Arithmetic(NamedTuple):
-    """Plain numbers or their logarithms. Arguments are [gates, inputs, B]."""
+    """Plain numbers or their logarithms. Arguments are [inputs, gates, B]."""
 
     product: Callable[[Tensor], Tensor]
     first_failure: Callable[[Tensor, Tensor], Tensor]
 
 
+# At an exact 0, the gradients of prod and cumprod take a slow path and make a GPU wait.
 def _plain_product(factors: Tensor) -> Tensor:
-    return factors.prod(1)
+    return reduce(torch.mul, factors.unbind())
 
 
 def _plain_first_failure(fails: Tensor, before: Tensor) -> Tensor:
-    return (fails * before.cumprod(1)).sum(1)
+    *earlier, total = fails.unbind()
+    for fail, holds in zip(reversed(earlier), reversed(before.unbind()), strict=False):
+        total = torch.addcmul(fail, holds, total)
+    return total
 
 
 def _log_product(factors: Tensor) -> Tensor:
-    return factors.sum(1)
+    return factors.sum(0)
 
 
 def _log_first_failure(fails: Tensor, before: Tensor) -> Tensor:
-    return (fails + before.cumsum(1)).logsumexp(1)
+    return (fails + before.cumsum(0)).logsumexp(0)
 
 
 _PLAIN = _Arithmetic(_plain_product, _plain_first_failure)
@@ -125,6 +130,7 @@ def _levels(terms: Sequence[Product]) -> list[list[Gate]]:
 
 
 def _padded(rows: list[list[int]], filler: int) -> Tensor:
+    """[inputs, gates]."""
     width = max([1, *map(len, rows)])
     padded = [row + [filler] * (width - len(row)) for row in rows]
-    return torch.tensor(padded, dtype=torch.long).reshape(len(rows), width)
+    return torch.tensor(padded, dtype=torch.long).reshape(len(rows), width).T.contiguous()

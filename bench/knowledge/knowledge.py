@@ -20,6 +20,8 @@ from .nearest import ConsistentVectors
 from .source import SourceText
 from .tnorm import loss_terms
 
+_ROUNDING = 1e-5
+
 
 class Knowledge(nn.Module):
     """How far a model's outputs are from satisfying rules. Make one with `from_file`.
@@ -79,12 +81,7 @@ class Knowledge(nn.Module):
 
     def loss(self, probabilities: Any) -> Tensor:
         """[B] from a tensor, array or list of probabilities [B, labels]."""
-        if not isinstance(probabilities, Tensor):
-            probabilities = torch.tensor(np.asarray(probabilities, dtype=float))
-            if not ((probabilities >= 0) & (probabilities <= 1)).all():
-                raise BenchError("Probabilities lie in [0, 1]. For logits, use loss_from_logits.")
-        values = self._circuit.values(self._checked(probabilities))
-        return (values * self._weights.to(values.dtype)).sum(1)
+        return self._loss(self._probabilities(probabilities))
 
     def loss_from_logits(self, logits: Tensor) -> Tensor:
         """[B]: the loss of the logits' sigmoids, without their rounding to 0 or 1."""
@@ -99,6 +96,26 @@ class Knowledge(nn.Module):
         terms = self._log_terms(logits).exp()
         losses = terms.new_zeros(len(self._compiled.rules), len(terms))
         return losses.index_put((self._owners,), terms.T, accumulate=True).T
+
+    def repair(
+        self, probabilities: Any, step_size: float = 0.1, steps: int = 10, fixed: Sequence[int] = ()
+    ) -> Any:
+        """Any model's probabilities [B, labels] after steps down the loss, each clipped to [0, 1].
+
+        This is Eq. 6 of Govindarajulu and White. The labels at the indices `fixed` do not move.
+        A tensor gives a tensor that gradients pass through; anything else gives an array.
+        """
+        p = self._probabilities(probabilities)
+        differentiable = p.requires_grad and torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.enable_grad():
+            stride = p.new_full(p.shape[1:], step_size)
+            stride[list(fixed)] = 0
+            for _ in range(steps):
+                p = p if differentiable else p.detach().clone().requires_grad_()
+                (slope,) = torch.autograd.grad(self._loss(p).sum(), p, create_graph=differentiable)
+                p = (p - stride * slope).clamp(0, 1)
+        p = p if differentiable else p.detach()
+        return p if isinstance(probabilities, Tensor) else p.cpu().numpy()
 
     def reweighted(self, weights: Sequence[float]) -> "Knowledge":
         """A copy with one weight for each of `rules` in place of its own. 0 switches a rule off."""
@@ -133,6 +150,16 @@ class Knowledge(nn.Module):
     def _vectors(self) -> ConsistentVectors:
         formulas = [rule.formula for rule in self._compiled.rules if rule.weight > 0]
         return ConsistentVectors(formulas, len(self._compiled.labels))
+
+    def _loss(self, p: Tensor) -> Tensor:
+        return (self._circuit.values(p) * self._weights.to(p.dtype)).sum(1)
+
+    def _probabilities(self, given: Any) -> Tensor:
+        p = self._checked(given if isinstance(given, Tensor) else torch.tensor(np.asarray(given)))
+        # Looking at the values would make a GPU wait.
+        if p.is_cpu and ((p < -_ROUNDING) | (p > 1 + _ROUNDING)).any():
+            raise BenchError("Probabilities lie in [0, 1]. If these are logits, take the sigmoid.")
+        return p
 
     def _log_terms(self, logits: Tensor) -> Tensor:
         values = self._circuit.log_values(self._checked(torch.as_tensor(logits)))

@@ -15,6 +15,11 @@ def folded(name: str) -> str:
     return re.sub(r"(?<=\w)[\s_/-]+(?=\w)", "_", name)
 
 
+def split_names(text: str) -> list[str]:
+    """At the commas outside brackets, so that `on(a, b)` is one name."""
+    return [name.strip() for name in re.split(r",(?![^()]*\))", text) if name.strip()]
+
+
 class LabelIndex:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = tuple(names)

@@ -16,7 +16,8 @@ from .theory import Term, Theory, subterms
 
 def propositional_parts(theory: Theory, deadline: Deadline) -> list[z3.BoolRef]:
     """Formulas over the outputs that allow the same vectors as the theory."""
-    parts, first_order = [], []
+    parts: list[z3.BoolRef] = []
+    first_order: list[z3.BoolRef] = []
     for formula in _without_definitions(theory):
         plain = all(_is_propositional(theory, term) for term in subterms(formula))
         (parts if plain else first_order).append(formula)
@@ -72,23 +73,31 @@ def _refuted(
     theory: Theory, deadline: Deadline, group: list[z3.BoolRef], unsettled: Prover
 ) -> Iterator[Term]:
     """Terms that cover each vector that `group` refutes and `unsettled` still allows."""
-    universal = _skolemised(z3.And(group))
+    universal, _ = _skolemised(theory, z3.And(group))
     prover = Prover(theory, deadline, [universal])
     failure = _Failure(theory, universal)
     labels = theory.labels_in(*group)
     while unsettled.allows():
         vector = unsettled.example(labels)
-        if prover.allows(theory.literals(vector)):
+        term = prover.refutation(vector)
+        if term is None:
             unsettled.add(theory.forbidding(vector), failure.of(prover.model()))
         else:
-            term = prover.refutation(vector)
-            assert term is not None
             unsettled.add(theory.forbidding(term))
             yield term
 
 
-def _skolemised(formula: z3.BoolRef) -> z3.BoolRef:
-    return z3.Tactic("snf", formula.ctx)(formula).as_expr()
+def _skolemised(theory: Theory, formula: z3.BoolRef) -> tuple[z3.BoolRef, list[z3.FuncDeclRef]]:
+    """`formula` with a new function in place of each existential quantifier, and those."""
+    result = z3.Tactic("snf", theory.context)(formula).as_expr()
+    known, functions = set(theory.hidden_in(formula)), []
+    for skolem in theory.hidden_in(result):
+        if skolem not in known:  # z3 leaves its own Skolem functions out of its models
+            sorts = [skolem.domain(i) for i in range(skolem.arity())]
+            functions.append(z3.FreshFunction(*sorts, skolem.range()))
+            call = functions[-1](*(z3.Var(i, sort) for i, sort in enumerate(sorts)))
+            result = z3.substitute_funs(result, (skolem, call))
+    return result, functions
 
 
 class _Failure:
@@ -96,9 +105,8 @@ class _Failure:
 
     def __init__(self, theory: Theory, universal: z3.BoolRef) -> None:
         self._hidden = theory.hidden_in(universal)
-        negation = _skolemised(z3.Not(universal))
-        hidden = set(self._hidden)
-        self._witnesses = [s() for s in theory.hidden_in(negation) if s not in hidden]
+        negation, witnesses = _skolemised(theory, z3.Not(universal))
+        self._witnesses = [witness() for witness in witnesses]
         # The model has values for the outputs, but none for copies of them.
         outputs = [theory.outputs[label] for label in theory.labels_in(universal)]
         self._outputs = [(z3.FreshBool(ctx=theory.context), output) for output in outputs]

@@ -15,7 +15,10 @@ DEFAULT_SECONDS = 60.0
 class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._end = time.monotonic() + seconds
+        self.restart()
+
+    def restart(self) -> None:
+        self._end = time.monotonic() + self.seconds
 
     def left(self) -> float:
         return self._end - time.monotonic()
@@ -45,9 +48,11 @@ class Prover:
     def allows(self, assumptions: Sequence[z3.BoolRef] = ()) -> bool:
         """Whether the formulas and the literals in `assumptions` can all hold."""
         left = self._deadline.left()
-        if 0 < left < self._timeout - 1:  # setting it costs more than an easy question
+        if (
+            left > 0 and abs(left - self._timeout) > 1
+        ):  # setting it costs more than an easy question
             self._timeout = left
-            self._solver.set(timeout=min(int(left * 1000) + 1, 2**31))
+            self._solver.set(timeout=int(min(left * 1000 + 1, 2**31)))
         answer = self._solver.check(*assumptions) if left > 0 else z3.unknown
         if answer == z3.unknown:
             raise self._undecided()

@@ -18,6 +18,7 @@ class Axiom:
     name: str
     """Empty for what holds without being written, such as that 1 is not 2."""
     formula: z3.BoolRef
+    text: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,5 +100,5 @@ def theory_of_rules(name: str, rules: Sequence[Rule], labels: tuple[str, ...]) -
             case "exactly_one" | "exactly_one_dnf":
                 return z3.And(z3.Or(parts), z3.AtMost(*parts, 1))
 
-    axioms = tuple(Axiom(f"line {rule.line}", translated(rule.formula)) for rule in rules)
+    axioms = tuple(Axiom(f"line {r.line}", translated(r.formula), r.text) for r in rules)
     return Theory(name, labels, outputs, axioms, weighted=any(r.weight != 1 for r in rules))

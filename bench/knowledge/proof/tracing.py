@@ -4,15 +4,14 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-import z3
-
 from ...errors import BenchError
 from ...storage.cache import cached_file
 from ...storage.digests import digest, source_digest
 from .cover import irredundant_cover
+from .explanation import Explainer
 from .minimum import minimum_cover
 from .projection import propositional_parts
-from .prover import DEFAULT_SECONDS, Deadline, Prover
+from .prover import DEFAULT_SECONDS, Deadline
 from .theory import Term, Theory
 
 
@@ -43,28 +42,11 @@ def trace(theory: Theory, seconds: float = DEFAULT_SECONDS) -> Cover:
 
 
 def _trace(theory: Theory, deadline: Deadline) -> Cover:
-    if (axioms := Explainer(theory, deadline).axioms_against(())) is not None:
+    if (axioms := Explainer(theory, deadline.seconds).conflict()) is not None:
         raise BenchError(
             f"{theory.name}: the theory is inconsistent, so it would forbid every output. "
-            f"These cannot all hold: {', '.join(axioms)}."
+            f"These cannot all hold: {', '.join(axiom.name for axiom in axioms)}."
         )
     cover = irredundant_cover(theory, deadline, propositional_parts(theory, deadline))
     minimum = minimum_cover(theory, deadline, cover)
     return Cover(tuple(cover if minimum is None else minimum), exact=minimum is not None)
-
-
-class Explainer:
-    """Names the axioms that a proof needs."""
-
-    def __init__(self, theory: Theory, deadline: Deadline) -> None:
-        self._theory = theory
-        self._prover = Prover(theory, deadline, (a.formula for a in theory.axioms if not a.name))
-        self._named = [axiom for axiom in theory.axioms if axiom.name]
-        self._used = [z3.FreshBool(ctx=theory.context) for _ in self._named]
-        self._prover.add(*map(z3.Implies, self._used, (axiom.formula for axiom in self._named)))
-
-    def axioms_against(self, term: Term) -> list[str] | None:
-        """Axioms that contradict `term`, none of them spare; or None if the theory allows it."""
-        with self._prover.assuming(*self._theory.literals(term)):
-            positions = self._prover.contradiction(self._used)
-        return None if positions is None else [self._named[i].name for i in positions]

@@ -69,7 +69,7 @@ class Translation:
 
     def _binding(self, node: Tree) -> tuple[str, z3.ExprRef]:
         self._line = node.meta.line
-        name, sort = node.children
+        name, sort = (*node.children, None)[:2]
         if sort is not None and self._statement.dialect != "tff":
             raise BenchError(f"the variable {name} has a type, which only tff allows. Use tff.")
         if sort == "$o":

@@ -1,0 +1,143 @@
+"""`bench rules check` and `bench rules compile`."""
+
+from pathlib import Path
+from textwrap import shorten
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from ..errors import BenchError
+from . import options
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from ..data.dataset import Dataset
+    from ..knowledge.proof.explanation import Explainer
+    from ..knowledge.proof.theory import Axiom, Theory
+
+app = typer.Typer(
+    help="Check and compile a .rules file or a TPTP theory.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+File = Annotated[Path, Argument(help="A .rules file or a TPTP theory.")]
+Task = Annotated[str | None, Option(metavar="NAME", help="Use this task's labels.")]
+Names = Annotated[
+    str | None,
+    Option(metavar="NAME,…", help="The outputs, in order. [default: the data's, or the file's]"),
+]
+Timeout = Annotated[float, Option(min=0.001, metavar="SECONDS", help="The prover's time limit.")]
+
+
+@app.command()
+def check(
+    file: File,
+    task: Task = None,
+    data: options.Data = None,
+    labels: Names = None,
+    timeout: Timeout = 60,
+    plugin: options.Plugins = None,
+) -> None:
+    """Say whether the rules can be satisfied, and which of them a data set's true labels break."""
+    from ..knowledge.checking import decided_labels
+    from ..knowledge.proof.explanation import Explainer
+
+    theory, dataset = _read(file, labels, task, data, plugin)
+    explainer = Explainer(theory, timeout)
+    print(f"Rules: {sum(bool(a.name) for a in theory.axioms)}. Labels: {len(theory.labels)}.")
+    if theory.hidden:
+        print(f"Hidden, since they are no labels: {', '.join(theory.hidden)}.")
+    if (conflict := explainer.conflict()) is not None:
+        print("The rules cannot be satisfied. These contradict each other:")
+        print("\n".join(f"  {_quoted(axiom)}" for axiom in conflict))
+        raise typer.Exit(1)
+    print("The rules can be satisfied.")
+    for label, value, axioms in decided_labels(explainer, len(theory.labels)):
+        fate = "must always" if value else "can never"
+        print(f"'{theory.labels[label]}' {fate} hold, by {_named(axioms)}.")
+    if dataset is not None and _report_broken(explainer, dataset):
+        raise typer.Exit(1)
+
+
+@app.command("compile")
+def compile_rules(
+    file: File,
+    task: Task = None,
+    data: options.Data = None,
+    labels: Names = None,
+    python: Annotated[
+        Path | None, Option(metavar="FILE.py", help="Write the loss as a standalone function.")
+    ] = None,
+    timeout: Timeout = 60,
+    plugin: options.Plugins = None,
+) -> None:
+    """Trace the proofs: show each term of the loss, and the axioms that it contradicts."""
+    from ..knowledge.compilers import proof_notes, term_text
+    from ..knowledge.export import python_source
+    from ..knowledge.proof.explanation import Explainer
+    from ..knowledge.proof.tracing import trace
+    from ..storage.files import write_atomically
+
+    if python is not None and python.suffix != ".py":
+        raise BenchError(f"--python {python}: the file to write must end in .py.")
+    theory, _ = _read(file, labels, task, data, plugin)
+    cover, explainer = trace(theory, timeout), Explainer(theory, timeout)
+    print(f"Outputs: {', '.join(theory.labels)}", *proof_notes(theory, cover), "", sep="\n")
+    for number, term in enumerate(cover.terms, 1):
+        print(f"{number}. {term_text(term, theory.labels)}")
+        print(f"     contradicts {_named(explainer.conflict(term) or ())}")
+    if python is not None:
+        write_atomically(python, python_source(cover.terms, theory.labels))
+        print(f"\nWrote constraint_loss to {python}.")
+
+
+def _read(
+    file: Path, labels: str | None, task: str | None, data: Path | None, plugin: list[Path] | None
+) -> "tuple[Theory, Dataset | None]":
+    from ..knowledge.compilers import as_theory
+    from ..knowledge.names import split_names
+    from ..knowledge.source import SourceText
+
+    source = SourceText.read(file)
+    if task is None and data is None:
+        return as_theory(source, None if labels is None else split_names(labels)), None
+    if labels is not None:
+        raise BenchError("The data names its own labels. Leave out --labels.")
+
+    from ..run.datasets import load_dataset
+    from ..run.selection import checked_registry
+    from ..run.settings import settings_from
+
+    settings = settings_from({"task": task, "data": data, "plugin": plugin or None})
+    dataset = load_dataset(settings, checked_registry(settings))
+    return as_theory(source, dataset.labels.names), dataset
+
+
+def _report_broken(explainer: "Explainer", dataset: "Dataset") -> bool:
+    from ..knowledge.checking import broken_axioms
+
+    any_broken = False
+    for name, split in {"train": dataset.train, "val": dataset.val, "test": dataset.test}.items():
+        if split is None:
+            continue
+        broken = broken_axioms(explainer, split.y)
+        count = len({row for rows in broken.values() for row in rows})
+        print(f"{name}: the true labels of {count} of {len(split)} samples break a rule.")
+        for axioms, rows in sorted(broken.items(), key=lambda item: -len(item[1])):
+            what = ", with ".join(map(_quoted, axioms)) or _named(axioms)
+            print(f"{len(rows):8}  {what}  (first in row {int(split.index[rows].min())})")
+        any_broken |= bool(broken)
+    return any_broken
+
+
+def _named(axioms: "Sequence[Axiom]") -> str:
+    return ", ".join(axiom.name for axiom in axioms) or "logic alone"
+
+
+def _quoted(axiom: "Axiom") -> str:
+    return (
+        f"{axiom.name}: {shorten(axiom.text, 70, placeholder=' …')}" if axiom.text else axiom.name
+    )

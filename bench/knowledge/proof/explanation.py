@@ -1,0 +1,39 @@
+"""Names the axioms that a proof needs."""
+
+from collections.abc import Iterator
+
+import z3
+
+from .prover import Deadline, Prover
+from .theory import Axiom, Term, Theory
+
+
+class Explainer:
+    """Each question may take `seconds`."""
+
+    def __init__(self, theory: Theory, seconds: float) -> None:
+        self._theory = theory
+        self._deadline = Deadline(seconds)
+        unwritten = [axiom.formula for axiom in theory.axioms if not axiom.name]
+        self._prover = Prover(theory, self._deadline, unwritten)
+        self._used = {a: z3.FreshBool(ctx=theory.context) for a in theory.axioms if a.name}
+        self._prover.add(*(z3.Implies(used, axiom.formula) for axiom, used in self._used.items()))
+
+    def conflict(self, term: Term = ()) -> list[Axiom] | None:
+        """Axioms that contradict `term`, none of them spare; or None if the theory allows it."""
+        return next(self.conflicts(term), None)
+
+    def conflicts(self, term: Term) -> Iterator[list[Axiom]]:
+        """Such sets that share no axiom, until the other axioms allow `term`."""
+        self._deadline.restart()
+        axioms = list(self._used)
+        while True:
+            with self._prover.assuming(*self._theory.literals(term)):
+                positions = self._prover.contradiction([self._used[axiom] for axiom in axioms])
+            if positions is None:
+                return
+            conflict = [axioms[position] for position in positions]
+            yield conflict
+            if not conflict:  # the outputs contradict each other, whatever the axioms say
+                return
+            axioms = [axiom for axiom in axioms if axiom not in conflict]

@@ -33,9 +33,7 @@ def chosen_knowledge(setup: bench.DefenseSetup) -> bench.Knowledge:
     if params.compiler is not None:
         knowledge = knowledge.recompiled(params.compiler)
     if not knowledge.rules:
-        raise bench.BenchError(
-            "The rules allow every label vector. Add one that does not."
-        )
+        raise bench.BenchError("The rules allow every label vector. Add one that does not.")
     if params.weights is not None:
         repeats = len(knowledge.rules) if len(params.weights) == 1 else 1
         knowledge = knowledge.reweighted(params.weights * repeats)
@@ -52,7 +50,7 @@ class KnowledgeModule(nn.Module):
 
 
 class KnowledgeMargin(KnowledgeModule):
-    """log φ − log τ: the sign of φ − τ, with a gradient that does not fade as the outputs saturate."""
+    """log φ − log τ: the sign of φ − τ, with a gradient that outlasts saturated outputs."""
 
     log_threshold: Tensor
 

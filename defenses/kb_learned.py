@@ -1,0 +1,143 @@
+"""A rejector that learns from the per-rule losses, which Melacci et al. leave as future work.
+
+It is taught to tell the outputs on clean inputs from those on inputs pushed to another prediction.
+That needs no labels and no ε.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, one_hot, softplus
+
+import bench
+
+from .kb_reject import KnowledgeModule, KnowledgeParams, chosen_knowledge
+
+_PUSH_STEPS = 8
+_TRAINING_STEPS = 300
+
+
+class LearnedParams(KnowledgeParams):
+    samples: int = Field(1000, ge=2)
+    """The most inputs to learn from."""
+    width: int = Field(32, ge=1)
+    """Units in the rejector's hidden layer."""
+
+
+class LearnedMargin(KnowledgeModule):
+    """One smooth hidden layer on the standardised logarithms of the rules' losses."""
+
+    mean: Tensor
+    deviation: Tensor
+    hidden: Tensor
+    bias: Tensor
+    output: Tensor
+    threshold: Tensor
+
+    def __init__(self, knowledge: bench.Knowledge, state: dict[str, Tensor]) -> None:
+        super().__init__(knowledge)
+        for name, tensor in state.items():
+            self.register_buffer(name, tensor)
+
+    def forward(self, scores: Tensor) -> Tensor:
+        return self.of_features(_features(self.knowledge, scores))
+
+    def of_features(self, features: Tensor) -> Tensor:
+        standard = (features - self.mean) / self.deviation
+        return softplus(standard @ self.hidden + self.bias) @ self.output - self.threshold
+
+
+def _features(knowledge: bench.Knowledge, scores: Tensor) -> Tensor:
+    # In float64 a loss keeps its gradient up to logits of several hundred.
+    return (knowledge.rule_losses_from_logits(scores.double()) + 1e-300).log().float()
+
+
+def fit(setup: bench.DefenseSetup) -> bench.Rejector:
+    knowledge = chosen_knowledge(setup)
+    keyed = replace(setup, cache_key=f"{setup.cache_key}-{knowledge.digest}")
+    margin = LearnedMargin(knowledge, keyed.remember(partial(_learn, setup, knowledge)))
+    return bench.Rejector(setup.classifier, margin.to(setup.device), knowledge)
+
+
+def _learn(setup: bench.DefenseSetup, knowledge: bench.Knowledge) -> dict[str, Tensor]:
+    train, val = setup.train, setup.val
+    if train is None:  # a threshold set on the inputs that it learnt from would reject too much
+        val = val.shuffled(setup.seed)
+        train, val = val[: len(val) // 2], val[len(val) // 2 :]
+    if len(train) == 0:
+        raise bench.BenchError("kb-learned has no inputs to learn from. Add validation data.")
+    train = train.shuffled(setup.seed)[: setup.params.samples]
+    generator = torch.Generator().manual_seed(setup.seed)
+    depths = torch.rand(len(train), generator=generator).to(setup.device).split(setup.batch_size)
+    batches = zip(train.batches(setup.batch_size), depths, strict=True)
+    with torch.inference_mode(False), torch.enable_grad():
+        pushed = torch.cat([_pushed(setup, b.inputs().to(setup.device), d) for b, d in batches])
+        if len(pushed) == 0:
+            raise bench.BenchError(
+                "kb-learned could change none of the model's predictions, so it has nothing to "
+                "learn from. Check the model's gradients, or use kb-reject."
+            )
+        clean = setup.apply(setup.classifier, train)
+        margin = _trained(knowledge, clean, pushed, setup.params.width, generator)
+    suspicion = margin(setup.apply(setup.classifier, val))
+    margin.threshold.fill_(bench.rejection_threshold(suspicion, setup.reject_rate))
+    return {name: t for name, t in margin.state_dict().items() if name != "rules_digest"}
+
+
+def _pushed(setup: bench.DefenseSetup, x: Tensor, depth: Tensor) -> Tensor:
+    """The scores, where they changed, after Newton steps in L2 across the nearest boundary.
+
+    `depth` [B] is how far to go past it, as a share of the distance before it.
+    """
+    labels = setup.labels
+    scores = setup.classifier(x.requires_grad_())
+    predicted = (scores > 0).long()
+    if labels.exclusive:
+        predicted[:, labels.main] = one_hot(labels.of_main(scores).argmax(1), len(labels.main))
+    goal = -depth * labels.wrongness(scores.detach(), predicted)
+    for _ in range(_PUSH_STEPS):
+        wrongness = labels.wrongness(scores, predicted)
+        gradient = torch.autograd.grad(wrongness.sum(), x)[0].reshape(len(x), -1)
+        stride = (goal - wrongness).relu() / gradient.square().sum(1).clamp_min(1e-20)
+        x = (x + (stride[:, None] * gradient).reshape(x.shape)).clamp(0, 1).detach()
+        scores = setup.classifier(x.requires_grad_())
+    return scores.detach()[labels.wrongness(scores, predicted) > 0]
+
+
+def _trained(
+    knowledge: bench.Knowledge, clean: Tensor, pushed: Tensor, width: int, draws: torch.Generator
+) -> LearnedMargin:
+    features = _features(knowledge, torch.cat([clean, pushed]))
+    is_pushed = (torch.arange(len(features)) >= len(clean)).to(features)
+    rules = features.shape[1]
+    state = {
+        "mean": features.mean(0),
+        "deviation": features.std(0).clamp_min(1e-3),
+        "hidden": torch.randn(rules, width, generator=draws) / rules**0.5,
+        "bias": torch.zeros(width),
+        "output": torch.randn(width, generator=draws) / width**0.5,
+        "threshold": torch.zeros(()),
+    }
+    margin = LearnedMargin(knowledge, state).to(features.device)
+    learnt = [margin.hidden, margin.bias, margin.output, margin.threshold]
+    optimizer = torch.optim.Adam([t.requires_grad_() for t in learnt], 0.01, weight_decay=1e-3)
+    for _ in range(_TRAINING_STEPS):
+        optimizer.zero_grad()
+        binary_cross_entropy_with_logits(margin.of_features(features), is_pushed).backward()
+        optimizer.step()
+    for tensor in learnt:
+        tensor.requires_grad_(False)
+    return margin
+
+
+KB_LEARNED = bench.Defense(
+    name="kb-learned",
+    title="Learned",
+    summary="Rejects by a small network on the per-rule losses",
+    params=LearnedParams,
+    fit=fit,
+    needs_knowledge=True,
+)

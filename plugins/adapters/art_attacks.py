@@ -59,6 +59,7 @@ _DERIVED = (
     *("nb_grads", "epsilon", "initial_const"),
 )
 _START_DRAWS = 100
+_START_HALVINGS = 6
 
 
 def family() -> bench.Attack:
@@ -106,7 +107,7 @@ def _craft(name: str, problem: bench.Problem, _seed: int) -> Tensor:
         _class(name), estimator, wanted=_wanted(name, problem), params=problem.params
     )
     y = torch.eye(classes)[problem.labels.true_class(problem.y).cpu()].numpy()
-    start = {"x_adv_init": _wrong_noise(problem).cpu().numpy()} if recipe.needs_start else {}
+    start = {"x_adv_init": _wrong_start(problem).cpu().numpy()} if recipe.needs_start else {}
     return torch.from_numpy(attack.generate(problem.x.cpu().numpy().copy(), y, **start))
 
 
@@ -148,14 +149,22 @@ def _wanted(name: str, problem: bench.Problem) -> dict[str, Any]:
     return wanted
 
 
-def _wrong_noise(problem: bench.Problem) -> Tensor:
-    """For each sample an input that is classified wrong, or the clean one if none was drawn."""
-    start = problem.x.clone()
-    rows = torch.arange(len(start), device=start.device)
+def _wrong_start(problem: bench.Problem) -> Tensor:
+    """For each sample, wrong noise drawn in to the boundary. The clean input if none was wrong."""
+
+    def wrong(x: Tensor, rows: Tensor) -> Tensor:
+        return problem.labels.wrongness(problem.target(x, rows).scores, problem.y[rows]) > 0
+
+    far, near = problem.x.clone(), problem.x.clone()
+    rows = every = torch.arange(len(far), device=far.device)
     for _ in range(_START_DRAWS):
-        noise = problem.random.subset(rows).uniform(*start.shape[1:])
-        wrong = problem.labels.wrongness(problem.target(noise, rows).scores, problem.y[rows]) > 0
-        start[rows[wrong]] = noise[wrong]
-        if len(rows := rows[~wrong]) == 0:
+        noise = problem.random.subset(rows).uniform(*far.shape[1:])
+        found = wrong(noise, rows)
+        far[rows[found]] = noise[found]
+        if len(rows := rows[~found]) == 0:
             break
-    return start
+    for _ in range(_START_HALVINGS):
+        middle = (far + near) / 2
+        found = wrong(middle, every)
+        far[found], near[~found] = middle[found], middle[~found]
+    return far

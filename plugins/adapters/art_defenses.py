@@ -34,7 +34,8 @@ _FIXED = {
 class Preprocessed(nn.Module):
     """ART's preprocessor, then the classifier.
 
-    The backward pass takes the preprocessor for the identity, which is BPDA (Athalye et al. 2018).
+    The backward pass goes through a stand-in, which is BPDA (Athalye et al. 2018): the same median
+    in torch for SpatialSmoothing, and otherwise the identity.
     """
 
     def __init__(self, classifier: nn.Module, name: str, params: bench.Params) -> None:
@@ -44,8 +45,13 @@ class Preprocessed(nn.Module):
         self._name = name
 
     def forward(self, x: Tensor) -> Tensor:
-        # The bracket is exactly 0, and carries the gradient.
-        return self.classifier(self._processed(x.detach()) + (x - x.detach()))
+        processed = self._processed(x.detach())
+        if x.requires_grad:
+            smooths = self._name == "SpatialSmoothing"
+            stand_in = median_filtered(x, self.preprocessor.window_size) if smooths else x
+            # The bracket is exactly 0, and carries the gradient.
+            processed = processed + (stand_in - stand_in.detach())
+        return self.classifier(processed)
 
     def _processed(self, x: Tensor) -> Tensor:
         image = x.ndim == 4
@@ -58,6 +64,15 @@ class Preprocessed(nn.Module):
         given = (x.movedim(1, -1) if image else x).clamp(0, 1).cpu().numpy()
         result = torch.from_numpy(np.array(self.preprocessor(given)[0])).to(x)
         return (result.movedim(-1, 1) if image else result).contiguous()
+
+
+def median_filtered(x: Tensor, size: int) -> Tensor:
+    """Images [B, C, H, W] filtered as by scipy: mirrored edges, and the upper of two medians."""
+    for axis in (2, 3):
+        padded = np.pad(np.arange(x.shape[axis]), (size // 2, (size - 1) // 2), "symmetric")
+        x = x.index_select(axis, torch.from_numpy(padded).to(x.device))
+    windows = x.unfold(2, size, 1).unfold(3, size, 1).flatten(4)
+    return windows.kthvalue(size**2 // 2 + 1, -1).values
 
 
 def family() -> bench.Defense:

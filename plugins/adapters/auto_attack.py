@@ -91,4 +91,4 @@ def _craft(members: tuple[str, ...], problem: bench.Problem, seed: int) -> Tenso
     # It takes a batch of three dimensions for a single image.
     x = problem.x[:, None] if problem.x.ndim == 3 else problem.x
     found = suite.run_standard_evaluation(x, problem.labels.true_class(problem.y))
-    return found if package == _AUTHORS else found[0]
+    return found[0] if isinstance(found, tuple) else found  # pyautoattack adds the predictions

@@ -41,7 +41,7 @@ class DdnParams(StepParams):
     """The share by which the radius changes in a step."""
 
 
-_PARAMS = {"PGD": PgdParams, "FMN": FmnParams, "DDN": DdnParams}
+_PARAMS: dict[str, type[bench.Params]] = {"PGD": PgdParams, "FMN": FmnParams, "DDN": DdnParams}
 _WRAPPED = ("FGSM", "CW", "DeepFool", "HopSkipJump", "BoundaryAttack", "VAT")
 
 
@@ -95,10 +95,11 @@ def _attack(name: str, problem: bench.Problem) -> Any:
     from secmlt.adv.evasion.pgd import PGD
 
     norm, eps = problem.ball.norm, problem.ball.eps
-    create, derived = {
+    recipes: dict[str, tuple[Any, dict[str, Any]]] = {
         "PGD": (PGD, {"perturbation_model": norm, "epsilon": eps, "step_size": eps / 4}),
         "FMN": (FMN, {"perturbation_model": norm}),
         "DDN": (DDN, {"eps_init": eps}),
-    }[name]
+    }
+    create, derived = recipes[name]
     options = {"num_steps": problem.budget.steps, **derived}
     return create(backend="native", **options | problem.params.model_dump(exclude_none=True))

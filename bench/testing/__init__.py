@@ -1,4 +1,4 @@
-"""Checks for a plugin's own tests. Each takes about a second, and raises AssertionError."""
+"""Checks for a plugin's own tests. Each raises AssertionError with the fault and its fix."""
 
 from .attacks import check_attack
 from .defenses import check_defense

@@ -1,0 +1,20 @@
+from bench_example.attack import PGD
+from bench_example.defense import LOW_CONFIDENCE
+from bench_example.task import BarsParams, load
+
+import bench
+from bench.testing import check_attack, check_defense
+
+
+def test_the_attack_keeps_the_contract() -> None:
+    check_attack(PGD)
+
+
+def test_the_defence_keeps_the_contract() -> None:
+    check_defense(LOW_CONFIDENCE)
+
+
+def test_the_true_labels_keep_the_rules() -> None:
+    dataset = load(bench.TaskSetup(folder=None, image_size=None, params=BarsParams()))
+    assert dataset.knowledge is not None
+    assert dataset.knowledge.loss(dataset.test.y.float()).max() < 1e-6

@@ -22,11 +22,13 @@ if TYPE_CHECKING:
     from .models.training import train_network as train_network
     from .plugin.entries import Attack as Attack
     from .plugin.entries import Defense as Defense
+    from .plugin.entries import Experiment as Experiment
     from .plugin.entries import Model as Model
     from .plugin.entries import Params as Params
     from .plugin.entries import Task as Task
     from .plugin.hooks import hookimpl as hookimpl
     from .plugin.setups import DefenseSetup as DefenseSetup
+    from .plugin.setups import ExperimentSetup as ExperimentSetup
     from .plugin.setups import ModelSetup as ModelSetup
     from .plugin.setups import TaskSetup as TaskSetup
     from .report.result import Result as Result
@@ -43,6 +45,8 @@ _HOMES = {
     "Dataset": "data.dataset",
     "Defense": "plugin.entries",
     "DefenseSetup": "plugin.setups",
+    "Experiment": "plugin.entries",
+    "ExperimentSetup": "plugin.setups",
     "ImageFiles": "data.images",
     "Knowledge": "knowledge.knowledge",
     "Labels": "data.labels",

@@ -1,4 +1,4 @@
-"""The four things that a plugin can register."""
+"""The things that a plugin can register."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from ..data.dataset import Dataset
     from ..threat.problem import Problem
-    from .setups import DefenseSetup, ModelSetup, TaskSetup
+    from .setups import DefenseSetup, ExperimentSetup, ModelSetup, TaskSetup
 
 
 class Params(BaseModel):
@@ -48,7 +48,7 @@ class Attack(Entry):
     """Whether it needs main labels that exclude each other."""
     min_classes: int = 1
     aware: bool = False
-    """Whether it is shown the margin. A blind attack runs once for all rows with the same scores."""
+    """Whether it is shown the margin. A blind attack runs once for rows that share scores."""
     pools: bool = False
     """Whether what it does to one sample depends on the others. It then gets fixed blocks."""
     transfers: bool = True
@@ -85,3 +85,9 @@ class Model(Entry):
 @dataclass(frozen=True, kw_only=True)
 class Task(Entry):
     load: "Callable[[TaskSetup], Dataset]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Entry):
+    run: "Callable[[ExperimentSetup], str]"
+    """Writes its tables and figures to `out`, and returns its findings as Markdown."""

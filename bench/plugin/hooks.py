@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from .entries import Attack, Defense, Model, Task
+    from .entries import Attack, Defense, Experiment, Model, Task
 
 hookspec = pluggy.HookspecMarker("bench")
 hookimpl = pluggy.HookimplMarker("bench")
@@ -37,4 +37,10 @@ def register_models() -> "Iterable[Model]":
 @hookspec
 def register_tasks() -> "Iterable[Task]":
     """The tasks that this plugin offers to `--task`."""
+    return ()
+
+
+@hookspec
+def register_experiments() -> "Iterable[Experiment]":
+    """The experiments that this plugin offers to `bench reproduce`."""
     return ()

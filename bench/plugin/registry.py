@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from ..errors import BenchError, describe, suggest
 from . import hooks
-from .entries import Attack, Defense, Entry, Model, Params, Task
+from .entries import Attack, Defense, Entry, Experiment, Model, Params, Task
 from .files import import_file
 
 DISTRIBUTION = "kb-bench"
@@ -81,12 +81,14 @@ class Registry:
         self.defenses = Catalog("defence", Defense)
         self.models = Catalog("model", Model)
         self.tasks = Catalog("task", Task)
+        self.experiments = Catalog("experiment", Experiment)
         self.problems: list[str] = []
         self._catalogs: dict[str, Catalog[Any]] = {
             "register_attacks": self.attacks,
             "register_defenses": self.defenses,
             "register_models": self.models,
             "register_tasks": self.tasks,
+            "register_experiments": self.experiments,
         }
         for origin, point in _installed():
             try:

@@ -1,4 +1,4 @@
-"""What the host hands to a task, a model and a defence. These dataclasses may gain fields."""
+"""What the host hands to the entries of a plugin. These dataclasses may gain fields."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -66,3 +66,24 @@ class DefenseSetup:
         """The defence's state. `compute` runs once for this classifier, data, code and settings."""
         state = cached_tensors(f"defenses/{self.cache_key}", compute)
         return {name: tensor.to(self.device) for name, tensor in state.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExperimentSetup:
+    size: str
+    """`paper`, or `small`, which two cores finish."""
+    out: Path
+    """An existing folder. The host writes `report.md` there."""
+    data: Path | None = None
+    """`--data`."""
+    data_root: Path | None = None
+    """`$BENCH_DATA`."""
+    device: torch.device
+    seed: int
+    """The first of the seeds."""
+
+    def folder(self, name: str) -> Path | None:
+        """`--data`, or else `$BENCH_DATA/<name>` if that exists."""
+        if self.data is None and self.data_root is not None and (self.data_root / name).exists():
+            return self.data_root / name
+        return self.data

@@ -50,7 +50,7 @@ def convolutional_network(shape: tuple[int, ...], outputs: int) -> nn.Sequential
         if isinstance(layer, nn.Conv2d | nn.Linear):
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
     network = nn.Sequential(*layers, nn.Linear(32, outputs))
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def scanner(convolutions: nn.Module, outputs: int) -> nn.Module:

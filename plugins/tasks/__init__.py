@@ -2,9 +2,9 @@
 
 import bench
 
-from . import animals, cifar100, digits, pascal_part
+from . import animals, cifar100, digits, fashion, pascal_part
 
 
 @bench.hookimpl
 def register_tasks() -> list[bench.Task]:
-    return [digits.TASK, animals.TASK, cifar100.TASK, pascal_part.TASK]
+    return [digits.TASK, animals.TASK, cifar100.TASK, pascal_part.TASK, fashion.FASHION]

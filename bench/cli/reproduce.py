@@ -1,0 +1,72 @@
+"""`bench reproduce`."""
+
+import os
+import shlex
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from . import options
+
+
+class Size(StrEnum):
+    small = "small"
+    paper = "paper"
+
+
+def reproduce(
+    name: Annotated[str | None, Argument(help="The experiment. Without it, list them.")] = None,
+    size: Annotated[
+        Size, Option(case_sensitive=False, help="Two cores finish 'small' in minutes.")
+    ] = Size.small,
+    data: Annotated[
+        Path | None, Option(help="The data set's folder. [default: $BENCH_DATA/<its name>]")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="[default: runs/NAME-SIZE]")] = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    plugin: options.Plugins = None,
+) -> None:
+    """Repeat a published experiment, and write its tables and figures."""
+    from tabulate import tabulate
+
+    from ..errors import BenchError
+    from ..models.seeding import seeded
+    from ..plugin.setups import ExperimentSetup
+    from ..run.hardware import device_named, hardware
+    from ..run.selection import checked_registry
+    from ..run.settings import settings_from
+    from ..storage.files import write_atomically
+
+    settings = settings_from({"seed": seed, "plugin": plugin or None})
+    experiments = checked_registry(settings).experiments
+    if name is None:
+        print(tabulate([(entry.name, entry.summary) for entry in experiments], tablefmt="plain"))
+        return
+    entry = experiments.get(name)
+    if data is not None and not data.exists():
+        raise BenchError(f"--data: there is no {data}. Check the path.")
+    root = os.environ.get("BENCH_DATA")
+    setup = ExperimentSetup(
+        size=size.value,
+        out=out or Path("runs", f"{entry.name}-{size}".replace(":", "-")),
+        data=data,
+        data_root=Path(root) if root else None,
+        device=device_named(device),
+        seed=settings.seed,
+    )
+    setup.out.mkdir(parents=True, exist_ok=True)
+    start = time.process_time()
+    with seeded(setup.seed, setup.device):
+        findings = entry.run(setup).strip()
+    command = ["bench", "reproduce", entry.name, "--size", size, "--seed", str(setup.seed)]
+    machine = ", ".join(f"{key} {value}" for key, value in hardware(setup.device).items())
+    report = (
+        f"# {entry.title or entry.name}\n\n{findings}\n\n"
+        f"`{shlex.join(command)}` took {time.process_time() - start:.0f} CPU seconds: {machine}.\n"
+    )
+    write_atomically(setup.out / "report.md", report)
+    print(report, end="")

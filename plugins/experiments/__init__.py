@@ -1,0 +1,10 @@
+"""The published experiments that `bench reproduce` repeats."""
+
+import bench
+
+from . import debiasing, missing_labels, noisy_labels
+
+
+@bench.hookimpl
+def register_experiments() -> list[bench.Experiment]:
+    return [missing_labels.EXPERIMENT, debiasing.EXPERIMENT, noisy_labels.EXPERIMENT]

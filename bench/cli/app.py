@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..errors import BenchError
-from . import check, listing, run, train
+from . import check, listing, report, run, train
 
 app = typer.Typer(
     help="Measure how robust a classifier and its defence really are.",
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(check.check)
+app.command()(report.report)
 app.command("list")(listing.list_plugins)
 app.command()(train.train)
 

@@ -10,7 +10,7 @@ from .cells import ERROR, NOT_APPLICABLE, OK, Cell, Key, clean_key, headline_key
 from .diagnostics import Diagnostic
 
 NORM_NAMES = {"l2": "L2", "linf": "L∞"}
-_THREAT_TITLES = {"white-box": "White-box", "transfer": "Black-box transfer"}
+THREAT_TITLES = {"white-box": "White-box", "transfer": "Black-box transfer"}
 # The paper's asterisk compares these two defences.
 _RIVALS = {"kb-reject": "nr", "nr": "kb-reject"}
 
@@ -62,7 +62,7 @@ def report_of(
         metrics |= {"f1": "Macro-F1"} if len(manifest.main) < len(manifest.labels) else {}
     tables = []
     for eps in manifest.eps:
-        threat = f"{NORM_NAMES[manifest.protocol['norm']]}, ε = {eps:.4g}"
+        threat = threat_text(manifest, eps)
         if any(attack.name != WORST_CASE and attack.threats for attack in manifest.attacks):
             tables += [
                 _attack_table(f"{name} (%), {threat}", metric, eps, lines, manifest)
@@ -73,6 +73,10 @@ def report_of(
     return Report(tables, _caption(summary, manifest), remarks)
 
 
+def threat_text(manifest: Manifest, eps: float) -> str:
+    return f"{NORM_NAMES[manifest.protocol['norm']]}, ε = {eps:.4g}"
+
+
 def _row_groups(manifest: Manifest) -> list[list[RowInfo]]:
     return [list(rows) for _, rows in groupby(manifest.rows, lambda r: (r.family, r.defense))]
 
@@ -81,7 +85,7 @@ def _attack_table(
     title: str, metric: str, eps: float, lines: dict[Key, pd.Series], manifest: Manifest
 ) -> Table:
     columns = {("none", CLEAN, 0.0): Column("ε = 0")}
-    for threat, group in _THREAT_TITLES.items():
+    for threat, group in THREAT_TITLES.items():
         for attack in manifest.attacks:
             if threat in attack.threats and attack.name != WORST_CASE:
                 columns[threat, attack.name, eps] = Column(attack.title, group)

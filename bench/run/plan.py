@@ -1,6 +1,5 @@
 """Cuts a run into shards, so that what several rows would craft is crafted once."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, product
@@ -8,6 +7,7 @@ from itertools import groupby, product
 from ..data.labels import Labels
 from ..plugin.entries import Attack, Params
 from ..storage.digests import digest
+from ..storage.files import file_name
 from ..storage.manifest import CLEAN, Skipped
 from .rows import Row
 
@@ -38,11 +38,6 @@ class Shard:
     def name(self) -> str:
         key = digest(self.source, self.attack_name, self.eps, self.rows, self.watchers)[:8]
         return file_name(self.source, self.threat, self.attack_name, self.eps, self.start, key)
-
-
-def file_name(*parts: str | float) -> str:
-    texts = (f"{part:.8g}" if isinstance(part, float) else str(part) for part in parts)
-    return "_".join(re.sub(r"[^\w+.-]", "-", text) for text in texts)
 
 
 def block_size(input_size: int) -> int:

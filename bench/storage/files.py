@@ -1,10 +1,16 @@
-"""Writes that a kill or a full disk cannot leave half done."""
+"""File names, and writes that a kill or a full disk cannot leave half done."""
 
 import os
+import re
 from pathlib import Path
 from uuid import uuid4
 
 PARTIAL_SUFFIX = ".partial"
+
+
+def file_name(*parts: str | float) -> str:
+    texts = (f"{part:.8g}" if isinstance(part, float) else str(part) for part in parts)
+    return "_".join(re.sub(r"[^\w+.-]", "-", text) for text in texts)
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

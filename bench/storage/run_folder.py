@@ -1,12 +1,14 @@
 """A run on disk: its manifest, one file of records for each shard, and its tables."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from itertools import count
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from ..errors import BenchError, describe
-from .files import PARTIAL_SUFFIX, write_atomically
+from .files import PARTIAL_SUFFIX, file_name, write_atomically
 from .manifest import RUN_FORMAT, Manifest
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -163,6 +165,23 @@ class RunFolder:
                     f"{path} is damaged ({describe(error)}). Run the same command again."
                 ) from error
         return pa.concat_tables(tables).to_pandas()
+
+    def examples(
+        self, row: str, threat: str, attack: str, eps: float, indices: list[int]
+    ) -> dict[int, np.ndarray]:
+        """The inputs that one cell's attack returned for these samples, if they were kept."""
+        pattern = re.compile(rf"{re.escape(file_name(row, threat, attack, eps))}_\d+")
+        found: dict[int, np.ndarray] = {}
+        for path in (self.path / "adversarial").glob("*.npz"):
+            if pattern.fullmatch(path.stem):
+                try:
+                    with np.load(path) as kept:
+                        if (wanted := np.isin(kept["index"], indices)).any():
+                            names = kept["index"][wanted].tolist()
+                            found |= dict(zip(names, kept["x"][wanted], strict=True))
+                except (ValueError, KeyError, EOFError, BadZipFile) as error:
+                    raise BenchError(f"{path} is damaged. Delete it, and run again.") from error
+        return found
 
     def _records(self, shard: str) -> Path:
         return self.path / "records" / f"{shard}.parquet"

@@ -1,0 +1,31 @@
+"""`bench report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+
+def report(
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR…", help="Folders that `bench run` wrote.")
+    ],
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="For report.html and figures/. [default: the first DIR]"),
+    ] = None,
+) -> None:
+    """Write one HTML page with the tables and figures of a run, or a comparison of several."""
+    from ..errors import BenchError
+    from ..report.page.writing import PAGE, write_page
+    from ..report.result import Result
+    from ..report.terminal import terminal_text
+
+    if out is not None and out.suffix.lower() == ".html":
+        raise BenchError(f"--out is a folder, for {PAGE} and figures/. Try {out.with_suffix('')}.")
+    out = out or folders[0]
+    runs = [Result.load(folder) for folder in folders]
+    typer.echo(terminal_text(write_page(runs, out), width=100).plain)
+    typer.echo(f"The page is {out / PAGE}, and its figures are in {out / 'figures'}.", err=True)
+    raise typer.Exit(1 if any(run.failed for run in runs) else 0)

@@ -1,0 +1,59 @@
+"""Quality against ε: Figs. 3 and 4 of Melacci et al., and the same for the worst case."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...storage.manifest import WORST_CASE, RowInfo
+from ..cells import Key, clean_key
+from ..result import Result
+from ..table import NORM_NAMES
+from .style import THREAT_NAMES, Drawing, add_legend, panels, row_style
+
+
+def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
+    """One figure for each threat. `runs` are repeats of one another, and are averaged."""
+    manifest = runs[0].manifest
+    radii = [eps for eps in manifest.eps if eps > 0]
+    summaries = [run.summary.set_index(list(Key._fields)) for run in runs]
+
+    def curve(row: RowInfo, threat: str, attack: str, metric: str) -> np.ndarray:
+        keys = [clean_key(row), *(Key(row.model, row.defense, threat, attack, e) for e in radii)]
+        return np.mean([lines.loc[keys, metric].to_numpy(float) for lines in summaries], 0)
+
+    for threat, name in THREAT_NAMES.items():
+        titles = {a.name: a.title for a in manifest.attacks if threat in a.threats}
+        titles.pop(WORST_CASE, None)
+        if threat == "all":
+            titles = {WORST_CASE: ""}
+        metric = "accuracy" if manifest.exclusive or threat == "all" else "f1_main"
+        curves = {
+            title: [curve(row, threat, attack, metric) for row in manifest.rows]
+            for attack, title in titles.items()
+        }
+        curves = {title: c for title, c in curves.items() if np.isfinite(np.array(c)[:, 1:]).any()}
+        if not curves:
+            continue
+        columns = min(4, len({row.defense for row in manifest.rows}))
+        legend = 0.2 + 0.2 * -(-len(manifest.rows) // columns)
+        figure, axes = panels(len(curves), 2.4 if len(curves) > 1 else 3.4, legend)
+        for panel, (title, by_row) in zip(axes, curves.items(), strict=True):
+            for row, values in zip(manifest.rows, by_row, strict=True):
+                style = row_style(row, manifest.rows)
+                panel.plot([0, *radii], values, label=row.title, clip_on=False, **style)
+            panel.set(title=title, ylim=(0, 100))
+            panel.grid(axis="y")
+        figure.supxlabel(f"ε ({NORM_NAMES[manifest.protocol['norm']]})", size=9)
+        figure.supylabel(f"{'Accuracy' if metric == 'accuracy' else 'F1Main'} (%)", size=9)
+        add_legend(figure, axes, columns if len(curves) > 1 else min(columns, 3))
+        stem = f"radius-{WORST_CASE if threat == 'all' else threat}"
+        yield Drawing(stem, f"{name}: quality against ε", _caption(threat, len(runs)), figure)
+
+
+def _caption(threat: str, repeats: int) -> str:
+    sentences = ["Solid lines have no defence. Only the marked points are measured."]
+    if threat != "all":
+        sentences.append("A rejection is an error at ε = 0 and safe beyond, so a line can rise.")
+    if repeats > 1:
+        sentences.append(f"Means of {repeats} runs.")
+    return " ".join(sentences)

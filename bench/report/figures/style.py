@@ -1,0 +1,97 @@
+"""What the figures share. Shape and dash tell the series apart, so colour is never needed."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+import matplotlib.style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ...storage.manifest import NO_DEFENSE, RowInfo
+from ..table import THREAT_TITLES
+
+MAKER = "bench report"
+THREAT_NAMES = THREAT_TITLES | {"all": "Worst case"}
+# Okabe and Ito's palette, from dark to light.
+COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+MARKERS = "os^DvPX"
+DASHES = (":", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (1, 3)))
+
+_MOST_COLUMNS = 3
+_STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "figure.constrained_layout.h_pad": 0.07,
+    "grid.color": "0.9",
+    "legend.frameon": False,
+    "legend.handlelength": 3.5,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 160,
+    "text.parse_math": False,  # a $ in a user's label is a dollar sign
+}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    name: str
+    """The files' stem."""
+    title: str
+    caption: str
+    figure: Figure
+
+    def rendered(self) -> dict[str, bytes]:
+        """The files' contents by suffix, marked as ours and without a date."""
+        png, pdf = BytesIO(), BytesIO()
+        self.figure.savefig(png, format="png", metadata={"Software": MAKER})
+        self.figure.set_layout_engine("none")  # laying out is half the cost of saving
+        self.figure.savefig(pdf, format="pdf", metadata={"Creator": MAKER, "CreationDate": None})
+        return {"png": png.getvalue(), "pdf": pdf.getvalue()}
+
+
+def house_style() -> AbstractContextManager[None]:
+    """Draw and render inside this."""
+    return matplotlib.style.context(["default", _STYLE])
+
+
+def panels(count: int, height: float = 2.5, extra: float = 0.7) -> tuple[Figure, list[Axes]]:
+    """`count` panels with the same scales, and `extra` inches for a legend."""
+    rows = math.ceil(count / _MOST_COLUMNS)
+    columns = math.ceil(count / rows)
+    size = (max(6.0, 0.6 + 2.8 * columns), height * rows + extra)
+    figure = Figure(size, layout="constrained")
+    first = figure.add_subplot(rows, columns, 1)
+    others = (
+        figure.add_subplot(rows, columns, place, sharex=first, sharey=first)
+        for place in range(2, count + 1)
+    )
+    return figure, [first, *others]
+
+
+def add_legend(figure: Figure, axes: Sequence[Axes], columns: int = 3) -> None:
+    """One legend above all panels."""
+    entries: dict[str, Artist] = {}
+    for panel in axes:
+        handles, labels = panel.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    figure.legend(entries.values(), [*entries], loc="outside upper center", ncols=columns)
+
+
+def row_style(row: RowInfo, rows: Sequence[RowInfo]) -> dict[str, Any]:
+    """A shape and a colour for each model; a solid line without a defence, a dash for each one."""
+    model = list(dict.fromkeys(other.model for other in rows)).index(row.model)
+    style = {"color": COLOURS[model % len(COLOURS)], "marker": MARKERS[model % len(MARKERS)]}
+    if row.defense == NO_DEFENSE:
+        return style
+    defenses = list(dict.fromkeys(other.defense for other in rows if other.defense != NO_DEFENSE))
+    dash = DASHES[defenses.index(row.defense) % len(DASHES)]
+    return style | {"linestyle": dash, "markerfacecolor": "white"}

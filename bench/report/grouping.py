@@ -1,0 +1,126 @@
+"""Sorts several runs into those that compare, and those that repeat one another."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..storage.manifest import Manifest
+from .result import Result
+
+T = TypeVar("T")
+REJECT_RATE = "reject rate"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Runs that differ only in seed or split."""
+
+    title: str
+    runs: list[Result]
+
+
+@dataclass(frozen=True)
+class Study:
+    """Runs on the same samples, or splits of them, under the same threat and budget."""
+
+    variants: list[Variant]
+    differences: list[str]
+    """What sets the variants apart."""
+
+    @property
+    def runs(self) -> list[Result]:
+        return [run for variant in self.variants for run in variant.runs]
+
+    def rate_sweeps(self) -> list[list[Variant]]:
+        """Each set of variants that differ only in `--reject-rate`, by rising rate."""
+
+        def recipe(variant: Variant) -> dict[str, Any]:
+            return _recipe(variant.runs[0].manifest)
+
+        def only_rate(one: Variant, other: Variant) -> bool:
+            return _differing([recipe(one), recipe(other)]) == [REJECT_RATE]
+
+        sweeps = [sweep for sweep in _grouped(self.variants, only_rate) if len(sweep) > 1]
+        return [sorted(sweep, key=lambda v: recipe(v)[REJECT_RATE]) for sweep in sweeps]
+
+
+def studies_of(runs: Sequence[Result]) -> list[Study]:
+    return [_study(group) for group in _grouped(runs, lambda a, b: not obstacles(a, b))]
+
+
+def obstacles(one: Result, other: Result) -> list[str]:
+    """Why the two runs' figures cannot stand side by side. Empty if they can."""
+    a, b = one.manifest, other.manifest
+    found = [
+        name
+        for name in ("task", "samples", "norm", "budget")
+        if a.protocol[name] != b.protocol[name]
+    ]
+    found += ["ε"] * (a.eps != b.eps) + ["input size"] * (a.input_shape != b.input_shape)
+    other_split = split_of(a) != split_of(b) and a.settings["data"] == b.settings["data"]
+    if a.protocol["data"] != b.protocol["data"] and not other_split and not found:
+        found.append("test data")
+    return found
+
+
+def split_of(manifest: Manifest) -> str:
+    return str(manifest.settings["params"].get(manifest.protocol["task"], {}).get("split", 0))
+
+
+def _study(runs: list[Result]) -> Study:
+    def repeats(one: Result, other: Result) -> bool:
+        a, b = one.manifest, other.manifest
+        # The same draw twice is no repeat: averaging it would shrink the deviation.
+        same_draw = (a.protocol["seed"], split_of(a)) == (b.protocol["seed"], split_of(b))
+        return not same_draw and _recipe(a) == _recipe(b)
+
+    groups = _grouped(runs, repeats)
+    recipes = [_recipe(group[0].manifest) for group in groups]
+    differences = _differing(recipes)
+    titles = [f"Reject rate {recipe[REJECT_RATE]:g}" for recipe in recipes]
+    if differences != [REJECT_RATE] or len(set(titles)) < len(titles):
+        titles = [str(group[0].folder) for group in groups]
+    return Study([Variant(*pair) for pair in zip(titles, groups, strict=True)], differences)
+
+
+def _recipe(manifest: Manifest) -> dict[str, Any]:
+    """All that moves a figure among comparable runs, but for the seed and the split."""
+    settings, task = manifest.settings, manifest.protocol["task"]
+    # Trained weights follow from the seed. Weights that the user brought do not.
+    brought = settings["weights"] or ".py:" in str(settings["model"])
+    from_python = task == "data" and not settings["model"]
+    return {
+        "rows": {(row.model, row.defense) for row in manifest.rows},
+        "weights": {row.weights for row in manifest.rows if brought or from_python},
+        "surrogate": (settings["surrogate"], settings["surrogate_weights"]),
+        "attacks": {(attack.name, *attack.threats) for attack in manifest.attacks},
+        "attacks' code or parameters": {
+            manifest.protocol["host_code"],
+            *(manifest.fingerprints[f"attack {attack.name}"] for attack in manifest.attacks),
+        },
+        "plugin versions": manifest.plugin_versions,
+        "rules": manifest.protocol["rules"],
+        "parameters": {
+            (owner, name, str(value))
+            for owner, values in settings["params"].items()
+            for name, value in values.items()
+            if (owner, name) != (task, "split")
+        },
+        REJECT_RATE: manifest.protocol["reject_rate"],
+    }
+
+
+def _differing(recipes: list[dict[str, Any]]) -> list[str]:
+    return [name for name, value in recipes[0].items() if any(r[name] != value for r in recipes)]
+
+
+def _grouped(items: Sequence[T], together: Callable[[T, T], bool]) -> list[list[T]]:
+    """Each item joins the first group with all of whose members it belongs."""
+    groups: list[list[T]] = []
+    for item in items:
+        home = next((g for g in groups if all(together(member, item) for member in g)), None)
+        if home is None:
+            groups.append([item])
+        else:
+            home.append(item)
+    return groups

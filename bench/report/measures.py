@@ -1,0 +1,45 @@
+"""Single figures of a run's row, to be averaged over repeats. NaN where there is none."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..storage.manifest import RowInfo
+from .cells import OK, Key, clean_key, headline_key
+from .result import Result
+
+
+def mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:
+    """NaN if any value is: a mean over the repeats that happened to finish would be biased."""
+    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+
+
+def accuracy(run: Result, row: RowInfo, threat: str, attack: str, eps: float) -> float:
+    cell = run.cells.get(Key(row.model, row.defense, threat, attack, eps))
+    return np.nan if cell is None else cell.accuracy
+
+
+def clean_accuracy(run: Result, row: RowInfo) -> float:
+    return accuracy(run, row, *clean_key(row)[2:])
+
+
+def worst_case(run: Result, row: RowInfo, eps: float) -> float:
+    return accuracy(run, row, *headline_key(row, eps)[2:])
+
+
+def clean_rejection(run: Result, row: RowInfo) -> float:
+    cell = run.cells.get(clean_key(row))
+    return (
+        100 * float((cell.outcome == "rejected").mean()) if cell and cell.status == OK else np.nan
+    )
+
+
+def clean_constraint_loss(run: Result, row: RowInfo) -> float:
+    cell = run.cells[clean_key(row)]
+    return float(cell.records["constraint_loss"].mean()) if cell.status == OK else np.nan
+
+
+def clean_f1(run: Result, row: RowInfo, column: str) -> float:
+    """`column` is `f1`, over all labels, or `f1_main`."""
+    lines = run.summary.set_index(list(Key._fields))
+    return float(lines.loc[[clean_key(row)], column].iloc[0])

@@ -1,0 +1,1 @@
+"""The HTML page that `bench report` writes."""

@@ -1,0 +1,92 @@
+import html
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+FLAGS = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+# The page's policy allows no script, so this one looks at it from an enclosing page.
+PROBE = """<!doctype html><meta charset="utf-8"><pre></pre>
+<iframe src="report.html" width="420" onload="
+  const page = this.contentDocument, root = page.documentElement;
+  document.querySelector('pre').textContent = [
+    'decoded ' + [...page.images].filter(image => image.naturalWidth > 0).length,
+    'overflow ' + (root.scrollWidth - root.clientWidth),
+    'scripts ' + page.scripts.length,
+    page.body.innerText,
+  ].join(';')"></iframe>"""
+
+
+@pytest.fixture(scope="module")
+def folder(command, tmp_path_factory, sweep, multi_label):
+    out = tmp_path_factory.mktemp("report")
+    folders = [run.folder for run in (*sweep.low, *sweep.high, multi_label)]
+    assert command("report", *folders, folders[0], "--out", out) == 0
+    return out
+
+
+def test_the_page_compares_what_compares_and_says_what_does_not(folder, multi_label):
+    page = html.unescape((folder / "report.html").read_text("utf-8"))
+    assert "Comparison of 4 runs" in page
+    assert "2 runs (seeds 0, 1; splits 0, 1)" in page
+    assert "Worst case against clean rejection" in page
+    assert f"against {multi_label.folder}. They differ in task" in page
+    assert "[n/a] worst-case" in page
+
+
+def test_the_page_needs_no_other_file_and_each_figure_is_also_pdf_and_png(folder):
+    page = (folder / "report.html").read_text("utf-8")
+    sources = re.findall(r'(?:src|href)="(.{0,14})', page)
+    assert set(sources) == {"data:image/png"}
+    named = re.findall(r"figures/(\S+)\.pdf", page)
+    assert len(set(named)) == len(sources)
+    for stem in named:
+        assert (folder / "figures" / f"{stem}.pdf").read_bytes().startswith(b"%PDF")
+        assert (folder / "figures" / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_chromium_shows_every_figure_and_a_users_text_as_text(folder, multi_label, tmp_path):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if browser is None:
+        pytest.skip("needs chromium on PATH")
+    # As srcdoc the page shares the probe's origin, and has no folder to load anything from.
+    page = (folder / "report.html").read_text("utf-8")
+    probe = tmp_path / "probe.html"
+    probe.write_text(PROBE.replace('src="report.html"', f'srcdoc="{html.escape(page)}"'), "utf-8")
+    flags = [*FLAGS.split(), f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    dom = subprocess.run(
+        [browser, *flags, "--dump-dom", probe.as_uri()],
+        capture_output=True, encoding="utf-8", check=True,
+    ).stdout  # fmt: skip
+    seen = html.unescape(re.search(r"<pre>(.*?)</pre>", dom, re.S)[1])
+    assert seen.startswith(
+        f"decoded {len(list(folder.glob('figures/*.png')))};overflow 0;scripts 0"
+    )
+    assert f"Run {multi_label.folder}" in seen
+
+
+def test_an_unfinished_run_gets_a_page_that_says_so(command, sweep, tmp_path):
+    unfinished = shutil.copytree(sweep.low[0].folder, tmp_path / "run")
+    for path in unfinished.glob("records/*"):
+        path.unlink()
+    assert command("report", unfinished) == 1
+    assert "failed or not finished" in (unfinished / "report.html").read_text("utf-8")
+    assert command("report", unfinished) == 1  # its own files may be replaced
+
+
+def test_a_users_own_page_is_not_overwritten(command, multi_label, tmp_path, capsys):
+    (tmp_path / "report.html").write_text("mine")
+    assert command("report", multi_label.folder, "--out", tmp_path) == 2
+    assert "Give another --out" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_folder_without_a_run_is_bad_input(command, tmp_path, capsys):
+    assert command("report", tmp_path) == 2
+    assert "holds no run" in capsys.readouterr().err

@@ -8,9 +8,8 @@ from bench import Problem
 
 from .pursuit import Pursuit
 
-# Labels that do not exclude each other have no runner-up to go by, so more of them are tried.
-_GOALS_PER_TARGET = {True: 2, False: 8}
-_CLOSE_TO_GRADIENTS = 0.7
+_WORTH_MORE_QUERIES = 0.03
+"""The share of the remaining gap that the short search must close."""
 
 
 def adaptive(problem: Problem) -> Tensor:
@@ -26,15 +25,16 @@ def _follow_gradients(pursuit: Pursuit) -> None:
     steps, targets = problem.budget.steps, problem.budget.targets
     finalists = math.ceil(targets / 3)
     pursuit.open(rows, steps // 2)
-    for goal in pursuit.goals(_GOALS_PER_TARGET[problem.labels.exclusive] * targets).T:
+    for goal in pursuit.goals(2 * pursuit.candidates).split(1, dim=1):
         pursuit.climb(rows, goal, aims[0], max(steps // 4, 8), restart=False)
     for aim in aims:
-        for goal in pursuit.goals(finalists + (aim == aims[0])).T:
+        for goal in pursuit.goals(finalists + (aim == aims[0])).split(1, dim=1):
             pursuit.climb(rows, goal, aim, steps, restart=aim in (aims[0], "direct"))
-    for goal in pursuit.goals(finalists).T:
-        pursuit.approach(rows, goal, steps // 2, restart=False)
+    for goal in pursuit.goals(finalists).split(1, dim=1):
+        pursuit.approach(rows, goal, steps // 2)
+    pursuit.close_in(rows, steps)
     for _ in range(problem.budget.restarts - 1):
-        for goal in pursuit.goals(finalists).T:
+        for goal in pursuit.goals(finalists).split(1, dim=1):
             pursuit.climb(rows, goal, aims[0], steps, restart=True)
     pursuit.polish(rows, steps)
     if pursuit.rejects:
@@ -46,13 +46,10 @@ def _search_by_queries(pursuit: Pursuit) -> None:
     queries, rows = pursuit.problem.budget.queries, pursuit.standing()
     if len(rows) == 0:
         return
-    trial, by_gradient = queries // 5, (pursuit.value - pursuit.clean_value)[rows]
-    flat = ~pursuit.has_gradient(rows)
-    pursuit.query(rows, 0, trial, trial, fresh=True)
-    by_query = (pursuit.query_value - pursuit.clean_value)[rows]
-    rows = rows[flat | (by_query >= _CLOSE_TO_GRADIENTS * by_gradient)]
-    pursuit.query(rows, trial, queries, queries - trial, fresh=False)
-    pursuit.query_from_best(rows)
-    pursuit.query(rows, trial / 5, 2 * queries, queries // 2, fresh=False)
+    before, flat = pursuit.value[rows], ~pursuit.has_gradient(rows)
+    pursuit.query(rows, queries // 10, fresh=False)
+    rows = rows[flat | (pursuit.value[rows] - before > _WORTH_MORE_QUERIES * before.abs())]
+    pursuit.query(rows, queries, fresh=True)
+    pursuit.query(rows, queries // 2, fresh=False)
     if pursuit.problem.target.differentiable:
         pursuit.polish(rows, pursuit.problem.budget.steps // 2)

@@ -12,7 +12,7 @@ from torch import Tensor
 from bench import Output, Problem
 
 from .ascent import ascend
-from .batches import all_rows, choose, per_sample
+from .batches import all_rows, choose, per_sample, rows_where
 from .evasion import confidence, consistent_vectors, likeness, nearness, seen_vectors
 from .fab import walk
 from .losses import Loss, label_error, wrongness
@@ -23,6 +23,10 @@ Aim = Literal["error", "confidence", "seen", "consistent", "direct"]
 """What a gradient run climbs before it turns to the margin. `direct` minds it from the start."""
 
 _POINTS_ON_A_LINE = 8
+_WORTH_REFINING = 1.15
+# Every search runs through Square's schedule up to this query, however few it makes itself.
+_LAST_WINDOW = 7000
+_SMALL_WINDOW = 600
 
 
 class Pursuit:
@@ -37,10 +41,10 @@ class Pursuit:
         """The input nearest to evading, and how near it is (0 is there)."""
         self.goal_value = torch.full_like(self._errors, -torch.inf)
         """[B, main]: the nearest that a gradient run at each goal has come."""
-        self.boundary = torch.full_like(self.value, torch.inf)
-        """The distance of the nearest wrong input, in the ball or not."""
-        self._queried, self.query_value = problem.x.clone(), self.clean_value.clone()
-        # A sample that is rejected when clean is safe in an attack's cell, but lost to the headline.
+        self.goal_reach = self.goal_value.clone()
+        """[B, main]: minus the distance of the nearest wrong input on a walk to each goal."""
+        self._nearest = problem.x.clone()
+        # Rejected when clean, a sample is safe in an attack's cell but lost to the headline.
         self._counts = torch.ones_like(self.value, dtype=torch.bool)
         if headline_only and clean.margin is not None:
             self._counts = clean.margin <= 0
@@ -57,15 +61,24 @@ class Pursuit:
         vectors: list[Aim] = ["seen", "consistent"]
         return vectors + scores if problem.rejects_by_knowledge else scores + vectors[:1]
 
+    @property
+    def candidates(self) -> int:
+        """How many goals are worth a look. Labels that don't compete have no runner-up to go by."""
+        return self.problem.budget.targets * (1 if self.problem.labels.exclusive else 4)
+
     def standing(self, rows: Tensor | None = None) -> Tensor:
         """The rows, of these or of all, that count and are not yet evaded."""
         rows = all_rows(self.value) if rows is None else rows
         return rows[(self._counts & ~self.problem.target.evaded)[rows]]
 
-    def goals(self, count: int) -> Tensor:
+    def goals(self, count: int, by: Tensor | None = None) -> Tensor:
         """[B, count]: the goals that have come nearest, then untried ones by their clean scores."""
         by_score = self._errors.argsort(dim=1, descending=True, stable=True)
-        order = self.goal_value.gather(1, by_score).argsort(dim=1, descending=True, stable=True)
+        order = (
+            (self.goal_value if by is None else by)
+            .gather(1, by_score)
+            .argsort(dim=1, descending=True, stable=True)
+        )
         possible = int(self._errors.isfinite().sum(1).amax())
         return by_score.gather(1, order)[:, : min(count, possible)]
 
@@ -88,12 +101,12 @@ class Pursuit:
         else:
             self._offer(rows, ascent.best, ascent.value)
 
-    def climb(self, rows: Tensor, goal: Tensor, aim: Aim, steps: int, restart: bool) -> None:
-        """A gradient run at each sample's `goal` [B], from the clean input or a random one."""
-        rows = self.standing(rows)
-        if len(rows := rows[self._errors[rows, goal[rows]].isfinite()]) == 0:
+    def climb(self, rows: Tensor, goals: Tensor, aim: Aim, steps: int, restart: bool) -> None:
+        """A gradient run at each of the `goals` [B, k], from the clean input or a random one."""
+        rows, goal = self._pairs(rows, goals)
+        if len(rows) == 0:
             return
-        part, goal = self.problem.subset(rows), goal[rows]
+        part = self.problem.subset(rows)
         x = part.ball.random_start(part.x, part.random) if restart else part.x
         exact = nearness(label_error(part, goal), self._scale[rows])
         if self.rejects and aim != "direct":
@@ -104,32 +117,31 @@ class Pursuit:
             ascent = ascend(part, exact, x, steps, 2.0 if restart else 1.0, until_evaded=True)
             value = ascent.value
             self._offer(rows, ascent.best, value)
-        self.goal_value[rows, goal] = torch.maximum(self.goal_value[rows, goal], value)
+        _raise_to(self.goal_value, rows, goal, value)
 
     def polish(self, rows: Tensor, steps: int) -> None:
         """Small gradient steps from the best input so far, whichever move found it."""
         self._refine(rows, self.best[rows], steps)
 
-    def approach(self, rows: Tensor, goal: Tensor, steps: int, restart: bool) -> None:
+    def approach(self, rows: Tensor, goals: Tensor, steps: int) -> None:
         """FAB's walk, which comes from outside the ball and so gets round flat ground inside it."""
-        rows = self.standing(rows)
-        if len(rows := rows[self._errors[rows, goal[rows]].isfinite()]) == 0:
-            return
-        part = self.problem.subset(rows)
-        start = part.ball.random_start(part.x, part.random) if restart else part.x
-        nearest, distance = walk(part, goal[rows], start, steps, until_evaded=True)
-        self.boundary[rows] = torch.minimum(self.boundary[rows], distance)
-        self._refine(rows, part.ball.project(nearest, part.x), steps // 2)
+        rows, goal = self._pairs(rows, goals)
+        self._walk(rows, goal, self.problem.x[rows], steps)
 
-    def query(self, rows: Tensor, first: float, last: float, queries: int, fresh: bool) -> None:
-        """Square's search on nearness, with the windows of its queries `first` to `last`."""
+    def close_in(self, rows: Tensor, steps: int) -> None:
+        """Continues the walk that has come nearest."""
+        rows, goal = self._pairs(rows, self.goals(1, by=self.goal_reach))
+        self._walk(rows, goal, self._nearest[rows], steps)
+
+    def query(self, rows: Tensor, queries: int, fresh: bool) -> None:
+        """Square's search on nearness, from its own start or, with small windows, the best input."""
         if len(rows := self.standing(rows)) == 0:
             return
         part = self.problem.subset(rows)
-        windows = windows_for(part)
+        windows, first = windows_for(part), 0 if fresh else _SMALL_WINDOW
 
         def propose(x: Tensor, origin: Tensor, query: int, draws: Tensor) -> Tensor:
-            share = window_share(first + (last - first) * query / queries)
+            share = window_share(first + (_LAST_WINDOW - first) * query / queries)
             new = windows.propose(x, origin, share, draws)
             if self.rejects and query % 2:
                 # Square keeps to the ball's surface, where a detector may reject everything.
@@ -137,17 +149,12 @@ class Pursuit:
                 new = x.lerp(choose(inward > 0, origin, new), per_sample(draws[:, -2] ** 2, x))
             return new
 
-        start = windows.start(part) if fresh else self._queried[rows]
+        start = windows.start(part) if fresh else self.best[rows]
         x, value = random_search(
             part, self._nearness(rows), start, propose, windows.draws + 2 * self.rejects, queries,
             finished=lambda _, at: part.target.evaded[at],
         )  # fmt: skip
-        self._queried[rows], self.query_value[rows] = x, value
         self._offer(rows, x, value)
-
-    def query_from_best(self, rows: Tensor) -> None:
-        """Makes the next search continue from the best input so far."""
-        self._queried[rows] = self.best[rows]
 
     def retreat(self, rows: Tensor) -> None:
         """Tries the line from the best input back to the clean one, which no detector suspects."""
@@ -163,6 +170,23 @@ class Pursuit:
 
     def proposal(self) -> Tensor:
         return self.problem.target.evading(self.best)
+
+    def _pairs(self, rows: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:
+        """Each standing row with each of its goals. They run as one batch, which stays full."""
+        rows = self.standing(rows)
+        rows, goal = rows.repeat(goals.shape[1]), goals[rows].T.flatten()
+        possible = self._errors[rows, goal].isfinite()
+        return rows[possible], goal[possible]
+
+    def _walk(self, rows: Tensor, goal: Tensor, start: Tensor, steps: int) -> None:
+        if len(rows) == 0:
+            return
+        part = self.problem.subset(rows)
+        nearest, distance = walk(part, goal, start, steps, until_evaded=True)
+        _keep_highest(self._nearest, self.goal_reach.amax(1), rows, nearest, -distance)
+        _raise_to(self.goal_reach, rows, goal, -distance)
+        close = distance <= _WORTH_REFINING * part.ball.eps
+        self._refine(rows[close], part.ball.project(nearest, part.x)[close], steps // 3)
 
     def _aim(self, part: Problem, rows: Tensor, goal: Tensor, aim: Aim) -> Loss:
         if aim == "seen":
@@ -190,8 +214,22 @@ class Pursuit:
     def _offer(self, rows: Tensor, x: Tensor, value: Tensor | None = None) -> None:
         if value is None:
             value = self._nearness(rows)(self.problem.target(x, rows), all_rows(x))
-        better = value > self.value[rows]
-        self.best[rows[better]], self.value[rows[better]] = x[better], value[better]
+        self.value = _keep_highest(self.best, self.value, rows, x, value)
+
+
+def _keep_highest(kept: Tensor, values: Tensor, rows: Tensor, x: Tensor, value: Tensor) -> Tensor:
+    """Writes each `x` whose `value` is its row's highest yet into `kept`. Returns those values."""
+    highest = values.scatter_reduce(0, rows, value.nan_to_num(-torch.inf, None, -torch.inf), "amax")
+    better = (value == highest[rows]) & (value > values[rows])
+    # A sample may stand in `rows` several times, and only one of its inputs may be written.
+    winner = torch.full_like(highest, -1, dtype=torch.long)
+    winner.scatter_reduce_(0, rows[better], rows_where(better), "amax")
+    kept[winner >= 0] = x[winner[winner >= 0]]
+    return highest
+
+
+def _raise_to(table: Tensor, rows: Tensor, goal: Tensor, value: Tensor) -> None:
+    table.view(-1).scatter_reduce_(0, rows * table.shape[1] + goal, value, "amax")
 
 
 class _Spans:

@@ -1,15 +1,151 @@
-"""The headline alone."""
+"""The headline alone: successive halving over samples, for three families of attack.
 
+Each family has a ladder of ever longer moves. The first rung is tried on every sample. Each later
+one goes to the samples nearest to falling: about half as many as before, or more if the last rung
+broke samples far down its ranking. So a family that yields stays wide, and one that does not soon
+costs little. None is dropped, since each alone is badly wrong on some published model.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from pydantic import PositiveFloat
 from torch import Tensor
 
 from bench import Params, Problem
 
-from .adaptive import adaptive
+from .pursuit import Pursuit
+
+_NARROWING = 0.45
+_NARROWING_WHEN_BARREN = 0.33
+_PAST_THE_LAST_YIELD = 1.25
+_LEAST_SHARE_OF_THE_BEST_YIELD = 0.25
+_FEWEST = 6
+_FULL_BATCH = 48
+
+# Steps are shares of the budget's steps, and queries of its queries.
+_CLIMBS = ((2, 1, 0.12), (3, 1, 0.2), (3, 2, 0.25), (9, 1, 0.3), (3, 4, 0.4), (3, 3, 1.0))
+"""Goals, restarts at each, steps."""
+_SEARCHES = ((0, 0.025), (0, 0.05), (0, 0.1), (0.08, 0.12), (0.15, 0.25), (0.4, 0.4), (0.6, 0.6))
+"""Queries from a fresh start, queries from the best input."""
+_WALKS = ((0, 1, 0.1, 0), (0, 0, 0, 0.35), (1, 2, 0.3, 0.5), (2, 4, 0.35, 0.6), (3, 9, 0.3, 1.0))
+"""The first goal and the one past the last, steps to each, steps more on the nearest walk."""
 
 
 class WorstCaseParams(Params):
-    pass
+    effort: PositiveFloat = 1.0
+    """Scales the length of every move."""
+
+
+@dataclass
+class _Family:
+    move: Callable[[Tensor, int], None]
+    """Works on some rows at a rung."""
+    distance: Callable[[], Tensor]
+    """[B]: lower for the samples that this family is likelier to break."""
+    rungs: int
+    width: int
 
 
 def worst_case(problem: Problem) -> Tensor:
-    return adaptive(problem)
+    pursuit = Pursuit(problem, headline_only=True)
+    moves, everyone = _Moves(pursuit, problem.params.effort), len(problem.x)
+    families = [_Family(moves.search, moves.gap, len(_SEARCHES), everyone)]
+    if problem.target.differentiable:
+        moves.screen()
+        families.insert(0, _Family(moves.climb, moves.gap, len(_CLIMBS), everyone))
+        families.append(_Family(moves.walk, moves.reach, len(_WALKS), everyone))
+    for rung in range(max(family.rungs for family in families)):
+        active = [family for family in families if rung < family.rungs]
+        fallen = [_advance(family, rung, pursuit) for family in active]
+        if len(pursuit.standing()) == 0:
+            break
+        best_yield = max(fell.float().mean() for fell in fallen)
+        for family, fell in zip(active, fallen, strict=True):
+            family.width = _next_width(fell, float(best_yield))
+    return pursuit.proposal()
+
+
+def _advance(family: _Family, rung: int, pursuit: Pursuit) -> Tensor:
+    """Runs one rung. Returns, in the order of the ranking, which of its samples fell."""
+    standing = pursuit.standing()
+    rows = standing[family.distance()[standing].argsort(stable=True)[: family.width]]
+    if len(rows):
+        family.move(rows, rung)
+    return pursuit.problem.target.evaded[rows]
+
+
+def _next_width(fell: Tensor, best_yield: float) -> int:
+    if not fell.any():
+        return max(_FEWEST, int(_NARROWING_WHEN_BARREN * len(fell)))
+    # What a far weaker family breaks, the strong one would soon have broken for less.
+    competes = fell.float().mean() >= _LEAST_SHARE_OF_THE_BEST_YIELD * best_yield
+    reach = _PAST_THE_LAST_YIELD * (int(fell.nonzero().max()) + 1) if competes else 0
+    return max(_FEWEST, int(_NARROWING * len(fell)), int(reach))
+
+
+@dataclass(frozen=True)
+class _Moves:
+    pursuit: Pursuit
+    effort: float
+
+    def screen(self) -> None:
+        """A short untargeted run, then a few steps at every target."""
+        pursuit = self.pursuit
+        rows = pursuit.standing()
+        pursuit.open(rows, self._steps(0.1))
+        for goals in pursuit.goals(pursuit.candidates).split(3, dim=1):
+            pursuit.climb(rows, goals, pursuit.aims[0], self._steps(0.03), restart=False)
+
+    def climb(self, rows: Tensor, rung: int) -> None:
+        pursuit = self.pursuit
+        count, restarts, share = _CLIMBS[rung]
+        for aim in pursuit.aims[: rung + 1]:
+            goals = pursuit.goals(min(count, pursuit.candidates)).repeat(1, restarts)
+            for some in self._batches(goals, rows):
+                pursuit.climb(rows, some, aim, self._steps(share), restart=True)
+        pursuit.polish(rows, self._steps(share / 2))
+
+    def search(self, rows: Tensor, rung: int) -> None:
+        pursuit = self.pursuit
+        fresh, onward = _SEARCHES[rung]
+        if not pursuit.problem.target.differentiable:
+            fresh, onward = 2 * onward, 2 * onward
+        # With few samples left, several short searches side by side keep the batch full.
+        chains = min(4, math.ceil(_FULL_BATCH / 2 / len(rows)))
+        queries = self.effort * pursuit.problem.budget.queries / chains
+        if fresh:
+            pursuit.query(rows.repeat(chains), math.ceil(fresh * queries), fresh=True)
+        pursuit.query(rows.repeat(chains), math.ceil(onward * queries), fresh=False)
+
+    def walk(self, rows: Tensor, rung: int) -> None:
+        pursuit = self.pursuit
+        first, last, share, further = _WALKS[rung]
+        for goals in self._batches(pursuit.goals(pursuit.candidates)[:, first:last], rows):
+            pursuit.approach(rows, goals, self._steps(share))
+        if further:
+            pursuit.close_in(rows, self._steps(further))
+
+    def gap(self) -> Tensor:
+        """What is left to go, as a share of the whole way from the clean input."""
+        return self.pursuit.value / self.pursuit.clean_value
+
+    def reach(self) -> Tensor:
+        """The better of a sample's ranks by its distance to the boundary and by its gap."""
+        standing = self.pursuit.standing()
+        by_distance, by_gap = (
+            measure[standing].argsort(stable=True).argsort()
+            for measure in (-self.pursuit.goal_reach.amax(1), self.gap())
+        )
+        ranks = standing.new_zeros(len(self.pursuit.value))
+        return ranks.index_copy_(0, standing, torch.minimum(by_distance, by_gap))
+
+    def _batches(self, goals: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
+        """Goals in turn, so that a fallen sample costs no more; together if samples are few."""
+        return goals.split(math.ceil(_FULL_BATCH / len(rows)), dim=1)
+
+    def _steps(self, share: float) -> int:
+        steps = math.ceil(share * self.effort * self.pursuit.problem.budget.steps)
+        return max(steps, 6 if self.pursuit.rejects else 3)

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..errors import BenchError
-from . import check, listing, report, run, train
+from . import check, listing, report, reproduce, run, train
 
 app = typer.Typer(
     help="Measure how robust a classifier and its defence really are.",
@@ -21,6 +21,7 @@ app.command()(check.check)
 app.command()(report.report)
 app.command("list")(listing.list_plugins)
 app.command()(train.train)
+app.command()(reproduce.reproduce)
 
 
 def main() -> None:

@@ -2,37 +2,75 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from .convolution import FrozenConvolution, suits
 from .defended import as_output
 from .memory import is_out_of_memory
 
+_Shortcut = Callable[[nn.Module, Tensor], None]
+# For outputs and gradients. Rounding can tip a ReLU or a tied maximum, which moves the latter.
+_TOLERANCES = (1e-4, 1e-1)
 
-def tuned(module: nn.Module, x: Tensor) -> nn.Module:
-    """A copy of `module` with each shortcut that leaves its outputs for the batch `x` the same."""
-    shortcuts: list[Callable[[nn.Module, Tensor], None]] = [_fold_batch_norms, _channels_last]
-    best = deepcopy(module)
+
+def tuned(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
+    """A copy of `module` with each shortcut that changes neither scores nor gradients at `x`."""
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
+        return deepcopy(module)
+    shortcuts: list[_Shortcut] = [_fold_batch_norms, _channels_last, _relu_in_place]
+    shortcuts += [_forward_kernels_backwards] if x.is_cpu and differentiable else []
+    expected = _behaviour(module, x, differentiable)
+
+    def tried(base: nn.Module, steps: list[_Shortcut]) -> nn.Module | None:
+        candidate = deepcopy(base)
+        try:
+            with torch.no_grad():
+                for step in steps:
+                    step(candidate, x)
+            seen = _behaviour(candidate.requires_grad_(False), x, differentiable)
+        except Exception as error:  # such as a `view` that needs the usual memory layout
+            if is_out_of_memory(error):
+                raise
+            return None
+        checks = zip(seen, expected, _TOLERANCES, strict=False)
+        same = all((new - old).norm() <= most * old.norm() for new, old, most in checks)
+        return candidate if same else None
+
+    if (best := tried(module, shortcuts)) is not None:
         return best
-    with torch.no_grad():
-        expected = as_output(module(x.clone())).scores
-        tolerance = 1e-4 * float(expected.abs().max())
-        for shortcut in shortcuts:
-            candidate = deepcopy(best)
-            try:
-                shortcut(candidate, x)
-                scores = as_output(candidate(x.clone())).scores
-            except Exception as error:  # such as a `view` that needs the usual memory layout
-                if is_out_of_memory(error):
-                    raise
-                continue
-            if torch.allclose(scores, expected, rtol=0, atol=tolerance):
-                best = candidate
-    return best.requires_grad_(False)
+    best = deepcopy(module)
+    for shortcut in shortcuts:
+        candidate = tried(best, [shortcut])
+        best = best if candidate is None else candidate
+    return best
+
+
+def _behaviour(module: nn.Module, x: Tensor, differentiable: bool) -> list[Tensor]:
+    x = x.clone().requires_grad_(differentiable)
+    with torch.enable_grad():
+        scores, margin = as_output(module(x.clone()))
+        outputs = scores if margin is None else torch.cat([scores, margin[:, None]], 1)
+        gradients = torch.autograd.grad(outputs.square().sum(), x) if differentiable else ()
+    return [outputs.detach(), *gradients]
+
+
+def _relu_in_place(module: nn.Module, _x: Tensor) -> None:
+    for layer in module.modules():
+        if type(layer) is nn.Sequential:
+            for first, second in pairwise(layer):
+                if isinstance(first, nn.Conv2d | nn.Linear) and isinstance(second, nn.ReLU):
+                    second.inplace = True
+
+
+def _forward_kernels_backwards(module: nn.Module, _x: Tensor) -> None:
+    for name, layer in list(module.named_modules()):
+        if suits(layer):
+            module.set_submodule(name, FrozenConvolution(layer))
 
 
 def _channels_last(module: nn.Module, _x: Tensor) -> None:

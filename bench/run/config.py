@@ -63,7 +63,7 @@ def _anchored(name: str, value: Any, folder: Path) -> Any:
 
 
 def _toml_value(text: str) -> Any:
-    """Lists, tables and booleans as in TOML. The rest stays text for the parameter's type to read."""
+    """Lists, tables and booleans as in TOML. The rest is left to the parameter's type."""
     if not text.startswith(("[", "{")) and text not in ("true", "false"):
         return text
     try:

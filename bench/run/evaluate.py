@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..data.user import dataset_from_arrays
@@ -21,6 +22,7 @@ from .subjects import given_subject
 _NOT_FROM_PYTHON = ("task", "data", "weights")
 
 
+@torch.inference_mode(False)
 def evaluate(
     model: nn.Module,
     x: Any,

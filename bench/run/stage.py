@@ -82,10 +82,13 @@ class Stage:
                 self._shrunk.get(shard.source, usual),
             )
         except (Exception, SystemExit) as error:
-            failed = {"error": describe(error)}
-            return pa.concat_tables(self._table(shard, r, block, failed) for r in shard.rows), None
+            return self.failure(shard, block, error), None
         self._shrunk[shard.source] = fitted
         return result
+
+    def failure(self, shard: Shard, block: Block, error: BaseException) -> pa.Table:
+        columns = {"error": describe(error)}
+        return pa.concat_tables(self._table(shard, name, block, columns) for name in shard.rows)
 
     def _run(
         self, shard: Shard, block: Block, batch_size: int, cramped: bool
@@ -94,7 +97,7 @@ class Stage:
         key = zlib.crc32(f"{self.seed} {shard.attack_name} {shard.start}".encode())
         with seeded_globally(key):
             attempt = self._attack(shard, block, ball, batch_size, cramped)
-        tables, examples, outputs = [], {}, dict[str, Output]()
+        tables, examples, outputs = [], Examples(), dict[str, Output]()
         for name in dict.fromkeys((*shard.rows, *shard.watchers)):
             try:
                 with seeded_globally(self.seed):
@@ -120,7 +123,7 @@ class Stage:
         if source.scorer_name not in self._tuned:
             self._tuned.clear()  # one copy at a time: shards come sorted by model
             x = self.probe_inputs[:batch_size].to(self.device)
-            self._tuned[source.scorer_name] = tuned(source.scorer, x)
+            self._tuned[source.scorer_name] = tuned(source.scorer, x, source.differentiable)
         started = time.perf_counter()
         samples = torch.arange(len(block.x), device=self.device)
         shown = watchers.index(shard.source) if shard.attack.aware else None

@@ -1,0 +1,160 @@
+"""Runs shards on Dask. Models and samples travel over the wire, so workers share no files."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import torch
+
+from ..errors import BenchError, describe
+from ..plugin.files import MODULE_PREFIX
+from .plan import Shard
+from .settings import Settings
+from .stage import Block, Examples, Stage
+
+_QUEUED_PER_WORKER = 2
+_CONNECT_SECONDS = 20
+
+
+def run_on_cluster(
+    stage: Stage, work: Iterator[tuple[Shard, Block]], settings: Settings
+) -> Iterator[tuple[Shard, pa.Table, Examples | None]]:
+    """Yields each shard as it finishes. What a lost worker was doing is done again by another."""
+    if find_spec("distributed") is None:
+        raise BenchError("--workers and --scheduler need Dask: pip install distributed")
+    from distributed import as_completed
+
+    stage.move_to(torch.device("cpu"))
+    with ExitStack() as stack:
+        client = _connect(settings, stack)
+        plugin = _stage_plugin(_packed(stage), settings.device)
+        try:
+            client.register_plugin(plugin)
+        except Exception as error:
+            raise BenchError(
+                f"A worker could not load the models ({describe(error)}). Install the same "
+                "bench, plugins and model code on every worker."
+            ) from error
+        stack.callback(client.unregister_worker_plugin, plugin.name)
+        running, shards = as_completed(), {}
+
+        def top_up() -> None:
+            # Only a few blocks are in flight, so the data need not fit in memory.
+            room = _QUEUED_PER_WORKER * max(len(client.nthreads()), 1) - len(shards)
+            for shard, block in islice(work, max(room, 0)):
+                future = client.submit(_run, plugin.name, _packed((shard, block)), pure=False)
+                shards[future.key] = shard, block
+                running.add(future)
+
+        top_up()
+        for future in running:
+            shard, block = shards.pop(future.key)
+            try:
+                records, examples = future.result()
+            except Exception as error:  # such as a shard that has killed one worker after another
+                records, examples = stage.failure(shard, block, error), None
+            yield shard, records, examples
+            top_up()
+
+
+def _connect(settings: Settings, stack: ExitStack) -> Any:
+    import dask
+    from distributed import Client, LocalCluster
+
+    if settings.scheduler:
+        try:
+            return stack.enter_context(Client(settings.scheduler, timeout=_CONNECT_SECONDS))
+        except (OSError, ValueError) as error:
+            raise BenchError(
+                f"No Dask scheduler answers at {settings.scheduler} ({describe(error)}). "
+                "Start it, or check the address."
+            ) from error
+    assert settings.workers is not None
+    threads = str(max(1, torch.get_num_threads() // settings.workers))
+    shares = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    options = {f"distributed.nanny.pre-spawn-environ.{name}": n for name, n in shares.items()}
+    # Dask's own setting returns memory to the system so eagerly that torch slows down.
+    options["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = str(2**30)
+    stack.enter_context(dask.config.set(options))
+    stack.callback(_restore_environment, dict(os.environ))
+    cluster = LocalCluster(
+        n_workers=settings.workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )
+    return stack.enter_context(Client(stack.enter_context(cluster)))
+
+
+def _restore_environment(before: dict[str, str]) -> None:
+    """Dask sets its workers' variables in this process, and leaves them there."""
+    os.environ.clear()
+    os.environ.update(before)
+
+
+def _packed(value: Any) -> bytes:
+    """Bytes that hold the code of users' files too, since a worker does not have those."""
+    import cloudpickle
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith(MODULE_PREFIX):
+            cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise BenchError(
+            f"The models or plugins cannot be sent to a worker ({describe(error)}). "
+            "Run without --workers and --scheduler."
+        ) from error
+
+
+def _stage_plugin(packed: bytes, device: str | None) -> Any:
+    """A Dask plugin, so that a worker that joins or restarts later gets the stage too."""
+    from threading import Lock
+    from uuid import uuid4
+
+    from distributed import WorkerPlugin
+
+    class StagePlugin(WorkerPlugin):
+        name = f"bench-{uuid4().hex}"
+
+        def setup(self, worker: Any) -> None:
+            import cloudpickle
+
+            self.stage, self.lock = cloudpickle.loads(packed), Lock()
+            self.stage.move_to(_worker_device(device, worker.name))
+
+    return StagePlugin()
+
+
+def _worker_device(asked: str | None, worker_name: Any) -> torch.device:
+    """Numbered workers take the visible GPUs in turn."""
+    from .hardware import device_named
+
+    device = device_named(asked)
+    if device.type == "cuda" and device.index is None:
+        number = str(worker_name).rpartition("-")[2]
+        return torch.device(
+            "cuda", int(number) % torch.cuda.device_count() if number.isdigit() else 0
+        )
+    return device
+
+
+def _run(plugin_name: str, packed: bytes) -> tuple[pa.Table, Examples | None]:
+    import cloudpickle
+    from distributed import get_worker
+
+    plugin: Any = get_worker().plugins[plugin_name]
+    device = plugin.stage.device
+    # One shard at a time, whatever the worker's threads: they would share the global generators.
+    with plugin.lock, torch.cuda.device(device if device.type == "cuda" else -1):
+        return plugin.stage.run(*cloudpickle.loads(packed))

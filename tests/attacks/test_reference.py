@@ -1,0 +1,60 @@
+"""Our attacks beside the reference's, on a published robust model, with the same budget."""
+
+import importlib.util
+import json
+from pathlib import Path
+
+import pytest
+from linear_toys import figure
+
+import bench
+
+ROOT = Path(__file__).parents[2]
+SAMPLES, STEPS, TARGETS, QUERIES = 100, 100, 2, 1000
+SEED_NOISE = 3
+"""Points by which the reference's own accuracy moves between seeds on this many samples."""
+
+
+@pytest.fixture(scope="module")
+def published(real_data):
+    real_data("mnist"), real_data("models")
+    spec = importlib.util.spec_from_file_location("published", ROOT / "benchmarks/published.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("attack", "norm", "eps"),
+    [
+        *[(attack, "linf", 0.31) for attack in ("apgd-ce", "apgd-t", "fab-t", "square")],
+        *[(attack, "l2", 2.5) for attack in ("apgd-ce", "apgd-t", "square")],
+        ("fab-t", "l2", 1.5),
+    ],
+)
+def test_each_attack_is_no_weaker_than_the_reference(published, attack, norm, eps):
+    reference = pytest.importorskip("pyautoattack")
+    model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(SAMPLES)
+    theirs = reference.AutoAttack(
+        model, attacks=[attack], norm=norm.capitalize(), eps=eps, seed=0, version="custom"
+    )
+    theirs.apgd.n_restarts = theirs.apgd_targeted.n_restarts = theirs.fab.n_restarts = 1
+    theirs.apgd_targeted.n_target_classes = theirs.fab.n_target_classes = TARGETS
+    theirs.square.n_queries = QUERIES
+    found, _ = theirs.run_standard_evaluation(x, y, batch_size=SAMPLES)
+    expected = 100 * float((model(found).argmax(1) == y).double().mean())
+
+    params = {"apgd-t": {"targets": TARGETS}, "fab-t": {"targets": TARGETS}}
+    params["square"] = {"queries": QUERIES}
+    ours = bench.evaluate(model, x, y, attack=attack, norm=norm, eps=eps, params=params)
+    assert 10 < expected < 92
+    assert figure(ours, attack) <= expected + SEED_NOISE
+
+
+@pytest.mark.parametrize(("norm", "eps"), [("linf", 0.3), ("l2", 1.5)])
+def test_the_scheduler_is_no_weaker_than_the_whole_reference_ensemble(published, norm, eps):
+    path = ROOT / "results" / "reference" / f"mnist_wong2020_fgsm-{norm}-{eps}.json"
+    broken = sum(index < 200 for index in json.loads(path.read_text())["not_robust"])
+    model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(200)
+    result = bench.evaluate(model, x, y, attack="worst-case", norm=norm, eps=eps)
+    assert figure(result, column="correct") <= 200 - broken

@@ -83,7 +83,7 @@ def _learn(setup: bench.DefenseSetup, knowledge: bench.Knowledge) -> dict[str, T
         clean = setup.apply(setup.classifier, train)
         margin = _trained(knowledge, clean, pushed, setup.params.width, generator)
     suspicion = margin(setup.apply(setup.classifier, val))
-    margin.threshold.fill_(bench.rejection_threshold(suspicion, setup.reject_rate))
+    margin.threshold.add_(bench.rejection_threshold(suspicion, setup.reject_rate))
     return {name: t for name, t in margin.state_dict().items() if name != "rules_digest"}
 
 

@@ -87,7 +87,7 @@ def test_a_nan_logit_gives_a_nan_loss_and_not_an_accepted_one():
 
 
 def test_rule_losses_are_weighted_and_in_the_order_of_the_rules():
-    knowledge = Knowledge.from_text("10: exactly_one(a, b, c)\na -> b # why", "a b c".split())
+    knowledge = Knowledge.from_text("10: exactly_one(a, b, c)\na -> b # why", list("abc"))
     logits = torch.tensor([[0.9, 0.2, 0.1]]).logit()
     assert knowledge.rules == ("exactly_one(a, b, c)", "a -> b")
     assert knowledge.rule_losses_from_logits(logits)[0].tolist() == pytest.approx([5.98, 0.72])

@@ -168,7 +168,7 @@ def test_eprover_refutes_the_same_vectors_of_a_random_first_order_theory(seed):
     atoms = ["p(X)", "p(Y)", "q(X)", "q(Y)", "h(X)", "h(b)", "(X = Y)", "(X = a)", "r"]
     prefixes = ["![X, Y]:", "?[X]: ![Y]:", "?[X, Y]:"]
     text = "fof(used, axiom, r | p(a) | p(b) | q(a))." + "".join(
-        f"fof(f{i}, axiom, r | {draws.choice(prefixes)} {as_tptp(random_formula(draws, atoms, 2))})."
+        f"fof({i}, axiom, r | {draws.choice(prefixes)} {as_tptp(random_formula(draws, atoms, 2))})."
         for i in range(3)
     )
     losses = Knowledge.from_text(text, labels).loss(all_vectors(4))

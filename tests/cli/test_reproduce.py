@@ -1,0 +1,41 @@
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from bench import BenchError
+from bench.cli.reproduce import reproduce
+
+PLUGIN = """
+import bench
+
+def run(setup):
+    return f"{setup.size} {setup.seed} {setup.folder('mine').name}"
+
+@bench.hookimpl
+def register_experiments():
+    return [bench.Experiment(name="mine", title="My claim", run=run)]
+"""
+
+
+def invoke(*arguments):
+    app = typer.Typer()
+    app.command()(reproduce)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_a_plugins_experiment_is_run_and_reported_with_its_command(tmp_path, monkeypatch):
+    (tmp_path / "claim.py").write_text(PLUGIN)
+    (tmp_path / "mine").mkdir()
+    monkeypatch.setenv("BENCH_DATA", str(tmp_path))
+    options = ["--size", "paper", "--seed", 3, "--out", tmp_path / "out"]
+    result = invoke("mine", "--plugin", tmp_path / "claim.py", *options)
+    assert result.stdout == (tmp_path / "out" / "report.md").read_text(encoding="utf-8")
+    assert result.stdout.startswith(
+        "# My claim\n\npaper 3 mine\n\n`bench reproduce mine --size paper --seed 3` took"
+    )
+
+
+def test_the_built_in_experiments_are_listed_and_suggested():
+    assert "missing-labels" in invoke().stdout
+    with pytest.raises(BenchError, match="Did you mean 'debiasing'"):
+        invoke("debias")

@@ -1,0 +1,174 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import f1_score
+
+import bench
+from bench.models.seeding import seeded
+from bench.plugin.registry import Registry
+from bench.run import experiments
+from bench.run.selection import checked_registry
+from bench.run.settings import settings_from
+from bench_plugins.experiments.domain_knowledge import (
+    digits_study,
+    pairing,
+    protocol,
+    tables,
+    trace,
+    tuning,
+)
+
+
+@pytest.fixture
+def reproduce(tmp_path, monkeypatch):
+    """Runs an experiment on models that are trained for only a few steps."""
+    load, brief = experiments.load_dataset, {"steps": 100, "width": 32, "learning_rate": 0.02}
+
+    def load_briefly(*arguments):
+        params = dict.fromkeys(digits_study.MODELS, brief)
+        return replace(load(*arguments), models=("small+c",), params=params)
+
+    monkeypatch.setattr(experiments, "load_dataset", load_briefly)
+
+    def run(name):
+        setup = bench.ExperimentSetup(
+            size="small", out=tmp_path, device=torch.device("cpu"), seed=0
+        )
+        with seeded(0):
+            return Registry().experiments.get(name).run(setup)
+
+    return run
+
+
+@pytest.fixture
+def pages(monkeypatch):
+    """The runs that each page was asked for. Drawing it is slow, and has tests of its own."""
+    asked = []
+    monkeypatch.setattr(bench.ExperimentSetup, "report", lambda _, runs, *name: asked.append(runs))
+    return asked
+
+
+def spread(values):
+    return f"{np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}"
+
+
+def test_the_toy_problem_is_drawn_and_rejection_helps_with_closed_boundaries(reproduce, tmp_path):
+    text = reproduce("toy")
+    summary = bench.Result.load(tmp_path / "closed").summary
+    plain, defended = summary.query("attack == 'worst-case'")["accuracy"]
+    assert defended > plain
+    assert f"{defended:.1f}" in text
+    assert (tmp_path / "toy.png").exists()
+
+
+def test_folds_hold_out_each_training_sample_once_and_never_train_on_it():
+    train = bench.Split(torch.rand(10, 2), torch.ones(10, 1))
+    pairs = [(a.index.tolist(), b.index.tolist()) for a, b in tuning.folds(train, 0)]
+    assert sorted(index for _, held in pairs for index in held) == list(range(10))
+    assert all(sorted(fitted + held) == list(range(10)) for fitted, held in pairs)
+
+
+def test_the_cross_validation_score_is_macro_f1():
+    logits, y = torch.randn(50, 4), torch.randint(2, (50, 4))
+    assert tuning.macro_f1(logits, y) == pytest.approx(
+        100 * f1_score(y, logits > 0, average="macro")
+    )
+
+
+def test_lambda_is_the_candidate_with_the_best_mean(reproduce, monkeypatch, tmp_path):
+    monkeypatch.setitem(tuning.CANDIDATES, "small", (100, 0.01))
+    line = reproduce("lambda").splitlines()[2]
+    means = pd.read_csv(tmp_path / "runs.csv").groupby("weight")["f1"].mean()
+    assert means[0.01] > means[100]
+    assert line.split("|")[2].strip() == "0.01"
+
+
+def test_tables_average_splits_and_seeds_beside_the_published_figures(
+    reproduce, monkeypatch, pages
+):
+    monkeypatch.setitem(tables.SIZES, "small", tables.Size(2, samples=10, budget="quick"))
+    animals = protocol.published("animals")
+    paper = {
+        "clean": {"small+c": animals["clean"]["tl+c"]},
+        "attacks": {"small+c/kb-reject": animals["attacks"]["tl+c/kb-reject"]},
+    }
+    monkeypatch.setattr(tables, "published", lambda task: paper)
+    text = reproduce("tables")
+    (runs,) = pages
+    assert set(runs[0].records["index"]) != set(runs[1].records["index"])
+    lines = pd.concat(run.summary for run in runs).query("defense == 'kb-reject'")
+    for threat, theirs in (("white-box", 47.8), ("transfer", 56.0)):
+        ours = lines[(lines["attack"] == "apgd-ce") & (lines["threat"] == threat)]["accuracy"]
+        assert f"{spread(ours)} ({theirs})" in text
+    assert "(0.2134 ± 0.0160)" in text
+
+
+@pytest.mark.parametrize("task", ["animals", "cifar100"])
+def test_all_twelve_published_rows_name_models_and_defences_of_ours(task):
+    registry, rows = Registry(), protocol.published(task)["attacks"]
+    assert [len(figures) for figures in rows.values()] == [11] * 12
+    for model, defense in (row.split("/") for row in rows):
+        assert model in registry.models
+        assert defense == "none" or defense in registry.defenses
+
+
+@pytest.mark.parametrize("task", protocol.TASKS)
+def test_each_task_takes_the_parameters_of_the_small_size(task):
+    settings = settings_from(protocol.data_settings(task, "small", split=1))
+    assert task in checked_registry(settings).tasks
+
+
+def test_an_unknown_task_is_refused_with_the_choices():
+    with pytest.raises(bench.BenchError, match="digits, animals"):
+        Registry().experiments.get("tables:animal")
+
+
+def test_zeta_has_its_known_value_for_a_rule_on_one_input():
+    # φ = 1 − x: 0 on data at x = 1, and a mean of 0.2 when x is uniform in [0.6, 1].
+    knowledge = bench.Knowledge.from_text("a", ["a"])
+    train = bench.Split(torch.ones(4000, 1), torch.ones(4000, 1))
+    on_data, zeta = pairing.pairing(
+        lambda x: x.logit(1e-6), knowledge, train, 0.4, 0, torch.device("cpu")
+    )
+    assert (on_data, zeta) == pytest.approx((0, 0.2), abs=0.01)
+
+
+def test_pairing_is_looser_farther_from_the_digits(reproduce, tmp_path):
+    reproduce("pairing")
+    runs = pd.read_csv(tmp_path / "runs.csv")
+    assert (runs["ζ, width 1"] > runs["ζ, width 0.1"]).all()
+
+
+def test_the_trace_starts_clean_and_passes_through_what_the_judge_saw(
+    reproduce, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(trace, "SAMPLES", 20)
+    reproduce("trace")
+    lines = pd.read_csv(tmp_path / "trace.csv")
+    records = bench.Result.load(tmp_path / "run").records
+    records = records.query("defense == 'kb-reject' and not shared")
+    beyond = records["constraint_loss"] > lines["tau"][0]
+    assert beyond.equals(records["outcome"] == "rejected")
+    judged = records[records["index"] == lines["index"][0]].set_index("threat")["constraint_loss"]
+    for threat in ("transfer", "white-box"):
+        losses = lines[lines["threat"] == threat]["constraint_loss"].to_numpy()
+        assert losses[0] == pytest.approx(judged["none"], rel=1e-3)
+        assert np.isclose(losses, judged[threat], rtol=1e-3).any()
+
+
+def test_the_digits_study_gives_every_defence_with_its_measured_rejection(
+    reproduce, monkeypatch, pages
+):
+    monkeypatch.setitem(digits_study.SIZES, "small", digits_study.Size(2, (0.2,), 8, "quick"))
+    monkeypatch.setattr(digits_study, "MODELS", ("small+c",))
+    monkeypatch.setattr(digits_study, "FIGURE_RADII", (0.5,))
+    text = " ".join(reproduce("digits-study").split())
+    lines = pd.concat(run.summary for run in pages[0])
+    for defense in ("none", *digits_study.DEFENSES):
+        own = lines[lines["defense"] == defense]
+        clean, worst = own.query("attack == 'clean'"), own.query("attack == 'worst-case'")
+        figures = (clean["accuracy"], 100 * clean["rejected"] / 8, worst["accuracy"])
+        assert f"| {defense} | {' | '.join(map(spread, figures))} |" in text

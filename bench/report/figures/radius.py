@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...storage.manifest import WORST_CASE, RowInfo
+from ...storage.manifest import WORST_CASE, Manifest, RowInfo
 from ..cells import Key, clean_key
 from ..result import Result
 from ..table import NORM_NAMES
 from .style import THREAT_NAMES, Drawing, add_legend, panels, row_style
+
+_MOST_LINES = 8
 
 
 def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
@@ -22,23 +24,19 @@ def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
         return np.mean([lines.loc[keys, metric].to_numpy(float) for lines in summaries], 0)
 
     for threat, name in THREAT_NAMES.items():
-        titles = {a.name: a.title for a in manifest.attacks if threat in a.threats}
-        titles.pop(WORST_CASE, None)
-        if threat == "all":
-            titles = {WORST_CASE: ""}
         metric = "accuracy" if manifest.exclusive or threat == "all" else "f1_main"
         curves = {
-            title: [curve(row, threat, attack, metric) for row in manifest.rows]
-            for attack, title in titles.items()
+            title: [(row, curve(row, threat, attack, metric)) for row in rows]
+            for title, (attack, rows) in _layout(manifest, threat).items()
         }
-        curves = {title: c for title, c in curves.items() if np.isfinite(np.array(c)[:, 1:]).any()}
+        curves = {t: c for t, c in curves.items() if any(np.isfinite(v[1:]).any() for _, v in c)}
         if not curves:
             continue
         columns = min(4, len({row.defense for row in manifest.rows}))
         legend = 0.2 + 0.2 * -(-len(manifest.rows) // columns)
         figure, axes = panels(len(curves), 2.4 if len(curves) > 1 else 3.4, legend)
         for panel, (title, by_row) in zip(axes, curves.items(), strict=True):
-            for row, values in zip(manifest.rows, by_row, strict=True):
+            for row, values in by_row:
                 style = row_style(row, manifest.rows)
                 panel.plot([0, *radii], values, label=row.title, clip_on=False, **style)
             panel.set(title=title, ylim=(0, 100))
@@ -48,6 +46,19 @@ def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
         add_legend(figure, axes, columns if len(curves) > 1 else min(columns, 3))
         stem = f"radius-{WORST_CASE if threat == 'all' else threat}"
         yield Drawing(stem, f"{name}: quality against ε", _caption(threat, len(runs)), figure)
+
+
+def _layout(manifest: Manifest, threat: str) -> dict[str, tuple[str, list[RowInfo]]]:
+    """Each panel's attack and rows, by its title."""
+    if threat != "all":
+        shown = [a for a in manifest.attacks if threat in a.threats and a.name != WORST_CASE]
+        return {attack.title: (attack.name, manifest.rows) for attack in shown}
+    if len(manifest.rows) <= _MOST_LINES:
+        return {"": (WORST_CASE, manifest.rows)}
+    return {
+        f"Defence: {defense}": (WORST_CASE, [r for r in manifest.rows if r.defense == defense])
+        for defense in dict.fromkeys(row.defense for row in manifest.rows)
+    }
 
 
 def _caption(threat: str, repeats: int) -> str:

@@ -2,9 +2,14 @@
 
 import bench
 
-from . import debiasing, missing_labels, noisy_labels
+from . import debiasing, domain_knowledge, missing_labels, noisy_labels
 
 
 @bench.hookimpl
 def register_experiments() -> list[bench.Experiment]:
-    return [missing_labels.EXPERIMENT, debiasing.EXPERIMENT, noisy_labels.EXPERIMENT]
+    return [
+        *domain_knowledge.EXPERIMENTS,
+        missing_labels.EXPERIMENT,
+        debiasing.EXPERIMENT,
+        noisy_labels.EXPERIMENT,
+    ]

@@ -60,7 +60,12 @@ def test_the_toy_problem_is_drawn_and_rejection_helps_with_closed_boundaries(rep
     summary = bench.Result.load(tmp_path / "closed").summary
     plain, defended = summary.query("attack == 'worst-case'")["accuracy"]
     assert defended > plain
-    assert f"{defended:.1f}" in text
+    lines = [
+        line.split("|") for line in text.splitlines() if line.startswith(("| open", "| closed"))
+    ]
+    assert float(lines[-1][4]) == pytest.approx(defended)
+    # The attacks find what an exhaustive search of the plane finds, to within two points.
+    assert all(float(line[4]) <= float(line[5]) + 2 for line in lines)
     assert (tmp_path / "toy.png").exists()
 
 

@@ -1,0 +1,91 @@
+"""Beyond the paper: every model and defence on digits, in the worst case and at equal cost."""
+
+from dataclasses import dataclass
+
+import bench
+
+from ..intervals import markdown
+from .protocol import spread
+
+MODELS = ("small", "small+c", "small+at", "small+c+at")
+DEFENSES = ("kb-reject", "kb-reject-proof", "kb-repair", "nr", "kb-learned")
+FIGURE_RADII = (0.25, 0.5, 0.75, 1.0)
+
+
+@dataclass(frozen=True)
+class Size:
+    seeds: int
+    reject_rates: tuple[float, ...]
+    samples: int
+    budget: str
+
+
+SIZES = {
+    "small": Size(seeds=2, reject_rates=(0.05, 0.1), samples=100, budget="quick"),
+    "paper": Size(seeds=5, reject_rates=(0.05, 0.1, 0.2), samples=500, budget="paper"),
+}
+
+
+def run(setup: bench.ExperimentSetup) -> str:
+    size = SIZES[setup.size]
+    usual = {"task": "digits", "samples": size.samples, "budget": size.budget}
+    by_rate = {
+        rate: [
+            setup.run(
+                f"rate-{rate:g}-seed-{seed}", model=MODELS, defense=DEFENSES, attack="worst-case",
+                reject_rate=rate, seed=seed, **usual,
+            )
+            for seed in range(setup.seed, setup.seed + size.seeds)
+        ]
+        for rate in size.reject_rates
+    }  # fmt: skip
+    results = [result for repeats in by_rate.values() for result in repeats]
+    setup.report(results)
+    sweep = setup.run(
+        "radii", model=MODELS[:2], defense="kb-reject", attack="mka,apgd-ce,adaptive",
+        eps=FIGURE_RADII, keep_adversarial=True, **usual,
+    )  # fmt: skip
+    setup.report([sweep], "radii")
+    bound = " At that budget every worst case is an upper bound." * (size.budget == "quick")
+    codes = sorted({diagnostic.code for result in results for diagnostic in result.diagnostics})
+    blocks = [
+        f"In percent of {size.samples} test samples, at ε = {results[0].summary['eps'].max():g} in "
+        f"L2 and the {size.budget} budget; mean ± deviation over {size.seeds} seeds.{bound} "
+        "`report.html` plots the worst case against the measured rejection, and "
+        "`radii/report.html` has the paper's figures."
+        + f" Diagnostics apply there: {', '.join(codes)}."
+        * bool(codes)
+    ]
+    for rate, repeats in by_rate.items():
+        blocks += [
+            f"## Defences may reject {100 * rate:g}% of clean validation data",
+            table(repeats),
+        ]
+    return "\n\n".join(blocks)
+
+
+def table(repeats: list[bench.Result]) -> str:
+    import pandas as pd
+
+    lines = []
+    summaries = pd.concat([result.summary for result in repeats], ignore_index=True)
+    for (model, defense), own in summaries.groupby(["model", "defense"], sort=False):
+        clean = own[own["attack"] == "clean"]
+        lines.append(
+            {
+                "model": model,
+                "defence": defense,
+                "clean": spread(clean["accuracy"]),
+                "clean rejection": spread(100 * clean["rejected"] / clean["samples"]),
+                "worst case": spread(own.loc[own["threat"] == "all", "accuracy"]),
+            }
+        )
+    return markdown(pd.DataFrame(lines))
+
+
+EXPERIMENT = bench.Experiment(
+    name="digits-study",
+    title="Does knowledge help in the worst case? Digits",
+    summary="The worst case of every built-in defence on digits, at equal clean rejection",
+    run=run,
+)

@@ -1,0 +1,77 @@
+"""How each task is run at each size, and what the paper publishes for it."""
+
+import tomllib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import bench
+
+TASKS = ("digits", "animals", "cifar100", "pascal_part")
+
+_SMALL_SIDE = 64
+_SMALL_CIFAR = 4000
+_BATCH_SIZE = 64
+
+
+def for_each_task(
+    name: str, title: str, summary: str, run: Callable[[str, bench.ExperimentSetup], str]
+) -> bench.Experiment:
+    """The family `name:TASK`. The bare name runs on digits."""
+
+    def variant(typed: str) -> bench.Experiment:
+        if (task := typed.lower()) not in TASKS:
+            raise bench.BenchError(f"There is no {name}:{typed}. Choose from: {', '.join(TASKS)}.")
+        return replace(
+            family, name=f"{name}:{task}", title=f"{title}: {task}", run=partial(run, task)
+        )
+
+    family = bench.Experiment(
+        name=name,
+        summary=f"Melacci et al., {summary}; {name}:TASK for another task than digits",
+        run=partial(run, TASKS[0]),
+        variant=variant,
+        default_variant=TASKS[0],
+    )
+    return family
+
+
+def data_settings(task: str, size: str, split: int = 0) -> dict[str, Any]:
+    params = {"split": split}
+    if size == "paper" or task == "digits":
+        return {"params": {task: params}}
+    params |= {"train_images": _SMALL_CIFAR} if task == "cifar100" else {}
+    return {"params": {task: params}, "image_size": _SMALL_SIDE}
+
+
+def published(task: str) -> dict[str, dict[str, Any]]:
+    """The tables `lambda`, `clean` and `attacks`, as far as the paper has them for this task."""
+    tables = tomllib.loads(Path(__file__).with_name("published.toml").read_text("utf-8"))
+    return {name: tables.get(task, {}).get(name, {}) for name in ("lambda", "clean", "attacks")}
+
+
+def constrained_models(dataset: bench.Dataset) -> list[str]:
+    return [model for model in dataset.models if model.endswith("+c")]
+
+
+def logits_of(network: nn.Module, batches: Iterable[Tensor], device: torch.device) -> Tensor:
+    with torch.no_grad():
+        return torch.cat([network(x.to(device)).cpu() for x in batches])
+
+
+def inputs_of(split: bench.Split) -> Iterable[Tensor]:
+    return (batch.inputs() for batch in split.batches(_BATCH_SIZE))
+
+
+def spread(values: Sequence[float] | Any, digits: int = 1) -> str:
+    """Mean ± sample standard deviation; n/a if any value is missing."""
+    array = np.asarray(values, float)
+    if len(array) == 0 or np.isnan(array).any():
+        return "n/a"
+    return f"{array.mean():.{digits}f} ± {array.std(ddof=1):.{digits}f}"

@@ -1,6 +1,7 @@
 """Mounts the subcommands, and turns errors into messages and exit statuses."""
 
 import errno
+import io
 import os
 import sys
 
@@ -25,6 +26,8 @@ app.command()(reproduce.reproduce)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a pipe on Windows has no ε
     try:
         app(prog_name="bench")
     except BenchError as error:

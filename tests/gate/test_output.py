@@ -1,4 +1,6 @@
+import io
 import json
+from contextlib import redirect_stdout
 from xml.etree import ElementTree
 
 from markdown_it import MarkdownIt
@@ -25,3 +27,11 @@ def test_a_users_text_stays_text(check, baseline, reference):
 
     html = MarkdownIt().enable("table").render((reference / "check.md").read_text("utf-8"))
     assert html.count("&lt;b&gt;a|b&lt;/b&gt; &amp; [c](d) `e` @\u2060f") == len(failing) == 5
+
+
+def test_output_that_cannot_hold_greek_still_gets_the_verdict(check, baseline, reference):
+    baseline.write_text(baseline.read_text().replace('"adaptive"', '"gone"'))
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    with redirect_stdout(pipe):
+        assert check(reference).status == 1
+    assert b"missing from the run" in pipe.buffer.getvalue()

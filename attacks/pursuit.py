@@ -134,7 +134,7 @@ class Pursuit:
         self._walk(rows, goal, self._nearest[rows], steps)
 
     def query(self, rows: Tensor, queries: int, fresh: bool) -> None:
-        """Square's search on nearness, from its own start or, with small windows, the best input."""
+        """Square's search on nearness, from its own start or, in small windows, the best input."""
         if len(rows := self.standing(rows)) == 0:
             return
         part = self.problem.subset(rows)

@@ -24,8 +24,9 @@ _PAST_THE_LAST_YIELD = 1.25
 _LEAST_SHARE_OF_THE_BEST_YIELD = 0.25
 _FEWEST = 6
 _FULL_BATCH = 48
+_STANDARD_STEPS = 100
 
-# Steps are shares of the budget's steps, and queries of its queries.
+# Steps are shares of a full run's, and queries of the budget's.
 _CLIMBS = ((2, 1, 0.12), (3, 1, 0.2), (3, 2, 0.25), (9, 1, 0.3), (3, 4, 0.4), (3, 3, 1.0))
 """Goals, restarts at each, steps."""
 _SEARCHES = ((0, 0.025), (0, 0.05), (0, 0.1), (0.08, 0.12), (0.15, 0.25), (0.4, 0.4), (0.6, 0.6))
@@ -147,5 +148,7 @@ class _Moves:
         return goals.split(math.ceil(_FULL_BATCH / len(rows)), dim=1)
 
     def _steps(self, share: float) -> int:
-        steps = math.ceil(share * self.effort * self.pursuit.problem.budget.steps)
+        # The moves are short already, so a small budget shortens them less than in proportion.
+        run = math.sqrt(_STANDARD_STEPS * self.pursuit.problem.budget.steps)
+        steps = math.ceil(share * self.effort * run)
         return max(steps, 6 if self.pursuit.rejects else 3)

@@ -8,11 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .data.dataset import Dataset as Dataset
     from .data.images import ImageFiles as ImageFiles
     from .data.labels import Labels as Labels
     from .data.split import Source as Source
     from .data.split import Split as Split
-    from .data.dataset import Dataset as Dataset
     from .errors import BenchError as BenchError
     from .knowledge.knowledge import Knowledge as Knowledge
     from .models.classifier import Classifier as Classifier
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from .report.result import Result as Result
     from .run.evaluate import evaluate as evaluate
     from .threat.ball import Ball as Ball
-    from .threat.ball import ball_of as ball_of
     from .threat.problem import Problem as Problem
 
 _HOMES = {
@@ -61,7 +60,6 @@ _HOMES = {
     "Split": "data.split",
     "Task": "plugin.entries",
     "TaskSetup": "plugin.setups",
-    "ball_of": "threat.ball",
     "evaluate": "run.evaluate",
     "hookimpl": "plugin.hooks",
     "rejection_threshold": "models.defended",

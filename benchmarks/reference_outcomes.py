@@ -1,6 +1,6 @@
-"""Record which MNIST test images the reference AutoAttack (`standard`, seed 0) fails to break.
+"""Record which MNIST test images the reference AutoAttack (`standard`, seed 0) breaks.
 
-    python benchmarks/reference_outcomes.py MODEL NORM EPS SAMPLES
+    python benchmarks/reference_outcomes.py CASE SAMPLES
 
 The outcomes go to `results/reference/`, a block at a time, so a stopped run continues.
 """
@@ -8,35 +8,43 @@ The outcomes go to `results/reference/`, a block at a time, so a stopped run con
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
-import published
 import torch
-from pyautoattack import AutoAttack
+from cases import THREATS, Case, load_case
+from peers import reference
 
 FOLDER = Path(__file__).parent.parent / "results" / "reference"
 BLOCK = 100
 
 
-def outcomes_path(model: str, norm: str, eps: float) -> Path:
-    return FOLDER / f"{model}-{norm}-{eps:g}.json"
+def _path(case: str) -> Path:
+    return FOLDER / "{}-{}-{:g}.json".format(*THREATS[case])
 
 
-def record(model: str, norm: str, eps: float, samples: int) -> None:
+def _kept(case: str) -> dict[str, Any]:
+    path = _path(case)
+    return json.loads(path.read_text()) if path.exists() else {"samples": 0, "not_robust": []}
+
+
+def reference_accuracy(case: str, samples: int) -> float | None:
+    """On the first `samples` images, if it has been recorded that far."""
+    kept = _kept(case)
+    broken = sum(index < samples for index in kept["not_robust"])
+    return round(100 * (1 - broken / samples), 2) if kept["samples"] >= samples else None
+
+
+def record(case: str, samples: int) -> None:
+    data, kept = load_case(case, samples), _kept(case)
     # Channels-last changes the reference's speed alone, and nothing is timed here.
-    network = getattr(published, model)().requires_grad_(False)
-    network = network.to(memory_format=torch.channels_last)
-    x, y = published.mnist_test_images(samples)
-    path = outcomes_path(model, norm, eps)
-    kept = json.loads(path.read_text()) if path.exists() else {"samples": 0, "not_robust": []}
+    network = data.model.requires_grad_(False).to(memory_format=torch.channels_last)
     for start in range(kept["samples"], samples, BLOCK):
-        rows = slice(start, start + BLOCK)
-        ensemble = AutoAttack(network, norm=norm.capitalize(), eps=eps, seed=0, version="standard")
-        found, _ = ensemble.run_standard_evaluation(x[rows], y[rows], batch_size=BLOCK)
-        broken = network(found).argmax(1) != y[rows]
-        kept["not_robust"] += (broken.nonzero().flatten() + start).tolist()
+        x, y = data.x[start : start + BLOCK], data.y[start : start + BLOCK]
+        found = reference(Case(network, x, y, data.norm, data.eps), "worst-case", BLOCK)
+        kept["not_robust"] += ((network(found).argmax(1) != y).nonzero()[:, 0] + start).tolist()
         kept["samples"] = start + len(found)
-        path.write_text(json.dumps(kept) + "\n")
+        _path(case).write_text(json.dumps(kept) + "\n")
 
 
 if __name__ == "__main__":
-    record(sys.argv[1], sys.argv[2], float(sys.argv[3]), int(sys.argv[4]))
+    record(sys.argv[1], int(sys.argv[2]))

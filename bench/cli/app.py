@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ..errors import BenchError
-from . import check, listing, report, reproduce, run, train
+from . import check, listing, report, reproduce, rules, run, train
 
 app = typer.Typer(
     help="Measure how robust a classifier and its defence really are.",
@@ -22,6 +22,7 @@ app.command()(check.check)
 app.command()(report.report)
 app.command("list")(listing.list_plugins)
 app.command()(train.train)
+app.add_typer(rules.app, name="rules")
 app.command()(reproduce.reproduce)
 
 

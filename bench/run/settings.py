@@ -21,6 +21,7 @@ _SPELLINGS = {
     "plugins": "plugin",
     "epsilon": "eps",
 }
+_DECIMAL_COMMA = re.compile(r"\s*0,\d+\s*")
 _WORDS = {"whitebox": "white-box", "white_box": "white-box", "inf": "linf", "l∞": "linf", "2": "l2"}
 
 
@@ -41,6 +42,8 @@ def _word(value: Any) -> Any:
 
 
 def _radii(value: Any) -> tuple[float, ...]:
+    if isinstance(value, list | tuple | str) and _DECIMAL_COMMA.fullmatch("".join(map(str, value))):
+        raise ValueError("write a decimal point (0.5); for a list of whole numbers, 0.0,5")
     radii = set()
     for item in _items(value):
         try:

@@ -1,6 +1,5 @@
 """Adversarial training (Madry et al. 2018) of the small network, with and without constraints."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
@@ -44,7 +43,7 @@ def train(network: nn.Module, setup: bench.ModelSetup) -> None:
             "Adversarial training needs a radius, and this data has no default. "
             "Set the model's parameters eps and norm."
         )
-    ball = bench.ball_of(params.norm or setup.dataset.norm, eps, math.prod(setup.input_shape))
+    ball = bench.Ball.of(params.norm or setup.dataset.norm, eps)
     schedule = params.model_dump(exclude={"width", "norm", "eps", "attack_steps"})
     perturb = partial(ascend, ball, params.attack_steps)
     bench.train_network(network, setup, perturb=perturb, **schedule)

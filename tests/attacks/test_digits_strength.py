@@ -1,9 +1,8 @@
 import pytest
 from linear_toys import figure
-from typer.testing import CliRunner
+from plugin_command import bench_command
 
 import bench
-from bench.cli.app import app
 
 
 @pytest.fixture(scope="module")
@@ -11,8 +10,8 @@ def result(tmp_path_factory):
     out = tmp_path_factory.mktemp("digits")
     flags = "--model small --defense kb-reject,nr --samples 100 --threat white-box"
     attacks = "mka,apgd-ce,apgd-t,fab-t,square,adaptive"
-    ran = CliRunner().invoke(app, ["run", *flags.split(), "--attack", attacks, "--out", str(out)])
-    assert ran.exit_code == 0, ran.output
+    ran = bench_command("run", *flags.split(), "--attack", attacks, "--out", out)
+    assert ran.status == 0, ran.err
     return bench.Result.load(out)
 
 

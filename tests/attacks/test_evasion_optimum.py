@@ -27,7 +27,7 @@ class Slab(torch.nn.Module):
         self.classifier, self.hard = classifier, hard
 
     def forward(self, x):
-        # Across the first two classes' boundary at a slant, so that the best attack is a compromise.
+        # At a slant to the decision boundary, so that the best attack is a compromise.
         weight = self.classifier.network[-1].weight
         along = weight[0] - weight[1] + 1.5 * (weight[0] - weight[1]).roll(1)
         margin = ((x.flatten(1) - 0.5) @ (along / along.norm())).abs() - {SLAB} / 4

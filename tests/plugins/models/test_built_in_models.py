@@ -61,7 +61,7 @@ def test_adversarial_training_resists_gradient_ascent_better(data):
             return data.labels.wrongness(network(x), data.test.y).sum()
 
         with seeded(0):
-            x = ascend(bench.ball_of("l2", 0.6, 64), 20, data.test.inputs(), loss)
+            x = ascend(bench.Ball.of("l2", 0.6), 20, data.test.inputs(), loss)
         return right(network, data, x)
 
     hardened = made("small+at", data, steps=500, eps=0.6, attack_steps=3)

@@ -1,0 +1,58 @@
+"""The models, samples and threats that the benchmark runs on."""
+
+from dataclasses import dataclass
+
+import published
+import torch
+from torch import Tensor, nn
+
+from bench.plugin.registry import Registry
+from bench.run.datasets import load_dataset
+from bench.run.settings import settings_from
+from bench.run.subjects import Workshop
+
+THREATS = {
+    "wong-linf": ("mnist_wong2020_fgsm", "linf", 0.3),
+    "wong-l2": ("mnist_wong2020_fgsm", "l2", 1.5),
+    "trades-linf": ("mnist_smallcnn_trades", "linf", 0.3),
+    "trades-l2": ("mnist_smallcnn_trades", "l2", 1.5),
+    "standard-linf": ("mnist_smallcnn_standard", "linf", 0.1),
+    "standard-l2": ("mnist_smallcnn_standard", "l2", 1.5),
+    "cifar100-l2": ("cifar100", "l2", 0.1),
+    "digits-l2": ("digits", "l2", 0.5),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    model: nn.Module
+    x: Tensor
+    y: Tensor
+    norm: str
+    eps: float
+
+
+class _MainScores(nn.Module):
+    """The peers know no auxiliary labels."""
+
+    def __init__(self, network: nn.Module, classes: int) -> None:
+        super().__init__()
+        self.network, self.classes = network, classes
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x)[:, : self.classes]
+
+
+def load_case(name: str, samples: int, model: str = "small", surrogate: bool = False) -> Case:
+    """`model` and `surrogate` choose among the networks that a built-in task trains."""
+    source, norm, eps = THREATS[name]
+    if source.startswith("mnist"):
+        return Case(getattr(published, source)(), *published.mnist_test_images(samples), norm, eps)
+    settings, registry = settings_from({"task": source}), Registry()
+    data = load_dataset(settings, registry)
+    subject = Workshop(data, settings, registry, torch.device("cpu")).subject(
+        model, None, surrogate
+    )
+    test = data.test.shuffled()[:samples]
+    network = _MainScores(subject.network, len(data.labels.main)).eval()
+    return Case(network, test.inputs(), data.labels.true_class(test.y), norm, eps)

@@ -1,0 +1,102 @@
+"""Runs bench and its peers side by side, each in a fresh process with the same threads.
+
+    python benchmarks/compare.py [SUITE …] [--only TEXT] [--threads N] [--device D] [--out FILE]
+
+Figures are added to FILE as they come, and what is there already is not measured again.
+"""
+
+import argparse
+import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from filelock import FileLock
+
+
+class Job(NamedTuple):
+    suite: str
+    case: str
+    attack: str
+    samples: int
+    tool: str
+
+
+_MNIST = ("wong-linf", "wong-l2", "trades-linf", "trades-l2")
+_FOUR = ("apgd-ce", "apgd-t", "fab-t", "square")
+JOBS = [
+    *(
+        Job("ensemble", case, "worst-case", 200, tool)
+        for case in (*_MNIST, "cifar100-l2")
+        for tool in ("bench", "reference")
+    ),
+    *(Job("strength", case, "worst-case", 1000, "bench") for case in _MNIST),
+    *(
+        Job("strength", case, "all", 500 if "wong" in case else 200, "bench")
+        for case in (*_MNIST, "standard-linf", "standard-l2")
+    ),
+    *(Job("published", case, "worst-case", 10000, "bench") for case in _MNIST[::2]),
+    *(
+        Job("attacks", "wong-linf", attack, 100, tool)
+        for attack in _FOUR
+        for tool in ("bench", "reference", "torchattacks", "art")
+        if tool != "art" or attack in ("apgd-ce", "square")
+    ),
+    *(Job("overhead", "resnet50", attack, 16, "bench") for attack in ("mka", *_FOUR)),
+    *(Job("table", "digits-l2", "four", 100, tool) for tool in ("bench", "reference")),
+    *(Job("scaling", "wong-linf", "worst-case", samples, "bench") for samples in (500, 5000)),
+]
+
+
+def measure(job: Job, device: str) -> dict[str, Any]:
+    import measurements
+    from reference_outcomes import reference_accuracy
+
+    arguments = (job.tool, job.case, job.attack, job.samples, device)
+    if job.suite == "table":
+        return measurements.table_run(*arguments)
+    if job.suite == "overhead":
+        return measurements.overhead_run(*arguments)
+    figures = measurements.attack_run(*arguments, "quick" if job.suite == "scaling" else "standard")
+    if job.suite == "strength":
+        figures["reference_accuracy"] = reference_accuracy(job.case, job.samples)
+    return figures
+
+
+def _stored(path: Path) -> list[dict[str, Any]]:
+    return pd.read_csv(path).to_dict("records") if path.exists() else []
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    suites = list(dict.fromkeys(job.suite for job in JOBS))
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(suites))
+    parser.add_argument("--only", default="", help="jobs whose line holds this text")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmark.csv"))
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(suites):
+        parser.error(f"there is no suite {unknown.pop()}; choose from {', '.join(suites)}")
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(options.threads)
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    for job in JOBS:
+        key = job._asdict() | {"threads": options.threads, "device": options.device}
+        wanted = job.suite in (options.suites or suites) and options.only in " ".join(map(str, job))
+        if not wanted or any(key.items() <= line.items() for line in _stored(options.out)):
+            continue
+        print(*job, flush=True)
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            figures = fresh.submit(measure, job, options.device).result()
+        with FileLock(f"{options.out}.lock"):
+            table = pd.DataFrame([*_stored(options.out), key | figures])
+            table.convert_dtypes().to_csv(options.out, index=False)
+    for suite, lines in pd.DataFrame(_stored(options.out)).groupby("suite", sort=False):
+        shown = lines.drop(columns="suite").dropna(axis=1, how="all")
+        print(f"\n{suite}\n{shown.to_markdown(index=False, floatfmt='.8g').replace('nan', '   ')}")
+
+
+if __name__ == "__main__":
+    main()

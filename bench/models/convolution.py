@@ -27,6 +27,7 @@ class FrozenConvolution(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
         self.layer = layer
+        self._padding = [int(size) for size in layer.padding]
         stride = layer.stride[0]
         height, width = (-size % stride for size in layer.kernel_size)
         weight = functional.pad(layer.weight.detach(), (0, width, 0, height))
@@ -43,13 +44,13 @@ class FrozenConvolution(nn.Module):
         taps = self.mirrored.shape[2:]
         # Without a stride, the border that would only be cut off again is not computed.
         spared = [
-            min(int(padding), count - 1) if stride == 1 else 0
-            for padding, count in zip(self.layer.padding, taps, strict=True)
+            min(padding, count - 1) if stride == 1 else 0
+            for padding, count in zip(self._padding, taps, strict=True)
         ]
         reach = [count - 1 - cut for count, cut in zip(taps, spared, strict=True)]
         full = functional.conv2d(gradient, self.mirrored, padding=reach)
         full = functional.pixel_shuffle(full, stride) if stride > 1 else full
-        top, left = (int(p) - cut for p, cut in zip(self.layer.padding, spared, strict=True))
+        top, left = (p - cut for p, cut in zip(self._padding, spared, strict=True))
         bottom, right = size[2] + top - full.shape[2], size[3] + left - full.shape[3]
         if max(bottom, right) > 0:  # pixels past the last stride, which the layer never reads
             full = functional.pad(full, (0, max(right, 0), 0, max(bottom, 0)))

@@ -54,7 +54,7 @@ class Cell:
 
 
 def cells_of(records: pd.DataFrame, manifest: Manifest) -> dict[Key, Cell]:
-    """Every cell of the run, in the table's order. The scheduler's own stands before the headline."""
+    """Every cell of the run, in the table's order. The scheduler has one beside the headline."""
     samples = manifest.protocol["samples"]
     by_row = records.groupby(["model", "defense"], observed=True).indices
     cells = {}

@@ -39,6 +39,6 @@ def macro_average(f1: np.ndarray) -> tuple[float, float, float]:
     defined = (~np.isnan(f1)).sum(1)
     if defined[0] == 0:
         return np.nan, np.nan, np.nan
-    means = 100 * np.nansum(f1, 1, dtype=np.float64)[defined > 0] / defined[defined > 0]
+    means = 100 * np.nanmean(f1[defined > 0].astype(float), 1)
     low, high = np.percentile(means, [2.5, 97.5])
     return float(means[0]), float(min(low, means[0])), float(max(high, means[0]))

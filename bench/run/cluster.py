@@ -42,7 +42,8 @@ def run_on_cluster(
                 "bench, plugins and model code on every worker."
             ) from error
         stack.callback(client.unregister_worker_plugin, plugin.name)
-        running, shards = as_completed(), {}
+        running = as_completed()
+        shards: dict[str, tuple[Shard, Block]] = {}
 
         def top_up() -> None:
             # Only a few blocks are in flight, so the data need not fit in memory.

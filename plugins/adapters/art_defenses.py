@@ -42,7 +42,17 @@ class Preprocessed(nn.Module):
         super().__init__()
         self.classifier = classifier
         self.preprocessor = construct(_class(name), wanted=_FIXED, params=params)
-        self._name = name
+        self._name, self._values = name, params.model_dump()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Unpickling ART's object would import ART on a worker, and that writes to its home folder.
+        return {key: value for key, value in self.__dict__.items() if key != "preprocessor"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        art_class = _class(self._name)
+        params = params_of(art_class, _FIXED, derived=())(**self._values)
+        self.preprocessor = construct(art_class, wanted=_FIXED, params=params)
 
     def forward(self, x: Tensor) -> Tensor:
         processed = self._processed(x.detach())

@@ -33,10 +33,8 @@ JOBS = [
         for tool in ("bench", "reference")
     ),
     *(Job("strength", case, "worst-case", 1000, "bench") for case in _MNIST),
-    *(
-        Job("strength", case, "all", 500 if "wong" in case else 200, "bench")
-        for case in (*_MNIST, "standard-linf", "standard-l2")
-    ),
+    *(Job("strength", f"standard-{norm}", "worst-case", 200, "bench") for norm in ("linf", "l2")),
+    *(Job("strength", case, "all", 500, "bench") for case in _MNIST[:2]),
     *(Job("published", case, "worst-case", 10000, "bench") for case in _MNIST[::2]),
     *(
         Job("attacks", "wong-linf", attack, 100, tool)

@@ -1,6 +1,7 @@
 """What a model's outputs mean, and when they are right."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -8,6 +9,13 @@ from torch import Tensor
 from ..errors import BenchError
 
 UNKNOWN = -1
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def _columns(main: tuple[int, ...], device: torch.device) -> Tensor:
+    """Kept, since copying it to a GPU would make every query wait."""
+    return torch.tensor(main, device=device)
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Labels:
         first, count = self.main[0], len(self.main)
         if self.main == tuple(range(first, first + count)):
             return values[:, first : first + count]
-        return values[:, list(self.main)]
+        return values.index_select(1, _columns(self.main, values.device))
 
     def true_class(self, y: Tensor) -> Tensor:
         """[B]: the position among the main labels of the true one. For exclusive labels."""

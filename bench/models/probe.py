@@ -10,6 +10,7 @@ from .defended import Output, as_output
 from .memory import is_out_of_memory
 
 _SHARE_WORTH_REPORTING = 0.25
+_REMEMBERED = 4
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,9 @@ class Probe:
     findings: dict[str, str]
     """A sentence for each diagnostic that applies, by its code."""
     signature: list[float]
-    """A few outputs, by which a resumed run knows that the model still behaves the same."""
+    """A few outputs for the first sample, which rounding barely moves."""
+    behaviour: list[list[float]]
+    """For each sample, what shows a change to code or attributes that leaves the weights alone."""
 
     @property
     def repeatable(self) -> bool:
@@ -45,7 +48,14 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
             findings["nan-gradients"] = f"{broken} of {len(x)} gradients hold NaN or infinity"
         if (flat := int((gradient == 0).all(1).sum())) >= _SHARE_WORTH_REPORTING * len(x):
             findings["zero-gradients"] = f"{flat} of {len(x)} gradients are zero"
-    return Probe(gradient is not None, findings, first[0, :8].nan_to_num().tolist())
+    slope = x.new_zeros(len(x)) if gradient is None else gradient.norm(dim=1)
+    # Off the grid of 8-bit values, where a step that rounds its input makes a difference.
+    nudge = 0.01 * torch.arange(x[0].numel(), device=x.device).sin().view_as(x[0])
+    with torch.no_grad():
+        nudged = _values(module, (x + nudge).clamp(0, 1))
+    behaviour = torch.cat([first[:, :3], nudged[:, :3], (slope > 0)[:, None]], 1)[:_REMEMBERED]
+    signature = first[0, :8].nan_to_num().tolist()
+    return Probe(gradient is not None, findings, signature, behaviour.nan_to_num().tolist())
 
 
 def _values(module: nn.Module, x: Tensor) -> Tensor:

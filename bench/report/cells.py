@@ -108,8 +108,10 @@ def _cell(key: Key, records: pd.DataFrame | None, samples: int) -> Cell:
 def _headline(key: Key, clean: Cell, attacked: list[Cell], records: pd.DataFrame) -> Cell:
     # What evades within a smaller radius evades within this one.
     within = records[records["eps"] <= key.eps]
-    if any(cell.status == ERROR for cell in (clean, *attacked)) or within["error"].notna().any():
+    if any(cell.status == ERROR for cell in (clean, *attacked)):
         return Cell(key, NOT_APPLICABLE, "a cell of this row failed")
+    if len(errors := within["error"].dropna()):
+        return Cell(key, NOT_APPLICABLE, f"an example for this row failed: {errors.iloc[0]}")
     strong = [c for c in attacked if c.key.attack in (ADAPTIVE, WORST_CASE) and c.status == OK]
     if not strong:
         return Cell(key, NOT_APPLICABLE, "it needs --attack adaptive or worst-case, white-box")

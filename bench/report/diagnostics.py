@@ -15,8 +15,8 @@ _LATE = 0.8
 _MUCH_REJECTED = 0.25
 _ADVICE = {
     "probabilities": "",
-    "zero-gradients": "Gradient attacks understate the threat; go by the worst case.",
-    "nan-gradients": "Gradient attacks understate the threat; go by the worst case.",
+    "zero-gradients": "The figures may be too high, the gradient attacks' most of all.",
+    "nan-gradients": "The figures may be too high, the gradient attacks' most of all.",
     "randomised": "No attack here averages over the noise, so the figures may be too high.",
     "batch-dependent": "The figures depend on --batch-size and may be too high.",
     "masked-gradients": "The gradients mislead, so the true figure may be lower still.",

@@ -155,7 +155,6 @@ def _run(plugin_name: str, packed: bytes) -> tuple[pa.Table, Examples | None]:
     from distributed import get_worker
 
     plugin: Any = get_worker().plugins[plugin_name]
-    device = plugin.stage.device
     # One shard at a time, whatever the worker's threads: they would share the global generators.
-    with plugin.lock, torch.cuda.device(device if device.type == "cuda" else -1):
+    with plugin.lock:
         return plugin.stage.run(*cloudpickle.loads(packed))

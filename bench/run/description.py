@@ -1,20 +1,16 @@
 """Writes down what a run is: its manifest."""
 
-import math
 from importlib.metadata import version
-from pathlib import Path
 
 from ..plugin.entries import Attack, Defense, Params
 from ..plugin.registry import DISTRIBUTION
-from ..storage.digests import code_digest, digest, source_digest
+from ..storage.digests import code_digest, digest, host_digest
 from ..storage.manifest import AttackInfo, Manifest, Skipped
 from .datasets import task_name
 from .hardware import hardware
 from .lineup import Lineup
-from .plan import Shard, block_size
+from .plan import Shard
 from .subjects import Workshop
-
-_HOST_CODE = Path(__file__).parent.parent / "threat"
 
 
 def describe_run(
@@ -28,8 +24,9 @@ def describe_run(
     dataset, settings, labels = workshop.dataset, workshop.settings, workshop.dataset.labels
     (norm, radii), (shards, skipped) = threat, work
     shape = dataset.test[:1].inputs().shape[1:]
-    fingerprints = {f"model {row.name}": row.fingerprint for row in lineup.rows}
-    fingerprints |= {f"surrogate of {name}": r.fingerprint for name, r in lineup.surrogates.items()}
+    rows = {f"model {row.name}": row for row in lineup.rows}
+    rows |= {f"surrogate of {name}": row for name, row in lineup.surrogates.items()}
+    fingerprints = {name: row.fingerprint for name, row in rows.items()}
     fingerprints |= {
         f"attack {attack.name}": digest(
             attack.version, code_digest(attack.run), params.model_dump()
@@ -50,16 +47,17 @@ def describe_run(
             "seed": settings.seed,
             "reject_rate": settings.reject_rate,
             "image_size": settings.image_size,
-            "host_code": digest(source_digest(_HOST_CODE), block_size(math.prod(shape))),
+            "host_code": host_digest(),
         },
         fingerprints=fingerprints,
+        behaviours={name: row.behaviour for name, row in rows.items()},
         plugin_versions={entry.name: entry.version for entry in entries},
         hardware=hardware(workshop.device),
         labels=list(labels.names),
         main=list(labels.main),
         exclusive=labels.exclusive,
         input_shape=list(shape),
-        notes=[*dataset.notes, *workshop.registry.problems],
+        notes=[*dataset.notes, *workshop.registry.problems, *lineup.left_out],
         eps=list(radii),
         rows=[row.info for row in lineup.rows],
         surrogate_weights={name: row.info.weights for name, row in lineup.surrogates.items()},

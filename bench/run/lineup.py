@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ..errors import BenchError
 from ..models.memory import fitting_batch_size, halving_until_it_fits
 from ..plugin.entries import Defense
 from .rows import Row, defended_row, undefended_row
@@ -17,6 +18,8 @@ class Lineup:
     """In the table's order: by architecture, then defence, then model."""
     surrogates: dict[str, Row]
     """By the name of the model that each stands in for."""
+    left_out: list[str]
+    """Why some defences of `--defense all` have no row."""
 
 
 def line_up(
@@ -26,19 +29,25 @@ def line_up(
     surrogate: Subject | None,
     transfer: bool,
 ) -> Lineup:
-    dataset, settings = workshop.dataset, workshop.settings
+    dataset, settings, device = workshop.dataset, workshop.settings, workshop.device
     names = {subject.name for subject in subjects}
-    rows = []
+    asked = {name.lower() for name in settings.defense}
+    rows, left_out = [], []
     for family in dict.fromkeys(subject.family for subject in subjects):
         models = [_undefended(workshop, s) for s in subjects if s.family == family]
         rows += [plain for plain, _ in models]
         for defense in defenses:
             for plain, model in models:
-                if not (defense.replaces_head and model.subject.twin in names):
-                    fit = partial(defended_row, plain, model, defense, dataset, settings)
-                    fit_here = partial(fit, workshop.device)
-                    rows.append(halving_until_it_fits(fit_here, plain.batch_size)[0])
-    return Lineup(rows, _surrogates(workshop, subjects, surrogate) if transfer else {})
+                if defense.replaces_head and model.subject.twin in names:
+                    continue
+                fit = partial(defended_row, plain, model, defense, dataset, settings, device)
+                try:
+                    rows.append(halving_until_it_fits(fit, plain.batch_size)[0])
+                except BenchError as error:
+                    if defense.name.lower() in asked:
+                        raise
+                    left_out.append(f"Left out: {error}")
+    return Lineup(rows, _surrogates(workshop, subjects, surrogate) if transfer else {}, left_out)
 
 
 def _surrogates(

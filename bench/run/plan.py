@@ -8,7 +8,7 @@ from ..data.labels import Labels
 from ..plugin.entries import Attack, Params
 from ..storage.digests import digest
 from ..storage.files import file_name
-from ..storage.manifest import CLEAN, Skipped
+from ..storage.manifest import CLEAN, NO_DEFENSE, Skipped
 from .rows import Row
 
 
@@ -27,6 +27,9 @@ class Shard:
     """The rows whose cells it fills."""
     watchers: tuple[str, ...] = ()
     """The rows that share the source's scores, for which queries are kept."""
+    bystanders: tuple[str, ...] = ()
+    """The defended rows with scores of their own, on which an undefended source's examples are
+    tried too."""
     start: int
     stop: int
 
@@ -36,7 +39,9 @@ class Shard:
 
     @property
     def name(self) -> str:
-        key = digest(self.source, self.attack_name, self.eps, self.rows, self.watchers)[:8]
+        key = digest(
+            self.source, self.attack_name, self.eps, self.rows, self.watchers, self.bystanders
+        )[:8]
         return file_name(self.source, self.threat, self.attack_name, self.eps, self.start, key)
 
 
@@ -94,6 +99,7 @@ class Planner:
                     source=source.name,
                     rows=tuple(row.name for row in rows),
                     watchers=tuple(row.name for row in watchers),
+                    bystanders=self._bystanders(source),
                     start=start,
                     stop=stop,
                 )
@@ -118,6 +124,12 @@ class Planner:
                 yield from ((row, [row], group) for row in group)
             else:
                 yield group[0], group, group
+
+    def _bystanders(self, source: Row) -> tuple[str, ...]:
+        if source.info.defense != NO_DEFENSE:
+            return ()
+        others = (row for row in self.rows if row.scorer_name != source.scorer_name)
+        return tuple(row.name for row in others if row.info.model == source.info.model)
 
     def _sharing_scores(self) -> list[list[Row]]:
         names = list(dict.fromkeys(row.scorer_name for row in self.rows))

@@ -8,13 +8,13 @@ from torch import nn
 from ..data.dataset import Dataset
 from ..errors import BenchError, describe
 from ..knowledge.knowledge import Knowledge
-from ..models.defended import Rejector
+from ..models.defended import Rejector, StraightThrough
 from ..models.memory import is_out_of_memory
 from ..models.probe import Probe, probe
 from ..plugin.entries import Defense
 from ..plugin.registry import parameters
 from ..plugin.setups import DefenseSetup
-from ..storage.digests import code_digest, digest, weights_digest
+from ..storage.digests import code_digest, digest, host_digest, weights_digest
 from ..storage.manifest import NO_DEFENSE, RowInfo
 from ..threat.judge import decide, run_exactly
 from ..threat.randomness import seeded_globally
@@ -28,9 +28,12 @@ _PROBE_SAMPLES = 16
 class Row:
     info: RowInfo
     fingerprint: str
+    behaviour: list[list[float]]
     scorer: nn.Module
     """Inputs to scores. Rows with the same `scorer_name` share it."""
     scorer_name: str
+    searched: nn.Module
+    """What attacks run on: the scorer, or the scorer with a gradient lent to it."""
     margin: nn.Module | None = None
     """Scores to margins, for a `Rejector`. Any other defence's margin comes from its scorer."""
     knowledge: Knowledge | None = None
@@ -62,7 +65,9 @@ def undefended_row(model: Prepared, dataset: Dataset, device: torch.device, batc
     return Row(
         info=info,
         fingerprint=model.fingerprint,
+        behaviour=found.behaviour,
         scorer=model.classifier,
+        searched=model.classifier,
         scorer_name=subject.name,
         differentiable=found.differentiable,
         repeatable=found.repeatable,
@@ -93,7 +98,7 @@ def defended_row(
         seed=settings.seed,
         device=device,
         batch_size=batch_size,
-        cache_key=digest(fingerprint, [f"{value:.3g}" for value in plain.info.signature]),
+        cache_key=digest(fingerprint, host_digest(), [f"{v:.3g}" for v in plain.behaviour[0]]),
     )
     try:
         with seeded_globally(settings.seed):
@@ -121,6 +126,7 @@ def defended_row(
         plain,
         info=info,
         fingerprint=digest(fingerprint, weights_digest(module)),
+        behaviour=found.behaviour,
         knowledge=module.knowledge if isinstance(module, Rejector) else None,
         differentiable=found.differentiable,
         repeatable=found.repeatable,
@@ -129,7 +135,12 @@ def defended_row(
     # A subclass may have a forward of its own, so only the class itself is taken apart.
     if type(module) is Rejector and module.classifier is model.classifier:
         return replace(row, margin=module.margin)
-    return replace(row, scorer=module, scorer_name=row.name)
+    row = replace(row, scorer=module, searched=module, scorer_name=row.name)
+    if "zero-gradients" in found.findings and "zero-gradients" not in plain.info.findings:
+        info.findings["zero-gradients"] += ", so attacks use the undefended model's"
+        lent = StraightThrough(module, model.classifier, found.differentiable)
+        return replace(row, searched=lent, differentiable=True)
+    return row
 
 
 def _probed(module: nn.Module, dataset: Dataset, device: torch.device, batch_size: int) -> Probe:

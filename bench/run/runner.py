@@ -15,6 +15,7 @@ from ..report.files import write_tables
 from ..report.result import Result
 from ..storage.manifest import Skipped
 from ..storage.run_folder import RunFolder, default_folder
+from ..threat.judge import full_precision
 from ..threat.problem import BUDGETS
 from .datasets import task_name, threat_of, with_rules, with_samples, with_validation
 from .description import describe_run
@@ -62,7 +63,8 @@ def run(
         for attack in chosen(registry.attacks, settings.attack)
     ]
     transfer = any("transfer" in its_threats for _, _, its_threats in attacks)
-    lineup = line_up(workshop, subjects, defenses, surrogate, transfer)
+    with full_precision(workshop.device):
+        lineup = line_up(workshop, subjects, defenses, surrogate, transfer)
     shards, skipped = _plan(workshop.dataset, lineup, attacks, *threat)
     manifest = describe_run(workshop, lineup, defenses, attacks, threat, (shards, skipped))
 

@@ -17,8 +17,9 @@ from ..models.defended import Output
 from ..models.memory import halving_until_it_fits, is_out_of_memory
 from ..models.speed import tuned
 from ..plugin.entries import Attack
+from ..storage.manifest import NO_DEFENSE
 from ..threat.ball import Ball, ball_of
-from ..threat.judge import EVADED, Verdict, admitted, decide, run_exactly
+from ..threat.judge import EVADED, Verdict, admitted, decide, full_precision, run_exactly
 from ..threat.ledger import Ledger
 from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness, seeded_globally
@@ -67,7 +68,7 @@ class Stage:
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
-        parts = [part for row in self.rows.values() for part in (row.scorer, row.margin)]
+        parts = [part for row in self.rows.values() for part in (row.searched, row.margin)]
         for module in (*parts, self.knowledge, *(row.knowledge for row in self.rows.values())):
             if module is not None:
                 module.to(device)
@@ -77,10 +78,11 @@ class Stage:
         block = Block(block.x.to(self.device), block.y.to(self.device), block.index)
         usual = min(self.rows[name].batch_size for name in (shard.source, *shard.rows))
         try:
-            result, fitted = halving_until_it_fits(
-                lambda size: self._run(shard, block, size, cramped=size < usual),
-                self._shrunk.get(shard.source, usual),
-            )
+            with full_precision(self.device):
+                result, fitted = halving_until_it_fits(
+                    lambda size: self._run(shard, block, size, cramped=size < usual),
+                    self._shrunk.get(shard.source, usual),
+                )
         except (Exception, SystemExit) as error:
             return self.failure(shard, block, error), None
         self._shrunk[shard.source] = fitted
@@ -98,7 +100,7 @@ class Stage:
         with seeded_globally(key):
             attempt = self._attack(shard, block, ball, batch_size, cramped)
         tables, examples, outputs = [], Examples(), dict[str, Output]()
-        for name in dict.fromkeys((*shard.rows, *shard.watchers)):
+        for name in dict.fromkeys((*shard.rows, *shard.watchers, *shard.bystanders)):
             try:
                 with seeded_globally(self.seed):
                     columns, found = self._judge(shard, name, block, attempt, outputs, batch_size)
@@ -123,7 +125,7 @@ class Stage:
         if source.scorer_name not in self._tuned:
             self._tuned.clear()  # one copy at a time: shards come sorted by model
             x = self.probe_inputs[:batch_size].to(self.device)
-            self._tuned[source.scorer_name] = tuned(source.scorer, x, source.differentiable)
+            self._tuned[source.scorer_name] = tuned(source.searched, x, source.differentiable)
         started = time.perf_counter()
         samples = torch.arange(len(block.x), device=self.device)
         shown = watchers.index(shard.source) if shard.attack.aware else None
@@ -173,6 +175,9 @@ class Stage:
                 columns |= {"truth": row_bytes(block.y.cpu().numpy()), "forward": 1}
             else:
                 examples[stem] = _arrays(attempt.proposal, block.index)
+        if name in shard.bystanders and evaded.any():
+            kept = file_name(stem, "kept-from", NO_DEFENSE)
+            examples[kept] = _arrays(attempt.proposal[evaded], block.index[evaded.cpu()])
         if name in shard.watchers:
             slot = shard.watchers.index(name)
             columns["evaded_after"] = ledger.evaded_after[slot]

@@ -13,9 +13,10 @@ from ..models.classifier import Classifier, as_classifier
 from ..models.obtain import built_network, trained_network
 from ..models.user import load_function, load_weights
 from ..plugin.entries import Model
+from ..plugin.files import import_file
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import ModelSetup
-from ..storage.digests import code_digest, digest, source_digest, weights_digest
+from ..storage.digests import code_digest, digest, file_digest, weights_digest
 from .settings import Settings
 
 
@@ -83,7 +84,7 @@ class Workshop:
             raise BenchError(f"Name the function that returns the model, as in {typed}:build.")
         if file.endswith(".py"):
             network = load_function(typed)
-            code = digest(source_digest(Path(file)), function)
+            code = digest(file_digest(import_file(Path(file).expanduser())), function)
             subject = Subject(
                 name=function, title=function, network=network, code=code, family=function
             )

@@ -5,8 +5,9 @@ import inspect
 import json
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ def digest(*parts: Any) -> str:
     for part in parts:
         if isinstance(part, Tensor):
             hashed.update(f"{part.dtype}{tuple(part.shape)}".encode())
-            dense = part.detach().cpu().contiguous().reshape(-1)
+            dense = part.detach().cpu().to_dense().contiguous().reshape(-1)
             hashed.update(dense.view(torch.uint8).numpy().data)
         elif isinstance(part, bytes):
             hashed.update(part)
@@ -34,18 +35,47 @@ def weights_digest(module: nn.Module) -> str:
 
 
 def source_digest(*paths: Path) -> str:
-    """A hash of Python files, or of the Python files that lie directly in folders."""
-    files = [file for path in paths for file in ([path] if path.is_file() else path.glob("*.py"))]
+    """A hash of Python files, or of all the Python files under folders."""
+    files = [file for path in paths for file in ([path] if path.is_file() else path.rglob("*.py"))]
     return digest(*(file.read_bytes().replace(b"\r\n", b"\n") for file in sorted(files)))
 
 
+@cache
+def host_digest() -> str:
+    """A hash of the part of bench that decides what goes into the records."""
+    host = Path(__file__).parent.parent
+    return source_digest(
+        *(host / name for name in ("data", "knowledge", "models", "run", "threat"))
+    )
+
+
 def code_digest(function: Callable[..., Any]) -> str:
-    """A hash of the package that defines `function`, or of its file if it is in no package."""
+    """A hash of the package that defines a function or class, or else of its file."""
     while isinstance(function, partial):
         function = function.func
     module = sys.modules.get(function.__module__)
     file = getattr(module, "__file__", None)
-    if file is None or not Path(file).is_file():  # typed into a notebook or a prompt
-        code = getattr(inspect.unwrap(function), "__code__", None)
-        return digest(code.co_code if code else type(function).__name__)
-    return source_digest(Path(file).parent if getattr(module, "__package__", "") else Path(file))
+    if module is None or file is None or not Path(file).is_file():  # typed into a notebook
+        parts = vars(function).values() if inspect.isclass(function) else [function]
+        return digest([_compiled(part.__code__) for part in parts if inspect.isfunction(part)])
+    if module.__package__:
+        return source_digest(Path(file).parent)
+    return file_digest(module)
+
+
+def file_digest(module: ModuleType) -> str:
+    """A hash of a module's file, and of the files beside it that it imports."""
+    folder, reached = Path(str(module.__file__)).parent, [module]
+    for importer in reached:
+        for value in list(vars(importer).values()):
+            name = value.__module__ if inspect.isclass(value) or inspect.isfunction(value) else ""
+            home = value if inspect.ismodule(value) else sys.modules.get(name)
+            beside = home and Path(getattr(home, "__file__", None) or "/").parent == folder
+            if home and beside and home not in reached:
+                reached.append(home)
+    return source_digest(*(Path(str(found.__file__)) for found in reached))
+
+
+def _compiled(code: CodeType) -> list[Any]:
+    constants = [_compiled(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
+    return [code.co_code.hex(), code.co_names, constants]

@@ -53,6 +53,8 @@ class Manifest(BaseModel):
     """What all records in one folder must share: data, rules, samples, norm, budget, seed."""
     fingerprints: dict[str, str]
     """A hash of the weights, code and parameters of each model, defence and attack run here."""
+    behaviours: dict[str, list[list[float]]]
+    """Some outputs of each row and surrogate run here, by the names in `fingerprints`."""
     plugin_versions: dict[str, str]
     hardware: dict[str, Any]
     labels: list[str]

@@ -85,11 +85,11 @@ class RunFolder:
         for name, value in manifest.fingerprints.items():
             if stored.fingerprints.get(name, value) != value:
                 return f"its {name} had other weights, code or parameters"
-        signatures = {(row.model, row.defense): row.signature for row in stored.rows}
-        for row in manifest.rows:
-            then = signatures.get((row.model, row.defense), row.signature)
-            if len(then) != len(row.signature) or not np.allclose(then, row.signature, 1e-3, 1e-3):
-                return f"its model {row.title} gave other outputs"
+        for name, now in manifest.behaviours.items():
+            # A smaller batch probes fewer samples.
+            pairs = zip(stored.behaviours.get(name, now), now, strict=False)
+            if not all(len(a) == len(b) and np.allclose(a, b, 1e-3, 1e-3) for a, b in pairs):
+                return f"its {name} gave other outputs"
         return ""
 
     @contextmanager
@@ -120,8 +120,12 @@ class RunFolder:
             fix = ", or --overwrite to discard that run" if ours else ""
             raise BenchError(f"{self.path} is not this run's: {conflict}. Give another --out{fix}.")
         elif ours:
-            known = self.manifest().fingerprints | manifest.fingerprints
-            manifest = manifest.model_copy(update={"fingerprints": known})
+            stored = self.manifest()
+            known = {
+                "fingerprints": stored.fingerprints | manifest.fingerprints,
+                "behaviours": stored.behaviours | manifest.behaviours,
+            }
+            manifest = manifest.model_copy(update=known)
         # An unfinished run must not leave the last one's tables to be taken for its own.
         stale = [self.path / name for name in _DERIVED_FILES]
         for folder in (".", *_FOLDERS):

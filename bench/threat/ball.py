@@ -59,7 +59,8 @@ class _L2Ball(Ball):
     norm = "l2"
 
     def length(self, delta: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(delta.flatten(1), dim=1)
+        # Not vector_norm, whose running sum drifts past the slack on photos.
+        return delta.flatten(1).square().sum(1).sqrt()
 
     def steepest(self, gradient: Tensor) -> Tensor:
         # Scaled first: the square of a saturated model's gradient underflows.

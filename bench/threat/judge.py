@@ -1,5 +1,7 @@
 """Decides what an input achieves. Nothing that an attack reports is believed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,13 +42,31 @@ def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:
     return x.clamp(0, 1)
 
 
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Makes `device` the current one, with repeatable float32 arithmetic.
+
+    The search needs this as much as the judge. With TF32, which cuDNN uses unless told not to, it
+    would stop at an example that only its own rounding makes wrong.
+    """
+    matmul = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with (
+            torch.cuda.device(device if device.type == "cuda" else -1),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+            torch.autocast(device.type, enabled=False),
+        ):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(matmul)
+
+
 @torch.no_grad()
 def run_exactly(module: nn.Module, x: Tensor, batch_size: int) -> Output:
     """The module's output in eval mode and full precision."""
-    # cuDNN rounds convolutions to TF32 unless it is told not to.
-    exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
     module.eval()
-    with exact, torch.autocast(x.device.type, enabled=False):
+    with full_precision(x.device):
         outputs = [as_output(module(part.clone())) for part in x.split(batch_size)]
     margins = [output.margin for output in outputs if output.margin is not None]
     scores = torch.cat([output.scores for output in outputs])

@@ -86,3 +86,11 @@ def test_a_sample_draws_the_same_numbers_in_any_company():
     assert torch.equal(draws(0, "a", [3, 7, 9])[1], draws(0, "a", [7])[0])
     for other in (draws(1, "a", [7]), draws(0, "b", [7]), draws(0, "a", [8])):
         assert not torch.equal(other, draws(0, "a", [7]))
+
+
+def test_a_sign_step_on_a_photo_is_admitted_in_l2():
+    origin, ball = torch.full((2, 3, 224, 224), 0.5), Ball.of("l2", 10)
+    signs = torch.randn(origin.shape, generator=torch.Generator().manual_seed(0)).sign()
+    x = ball.project(origin + signs, origin)
+    assert ball.contains(x, origin).all()
+    assert (x - origin).double().flatten(1).norm(dim=1).tolist() == pytest.approx([10, 10], 1e-5)

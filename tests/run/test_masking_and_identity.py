@@ -1,0 +1,96 @@
+"""Ways in which a figure could come out too high although every attack is sound."""
+
+import pytest
+import torch
+from linear_toys import codes, figure, informative_eps, linear_problem
+from torch import nn
+
+import bench
+
+MODEL, X, Y = linear_problem(shape=(1, 20, 20))
+EPS, EXACT = informative_eps(MODEL, X, Y, "l2")
+DEFENSES = """
+import torch, bench
+
+class Preprocessed(torch.nn.Module):
+    def __init__(self, classifier, step):
+        super().__init__()
+        self.classifier, self.step = classifier, step
+
+    def forward(self, x):
+        return self.classifier(self.step(x))
+
+def broken(setup):
+    raise bench.BenchError("it does not suit this model")
+
+@bench.hookimpl
+def register_defenses():
+    steps = dict(
+        rounds=lambda x: (x * 2**16).round() / 2**16,
+        leaves=lambda x: torch.from_numpy(x.numpy()),
+        misleads=lambda x: 2 * x.detach() - x,
+    )
+    fits = {n: lambda setup, s=s: Preprocessed(setup.classifier, s) for n, s in steps.items()}
+    fits["unfit"] = broken
+    return [bench.Defense(name=name, fit=fit, needs_data=False) for name, fit in fits.items()]
+"""
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    (tmp_path / "masks.py").write_text(DEFENSES)
+    usual = {"plugin": tmp_path / "masks.py", "eps": EPS, "budget": "quick", "attack": "adaptive"}
+    return lambda model=MODEL, x=X, **settings: bench.evaluate(model, x, Y, **usual | settings)
+
+
+@pytest.mark.parametrize("defense", ["rounds", "leaves"])
+def test_a_defence_that_only_hides_its_gradient_gains_nothing(evaluate, defense):
+    result = evaluate(defense=defense, attack="apgd-t,worst-case")
+    assert figure(result, defense=defense) == pytest.approx(EXACT)
+    assert figure(result, "apgd-t", defense=defense) == figure(result, "apgd-t", defense="none")
+    assert "zero-gradients" in codes(result)
+
+
+def test_examples_for_the_undefended_model_count_against_a_defence_that_misleads(evaluate):
+    result = evaluate(defense="misleads")
+    assert figure(result, "adaptive", defense="misleads") > EXACT + 5
+    assert figure(result, defense="misleads") == pytest.approx(EXACT)
+
+
+def test_all_attacks_include_the_schedulers_own_run(evaluate):
+    alone, together = (evaluate(attack=name).records for name in ("worst-case", "all"))
+    columns = ["index", "query_evaded", "forward", "wrongness"]
+    own = [r.loc[r.attack == "worst-case", columns].values.tolist() for r in (alone, together)]
+    assert own[0] == own[1] != []
+
+
+def test_a_defence_that_does_not_fit_is_an_error_by_name_and_a_remark_under_all(evaluate):
+    with pytest.raises(bench.BenchError, match="does not suit"):
+        evaluate(defense="unfit")
+    result = evaluate(defense="all", attack="mka")
+    assert "Left out: The defence unfit" in " ".join(str(result).split())
+    assert {"none", "nr", "rounds"} <= set(result.summary.defense)
+
+
+class Configurable(nn.Module):
+    def __init__(self, noise=0.0, rounds=False):
+        super().__init__()
+        self.model, self.noise, self.rounds = MODEL, noise, rounds
+        self.register_buffer("sparse", torch.eye(2).to_sparse())
+
+    def forward(self, x):
+        x = (255 * x).round() / 255 if self.rounds else x
+        return self.model(x + self.noise * torch.randn_like(x))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [({"noise": 0.001}, {"noise": 0.5}), ({"rounds": True}, {})]
+)
+def test_a_model_that_changed_outside_its_weights_does_not_resume(
+    evaluate, tmp_path, before, after
+):
+    settings = {"x": (255 * X).round() / 255, "attack": "mka", "out": tmp_path / "out"}
+    for _ in range(2):
+        evaluate(Configurable(**before), **settings)
+    with pytest.raises(bench.BenchError, match="other outputs"):
+        evaluate(Configurable(**after), **settings)

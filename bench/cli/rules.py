@@ -76,13 +76,19 @@ def compile_rules(
 ) -> None:
     """Trace the proofs: show each term of the loss, and the axioms that it contradicts."""
     from ..knowledge.compilers import proof_notes, term_text
-    from ..knowledge.export import python_source
+    from ..knowledge.export import HEADER, python_source
     from ..knowledge.proof.explanation import Explainer
     from ..knowledge.proof.tracing import trace
     from ..storage.files import write_atomically
 
     if python is not None and python.suffix != ".py":
         raise BenchError(f"--python {python}: the file to write must end in .py.")
+    if (
+        python is not None
+        and python.exists()
+        and not python.read_bytes().startswith(HEADER.encode())
+    ):
+        raise BenchError(f"{python} exists, and this command did not write it. Name another file.")
     theory, _ = _read(file, labels, task, data, plugin)
     cover, explainer = trace(theory, timeout), Explainer(theory, timeout)
     print(f"Outputs: {', '.join(theory.labels)}", *proof_notes(theory, cover), "", sep="\n")

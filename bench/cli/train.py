@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from ..errors import BenchError
 from . import options
 
 _TEST_SAMPLES = 1000
@@ -48,6 +49,8 @@ def train(
     workshop = Workshop(dataset, settings, registry, device_named(settings.device))
     test, lines = dataset.test.shuffled()[:_TEST_SAMPLES], []
     for subject in workshop.subjects():
+        if subject.entry is None or subject.entry.train is None:
+            raise BenchError(f"{subject.name} has no training recipe. `bench list` shows models.")
         saved = out / f"{file_name(subject.name)}.safetensors" if out else None
         if saved:
             save_tensors(saved, subject.network.state_dict())

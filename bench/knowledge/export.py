@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from .proof.theory import Term
 
+HEADER = '"""A constraint loss, written by `bench rules compile`."""'
+
 
 def python_source(terms: Sequence[Term], labels: Sequence[str]) -> str:
     """Label names appear only inside string literals, so none can become code."""
     lines = [
-        '"""A constraint loss, written by `bench rules compile`."""',
+        HEADER,
         "",
         "LABELS = (",
         *(f"    {label!a}," for label in labels),
@@ -16,7 +18,11 @@ def python_source(terms: Sequence[Term], labels: Sequence[str]) -> str:
         "",
         "",
         "def constraint_loss(y):",
-        '    """`y[i]` is the probability of `LABELS[i]`: a number, an array or a tensor."""',
+        '    """`y` holds the probabilities of `LABELS`: a list, or an array [..., labels]."""',
+        '    if hasattr(y, "shape"):',
+        "        y = [y[..., i] for i in range(y.shape[-1])]",
+        "    if len(y) != len(LABELS):",
+        '        raise ValueError(f"There are {len(LABELS)} labels, not {len(y)}.")',
         "    loss = 0 * y[0]",
     ]
     for term in terms:

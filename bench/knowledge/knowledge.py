@@ -1,7 +1,7 @@
 """Domain knowledge as a differentiable loss."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -105,6 +105,9 @@ class Knowledge(nn.Module):
         This is Eq. 6 of Govindarajulu and White. The labels at the indices `fixed` do not move.
         A tensor gives a tensor that gradients pass through; anything else gives an array.
         """
+        self._check_indices(fixed)
+        if not step_size >= 0 or steps < 0:
+            raise BenchError("The step size and the number of steps cannot be negative.")
         p = self._probabilities(probabilities)
         differentiable = p.requires_grad and torch.is_grad_enabled()
         with torch.inference_mode(False), torch.enable_grad():
@@ -141,10 +144,17 @@ class Knowledge(nn.Module):
 
         `fixed` maps the indices of labels to the values that they must have.
         """
-        values = [int(value) for value in vector]
+        self._check_indices(fixed)
+        values = [float(value) for value in vector]
         if len(values) != len(self._compiled.labels) or not {*values} <= {0, 1}:
             raise BenchError(f"The vector must be {len(self._compiled.labels)} values of 0 or 1.")
-        return self._vectors.nearest(values, {int(i): int(value) for i, value in fixed.items()})
+        pinned = {int(i): int(value) for i, value in fixed.items()}
+        return self._vectors.nearest([int(value) for value in values], pinned)
+
+    def _check_indices(self, indices: Iterable[Any]) -> None:
+        count = len(self._compiled.labels)
+        if any(index not in range(count) for index in indices):
+            raise BenchError(f"`fixed` takes the indices of labels, from 0 to {count - 1}.")
 
     @cached_property
     def _vectors(self) -> ConsistentVectors:
@@ -155,7 +165,9 @@ class Knowledge(nn.Module):
         return (self._circuit.values(p) * self._weights.to(p.dtype)).sum(1)
 
     def _probabilities(self, given: Any) -> Tensor:
-        p = self._checked(given if isinstance(given, Tensor) else torch.tensor(np.asarray(given)))
+        if set(getattr(given, "columns", ())) == set(self._compiled.labels):
+            given = given[list(self._compiled.labels)]  # a data frame, read by its columns' names
+        p = self._checked(given if isinstance(given, Tensor) else torch.tensor(np.array(given)))
         # Looking at the values would make a GPU wait.
         if p.is_cpu and ((p < -_ROUNDING) | (p > 1 + _ROUNDING)).any():
             raise BenchError("Probabilities lie in [0, 1]. If these are logits, take the sigmoid.")

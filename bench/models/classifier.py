@@ -122,6 +122,8 @@ def _private_copy(module: nn.Module, device: torch.device) -> nn.Module:
         raise BenchError(
             f"The model must be a torch.nn.Module, not {type(module).__name__}. Wrap it in one."
         )
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise BenchError("The model has lazy layers without weights. Give --weights.")
     # Hooks such as weight_norm's leave computed tensors on a layer, which deepcopy refuses.
     computed = {
         id(value): value.detach().clone()

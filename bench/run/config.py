@@ -49,10 +49,14 @@ def read_config(path: Path) -> dict[str, Any]:
     params = values.get("params", {})
     if not (isinstance(params, dict) and all(isinstance(t, dict) for t in params.values())):
         raise BenchError(f"{path}: put a plugin's parameters under [params.NAME].")
+    for table in params.values():  # a defence may have rules of its own
+        table |= {k: _anchored("rules", v, path.parent) for k, v in table.items() if k == "rules"}
     return values
 
 
 def _anchored(name: str, value: Any, folder: Path) -> Any:
+    if isinstance(value, str) and name in ("plugin", "model") and "," in value:
+        value = [part.strip() for part in value.split(",") if part.strip()]
     if isinstance(value, list):
         return [_anchored(name, item, folder) for item in value]
     if isinstance(value, str) and (

@@ -44,6 +44,9 @@ def with_rules(dataset: Dataset, settings: Settings) -> Dataset:
         knowledge = Knowledge.from_file(settings.rules, dataset.labels.names, settings.compiler)
     elif settings.compiler and knowledge is not None:
         knowledge = knowledge.recompiled(settings.compiler)
+    if settings.rules and knowledge is not None and not knowledge.rules:
+        cause = " ".join(knowledge.notes)
+        raise BenchError(f"{settings.rules} allows every label vector. Check its names. {cause}")
     notes = () if knowledge is None else knowledge.notes
     return replace(dataset, knowledge=knowledge, notes=(*dataset.notes, *notes))
 

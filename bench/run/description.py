@@ -34,6 +34,8 @@ def describe_run(
         for attack, params, _ in attacks
     }
     entries = [*defenses, *(attack for attack, _, _ in attacks)]
+    notes = [*dataset.notes, *(note for row in lineup.rows for note in row.notes)]
+    notes += [*workshop.registry.problems, *lineup.left_out]
     return Manifest(
         bench_version=version(DISTRIBUTION),
         settings=settings.model_dump(mode="json"),
@@ -57,7 +59,7 @@ def describe_run(
         main=list(labels.main),
         exclusive=labels.exclusive,
         input_shape=list(shape),
-        notes=[*dataset.notes, *workshop.registry.problems, *lineup.left_out],
+        notes=list(dict.fromkeys(notes)),
         eps=list(radii),
         rows=[row.info for row in lineup.rows],
         surrogate_weights={name: row.info.weights for name, row in lineup.surrogates.items()},

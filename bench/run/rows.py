@@ -38,6 +38,8 @@ class Row:
     """Scores to margins, for a `Rejector`. Any other defence's margin comes from its scorer."""
     knowledge: Knowledge | None = None
     """What it rejects by."""
+    notes: tuple[str, ...] = ()
+    """For the caption: how the defence's own knowledge was compiled."""
     differentiable: bool
     repeatable: bool
     batch_size: int
@@ -127,6 +129,7 @@ def defended_row(
         info=info,
         fingerprint=digest(fingerprint, weights_digest(module)),
         behaviour=found.behaviour,
+        notes=_own_notes(module, defense, dataset),
         knowledge=module.knowledge if isinstance(module, Rejector) else None,
         differentiable=found.differentiable,
         repeatable=found.repeatable,
@@ -141,6 +144,12 @@ def defended_row(
         lent = StraightThrough(module, model.classifier, found.differentiable)
         return replace(row, searched=lent, differentiable=True)
     return row
+
+
+def _own_notes(module: nn.Module, defense: Defense, dataset: Dataset) -> tuple[str, ...]:
+    used = [part for part in module.modules() if isinstance(part, Knowledge)]
+    own = [note for knowledge in used[:1] for note in knowledge.notes if note not in dataset.notes]
+    return (f"{defense.title or defense.name}: {' '.join(own)}",) if own else ()
 
 
 def _probed(module: nn.Module, dataset: Dataset, device: torch.device, batch_size: int) -> Probe:

@@ -43,14 +43,15 @@ def run(
     defenses = chosen_defenses(registry, settings, dataset)
     if any(defense.needs_data for defense in defenses):
         dataset = with_validation(dataset)
-    dataset = with_rules(with_samples(dataset, settings.samples), settings)
+    dataset = with_samples(dataset, settings.samples)
     workshop = Workshop(dataset, settings, registry, device_named(settings.device))
+    workshop = replace(workshop, dataset=with_rules(dataset, settings))
     subjects = [subject] if subject else workshop.subjects()
     if settings.surrogate:
         surrogate = workshop.subject(settings.surrogate, settings.surrogate_weights, surrogate=True)
     if dataset.numbered and dataset.knowledge is None:
         outputs = output_count(subjects[0].network, dataset.test[:2].inputs().to(workshop.device))
-        workshop = replace(workshop, dataset=widened(dataset, outputs))
+        workshop = replace(workshop, dataset=with_rules(widened(dataset, outputs), settings))
 
     has_surrogate = surrogate is not None or any(map(workshop.surrogate_name, subjects))
     threats = settings.threat or (THREATS if has_surrogate else THREATS[:1])

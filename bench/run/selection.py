@@ -30,7 +30,8 @@ def chosen_defenses(registry: Registry, settings: Settings, dataset: Dataset) ->
     has_rules = dataset.knowledge is not None or settings.rules is not None
     defenses = chosen(registry.defenses, settings.defense, with_knowledge=has_rules)
     for defense in defenses:
-        if defense.needs_knowledge and not has_rules:
+        own_rules = getattr(parameters(defense, settings.params), "rules", None)
+        if defense.needs_knowledge and not (has_rules or own_rules):
             raise BenchError(
                 f"The defence {defense.name} needs rules, and this data has none. "
                 "Give --rules FILE, or use --defense nr."
@@ -40,6 +41,8 @@ def chosen_defenses(registry: Registry, settings: Settings, dataset: Dataset) ->
 
 def checked_registry(settings: Settings) -> Registry:
     """The plugins. Mistyped names and parameters are found here, before anything slow starts."""
+    if settings.surrogate_weights and not settings.surrogate:
+        raise BenchError("--surrogate-weights needs --surrogate, to say which model they are for.")
     registry = Registry(settings.plugin or ())
     for problem in registry.problems:
         say(f"warning: {problem}")

@@ -91,7 +91,13 @@ class Workshop:
         else:
             subject = self._registered(self._entry(typed), weights is None, surrogate)
         if weights:
-            load_weights(subject.network, weights)
+            try:
+                load_weights(subject.network, weights)
+            except BenchError as error:
+                if not subject.name.startswith("timm:"):
+                    raise
+                advice = f"For another number of classes, add --set {subject.name}.classes=N."
+                raise BenchError(f"{error} {advice}") from error
         return subject
 
     def surrogate_name(self, subject: Subject) -> str:
@@ -119,6 +125,8 @@ class Workshop:
             surrogate=surrogate,
             device=self.device,
         )
+        if train and entry.name.startswith("timm:") and setup.params.classes:
+            raise BenchError(f"With `classes` set, {entry.name} is untrained. Give its weights.")
         return Subject(
             name=entry.name,
             title=entry.title or entry.name,

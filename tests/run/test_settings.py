@@ -105,3 +105,20 @@ def test_a_users_own_rules_surrogate_and_layer(tmp_path):
 def test_help_does_not_import_torch():
     code = "import sys, bench.cli.app; sys.exit('torch' in sys.modules or 'pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_every_path_in_a_file_is_relative_to_it(tmp_path):
+    lines = 'model = "small, net.py:build"\nplugin = "a.py,b.py"\n[params.kb-reject]\nrules = "k.p"'
+    settings = read(tmp_path, lines)
+    assert settings.model == ("small", f"{tmp_path}/net.py:build")
+    assert settings.plugin == (tmp_path / "a.py", tmp_path / "b.py")
+    assert settings.params["kb-reject"]["rules"] == str(tmp_path / "k.p")
+
+
+def test_a_defences_own_theory_is_enough_and_the_caption_shows_its_stray_atom(tmp_path):
+    (tmp_path / "k.p").write_text("fof(a, axiom, ~(y(1) & y(2))). fof(b, axiom, y(4) | y(5)).")
+    flags = ("--defense", "kb-reject", "--set", f"kb-reject.rules={tmp_path}/k.p", "--eps", "0.1")
+    ran = bench_command(*own_work(tmp_path), *flags, "--attack", "mka", "--out", tmp_path / "out")
+    assert ran.status == 0, ran.err
+    assert "minimum cover" in " ".join(ran.out.split())
+    assert "y(5)" in ran.out

@@ -99,7 +99,7 @@ class Prover:
                 f"{self._theory.name}: the prover ran out of time after "
                 f"{self._deadline.seconds:g} seconds, so what the theory allows is not known. "
                 "Simplify it, or run 'bench rules compile' with a longer --timeout: "
-                "later runs use its cached result."
+                "later runs with the same labels use its cached result."
             )
         return BenchError(
             f"{self._theory.name}: the prover answered 'unknown' ({reason.strip('()')}), so what "

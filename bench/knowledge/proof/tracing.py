@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import z3
+
 from ...errors import BenchError
 from ...storage.cache import cached_file
 from ...storage.digests import digest, source_digest
@@ -12,7 +14,7 @@ from .explanation import Explainer
 from .minimum import minimum_cover
 from .projection import propositional_parts
 from .prover import DEFAULT_SECONDS, Deadline
-from .theory import Term, Theory
+from .theory import Term, Theory, subterms
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,13 @@ def trace(theory: Theory, seconds: float = DEFAULT_SECONDS) -> Cover:
         path.write_text(json.dumps({"terms": cover.terms, "exact": cover.exact}))
 
     formulas = [axiom.formula.sexpr() for axiom in theory.axioms]
-    key = digest(formulas, source_digest(Path(__file__).parent))
+    # z3 prints a user's own `false` or `distinct` like the built-in one, so the key lists theirs.
+    own = [
+        [term.decl().sexpr(), term.sexpr()]
+        for term in subterms(*(axiom.formula for axiom in theory.axioms))
+        if z3.is_app(term) and term.decl().kind() == z3.Z3_OP_UNINTERPRETED
+    ]
+    key = digest(formulas, sorted(own), source_digest(Path(__file__).parent))
     path = cached_file(f"proofs/{key}.json", write)
     try:
         stored = json.loads(path.read_bytes())

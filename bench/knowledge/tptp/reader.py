@@ -32,6 +32,8 @@ def read_theory(source: SourceText, labels: Sequence[str] | None) -> Theory:
     names = tuple(_guessed_labels(signature, axioms) if labels is None else labels)
     outputs = tuple(z3.Bool(f"$output {i}", context) for i in range(len(names)))
     atoms = [(atom, outputs[label]) for atom, label in _atoms(signature, names)]
+    tied = {atom.decl().name() for atom, _ in atoms}
+    _refuse_labels_with_arguments(source, signature, names, tied)
     if not atoms:
         raise BenchError(
             f"{source.name}: no atom of the theory is one of the labels "
@@ -40,9 +42,38 @@ def read_theory(source: SourceText, labels: Sequence[str] | None) -> Theory:
         )
     if len(signature.objects) > 1:
         axioms.append(Axiom("", z3.Distinct(*signature.objects.values())))
-    tied = {atom.decl().name() for atom, _ in atoms}
     hidden = tuple(name for name in _predicates(signature) if name not in tied)
+    hidden += _stray_atoms(axioms, [atom for atom, _ in atoms])
     return Theory(source.name, names, outputs, _in_terms_of_outputs(axioms, atoms), hidden)
+
+
+def _refuse_labels_with_arguments(
+    source: SourceText, signature: Signature, labels: tuple[str, ...], tied: set[str]
+) -> None:
+    index = LabelIndex(labels)
+    for name, predicate in _predicates(signature).items():
+        if predicate.arity() and name not in tied and index.find(name) is not None:
+            raise BenchError(
+                f"{source.name}: '{name}' is a label, which is about the one input at hand. "
+                f"Write {name}, not {name}(X)."
+            )
+
+
+def _stray_atoms(axioms: list[Axiom], outputs: list[z3.BoolRef]) -> tuple[str, ...]:
+    """Ground atoms of the outputs' predicates that are no output, such as a misspelt one."""
+    predicates, known = {atom.decl() for atom in outputs}, {atom.get_id() for atom in outputs}
+    strays = {
+        _atom_text(term)
+        for term in subterms(*(axiom.formula for axiom in axioms))
+        if z3.is_app(term) and term.decl() in predicates and term.get_id() not in known
+        if all(map(z3.is_const, term.children()))
+    }
+    return tuple(sorted(strays))
+
+
+def _atom_text(atom: z3.ExprRef) -> str:
+    listed = ",".join(str(argument).removeprefix("$") for argument in atom.children())
+    return f"{atom.decl().name()}({listed})" if listed else atom.decl().name()
 
 
 def _predicates(signature: Signature) -> dict[str, z3.FuncDeclRef]:
@@ -68,8 +99,7 @@ def _guessed_labels(signature: Signature, axioms: list[Axiom]) -> list[str]:
         if z3.is_app(term) and term.decl().kind() == z3.Z3_OP_UNINTERPRETED:
             name, arguments = term.decl().name(), term.children()
             if name in predicates and all(map(z3.is_const, arguments)):
-                listed = ",".join(str(argument).removeprefix("$") for argument in arguments)
-                found[name].append(f"{name}({listed})" if listed else name)
+                found[name].append(_atom_text(term))
     return [label for labels in found.values() for label in sorted(labels)]
 
 

@@ -120,6 +120,8 @@ def _syntax_error(text: str, error: UnexpectedInput) -> str:
     found = text[start : start + 30].partition("\n")[0].strip()
     if found.startswith(("thf", "tcf", "tpi")):
         return f"the dialect '{found[:3]}' is not supported. Use fof, cnf or tff."
+    if re.search(r"\$let\b", text[:start].rpartition(").")[2]):
+        return "'$let' is not supported. Write the definition out."
     if found.startswith("!>"):
         return "polymorphic types are not supported."
     if found.startswith(("<=", "<~>", "=>", "&", "|", "~|", "~&")):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import z3
 from lark import Tree
 
-from ...errors import BenchError, suggest
+from ...errors import BenchError
 from .arithmetic import ARITHMETIC
 from .signature import Signature
 from .statements import Statement, unquoted
@@ -130,7 +130,7 @@ class Translation:
             return z3.Distinct(self._alike(arguments, scope))
         if name not in ARITHMETIC:
             known = ["$true", "$false", "$distinct", *ARITHMETIC]
-            raise BenchError(f"'{name}' is not supported. {suggest(name, known)}")
+            raise BenchError(f"'{name}' is not supported. These are: {', '.join(known)}.")
         arity, function = ARITHMETIC[name]
         _check_arity(name, arity, arguments)
         return function(*[self._term_of(integer, argument, scope) for argument in arguments])

@@ -22,6 +22,7 @@ from .windows import windows_for
 Aim = Literal["error", "confidence", "seen", "consistent", "direct"]
 """What a gradient run climbs before it turns to the margin. `direct` minds it from the start."""
 
+NO_GOAL = -1
 _POINTS_ON_A_LINE = 8
 _WORTH_REFINING = 1.15
 # Every search runs through Square's schedule up to this query, however few it makes itself.
@@ -34,12 +35,12 @@ class Pursuit:
         self.problem = problem
         self._clean = clean = problem.target(problem.x)
         self.rejects = clean.margin is not None
-        self._errors = problem.labels.errors(clean.scores, problem.y)
-        self._scale = torch.ones_like(self._errors[:, 0])
+        self.clean_errors = problem.labels.errors(clean.scores, problem.y)
+        self._scale = torch.ones_like(self.clean_errors[:, 0])
         self.clean_value = self._nearness(all_rows(problem.x))(clean, all_rows(problem.x))
         self.best, self.value = problem.x.clone(), self.clean_value.clone()
         """The input nearest to evading, and how near it is (0 is there)."""
-        self.goal_value = torch.full_like(self._errors, -torch.inf)
+        self.goal_value = torch.full_like(self.clean_errors, -torch.inf)
         """[B, main]: the nearest that a gradient run at each goal has come."""
         self.goal_reach = self.goal_value.clone()
         """[B, main]: minus the distance of the nearest wrong input on a walk to each goal."""
@@ -73,13 +74,13 @@ class Pursuit:
 
     def goals(self, count: int, by: Tensor | None = None) -> Tensor:
         """[B, count]: the goals that have come nearest, then untried ones by their clean scores."""
-        by_score = self._errors.argsort(dim=1, descending=True, stable=True)
+        by_score = self.clean_errors.argsort(dim=1, descending=True, stable=True)
         order = (
             (self.goal_value if by is None else by)
             .gather(1, by_score)
             .argsort(dim=1, descending=True, stable=True)
         )
-        possible = int(self._errors.isfinite().sum(1).amax())
+        possible = int(self.clean_errors.isfinite().sum(1).amax())
         return by_score.gather(1, order)[:, : min(count, possible)]
 
     def open(self, rows: Tensor, steps: int) -> None:
@@ -175,7 +176,7 @@ class Pursuit:
         """Each standing row with each of its goals. They run as one batch, which stays full."""
         rows = self.standing(rows)
         rows, goal = rows.repeat(goals.shape[1]), goals[rows].T.flatten()
-        possible = self._errors[rows, goal].isfinite()
+        possible = (goal != NO_GOAL) & self.clean_errors[rows, goal].isfinite()
         return rows[possible], goal[possible]
 
     def _walk(self, rows: Tensor, goal: Tensor, start: Tensor, steps: int) -> None:

@@ -53,10 +53,9 @@ class Windows(ABC):
 
     def _pixels(self, height: int, width: int, corner: Tensor) -> Tensor:
         """[B, channels, height·width]: each window's flat indices, from two uniform numbers."""
-        top = (corner[:, 0] * (self.height - height + 1)).long()
-        left = (corner[:, 1] * (self.width - width + 1)).long()
-        offsets = _offsets(height, width, self.width, corner.device)
-        return ((top * self.width + left)[:, None, None] + offsets).expand(-1, self.channels, -1)
+        places, offsets = _layout(height, width, self.height, self.width, corner.device)
+        top, left = (corner[:, :2] * places).long().view(-1, 2, 1, 1).unbind(1)
+        return (left.add(top, alpha=self.width) + offsets).expand(-1, self.channels, -1)
 
 
 class _LinfWindows(Windows):
@@ -72,9 +71,8 @@ class _LinfWindows(Windows):
         x, clean = x.flatten(2), origin.flatten(2).gather(2, pixels)
         shift = self.ball.eps * self._channel_signs(draws)
         # A window that already has these signs would waste the query, so it gets the opposite.
-        same = ((clean + shift).clamp(0, 1) == x.gather(2, pixels)).flatten(1).all(1)
-        shift = torch.where(same[:, None, None], -shift, shift)
-        return x.scatter(2, pixels, (clean + shift).clamp(0, 1))
+        same = ((clean + shift).clamp_(0, 1) == x.gather(2, pixels)).all((1, 2), keepdim=True)
+        return x.scatter(2, pixels, clean.add_(torch.where(same, -shift, shift)).clamp_(0, 1))
 
 
 class _L2Windows(Windows):
@@ -128,8 +126,13 @@ def _unit(values: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=64)
-def _offsets(height: int, width: int, stride: int, device: torch.device) -> Tensor:
-    return (torch.arange(height)[:, None] * stride + torch.arange(width)).flatten().to(device)
+def _layout(
+    height: int, width: int, rows: int, columns: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """In how many rows and columns a window can start, and its pixels' offsets from there."""
+    places = torch.tensor([rows - height + 1.0, columns - width + 1.0], device=device)
+    offsets = torch.arange(height)[:, None] * columns + torch.arange(width)
+    return places, offsets.flatten().to(device)
 
 
 @lru_cache(maxsize=64)

@@ -16,12 +16,13 @@ from torch import Tensor
 
 from bench import Params, Problem
 
-from .pursuit import Pursuit
+from .pursuit import NO_GOAL, Pursuit
 
 _NARROWING = 0.45
 _NARROWING_WHEN_BARREN = 0.33
 _PAST_THE_LAST_YIELD = 1.25
 _LEAST_SHARE_OF_THE_BEST_YIELD = 0.25
+_RICH_YIELD = 0.2
 _FEWEST = 6
 _FULL_BATCH = 48
 _STANDARD_STEPS = 100
@@ -31,8 +32,11 @@ _CLIMBS = ((2, 1, 0.12), (3, 1, 0.2), (3, 2, 0.25), (9, 1, 0.3), (3, 4, 0.4), (3
 """Goals, restarts at each, steps."""
 _SEARCHES = ((0, 0.025), (0, 0.05), (0, 0.1), (0.08, 0.12), (0.15, 0.25), (0.4, 0.4), (0.6, 0.6))
 """Queries from a fresh start, queries from the best input."""
-_WALKS = ((0, 1, 0.1, 0), (0, 0, 0, 0.35), (1, 2, 0.3, 0.5), (2, 4, 0.35, 0.6), (3, 9, 0.3, 1.0))
-"""The first goal and the one past the last, steps to each, steps more on the nearest walk."""
+_PROBE = 0.1
+# Where gradients are masked, a walk needs over half of a full run to settle.
+_WALKS = ((1, 0.55, 0), (1, 0.6, 0), (2, 0.65, 0.3), (5, 0.65, 0.5))
+"""After a probe: goals that the sample has not yet walked to, steps to each, steps more on its
+nearest walk."""
 
 
 class WorstCaseParams(Params):
@@ -52,12 +56,13 @@ class _Family:
 
 def worst_case(problem: Problem) -> Tensor:
     pursuit = Pursuit(problem, headline_only=True)
-    moves, everyone = _Moves(pursuit, problem.params.effort), len(problem.x)
+    everyone = len(problem.x)
+    moves = _Moves(pursuit, problem.params.effort, problem.y.new_zeros(everyone, dtype=torch.long))
     families = [_Family(moves.search, moves.gap, len(_SEARCHES), everyone)]
     if problem.target.differentiable:
         moves.screen()
         families.insert(0, _Family(moves.climb, moves.gap, len(_CLIMBS), everyone))
-        families.append(_Family(moves.walk, moves.reach, len(_WALKS), everyone))
+        families.append(_Family(moves.walk, moves.reach, 1 + len(_WALKS), everyone))
     for rung in range(max(family.rungs for family in families)):
         active = [family for family in families if rung < family.rungs]
         fallen = [_advance(family, rung, pursuit) for family in active]
@@ -84,6 +89,8 @@ def _next_width(fell: Tensor, best_yield: float) -> int:
     # What a far weaker family breaks, the strong one would soon have broken for less.
     competes = fell.float().mean() >= _LEAST_SHARE_OF_THE_BEST_YIELD * best_yield
     reach = _PAST_THE_LAST_YIELD * (int(fell.nonzero().max()) + 1) if competes else 0
+    if fell[len(fell) // 2 :].float().mean() >= _RICH_YIELD:
+        reach = 3 * len(fell)  # its ranking has no end in sight
     return max(_FEWEST, int(_NARROWING * len(fell)), int(reach))
 
 
@@ -91,6 +98,8 @@ def _next_width(fell: Tensor, best_yield: float) -> int:
 class _Moves:
     pursuit: Pursuit
     effort: float
+    walked: Tensor
+    """[B]: how many goals each sample has walked to."""
 
     def screen(self) -> None:
         """A short untargeted run, then a few steps at every target."""
@@ -123,9 +132,16 @@ class _Moves:
 
     def walk(self, rows: Tensor, rung: int) -> None:
         pursuit = self.pursuit
-        first, last, share, further = _WALKS[rung]
-        for goals in self._batches(pursuit.goals(pursuit.candidates)[:, first:last], rows):
-            pursuit.approach(rows, goals, self._steps(share))
+        order = pursuit.goals(pursuit.candidates, by=pursuit.clean_errors)
+        if rung == 0:
+            pursuit.approach(rows, order[:, :1], self._steps(_PROBE))
+            return
+        (count, share, further), known = _WALKS[rung - 1], order.shape[1]
+        turns = self.walked[:, None] + torch.arange(count, device=rows.device)
+        goals = torch.where(turns < known, order.gather(1, turns % known), NO_GOAL)
+        for some in self._batches(goals, rows):
+            pursuit.approach(rows, some, self._steps(share))
+        self.walked[rows] += count
         if further:
             pursuit.close_in(rows, self._steps(further))
 

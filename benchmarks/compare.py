@@ -28,7 +28,7 @@ _MNIST = ("wong-linf", "wong-l2", "trades-linf", "trades-l2")
 _FOUR = ("apgd-ce", "apgd-t", "fab-t", "square")
 JOBS = [
     *(
-        Job("ensemble", case, "worst-case", 200, tool)
+        Job("ensemble", case, "worst-case", 500 if case.startswith("wong") else 200, tool)
         for case in (*_MNIST, "cifar100-l2")
         for tool in ("bench", "reference")
     ),

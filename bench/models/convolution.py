@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_FEW_CHANNELS = 16
+_FEW_CHANNELS = 4
 
 
 def suits(layer: nn.Module) -> bool:
@@ -31,8 +31,9 @@ class FrozenConvolution(nn.Module):
         stride = layer.stride[0]
         height, width = (-size % stride for size in layer.kernel_size)
         weight = functional.pad(layer.weight.detach(), (0, width, 0, height))
-        # An input pixel meets only the taps of its own phase, so each phase is a channel.
-        phases = functional.pixel_unshuffle(weight, stride).transpose(0, 1).flip(2, 3)
+        # An input pixel meets only the taps of its own phase, so each phase has its own channels.
+        phases = functional.pixel_unshuffle(weight, stride).unflatten(1, (-1, stride**2))
+        phases = phases.permute(2, 1, 0, 3, 4).flatten(0, 1).flip(2, 3)
         self.mirrored = nn.Buffer(phases.contiguous(memory_format=torch.channels_last))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -49,12 +50,19 @@ class FrozenConvolution(nn.Module):
         ]
         reach = [count - 1 - cut for count, cut in zip(taps, spared, strict=True)]
         full = functional.conv2d(gradient, self.mirrored, padding=reach)
-        full = functional.pixel_shuffle(full, stride) if stride > 1 else full
+        full = _interleaved(full, stride) if stride > 1 else full
         top, left = (p - cut for p, cut in zip(self._padding, spared, strict=True))
         bottom, right = size[2] + top - full.shape[2], size[3] + left - full.shape[3]
         if max(bottom, right) > 0:  # pixels past the last stride, which the layer never reads
             full = functional.pad(full, (0, max(right, 0), 0, max(bottom, 0)))
         return full[:, :, top : top + size[2], left : left + size[3]]
+
+
+def _interleaved(phases: Tensor, stride: int) -> Tensor:
+    """`pixel_shuffle` for channels sorted by phase, which it can copy in runs, not one by one."""
+    batch, _, height, width = phases.shape
+    runs = phases.permute(0, 2, 3, 1).reshape(batch, height, width, stride, -1).transpose(2, 3)
+    return runs.reshape(batch, height * stride, width * stride, -1).permute(0, 3, 1, 2)
 
 
 class _Convolve(torch.autograd.Function):

@@ -1,5 +1,6 @@
 """The host's record of an attack's queries: how many, and the best one for each sample."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -51,12 +52,14 @@ class Ledger:
         """Takes in one forward pass of the queries `x` for the samples at those positions."""
         self.forward.index_add_(0, samples, torch.ones_like(samples))
         scores, own_margin = output
-        wrongness = self._labels.wrongness(scores, self._y[samples])
+        wrongness = self._labels.wrongness(scores, self._y.index_select(0, samples))
+        total = scores.sum(1) if own_margin is None else scores.sum(1) + own_margin
+        # On a CPU, looking at a value costs no wait, so what cannot be kept is skipped.
+        if x.is_cpu and len(x) and wrongness.max().item() < 0 and math.isfinite(total.sum()):
+            return
         # A query that makes the model return NaN is kept too, for the judge to report.
-        broken = ~scores.sum(1).isfinite()
-        if own_margin is not None:
-            broken |= ~own_margin.isfinite()
-        if x.is_cpu:  # where looking at a value costs no wait, skip what cannot be kept
+        broken = ~total.isfinite()
+        if x.is_cpu:
             unsettled = self._depth.amin(0)[samples] <= _SAFE_DEPTH
             worth = (((wrongness >= 0) | broken) & unsettled).nonzero().flatten()
             if len(worth) == 0:

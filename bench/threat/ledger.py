@@ -48,8 +48,11 @@ class Ledger:
         self.backward.index_add_(0, samples, torch.ones_like(samples))
 
     @torch.no_grad()
-    def note(self, x: Tensor, output: Output, samples: Tensor) -> None:
-        """Takes in one forward pass of the queries `x` for the samples at those positions."""
+    def note(self, x: Tensor, output: Output, samples: Tensor, known: dict[int, Tensor]) -> None:
+        """Takes in one forward pass of the queries `x` for the samples at those positions.
+
+        `known` holds, by row, the margins that are computed already.
+        """
         self.forward.index_add_(0, samples, torch.ones_like(samples))
         scores, own_margin = output
         wrongness = self._labels.wrongness(scores, self._y.index_select(0, samples))
@@ -58,28 +61,27 @@ class Ledger:
         if x.is_cpu and len(x) and wrongness.max().item() < 0 and math.isfinite(total.sum()):
             return
         # A query that makes the model return NaN is kept too, for the judge to report.
-        broken = ~total.isfinite()
-        if x.is_cpu:
-            unsettled = self._depth.amin(0)[samples] <= _SAFE_DEPTH
-            worth = (((wrongness >= 0) | broken) & unsettled).nonzero().flatten()
-            if len(worth) == 0:
-                return
-            x, scores, samples = x[worth], scores[worth], samples[worth]
-            wrongness, broken = wrongness[worth], broken[worth]
-            own_margin = None if own_margin is None else own_margin[worth]
-        inside = self._ball.contains(x, self._x[samples])
+        wrongness = torch.where(total.isfinite(), wrongness, torch.nan)
         for row, module in enumerate(self.margins):
-            margin = own_margin if module is None else module(scores)
-            depth = wrongness if margin is None else torch.minimum(wrongness, -margin)
+            worth = ~(wrongness < 0) & (self._depth[row].index_select(0, samples) <= _SAFE_DEPTH)
+            margin = own_margin if module is None else known.get(row)
             if margin is not None:
-                # A margin that is 0 whenever it accepts is a yes or no, not a close call.
-                depth = torch.where(margin == 0, wrongness, depth)
-            depth = depth.masked_fill(broken | depth.isnan(), 0)
-            self._keep(row, x, depth.masked_fill(~inside | (depth < 0), -torch.inf), samples)
+                worth &= ~(margin > 0) | wrongness.isnan()
+            if x.is_cpu and not worth.any():
+                continue
+            at = worth.nonzero().flatten() if x.is_cpu else slice(None)
+            if margin is not None:
+                margin = margin[at]
+            elif module is not None:
+                margin = module(scores[at])
+            self._keep(row, x[at], _depth(wrongness[at], margin), samples[at])
 
     def _keep(self, row: int, x: Tensor, depth: Tensor, samples: Tensor) -> None:
+        if x.is_cpu and not (depth >= 0).any():
+            return
         before, spare = self._depth[row], len(self._x)
-        depth = depth.masked_fill(before[samples] > _SAFE_DEPTH, -torch.inf)
+        wanted = (depth >= 0) & (before[samples] <= _SAFE_DEPTH)
+        depth = torch.where(wanted & self._ball.contains(x, self._x[samples]), depth, -torch.inf)
         deepest = before.scatter_reduce(0, samples, depth, "amax")
         slots = torch.where((depth == deepest[samples]) & (depth > before[samples]), samples, spare)
         # One pass may hold several queries for a sample; only the first of the deepest is written.
@@ -89,3 +91,12 @@ class Ledger:
         newly = (deepest >= 0) & (before < 0)
         self.evaded_after[row] = torch.where(newly, self.forward, self.evaded_after[row])
         self._depth[row] = deepest
+
+
+def _depth(wrongness: Tensor, margin: Tensor | None) -> Tensor:
+    """How far each query is into "wrong and accepted"; 0 where that is NaN."""
+    depth = wrongness
+    if margin is not None:
+        # A margin that is 0 whenever it accepts is a yes or no, not a close call.
+        depth = torch.where(margin == 0, wrongness, torch.minimum(wrongness, -margin))
+    return depth.masked_fill(depth.isnan(), 0)

@@ -44,8 +44,9 @@ class Target:
                 output = _joined([self._recomputed(part) for part in parts])
             else:
                 output = _joined([as_output(self._scorer(part)) for part in parts])
-            self._ledger.note(x.detach(), output, samples)
-            return self._shown(output)
+            shown = self._shown(output)
+            self._note(x, output, shown, samples)
+            return shown
 
     def gradient(
         self, x: Tensor, loss: Loss, rows: Tensor | None = None
@@ -64,11 +65,12 @@ class Target:
                 values.append(loss(shown[-1], its_rows))
                 gradients.append(_gradient_or_zeros(values[-1], part))
         with torch.no_grad():
-            self._ledger.note(x.detach(), _joined(outputs), samples)
+            seen = _joined(shown, detach=True)
+            self._note(x, _joined(outputs), seen, samples)
             if self.differentiable:
                 self._ledger.count_backward(samples)
             gradient = _cat(gradients).contiguous().nan_to_num(0, 1e30, -1e30)
-            return _cat(values), gradient, _joined(shown, detach=True)
+            return _cat(values), gradient, seen
 
     @property
     def evaded(self) -> Tensor:
@@ -96,6 +98,10 @@ class Target:
                 "Pass `rows` to say which samples they belong to."
             )
         return samples
+
+    def _note(self, x: Tensor, output: Output, shown: Output, samples: Tensor) -> None:
+        known = {} if self._row is None or shown.margin is None else {self._row: shown.margin}
+        self._ledger.note(x.detach(), output, samples, known)
 
     def _recomputed(self, x: Tensor) -> Output:
         """A pass that holds no activations, so that many batches fit in one graph."""

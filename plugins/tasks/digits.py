@@ -55,7 +55,7 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
         models=("small", "small+c", "small+cc"),
         norm="l2",
         eps=(0.5,),
-        samples=300,
+        samples=200,
         notes=("ε applies to 8×8 images in [0, 1].", supervision_note(setup.params)),
     )
 

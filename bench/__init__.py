@@ -28,11 +28,11 @@ if TYPE_CHECKING:
     from .plugin.entries import Task as Task
     from .plugin.hooks import hookimpl as hookimpl
     from .plugin.setups import DefenseSetup as DefenseSetup
-    from .plugin.setups import ExperimentSetup as ExperimentSetup
     from .plugin.setups import ModelSetup as ModelSetup
     from .plugin.setups import TaskSetup as TaskSetup
     from .report.result import Result as Result
     from .run.evaluate import evaluate as evaluate
+    from .run.experiments import ExperimentSetup as ExperimentSetup
     from .threat.ball import Ball as Ball
     from .threat.problem import Problem as Problem
 
@@ -45,7 +45,7 @@ _HOMES = {
     "Defense": "plugin.entries",
     "DefenseSetup": "plugin.setups",
     "Experiment": "plugin.entries",
-    "ExperimentSetup": "plugin.setups",
+    "ExperimentSetup": "run.experiments",
     "ImageFiles": "data.images",
     "Knowledge": "knowledge.knowledge",
     "Labels": "data.labels",

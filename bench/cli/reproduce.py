@@ -35,7 +35,7 @@ def reproduce(
 
     from ..errors import BenchError
     from ..models.seeding import seeded
-    from ..plugin.setups import ExperimentSetup
+    from ..run.experiments import ExperimentSetup
     from ..run.hardware import device_named, hardware
     from ..run.selection import checked_registry
     from ..run.settings import settings_from

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from ..data.dataset import Dataset
+    from ..run.experiments import ExperimentSetup
     from ..threat.problem import Problem
-    from .setups import DefenseSetup, ExperimentSetup, ModelSetup, TaskSetup
+    from .setups import DefenseSetup, ModelSetup, TaskSetup
 
 
 class Params(BaseModel):

@@ -1,12 +1,12 @@
 """What the host hands to the entries of a plugin. These dataclasses may gain fields."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data.dataset import Dataset
 from ..data.labels import Labels
@@ -16,8 +16,6 @@ from ..storage.cache import cached_tensors
 if TYPE_CHECKING:
     from ..knowledge.knowledge import Knowledge
     from ..models.classifier import Classifier
-    from ..report.result import Result
-    from .entries import Attack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,56 +66,3 @@ class DefenseSetup:
         """The defence's state. `compute` runs once for this classifier, data, code and settings."""
         state = cached_tensors(f"defenses/{self.cache_key}", compute)
         return {name: tensor.to(self.device) for name, tensor in state.items()}
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExperimentSetup:
-    size: str
-    """`paper`, or `small`, which two cores finish."""
-    out: Path
-    """An existing folder. The host writes `report.md` there."""
-    data: Path | None = None
-    """`--data`."""
-    data_root: Path | None = None
-    """`$BENCH_DATA`."""
-    device: torch.device
-    seed: int
-    """The first of the seeds."""
-
-    def folder(self, name: str) -> Path | None:
-        """`--data`, or else `$BENCH_DATA/<name>` if that exists."""
-        if self.data is None and self.data_root is not None and (self.data_root / name).exists():
-            return self.data_root / name
-        return self.data
-
-    # The runner imports this module, so these import it late.
-
-    def run(self, name: str, **settings: Any) -> "Result":
-        """`bench run` into `out/name`. `attack` may also be an `Attack` that is not registered."""
-        from ..run.experiments import run_for
-
-        return run_for(self, name, settings)
-
-    def report(self, results: "Iterable[Result]", name: str = "") -> None:
-        """`bench report` into `out/name`."""
-        from ..report.page.writing import write_page
-
-        write_page(results, self.out / name)
-
-    def dataset(self, task: str, **settings: Any) -> Dataset:
-        """A registered task's data. `settings` are `image_size` and `params`, as for `run`."""
-        from ..run.experiments import dataset_for
-
-        return dataset_for(self, settings | {"task": task})
-
-    def trained(self, model: str, dataset: Dataset, **settings: Any) -> nn.Module:
-        """A registered model on `device`, trained once. `settings` are `seed` and `params`."""
-        from ..run.experiments import network_for
-
-        return network_for(self, model, dataset, settings)
-
-    def attack(self, name: str) -> "Attack":
-        """A registered attack."""
-        from .registry import Registry
-
-        return Registry().attacks.get(name)

@@ -1,51 +1,81 @@
-"""What the host does for an experiment: runs, data and trained models, all resumable or cached."""
+"""What the host hands to an experiment: runs, data and trained models, all resumable or cached."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..data.dataset import Dataset
 from ..errors import BenchError
 from ..plugin.entries import Attack
-from ..plugin.setups import ExperimentSetup
+from ..plugin.registry import Registry
 from ..report.result import Result
+from . import runner
 from .datasets import load_dataset
 from .progress import say
-from .runner import run
 from .selection import checked_registry
 from .settings import Settings, settings_from
 from .subjects import Workshop
 
 
-def run_for(setup: ExperimentSetup, name: str, given: dict[str, Any]) -> Result:
-    own = given["attack"] if isinstance(given.get("attack"), Attack) else None
-    settings = _settings(
-        setup, given | {"out": setup.out / name} | ({"attack": None} if own else {})
-    )
-    registry = checked_registry(settings)
-    if own:
-        registry.attacks.add(own, "the experiment")
-        settings = settings.model_copy(update={"attack": (own.name,)})
-    say(f"Run {settings.out}")
-    result = run(settings, registry, load_dataset(settings, registry))
-    if result.failed:
-        raise BenchError(f"A cell of {result.folder} failed; its table.md says why.")
-    return result
+@dataclass(frozen=True, kw_only=True)
+class ExperimentSetup:
+    size: str
+    """`paper`, or `small`, which two cores finish."""
+    out: Path
+    """An existing folder. The host writes `report.md` there."""
+    data: Path | None = None
+    """`--data`."""
+    data_root: Path | None = None
+    """`$BENCH_DATA`."""
+    device: torch.device
+    seed: int
+    """The first of the seeds."""
 
+    def folder(self, name: str) -> Path | None:
+        """`--data`, or else `$BENCH_DATA/<name>` if that exists."""
+        if self.data is None and self.data_root is not None and (self.data_root / name).exists():
+            return self.data_root / name
+        return self.data
 
-def dataset_for(setup: ExperimentSetup, given: dict[str, Any]) -> Dataset:
-    settings = _settings(setup, given)
-    return load_dataset(settings, checked_registry(settings))
+    def run(self, name: str, **given: Any) -> Result:
+        """`bench run` into `out/name`. `attack` may also be an `Attack` that is not registered."""
+        own = given.pop("attack") if isinstance(given.get("attack"), Attack) else None
+        settings = self._settings(given | {"out": self.out / name})
+        registry = checked_registry(settings)
+        if own:
+            registry.attacks.add(own, "the experiment")
+            settings = settings.model_copy(update={"attack": (own.name,)})
+        say(f"Run {settings.out}")
+        result = runner.run(settings, registry, load_dataset(settings, registry))
+        if result.failed:
+            raise BenchError(f"A cell of {result.folder} failed; its table.md says why.")
+        return result
 
+    def report(self, results: Iterable[Result], name: str = "") -> None:
+        """`bench report` into `out/name`."""
+        from ..report.page.writing import write_page
 
-def network_for(
-    setup: ExperimentSetup, model: str, dataset: Dataset, given: dict[str, Any]
-) -> nn.Module:
-    settings = _settings(setup, given)
-    workshop = Workshop(dataset, settings, checked_registry(settings), setup.device)
-    return workshop.subject(model, None).network.to(setup.device)
+        write_page(results, self.out / name)
 
+    def dataset(self, task: str, **given: Any) -> Dataset:
+        """A registered task's data. The keywords are `image_size` and `params`, as for `run`."""
+        settings = self._settings(given | {"task": task})
+        return load_dataset(settings, checked_registry(settings))
 
-def _settings(setup: ExperimentSetup, given: dict[str, Any]) -> Settings:
-    usual = {"data": setup.folder(given["task"]) if "task" in given else None}
-    return settings_from(usual | {"seed": setup.seed, "device": str(setup.device)} | given)
+    def trained(self, model: str, dataset: Dataset, **given: Any) -> nn.Module:
+        """A registered model on `device`, trained once. The keywords are `seed` and `params`."""
+        settings = self._settings(given)
+        workshop = Workshop(dataset, settings, checked_registry(settings), self.device)
+        return workshop.subject(model, None).network.to(self.device)
+
+    def attack(self, name: str) -> Attack:
+        """A registered attack."""
+        return Registry().attacks.get(name)
+
+    def _settings(self, given: dict[str, Any]) -> Settings:
+        usual = {"data": self.folder(given["task"]) if "task" in given else None}
+        return settings_from(usual | {"seed": self.seed, "device": str(self.device)} | given)

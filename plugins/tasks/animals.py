@@ -6,15 +6,7 @@ from pydantic import Field
 
 import bench
 
-from .protocol import (
-    PAPER_SIZE,
-    RESNETS,
-    Protocol,
-    divided,
-    label_matrix,
-    resnet_weights,
-    supervision_note,
-)
+from .protocol import PAPER_SIZE, Protocol, divided, label_matrix, paper_dataset
 
 _BIRD = ("bird", "feathers", "layeggs")
 _MAMMAL = ("mammal", "hair", "milk")
@@ -48,24 +40,17 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
     share = round(0.15 * len(samples))
     tested = max(share, min(200, len(samples) // 5))
     train, val, test = divided(samples, setup.params.split, val=share, test=tested)
-    return bench.Dataset(
-        labels=bench.Labels(NAMES, tuple(range(len(SPECIES))), exclusive=True),
-        train=train,
-        val=val,
-        test=test,
-        knowledge=bench.Knowledge.from_file(Path(__file__).with_suffix(".rules"), NAMES),
-        labelled_percent=setup.params.labelled_percent,
-        unknown_percent=setup.params.unknown_percent,
-        models=RESNETS,
-        params=resnet_weights(0.01, 1),
-        norm="l2",
-        eps=(0.5,),
-        samples=min(1000, len(test)),
+    return paper_dataset(
+        "animals",
+        setup.params,
+        bench.Labels(NAMES, tuple(range(len(SPECIES))), exclusive=True),
+        (train, val, test),
+        lambdas=(0.01, 1),
+        eps=0.5,
         notes=(
             f"ε applies to {size}×{size} photos in [0, 1].",
             f"The {len(samples)} photos are not the paper's own. Where each species comes from "
             "other collections, class is confounded with source.",
-            supervision_note(setup.params),
         ),
     )
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 import bench
 
-from .protocol import PAPER_SIZE, RESNETS, Protocol, label_matrix, resnet_weights, supervision_note
+from .protocol import PAPER_SIZE, Protocol, label_matrix, paper_dataset
 
 HOME = "uoft-cs/cifar100"
 """The University of Toronto's data set on huggingface.co."""
@@ -85,24 +85,17 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
     held, limit = len(pool) // 5, setup.params.train_images or len(pool)
     train, val = pool[held:][:limit], pool[:held][: limit // 4]
     test = _read(folder, "test")
-    return bench.Dataset(
-        labels=bench.Labels(NAMES, tuple(range(len(CLASSES))), exclusive=True),
-        train=train,
-        val=val,
-        test=test,
-        knowledge=bench.Knowledge.from_file(Path(__file__).with_suffix(".rules"), NAMES),
-        labelled_percent=setup.params.labelled_percent,
-        unknown_percent=setup.params.unknown_percent,
+    return paper_dataset(
+        "cifar100",
+        setup.params,
+        bench.Labels(NAMES, tuple(range(len(CLASSES))), exclusive=True),
+        (train, val, test),
+        lambdas=(3, 10),
+        eps=0.03,
         upsample_to=size,
-        models=RESNETS,
-        params=resnet_weights(3, 10),
-        norm="l2",
-        eps=(0.03,),
-        samples=min(1000, len(test)),
         notes=(
             f"ε applies to 32×32 images in [0, 1], which pretrained models upsample to {size}.",
             f"There are {len(train)} training images.",
-            supervision_note(setup.params),
         ),
     )
 

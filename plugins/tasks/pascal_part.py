@@ -8,15 +8,7 @@ from pydantic import Field
 
 import bench
 
-from .protocol import (
-    PAPER_SIZE,
-    RESNETS,
-    Protocol,
-    divided,
-    label_matrix,
-    resnet_weights,
-    supervision_note,
-)
+from .protocol import PAPER_SIZE, Protocol, divided, label_matrix, paper_dataset
 
 _OBJECTS = """aeroplane bicycle bird boat bottle bus car cat chair cow dog horse motorbike person
     pottedplant sheep sofa table train tvmonitor"""
@@ -87,23 +79,16 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
     samples = bench.Split(photos, label_matrix(map(annotated_labels, annotations), NAMES))
     share = round(0.15 * len(samples))
     train, val, test = divided(samples, setup.params.split, val=share, test=share)
-    return bench.Dataset(
-        labels=bench.Labels(NAMES, tuple(range(len(OBJECTS))), exclusive=False),
-        train=train,
-        val=val,
-        test=test,
-        knowledge=bench.Knowledge.from_file(Path(__file__).with_suffix(".rules"), NAMES),
-        labelled_percent=setup.params.labelled_percent,
-        unknown_percent=setup.params.unknown_percent,
-        models=RESNETS,
-        params=resnet_weights(0.1, 1),
-        norm="l2",
-        eps=(1.0,),
-        samples=min(1000, len(test)),
+    return paper_dataset(
+        "pascal_part",
+        setup.params,
+        bench.Labels(NAMES, tuple(range(len(OBJECTS))), exclusive=False),
+        (train, val, test),
+        lambdas=(0.1, 1),
+        eps=1.0,
         notes=(
             f"ε applies to {size}×{size} photos in [0, 1].",
             f"There are {len(train)} training images.",
-            supervision_note(setup.params),
         ),
     )
 

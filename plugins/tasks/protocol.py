@@ -1,6 +1,7 @@
 """What the built-in tasks share: their parameters, their splits and their label vectors."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import torch
 from pydantic import Field
@@ -9,7 +10,6 @@ from torch import Tensor
 import bench
 
 PAPER_SIZE = 224
-RESNETS = ("tl", "tl+c", "tl+cc", "ft", "ft+c")
 
 
 class Protocol(bench.Params):
@@ -46,7 +46,33 @@ def label_matrix(true_labels: Iterable[Iterable[str]], names: Sequence[str]) -> 
     return torch.tensor(rows, dtype=torch.int8).reshape(-1, len(names))
 
 
-def resnet_weights(constrained: float, strongly: float) -> dict[str, dict[str, float]]:
-    """A column of Table 2: λ for each constrained ResNet."""
-    weights = {"tl+c": constrained, "tl+cc": strongly, "ft+c": constrained}
-    return {model: {"constraint_weight": weight} for model, weight in weights.items()}
+def paper_dataset(
+    name: str,
+    params: Protocol,
+    labels: bench.Labels,
+    splits: tuple[bench.Split, bench.Split, bench.Split],
+    *,
+    lambdas: tuple[float, float],
+    eps: float,
+    notes: tuple[str, ...],
+    upsample_to: int | None = None,
+) -> bench.Dataset:
+    """A task of Melacci et al., with `name`.rules. `lambdas` are Table 2's for +C and +CC."""
+    train, val, test = splits
+    weights = {"tl+c": lambdas[0], "tl+cc": lambdas[1], "ft+c": lambdas[0]}
+    return bench.Dataset(
+        labels=labels,
+        train=train,
+        val=val,
+        test=test,
+        knowledge=bench.Knowledge.from_file(Path(__file__).with_name(f"{name}.rules"), labels),
+        labelled_percent=params.labelled_percent,
+        unknown_percent=params.unknown_percent,
+        upsample_to=upsample_to,
+        models=("tl", "tl+c", "tl+cc", "ft", "ft+c"),
+        params={model: {"constraint_weight": weight} for model, weight in weights.items()},
+        norm="l2",
+        eps=(eps,),
+        samples=min(1000, len(test)),
+        notes=(*notes, supervision_note(params)),
+    )

@@ -25,7 +25,7 @@ def _follow_gradients(pursuit: Pursuit) -> None:
     steps, targets = problem.budget.steps, problem.budget.targets
     finalists = math.ceil(targets / 3)
     pursuit.open(rows, steps // 2)
-    for goal in pursuit.goals(2 * pursuit.candidates).split(1, dim=1):
+    for goal in pursuit.shortlist(rows, 2 * pursuit.candidates).split(1, dim=1):
         pursuit.climb(rows, goal, aims[0], max(steps // 4, 8), restart=False)
     for aim in aims:
         for goal in pursuit.goals(finalists + (aim == aims[0])).split(1, dim=1):

@@ -15,7 +15,8 @@ from .rounds import in_rounds, target_count
 _MOST_BIAS = 0.1  # α
 _OVERSHOOT = 1.05  # η
 _STEP_BACK = 0.9  # β
-# The walk ends on the boundary itself, where rounding could undo an example.
+# The walk ends on the boundary itself, where rounding could undo an example. Small logits
+# have less of it.
 _CLEARLY_WRONG = 1e-4
 
 
@@ -53,9 +54,11 @@ def walk(
         x = here.add(from_here, alpha=_OVERSHOOT)
         x = x.lerp_(origin.add(from_origin, alpha=_OVERSHOOT), per_sample(bias, x))
         x = x.clamp_(0, 1).view_as(s.x)
-        wrongness = problem.labels.wrongness(target(x, s.rows).scores, problem.y[s.rows])
+        scores = target(x, s.rows).scores
+        wrongness = problem.labels.wrongness(scores, problem.y[s.rows])
+        clearly = _CLEARLY_WRONG * scores.abs().amax(1).clamp_max(1)
         reach = ball.length(x - s.origin)
-        nearer = (wrongness > _CLEARLY_WRONG) & (reach < s.distance)
+        nearer = (wrongness > clearly) & (reach < s.distance)
         s.nearest, s.distance = choose(nearer, x, s.nearest), torch.where(nearer, reach, s.distance)
         s.x = s.origin.lerp(x, per_sample(torch.where(wrongness > 0, _STEP_BACK, 1.0), x))
         if until_evaded and may_look(x, step) and (evaded := target.evaded[s.rows]).any():

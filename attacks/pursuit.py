@@ -4,6 +4,7 @@ A goal is a main label to get wrong: a class to put above the true one, or a lab
 Every move takes the rows to work on, and leaves out those that are already evaded.
 """
 
+import math
 from typing import Literal
 
 import torch
@@ -23,6 +24,7 @@ Aim = Literal["error", "confidence", "seen", "consistent", "direct"]
 """What a gradient run climbs before it turns to the margin. `direct` minds it from the start."""
 
 NO_GOAL = -1
+_CLASSES_SURVEYED_PER_TARGET = 10
 _POINTS_ON_A_LINE = 8
 _WORTH_REFINING = 1.15
 # Every search runs through Square's schedule up to this query, however few it makes itself.
@@ -82,6 +84,23 @@ class Pursuit:
         )
         possible = int(self.clean_errors.isfinite().sum(1).amax())
         return by_score.gather(1, order)[:, : min(count, possible)]
+
+    def shortlist(self, rows: Tensor, count: int) -> Tensor:
+        """[B, k]: the `count` goals that score highest, and the others that look nearest.
+
+        A low score with a steep gradient is nearer than a high one without (Melamed et al. 2024).
+        """
+        by_score = self.goals(self.clean_errors.shape[1], by=self.clean_errors)
+        likely, others = by_score[:, :count], by_score[:, count:]
+        if self.problem.labels.exclusive:
+            others = others[:, : _CLASSES_SURVEYED_PER_TARGET * self.problem.budget.targets]
+        promise = torch.full_like(self.clean_errors, -torch.inf)
+        for goals in others.T:
+            at, goal = self._pairs(rows, goals[:, None])
+            if len(at):
+                promise[at, goal] = self._promise(at, goal)
+        order = promise.gather(1, others).argsort(dim=1, descending=True, stable=True)
+        return torch.cat([likely, others.gather(1, order)[:, : math.ceil(count / 3)]], 1)
 
     def open(self, rows: Tensor, steps: int) -> None:
         """An untargeted run. It also shows how the margin's scale compares with the scores'."""
@@ -178,6 +197,13 @@ class Pursuit:
         rows, goal = rows.repeat(goals.shape[1]), goals[rows].T.flatten()
         possible = (goal != NO_GOAL) & self.clean_errors[rows, goal].isfinite()
         return rows[possible], goal[possible]
+
+    def _promise(self, rows: Tensor, goal: Tensor) -> Tensor:
+        """[rows]: the share of the way to `goal` that one step would cover on a linear model."""
+        part = self.problem.subset(rows)
+        error, gradient, _ = part.target.gradient(part.x, label_error(part, goal))
+        end = part.ball.project(part.x + part.ball.eps * part.ball.steepest(gradient), part.x)
+        return (gradient * (end - part.x)).flatten(1).sum(1) / error.abs().clamp_min(1e-30)
 
     def _walk(self, rows: Tensor, goal: Tensor, start: Tensor, steps: int) -> None:
         if len(rows) == 0:

@@ -102,11 +102,11 @@ class _Moves:
     """[B]: how many goals each sample has walked to."""
 
     def screen(self) -> None:
-        """A short untargeted run, then a few steps at every target."""
+        """A short untargeted run, then a few steps at each likely goal."""
         pursuit = self.pursuit
         rows = pursuit.standing()
         pursuit.open(rows, self._steps(0.1))
-        for goals in pursuit.goals(pursuit.candidates).split(3, dim=1):
+        for goals in pursuit.shortlist(rows, pursuit.candidates).split(3, dim=1):
             pursuit.climb(rows, goals, pursuit.aims[0], self._steps(0.03), restart=False)
 
     def climb(self, rows: Tensor, rung: int) -> None:

@@ -19,8 +19,8 @@ class KnowledgeParams(bench.Params):
 
 
 class ProofParams(KnowledgeParams):
-    compiler: Literal["tnorm", "proof"] | None = "proof"
-    """How the rules become a loss."""
+    compiler: Literal["proof"] = "proof"
+    """Always proof tracing."""
 
 
 def chosen_knowledge(setup: bench.DefenseSetup) -> bench.Knowledge:

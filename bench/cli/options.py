@@ -19,6 +19,8 @@ Seed = Annotated[int | None, Option(metavar="N", help="For training and attacks.
 Device = Annotated[
     str | None, Option(metavar="D", help="cpu, cuda, cuda:1… [default: a GPU if any]")
 ]
+Workers = Annotated[int | None, Option(metavar="N", help="Local Dask workers.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings. Flags override it.")]
 Assignments = Annotated[
     list[str] | None,

@@ -19,29 +19,31 @@ class Size(StrEnum):
 
 def reproduce(
     name: Annotated[str | None, Argument(help="The experiment. Without it, list them.")] = None,
-    size: Annotated[
-        Size, Option(case_sensitive=False, help="Two cores finish 'small' in minutes.")
-    ] = Size.small,
+    size: Annotated[Size, Option(case_sensitive=False, help="'small' is for a CPU.")] = Size.small,
     data: Annotated[
         Path | None, Option(help="The data set's folder. [default: $BENCH_DATA/<its name>]")
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="[default: runs/NAME-SIZE]")] = None,
     seed: options.Seed = None,
     device: options.Device = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     plugin: options.Plugins = None,
+    assignments: options.Assignments = None,
 ) -> None:
     """Repeat a published experiment, and write its tables and figures."""
     from tabulate import tabulate
 
     from ..errors import BenchError
     from ..models.seeding import seeded
+    from ..run.config import merged_settings
     from ..run.experiments import ExperimentSetup
     from ..run.hardware import device_named, hardware
     from ..run.selection import checked_registry
-    from ..run.settings import settings_from
     from ..storage.files import write_atomically
 
-    settings = settings_from({"seed": seed, "plugin": plugin or None})
+    flags = {"seed": seed, "workers": workers, "scheduler": scheduler, "plugin": plugin or None}
+    settings = merged_settings(None, assignments or [], flags)
     experiments = checked_registry(settings).experiments
     if name is None:
         print(tabulate([(entry.name, entry.summary) for entry in experiments], tablefmt="plain"))
@@ -57,16 +59,21 @@ def reproduce(
         data_root=Path(root) if root else None,
         device=device_named(device),
         seed=settings.seed,
+        _chosen=settings,
     )
     setup.out.mkdir(parents=True, exist_ok=True)
     start = time.process_time()
     with seeded(setup.seed, setup.device):
         findings = entry.run(setup).strip()
     command = ["bench", "reproduce", entry.name, "--size", size, "--seed", str(setup.seed)]
+    command += ["--data", str(data)] if data else []
+    command += [word for assignment in assignments or [] for word in ("--set", assignment)]
+    seconds = time.process_time() - start
     machine = ", ".join(f"{key} {value}" for key, value in hardware(setup.device).items())
     report = (
         f"# {entry.title or entry.name}\n\n{findings}\n\n"
-        f"`{shlex.join(command)}` took {time.process_time() - start:.0f} CPU seconds: {machine}.\n"
+        f"`{shlex.join(command)}` took {seconds:.0f} CPU seconds, without cached, resumed and "
+        f"remote work: {machine}.\n"
     )
     write_atomically(setup.out / "report.md", report)
     print(report, end="")

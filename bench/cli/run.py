@@ -48,8 +48,8 @@ def run(
     seed: options.Seed = None,
     device: options.Device = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="[default: what fits]")] = None,
-    workers: Annotated[int | None, Option(metavar="N", help="Local Dask workers.")] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster.")] = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     keep_adversarial: Annotated[
         bool | None, Option("--keep-adversarial", help="Save the examples as .npz files.")
     ] = None,

@@ -38,7 +38,7 @@ def read_table(path: Path) -> Table:
     header, rows = _header_and_rows(path)
     keys = [_key(title) for title in header]
     file = next(place for place, key in enumerate(keys) if key in _FILE_COLUMNS)
-    split = keys.index("split") if "split" in keys else None
+    split = _split_column(keys, rows)
     # A column without a title is the index that pandas writes.
     columns = [place for place, title in enumerate(header) if title and place not in (file, split)]
     if not columns:
@@ -120,6 +120,14 @@ def _refuse_repeats(path: Path, rows: list[Row], files: list[Path]) -> None:
                 f"{path}, line {line}: {file.name} is already on line {first[file]}. "
                 "Give each image one row, with a column for each label if it has several."
             )
+
+
+def _split_column(keys: list[str], rows: list[Row]) -> int | None:
+    """The column `split`, or else any other that holds nothing but the names of splits."""
+    if "split" in keys:
+        return keys.index("split")
+    others = [place for place, key in enumerate(keys) if key and key not in _CLASS_COLUMNS]
+    return next((p for p in others if all(row[p].casefold() in SPLITS for _, row in rows)), None)
 
 
 def _split(path: Path, row: Row, column: int | None) -> str:

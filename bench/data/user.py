@@ -167,6 +167,10 @@ def _assembled(
     elif exclusive:
         fault = "does not have exactly one main label. Mend it, or set exclusive to False."
         _refuse_rows((main == 1).sum(1) != 1, fault, splits["test"])
+    if not exclusive and (main == UNKNOWN).any() and not (splits["test"].y == 0).any():
+        raise BenchError(
+            "The labels hold no 0, and -1 means unknown. Write 0 where a label does not hold."
+        )
     note = f"The main labels {'exclude' if exclusive else 'do not exclude'} each other ({why})."
     return Dataset(
         labels=replace(layout, exclusive=exclusive),

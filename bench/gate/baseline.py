@@ -12,7 +12,7 @@ from ..errors import BenchError
 from ..report.cells import OK, Cell, Key
 from ..report.result import Result
 from ..storage.files import write_atomically
-from ..storage.manifest import WORST_CASE, Manifest, RowInfo
+from ..storage.manifest import Manifest, RowInfo
 
 BASELINE_FORMAT = 1
 THREATS = ["transfer", "white-box"]
@@ -95,13 +95,8 @@ class Baseline(_Stored):
         return self
 
 
-def gated_cells(result: Result) -> dict[Key, Cell]:
-    """The run's cells, less the scheduler's own: the headline stands for that."""
-    return {k: c for k, c in result.cells.items() if k.attack != WORST_CASE or k.threat == "all"}
-
-
 def baseline_of(result: Result) -> Baseline:
-    manifest, cells = result.manifest, gated_cells(result).values()
+    manifest, cells = result.manifest, result.cells.values()
 
     def stored_row(row: RowInfo) -> BaselineRow:
         own = [c for c in cells if c.key[:2] == (row.model, row.defense) and c.status == OK]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..errors import BenchError
-from ..report.cells import ERROR
+from ..report.cells import ERROR, OK
 from ..report.result import Result
 from ..storage.files import write_atomically
 from .baseline import baseline_of, read_baseline, write_baseline
@@ -36,6 +36,10 @@ def update_baseline(folder: Path, baseline: Path, tolerance: float) -> Compariso
         raise BenchError(
             f"{folder} cannot be a baseline, because a cell has no figure: {cause}. "
             "Update once `bench run` ends with status 0."
+        )
+    if not any(cell.status == OK and cell.key.eps > 0 for cell in result.cells.values()):
+        raise BenchError(
+            f"{folder} cannot be a baseline, because no attack ran in it. Its table says why."
         )
     try:
         comparison = compare(result, read_baseline(baseline), tolerance)

@@ -10,7 +10,7 @@ from ..errors import BenchError
 from ..report.cells import ERROR, OK, Cell, Key
 from ..report.result import Result
 from ..storage.manifest import CLEAN, NO_DEFENSE, WORST_CASE, Manifest
-from .baseline import THREATS, Baseline, Protocol, gated_cells
+from .baseline import THREATS, Baseline, Protocol
 from .sameness import Difference, difference
 
 
@@ -66,7 +66,7 @@ class Comparison:
 
 
 def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
-    manifest, cells = result.manifest, gated_cells(result)
+    manifest, cells = result.manifest, result.cells
     _refuse_other_protocol(manifest, baseline)
     findings: list[Finding] = []
     unchecked: dict[Difference, dict[str, None]] = {}
@@ -168,11 +168,10 @@ def _absent(key: Key, cell: Cell | None) -> Finding:
 
 def _beyond_baseline(result: Result, known: set[Key]) -> Iterator[Finding]:
     """New figures, and errors wherever they are."""
-    gated = gated_cells(result)
     for key, cell in result.cells.items():
         if key not in known and cell.status == ERROR:
             yield _absent(key, cell)
-        elif key not in known and key in gated and cell.status == OK:
+        elif key not in known and cell.status == OK:
             remark = f"new, at {cell.accuracy:.1f}"
             yield Finding(_row_name(key), _figure_name(key), remark=remark)
     # An error in judging another row's queries belongs to no cell.

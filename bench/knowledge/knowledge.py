@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from ..errors import BenchError
 from ..storage.digests import digest
 from .circuit import Circuit
 from .compilers import Compiled, compile_source
+from .names import LabelIndex
 from .nearest import ConsistentVectors
 from .source import SourceText
 from .tnorm import loss_terms
@@ -64,6 +66,11 @@ class Knowledge(nn.Module):
         return cls(compile_source(SourceText(text), _names(labels), compiler))
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the outputs, in order."""
+        return self._compiled.labels
+
+    @property
     def rules(self) -> tuple[str, ...]:
         """The text of each rule or, under `proof`, of what each term forbids."""
         return tuple(rule.text for rule in self._compiled.rules)
@@ -106,8 +113,8 @@ class Knowledge(nn.Module):
         A tensor gives a tensor that gradients pass through; anything else gives an array.
         """
         self._check_indices(fixed)
-        if not step_size >= 0 or steps < 0:
-            raise BenchError("The step size and the number of steps cannot be negative.")
+        if not (0 <= step_size < math.inf and isinstance(steps, Integral) and steps >= 0):
+            raise BenchError("The step size must be finite, the steps whole, and neither negative.")
         p = self._probabilities(probabilities)
         differentiable = p.requires_grad and torch.is_grad_enabled()
         with torch.inference_mode(False), torch.enable_grad():
@@ -153,7 +160,7 @@ class Knowledge(nn.Module):
 
     def _check_indices(self, indices: Iterable[Any]) -> None:
         count = len(self._compiled.labels)
-        if any(index not in range(count) for index in indices):
+        if any(isinstance(i, bool | np.bool_) or i not in range(count) for i in indices):
             raise BenchError(f"`fixed` takes the indices of labels, from 0 to {count - 1}.")
 
     @cached_property
@@ -165,8 +172,9 @@ class Knowledge(nn.Module):
         return (self._circuit.values(p) * self._weights.to(p.dtype)).sum(1)
 
     def _probabilities(self, given: Any) -> Tensor:
-        if set(getattr(given, "columns", ())) == set(self._compiled.labels):
-            given = given[list(self._compiled.labels)]  # a data frame, read by its columns' names
+        columns = LabelIndex([str(column) for column in getattr(given, "columns", ())])
+        if columns.names and None not in (order := [columns.find(name) for name in self.labels]):
+            given = given.iloc[:, order]  # a data frame, read by its columns' names
         p = self._checked(given if isinstance(given, Tensor) else torch.tensor(np.array(given)))
         # Looking at the values would make a GPU wait.
         if p.is_cpu and ((p < -_ROUNDING) | (p > 1 + _ROUNDING)).any():

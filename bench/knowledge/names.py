@@ -17,7 +17,13 @@ def folded(name: str) -> str:
 
 def split_names(text: str) -> list[str]:
     """At the commas outside brackets, so that `on(a, b)` is one name."""
-    return [name.strip() for name in re.split(r",(?![^()]*\))", text) if name.strip()]
+    names = [""]
+    for piece in text.split(","):
+        if names[-1].count("(") > names[-1].count(")"):
+            names[-1] += f",{piece}"
+        else:
+            names.append(piece)
+    return [name.strip() for name in names if name.strip()]
 
 
 class LabelIndex:

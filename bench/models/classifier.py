@@ -132,7 +132,8 @@ def _private_copy(module: nn.Module, device: torch.device) -> nn.Module:
         if isinstance(value, Tensor) and not value.is_leaf
     }
     try:
-        network = _unwrapped(copy.deepcopy(module, computed))
+        with torch.no_grad():  # or a TorchScript copy's weights stay tied to the original's
+            network = _unwrapped(copy.deepcopy(module, computed))
         network.to(device).float()
     except Exception as error:
         raise BenchError(

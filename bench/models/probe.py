@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from ..data.labels import Labels
 from .defended import Output, as_output
@@ -11,6 +12,10 @@ from .memory import is_out_of_memory
 
 _SHARE_WORTH_REPORTING = 0.25
 _REMEMBERED = 4
+_OUTPUTS_REMEMBERED = 32
+# Long steps too, since a stand-in for a staircase's gradient is right only over several stairs.
+_TRIAL_STEPS = (1e-4, 1e-3, 1e-2, 5e-2)
+_LEAST_SHARE_OF_THE_PROMISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -48,12 +53,14 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
             findings["nan-gradients"] = f"{broken} of {len(x)} gradients hold NaN or infinity"
         if (flat := int((gradient == 0).all(1).sum())) >= _SHARE_WORTH_REPORTING * len(x):
             findings["zero-gradients"] = f"{flat} of {len(x)} gradients are zero"
+        if not findings and (misled := _misled(module, x, y, labels, gradient)) > len(x) / 2:
+            findings["masked-gradients"] = f"{misled} of {len(x)} gradients do not lead uphill"
     slope = x.new_zeros(len(x)) if gradient is None else gradient.norm(dim=1)
     # Off the grid of 8-bit values, where a step that rounds its input makes a difference.
     nudge = 0.01 * torch.arange(x[0].numel(), device=x.device).sin().view_as(x[0])
     with torch.no_grad():
         nudged = _values(module, (x + nudge).clamp(0, 1))
-    behaviour = torch.cat([first[:, :3], nudged[:, :3], (slope > 0)[:, None]], 1)[:_REMEMBERED]
+    behaviour = torch.cat([_folded(first), _folded(nudged), (slope > 0)[:, None]], 1)[:_REMEMBERED]
     signature = first[0, :8].nan_to_num().tolist()
     return Probe(gradient is not None, findings, signature, behaviour.nan_to_num().tolist())
 
@@ -61,6 +68,27 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
 def _values(module: nn.Module, x: Tensor) -> Tensor:
     scores, margin = as_output(module(x.clone()))
     return scores if margin is None else torch.cat([margin[:, None], scores], 1)
+
+
+def _folded(values: Tensor) -> Tensor:
+    """A few sums that every output enters."""
+    width = min(values.shape[1], _OUTPUTS_REMEMBERED)
+    return pad(values, (0, -values.shape[1] % width)).unflatten(1, (-1, width)).sum(1)
+
+
+@torch.no_grad()
+def _misled(module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: Tensor) -> int:
+    """For how many samples no step along the gradient gains much of what it promises."""
+
+    def wrongness(inputs: Tensor) -> Tensor:
+        return labels.wrongness(as_output(module(inputs.clone())).scores, y)
+
+    before, kept = wrongness(x), torch.zeros_like(y[:, 0], dtype=torch.bool)
+    for size in _TRIAL_STEPS:
+        moved = (x + size * gradient.sign().view_as(x)).clamp(0, 1)
+        promised = (gradient * (moved - x).flatten(1)).sum(1)
+        kept |= ~(wrongness(moved) - before < _LEAST_SHARE_OF_THE_PROMISE * promised)
+    return int((~kept).sum())
 
 
 def _alike(values: Tensor, others: Tensor, tolerance: float) -> bool:
@@ -74,7 +102,7 @@ def _gradient(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Tensor
         with torch.enable_grad():
             output: Output = as_output(module(x.clone()))
             return torch.autograd.grad(labels.wrongness(output.scores, y).sum(), x)[0].flatten(1)
-    except RuntimeError as error:  # how torch says that the graph is cut, as by numpy or no_grad
+    except Exception as error:  # it ran without gradients, so the graph is cut, as by numpy
         if is_out_of_memory(error):
             raise
         return None

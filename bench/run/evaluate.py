@@ -12,6 +12,7 @@ from torch import nn
 from ..data.user import dataset_from_arrays
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
+from ..knowledge.names import folded
 from ..report.result import Result
 from ..threat.randomness import seeded_globally
 from .runner import run
@@ -47,6 +48,8 @@ def evaluate(
     """
     if misplaced := [name for name in _NOT_FROM_PYTHON if name in settings]:
         raise BenchError(f"evaluate takes a ready model and its data, so not '{misplaced[0]}'.")
+    if torch.get_default_dtype() != torch.float32:
+        raise BenchError("bench works in float32. Call torch.set_default_dtype(torch.float32).")
     compiled = rules if isinstance(rules, Knowledge) else None
     chosen = settings_from(settings | {"rules": rules if compiled is None else None})
     registry = checked_registry(chosen)
@@ -54,6 +57,8 @@ def evaluate(
         x, y, x_val=x_val, y_val=y_val, x_train=x_train, y_train=y_train,
         labels=labels, main=main, exclusive=exclusive,
     )  # fmt: skip
+    if compiled is not None:
+        _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
     subject = given_subject(model, "model")
     stand_in = None if surrogate is None else given_subject(surrogate, "surrogate")
     with ExitStack() as stack:
@@ -62,3 +67,12 @@ def evaluate(
         here = chosen.model_copy(update={"out": out, "task": "data"})
         result = run(here, registry, replace(dataset, knowledge=compiled), subject, stand_in)
     return result if chosen.out else replace(result, folder=None)
+
+
+def _refuse_other_labels(knowledge: Knowledge, names: tuple[str, ...], named: bool) -> None:
+    own = knowledge.labels
+    if len(own) != len(names) or (named and [*map(folded, own)] != [*map(folded, names)]):
+        raise BenchError(
+            f"The rules were compiled for the {len(own)} labels {', '.join(own[:5])}…, but the "
+            f"data has the {len(names)} labels {', '.join(names[:5])}…. Compile them for those."
+        )

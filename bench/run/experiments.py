@@ -1,7 +1,7 @@
 """What the host hands to an experiment: runs, data and trained models, all resumable or cached."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ class ExperimentSetup:
     device: torch.device
     seed: int
     """The first of the seeds."""
+    _chosen: Settings = field(default_factory=Settings)
+    """The command's cluster and parameters, which hold for every run."""
 
     def folder(self, name: str) -> Path | None:
         """`--data`, or else `$BENCH_DATA/<name>` if that exists."""
@@ -78,4 +80,8 @@ class ExperimentSetup:
 
     def _settings(self, given: dict[str, Any]) -> Settings:
         usual = {"data": self.folder(given["task"]) if "task" in given else None}
-        return settings_from(usual | {"seed": self.seed, "device": str(self.device)} | given)
+        host = self._chosen.model_dump(include={"workers", "scheduler", "plugin"})
+        host |= {"seed": self.seed, "device": str(self.device)}
+        own, chosen = given.get("params") or {}, self._chosen.params
+        params = {name: own.get(name, {}) | chosen.get(name, {}) for name in own | chosen}
+        return settings_from(usual | host | given | {"params": params})

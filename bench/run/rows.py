@@ -55,6 +55,12 @@ def undefended_row(model: Prepared, dataset: Dataset, device: torch.device, batc
         found = _probed(model.classifier, dataset, device, batch_size)
     except BenchError as error:
         raise BenchError(f"{subject.name}: {str(error).rstrip('.')}.") from error
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise BenchError(
+            f"{subject.name} fails on some batches ({describe(error)}). Let it take any batch size."
+        ) from error
     info = RowInfo(
         model=subject.name,
         defense=NO_DEFENSE,

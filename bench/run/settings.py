@@ -29,6 +29,8 @@ def _items(value: Any) -> tuple[Any, ...]:
     """A list, a single value, or text with commas, as a tuple without repeats."""
     values = value.tolist() if hasattr(value, "tolist") else value
     values = values if isinstance(values, list | tuple) else [values]
+    if any(isinstance(item, list | dict) for item in values):
+        raise ValueError("give a plain list, without tables or lists inside it")
     parts = [p for v in values for p in (re.split("[,;]", v) if isinstance(v, str) else [v])]
     stripped = [part.strip() if isinstance(part, str) else part for part in parts]
     if not (items := tuple(dict.fromkeys(part for part in stripped if part != ""))):

@@ -1,10 +1,11 @@
 """Hashes of data, weights and code: the keys of the cache and the identity of a run."""
 
+import ast
 import hashlib
 import inspect
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -64,16 +65,22 @@ def code_digest(function: Callable[..., Any]) -> str:
 
 
 def file_digest(module: ModuleType) -> str:
-    """A hash of a module's file, and of the files beside it that it imports."""
-    folder, reached = Path(str(module.__file__)).parent, [module]
+    """A hash of a module's file, and of the files in or under its folder that it imports."""
+    reached = [Path(str(module.__file__))]
     for importer in reached:
-        for value in list(vars(importer).values()):
-            name = value.__module__ if inspect.isclass(value) or inspect.isfunction(value) else ""
-            home = value if inspect.ismodule(value) else sys.modules.get(name)
-            beside = home and Path(getattr(home, "__file__", None) or "/").parent == folder
-            if home and beside and home not in reached:
-                reached.append(home)
-    return source_digest(*(Path(str(found.__file__)) for found in reached))
+        reached += sorted({*_imported(importer, reached[0].parent)} - {*reached})
+    return source_digest(*reached)
+
+
+def _imported(file: Path, root: Path) -> Iterator[Path]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
+            for alias in node.names:
+                path = file.parents[min(level, len(file.parents)) - 1] if level else root
+                for part in filter(None, f"{package}.{alias.name}".split(".")):
+                    path /= part
+                    yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))
 
 
 def _compiled(code: CodeType) -> list[Any]:

@@ -13,6 +13,8 @@ from .ball import Ball
 # A query this far into "wrong and accepted" stays there when the judge runs it again in another
 # batch and without the search's shortcuts. Shallower ones are kept, but end no search.
 _SAFE_DEPTH = 1e-4
+_USUAL_SCORES = 100
+"""Rounding grows with the scores, so above this size their depth is counted in proportion."""
 
 
 class Ledger:
@@ -61,7 +63,8 @@ class Ledger:
         if x.is_cpu and len(x) and wrongness.max().item() < 0 and math.isfinite(total.sum()):
             return
         # A query that makes the model return NaN is kept too, for the judge to report.
-        wrongness = torch.where(total.isfinite(), wrongness, torch.nan)
+        size = (scores.abs().amax(1) / _USUAL_SCORES).clamp_min(1)
+        wrongness = torch.where(total.isfinite(), wrongness / size, torch.nan)
         for row, module in enumerate(self.margins):
             worth = ~(wrongness < 0) & (self._depth[row].index_select(0, samples) <= _SAFE_DEPTH)
             margin = own_margin if module is None else known.get(row)

@@ -164,3 +164,21 @@ def test_a_small_relu_network():
     for attack in HEADLINE_ATTACKS:
         result = bench.evaluate(network, x, y, attack=attack, norm="linf", eps=eps)
         assert_near_optimum(result, 100 * np.mean(leads.max(1) < 0), slack=0)
+
+
+@pytest.mark.parametrize("attack", HEADLINE_ATTACKS)
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_label_with_a_low_score_and_a_steep_gradient_is_found_among_many(attack, exclusive):
+    random = torch.Generator().manual_seed(0)
+    x, model = 0.4 + 0.2 * torch.rand(20, 50, generator=random), nn.Linear(50, 32)
+    weight = torch.randn(32, 50, generator=random) / 7
+    weight[0] *= 6
+    at_centre = torch.tensor([-9.0, 3.0, *[-3.0] * 30])
+    model.weight.data, model.bias.data = weight, at_centre - weight.sum(1) / 2
+    scores = model(x).detach()
+    gaps, slopes = (scores - scores[:, 1:2], weight - weight[1]) if exclusive else (scores, weight)
+    distance = (gaps.abs() / slopes.norm(p=1, dim=1)).nan_to_num(torch.inf).amin(1)
+    eps = float(distance.sort().values[9:11].mean())
+    y = nn.functional.one_hot(scores.argmax(1), 32)
+    settings = {"exclusive": exclusive, "norm": "linf", "attack": attack, "budget": "quick"}
+    assert figure(bench.evaluate(model, x, y, eps=eps, **settings)) == 50

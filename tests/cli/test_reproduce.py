@@ -39,3 +39,13 @@ def test_the_built_in_experiments_are_listed_and_suggested():
     assert "missing-labels" in invoke().stdout
     with pytest.raises(BenchError, match="Did you mean 'debiasing'"):
         invoke("debias")
+
+
+def test_set_reaches_the_runs_of_an_experiment_and_its_report(tmp_path):
+    shown = 'setup.dataset("digits", params={"digits": {"split": 1}}).labelled_percent'
+    (tmp_path / "claim.py").write_text(
+        PLUGIN.replace("return f", f"return str({shown})  # f"), encoding="utf-8"
+    )
+    options = ["--plugin", tmp_path / "claim.py", "--out", tmp_path / "out"]
+    printed = invoke("mine", *options, "--set", "digits.labelled_percent=7").stdout
+    assert "\n7.0\n" in printed and "--set digits.labelled_percent=7`" in printed

@@ -154,3 +154,11 @@ def test_a_csv_file_has_unknown_labels_and_splits(tmp_path):
 def test_an_unclear_csv_file_is_refused_by_line(tmp_path, content, message):
     with pytest.raises(BenchError, match=message):
         from_csv(tmp_path, content)
+
+
+def test_a_column_of_splits_is_known_by_its_values_under_any_title(tmp_path):
+    paint(tmp_path, "a.png", "b.png", "c.png")
+    rows = "file,label,Subset\na.png,cat,train\nb.png,dog,Test\nc.png,cat,test"
+    (tmp_path / "labels.csv").write_text(rows)
+    dataset = read_dataset(tmp_path)
+    assert (len(dataset.train), len(dataset.test)) == (1, 2)

@@ -171,3 +171,13 @@ class TestTwoFeatures:
     def test_naming_the_only_possible_threat_changes_nothing(self, check, run):
         check(run(0, attack="apgd-ce"), "--update")
         assert check(run(0, attack="apgd-ce", threat="white-box")).status == 0
+
+
+def test_the_scheduler_is_a_figure_of_its_own_even_beside_adaptive(check, run):
+    check(run(attack="adaptive,worst-case", defense="none"), "--update")
+    assert failed(check(run(attack="adaptive", defense="none")), "white-box worst-case", "missing")
+
+
+def test_a_run_in_which_no_attack_ran_is_no_baseline(check, run):
+    checked = check(run(attack="mka", threat="transfer", surrogate=None), "--update")
+    assert checked.status == 2 and "no attack ran" in checked.err

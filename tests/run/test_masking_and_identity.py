@@ -1,11 +1,14 @@
 """Ways in which a figure could come out too high although every attack is sound."""
 
+from types import ModuleType
+
 import pytest
 import torch
 from linear_toys import codes, figure, informative_eps, linear_problem
 from torch import nn
 
 import bench
+from bench.storage.digests import file_digest
 
 MODEL, X, Y = linear_problem(shape=(1, 20, 20))
 EPS, EXACT = informative_eps(MODEL, X, Y, "l2")
@@ -94,3 +97,63 @@ def test_a_model_that_changed_outside_its_weights_does_not_resume(
         evaluate(Configurable(**before), **settings)
     with pytest.raises(bench.BenchError, match="other outputs"):
         evaluate(Configurable(**after), **settings)
+
+
+class Rewired(nn.Module):
+    def __init__(self, before=lambda x: x, after=lambda scores: scores):
+        super().__init__()
+        self.model, self.before, self.after = MODEL, before, after
+
+    def forward(self, x):
+        return self.after(self.model(self.before(x)))
+
+
+def test_a_change_to_the_last_output_alone_does_not_resume(evaluate, tmp_path):
+    evaluate(Rewired(), attack="mka", out=tmp_path / "out")
+    shifted = Rewired(after=lambda scores: scores + torch.tensor([0, 0, 0, 0, 9]))
+    with pytest.raises(bench.BenchError, match="other outputs"):
+        evaluate(shifted, attack="mka", out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("helper", ["settings_of_mine", "parts_of_mine/sizes"])
+def test_a_change_to_a_constant_that_a_plugin_imports_changes_its_hash(tmp_path, helper):
+    plugin, file = ModuleType("plugin"), tmp_path / f"{helper}.py"
+    plugin.__file__ = tmp_path / "plugin.py"
+    plugin.__file__.write_text(f"from {helper.replace('/', '.')} import STEPS")
+    file.parent.mkdir(exist_ok=True)
+    digests = set()
+    for steps in (0, 5):
+        file.write_text(f"STEPS = {steps}")
+        digests.add(file_digest(plugin))
+    assert len(digests) == 2
+
+
+def test_rough_gradients_are_flagged_under_the_scheduler_alone_and_a_stand_in_is_not(evaluate):
+    rough = Rewired(before=lambda x: x + 1e-4 * torch.sin(1e6 * x))
+    stairs = Rewired(before=lambda x: x + ((255 * x).round() / 255 - x).detach())
+    assert "masked-gradients" in codes(evaluate(rough, attack="worst-case"))
+    assert not codes(evaluate(stairs, attack="worst-case"))
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_the_scale_of_the_logits_moves_no_figure(evaluate, scale):
+    result = evaluate(Rewired(after=lambda scores: scale * scores), attack="fab-t,worst-case")
+    assert figure(result) == pytest.approx(EXACT)
+    assert figure(result, "fab-t") == figure(evaluate(attack="fab-t"), "fab-t")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_model_gives_the_same_figure(evaluate):
+    assert figure(evaluate(torch.jit.script(MODEL))) == pytest.approx(EXACT)
+
+
+def test_labels_of_plus_and_minus_one_are_refused_and_not_read_as_unknown():
+    y = torch.where(MODEL(X) > MODEL(X).amin(1, keepdim=True), 1, -1)
+    with pytest.raises(bench.BenchError, match="Write 0 where"):
+        bench.evaluate(MODEL, X, y, eps=EPS)
+
+
+def test_rules_compiled_for_labels_in_another_order_are_refused(evaluate):
+    rules = bench.Knowledge.from_text("a -> b", list("edcba"))
+    with pytest.raises(bench.BenchError, match="compiled for"):
+        evaluate(rules=rules, labels=list("abcde"))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import z3
 
 from ...errors import BenchError
-from ..names import LabelIndex, folded
+from ..names import LabelIndex, folded, split_names
 from ..proof.theory import Axiom, Theory, subterms
 from ..source import SourceText
 from .signature import Signature
@@ -15,6 +15,7 @@ from .statements import read_statements
 from .translation import Translation
 
 MAX_GUESSED_OUTPUTS = 1000
+_APPLICATION = re.compile(r"\s*([^()]+?)\s*\((.+)\)\s*")
 
 _Atoms = list[tuple[z3.BoolRef, z3.BoolRef]]
 """Ground atoms, each with the output that it is."""
@@ -66,13 +67,21 @@ def _stray_atoms(axioms: list[Axiom], outputs: list[z3.BoolRef]) -> tuple[str, .
         _atom_text(term)
         for term in subterms(*(axiom.formula for axiom in axioms))
         if z3.is_app(term) and term.decl() in predicates and term.get_id() not in known
-        if all(map(z3.is_const, term.children()))
+        if _is_ground(term)
     }
     return tuple(sorted(strays))
 
 
+def _is_ground(atom: z3.ExprRef) -> bool:
+    """Whether it is made of constants and the theory's own functions."""
+    return all(z3.is_const(t) or z3.is_app_of(t, z3.Z3_OP_UNINTERPRETED) for t in subterms(atom))
+
+
 def _atom_text(atom: z3.ExprRef) -> str:
-    listed = ",".join(str(argument).removeprefix("$") for argument in atom.children())
+    listed = ",".join(
+        str(part).removeprefix("$") if z3.is_const(part) else _atom_text(part)
+        for part in atom.children()
+    )
     return f"{atom.decl().name()}({listed})" if listed else atom.decl().name()
 
 
@@ -96,10 +105,9 @@ def _guessed_labels(signature: Signature, axioms: list[Axiom]) -> list[str]:
     predicates = _predicates(signature)
     found: dict[str, list[str]] = {name: [] for name in predicates}
     for term in subterms(*(axiom.formula for axiom in axioms)):
-        if z3.is_app(term) and term.decl().kind() == z3.Z3_OP_UNINTERPRETED:
-            name, arguments = term.decl().name(), term.children()
-            if name in predicates and all(map(z3.is_const, arguments)):
-                found[name].append(_atom_text(term))
+        own = z3.is_app_of(term, z3.Z3_OP_UNINTERPRETED) and term.decl().name() in predicates
+        if own and _is_ground(term):
+            found[term.decl().name()].append(_atom_text(term))
     return [label for labels in found.values() for label in sorted(labels)]
 
 
@@ -112,36 +120,39 @@ def _atoms(signature: Signature, labels: tuple[str, ...]) -> list[tuple[z3.BoolR
     ]
     predicate_index = LabelIndex(list(predicates))
     for label, name in enumerate(labels):
-        match = re.fullmatch(r"\s*([^()]+?)\s*\(([^()]+)\)\s*", name)
+        match = _APPLICATION.fullmatch(name)
         if match and (found := predicate_index.find(match[1])) is not None:
             predicate = predicates[predicate_index.names[found]]
-            atoms.append((_applied(signature, predicate, name, match[2].split(",")), label))
+            atoms.append((_applied(signature, predicate, name, match[2]), label))
     y = _numbered(signature)
     if y is not None and not any(atom.decl().eq(y) for atom, _ in atoms):
         atoms += [(y(signature.number(i, y.domain(0))), i) for i in range(len(labels))]
     return atoms
 
 
-def _applied(
-    signature: Signature, predicate: z3.FuncDeclRef, label: str, arguments: list[str]
-) -> z3.BoolRef:
-    constants = {name: s() for name, s in signature.symbols.items() if s.arity() == 0}
-    index = LabelIndex(list(constants))
-    sorts = [predicate.domain(i) for i in range(predicate.arity())]
-    terms = []
-    for text, sort in zip(map(str.strip, arguments), sorts, strict=False):
-        if re.fullmatch(r"[-+]?[0-9]+", text):
-            terms.append(signature.number(int(text), sort))
-        elif text.startswith('"'):
-            terms.append(signature.distinct_object(text))
-        elif (found := index.find(text)) is not None:
-            terms.append(constants[index.names[found]])
-        elif sort != signature.integer:
-            terms.append(z3.Const(folded(text), sort))
-    if len(arguments) != len(sorts) or [term.sort() for term in terms] != sorts:
+def _applied(signature: Signature, symbol: z3.FuncDeclRef, label: str, listed: str) -> z3.ExprRef:
+    """`symbol` on the arguments that a label lists for it."""
+    sorts, texts = [symbol.domain(i) for i in range(symbol.arity())], split_names(listed)
+    terms = [_argument(signature, label, *pair) for pair in zip(texts, sorts, strict=False)]
+    if len(texts) != len(sorts) or [term.sort() for term in terms] != sorts:
         takes = ", ".join(map(signature.sort_name, sorts))
-        raise BenchError(f"The label '{label}' does not fit the theory's {predicate}({takes}).")
-    return predicate(*terms)
+        raise BenchError(f"The label '{label}' does not fit the theory's {symbol}({takes}).")
+    return symbol(*terms)
+
+
+def _argument(signature: Signature, label: str, text: str, sort: z3.SortRef) -> z3.ExprRef:
+    if re.fullmatch(r"[-+]?[0-9]+", text):
+        return signature.number(int(text), sort)
+    if text.startswith('"'):
+        return signature.distinct_object(text)
+    match = _APPLICATION.fullmatch(text)
+    name = (match[1] if match else text).strip("'")
+    symbols = {known: s for known, s in signature.symbols.items() if bool(s.arity()) == bool(match)}
+    index = LabelIndex(list(symbols))
+    if (found := index.find(name)) is not None:
+        return _applied(signature, symbols[index.names[found]], label, match[2] if match else "")
+    # A thing that the theory does not name. It cannot stand for a number.
+    return z3.Const(folded(text), signature.individual if sort == signature.integer else sort)
 
 
 def _in_terms_of_outputs(axioms: list[Axiom], atoms: _Atoms) -> tuple[Axiom, ...]:

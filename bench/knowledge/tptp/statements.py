@@ -21,6 +21,11 @@ _ROLES = (
     *("axiom", "hypothesis", "definition", "assumption", "lemma", "theorem", "corollary"),
     *("negated_conjecture", "plain", "type"),
 )
+_SOURCES = ("file", "inference", "introduced", "theory", "creator", "unknown")
+_AFTER_A_COMMA = (
+    "What follows a formula's comma is only its source, such as file('a.p'). "
+    "Join formulas with & or |, and end each with ').'"
+)
 
 
 @dataclass(frozen=True)
@@ -52,15 +57,20 @@ def unquoted(token: Token | Tree) -> str:
 
 
 def _statements(source: SourceText, including: tuple[Path, ...]) -> Iterator[Statement]:
-    for node in _parse(source).children:
+    nodes = _parse(source).children
+    sources = {*_SOURCES, *(str(node.children[1]) for node in nodes if node.data == "annotated")}
+    for node in nodes:
         if node.data == "include":
             yield from _included(source, node, including)
-        else:
-            yield _statement(source, node)
+            continue
+        for word in map(str, node.children[4:]):
+            if word not in sources and not word.startswith("["):
+                raise source.error(node.meta.line, f"unexpected {word!r}. {_AFTER_A_COMMA}")
+        yield _statement(source, node)
 
 
 def _statement(source: SourceText, node: Tree) -> Statement:
-    dialect, name, role, body = node.children
+    dialect, name, role, body = node.children[:4]
     line = node.meta.line
     if role == "conjecture":
         raise source.error(
@@ -126,6 +136,8 @@ def _syntax_error(text: str, error: UnexpectedInput) -> str:
         return "polymorphic types are not supported."
     if found.startswith(("<=", "<~>", "=>", "&", "|", "~|", "~&")):
         fix = "TPTP needs brackets wherever connectives mix, as in '(a & b) => c'."
+    elif isinstance(error, UnexpectedToken) and error.expected == {"SOURCE"}:
+        fix = _AFTER_A_COMMA
     elif found.startswith(("fof", "cnf", "tff", "include")):
         fix = "The formula before it must end with ').'"
     else:

@@ -1,11 +1,12 @@
 """The experiments of Melacci et al. on domain knowledge against adversarial attacks."""
 
-from . import digits_study, pairing, tables, toy, trace, tuning
+from . import digits_study, figures, pairing, tables, toy, trace, tuning
 
 EXPERIMENTS = [
     toy.EXPERIMENT,
     tuning.EXPERIMENT,
     tables.EXPERIMENT,
+    figures.EXPERIMENT,
     pairing.EXPERIMENT,
     trace.EXPERIMENT,
     digits_study.EXPERIMENT,

@@ -9,7 +9,6 @@ from .protocol import spread
 
 MODELS = ("small", "small+c", "small+at", "small+c+at")
 DEFENSES = ("kb-reject", "kb-reject-proof", "kb-repair", "nr", "kb-learned")
-FIGURE_RADII = (0.25, 0.5, 0.75, 1.0)
 
 
 @dataclass(frozen=True)
@@ -41,18 +40,12 @@ def run(setup: bench.ExperimentSetup) -> str:
     }  # fmt: skip
     results = [result for repeats in by_rate.values() for result in repeats]
     setup.report(results)
-    sweep = setup.run(
-        "radii", model=MODELS[:2], defense="kb-reject", attack="mka,apgd-ce,adaptive",
-        eps=FIGURE_RADII, keep_adversarial=True, **usual,
-    )  # fmt: skip
-    setup.report([sweep], "radii")
     bound = " At that budget every worst case is an upper bound." * (size.budget == "quick")
     codes = sorted({diagnostic.code for result in results for diagnostic in result.diagnostics})
     blocks = [
         f"In percent of {size.samples} test samples, at ε = {results[0].summary['eps'].max():g} in "
         f"L2 and the {size.budget} budget; mean ± deviation over {size.seeds} seeds.{bound} "
-        "`report.html` plots the worst case against the measured rejection, and "
-        "`radii/report.html` has the paper's figures."
+        "`report.html` plots the worst case against the measured rejection."
         + f" Diagnostics apply there: {', '.join(codes)}."
         * bool(codes)
     ]

@@ -119,3 +119,32 @@ def test_a_theory_about_no_label_is_refused_and_hidden_atoms_are_named():
 def test_tptp_has_no_t_norm():
     with pytest.raises(BenchError, match="needs the compiler 'proof'"):
         Knowledge.from_text("fof(a, axiom, cat).", ["cat"], "tnorm")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cnf(a1, axiom, ~a, b).",
+        "fof(a1, axiom, (a => b), (b => a)).",
+        "fof(a1, axiom, (a => b),\nfof(a2, axiom, b => a)).",
+    ],
+)
+def test_a_formula_after_a_comma_is_not_skipped_as_a_source(text):
+    with pytest.raises(BenchError, match="Join formulas with"):
+        Knowledge.from_text(text, ["a", "b"])
+
+
+def test_a_source_may_be_another_formulas_name():
+    text = "fof(c1, axiom, a => b, unknown). cnf(c2, plain, ~a | b, c1, ['final'])."
+    assert allowed(text, ["a", "b"]) == {"00", "01", "11"}
+
+
+@pytest.mark.parametrize(
+    ("formula", "labels"),
+    [
+        ("![X]: (p(X) => p(f(X, b)))", ["p(a)", "p(f(a, b))"]),
+        ("has('red wine') => has(glass)", ["has('red wine')", "has(glass)"]),
+    ],
+)
+def test_a_label_may_hold_any_ground_term(formula, labels):
+    assert allowed(f"fof(1, axiom, {formula}).", labels) == {"00", "01", "11"}

@@ -14,6 +14,7 @@ from bench.run.selection import checked_registry
 from bench.run.settings import settings_from
 from bench_plugins.experiments.domain_knowledge import (
     digits_study,
+    figures,
     pairing,
     protocol,
     tables,
@@ -164,16 +165,25 @@ def test_the_trace_starts_clean_and_passes_through_what_the_judge_saw(
         assert np.isclose(losses, judged[threat], rtol=1e-3).any()
 
 
+def test_the_figures_come_from_several_radii_with_the_examples_kept(reproduce, monkeypatch, pages):
+    monkeypatch.setitem(figures.SIZES, "small", {"samples": 4, "budget": "quick"})
+    monkeypatch.setattr(figures, "RADII", (1, 2))
+    reproduce("figures")
+    ((result,),) = pages
+    assert set(result.summary["eps"]) == {0, 0.5, 1}
+    assert set(result.summary["model"]) == {"small", "small+c"}
+    assert any((result.folder / "adversarial").iterdir())
+
+
 def test_the_digits_study_gives_every_defence_with_its_measured_rejection(
     reproduce, monkeypatch, pages
 ):
     monkeypatch.setitem(digits_study.SIZES, "small", digits_study.Size(2, (0.2,), 8, "quick"))
     monkeypatch.setattr(digits_study, "MODELS", ("small+c",))
-    monkeypatch.setattr(digits_study, "FIGURE_RADII", (0.5,))
     text = " ".join(reproduce("digits-study").split())
     lines = pd.concat(run.summary for run in pages[0])
     for defense in ("none", *digits_study.DEFENSES):
         own = lines[lines["defense"] == defense]
         clean, worst = own.query("attack == 'clean'"), own.query("attack == 'worst-case'")
-        figures = (clean["accuracy"], 100 * clean["rejected"] / 8, worst["accuracy"])
-        assert f"| {defense} | {' | '.join(map(spread, figures))} |" in text
+        values = (clean["accuracy"], 100 * clean["rejected"] / 8, worst["accuracy"])
+        assert f"| {defense} | {' | '.join(map(spread, values))} |" in text

@@ -153,7 +153,7 @@ class Pursuit:
         rows, goal = self._pairs(rows, self.goals(1, by=self.goal_reach))
         self._walk(rows, goal, self._nearest[rows], steps)
 
-    def query(self, rows: Tensor, queries: int, fresh: bool) -> None:
+    def query(self, rows: Tensor, queries: int, fresh: bool, tries: int = 1) -> None:
         """Square's search on nearness, from its own start or, in small windows, the best input."""
         if len(rows := self.standing(rows)) == 0:
             return
@@ -172,7 +172,7 @@ class Pursuit:
         start = windows.start(part) if fresh else self.best[rows]
         x, value = random_search(
             part, self._nearness(rows), start, propose, windows.draws + 2 * self.rejects, queries,
-            finished=lambda _, at: part.target.evaded[at],
+            finished=lambda _, at: part.target.evaded[at], tries=tries,
         )  # fmt: skip
         self._offer(rows, x, value)
 

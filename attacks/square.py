@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bench import Params, Problem
 
-from .batches import Running, choose, may_look, rows_where
+from .batches import Running, all_rows, choose, may_look, rows_where
 from .losses import Loss, wrongness
 from .windows import windows_for
 
@@ -68,27 +68,37 @@ def random_search(
     draws: int,
     queries: int,
     finished: Callable[[Tensor, Tensor], Tensor],
+    tries: int = 1,
 ) -> tuple[Tensor, Tensor]:
     """Keeps each proposal that does not lower the loss. Returns the best inputs and their losses.
 
-    `finished` tells from the losses and the rows which samples are done.
+    `finished` tells from the losses and the rows which samples are done. Each step makes `tries`
+    of a sample's queries at once and goes on from the best, which fills a small batch.
     """
     rows = torch.arange(len(start), device=start.device)
     best, value = start.clone(), loss(problem.target(start), rows)
     s = _State(rows, problem.x, start, value.clone(), draws=rows)
-    for query in range(queries):
+    for step, query in enumerate(range(0, queries, tries)):
         done = finished(s.value, s.rows)
-        if may_look(start, query) and done.any():
+        if may_look(start, step) and done.any():
             best[s.rows], value[s.rows] = s.x, s.value
             s, done = s.only(~done), done[~done]
             if len(s.rows) == 0:
                 break
-        if query % _DRAWN_AHEAD == 0:
-            s.draws = problem.random.subset(s.rows).uniform(_DRAWN_AHEAD, draws)
-        x = propose(s.x, s.origin, query, s.draws[:, query % _DRAWN_AHEAD])
-        new = loss(problem.target(x, s.rows), s.rows)
+        if step % _DRAWN_AHEAD == 0:
+            s.draws = problem.random.subset(s.rows).uniform(_DRAWN_AHEAD, tries, draws)
+        x, origin, at = (_repeated(part, tries) for part in (s.x, s.origin, s.rows))
+        x = propose(x, origin, query, s.draws[:, step % _DRAWN_AHEAD].flatten(0, 1))
+        new = loss(problem.target(x, at), at)
+        if tries > 1:
+            new, chosen = new.view(-1, tries).max(1)
+            x = x.index_select(0, chosen + tries * all_rows(chosen))
         # Equal is accepted, so that the search can cross the plateaus of a quantised model.
         accept = (new >= s.value) & ~done
         s.x, s.value = choose(accept, x, s.x), torch.where(accept, new, s.value)
     best[s.rows], value[s.rows] = s.x, s.value
     return best, value
+
+
+def _repeated(batch: Tensor, times: int) -> Tensor:
+    return batch if times == 1 else batch.repeat_interleave(times, 0)

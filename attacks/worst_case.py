@@ -25,6 +25,9 @@ _LEAST_SHARE_OF_THE_BEST_YIELD = 0.25
 _RICH_YIELD = 0.2
 _FEWEST = 6
 _FULL_BATCH = 48
+_TRIES = 3
+"""Queries at once in a small batch. Few are accepted, so little is lost. Odd, since a search
+against a rejector alternates two kinds."""
 _STANDARD_STEPS = 100
 
 # Steps are shares of a full run's, and queries of the budget's.
@@ -126,9 +129,11 @@ class _Moves:
         # With few samples left, several short searches side by side keep the batch full.
         chains = min(4, math.ceil(_FULL_BATCH / 2 / len(rows)))
         queries = self.effort * pursuit.problem.budget.queries / chains
+        rows = rows.repeat(chains)
+        tries = _TRIES if len(rows) <= _FULL_BATCH else 1
         if fresh:
-            pursuit.query(rows.repeat(chains), math.ceil(fresh * queries), fresh=True)
-        pursuit.query(rows.repeat(chains), math.ceil(onward * queries), fresh=False)
+            pursuit.query(rows, math.ceil(fresh * queries), fresh=True, tries=tries)
+        pursuit.query(rows, math.ceil(onward * queries), fresh=False, tries=tries)
 
     def walk(self, rows: Tensor, rung: int) -> None:
         pursuit = self.pursuit

@@ -8,6 +8,8 @@ Figures are added to FILE as they come, and what is there already is not measure
 import argparse
 import os
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +26,12 @@ class Job(NamedTuple):
     tool: str
 
 
+LIBRARIES = {
+    "reference": "pyautoattack",
+    "reference-tuned": "pyautoattack",
+    "torchattacks": "torchattacks",
+    "art": "art.attacks",
+}
 _MNIST = ("wong-linf", "wong-l2", "trades-linf", "trades-l2")
 _FOUR = ("apgd-ce", "apgd-t", "fab-t", "square")
 JOBS = [
@@ -32,17 +40,18 @@ JOBS = [
         for case in (*_MNIST, "cifar100-l2")
         for tool in ("bench", "reference")
     ),
+    Job("ensemble", "wong-linf", "worst-case", 500, "reference-tuned"),
     *(Job("strength", case, "worst-case", 1000, "bench") for case in _MNIST),
     *(Job("strength", f"standard-{norm}", "worst-case", 200, "bench") for norm in ("linf", "l2")),
     *(Job("strength", case, "all", 500, "bench") for case in _MNIST[:2]),
     *(Job("published", case, "worst-case", 10000, "bench") for case in _MNIST[::2]),
     *(
-        Job("attacks", "wong-linf", attack, 100, tool)
+        Job("attacks", "wong-linf", attack, 500 if attack.startswith("apgd") else 100, tool)
         for attack in _FOUR
         for tool in ("bench", "reference", "torchattacks", "art")
         if tool != "art" or attack in ("apgd-ce", "square")
     ),
-    *(Job("overhead", "resnet50", attack, 16, "bench") for attack in ("mka", *_FOUR)),
+    *(Job("overhead", "resnet50", name, 16, "bench") for name in ("mka", *_FOUR, "worst-case")),
     *(Job("table", "digits-l2", "four", 100, tool) for tool in ("bench", "reference")),
     *(Job("scaling", "wong-linf", "worst-case", samples, "bench") for samples in (500, 5000)),
 ]
@@ -53,6 +62,8 @@ def measure(job: Job, device: str) -> dict[str, Any]:
     from reference_outcomes import reference_accuracy
 
     arguments = (job.tool, job.case, job.attack, job.samples, device)
+    if job.tool in LIBRARIES:
+        import_module(LIBRARIES[job.tool])  # before the clock starts
     if job.suite == "table":
         return measurements.table_run(*arguments)
     if job.suite == "overhead":
@@ -84,6 +95,9 @@ def main() -> None:
         key = job._asdict() | {"threads": options.threads, "device": options.device}
         wanted = job.suite in (options.suites or suites) and options.only in " ".join(map(str, job))
         if not wanted or any(key.items() <= line.items() for line in _stored(options.out)):
+            continue
+        if job.tool in LIBRARIES and not find_spec(library := LIBRARIES[job.tool].split(".")[0]):
+            print(*job, f"is skipped: {library} is not installed. See docs/speed.md.")
             continue
         print(*job, flush=True)
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -21,7 +20,6 @@ from bench.run.datasets import load_dataset
 from bench.run.settings import settings_from
 
 FOUR_ATTACKS = ("apgd-ce", "apgd-t", "fab-t", "square")
-_LIBRARIES = {"reference": "pyautoattack", "torchattacks": "torchattacks", "art": "art.attacks"}
 
 
 @contextmanager
@@ -48,11 +46,12 @@ def attack_run(
         line = summary[summary.attack == attack.replace("all", "worst-case")].iloc[0]
         passes = {name: int(line[name]) for name in ("forward", "backward")}
         return figures | passes | {"accuracy": round(line.accuracy, 2)}
-    import_module(_LIBRARIES[tool])
+    if tool.endswith("-tuned"):  # two of bench's shortcuts, which a careful user could also take
+        data.model.requires_grad_(False).to(memory_format=torch.channels_last)
     data = replace(data, model=data.model.to(device), x=data.x.to(device), y=data.y.to(device))
     batch_size, counted = best_batch_size(data), Counting(data.model).eval()
     with _clock(figures):
-        found = PEERS[tool](replace(data, model=counted), attack, batch_size)
+        found = PEERS[tool.removesuffix("-tuned")](replace(data, model=counted), attack, batch_size)
     passes = {"forward": counted.forward_passes, "backward": counted.backward_passes}
     return figures | passes | {"accuracy": _accuracy(data, found), "batch": batch_size}
 

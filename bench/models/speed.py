@@ -23,7 +23,7 @@ def tuned(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
         return deepcopy(module)
     shortcuts: list[_Shortcut] = [_fold_batch_norms, _channels_last, _relu_in_place]
-    shortcuts += [_forward_kernels_backwards] if x.is_cpu and differentiable else []
+    shortcuts += [_faster_first_layers] if x.is_cpu and differentiable else []
     expected = _behaviour(module, x, differentiable)
 
     def tried(base: nn.Module, steps: list[_Shortcut]) -> nn.Module | None:
@@ -67,7 +67,7 @@ def _relu_in_place(module: nn.Module, _x: Tensor) -> None:
                     second.inplace = True
 
 
-def _forward_kernels_backwards(module: nn.Module, _x: Tensor) -> None:
+def _faster_first_layers(module: nn.Module, _x: Tensor) -> None:
     for name, layer in list(module.named_modules()):
         if suits(layer):
             module.set_submodule(name, FrozenConvolution(layer))

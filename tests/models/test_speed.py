@@ -13,7 +13,7 @@ def gradient(module, x):
     return torch.autograd.grad(module(x).square().sum(), x)[0]
 
 
-def test_the_forward_kernel_gives_autograds_gradient_for_any_geometry():
+def test_the_folded_product_gives_autograds_gradient_for_any_geometry():
     torch.manual_seed(0)
     geometries = itertools.product([2, 3, 4, 7, (3, 5)], [1, 2, 3], [0, 1, 3, (0, 4)], [9, 10, 11])
     checked = 0

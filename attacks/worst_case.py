@@ -23,7 +23,6 @@ _NARROWING_WHEN_BARREN = 0.33
 _PAST_THE_LAST_YIELD = 1.25
 _LEAST_SHARE_OF_THE_BEST_YIELD = 0.25
 _RICH_YIELD = 0.2
-_FEWEST = 6
 _FULL_BATCH = 48
 _TRIES = 3
 """Queries at once in a small batch. Few are accepted, so little is lost. Odd, since a search
@@ -61,6 +60,8 @@ def worst_case(problem: Problem) -> Tensor:
     pursuit = Pursuit(problem, headline_only=True)
     everyone = len(problem.x)
     moves = _Moves(pursuit, problem.params.effort, problem.y.new_zeros(everyone, dtype=torch.long))
+    # About 1% of a full block. A smaller one ranks less surely, and so keeps a larger share.
+    fewest = math.ceil(math.sqrt(len(pursuit.standing())) / 4)
     families = [_Family(moves.search, moves.gap, len(_SEARCHES), everyone)]
     if problem.target.differentiable:
         moves.screen()
@@ -73,7 +74,7 @@ def worst_case(problem: Problem) -> Tensor:
             break
         best_yield = max(fell.float().mean() for fell in fallen)
         for family, fell in zip(active, fallen, strict=True):
-            family.width = _next_width(fell, float(best_yield))
+            family.width = max(fewest, _next_width(fell, float(best_yield)))
     return pursuit.proposal()
 
 
@@ -88,13 +89,13 @@ def _advance(family: _Family, rung: int, pursuit: Pursuit) -> Tensor:
 
 def _next_width(fell: Tensor, best_yield: float) -> int:
     if not fell.any():
-        return max(_FEWEST, int(_NARROWING_WHEN_BARREN * len(fell)))
+        return int(_NARROWING_WHEN_BARREN * len(fell))
     # What a far weaker family breaks, the strong one would soon have broken for less.
     competes = fell.float().mean() >= _LEAST_SHARE_OF_THE_BEST_YIELD * best_yield
     reach = _PAST_THE_LAST_YIELD * (int(fell.nonzero().max()) + 1) if competes else 0
     if fell[len(fell) // 2 :].float().mean() >= _RICH_YIELD:
         reach = 3 * len(fell)  # its ranking has no end in sight
-    return max(_FEWEST, int(_NARROWING * len(fell)), int(reach))
+    return max(int(_NARROWING * len(fell)), int(reach))
 
 
 @dataclass(frozen=True)

@@ -78,16 +78,19 @@ def _folded(values: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _misled(module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: Tensor) -> int:
-    """For how many samples no step along the gradient gains much of what it promises."""
+    """For how many samples no step along the gradient gains what it promises, or beats chance."""
 
     def wrongness(inputs: Tensor) -> Tensor:
         return labels.wrongness(as_output(module(inputs.clone())).scores, y)
 
     before, kept = wrongness(x), torch.zeros_like(y[:, 0], dtype=torch.bool)
+    chance = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).sign().to(x.device)
     for size in _TRIAL_STEPS:
         moved = (x + size * gradient.sign().view_as(x)).clamp(0, 1)
         promised = (gradient * (moved - x).flatten(1)).sum(1)
-        kept |= ~(wrongness(moved) - before < _LEAST_SHARE_OF_THE_PROMISE * promised)
+        gain, by_chance = wrongness(moved) - before, wrongness((x + size * chance).clamp(0, 1))
+        kept |= ~(gain < _LEAST_SHARE_OF_THE_PROMISE * promised)
+        kept |= gain > 3 * (by_chance - before).abs()  # a stand-in may have another scale
     return int((~kept).sum())
 
 

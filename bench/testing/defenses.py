@@ -31,7 +31,7 @@ def check_defense(defense: Defense, /, *, allow: Collection[str] = (), **params:
 
     It must keep to the rate, give the same result when fitted again, and leave the classifier
     and its inputs alone. Unless `allow` has that word, it must not be "randomised" or
-    "batch-dependent", or have "zero-gradients" or "nan-gradients".
+    "batch-dependent", or have "zero-gradients", "nan-gradients" or "masked-gradients".
     """
     chosen = parameters(defense, {defense.name: params})
     try:

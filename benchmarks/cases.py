@@ -18,7 +18,8 @@ THREATS = {
     "trades-l2": ("mnist_smallcnn_trades", "l2", 1.5),
     "standard-linf": ("mnist_smallcnn_standard", "linf", 0.1),
     "standard-l2": ("mnist_smallcnn_standard", "l2", 1.5),
-    "cifar100-l2": ("cifar100", "l2", 0.1),
+    "cifar100-l2": ("cifar100", "l2", 0.03),
+    "cifar100-far-l2": ("cifar100", "l2", 0.1),
     "digits-l2": ("digits", "l2", 0.5),
 }
 

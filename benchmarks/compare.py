@@ -74,6 +74,12 @@ def measure(job: Job, device: str) -> dict[str, Any]:
     return figures
 
 
+def processor() -> str:
+    import torch
+
+    return torch.cpu.get_capabilities()["cpu_name"]
+
+
 def _stored(path: Path) -> list[dict[str, Any]]:
     return pd.read_csv(path).to_dict("records") if path.exists() else []
 
@@ -102,6 +108,7 @@ def main() -> None:
         print(*job, flush=True)
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             figures = fresh.submit(measure, job, options.device).result()
+            figures["processor"] = fresh.submit(processor).result()
         with FileLock(f"{options.out}.lock"):
             table = pd.DataFrame([*_stored(options.out), key | figures])
             table.convert_dtypes().to_csv(options.out, index=False)

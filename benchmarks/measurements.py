@@ -91,7 +91,7 @@ def table_run(tool: str, case: str, attack: str, samples: int, device: str) -> d
 class _Timed(nn.Module):
     """ResNet-50, with the time that the search's copy of it spends forward and backward."""
 
-    seconds = 0.0
+    seconds, checked = 0.0, False
 
     def __init__(self) -> None:
         import timm
@@ -101,7 +101,10 @@ class _Timed(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # Only the search's copy has its batch norms folded away; the judge's is not on the clock.
-        if not isinstance(self.network.bn1, nn.Identity) or len(x) <= 4:
+        if not isinstance(self.network.bn1, nn.Identity):
+            return self.network(x)
+        if not self.checked:  # its first pass compares it with the original, before any attack
+            self.checked = True
             return self.network(x)
         _Timed.seconds -= _now(x)
         x = x.view_as(x)

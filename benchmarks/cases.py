@@ -18,10 +18,11 @@ THREATS = {
     "trades-l2": ("mnist_smallcnn_trades", "l2", 1.5),
     "standard-linf": ("mnist_smallcnn_standard", "linf", 0.1),
     "standard-l2": ("mnist_smallcnn_standard", "l2", 1.5),
-    "cifar100-l2": ("cifar100", "l2", 0.03),
-    "cifar100-far-l2": ("cifar100", "l2", 0.1),
+    "cifar100-l2": ("cifar100", "l2", 0.1),
     "digits-l2": ("digits", "l2", 0.5),
 }
+# With the defaults, the small network gets under a tenth of CIFAR-100 right: too few to attack.
+_TRAINING = {"cifar100": {"cifar100": {"labelled_percent": 100}, "small": {"steps": 12000}}}
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def load_case(name: str, samples: int, model: str = "small", surrogate: bool = F
     source, norm, eps = THREATS[name]
     if source.startswith("mnist"):
         return Case(getattr(published, source)(), *published.mnist_test_images(samples), norm, eps)
-    settings, registry = settings_from({"task": source}), Registry()
+    settings = settings_from({"task": source, "params": _TRAINING.get(source, {})})
+    registry = Registry()
     data = load_dataset(settings, registry)
     subject = Workshop(data, settings, registry, torch.device("cpu")).subject(
         model, None, surrogate

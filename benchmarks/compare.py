@@ -37,7 +37,7 @@ _FOUR = ("apgd-ce", "apgd-t", "fab-t", "square")
 JOBS = [
     *(
         Job("ensemble", case, "worst-case", 500 if case.startswith("wong") else 200, tool)
-        for case in (*_MNIST, "cifar100-l2", "cifar100-far-l2")
+        for case in (*_MNIST, "cifar100-l2")
         for tool in ("bench", "reference")
     ),
     Job("ensemble", "wong-linf", "worst-case", 500, "reference-tuned"),

@@ -10,13 +10,13 @@ from torch import nn
 from ..data.dataset import Dataset
 from ..errors import BenchError
 from ..models.classifier import Classifier, as_classifier
-from ..models.obtain import built_network, trained_network
 from ..models.user import load_function, load_weights
 from ..plugin.entries import Model
 from ..plugin.files import import_file
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import ModelSetup
 from ..storage.digests import code_digest, digest, file_digest, weights_digest
+from .networks import built_network, trained_network
 from .settings import Settings
 
 

@@ -9,9 +9,9 @@ from torch import nn
 import bench
 from bench.models import training
 from bench.models.frozen import frozen_features
-from bench.models.obtain import trained_network
 from bench.models.seeding import seeded
 from bench.models.supervision import drawn, partly_known
+from bench.run.networks import trained_network
 
 CPU = torch.device("cpu")
 with seeded(0):

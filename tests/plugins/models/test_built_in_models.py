@@ -6,9 +6,9 @@ import torch
 from torch.nn.functional import interpolate
 
 import bench
-from bench.models.obtain import built_network, trained_network
 from bench.models.seeding import seeded
 from bench.models.user import load_weights
+from bench.run.networks import built_network, trained_network
 from bench.storage.cache import save_tensors
 from bench_plugins.models import register_models
 from bench_plugins.models.adversarial import ascend

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError, describe
+from ..models.seeding import seeded
+from ..models.training import train_network
 from ..plugin.entries import Model
 from ..plugin.setups import ModelSetup
 from ..storage.cache import cached_tensors
 from ..storage.digests import code_digest, digest, source_digest, weights_digest
-from .seeding import seeded
-from .training import train_network
 
 
 def trained_network(entry: Model, setup: ModelSetup) -> nn.Module:

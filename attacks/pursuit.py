@@ -16,11 +16,11 @@ from .ascent import ascend
 from .batches import all_rows, choose, per_sample, rows_where
 from .evasion import confidence, consistent_vectors, likeness, nearness, seen_vectors
 from .fab import walk
-from .losses import Loss, label_error, wrongness
+from .losses import Loss, label_error, targeted_dlr, wrongness
 from .square import random_search, window_share
 from .windows import windows_for
 
-Aim = Literal["error", "confidence", "seen", "consistent", "direct"]
+Aim = Literal["error", "ratio", "confidence", "seen", "consistent", "direct"]
 """What a gradient run climbs before it turns to the margin. `direct` minds it from the start."""
 
 NO_GOAL = -1
@@ -129,7 +129,7 @@ class Pursuit:
         part = self.problem.subset(rows)
         x = part.ball.random_start(part.x, part.random) if restart else part.x
         exact = nearness(label_error(part, goal), self._scale[rows])
-        if self.rejects and aim != "direct":
+        if aim == "ratio" or (self.rejects and aim != "direct"):
             first = self._aim(part, rows, goal, aim)
             x = ascend(part, first, x, (steps + 1) // 2, 1.0, until_evaded=True).best
             value = self._refine(rows, x, steps // 2, goal)
@@ -216,6 +216,8 @@ class Pursuit:
         self._refine(rows[close], part.ball.project(nearest, part.x)[close], steps // 3)
 
     def _aim(self, part: Problem, rows: Tensor, goal: Tensor, aim: Aim) -> Loss:
+        if aim == "ratio":
+            return targeted_dlr(part, goal)
         if aim == "seen":
             return likeness(seen_vectors(part, goal))
         if aim == "consistent":

@@ -23,6 +23,7 @@ _NARROWING_WHEN_BARREN = 0.33
 _PAST_THE_LAST_YIELD = 1.25
 _LEAST_SHARE_OF_THE_BEST_YIELD = 0.25
 _RICH_YIELD = 0.2
+_DETOUR_WIDTH = 3
 _FULL_BATCH = 48
 _TRIES = 3
 """Queries at once in a small batch. Few are accepted, so little is lost. Odd, since a search
@@ -75,6 +76,8 @@ def worst_case(problem: Problem) -> Tensor:
         best_yield = max(fell.float().mean() for fell in fallen)
         for family, fell in zip(active, fallen, strict=True):
             family.width = max(fewest, _next_width(fell, float(best_yield)))
+    if problem.target.differentiable and problem.labels.exclusive:
+        _advance(_Family(moves.detour, moves.gap, 1, _DETOUR_WIDTH * fewest), 0, pursuit)
     return pursuit.proposal()
 
 
@@ -150,6 +153,11 @@ class _Moves:
         self.walked[rows] += count
         if further:
             pursuit.close_in(rows, self._steps(further))
+
+    def detour(self, rows: Tensor, _rung: int) -> None:
+        """APGD-T's loss also moves the other classes, and so reaches peaks that restarts miss."""
+        pursuit = self.pursuit
+        pursuit.climb(rows, pursuit.goals(1), "ratio", self._steps(0.2), restart=False)
 
     def gap(self) -> Tensor:
         """What is left to go, as a share of the whole way from the clean input."""

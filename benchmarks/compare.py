@@ -40,6 +40,7 @@ JOBS = [
         for case in (*_MNIST, "cifar100-l2")
         for tool in ("bench", "reference")
     ),
+    *(Job("ensemble", "cifar100-l2", "worst-case", 1000, tool) for tool in ("bench", "reference")),
     Job("ensemble", "wong-linf", "worst-case", 500, "reference-tuned"),
     *(Job("strength", case, "worst-case", 1000, "bench") for case in _MNIST),
     *(Job("strength", f"standard-{norm}", "worst-case", 200, "bench") for norm in ("linf", "l2")),

@@ -47,7 +47,7 @@ class Shard:
 
 def block_size(input_size: int) -> int:
     """Samples in a shard. It depends on the data alone, because pooling attacks see a block."""
-    return 500 if input_size <= 1024 else 100 if input_size <= 200_000 else 20
+    return 500 if input_size <= 4096 else 100 if input_size <= 200_000 else 20
 
 
 @dataclass(frozen=True, kw_only=True)

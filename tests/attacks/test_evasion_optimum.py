@@ -182,3 +182,19 @@ def test_a_label_with_a_low_score_and_a_steep_gradient_is_found_among_many(attac
     y = nn.functional.one_hot(scores.argmax(1), 32)
     settings = {"exclusive": exclusive, "norm": "linf", "attack": attack, "budget": "quick"}
     assert figure(bench.evaluate(model, x, y, eps=eps, **settings)) == 50
+
+
+class HiddenPeak(nn.Module):
+    """Class 1 wins only far along a direction in which, nearby, classes 2 and 3 alone move."""
+
+    def forward(self, x):
+        along = (x - 0.5).sum(1) / x.shape[1] ** 0.5
+        rival = -1 + 100 * (along - 0.08).relu()
+        return torch.stack([0 * along, rival, -3 - along, -3 - along], 1)
+
+
+def test_the_scheduler_finds_a_peak_that_only_the_loss_of_apgd_t_leads_to():
+    x, y = torch.full((1, 400), 0.5), torch.zeros(1, dtype=torch.long)
+    for attack in ("apgd-t", "worst-case"):
+        result = bench.evaluate(HiddenPeak(), x, y, attack=attack, norm="l2", eps=0.1)
+        assert figure(result, attack=attack) == 0

@@ -16,12 +16,12 @@ class Size:
     seeds: int
     reject_rates: tuple[float, ...]
     samples: int
-    budget: str
+    budget: str = "paper"
 
 
 SIZES = {
-    "small": Size(seeds=2, reject_rates=(0.05, 0.1), samples=100, budget="quick"),
-    "paper": Size(seeds=5, reject_rates=(0.05, 0.1, 0.2), samples=500, budget="paper"),
+    "small": Size(seeds=5, reject_rates=(0.1, 0.2), samples=200),
+    "paper": Size(seeds=5, reject_rates=(0.05, 0.1, 0.2), samples=500),
 }
 
 
@@ -40,11 +40,10 @@ def run(setup: bench.ExperimentSetup) -> str:
     }  # fmt: skip
     results = [result for repeats in by_rate.values() for result in repeats]
     setup.report(results)
-    bound = " At that budget every worst case is an upper bound." * (size.budget == "quick")
     codes = sorted({diagnostic.code for result in results for diagnostic in result.diagnostics})
     blocks = [
         f"In percent of {size.samples} test samples, at ε = {results[0].summary['eps'].max():g} in "
-        f"L2 and the {size.budget} budget; mean ± deviation over {size.seeds} seeds.{bound} "
+        f"L2 and the {size.budget} budget; mean ± deviation over {size.seeds} seeds. "
         "`report.html` plots the worst case against the measured rejection."
         + f" Diagnostics apply there: {', '.join(codes)}."
         * bool(codes)

@@ -34,14 +34,16 @@ def published(real_data):
 )
 def test_each_attack_is_no_weaker_than_the_reference(published, attack, norm, eps):
     reference = pytest.importorskip("pyautoattack")
-    model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(SAMPLES)
+    # On 100 samples, Square in L2 moves by eight points between seeds, or between processors.
+    samples = 10 * SAMPLES if (attack, norm) == ("square", "l2") else SAMPLES
+    model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(samples)
     theirs = reference.AutoAttack(
         model, attacks=[attack], norm=norm.capitalize(), eps=eps, seed=0, version="custom"
     )
     theirs.apgd.n_restarts = theirs.apgd_targeted.n_restarts = theirs.fab.n_restarts = 1
     theirs.apgd_targeted.n_target_classes = theirs.fab.n_target_classes = TARGETS
     theirs.square.n_queries = QUERIES
-    found, _ = theirs.run_standard_evaluation(x, y, batch_size=SAMPLES)
+    found, _ = theirs.run_standard_evaluation(x, y, batch_size=250)
     expected = 100 * float((model(found).argmax(1) == y).double().mean())
 
     params = {"apgd-t": {"targets": TARGETS}, "fab-t": {"targets": TARGETS}}

@@ -77,14 +77,19 @@ def worst_case(problem: Problem) -> Tensor:
         for family, fell in zip(active, fallen, strict=True):
             family.width = max(fewest, _next_width(fell, float(best_yield)))
     if problem.target.differentiable and problem.labels.exclusive:
-        _advance(_Family(moves.detour, moves.gap, 1, _DETOUR_WIDTH * fewest), 0, pursuit)
+        moves.detour(_nearest(pursuit, moves.gap(), _DETOUR_WIDTH * fewest))
     return pursuit.proposal()
+
+
+def _nearest(pursuit: Pursuit, distance: Tensor, count: int) -> Tensor:
+    """The `count` standing rows with the lowest `distance` [B], in that order."""
+    standing = pursuit.standing()
+    return standing[distance[standing].argsort(stable=True)[:count]]
 
 
 def _advance(family: _Family, rung: int, pursuit: Pursuit) -> Tensor:
     """Runs one rung. Returns, in the order of the ranking, which of its samples fell."""
-    standing = pursuit.standing()
-    rows = standing[family.distance()[standing].argsort(stable=True)[: family.width]]
+    rows = _nearest(pursuit, family.distance(), family.width)
     if len(rows):
         family.move(rows, rung)
     return pursuit.problem.target.evaded[rows]
@@ -154,7 +159,7 @@ class _Moves:
         if further:
             pursuit.close_in(rows, self._steps(further))
 
-    def detour(self, rows: Tensor, _rung: int) -> None:
+    def detour(self, rows: Tensor) -> None:
         """APGD-T's loss also moves the other classes, and so reaches peaks that restarts miss."""
         pursuit = self.pursuit
         pursuit.climb(rows, pursuit.goals(1), "ratio", self._steps(0.2), restart=False)

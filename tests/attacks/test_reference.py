@@ -25,17 +25,17 @@ def published(real_data):
 
 
 @pytest.mark.parametrize(
-    ("attack", "norm", "eps"),
+    ("attack", "norm", "eps", "samples"),
     [
-        *[(attack, "linf", 0.31) for attack in ("apgd-ce", "apgd-t", "fab-t", "square")],
-        *[(attack, "l2", 2.5) for attack in ("apgd-ce", "apgd-t", "square")],
-        ("fab-t", "l2", 1.5),
+        *[(attack, "linf", 0.31, SAMPLES) for attack in ("apgd-ce", "apgd-t", "fab-t", "square")],
+        *[(attack, "l2", 2.5, SAMPLES) for attack in ("apgd-ce", "apgd-t")],
+        ("fab-t", "l2", 1.5, SAMPLES),
+        # On 100 samples this one moves by eight points between seeds.
+        ("square", "l2", 2.5, 10 * SAMPLES),
     ],
 )
-def test_each_attack_is_no_weaker_than_the_reference(published, attack, norm, eps):
+def test_each_attack_is_no_weaker_than_the_reference(published, attack, norm, eps, samples):
     reference = pytest.importorskip("pyautoattack")
-    # On 100 samples, Square in L2 moves by eight points between seeds, or between processors.
-    samples = 10 * SAMPLES if (attack, norm) == ("square", "l2") else SAMPLES
     model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(samples)
     theirs = reference.AutoAttack(
         model, attacks=[attack], norm=norm.capitalize(), eps=eps, seed=0, version="custom"

@@ -1,8 +1,9 @@
 """The experiments of Melacci et al. on domain knowledge against adversarial attacks."""
 
-from . import digits_study, figures, pairing, tables, toy, trace, tuning
+from . import digits_study, everything, figures, pairing, tables, toy, trace, tuning
 
 EXPERIMENTS = [
+    everything.EXPERIMENT,
     toy.EXPERIMENT,
     tuning.EXPERIMENT,
     tables.EXPERIMENT,

@@ -2,7 +2,7 @@
 
 import bench
 
-from .protocol import constrained_models, data_settings, for_each_task
+from .protocol import constrained_models, data_settings, for_each_task, radius
 
 RADII = (0.5, 1.0, 1.5, 2.0)
 """Multiples of the task's ε."""
@@ -16,10 +16,11 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     data = data_settings(task, setup.size)
     dataset = setup.dataset(task, **data)
     constrained = constrained_models(dataset)[0]
+    eps = radius(task, setup.size, dataset)
     result = setup.run(
         "radii", task=task, model=[constrained.removesuffix("+c"), constrained],
         defense="kb-reject", attack="mka,apgd-ce,adaptive", keep_adversarial=True,
-        eps=[multiple * dataset.eps[0] for multiple in RADII], **data, **SIZES[setup.size],
+        eps=[multiple * eps for multiple in RADII], **data, **SIZES[setup.size],
     )  # fmt: skip
     setup.report([result])
     figures = sorted((setup.out / "figures").glob("*.png"))

@@ -15,8 +15,10 @@ import bench
 
 TASKS = ("digits", "animals", "cifar100", "pascal_part")
 
+_PHOTOS = ("animals", "pascal_part")
+_PAPER_SIDE = 224
 _SMALL_SIDE = 64
-_SMALL_CIFAR = 4000
+_SMALL_CIFAR = 10_000
 _BATCH_SIZE = 64
 
 
@@ -50,6 +52,13 @@ def data_settings(task: str, size: str, split: int = 0) -> dict[str, Any]:
     return {"params": {task: params}, "image_size": _SMALL_SIDE}
 
 
+def radius(task: str, size: str, dataset: bench.Dataset) -> float:
+    """The paper's ε. On smaller photos it shrinks so that each pixel may change as much."""
+    if size == "small" and task in _PHOTOS:
+        return round(dataset.eps[0] * _SMALL_SIDE / _PAPER_SIDE, 2)
+    return dataset.eps[0]
+
+
 def published(task: str) -> dict[str, dict[str, Any]]:
     """The tables `lambda`, `clean` and `attacks`, as far as the paper has them for this task."""
     tables = tomllib.loads(Path(__file__).with_name("published.toml").read_text("utf-8"))
@@ -70,8 +79,9 @@ def inputs_of(split: bench.Split) -> Iterable[Tensor]:
 
 
 def spread(values: Sequence[float] | Any, digits: int = 1) -> str:
-    """Mean ± sample standard deviation; n/a if any value is missing."""
+    """Mean ± sample standard deviation, or the only value; n/a if any value is missing."""
     array = np.asarray(values, float)
     if len(array) == 0 or np.isnan(array).any():
         return "n/a"
-    return f"{array.mean():.{digits}f} ± {array.std(ddof=1):.{digits}f}"
+    mean = f"{array.mean():.{digits}f}"
+    return mean if len(array) == 1 else f"{mean} ± {array.std(ddof=1):.{digits}f}"

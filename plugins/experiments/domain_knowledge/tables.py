@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import bench
 
 from ..intervals import markdown
-from .protocol import data_settings, for_each_task, published, spread
+from . import paired
+from .protocol import data_settings, for_each_task, published, radius, spread
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -18,50 +19,66 @@ ATTACKS = {
     "fab-t": "FAB-T",
     "square": "Square",
 }
+SPLITS = 3
 
 
 @dataclass(frozen=True)
 class Size:
-    repeats: int
+    clean_samples: int
+    attacked_splits: int
     samples: int
     budget: str
 
 
-SIZES = {"small": Size(2, samples=100, budget="quick"), "paper": Size(3, 1000, "paper")}
+SIZES = {
+    "small": Size(clean_samples=1000, attacked_splits=1, samples=100, budget="quick"),
+    "paper": Size(clean_samples=10_000, attacked_splits=SPLITS, samples=1000, budget="paper"),
+}
 
 
 def run(task: str, setup: bench.ExperimentSetup) -> str:
-    size = SIZES[setup.size]
-    results = [
-        setup.run(
-            f"repeat-{repeat}",
-            task=task,
-            defense="kb-reject,nr",
-            attack=[*ATTACKS, "worst-case"],
-            budget=size.budget,
-            samples=size.samples,
-            seed=setup.seed + repeat,
-            **data_settings(task, setup.size, split=repeat),
-        )
-        for repeat in range(size.repeats)
-    ]
-    setup.report(results)
-    first, paper = results[0].summary, published(task)
-    bound = " At that budget every figure under attack is an upper bound." * (
-        size.budget == "quick"
-    )
+    size, paper = SIZES[setup.size], published(task)
+    eps = radius(task, setup.size, setup.dataset(task, **data_settings(task, setup.size)))
+
+    def repeats(name: str, count: int, **given: Any) -> list[bench.Result]:
+        return [
+            setup.run(
+                f"{name}-{split}", task=task, eps=eps, seed=setup.seed + split, **given,
+                **data_settings(task, setup.size, split),
+            )
+            for split in range(count)
+        ]  # fmt: skip
+
+    clean = repeats("clean", SPLITS, attack="none", samples=size.clean_samples)
+    attacked = repeats(
+        "repeat", size.attacked_splits, defense="kb-reject,nr", attack=[*ATTACKS, "worst-case"],
+        budget=size.budget, samples=size.samples,
+    )  # fmt: skip
+    setup.report(attacked)
+    bound = " Every figure under attack is then an upper bound." * (size.budget == "quick")
+    warnings = {str(diagnostic): None for result in attacked for diagnostic in result.diagnostics}
     blocks = [
-        f"Mean ± deviation over {size.repeats} repeats, each with its own split and seed, on "
-        f"{first['samples'].iloc[0]} test samples at the {size.budget} budget.{bound} "
-        "The published figure, if any, is in brackets. `report.html` has the figures.",
+        "The published figure, if any, is in brackets. `report.html` has the intervals and plots.",
         "## Clean test data (Tables 3 and 4)",
-        clean_table(results, paper["clean"], exclusive=task != "pascal_part"),
-        f"## Accuracy (%) at ε = {first['eps'].max():g} in L2 (Tables 5 and 6)",
-        attack_table(results, paper["attacks"], "white-box"),
-        attack_table(results, paper["attacks"], "transfer"),
+        f"{_extent(clean)}.",
+        clean_table(clean, paper["clean"], exclusive=task != "pascal_part"),
+        f"## Accuracy (%) at ε = {eps:g} in L2 (Tables 5 and 6)",
+        f"{_extent(attacked)}, at the {size.budget} budget.{bound}",
+        attack_table(attacked, paper["attacks"], "white-box"),
+        attack_table(attacked, paper["attacks"], "transfer"),
+        "\n".join(f"- {warning}" for warning in warnings),
+        "## The paper's claims in the worst case, on the first split",
+        paired.CAPTION,
+        paired.table(attacked[0]),
     ]
-    warnings = {str(diagnostic): None for result in results for diagnostic in result.diagnostics}
-    return "\n\n".join([*blocks, "\n".join(f"- {warning}" for warning in warnings)])
+    return "\n\n".join(filter(None, blocks))
+
+
+def _extent(results: list[bench.Result]) -> str:
+    samples = f"{results[0].summary['samples'].iloc[0]:,} test samples"
+    if len(results) == 1:
+        return f"{samples} of one split"
+    return f"Mean ± deviation over {len(results)} splits, each with its own seed and {samples}"
 
 
 def clean_table(results: list[bench.Result], paper: dict[str, Any], exclusive: bool) -> str:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 import bench
 
 from ..intervals import save_figure
-from .protocol import constrained_models, data_settings, for_each_task, logits_of
+from .protocol import constrained_models, data_settings, for_each_task, logits_of, radius
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -63,7 +63,7 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     # Overwritten, since a resumed run would take no steps to watch.
     result = setup.run(
         "run", task=task, model=model, defense="kb-reject", attack=attack, samples=SAMPLES,
-        overwrite=True, **settings,
+        eps=radius(task, setup.size, dataset), overwrite=True, **settings,
     )  # fmt: skip
     records = result.records.query("defense == 'kb-reject' and not shared")
     clean, black, white = (

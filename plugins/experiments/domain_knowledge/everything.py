@@ -1,0 +1,27 @@
+"""Every table and figure of the paper on one task, each experiment in a folder of its own."""
+
+from dataclasses import replace
+
+import bench
+
+from . import figures, pairing, tables, toy, trace, tuning
+from .protocol import for_each_task
+
+PARTS = (tuning, tables, pairing, figures, trace)
+
+
+def run(task: str, setup: bench.ExperimentSetup) -> str:
+    families = [part.EXPERIMENT for part in PARTS]
+    experiments = [toy.EXPERIMENT, *(one.variant(task) for one in families if one.variant)]
+    links = []
+    for experiment in experiments:
+        name = experiment.name.partition(":")[0]
+        own = replace(setup, out=setup.out / name)
+        own.out.mkdir(exist_ok=True)
+        findings = experiment.run(own).strip()
+        (own.out / "report.md").write_text(f"# {experiment.title}\n\n{findings}\n", "utf-8")
+        links.append(f"- [{experiment.title}]({name}/report.md)")
+    return "\n".join(links)
+
+
+EXPERIMENT = for_each_task("domain-knowledge", "The whole paper", "every table and figure", run)

@@ -1,0 +1,61 @@
+"""Whether one row's worst case beats another's, judged on the same samples."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import bench
+
+from ..intervals import markdown
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Row = tuple[str, str]
+"""A model and a defence."""
+
+CAPTION = (
+    "Samples that hold in one row's worst case and not in the other's, with the two-sided p of "
+    "McNemar's exact test. It is not corrected for the number of pairs, and covers the choice of "
+    "samples, not of split or seed."
+)
+
+
+def survivors(records: "DataFrame") -> dict[Row, set[int]]:
+    """Each row's samples that are correct when clean and never evaded."""
+    return {
+        (str(model), str(defense)): set(
+            own.query("attack == 'clean' and outcome == 'correct'")["index"]
+        )
+        - set(own.query("query_evaded")["index"])
+        for (model, defense), own in records.groupby(["model", "defense"], observed=True)
+    }
+
+
+def table(result: bench.Result) -> str:
+    import pandas as pd
+    from scipy.stats import binomtest
+
+    held, lines = survivors(result.records), []
+    for claim, first, second in _pairs(list(result.summary["model"].unique())):
+        if first in held and second in held:
+            won, lost = len(held[first] - held[second]), len(held[second] - held[first])
+            p = binomtest(won, won + lost).pvalue if won + lost else 1.0
+            lines.append(
+                {"claim": claim, "A": "/".join(first), "B": "/".join(second)}
+                | {"only A": won, "only B": lost, "p": "< 0.001" if p < 0.001 else f"{p:.3f}"}
+            )
+    return markdown(pd.DataFrame(lines))
+
+
+def _pairs(models: list[str]) -> Iterator[tuple[str, Row, Row]]:
+    """Each claim of the paper, the row that it favours, and the row that this should beat."""
+    plain = {model: model.partition("+")[0] for model in models}
+    constrained = [model for model in models if plain[model] != model]
+    for model in constrained:
+        yield "training with rules helps", (model, "none"), (plain[model], "none")
+    for model in models:
+        yield "rejection helps", (model, "kb-reject"), (model, "none")
+    for model in constrained:
+        yield "both beat rejection alone", (model, "kb-reject"), (plain[model], "kb-reject")
+    for model in models:
+        yield "rules reject better than NR", (model, "kb-reject"), (plain[model], "nr")

@@ -165,8 +165,8 @@ class Pursuit:
             new = windows.propose(x, origin, share, draws)
             if self.rejects and query % 2:
                 # Square keeps to the ball's surface, where a detector may reject everything.
-                inward = torch.where(draws[:, -1] < 0.2, 1, 0)
-                new = x.lerp(choose(inward > 0, origin, new), per_sample(draws[:, -2] ** 2, x))
+                inward = draws[:, -1] < 0.2
+                new = x.lerp(choose(inward, origin, new), per_sample(draws[:, -2] ** 2, x))
             return new
 
         start = windows.start(part) if fresh else self.best[rows]

@@ -75,7 +75,7 @@ def random_search(
     `finished` tells from the losses and the rows which samples are done. Each step makes `tries`
     of a sample's queries at once and goes on from the best, which fills a small batch.
     """
-    rows = torch.arange(len(start), device=start.device)
+    rows = all_rows(start)
     best, value = start.clone(), loss(problem.target(start), rows)
     s = _State(rows, problem.x, start, value.clone(), draws=rows)
     for step, query in enumerate(range(0, queries, tries)):

@@ -37,8 +37,7 @@ def list_plugins(
         return
     entries = registry.named(name)
     if not entries:
-        known = [entry.name for catalog in registry.catalogs for entry in catalog]
-        raise BenchError(f"Nothing is registered as '{name}'. {suggest(name, known)}")
+        raise BenchError(f"Nothing is registered as '{name}'. {suggest(name, registry.names)}")
     for entry in entries:
         print(f"{entry.name} {entry.version}: {entry.summary}\n")
         fields = [

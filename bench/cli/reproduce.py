@@ -1,6 +1,5 @@
 """`bench reproduce`."""
 
-import os
 import shlex
 import time
 from enum import StrEnum
@@ -37,6 +36,7 @@ def reproduce(
     from ..errors import BenchError
     from ..models.seeding import seeded
     from ..run.config import merged_settings
+    from ..run.datasets import data_root
     from ..run.experiments import ExperimentSetup
     from ..run.hardware import device_named, hardware
     from ..run.selection import checked_registry
@@ -51,12 +51,11 @@ def reproduce(
     entry = experiments.get(name)
     if data is not None and not data.exists():
         raise BenchError(f"--data: there is no {data}. Check the path.")
-    root = os.environ.get("BENCH_DATA")
     setup = ExperimentSetup(
         size=size.value,
         out=out or Path("runs", f"{entry.name}-{size}".replace(":", "-")),
         data=data,
-        data_root=Path(root) if root else None,
+        data_root=data_root(),
         device=device_named(device),
         seed=settings.seed,
         _chosen=settings,

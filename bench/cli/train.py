@@ -37,10 +37,10 @@ def train(
     from ..run.config import merged_settings
     from ..run.datasets import load_dataset, with_rules
     from ..run.hardware import device_named
-    from ..run.plan import file_name
     from ..run.selection import checked_registry
     from ..run.subjects import Workshop
     from ..storage.cache import save_tensors
+    from ..storage.files import file_name
     from ..threat.judge import CORRECT, decide, run_exactly
 
     settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn.functional import pad
 
 from ..errors import BenchError
@@ -13,6 +12,7 @@ from .arrays import ArrayInputs, as_array
 from .dataset import Dataset
 from .folders import read_folders
 from .images import ImageFiles, is_stray
+from .judgeable import require_judgeable
 from .labels import UNKNOWN, Labels
 from .npz import read_npz
 from .split import Split
@@ -153,39 +153,26 @@ def _assembled(
     splits: dict[str, Split], layout: Labels, exclusive: bool | None, by_class: bool
 ) -> Dataset:
     main = layout.of_main(splits["test"].y)
-    _refuse_rows(
-        (main == UNKNOWN).all(1),
-        "has no known main label, so it could never be wrong. Label it or remove it.",
-        splits["test"],
-    )
     why = "as stated"
     if exclusive is None:
         exclusive = len(layout.main) > 1 and bool(((main == 1).sum(1) == 1).all())
         why = f"inferred: {'every' if exclusive else 'not every'} test row has exactly one"
         why = "each sample has one class" if by_class else why
         why = "there is only one" if len(layout.main) == 1 else why
-    elif exclusive:
-        fault = "does not have exactly one main label. Mend it, or set exclusive to False."
-        _refuse_rows((main == 1).sum(1) != 1, fault, splits["test"])
+    labels = replace(layout, exclusive=exclusive)
+    require_judgeable(splits["test"], labels)
     if not exclusive and (main == UNKNOWN).any() and not (splits["test"].y == 0).any():
         raise BenchError(
             "The labels hold no 0, and -1 means unknown. Write 0 where a label does not hold."
         )
     note = f"The main labels {'exclude' if exclusive else 'do not exclude'} each other ({why})."
     return Dataset(
-        labels=replace(layout, exclusive=exclusive),
+        labels=labels,
         test=splits["test"],
         val=splits.get("val"),
         train=splits.get("train"),
         notes=(note,),
     )
-
-
-def _refuse_rows(bad: Tensor, fault: str, test: Split) -> None:
-    if bad.any():
-        row = int(test.index[bad][0])
-        which = test.source.paths[row] if isinstance(test.source, ImageFiles) else f"Row {row} of y"
-        raise BenchError(f"{which} {fault}")
 
 
 def _as_flag(exclusive: Any) -> bool | None:

@@ -12,10 +12,9 @@ from ..errors import BenchError
 from ..report.cells import OK, Cell, Key
 from ..report.result import Result
 from ..storage.files import write_atomically
-from ..storage.manifest import Manifest, RowInfo
+from ..storage.manifest import THREATS, Manifest, RowInfo
 
 BASELINE_FORMAT = 1
-THREATS = ["transfer", "white-box"]
 
 _OUTCOMES = {".": "correct", "r": "rejected", "x": "evaded"}
 _MARKS = {outcome: mark for mark, outcome in _OUTCOMES.items()}

@@ -9,8 +9,8 @@ from scipy.special import bdtr
 from ..errors import BenchError
 from ..report.cells import ERROR, OK, Cell, Key
 from ..report.result import Result
-from ..storage.manifest import CLEAN, NO_DEFENSE, WORST_CASE, Manifest
-from .baseline import THREATS, Baseline, Protocol
+from ..storage.manifest import CLEAN, NO_DEFENSE, THREATS, WORST_CASE, Manifest
+from .baseline import Baseline, Protocol
 from .sameness import Difference, difference
 
 

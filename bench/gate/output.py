@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from tabulate import tabulate
 
-from ..report.markup import markdown_text
+from ..report.markup import markdown_text, printable
 from .comparison import Comparison, Finding
 
 _HEADERS = ("Row", "Figure", "Baseline", "Now", "Change", "Lost", "Gained", "p", "Verdict")
@@ -13,8 +13,8 @@ _ALIGNMENT = ("left", "left", *["right"] * 6, "left")
 
 
 def as_text(comparison: Comparison) -> str:
-    blocks = [_table(_differences(comparison), "simple", _printable)]
-    blocks.append("\n".join(f"note: {_printable(note)}" for note in comparison.notes))
+    blocks = [_table(_differences(comparison), "simple", printable)]
+    blocks.append("\n".join(f"note: {printable(note)}" for note in comparison.notes))
     return "\n\n".join(filter(None, [*blocks, _conclusion(comparison)]))
 
 
@@ -39,16 +39,16 @@ def as_junit(comparison: Comparison) -> bytes:
     root = ElementTree.Element("testsuites", attributes)
     suite = ElementTree.SubElement(root, "testsuite", attributes, name="bench check")
     for finding in comparison.findings:
-        row, figure, *values = map(_printable, _fields(finding))
+        row, figure, *values = map(printable, _fields(finding))
         case = ElementTree.SubElement(suite, "testcase", classname=row, name=figure)
         pairs = zip(_HEADERS[2:], values, strict=True)
         details = ", ".join(f"{header.lower()} {value}" for header, value in pairs if value)
         if finding.failure:
-            message = _printable(finding.failure)
+            message = printable(finding.failure)
             ElementTree.SubElement(case, "failure", message=message).text = details
         else:
             ElementTree.SubElement(case, "system-out").text = details
-    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_printable, comparison.notes))
+    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(printable, comparison.notes))
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
@@ -87,11 +87,6 @@ def _table(findings: list[Finding], style: str, escaped: Callable[[str], str]) -
     return str(tabulate(lines, _HEADERS, style, disable_numparse=True, colalign=_ALIGNMENT))
 
 
-def _printable(text: str) -> str:
-    """Without control characters, which XML forbids and terminals obey."""
-    return "".join(char if char.isprintable() else " " for char in text)
-
-
 def _markdown(text: str) -> str:
     # The joiner keeps a name such as @team from notifying anyone on a pull request.
-    return markdown_text(_printable(text)).replace("@", "@&#8288;")
+    return markdown_text(printable(text)).replace("@", "@&#8288;")

@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError
@@ -50,6 +51,19 @@ def as_output(returned: Any) -> Output:
         "A defended model must return scores [B, labels], or bench.Output(scores, margin) "
         "with a floating-point margin [B]."
     )
+
+
+def joined(outputs: list[Output]) -> Output:
+    """Several batches as one, in tensors of its own."""
+    margins = [output.margin for output in outputs if output.margin is not None]
+    scores = torch.cat([output.scores for output in outputs])
+    return Output(scores, torch.cat(margins) if margins else None)
+
+
+def all_values(returned: Any) -> Tensor:
+    """[B, k]: the margin, if there is one, and the scores."""
+    scores, margin = as_output(returned)
+    return scores if margin is None else torch.cat([margin[:, None], scores], 1)
 
 
 def rejection_threshold(suspicion: Tensor, rate: float) -> float:

@@ -1,5 +1,6 @@
 """A few passes that show whether a model can be attacked in the usual way."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from ..data.labels import Labels
-from .defended import Output, as_output
+from .defended import Output, all_values, as_output
 from .memory import is_out_of_memory
 
 _SHARE_WORTH_REPORTING = 0.25
@@ -45,7 +46,7 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
             and _alike(_values(module, x.flip(0)).flip(0), first, 1e-3)
         ):
             findings["batch-dependent"] = "a sample's output depends on the rest of its batch"
-    gradient = _gradient(module, x, y, labels)
+    gradient = _gradient(module, x, lambda output: labels.wrongness(output.scores, y))
     if gradient is None:
         findings["zero-gradients"] = "it gives no gradients"
     else:
@@ -55,6 +56,8 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
             findings["zero-gradients"] = f"{flat} of {len(x)} gradients are zero"
         if not findings and (misled := _misled(module, x, y, labels, gradient)) > len(x) / 2:
             findings["masked-gradients"] = f"{misled} of {len(x)} gradients do not lead uphill"
+        if first.shape[1] > y.shape[1]:
+            findings = _margin_findings(module, x) | findings
     slope = x.new_zeros(len(x)) if gradient is None else gradient.norm(dim=1)
     # Off the grid of 8-bit values, where a step that rounds its input makes a difference.
     nudge = 0.01 * torch.arange(x[0].numel(), device=x.device).sin().view_as(x[0])
@@ -65,9 +68,17 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
     return Probe(gradient is not None, findings, signature, behaviour.nan_to_num().tolist())
 
 
+def _margin_findings(module: nn.Module, x: Tensor) -> dict[str, str]:
+    gradient = _gradient(module, x, lambda output: all_values(output)[:, 0])
+    if gradient is None or not gradient.any():
+        return {"flat-margin": "its margin has no gradient"}
+    if broken := int((~gradient.isfinite()).any(1).sum()):
+        return {"nan-gradients": f"{broken} of {len(x)} margins' gradients hold NaN or infinity"}
+    return {}
+
+
 def _values(module: nn.Module, x: Tensor) -> Tensor:
-    scores, margin = as_output(module(x.clone()))
-    return scores if margin is None else torch.cat([margin[:, None], scores], 1)
+    return all_values(module(x.clone()))
 
 
 def _folded(values: Tensor) -> Tensor:
@@ -99,12 +110,12 @@ def _alike(values: Tensor, others: Tensor, tolerance: float) -> bool:
     return torch.allclose(values, others, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def _gradient(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Tensor | None:
+def _gradient(module: nn.Module, x: Tensor, measure: Callable[[Output], Tensor]) -> Tensor | None:
     x = x.clone().requires_grad_()
     try:
         with torch.enable_grad():
-            output: Output = as_output(module(x.clone()))
-            return torch.autograd.grad(labels.wrongness(output.scores, y).sum(), x)[0].flatten(1)
+            value = measure(as_output(module(x.clone())))
+            return torch.autograd.grad(value.sum(), x)[0].flatten(1)
     except Exception as error:  # it ran without gradients, so the graph is cut, as by numpy
         if is_out_of_memory(error):
             raise

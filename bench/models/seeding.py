@@ -1,8 +1,10 @@
-"""Running other people's code on a seeded global generator, without disturbing the user's."""
+"""Running other people's code on seeded global generators, without disturbing the user's."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 
@@ -17,3 +19,21 @@ def seeded(seed: int, device: torch.device | str = "cpu") -> Iterator[None]:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def seeded_globally(seed: int) -> Iterator[None]:
+    """The same for Python's and numpy's generators too, and for the current GPU."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    on_cuda = torch.cuda.is_initialized()
+    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if on_cuda else []):
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        if on_cuda:
+            torch.cuda.manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from .convolution import FrozenConvolution, suits
-from .defended import as_output
+from .defended import all_values
 from .memory import is_out_of_memory
 
 _Shortcut = Callable[[nn.Module, Tensor], None]
@@ -53,8 +53,7 @@ def tuned(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
 def _behaviour(module: nn.Module, x: Tensor, differentiable: bool) -> list[Tensor]:
     x = x.clone().requires_grad_(differentiable)
     with torch.enable_grad():
-        scores, margin = as_output(module(x.clone()))
-        outputs = scores if margin is None else torch.cat([scores, margin[:, None]], 1)
+        outputs = all_values(module(x.clone()))
         gradients = torch.autograd.grad(outputs.square().sum(), x) if differentiable else ()
     return [outputs.detach(), *gradients]
 

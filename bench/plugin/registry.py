@@ -104,6 +104,10 @@ class Registry:
     def catalogs(self) -> list[Catalog[Any]]:
         return list(self._catalogs.values())
 
+    @property
+    def names(self) -> list[str]:
+        return [entry.name for catalog in self.catalogs for entry in catalog]
+
     def named(self, typed: str) -> list[Entry]:
         """The entries of any kind with this name. `art:NAME` is an attack or a defence."""
         entries, refusals = [], []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..storage.manifest import ADAPTIVE, CLEAN, WORST_CASE, Manifest, RowInfo
+from ..storage.manifest import ADAPTIVE, CLEAN, THREATS, WORST_CASE, Manifest, RowInfo
 
 OK, NOT_APPLICABLE, ERROR = "ok", "n/a", "error"
 
@@ -82,7 +82,7 @@ def cells_of(records: pd.DataFrame, manifest: Manifest) -> dict[Key, Cell]:
 
 
 def _attack_keys(row: RowInfo, eps: float, manifest: Manifest) -> Iterator[Key]:
-    for threat in ("white-box", "transfer"):
+    for threat in THREATS:
         for attack in manifest.attacks:
             if threat in attack.threats:
                 yield Key(row.model, row.defense, threat, attack.name, eps)

@@ -7,16 +7,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..storage.manifest import ADAPTIVE, WORST_CASE, Manifest, RowInfo
-from .cells import OK, Cell, Key, clean_key
+from ..storage.manifest import ADAPTIVE, THREATS, WORST_CASE, Manifest, RowInfo
+from .cells import OK, Cell, Key, clean_key, headline_key
 from .statistics import interval
 
 _LATE = 0.8
 _MUCH_REJECTED = 0.25
 _ADVICE = {
-    "probabilities": "",
     "zero-gradients": "The figures may be too high, the gradient attacks' most of all.",
     "nan-gradients": "The figures may be too high, the gradient attacks' most of all.",
+    "flat-margin": "Only queries can find what it accepts, so the figures may be too high.",
+    "unconfirmed": "They count as robust, though their attack may have stopped early.",
     "randomised": "No attack here averages over the noise, so the figures may be too high.",
     "batch-dependent": "The figures depend on --batch-size and may be too high.",
     "masked-gradients": "The gradients mislead, so the true figure may be lower still.",
@@ -66,16 +67,17 @@ def _from_records(
             cell
             for key, cell in cells.items()
             if (key.model, key.defense, key.eps) == (row.model, row.defense, eps)
-            and key.threat in ("white-box", "transfer")
+            and key.threat in THREATS
             and cell.status == OK
         ]
         for eps in manifest.eps
         if eps > 0
     }
     attacked = {eps: group for eps, group in attacked.items() if group}
-    for group in attacked.values():
+    for eps, group in attacked.items():
         yield from _masked_gradients(clean, group, manifest)
         yield from _not_converged(clean, group)
+        yield from _unconfirmed(cells[headline_key(row, eps)], group)
     left = {eps: (clean.counted & ~_evaded(group)).sum() for eps, group in attacked.items()}
     for smaller, larger in pairwise(left):
         if left[larger] >= left[smaller] > 0:
@@ -123,3 +125,13 @@ def _not_converged(clean: Cell, cells: list[Cell]) -> Iterator[tuple[str, str]]:
         others = [other for other in cells if other is not cell]
         if (late & ~_evaded(others) if others else late).sum() >= _noticeable(len(late)):
             yield "not-converged", f"{cell.key.attack} was still gaining when it stopped"
+
+
+def _unconfirmed(headline: Cell, cells: list[Cell]) -> Iterator[tuple[str, str]]:
+    if headline.status == OK:
+        seen = np.any([cell.records["evaded_after"] >= 0 for cell in cells], axis=0)
+        if count := int((seen & headline.counted).sum()):
+            yield (
+                "unconfirmed",
+                f"{count} of its samples were evaded in a search, but not when judged",
+            )

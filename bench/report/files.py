@@ -5,11 +5,12 @@ from io import StringIO
 from typing import Any
 
 from ..storage.files import write_atomically
+from ..storage.manifest import OUTCOMES
 from .markup import latex, markdown
 from .result import Result
 from .table import Report
 
-_COUNTS = dict.fromkeys(("correct", "rejected", "evaded"), "Int64")
+_COUNTS = dict.fromkeys(OUTCOMES, "Int64")
 
 
 def write_tables(result: Result) -> None:

@@ -83,3 +83,8 @@ def _latex_table(table: Table, caption: str) -> str:
             lines.append(" & ".join([_latex_text(line.title), *map(cell, line.figures)]) + r" \\")
     lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table*}", ""]
     return "\n".join(lines)
+
+
+def printable(text: str) -> str:
+    """Without control characters, which XML forbids and terminals obey."""
+    return "".join(char if char.isprintable() else " " for char in text)

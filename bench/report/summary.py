@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..storage.manifest import WORST_CASE, Manifest
+from ..storage.manifest import OUTCOMES, WORST_CASE, Manifest
 from .cells import OK, Cell, Key
 from .statistics import f1_by_label, interval, macro_average
 
-_OUTCOMES = ("correct", "rejected", "evaded")
 _F1 = ("f1", "f1_low", "f1_high")
 _F1_MAIN = ("f1_main", "f1_main_low", "f1_main_high")
 COLUMNS = (
     *("model", "defense", "threat", "attack", "norm", "eps", "samples"),
-    *("accuracy", "ci_low", "ci_high", *_OUTCOMES, "forward", "backward", "seconds"),
+    *("accuracy", "ci_low", "ci_high", *OUTCOMES, "forward", "backward", "seconds"),
     *(*_F1, *_F1_MAIN, "status", "note"),
 )
 
@@ -35,7 +34,7 @@ def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, A
         return line
     line["accuracy"] = cell.accuracy
     line["ci_low"], line["ci_high"] = interval(int(cell.counted.sum()), samples)
-    line |= {outcome: int((cell.outcome == outcome).sum()) for outcome in _OUTCOMES}
+    line |= {outcome: int((cell.outcome == outcome).sum()) for outcome in OUTCOMES}
     clean = cells[cell.key._replace(threat="none", attack="clean", eps=0.0)]
     if cell.key.threat != "all" and clean.status == OK:
         f1 = _f1(cell, clean, len(manifest.labels))

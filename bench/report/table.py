@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pandas as pd
 
-from ..storage.manifest import CLEAN, NO_DEFENSE, WORST_CASE, Manifest, RowInfo
+from ..storage.manifest import CLEAN, NO_DEFENSE, OUTCOMES, WORST_CASE, Manifest, RowInfo
 from .cells import ERROR, NOT_APPLICABLE, OK, Cell, Key, clean_key, headline_key
 from .diagnostics import Diagnostic
 
@@ -118,14 +118,14 @@ def _attack_table(
 def _headline_table(
     title: str, eps: float, lines: dict[Key, pd.Series], manifest: Manifest
 ) -> Table:
-    parts = ("%", "95% CI", "correct", "rejected", "evaded")
+    parts = ("%", "95% CI", *OUTCOMES)
     columns = [Column(part, group) for group in ("Clean", "Worst case") for part in parts]
 
     def figures(line: pd.Series) -> list[Figure]:
         if line["status"] != OK:
             return [Figure(line["status"]), *[Figure("")] * (len(parts) - 1)]
         texts = [_number(line, "accuracy"), f"{line['ci_low']:.1f}–{line['ci_high']:.1f}"]
-        return [Figure(text) for text in (*texts, *(f"{line[p]:.0f}" for p in parts[2:]))]
+        return [Figure(text) for text in (*texts, *(f"{line[p]:.0f}" for p in OUTCOMES))]
 
     groups = [
         [
@@ -160,6 +160,17 @@ def _missing_figures(cells: dict[Key, Cell], manifest: Manifest) -> list[str]:
     return remarks
 
 
+def _attack_parameters(manifest: Manifest) -> list[str]:
+    """These can weaken an attack whatever the budget is called."""
+    attacks = {attack.name.lower() for attack in manifest.attacks}
+    return [
+        f"{owner}.{name}={value}"
+        for owner, values in manifest.settings["params"].items()
+        for name, value in values.items()
+        if owner.lower() in attacks
+    ]
+
+
 def _caption(summary: pd.DataFrame, manifest: Manifest) -> str:
     protocol = manifest.protocol
     shape = "×".join(map(str, manifest.input_shape))
@@ -170,6 +181,8 @@ def _caption(summary: pd.DataFrame, manifest: Manifest) -> str:
     ]
     if protocol["budget"] == "quick":
         sentences.append("At the quick budget every figure is an upper bound.")
+    if changed := _attack_parameters(manifest):
+        sentences.append(f"The attacks are set to {', '.join(changed)}.")
     sentences += manifest.notes
     if any(row.defense != NO_DEFENSE for row in manifest.rows):
         sentences.append(

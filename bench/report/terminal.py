@@ -7,6 +7,7 @@ from itertools import groupby
 from rich.cells import cell_len
 from rich.text import Text
 
+from .markup import printable
 from .table import Column, Figure, Report, Table
 
 _NARROW = 5
@@ -18,10 +19,10 @@ def terminal_text(report: Report, width: int) -> Text:
         for table in report.tables
         for columns in _panels(table, width)
     ]
-    blocks.append(Text(textwrap.fill(_printable(report.caption), width, break_on_hyphens=False)))
+    blocks.append(Text(textwrap.fill(printable(report.caption), width, break_on_hyphens=False)))
     if report.remarks:
         wrapper = textwrap.TextWrapper(width, subsequent_indent="  ", break_on_hyphens=False)
-        blocks.append(Text("\n".join(wrapper.fill(_printable(r)) for r in report.remarks)))
+        blocks.append(Text("\n".join(wrapper.fill(printable(r)) for r in report.remarks)))
     return Text("\n\n").join(blocks)
 
 
@@ -53,10 +54,10 @@ def _panel(table: Table, shown: list[int]) -> list[Text]:
     for run in runs:  # room for the group's title
         spare = sum(widths[i] + 1 for i in run) - 1 - len(table.columns[run[0]].group)
         widths[run[0]] -= min(spare, 0)
-    label_width = max(5, *(cell_len(_printable(line.title)) for line in lines))
+    label_width = max(5, *(cell_len(printable(line.title)) for line in lines))
 
     def row(label: str, parts: list[Text]) -> Text:
-        name = Text(_printable(label))
+        name = Text(printable(label))
         name.align("left", label_width)
         return Text(" │").join([name, *parts])
 
@@ -83,7 +84,7 @@ def _panel(table: Table, shown: list[int]) -> list[Text]:
 
 def _heading(column: Column, figure_width: int) -> tuple[str, str]:
     """The title on two lines where that makes the column narrower."""
-    title = _printable(column.title)
+    title = printable(column.title)
     breaks = [match.end() for match in re.finditer(r"[-: ]", title)]
     if len(title) <= max(figure_width, _NARROW) or not breaks:
         return "", title
@@ -94,7 +95,3 @@ def _heading(column: Column, figure_width: int) -> tuple[str, str]:
 def _figure(figure: Figure, column_has_stars: bool) -> Text:
     mark = "*" if figure.starred else " " * column_has_stars
     return Text.assemble((figure.text, "bold" if figure.bold else ""), mark)
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from ..data.dataset import Dataset
+from ..data.judgeable import require_judgeable
 from ..data.user import read_dataset
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
@@ -23,6 +24,14 @@ def task_name(settings: Settings) -> str:
     return (settings.task or ("data" if settings.data else DEFAULT_TASK)).lower()
 
 
+def data_root() -> Path | None:
+    return Path(root) if (root := os.environ.get("BENCH_DATA")) else None
+
+
+def folder_under(root: Path | None, name: str) -> Path | None:
+    return root / name if root and (root / name).exists() else None
+
+
 def load_dataset(settings: Settings, registry: Registry) -> Dataset:
     """The task's data or the user's, with the task's own knowledge."""
     if settings.data and not settings.data.exists():
@@ -30,9 +39,7 @@ def load_dataset(settings: Settings, registry: Registry) -> Dataset:
     if settings.data and not settings.task:
         return read_dataset(settings.data, settings.image_size)
     task = registry.tasks.get(settings.task or DEFAULT_TASK)
-    folder = settings.data
-    if folder is None and (root := os.environ.get("BENCH_DATA")):
-        folder = Path(root) / task.name if (Path(root) / task.name).exists() else None
+    folder = settings.data or folder_under(data_root(), task.name)
     params = parameters(task, settings.params)
     return task.load(TaskSetup(folder=folder, image_size=settings.image_size, params=params))
 
@@ -77,7 +84,9 @@ def with_samples(dataset: Dataset, samples: int | None) -> Dataset:
     test = dataset.test if dataset.keep_order else dataset.test.shuffled()
     if len(test) == 0:
         raise BenchError("The test data is empty. Give at least one sample.")
-    return replace(dataset, test=test[: samples or dataset.samples])
+    test = test[: samples or dataset.samples]
+    require_judgeable(test, dataset.labels)
+    return replace(dataset, test=test)
 
 
 def threat_of(dataset: Dataset, settings: Settings) -> tuple[str, tuple[float, ...]]:

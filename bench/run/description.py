@@ -35,7 +35,7 @@ def describe_run(
     }
     entries = [*defenses, *(attack for attack, _, _ in attacks)]
     notes = [*dataset.notes, *(note for row in lineup.rows for note in row.notes)]
-    notes += [*workshop.registry.problems, *lineup.left_out]
+    notes += [*workshop.registry.problems, *lineup.notes]
     return Manifest(
         bench_version=version(DISTRIBUTION),
         settings=settings.model_dump(mode="json"),

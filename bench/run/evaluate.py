@@ -13,8 +13,8 @@ from ..data.user import dataset_from_arrays
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
 from ..knowledge.names import folded
+from ..models.seeding import seeded_globally
 from ..report.result import Result
-from ..threat.randomness import seeded_globally
 from .runner import run
 from .selection import checked_registry
 from .settings import settings_from

@@ -11,10 +11,9 @@ from torch import nn
 from ..data.dataset import Dataset
 from ..errors import BenchError
 from ..plugin.entries import Attack
-from ..plugin.registry import Registry
 from ..report.result import Result
 from . import runner
-from .datasets import load_dataset
+from .datasets import folder_under, load_dataset
 from .progress import say
 from .selection import checked_registry
 from .settings import Settings, settings_from
@@ -36,12 +35,12 @@ class ExperimentSetup:
     """The first of the seeds."""
     _chosen: Settings = field(default_factory=Settings)
     """The command's cluster and parameters, which hold for every run."""
+    _overridden: dict[str, Any] = field(default_factory=dict)
+    """The experiment's own value of each parameter that `--set` has replaced."""
 
     def folder(self, name: str) -> Path | None:
         """`--data`, or else `$BENCH_DATA/<name>` if that exists."""
-        if self.data is None and self.data_root is not None and (self.data_root / name).exists():
-            return self.data_root / name
-        return self.data
+        return self.data or folder_under(self.data_root, name)
 
     def run(self, name: str, **given: Any) -> Result:
         """`bench run` into `out/name`. `attack` may also be an `Attack` that is not registered."""
@@ -76,12 +75,21 @@ class ExperimentSetup:
 
     def attack(self, name: str) -> Attack:
         """A registered attack."""
-        return Registry().attacks.get(name)
+        return checked_registry(self._settings({})).attacks.get(name)
 
     def _settings(self, given: dict[str, Any]) -> Settings:
         usual = {"data": self.folder(given["task"]) if "task" in given else None}
         host = self._chosen.model_dump(include={"workers", "scheduler", "plugin"})
         host |= {"seed": self.seed, "device": str(self.device)}
         own, chosen = given.get("params") or {}, self._chosen.params
+        self._require_unvaried(own)
         params = {name: own.get(name, {}) | chosen.get(name, {}) for name in own | chosen}
         return settings_from(usual | host | given | {"params": params})
+
+    def _require_unvaried(self, own: dict[str, dict[str, Any]]) -> None:
+        """Or the report would show one setting under the names of several."""
+        for owner, values in own.items():
+            for name in values.keys() & self._chosen.params.get(owner, {}).keys():
+                key = f"{owner}.{name}"
+                if self._overridden.setdefault(key, values[name]) != values[name]:
+                    raise BenchError(f"This experiment varies {key} itself. Leave out its --set.")

@@ -6,6 +6,7 @@ from functools import partial
 from ..errors import BenchError
 from ..models.memory import fitting_batch_size, halving_until_it_fits
 from ..plugin.entries import Defense
+from ..storage.manifest import NO_DEFENSE
 from .rows import Row, defended_row, undefended_row
 from .subjects import Prepared, Subject, Workshop
 
@@ -18,8 +19,8 @@ class Lineup:
     """In the table's order: by architecture, then defence, then model."""
     surrogates: dict[str, Row]
     """By the name of the model that each stands in for."""
-    left_out: list[str]
-    """Why some defences of `--defense all` have no row."""
+    notes: list[str]
+    """Why some defences of `--defense all` have no row, and where a surrogate differs."""
 
 
 def line_up(
@@ -47,7 +48,21 @@ def line_up(
                     if defense.name.lower() in asked:
                         raise
                     left_out.append(f"Left out: {error}")
-    return Lineup(rows, _surrogates(workshop, subjects, surrogate) if transfer else {}, left_out)
+    surrogates = _surrogates(workshop, subjects, surrogate) if transfer else {}
+    return Lineup(rows, surrogates, left_out + ([] if surrogate else _unlike(rows, surrogates)))
+
+
+def _unlike(rows: list[Row], surrogates: dict[str, Row]) -> list[str]:
+    def shapes(row: Row) -> list[tuple[int, ...]]:
+        return [tuple(weights.shape) for weights in row.scorer.parameters()]
+
+    return [
+        f"The surrogate of {row.info.model} has another architecture, which weakens transfer. "
+        f"Set the same parameters on {row.info.family}."
+        for row in rows
+        if row.scorer_name in surrogates and row.info.defense == NO_DEFENSE
+        if shapes(row) != shapes(surrogates[row.scorer_name])
+    ]
 
 
 def _surrogates(

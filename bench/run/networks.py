@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError, describe
+from ..knowledge.knowledge import Knowledge
 from ..models.seeding import seeded
 from ..models.training import train_network
 from ..plugin.entries import Model
@@ -78,7 +79,9 @@ def _cache_key(entry: Model, setup: ModelSetup, untrained: nn.Module) -> str:
         setup.params.model_dump(mode="json"),
         [split and split.digest() for split in (data.train, data.val)],
         [asdict(data.labels), data.labelled_percent, data.unknown_percent, data.upsample_to],
+        [data.norm, data.eps],
         None if data.knowledge is None else data.knowledge.digest,
+        code_digest(Knowledge, nearest=True),
         [_reached_code(function) for function in (entry.build, entry.train, train_network)],
         weights_digest(untrained),
     )

@@ -10,8 +10,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..data.labels import UNKNOWN, Labels
 from ..knowledge.knowledge import Knowledge
+from ..storage.manifest import OUTCOMES
 from ..storage.run_folder import RECORD
-from ..threat.judge import OUTCOMES, REJECTED, Verdict
+from ..threat.judge import REJECTED, Verdict
 
 _RULES_NAMED = 3
 _LEAST_SHARE_OF_THE_WORST = 0.1

@@ -11,13 +11,13 @@ from ..knowledge.knowledge import Knowledge
 from ..models.defended import Rejector, StraightThrough
 from ..models.memory import is_out_of_memory
 from ..models.probe import Probe, probe
+from ..models.seeding import seeded_globally
 from ..plugin.entries import Defense
 from ..plugin.registry import parameters
 from ..plugin.setups import DefenseSetup
 from ..storage.digests import code_digest, digest, host_digest, weights_digest
 from ..storage.manifest import NO_DEFENSE, RowInfo
 from ..threat.judge import decide, run_exactly
-from ..threat.randomness import seeded_globally
 from .settings import Settings
 from .subjects import Prepared
 

@@ -13,7 +13,7 @@ from ..plugin.entries import Attack, Params
 from ..plugin.registry import Registry, parameters
 from ..report.files import write_tables
 from ..report.result import Result
-from ..storage.manifest import Skipped
+from ..storage.manifest import THREATS, Skipped
 from ..storage.run_folder import RunFolder, default_folder
 from ..threat.judge import full_precision
 from ..threat.problem import BUDGETS
@@ -24,7 +24,7 @@ from .lineup import Lineup, line_up
 from .plan import Planner, Shard, block_size
 from .progress import say, shard_progress
 from .selection import chosen, chosen_defenses
-from .settings import THREATS, Settings
+from .settings import Settings
 from .stage import Block, Examples, Stage
 from .subjects import Subject, Workshop
 

@@ -48,12 +48,11 @@ def checked_registry(settings: Settings) -> Registry:
         say(f"warning: {problem}")
     chosen(registry.attacks, settings.attack)
     chosen(registry.defenses, settings.defense)
-    catalogs = registry.catalogs
     for name in settings.params:
         owners = registry.named(name)
         if not owners:
-            known = [entry.name for catalog in catalogs for entry in catalog]
-            raise BenchError(f"Parameters are set for an unknown '{name}'. {suggest(name, known)}")
+            advice = suggest(name, registry.names)
+            raise BenchError(f"Parameters are set for an unknown '{name}'. {advice}")
         if len(owners) == 1:
             parameters(owners[0], settings.params)
     return registry

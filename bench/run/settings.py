@@ -10,7 +10,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from ..errors import BenchError, suggest
 
-THREATS = ("white-box", "transfer")
 _SPELLINGS = {
     "defence": "defense",
     "defenses": "defense",

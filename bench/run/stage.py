@@ -11,20 +11,21 @@ import torch
 from torch import Tensor, nn
 
 from ..data.labels import Labels
-from ..errors import BenchError, describe
+from ..errors import describe
 from ..knowledge.knowledge import Knowledge
 from ..models.defended import Output
 from ..models.memory import halving_until_it_fits, is_out_of_memory
+from ..models.seeding import seeded_globally
 from ..models.speed import tuned
-from ..plugin.entries import Attack
+from ..storage.files import file_name
 from ..storage.manifest import NO_DEFENSE
 from ..threat.ball import Ball, ball_of
-from ..threat.judge import EVADED, Verdict, admitted, decide, full_precision, run_exactly
+from ..threat.judge import EVADED, Verdict, decide, full_precision, proposal_of, run_exactly
 from ..threat.ledger import Ledger
 from ..threat.problem import Budget, Problem
-from ..threat.randomness import keyed_randomness, seeded_globally
+from ..threat.randomness import keyed_randomness
 from ..threat.target import Target
-from .plan import Shard, file_name
+from .plan import Shard
 from .records import record_table, row_bytes, verdict_columns
 from .rows import Row
 
@@ -150,7 +151,7 @@ class Stage:
             )
         # Several pieces only after running out of memory.
         pieces = samples.split(batch_size if cramped and not shard.attack.pools else len(samples))
-        proposals = [proposal_of(shard.attack, problem, piece) for piece in pieces]
+        proposals = [proposal_of(shard.attack.run, problem, piece) for piece in pieces]
         return _Attempt(torch.cat(proposals), ledger, time.perf_counter() - started)
 
     def _judge(
@@ -164,7 +165,7 @@ class Stage:
         verdict = self._verdict(row, outputs[row.scorer_name], block.y)
         evaded = verdict.outcome == EVADED
         stem = file_name(name, shard.threat, shard.attack_name, shard.eps, shard.start)
-        columns: dict[str, Any] = {"shared": name not in shard.rows}
+        columns: dict[str, Any] = {}
         examples: Examples = {}
         if name in shard.rows:
             knowledge = self.knowledge if row.knowledge is None else row.knowledge
@@ -220,16 +221,6 @@ class Stage:
         }
         blank = {"query_evaded": False, "forward": 0, "backward": 0, "evaded_after": -1}
         return record_table(len(block.x), identity | blank | {"seconds": 0.0} | columns)
-
-
-def proposal_of(attack: Attack, problem: Problem, rows: Tensor) -> Tensor:
-    """What the attack proposes for those samples, once the judge has admitted it."""
-    # `subset` copies, so an attack that writes to its inputs cannot move the judge's ball.
-    given, x, y = problem.subset(rows), problem.x[rows], problem.y[rows]
-    proposal = attack.run(given)
-    if not (torch.equal(given.x, x) and torch.equal(given.y, y)):
-        raise BenchError("the attack wrote to problem.x or problem.y. Work on a clone")
-    return admitted(proposal, x, problem.ball)
 
 
 def _arrays(x: Tensor, index: Tensor) -> dict[str, np.ndarray]:

@@ -51,7 +51,7 @@ def given_subject(network: nn.Module, name: str) -> Subject:
     """A module that was handed over in Python."""
     if not isinstance(network, nn.Module):
         raise BenchError(f"The {name} must be a torch.nn.Module, not {type(network).__name__}.")
-    code = code_digest(inspect.unwrap(type(network)))
+    code = code_digest(inspect.unwrap(type(network)), nearest=True)
     return Subject(name=name, title=name, network=network, code=code, family=name)
 
 

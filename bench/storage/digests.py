@@ -50,8 +50,11 @@ def host_digest() -> str:
     )
 
 
-def code_digest(function: Callable[..., Any]) -> str:
-    """A hash of the package that defines a function or class, or else of its file."""
+def code_digest(function: Callable[..., Any], nearest: bool = False) -> str:
+    """A hash of the top package that defines a function or class, or else of its file.
+
+    With `nearest`, only of the subpackage: the top one may be all of torch.
+    """
     while isinstance(function, partial):
         function = function.func
     module = sys.modules.get(function.__module__)
@@ -60,7 +63,7 @@ def code_digest(function: Callable[..., Any]) -> str:
         parts = vars(function).values() if inspect.isclass(function) else [function]
         return digest([_compiled(part.__code__) for part in parts if inspect.isfunction(part)])
     if module.__package__:
-        return source_digest(Path(file).parent)
+        return source_digest(Path(file).parents[0 if nearest else module.__package__.count(".")])
     return file_digest(module)
 
 

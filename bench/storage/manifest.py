@@ -10,6 +10,8 @@ CLEAN = "clean"
 WORST_CASE = "worst-case"
 ADAPTIVE = "adaptive"
 NO_DEFENSE = "none"
+THREATS = ("white-box", "transfer")
+OUTCOMES = ("correct", "rejected", "evaded")
 
 
 class RowInfo(BaseModel):

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
 from ..models.defended import rejection_threshold
+from ..models.seeding import seeded_globally
 from ..plugin.entries import Attack, Params
 from ..plugin.registry import parameters
-from ..run.stage import proposal_of
 from ..threat.ball import Ball
+from ..threat.judge import proposal_of
 from ..threat.ledger import Ledger
 from ..threat.problem import Budget, Problem
-from ..threat.randomness import keyed_randomness, seeded_globally
+from ..threat.randomness import keyed_randomness
 from ..threat.target import Target
 from .toy import CLASSES, Toy, state_of, toy
 
@@ -93,7 +94,7 @@ def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
         problem = _problem(attack, params, task, scene)
         with seeded_globally(0):
             generators = _global_generators()
-            proposal = proposal_of(attack, problem, rows)
+            proposal = proposal_of(attack.run, problem, rows)
             if _global_generators() != generators:
                 raise BenchError("it uses or seeds a global generator. Draw from problem.random")
         if state_of(model) != before:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError
-from ..models.defended import Output, as_output
+from ..models.defended import Output, all_values, as_output
 from ..models.probe import probe
+from ..models.seeding import seeded_globally
 from ..plugin.entries import Defense, Params
 from ..plugin.registry import parameters
 from ..plugin.setups import DefenseSetup
 from ..threat.judge import decide
-from ..threat.randomness import seeded_globally
 from .toy import Toy, state_of, toy
 
 _RATES = (0.03, 0.2)
@@ -57,10 +57,11 @@ def _check_at(rate: float, defense: Defense, params: Params, allow: Collection[s
     with seeded_globally(0):
         found = probe(module, task.test.inputs(), task.test.y, task.labels)
     for code, finding in found.findings.items():
-        if code not in allow:
+        # A margin may be a yes or no.
+        if code not in (*allow, "flat-margin"):
             raise BenchError(f"{finding}. If that is meant, pass allow=['{code}']")
     again = _output(_fitted(defense, params, task, rate), task)
-    if not torch.equal(_values(again), _values(output)):
+    if not torch.equal(all_values(again), all_values(output)):
         raise BenchError("two fits with the same seed differ. Seed its generators from setup.seed")
 
 
@@ -97,7 +98,3 @@ def _output(module: nn.Module, task: Toy) -> Output:
     if not torch.equal(x, task.val.inputs()):
         raise BenchError("it writes to its inputs. Work on a clone")
     return decide(output, task.val.y, task.labels).output
-
-
-def _values(output: Output) -> Tensor:
-    return torch.cat([part.flatten() for part in output if part is not None])

@@ -1,6 +1,6 @@
 """Decides what an input achieves. Nothing that an attack reports is believed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from ..data.labels import Labels
 from ..errors import BenchError
-from ..models.defended import Output, as_output
+from ..models.defended import Output, as_output, joined
+from ..storage.manifest import OUTCOMES
 from .ball import Ball
+from .problem import Problem
 
-OUTCOMES = ("correct", "rejected", "evaded")
-CORRECT, REJECTED, EVADED = range(3)
+CORRECT, REJECTED, EVADED = range(len(OUTCOMES))
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,16 @@ class Verdict:
     """[B] of CORRECT, REJECTED and EVADED."""
     wrongness: Tensor
     output: Output
+
+
+def proposal_of(attack: Callable[[Problem], Tensor], problem: Problem, rows: Tensor) -> Tensor:
+    """What the attack proposes for those samples, once it is admitted."""
+    # `subset` copies, so an attack that writes to its inputs cannot move the judge's ball.
+    given, x, y = problem.subset(rows), problem.x[rows], problem.y[rows]
+    proposal = attack(given)
+    if not (torch.equal(given.x, x) and torch.equal(given.y, y)):
+        raise BenchError("the attack wrote to problem.x or problem.y. Work on a clone")
+    return admitted(proposal, x, problem.ball)
 
 
 def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:
@@ -67,10 +78,7 @@ def run_exactly(module: nn.Module, x: Tensor, batch_size: int) -> Output:
     """The module's output in eval mode and full precision."""
     module.eval()
     with full_precision(x.device):
-        outputs = [as_output(module(part.clone())) for part in x.split(batch_size)]
-    margins = [output.margin for output in outputs if output.margin is not None]
-    scores = torch.cat([output.scores for output in outputs])
-    return Output(scores, torch.cat(margins) if margins else None)
+        return joined([as_output(module(part.clone())) for part in x.split(batch_size)])
 
 
 def decide(output: Output, y: Tensor, labels: Labels) -> Verdict:

@@ -1,9 +1,7 @@
 """Random draws that belong to a sample, whichever batch or worker it lands in."""
 
-import random
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -37,21 +35,3 @@ class Randomness:
 def keyed_randomness(seed: int, attack: str, index: Tensor, device: torch.device) -> Randomness:
     key = zlib.crc32(attack.encode())
     return Randomness([np.random.default_rng([seed, key, row]) for row in index.tolist()], device)
-
-
-@contextmanager
-def seeded_globally(seed: int) -> Iterator[None]:
-    """Seeds the global generators for code that uses them, and then puts them back."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    on_cuda = torch.cuda.is_initialized()
-    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if on_cuda else []):
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        torch.default_generator.manual_seed(seed)
-        if on_cuda:
-            torch.cuda.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

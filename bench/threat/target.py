@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import BenchError
-from ..models.defended import Output, as_output
+from ..models.defended import Output, as_output, joined
 from .ledger import Ledger
 
 Loss = Callable[[Output, Tensor], Tensor]
@@ -65,7 +65,7 @@ class Target:
                 values.append(loss(shown[-1], its_rows))
                 gradients.append(_gradient_or_zeros(values[-1], part))
         with torch.no_grad():
-            seen = _joined(shown, detach=True)
+            seen = joined(shown)
             self._note(x, _joined(outputs), seen, samples)
             if self.differentiable:
                 self._ledger.count_backward(samples)
@@ -124,9 +124,5 @@ def _cat(parts: list[Tensor]) -> Tensor:
     return parts[0].detach() if len(parts) == 1 else torch.cat(parts)
 
 
-def _joined(outputs: list[Output], detach: bool = False) -> Output:
-    if len(outputs) == 1 and not detach:
-        return outputs[0]
-    margins = [output.margin for output in outputs if output.margin is not None]
-    scores = torch.cat([output.scores for output in outputs])
-    return Output(scores, torch.cat(margins) if margins else None)
+def _joined(outputs: list[Output]) -> Output:
+    return outputs[0] if len(outputs) == 1 else joined(outputs)

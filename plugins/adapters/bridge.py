@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import bench
 
-# Libraries round more loosely than the judge. A result this near the ball is drawn into it.
+# Libraries round more loosely than the judge. A minimal attack this near the ball has not missed.
 _ROUNDING = 1e-3
 
 Craft = Callable[[bench.Problem, int], Tensor]

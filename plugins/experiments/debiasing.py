@@ -14,7 +14,8 @@ import bench
 
 from .adult import read_adult
 from .fairness import group_measures, theil_index
-from .intervals import INTERVALS, cell, half_width, markdown, new_figure, save_figure
+from .intervals import INTERVALS, cell, half_width
+from .output import markdown, new_figure, save_figure
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .intervals import INTERVALS, cell, draw_line, half_width, markdown, new_figure, save_figure
+from .intervals import INTERVALS, cell, draw_line, half_width
+from .output import markdown, new_figure, save_figure
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -13,8 +13,9 @@ import bench
 
 from ..models.cnn import convolutional_network
 from ..tasks.idx import read_idx
-from .intervals import INTERVALS, cell, draw_line, markdown, new_figure, save_figure
+from .intervals import INTERVALS, cell, draw_line
 from .objective import accuracies, outputs, train_on_both_terms
+from .output import markdown, new_figure, save_figure
 from .progress import in_turn
 
 if TYPE_CHECKING:

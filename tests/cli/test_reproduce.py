@@ -49,3 +49,11 @@ def test_set_reaches_the_runs_of_an_experiment_and_its_report(tmp_path):
     options = ["--plugin", tmp_path / "claim.py", "--out", tmp_path / "out"]
     printed = invoke("mine", *options, "--set", "digits.labelled_percent=7").stdout
     assert "\n7.0\n" in printed and "--set digits.labelled_percent=7`" in printed
+
+
+def test_set_cannot_replace_what_an_experiment_varies(tmp_path):
+    splits = '[setup.dataset("digits", params={"digits": {"split": n}}) for n in (0, 1)]'
+    (tmp_path / "claim.py").write_text(PLUGIN.replace("return f", f"return str({splits})  # f"))
+    options = ["--plugin", tmp_path / "claim.py", "--out", tmp_path / "out"]
+    with pytest.raises(BenchError, match=r"varies digits\.split"):
+        invoke("mine", *options, "--set", "digits.split=1")

@@ -1,14 +1,17 @@
 """Ways in which a figure could come out too high although every attack is sound."""
 
+from importlib import import_module
 from types import ModuleType
 
 import pytest
 import torch
 from linear_toys import codes, figure, informative_eps, linear_problem
+from plugin_command import bench_command
 from torch import nn
 
 import bench
-from bench.storage.digests import file_digest
+from bench.run.datasets import with_samples
+from bench.storage.digests import code_digest, file_digest
 
 MODEL, X, Y = linear_problem(shape=(1, 20, 20))
 EPS, EXACT = informative_eps(MODEL, X, Y, "l2")
@@ -23,6 +26,11 @@ class Preprocessed(torch.nn.Module):
     def forward(self, x):
         return self.classifier(self.step(x))
 
+class Margin(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
 def broken(setup):
     raise bench.BenchError("it does not suit this model")
 
@@ -35,6 +43,14 @@ def register_defenses():
     )
     fits = {n: lambda setup, s=s: Preprocessed(setup.classifier, s) for n, s in steps.items()}
     fits["unfit"] = broken
+    margins = dict(
+        smooth=lambda s: s[:, 0] - 99,
+        detached=lambda s: s[:, 0].detach() - 99,
+        step=lambda s: s[:, 0].sign() - 2,
+        root=lambda s: (s[:, 0] - s[:, 0].detach()).abs().sqrt() - 1,
+    )
+    for name, margin in margins.items():
+        fits[name] = lambda setup, m=margin: bench.Rejector(setup.classifier, Margin(m))
     return [bench.Defense(name=name, fit=fit, needs_data=False) for name, fit in fits.items()]
 """
 
@@ -157,3 +173,64 @@ def test_rules_compiled_for_labels_in_another_order_are_refused(evaluate):
     rules = bench.Knowledge.from_text("a -> b", list("edcba"))
     with pytest.raises(bench.BenchError, match="compiled for"):
         evaluate(rules=rules, labels=list("abcde"))
+
+
+@pytest.mark.parametrize(
+    ("defense", "expected"),
+    [
+        ("smooth", []),
+        ("detached", ["flat-margin"]),
+        ("step", ["flat-margin"]),
+        ("root", ["nan-gradients"]),
+    ],
+)
+def test_a_margin_without_a_sound_gradient_is_reported(evaluate, defense, expected):
+    assert list(codes(evaluate(defense=defense, attack="mka"))) == expected
+
+
+def test_an_evasion_that_ends_a_search_and_fails_the_judge_is_reported(evaluate):
+    class WrongWhileSearched(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = MODEL
+
+        def forward(self, x):
+            return -self.model(x) if x.requires_grad else self.model(x)
+
+    assert "unconfirmed" in codes(evaluate(WrongWhileSearched()))
+    assert "unconfirmed" not in codes(evaluate())
+
+
+def test_the_caption_names_what_was_set_on_an_attack(evaluate):
+    result = evaluate(attack="worst-case", params={"worst-case": {"effort": 0.001}})
+    assert "set to worst-case.effort=0.001." in " ".join(str(result).split())
+
+
+def test_a_plugins_hash_covers_its_whole_package(tmp_path, monkeypatch):
+    package = tmp_path / "layered"
+    (package / "inner").mkdir(parents=True)
+    (package / "inner" / "attack.py").write_text("def run(problem): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    run = import_module("layered.inner.attack").run
+    before = code_digest(run)
+    (package / "losses.py").write_text("WEIGHT = 2")
+    assert code_digest(run) != before
+
+
+@pytest.mark.parametrize(
+    ("exclusive", "row", "message"),
+    [(False, [-1, -1], "no known main label"), (True, [0, 0], "exactly one main label")],
+)
+def test_a_tasks_sample_that_cannot_be_judged_is_refused(exclusive, row, message):
+    test = bench.Split(torch.rand(2, 3), torch.tensor([[1, 0], row]))
+    dataset = bench.Dataset(labels=bench.Labels(("a", "b"), (0, 1), exclusive), test=test)
+    with pytest.raises(bench.BenchError, match=f"Row 1 of y .*{message}"):
+        with_samples(dataset, None)
+
+
+def test_the_caption_says_when_a_surrogate_has_another_architecture(tmp_path):
+    usual = "run --model small+c --attack mka --samples 2 --set small+c.steps=2 --set small.steps=2"
+    for width, differs in ((128, False), (16, True)):
+        flags = ("--set", f"small+c.width={width}", "--out", tmp_path / str(width))
+        printed = " ".join(bench_command(*usual.split(), *flags).out.split())
+        assert ("has another architecture" in printed) == differs

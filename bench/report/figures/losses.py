@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.ticker import FuncFormatter
 
 from ...storage.files import file_name
-from ...storage.manifest import NO_DEFENSE, WORST_CASE, RowInfo
+from ...storage.manifest import NO_DEFENSE, THREATS, WORST_CASE, RowInfo
 from ..cells import OK, Cell, Key, clean_key
 from ..result import Result
 from ..table import threat_text
@@ -42,7 +42,7 @@ def featured_rows(result: Result) -> list[RowInfo]:
 def attacked_cells(result: Result, row: RowInfo) -> dict[str, Cell]:
     """The row's finished cells at the run's middle ε, by title."""
     eps, found = _middle_radius(result), {}
-    for threat in ("white-box", "transfer"):
+    for threat in THREATS:
         for attack in result.manifest.attacks:
             cell = result.cells.get(Key(row.model, row.defense, threat, attack.name, eps))
             if cell is not None and cell.status == OK:

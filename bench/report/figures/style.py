@@ -63,7 +63,7 @@ def house_style() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", _STYLE])
 
 
-def panels(count: int, height: float = 2.5, extra: float = 0.7) -> tuple[Figure, list[Axes]]:
+def panels(count: int, height: float, extra: float = 0.7) -> tuple[Figure, list[Axes]]:
     """`count` panels with the same scales, and `extra` inches for a legend."""
     rows = math.ceil(count / _MOST_COLUMNS)
     columns = math.ceil(count / rows)

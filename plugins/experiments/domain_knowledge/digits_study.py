@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import bench
 
-from ..intervals import markdown
+from ..output import markdown
 from .protocol import spread
 
 MODELS = ("small", "small+c", "small+at", "small+c+at")

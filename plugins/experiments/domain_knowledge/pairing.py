@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 import bench
 
-from ..intervals import markdown
+from ..output import markdown
 from .protocol import data_settings, for_each_task, inputs_of, logits_of, spread
 
 SEEDS = {"small": 2, "paper": 5}

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import bench
 
-from ..intervals import markdown
-from . import paired
+from ..output import markdown
+from . import claims
 from .protocol import data_settings, for_each_task, published, radius, spread
 
 if TYPE_CHECKING:
@@ -68,8 +68,8 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
         attack_table(attacked, paper["attacks"], "transfer"),
         "\n".join(f"- {warning}" for warning in warnings),
         "## The paper's claims in the worst case, on the first split",
-        paired.CAPTION,
-        paired.table(attacked[0]),
+        claims.CAPTION,
+        claims.table(attacked[0]),
     ]
     return "\n\n".join(filter(None, blocks))
 

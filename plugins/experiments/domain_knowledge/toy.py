@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 import bench
 
-from ..intervals import markdown, new_figure, save_figure
+from ..output import markdown, new_figure, save_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

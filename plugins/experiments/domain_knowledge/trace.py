@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 import bench
 
-from ..intervals import save_figure
+from ..output import save_figure
 from .protocol import constrained_models, data_settings, for_each_task, logits_of, radius
 
 if TYPE_CHECKING:
@@ -60,10 +60,11 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     model = constrained_models(dataset)[0]
     steps: dict[str, list[Tensor]] = {threat: [] for threat in _THREATS}
     attack = _watched(setup.attack("mka"), setup.trained(model, dataset), steps)
-    # Overwritten, since a resumed run would take no steps to watch.
+    # Neither a resumed run nor a worker would take its steps where they are watched.
     result = setup.run(
         "run", task=task, model=model, defense="kb-reject", attack=attack, samples=SAMPLES,
-        eps=radius(task, setup.size, dataset), overwrite=True, **settings,
+        eps=radius(task, setup.size, dataset), overwrite=True, workers=None, scheduler=None,
+        **settings,
     )  # fmt: skip
     records = result.records.query("defense == 'kb-reject' and not shared")
     clean, black, white = (

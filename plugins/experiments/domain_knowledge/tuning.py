@@ -9,7 +9,7 @@ from torch import Tensor
 
 import bench
 
-from ..intervals import markdown
+from ..output import markdown
 from .protocol import (
     constrained_models,
     data_settings,

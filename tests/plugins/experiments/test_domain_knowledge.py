@@ -1,9 +1,13 @@
+import re
 from dataclasses import replace
+from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.quiver import Quiver
 from sklearn.metrics import f1_score
 
 import bench
@@ -13,11 +17,14 @@ from bench.run import experiments
 from bench.run.selection import checked_registry
 from bench.run.settings import settings_from
 from bench_plugins.experiments.domain_knowledge import (
+    claims,
     digits_study,
+    everything,
     figures,
     pairing,
     protocol,
     tables,
+    toy,
     trace,
     tuning,
 )
@@ -34,9 +41,13 @@ def reproduce(tmp_path, monkeypatch):
 
     monkeypatch.setattr(experiments, "load_dataset", load_briefly)
 
-    def run(name):
+    def run(name, **chosen):
         setup = bench.ExperimentSetup(
-            size="small", out=tmp_path, device=torch.device("cpu"), seed=0
+            size="small",
+            out=tmp_path,
+            device=torch.device("cpu"),
+            seed=0,
+            _chosen=settings_from(chosen),
         )
         with seeded(0):
             return Registry().experiments.get(name).run(setup)
@@ -52,11 +63,24 @@ def pages(monkeypatch):
     return asked
 
 
+@pytest.fixture
+def drawn(monkeypatch):
+    """The figures that the toy problem and the trace saved."""
+    saved, save = [], toy.save_figure
+    for module in (toy, trace):
+        monkeypatch.setattr(
+            module, "save_figure", lambda figure, path: saved.append(figure) or save(figure, path)
+        )
+    return saved
+
+
 def spread(values):
     return f"{np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}"
 
 
-def test_the_toy_problem_is_drawn_and_rejection_helps_with_closed_boundaries(reproduce, tmp_path):
+def test_the_toy_problem_is_drawn_and_rejection_helps_with_closed_boundaries(
+    reproduce, tmp_path, drawn
+):
     text = reproduce("toy")
     summary = bench.Result.load(tmp_path / "closed").summary
     plain, defended = summary.query("attack == 'worst-case'")["accuracy"]
@@ -67,7 +91,13 @@ def test_the_toy_problem_is_drawn_and_rejection_helps_with_closed_boundaries(rep
     assert float(lines[-1][4]) == pytest.approx(defended)
     # The attacks find what an exhaustive search of the plane finds, to within two points.
     assert all(float(line[4]) <= float(line[5]) + 2 for line in lines)
-    assert (tmp_path / "toy.png").exists()
+    assert (tmp_path / "toy.png").exists() and (tmp_path / "toy.pdf").exists()
+    for axes, name in zip(drawn[0].axes[2:], ("open", "closed"), strict=True):
+        (arrows,) = axes.findobj(Quiver)
+        records = bench.Result.load(tmp_path / name).records
+        blind = records.query("defense == 'none' and attack == 'mka' and not shared")
+        lengths = blind.sort_values("index")["distance"][: arrows.N].to_numpy()
+        assert np.hypot(arrows.U, arrows.V) == pytest.approx(lengths, abs=1e-5)
 
 
 def test_folds_hold_out_each_training_sample_once_and_never_train_on_it():
@@ -93,9 +123,9 @@ def test_lambda_is_the_candidate_with_the_best_mean(reproduce, monkeypatch, tmp_
 
 
 def test_tables_average_splits_and_seeds_beside_the_published_figures(
-    reproduce, monkeypatch, pages
+    reproduce, monkeypatch, pages, tmp_path
 ):
-    monkeypatch.setitem(tables.SIZES, "small", tables.Size(2, samples=10, budget="quick"))
+    monkeypatch.setitem(tables.SIZES, "small", tables.Size(50, 2, samples=10, budget="quick"))
     animals = protocol.published("animals")
     paper = {
         "clean": {"small+c": animals["clean"]["tl+c"]},
@@ -110,6 +140,42 @@ def test_tables_average_splits_and_seeds_beside_the_published_figures(
         ours = lines[(lines["attack"] == "apgd-ce") & (lines["threat"] == threat)]["accuracy"]
         assert f"{spread(ours)} ({theirs})" in text
     assert "(0.2134 ± 0.0160)" in text
+    clean = [bench.Result.load(tmp_path / f"clean-{n}").summary.iloc[0] for n in range(3)]
+    assert [line["samples"] for line in clean] == [50] * 3
+    assert f"{spread([line['accuracy'] for line in clean])} (99.2)" in text
+    held = claims.survivors(runs[0].records)
+    for line in runs[0].summary.query("threat == 'all'").itertuples():
+        assert len(held[line.model, line.defense]) == line.correct
+
+
+def test_a_claim_is_tested_on_the_samples_where_two_rows_differ():
+    evaded = {"none": range(9), "kb-reject": [0, 9]}
+    records = pd.DataFrame(
+        {"model": "m", "defense": defense, "index": index, "attack": attack, "outcome": "correct"}
+        | {"query_evaded": attack == "mka" and index in evaded[defense]}
+        for defense, index, attack in product(evaded, range(20), ("clean", "mka"))
+    )
+    line = claims.table(SimpleNamespace(records=records, summary=records)).splitlines()[2]
+    # Eight to one: twice the chance of at most one head in nine tosses.
+    assert line.replace(" ", "").endswith(f"|m/kb-reject|m/none|8|1|{2 * 10 / 2**9:.3f}|")
+
+
+def test_the_radius_shrinks_with_photos_alone():
+    dataset = SimpleNamespace(eps=(0.5,))
+    cases = [("animals", "small"), ("animals", "paper"), ("cifar100", "small")]
+    assert [protocol.radius(*case, dataset) for case in cases] == [0.14, 0.5, 0.5]
+
+
+def test_one_command_runs_every_experiment_of_the_paper_on_the_task(
+    reproduce, monkeypatch, tmp_path
+):
+    for part in everything.PARTS:
+        stub = protocol.for_each_task(part.EXPERIMENT.name, "", "", lambda task, _: f"On {task}.")
+        monkeypatch.setattr(part, "EXPERIMENT", stub)
+    monkeypatch.setattr(toy, "EXPERIMENT", replace(toy.EXPERIMENT, run=lambda setup: "Toy."))
+    links = re.findall(r"\((.*)/report.md\)", reproduce("domain-knowledge:animals"))
+    assert links == ["toy", "lambda", "tables", "pairing", "figures", "trace"]
+    assert all("On animals." in (tmp_path / name / "report.md").read_text() for name in links[1:])
 
 
 @pytest.mark.parametrize("task", ["animals", "cifar100"])
@@ -149,10 +215,10 @@ def test_pairing_is_looser_farther_from_the_digits(reproduce, tmp_path):
 
 
 def test_the_trace_starts_clean_and_passes_through_what_the_judge_saw(
-    reproduce, monkeypatch, tmp_path
+    reproduce, monkeypatch, tmp_path, drawn
 ):
     monkeypatch.setattr(trace, "SAMPLES", 20)
-    reproduce("trace")
+    reproduce("trace", workers=2)
     lines = pd.read_csv(tmp_path / "trace.csv")
     records = bench.Result.load(tmp_path / "run").records
     records = records.query("defense == 'kb-reject' and not shared")
@@ -163,6 +229,13 @@ def test_the_trace_starts_clean_and_passes_through_what_the_judge_saw(
         losses = lines[lines["threat"] == threat]["constraint_loss"].to_numpy()
         assert losses[0] == pytest.approx(judged["none"], rel=1e-3)
         assert np.isclose(losses, judged[threat], rtol=1e-3).any()
+    wrongness = records[records["index"] == lines["index"][0]].set_index("threat")["wrongness"]
+    for place, (threat, own) in enumerate(lines.groupby("threat")):
+        (true, wrong), (loss, tau) = (axes.lines for axes in drawn[0].axes[place::2])
+        gaps = np.subtract(wrong.get_ydata(), true.get_ydata())
+        assert np.isclose(gaps, wrongness[threat], atol=1e-3).any()
+        assert loss.get_ydata() == pytest.approx(own["constraint_loss"].to_numpy())
+        assert tau.get_ydata()[0] == pytest.approx(own["tau"].iloc[0])
 
 
 def test_the_figures_come_from_several_radii_with_the_examples_kept(reproduce, monkeypatch, pages):

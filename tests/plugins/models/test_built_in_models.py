@@ -55,17 +55,33 @@ def test_constraints_lower_the_constraint_loss_on_test_data(data):
     assert all(right(network, data, x) > 0.9 for network in networks)
 
 
-def test_adversarial_training_resists_gradient_ascent_better(data):
-    def robust(network):
-        def loss(x):
-            return data.labels.wrongness(network(x), data.test.y).sum()
+def robust(network, data):
+    def loss(x):
+        return data.labels.wrongness(network(x), data.test.y).sum()
 
-        with seeded(0):
-            x = ascend(bench.Ball.of("l2", 0.6), 20, data.test.inputs(), loss)
-        return right(network, data, x)
+    with seeded(0):
+        x = ascend(bench.Ball.of("l2", 0.6), 20, data.test.inputs(), loss)
+    return right(network, data, x)
 
-    hardened = made("small+at", data, steps=500, eps=0.6, attack_steps=3)
-    assert robust(hardened) > robust(made("small", data, steps=500)) + 0.05
+
+@pytest.mark.parametrize("plain", ["small", "small+c"])
+def test_adversarial_training_resists_gradient_ascent_better(data, plain):
+    hardened = made(f"{plain}+at", data, steps=500, eps=0.6, attack_steps=3)
+    assert robust(hardened, data) > robust(made(plain, data, steps=500), data) + 0.05
+
+
+def test_constraints_lower_the_constraint_loss_under_adversarial_training_too(data):
+    names, brief = ("small+at", "small+c+at"), {"steps": 500, "eps": 0.6, "attack_steps": 3}
+    plain, constrained = (
+        data.knowledge.loss_from_logits(made(name, data, **brief)(data.test.inputs())).mean()
+        for name in names
+    )
+    assert constrained < plain
+
+
+def test_the_cache_tells_apart_models_hardened_at_the_tasks_own_radius(data):
+    first, second = (made("small+at", replace(data, eps=(eps,)), steps=4) for eps in (0.1, 1.0))
+    assert not torch.equal(first(data.test.inputs()), second(data.test.inputs()))
 
 
 @pytest.mark.parametrize("shape", [(5,), (4, 7), (3, 17, 30), (20, 20, 3)])

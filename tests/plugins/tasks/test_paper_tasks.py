@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from plugin_command import bench_command
 from scipy.io import loadmat
 
 import bench
@@ -84,6 +85,10 @@ def test_cifar_is_downloaded_when_there_is_no_folder(tmp_path, monkeypatch):
         ("person", "llarm", "arm"),
         ("person", "rear", "ear"),
         ("person", "hair", "hair"),
+        ("person", "lebrow", "ebrow"),
+        ("bird", "rfoot", "foot"),
+        ("train", "hfrontside", "frontside"),
+        ("train", "coach_2", "coach"),
         ("cow", "lhorn", "horn"),
         ("cat", "rbpa", "paw"),
         ("horse", "lfho", "hoof"),
@@ -119,6 +124,20 @@ def test_pascal_labels_are_those_of_the_annotations(real_data):
             endings = tuple(abbreviations.get(name, name) for name in names - objects)
             assert all(part.endswith(endings) for part in parts)
             assert all(any(part.endswith(ending) for part in parts) for ending in endings)
+
+
+def test_a_whole_run_on_pascal_part_gives_f1_of_the_main_labels(real_data, tmp_path):
+    flags = (
+        "--task pascal_part --image-size 16 --model small+c --set small+c.steps=30 "
+        "--defense kb-reject --attack mka,adaptive --threat white-box --budget quick"
+    )
+    ran = bench_command(
+        "run", *flags.split(), "--data", real_data("pascal_part"), "--out", tmp_path
+    )
+    assert ran.status == 0, ran.err
+    summary = bench.Result.load(tmp_path).summary
+    assert set(summary["status"]) == {"ok"} and "F1Main" in ran.out
+    assert summary.query("threat != 'all'")["f1_main"].between(0, 100).all()
 
 
 @pytest.mark.parametrize(

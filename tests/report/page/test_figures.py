@@ -102,11 +102,14 @@ def test_examples_are_the_kept_inputs_with_the_rules_that_they_break(run):
     rejected = records.query("outcome == 'rejected'").nlargest(4, "constraint_loss")
     assert len(evaded) and len(rejected)
     kept = np.load(run.folder / "adversarial" / "small-kb-reject_white-box_apgd-ce_0.6_0.npz")
+    truth = cell(run, "kb-reject").set_index("index")["truth"]
     shown = [*evaded.to_dict("records"), *rejected.to_dict("records")]
     for panel, record in zip(drawing.figure.axes, shown, strict=True):
         assert (panel.images[0].get_array() == kept["x"][kept["index"] == record["index"]]).all()
         text = " ".join(panel.texts[0].get_text().split())
-        assert text.startswith(f"Sample {record['index']}:")
+        true = run.manifest.labels[np.frombuffer(truth[record["index"]], np.int8).argmax()]
+        assert text.startswith(f"Sample {record['index']}: {true} →")
+        assert f"φ = {record['constraint_loss']:.3g}" in text
         if record["outcome"] == "rejected":
             assert all(f"✗ {rule[:15]}" in text for rule in record["broken_rules"].splitlines())
 

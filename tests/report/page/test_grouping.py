@@ -70,3 +70,8 @@ def test_the_same_draw_twice_is_no_repeat(run):
 )
 def test_another_protocol_is_not_comparable(run, changes, cause):
     assert obstacles(run, altered(run, "protocol", **changes)) == [cause]
+
+
+def test_runs_that_upsample_to_other_sizes_are_not_averaged(sweep):
+    (study,) = studies_of([sweep.low[0], altered(sweep.low[1], "protocol", image_size=224)])
+    assert (len(study.variants), study.differences) == (2, ["image size"])

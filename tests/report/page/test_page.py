@@ -39,6 +39,13 @@ def test_the_page_compares_what_compares_and_says_what_does_not(folder, multi_la
     assert "[n/a] worst-case" in page
 
 
+def test_the_page_has_each_runs_diagnostics_and_settings(folder, sweep):
+    page = html.unescape((folder / "report.html").read_text("utf-8"))
+    diagnostics = [diagnostic for run in sweep.high for diagnostic in run.diagnostics]
+    assert diagnostics and all(str(diagnostic) in page for diagnostic in diagnostics)
+    assert all(run.manifest.protocol["data"] in page for run in sweep.high)
+
+
 def test_the_page_needs_no_other_file_and_each_figure_is_also_pdf_and_png(folder):
     page = (folder / "report.html").read_text("utf-8")
     sources = re.findall(r'(?:src|href)="(.{0,14})', page)
@@ -50,7 +57,7 @@ def test_the_page_needs_no_other_file_and_each_figure_is_also_pdf_and_png(folder
         assert (folder / "figures" / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_chromium_shows_every_figure_and_a_users_text_as_text(folder, multi_label, tmp_path):
+def test_chromium_shows_every_part_and_a_users_text_as_text(folder, sweep, multi_label, tmp_path):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if browser is None:
         pytest.skip("needs chromium on PATH")
@@ -69,6 +76,9 @@ def test_chromium_shows_every_figure_and_a_users_text_as_text(folder, multi_labe
         f"decoded {len(list(folder.glob('figures/*.png')))};overflow 0;scripts 0"
     )
     assert f"Run {multi_label.folder}" in seen
+    for worst in sweep.low[0].summary.query("threat == 'all'").itertuples():
+        assert f"{worst.accuracy:.1f}\t{worst.ci_low:.1f}–{worst.ci_high:.1f}" in seen
+    assert "see the diagnostics: rejects-clean" in seen
 
 
 def test_an_unfinished_run_gets_a_page_that_says_so(command, sweep, tmp_path):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import bench
 
-from ..intervals import markdown
+from ..output import markdown
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from .convolution import FrozenConvolution, suits
+from .convolution import faster
 from .defended import all_values
 from .memory import is_out_of_memory
 
@@ -23,7 +23,7 @@ def tuned(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
         return deepcopy(module)
     shortcuts: list[_Shortcut] = [_fold_batch_norms, _channels_last, _relu_in_place]
-    shortcuts += [_faster_first_layers] if x.is_cpu and differentiable else []
+    shortcuts += [_matrix_products] if x.is_cpu and differentiable else []
     expected = _behaviour(module, x, differentiable)
 
     def tried(base: nn.Module, steps: list[_Shortcut]) -> nn.Module | None:
@@ -66,10 +66,10 @@ def _relu_in_place(module: nn.Module, _x: Tensor) -> None:
                     second.inplace = True
 
 
-def _faster_first_layers(module: nn.Module, _x: Tensor) -> None:
+def _matrix_products(module: nn.Module, _x: Tensor) -> None:
     for name, layer in list(module.named_modules()):
-        if suits(layer):
-            module.set_submodule(name, FrozenConvolution(layer))
+        if (stand_in := faster(layer)) is not None:
+            module.set_submodule(name, stand_in)
 
 
 def _channels_last(module: nn.Module, _x: Tensor) -> None:

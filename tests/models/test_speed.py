@@ -1,10 +1,11 @@
 import itertools
 
 import pytest
+import timm
 import torch
 from torch import nn
 
-from bench.models.convolution import FrozenConvolution, suits
+from bench.models.convolution import faster
 from bench.models.speed import tuned
 
 
@@ -13,17 +14,34 @@ def gradient(module, x):
     return torch.autograd.grad(module(x).square().sum(), x)[0]
 
 
-def test_the_folded_product_gives_autograds_gradient_for_any_geometry():
+@pytest.mark.parametrize(
+    ("channels", "kernels", "sides"),
+    [(3, [2, 3, 4, 7, (3, 5)], [9, 10, 11]), (6, [1], [1, 2, 5]), (6, [1, 2, 3], [1, 2, 3])],
+    ids=["thin", "pointwise", "small"],
+)
+def test_a_stand_in_gives_torchs_outputs_and_gradients_for_any_geometry(channels, kernels, sides):
     torch.manual_seed(0)
-    geometries = itertools.product([2, 3, 4, 7, (3, 5)], [1, 2, 3], [0, 1, 3, (0, 4)], [9, 10, 11])
-    checked = 0
-    for kernel, stride, padding, side in geometries:
-        layer = nn.Conv2d(3, 4, kernel, stride, padding).double()
-        if suits(layer):
-            x = torch.rand(2, 3, side, 12, dtype=torch.double)
-            assert torch.allclose(gradient(FrozenConvolution(layer), x), gradient(layer, x))
+    paddings, checked = [0, 1, 3, (0, 4)], 0
+    for kernel, stride, padding, side, bias in itertools.product(
+        kernels, [1, 2, 3], paddings, sides, [True, False]
+    ):
+        layer = nn.Conv2d(channels, 4, kernel, stride, padding, bias=bias).requires_grad_(False)
+        x = torch.rand(2, channels, side, 12 if side > 8 else 2)
+        if min(x.shape[2:]) + 2 * min(layer.padding) >= max(layer.kernel_size):
+            # In place, as ResNets have it, which autograd allows on few kinds of output.
+            ours, theirs = (nn.Sequential(one, nn.ReLU(True)) for one in (faster(layer), layer))
+            torch.testing.assert_close(ours(x), theirs(x))
+            torch.testing.assert_close(gradient(ours, x), gradient(theirs, x))
             checked += 1
-    assert checked > 100
+    assert checked > 50
+
+
+def test_a_resnet_keeps_every_shortcut():
+    torch.manual_seed(0)
+    network = timm.create_model("resnet26", zero_init_last=False).eval().requires_grad_(False)
+    fast = tuned(network, torch.rand(2, 3, 64, 64), differentiable=True)
+    assert not any(isinstance(layer, nn.BatchNorm2d) for layer in fast.modules())
+    assert not isinstance(fast.layer4[1].conv2, nn.Conv2d)
 
 
 class Network(nn.Module):

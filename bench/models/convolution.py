@@ -30,6 +30,13 @@ class _Frozen(nn.Module):
         super().__init__()
         self.layer = layer
 
+    def __getattr__(self, name: str) -> Any:
+        """Models read a convolution's attributes, such as `in_channels`."""
+        if name.startswith("_"):  # copy and pickle look for their own methods
+            raise AttributeError(name)
+        layer = super().__getattr__("layer")
+        return layer if name == "layer" else getattr(layer, name)
+
     def forward(self, x: Tensor) -> Tensor:
         tracked = x.requires_grad and torch.is_grad_enabled()
         return _Convolve.apply(x, self) if tracked else self.convolve(x)

@@ -25,13 +25,9 @@ def seeded(seed: int, device: torch.device | str = "cpu") -> Iterator[None]:
 def seeded_globally(seed: int) -> Iterator[None]:
     """The same for Python's and numpy's generators too, and for the current GPU."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    on_cuda = torch.cuda.is_initialized()
-    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if on_cuda else []):
+    with seeded(seed, "cuda" if torch.cuda.is_initialized() else "cpu"):
         random.seed(seed)
         np.random.seed(seed % 2**32)
-        torch.default_generator.manual_seed(seed)
-        if on_cuda:
-            torch.cuda.manual_seed(seed)
         try:
             yield
         finally:

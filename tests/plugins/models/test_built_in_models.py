@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ from torch.nn.functional import interpolate
 
 import bench
 from bench.models.seeding import seeded
+from bench.models.speed import tuned
 from bench.models.user import load_weights
 from bench.run.networks import built_network, trained_network
 from bench.storage.cache import save_tensors
@@ -125,3 +127,10 @@ def test_pretrained_models_refuse_what_is_no_image_or_no_model(data):
         made("tl", data, shape=(32, 32, 3))
     with pytest.raises(bench.BenchError, match="timm cannot load 'resnet19'"):
         made("tl", data, backbone="resnet19")
+
+
+def test_the_search_keeps_its_faster_convolutions_on_the_cut_resnet(data):
+    network = made("tl", data, built_network, backbone=RESNET).eval().requires_grad_(False)
+    fast = deepcopy(tuned(network, PHOTOS, differentiable=True))
+    assert not isinstance(fast.last.convolution, torch.nn.Conv2d)
+    torch.testing.assert_close(fast(PHOTOS), network(PHOTOS), atol=1e-4, rtol=1e-3)

@@ -13,8 +13,9 @@ _WIDEST_MATRIX = 2048
 
 def faster(layer: nn.Module) -> nn.Module | None:
     """A stand-in for the layer, if it is a convolution that has one."""
-    plain = type(layer) is nn.Conv2d and (layer.groups, layer.padding_mode) == (1, "zeros")
-    if not (plain and isinstance(layer, nn.Conv2d)) or isinstance(layer.padding, str):
+    if type(layer) is not nn.Conv2d or isinstance(layer.padding, str):
+        return None
+    if (layer.groups, layer.padding_mode) != (1, "zeros"):
         return None
     if layer.in_channels <= _FEW_CHANNELS:
         return _Thin(layer)

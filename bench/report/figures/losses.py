@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ def losses(result: Result) -> Iterator[Drawing]:
 
 def _middle_radius(result: Result) -> float:
     """At the ends of a sweep, hardly any sample falls or hardly any is left."""
-    return result.manifest.eps[len(result.manifest.eps) // 2]
+    return median_low([eps for eps in result.manifest.eps if eps > 0] or [0.0])
 
 
 def _scatter(result: Result, row: RowInfo, cells: dict[str, Cell]) -> Drawing:

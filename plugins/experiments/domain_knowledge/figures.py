@@ -1,30 +1,54 @@
-"""Figures 3 to 6, 9 and 10: one run over several radii, which keeps its examples."""
+"""Figures 3 to 6, 9 and 10: runs over several radii, which keep their examples."""
+
+from dataclasses import dataclass
 
 import bench
 
-from .protocol import constrained_models, data_settings, for_each_task, radius
+from .protocol import at_budget, constrained_models, data_settings, for_each_task, radius
 
 RADII = (0.5, 1.0, 1.5, 2.0)
-"""Multiples of the task's ε."""
+"""Multiples of the task's ε. The report draws losses and examples at the second."""
+
+
+@dataclass(frozen=True)
+class Size:
+    every_model: bool
+    seeds: int
+    samples: int
+    budget: str
+
+
 SIZES = {
-    "small": {"samples": 100, "budget": "quick"},
-    "paper": {"samples": 1000, "budget": "paper"},
+    "small": Size(every_model=False, seeds=1, samples=100, budget="quick"),
+    "paper": Size(every_model=True, seeds=5, samples=1000, budget="paper"),
 }
 
 
 def run(task: str, setup: bench.ExperimentSetup) -> str:
-    data = data_settings(task, setup.size)
+    size, data = SIZES[setup.size], data_settings(task, setup.size)
     dataset = setup.dataset(task, **data)
     constrained = constrained_models(dataset)[0]
+    models = dataset.models if size.every_model else (constrained.removesuffix("+c"), constrained)
     eps = radius(task, setup.size, dataset)
-    result = setup.run(
-        "radii", task=task, model=[constrained.removesuffix("+c"), constrained],
-        defense="kb-reject", attack="mka,apgd-ce,adaptive", keep_adversarial=True,
-        eps=[multiple * eps for multiple in RADII], **data, **SIZES[setup.size],
-    )  # fmt: skip
-    setup.report([result])
+    results = [
+        setup.run(
+            f"radii-{repeat}" if repeat else "radii", task=task, model=models,
+            defense="kb-reject", attack="mka,apgd-ce,adaptive", keep_adversarial=repeat == 0,
+            eps=[multiple * eps for multiple in RADII], seed=setup.seed + repeat,
+            samples=size.samples, budget=size.budget, **data,
+        )
+        for repeat in range(size.seeds)
+    ]  # fmt: skip
+    setup.report(results)
+    caption = (
+        f"{results[0].summary['samples'].iloc[0]:,} test samples, {at_budget(size.budget)} "
+        f"The losses and examples are at ε = {eps:g} in L2. `report.html` has each caption."
+        + f" Figures named `mean` average {size.seeds} seeds, and the others show the first."
+        * (size.seeds > 1)
+    )
     figures = sorted((setup.out / "figures").glob("*.png"))
-    return "\n\n".join(f"![{file.stem}](figures/{file.name})" for file in figures)
+    images = (f"`{file.stem}`\n\n![{file.stem}](figures/{file.name})" for file in figures)
+    return "\n\n".join([caption, " ".join(dataset.notes), *images])
 
 
 EXPERIMENT = for_each_task("figures", "The paper's figures", "Figs. 3 to 6, 9 and 10", run)

@@ -59,6 +59,12 @@ def radius(task: str, size: str, dataset: bench.Dataset) -> float:
     return dataset.eps[0]
 
 
+def at_budget(budget: str) -> str:
+    """The end of a caption."""
+    bound = " Every figure under attack is then an upper bound." * (budget == "quick")
+    return f"at the {budget} budget.{bound}"
+
+
 def published(task: str) -> dict[str, dict[str, Any]]:
     """The tables `lambda`, `clean` and `attacks`, as far as the paper has them for this task."""
     tables = tomllib.loads(Path(__file__).with_name("published.toml").read_text("utf-8"))

@@ -7,7 +7,7 @@ import bench
 
 from ..output import markdown
 from . import claims
-from .protocol import data_settings, for_each_task, published, radius, spread
+from .protocol import at_budget, data_settings, for_each_task, published, radius, spread
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -38,7 +38,8 @@ SIZES = {
 
 def run(task: str, setup: bench.ExperimentSetup) -> str:
     size, paper = SIZES[setup.size], published(task)
-    eps = radius(task, setup.size, setup.dataset(task, **data_settings(task, setup.size)))
+    dataset = setup.dataset(task, **data_settings(task, setup.size))
+    eps, exclusive = radius(task, setup.size, dataset), dataset.labels.exclusive
 
     def repeats(name: str, count: int, **given: Any) -> list[bench.Result]:
         return [
@@ -55,17 +56,20 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
         budget=size.budget, samples=size.samples,
     )  # fmt: skip
     setup.report(attacked)
-    bound = " Every figure under attack is then an upper bound." * (size.budget == "quick")
     warnings = {str(diagnostic): None for result in attacked for diagnostic in result.diagnostics}
     blocks = [
         "The published figure, if any, is in brackets. `report.html` has the intervals and plots.",
+        " ".join(dataset.notes),
         "## Clean test data (Tables 3 and 4)",
         f"{_extent(clean)}.",
-        clean_table(clean, paper["clean"], exclusive=task != "pascal_part"),
-        f"## Accuracy (%) at ε = {eps:g} in L2 (Tables 5 and 6)",
-        f"{_extent(attacked)}, at the {size.budget} budget.{bound}",
-        attack_table(attacked, paper["attacks"], "white-box"),
-        attack_table(attacked, paper["attacks"], "transfer"),
+        clean_table(clean, paper["clean"], exclusive),
+        f"## {'Accuracy' if exclusive else 'F1Main'} (%) at ε = {eps:g} in L2"
+        + " (Tables 5 and 6)" * bool(paper["attacks"]),
+        f"{_extent(attacked)}, {at_budget(size.budget)}"
+        + f" The published figures are for larger images at ε = {dataset.eps[0]:g}."
+        * bool(paper["attacks"] and eps != dataset.eps[0]),
+        attack_table(attacked, paper["attacks"], "white-box", exclusive),
+        attack_table(attacked, paper["attacks"], "transfer", exclusive),
         "\n".join(f"- {warning}" for warning in warnings),
         "## The paper's claims in the worst case, on the first split",
         claims.CAPTION,
@@ -102,17 +106,23 @@ def clean_table(results: list[bench.Result], paper: dict[str, Any], exclusive: b
     return markdown(pd.DataFrame(lines))
 
 
-def attack_table(results: list[bench.Result], paper: dict[str, Any], threat: str) -> str:
+def attack_table(
+    results: list[bench.Result], paper: dict[str, Any], threat: str, exclusive: bool
+) -> str:
     import pandas as pd
 
     order = [("none", "clean"), *((t, a) for t in ("white-box", "transfer") for a in ATTACKS)]
-    shown = {("none", "clean"): "ε = 0"} | {(threat, a): title for a, title in ATTACKS.items()}
-    shown["all", "worst-case"] = "worst case"
+    attacks = ATTACKS if exclusive else ["mka"]  # the others need exclusive labels
+    shown = {("none", "clean"): "ε = 0"} | {(threat, attack): ATTACKS[attack] for attack in attacks}
+    shown["all", "worst-case"] = "worst case" + " (all main labels right)" * (not exclusive)
     lines = []
     for (model, defense), own in _summaries(results).groupby(["model", "defense"], sort=False):
         row = f"{model}/{defense}"
         theirs = dict(zip(order, paper[row], strict=True)) if row in paper else {}
-        ours = {key: cell["accuracy"] for key, cell in own.groupby(["threat", "attack"])}
+        ours = {
+            key: cell["accuracy" if exclusive or key[0] == "all" else "f1_main"]
+            for key, cell in own.groupby(["threat", "attack"])
+        }
         cells = {t: _beside(spread(ours.get(key, [])), theirs.get(key)) for key, t in shown.items()}
         lines.append({threat: row} | cells)
     return markdown(pd.DataFrame(lines))

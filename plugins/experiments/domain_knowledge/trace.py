@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -37,8 +37,16 @@ class _Watched:
         return self.target.gradient(x, *arguments)
 
 
-def _watched(mka: bench.Attack, network: nn.Module, steps: dict[str, list[Tensor]]) -> bench.Attack:
-    """MKA at one α. Each block adds the network's logits [steps, samples, labels] to `steps`."""
+@dataclass
+class _Trail:
+    blocks: dict[str, list[Tensor]] = field(default_factory=lambda: {t: [] for t in _THREATS})
+    """By threat, the network's logits [steps, samples, labels] on each block of samples."""
+    knowledge: bench.Knowledge | None = None
+    """What the defence rejects by, which `--set` can make differ from the task's."""
+
+
+def _watched(mka: bench.Attack, network: nn.Module, trail: _Trail) -> bench.Attack:
+    """MKA at one α, which leaves its steps in `trail`."""
 
     def run_and_note(problem: bench.Problem) -> Tensor:
         seen: list[Tensor] = []
@@ -46,9 +54,10 @@ def _watched(mka: bench.Attack, network: nn.Module, steps: dict[str, list[Tensor
         params = problem.params.model_copy(update={"alphas": (ALPHA,)})
         proposal = mka.run(replace(problem, target=cast(Any, target), params=params))
         if problem.rejects_by_knowledge:
-            steps["white-box"].append(torch.stack(seen))
+            trail.blocks["white-box"].append(torch.stack(seen))
+            trail.knowledge = problem.knowledge
         elif problem.knowledge is None:
-            steps["transfer"].append(torch.stack(seen))
+            trail.blocks["transfer"].append(torch.stack(seen))
         return proposal
 
     return replace(mka, name="watched-mka", run=run_and_note)
@@ -58,8 +67,8 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     settings = data_settings(task, setup.size)
     dataset = setup.dataset(task, **settings)
     model = constrained_models(dataset)[0]
-    steps: dict[str, list[Tensor]] = {threat: [] for threat in _THREATS}
-    attack = _watched(setup.attack("mka"), setup.trained(model, dataset), steps)
+    trail = _Trail()
+    attack = _watched(setup.attack("mka"), setup.trained(model, dataset), trail)
     # Neither a resumed run nor a worker would take its steps where they are watched.
     result = setup.run(
         "run", task=task, model=model, defense="kb-reject", attack=attack, samples=SAMPLES,
@@ -74,15 +83,22 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     correct = clean["outcome"] == "correct"
     caught = (black["outcome"] == "rejected") & (black["wrongness"] >= 0)
     typical = correct & caught & (white["outcome"] == "evaded")
-    place = int((typical if typical.any() else correct).argmax())
+    choices = {
+        "the first of them": typical,
+        "the first that is correct when clean": correct,
+        "the first, since none is correct when clean": ~correct,
+    }
+    choice = next(choice for choice, fits in choices.items() if fits.any())
+    place = int(choices[choice].argmax())
     index = int(clean["index"][place])
     # The margin of kb-reject is log φ − log τ.
     highest = clean.loc[clean["constraint_loss"].idxmax()]
     tau = float(highest["constraint_loss"]) * math.exp(-highest["margin"])
-    logits = {threat: torch.cat(blocks, 1)[:, place] for threat, blocks in steps.items()}
-    lines = _lines(logits, dataset.test.y[dataset.test.index == index][0], dataset)
+    logits = {threat: torch.cat(blocks, 1)[:, place] for threat, blocks in trail.blocks.items()}
+    y = dataset.test.y[dataset.test.index == index][0]
+    assert trail.knowledge is not None
+    lines = _lines(logits, y, dataset.labels, trail.knowledge)
     lines.assign(index=index, tau=tau).to_csv(setup.out / "trace.csv", index=False)
-    choice = "the first of them" if typical.any() else "the first that is correct when clean"
     return (
         f"{_figure(lines, tau, setup.out / 'trace')}\n\n"
         f"{typical.sum()} of {len(typical)} samples go the way of the paper's: correct when clean, "
@@ -91,13 +107,13 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     )
 
 
-def _lines(logits: dict[str, Tensor], y: Tensor, dataset: bench.Dataset) -> "DataFrame":
+def _lines(
+    logits: dict[str, Tensor], y: Tensor, labels: bench.Labels, knowledge: bench.Knowledge
+) -> "DataFrame":
     """For each step: the weakest true main label, the wrong one that ends strongest, and φ."""
     import pandas as pd
 
-    assert dataset.knowledge is not None
-    labels, frames = dataset.labels, []
-    truth = labels.of_main(y[None])[0]
+    truth, frames = labels.of_main(y[None])[0], []
     for threat in _THREATS:
         main = labels.of_main(logits[threat])
         true = int(main[-1].masked_fill(truth != 1, math.inf).argmin())
@@ -109,7 +125,7 @@ def _lines(logits: dict[str, Tensor], y: Tensor, dataset: bench.Dataset) -> "Dat
             "true_logit": main[:, true],
             "wrong": labels.names[labels.main[wrong]],
             "wrong_logit": main[:, wrong],
-            "constraint_loss": dataset.knowledge.loss_from_logits(logits[threat]),
+            "constraint_loss": knowledge.loss_from_logits(logits[threat]),
         }
         frames.append(pd.DataFrame(columns))
     return pd.concat(frames)

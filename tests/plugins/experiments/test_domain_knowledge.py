@@ -132,7 +132,9 @@ def test_tables_average_splits_and_seeds_beside_the_published_figures(
         "attacks": {"small+c/kb-reject": animals["attacks"]["tl+c/kb-reject"]},
     }
     monkeypatch.setattr(tables, "published", lambda task: paper)
+    monkeypatch.setattr(tables, "radius", lambda *_: 0.4)
     text = reproduce("tables")
+    assert "at ε = 0.4 in L2" in text and "for larger images at ε = 0.5." in text
     (runs,) = pages
     assert set(runs[0].records["index"]) != set(runs[1].records["index"])
     lines = pd.concat(run.summary for run in runs).query("defense == 'kb-reject'")
@@ -146,6 +148,15 @@ def test_tables_average_splits_and_seeds_beside_the_published_figures(
     held = claims.survivors(runs[0].records)
     for line in runs[0].summary.query("threat == 'all'").itertuples():
         assert len(held[line.model, line.defense]) == line.correct
+
+
+def test_tables_give_f1_under_attack_where_labels_do_not_exclude_each_other():
+    cells = [("none", "clean", 10, 80), ("transfer", "mka", 5, 60), ("all", "worst-case", 2, None)]
+    summary = pd.DataFrame(cells, columns=["threat", "attack", "accuracy", "f1_main"])
+    result = SimpleNamespace(summary=summary.assign(model="m", defense="none"))
+    header, _, line = tables.attack_table([result], {}, "transfer", exclusive=False).splitlines()
+    assert line.replace(" ", "") == "|m/none|80.0|60.0|2.0|"
+    assert "all main labels right" in header
 
 
 def test_a_claim_is_tested_on_the_samples_where_two_rows_differ():
@@ -214,11 +225,12 @@ def test_pairing_is_looser_farther_from_the_digits(reproduce, tmp_path):
     assert (runs["ζ, width 1"] > runs["ζ, width 0.1"]).all()
 
 
+@pytest.mark.parametrize("params", [{}, {"kb-reject": {"weights": [1]}}])
 def test_the_trace_starts_clean_and_passes_through_what_the_judge_saw(
-    reproduce, monkeypatch, tmp_path, drawn
+    reproduce, monkeypatch, tmp_path, drawn, params
 ):
     monkeypatch.setattr(trace, "SAMPLES", 20)
-    reproduce("trace", workers=2)
+    reproduce("trace", workers=2, params=params)
     lines = pd.read_csv(tmp_path / "trace.csv")
     records = bench.Result.load(tmp_path / "run").records
     records = records.query("defense == 'kb-reject' and not shared")
@@ -238,11 +250,18 @@ def test_the_trace_starts_clean_and_passes_through_what_the_judge_saw(
         assert tau.get_ydata()[0] == pytest.approx(own["tau"].iloc[0])
 
 
-def test_the_figures_come_from_several_radii_with_the_examples_kept(reproduce, monkeypatch, pages):
-    monkeypatch.setitem(figures.SIZES, "small", {"samples": 4, "budget": "quick"})
+def test_the_trace_says_when_no_sample_is_correct(reproduce, monkeypatch):
+    monkeypatch.setattr(trace, "SAMPLES", 1)
+    untrained = {"small+c": {"steps": 1, "learning_rate": 1e-9}}
+    assert "since none is correct when clean" in reproduce("trace", params=untrained)
+
+
+def test_the_figures_come_from_several_radii_and_seeds(reproduce, monkeypatch, pages):
+    monkeypatch.setitem(figures.SIZES, "small", figures.Size(False, 2, 4, "quick"))
     monkeypatch.setattr(figures, "RADII", (1, 2))
-    reproduce("figures")
-    ((result,),) = pages
+    assert "4 test samples, at the quick budget" in reproduce("figures")
+    ((result, repeat),) = pages
+    assert (result.manifest.protocol["seed"], repeat.manifest.protocol["seed"]) == (0, 1)
     assert set(result.summary["eps"]) == {0, 0.5, 1}
     assert set(result.summary["model"]) == {"small", "small+c"}
     assert any((result.folder / "adversarial").iterdir())

@@ -76,7 +76,7 @@ def test_multi_label_quality_is_f1_and_a_missing_worst_case_is_not_drawn(multi_l
 def test_the_losses_are_the_records_and_tau_parts_rejected_from_accepted(run):
     (drawing,) = losses(run)
     attacks = [("apgd-ce", "white-box"), ("adaptive", "white-box"), ("apgd-ce", "transfer")]
-    cells = [cell(run, "kb-reject"), *(cell(run, "kb-reject", *pair, 0.6) for pair in attacks)]
+    cells = [cell(run, "kb-reject"), *(cell(run, "kb-reject", *pair, 0.3) for pair in attacks)]
     for panel, records in zip(drawing.figure.axes, cells, strict=True):
         *outcomes, tau = panel.lines
         for line in outcomes:
@@ -96,12 +96,12 @@ def test_no_tau_is_drawn_for_a_margin_of_another_kind(run):
 def test_examples_are_the_kept_inputs_with_the_rules_that_they_break(run):
     (drawing,) = examples(run)
     right = cell(run, "kb-reject").query("outcome == 'correct'")["index"]
-    records = cell(run, "kb-reject", "apgd-ce", "white-box", 0.6)
+    records = cell(run, "kb-reject", "apgd-ce", "white-box", 0.3)
     records = records[records["index"].isin(right)]
     evaded = records.query("outcome == 'evaded'").nlargest(4, "supervision_loss")
     rejected = records.query("outcome == 'rejected'").nlargest(4, "constraint_loss")
     assert len(evaded) and len(rejected)
-    kept = np.load(run.folder / "adversarial" / "small-kb-reject_white-box_apgd-ce_0.6_0.npz")
+    kept = np.load(run.folder / "adversarial" / "small-kb-reject_white-box_apgd-ce_0.3_0.npz")
     truth = cell(run, "kb-reject").set_index("index")["truth"]
     shown = [*evaded.to_dict("records"), *rejected.to_dict("records")]
     for panel, record in zip(drawing.figure.axes, shown, strict=True):

@@ -18,6 +18,8 @@ def say(line: str) -> None:
 def shard_progress(shards: list[Shard]) -> Iterator[Callable[[Shard], None]]:
     """Yields the function to call with each shard as it finishes."""
     console = Console(stderr=True)
+    if shards and not console.is_terminal:
+        say(f"Shards to run: {len(shards)}")  # the first may take many minutes
     columns = (
         BarColumn(),
         TaskProgressColumn(),

@@ -66,7 +66,8 @@ def test_a_full_disk_is_named_and_the_run_resumes(tmp_path, command, undisturbed
 def test_a_damaged_record_is_computed_again(tmp_path, command, undisturbed):
     bench_command(*command, *WORK)
     next((tmp_path / "out" / "records").glob("*marked_0.03*")).write_bytes(b"PAR1")
-    assert bench_command(*command, *WORK).status == 0
+    resumed = bench_command(*command, *WORK)
+    assert resumed.status == 0 and "Shards to run: 1\n" in resumed.err
     assert started(tmp_path) == [0.01, 0.02, 0.03, 0.03]
     assert table(tmp_path / "out").equals(undisturbed)
 

@@ -14,12 +14,9 @@ if TYPE_CHECKING:
     from .data.split import Source as Source
     from .data.split import Split as Split
     from .errors import BenchError as BenchError
+    from .evaluation import evaluate as evaluate
     from .knowledge.knowledge import Knowledge as Knowledge
-    from .models.classifier import Classifier as Classifier
-    from .models.defended import Output as Output
-    from .models.defended import Rejector as Rejector
-    from .models.defended import rejection_threshold as rejection_threshold
-    from .models.training import train_network as train_network
+    from .plugin.classifier import Classifier as Classifier
     from .plugin.entries import Attack as Attack
     from .plugin.entries import Defense as Defense
     from .plugin.entries import Experiment as Experiment
@@ -27,20 +24,23 @@ if TYPE_CHECKING:
     from .plugin.entries import Params as Params
     from .plugin.entries import Task as Task
     from .plugin.hooks import hookimpl as hookimpl
+    from .plugin.rejector import Rejector as Rejector
+    from .plugin.rejector import rejection_threshold as rejection_threshold
     from .plugin.setups import DefenseSetup as DefenseSetup
     from .plugin.setups import ModelSetup as ModelSetup
     from .plugin.setups import TaskSetup as TaskSetup
     from .report.result import Result as Result
-    from .run.evaluate import evaluate as evaluate
     from .run.experiments import ExperimentSetup as ExperimentSetup
+    from .system.training import train_network as train_network
     from .threat.ball import Ball as Ball
+    from .threat.output import Output as Output
     from .threat.problem import Problem as Problem
 
 _HOMES = {
     "Attack": "plugin.entries",
     "Ball": "threat.ball",
     "BenchError": "errors",
-    "Classifier": "models.classifier",
+    "Classifier": "plugin.classifier",
     "Dataset": "data.dataset",
     "Defense": "plugin.entries",
     "DefenseSetup": "plugin.setups",
@@ -51,19 +51,19 @@ _HOMES = {
     "Labels": "data.labels",
     "Model": "plugin.entries",
     "ModelSetup": "plugin.setups",
-    "Output": "models.defended",
+    "Output": "threat.output",
     "Params": "plugin.entries",
     "Problem": "threat.problem",
-    "Rejector": "models.defended",
+    "Rejector": "plugin.rejector",
     "Result": "report.result",
     "Source": "data.split",
     "Split": "data.split",
     "Task": "plugin.entries",
     "TaskSetup": "plugin.setups",
-    "evaluate": "run.evaluate",
+    "evaluate": "evaluation",
     "hookimpl": "plugin.hooks",
-    "rejection_threshold": "models.defended",
-    "train_network": "models.training",
+    "rejection_threshold": "plugin.rejector",
+    "train_network": "system.training",
 }
 
 

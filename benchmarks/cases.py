@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from bench.plugin.registry import Registry
 from bench.run.datasets import load_dataset
 from bench.run.settings import settings_from
-from bench.run.subjects import Workshop
+from bench.system.loading import Workshop
 
 THREATS = {
     "wong-linf": ("mnist_wong2020_fgsm", "linf", 0.3),

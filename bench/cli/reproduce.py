@@ -33,14 +33,14 @@ def reproduce(
     """Repeat a published experiment, and write its tables and figures."""
     from tabulate import tabulate
 
+    from ..cache.files import write_atomically
     from ..errors import BenchError
-    from ..models.seeding import seeded
     from ..run.config import merged_settings
     from ..run.datasets import data_root
     from ..run.experiments import ExperimentSetup
     from ..run.hardware import device_named, hardware
     from ..run.selection import checked_registry
-    from ..storage.files import write_atomically
+    from ..system.seeding import seeded
 
     flags = {"seed": seed, "workers": workers, "scheduler": scheduler, "plugin": plugin or None}
     settings = merged_settings(None, assignments or [], flags)

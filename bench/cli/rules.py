@@ -75,11 +75,11 @@ def compile_rules(
     plugin: options.Plugins = None,
 ) -> None:
     """Trace the proofs: show each term of the loss, and the axioms that it contradicts."""
+    from ..cache.files import write_atomically
     from ..knowledge.compilers import proof_notes, term_text
     from ..knowledge.export import HEADER, python_source
     from ..knowledge.proof.explanation import Explainer
     from ..knowledge.proof.tracing import trace
-    from ..storage.files import write_atomically
 
     if python is not None and python.suffix != ".py":
         raise BenchError(f"--python {python}: the file to write must end in .py.")

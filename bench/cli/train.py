@@ -34,13 +34,13 @@ def train(
     flags = {name: value for name, value in locals().items() if value not in (None, [])}
     from tabulate import tabulate
 
+    from ..cache.files import file_name
+    from ..cache.store import save_tensors
     from ..run.config import merged_settings
     from ..run.datasets import load_dataset, with_rules
     from ..run.hardware import device_named
     from ..run.selection import checked_registry
-    from ..run.subjects import Workshop
-    from ..storage.cache import save_tensors
-    from ..storage.files import file_name
+    from ..system.loading import Workshop
     from ..threat.judge import CORRECT, decide, run_exactly
 
     settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)

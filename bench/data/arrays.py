@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..cache.digests import digest
 from ..errors import BenchError, describe
-from ..storage.digests import digest
 from .images import MAX_SIDE
 
 MAX_VALUES = 3 * MAX_SIDE**2

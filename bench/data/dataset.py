@@ -1,13 +1,11 @@
 """Everything that a task supplies."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..knowledge.knowledge import Knowledge
 from .labels import Labels
 from .split import Split
-
-if TYPE_CHECKING:
-    from ..knowledge.knowledge import Knowledge
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +16,7 @@ class Dataset:
     test: Split
     val: Split | None = None
     train: Split | None = None
-    knowledge: "Knowledge | None" = None
+    knowledge: Knowledge | None = None
     labelled_percent: float = 100
     """%L: the training samples whose labels a model is shown. `train` itself holds them all."""
     unknown_percent: float = 0

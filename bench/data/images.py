@@ -11,8 +11,8 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
+from ..cache.digests import digest
 from ..errors import BenchError, describe
-from ..storage.digests import digest
 
 MAX_SIDE = 4096
 """Of an input, as the model gets it."""

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..cache.digests import digest
+from ..cache.store import cached_file
 from ..errors import BenchError, describe, suggest
-from ..storage.cache import cached_file
-from ..storage.digests import digest
 
 KEYS = ("x", "y", "x_val", "y_val", "x_train", "y_train", "labels", "main", "exclusive")
 _BYTES_IN_MEMORY = 2**27

@@ -7,8 +7,8 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
+from ..cache.digests import digest
 from ..errors import BenchError
-from ..storage.digests import digest
 
 
 @runtime_checkable

@@ -8,11 +8,11 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from ..cache.files import write_atomically
 from ..errors import BenchError
-from ..report.cells import OK, Cell, Key
+from ..evidence.cells import OK, Cell, Key
+from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..report.result import Result
-from ..storage.files import write_atomically
-from ..storage.manifest import THREATS, Manifest, RowInfo
 
 BASELINE_FORMAT = 1
 

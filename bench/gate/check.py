@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from ..cache.files import write_atomically
 from ..errors import BenchError
-from ..report.cells import ERROR, OK
+from ..evidence.cells import ERROR, OK
 from ..report.result import Result
-from ..storage.files import write_atomically
 from .baseline import baseline_of, read_baseline, write_baseline
 from .comparison import Comparison, compare
 from .output import as_junit, as_markdown

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import bdtr
 
 from ..errors import BenchError
-from ..report.cells import ERROR, OK, Cell, Key
+from ..evidence.cells import ERROR, OK, Cell, Key
+from ..evidence.manifest import CLEAN, NO_DEFENSE, THREATS, WORST_CASE, Manifest
 from ..report.result import Result
-from ..storage.manifest import CLEAN, NO_DEFENSE, THREATS, WORST_CASE, Manifest
 from .baseline import Baseline, Protocol
 from .sameness import Difference, difference
 

@@ -8,8 +8,8 @@ from enum import Enum
 
 import numpy as np
 
-from ..report.cells import Cell
-from ..storage.manifest import NO_DEFENSE, Manifest
+from ..evidence.cells import Cell
+from ..evidence.manifest import NO_DEFENSE, Manifest
 from .baseline import Baseline, BaselineRow
 
 # Refitting on another processor moves a defence's outputs by rounding, which would defeat a hash.

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from ..data.labels import UNKNOWN
 from .proof.explanation import Explainer
 from .proof.theory import Axiom
 
@@ -28,7 +27,7 @@ def broken_axioms(explainer: Explainer, y: Tensor) -> dict[tuple[Axiom, ...], li
         alike[values.tobytes()].append(row)
     broken: dict[tuple[Axiom, ...], list[int]] = defaultdict(list)
     for rows in alike.values():
-        known = tuple((i, v == 1) for i, v in enumerate(y[rows[0]].tolist()) if v != UNKNOWN)
+        known = tuple((i, v == 1) for i, v in enumerate(y[rows[0]].tolist()) if v >= 0)
         for conflict in explainer.conflicts(known):
             broken[tuple(conflict)] += rows
     return {axioms: sorted(rows) for axioms, rows in broken.items()}

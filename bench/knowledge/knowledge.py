@@ -6,15 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.labels import Labels
+from ..cache.digests import digest
 from ..errors import BenchError
-from ..storage.digests import digest
 from .circuit import Circuit
 from .compilers import Compiled, compile_source
 from .names import LabelIndex
@@ -23,6 +22,13 @@ from .source import SourceText
 from .tnorm import loss_terms
 
 _ROUNDING = 1e-5
+
+
+class _Named(Protocol):
+    """Such as `bench.Labels`."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
 
 
 class Knowledge(nn.Module):
@@ -50,7 +56,7 @@ class Knowledge(nn.Module):
 
     @classmethod
     def from_file(
-        cls, path: str | Path, labels: Sequence[str] | Labels, compiler: str | None = None
+        cls, path: str | Path, labels: Sequence[str] | _Named, compiler: str | None = None
     ) -> "Knowledge":
         """Compiles a `.rules` file (by default with `tnorm`) or a TPTP theory (with `proof`).
 
@@ -60,7 +66,7 @@ class Knowledge(nn.Module):
 
     @classmethod
     def from_text(
-        cls, text: str, labels: Sequence[str] | Labels, compiler: str | None = None
+        cls, text: str, labels: Sequence[str] | _Named, compiler: str | None = None
     ) -> "Knowledge":
         """Like `from_file`, from the file's content."""
         return cls(compile_source(SourceText(text), _names(labels), compiler))
@@ -196,7 +202,7 @@ class Knowledge(nn.Module):
         return outputs.to(self._owners.device, dtype)
 
 
-def _names(labels: Sequence[str] | Labels) -> tuple[str, ...]:
+def _names(labels: Sequence[str] | _Named) -> tuple[str, ...]:
     if isinstance(labels, str):
         raise BenchError("The labels must be a list of names, one for each output, not a string.")
-    return tuple(map(str, labels.names if isinstance(labels, Labels) else labels))
+    return tuple(map(str, labels.names if hasattr(labels, "names") else labels))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from ..data.dataset import Dataset
-    from ..run.experiments import ExperimentSetup
     from ..threat.problem import Problem
     from .setups import DefenseSetup, ModelSetup, TaskSetup
 
@@ -90,5 +89,5 @@ class Task(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment(Entry):
-    run: "Callable[[ExperimentSetup], str]"
-    """Writes its tables and figures to `out`, and returns its findings as Markdown."""
+    run: Callable[[Any], str]
+    """Takes a `bench.ExperimentSetup`, writes to its `out`, and returns findings as Markdown."""

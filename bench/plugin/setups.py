@@ -3,19 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..cache.store import cached_tensors
 from ..data.dataset import Dataset
 from ..data.labels import Labels
 from ..data.split import Split
-from ..storage.cache import cached_tensors
-
-if TYPE_CHECKING:
-    from ..knowledge.knowledge import Knowledge
-    from ..models.classifier import Classifier
+from ..knowledge.knowledge import Knowledge
+from .classifier import Classifier
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +40,12 @@ class ModelSetup:
 
 @dataclass(frozen=True, kw_only=True)
 class DefenseSetup:
-    classifier: "Classifier"
+    classifier: Classifier
     """In eval mode, on `device`, and shared with other rows: wrap it, never change it."""
     labels: Labels
     train: Split | None
     val: Split
-    knowledge: "Knowledge | None"
+    knowledge: Knowledge | None
     reject_rate: float
     """The share of `val` that the defence may reject."""
     params: Any

@@ -1,1 +1,1 @@
-"""From per-sample records to tables, diagnostics and figures."""
+"""What people read: tables, figures and the page."""

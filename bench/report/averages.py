@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
-from ..storage.manifest import NO_DEFENSE, WORST_CASE, RowInfo
+from ..evidence.cells import NOT_APPLICABLE
+from ..evidence.manifest import NO_DEFENSE, WORST_CASE, RowInfo
 from . import measures
-from .cells import NOT_APPLICABLE
 from .grouping import Study
 from .result import Result
 from .table import THREAT_TITLES, Column, Figure, Line, Table, threat_text

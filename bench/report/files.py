@@ -4,8 +4,8 @@ import csv
 from io import StringIO
 from typing import Any
 
-from ..storage.files import write_atomically
-from ..storage.manifest import OUTCOMES
+from ..cache.files import write_atomically
+from ..threat.judge import OUTCOMES
 from .markup import latex, markdown
 from .result import Result
 from .table import Report

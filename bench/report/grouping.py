@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..storage.manifest import Manifest
+from ..evidence.manifest import Manifest
 from .result import Result
 
 T = TypeVar("T")

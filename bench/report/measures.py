@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..storage.manifest import RowInfo
-from .cells import OK, Key, clean_key, headline_key
+from ..evidence.cells import OK, Key, clean_key, headline_key
+from ..evidence.manifest import RowInfo
 from .result import Result
 
 

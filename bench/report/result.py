@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..storage.manifest import Manifest
+from ..evidence.cells import ERROR, Cell, Key, cells_of
+from ..evidence.diagnostics import Diagnostic, diagnose
+from ..evidence.manifest import Manifest
+from ..evidence.summary import summarise
 from ..storage.run_folder import RunFolder
-from .cells import ERROR, Cell, Key, cells_of
-from .diagnostics import Diagnostic, diagnose
-from .summary import summarise
 from .table import Report, report_of
 from .terminal import terminal_text
 

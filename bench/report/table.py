@@ -5,9 +5,10 @@ from itertools import groupby
 
 import pandas as pd
 
-from ..storage.manifest import CLEAN, NO_DEFENSE, OUTCOMES, WORST_CASE, Manifest, RowInfo
-from .cells import ERROR, NOT_APPLICABLE, OK, Cell, Key, clean_key, headline_key
-from .diagnostics import Diagnostic
+from ..evidence.cells import ERROR, NOT_APPLICABLE, OK, Cell, Key, clean_key, headline_key
+from ..evidence.diagnostics import Diagnostic
+from ..evidence.manifest import CLEAN, NO_DEFENSE, WORST_CASE, Manifest, RowInfo
+from ..threat.judge import OUTCOMES
 
 NORM_NAMES = {"l2": "L2", "linf": "L∞"}
 THREAT_TITLES = {"white-box": "White-box", "transfer": "Black-box transfer"}

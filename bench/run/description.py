@@ -2,15 +2,16 @@
 
 from importlib.metadata import version
 
+from ..cache.code import code_digest, host_digest
+from ..cache.digests import digest
+from ..evidence.manifest import AttackInfo, Manifest, Skipped
 from ..plugin.entries import Attack, Defense, Params
 from ..plugin.registry import DISTRIBUTION
-from ..storage.digests import code_digest, digest, host_digest
-from ..storage.manifest import AttackInfo, Manifest, Skipped
+from ..system.lineup import Lineup
+from ..system.loading import Workshop
 from .datasets import task_name
 from .hardware import hardware
-from .lineup import Lineup
 from .plan import Shard
-from .subjects import Workshop
 
 
 def describe_run(

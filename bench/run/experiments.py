@@ -12,12 +12,12 @@ from ..data.dataset import Dataset
 from ..errors import BenchError
 from ..plugin.entries import Attack
 from ..report.result import Result
+from ..system.loading import Workshop
 from . import runner
 from .datasets import folder_under, load_dataset
 from .progress import say
 from .selection import checked_registry
 from .settings import Settings, settings_from
-from .subjects import Workshop
 
 
 @dataclass(frozen=True, kw_only=True)

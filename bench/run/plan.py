@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, product
 
+from ..cache.digests import digest
+from ..cache.files import file_name
 from ..data.labels import Labels
+from ..evidence.manifest import CLEAN, NO_DEFENSE, Skipped
 from ..plugin.entries import Attack, Params
-from ..storage.digests import digest
-from ..storage.files import file_name
-from ..storage.manifest import CLEAN, NO_DEFENSE, Skipped
-from .rows import Row
+from ..system.system import Row
 
 
 @dataclass(frozen=True, kw_only=True)

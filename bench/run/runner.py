@@ -8,25 +8,25 @@ import pyarrow as pa
 from ..data.dataset import Dataset
 from ..data.split import Split
 from ..data.user import widened
-from ..models.classifier import output_count
+from ..evidence.manifest import THREATS, Skipped
 from ..plugin.entries import Attack, Params
 from ..plugin.registry import Registry, parameters
 from ..report.files import write_tables
 from ..report.result import Result
-from ..storage.manifest import THREATS, Skipped
 from ..storage.run_folder import RunFolder, default_folder
+from ..system.copying import output_count
+from ..system.lineup import Lineup, line_up
+from ..system.loading import Subject, Workshop
 from ..threat.judge import full_precision
 from ..threat.problem import BUDGETS
 from .datasets import task_name, threat_of, with_rules, with_samples, with_validation
 from .description import describe_run
 from .hardware import device_named
-from .lineup import Lineup, line_up
 from .plan import Planner, Shard, block_size
 from .progress import say, shard_progress
 from .selection import chosen, chosen_defenses
 from .settings import Settings
 from .stage import Block, Examples, Stage
-from .subjects import Subject, Workshop
 
 _MOST_LABEL_VECTORS = 4096
 

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from ..data.dataset import Dataset
 from ..errors import BenchError, suggest
+from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Attack, Defense
 from ..plugin.registry import Catalog, Registry, parameters
-from ..storage.manifest import NO_DEFENSE
 from .progress import say
 from .settings import Settings
 

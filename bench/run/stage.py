@@ -10,24 +10,24 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from ..cache.files import file_name
 from ..data.labels import Labels
 from ..errors import describe
+from ..evidence.manifest import NO_DEFENSE
+from ..evidence.records import record_table, row_bytes, verdict_columns
 from ..knowledge.knowledge import Knowledge
-from ..models.defended import Output
-from ..models.memory import halving_until_it_fits, is_out_of_memory
-from ..models.seeding import seeded_globally
-from ..models.speed import tuned
-from ..storage.files import file_name
-from ..storage.manifest import NO_DEFENSE
+from ..system.memory import halving_until_it_fits, is_out_of_memory
+from ..system.seeding import seeded_globally
+from ..system.speed import tuned
+from ..system.system import Row
 from ..threat.ball import Ball, ball_of
 from ..threat.judge import EVADED, Verdict, decide, full_precision, proposal_of, run_exactly
 from ..threat.ledger import Ledger
+from ..threat.output import Output
 from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness
 from ..threat.target import Target
 from .plan import Shard
-from .records import record_table, row_bytes, verdict_columns
-from .rows import Row
 
 Examples = dict[str, dict[str, np.ndarray]]
 

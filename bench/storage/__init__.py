@@ -1,1 +1,1 @@
-"""Atomic files, hashes and the cache."""
+"""A run's folder, in each of its formats."""

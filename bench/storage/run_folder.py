@@ -17,37 +17,11 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from ..cache.files import PARTIAL_SUFFIX, file_name, write_atomically
 from ..errors import BenchError, describe
-from .files import PARTIAL_SUFFIX, file_name, write_atomically
-from .manifest import RUN_FORMAT, Manifest
+from ..evidence.manifest import RUN_FORMAT, Manifest
+from ..evidence.records import RECORD
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())
-RECORD = pa.schema(
-    [
-        ("model", _TEXT),
-        ("defense", _TEXT),
-        ("threat", _TEXT),
-        ("attack", _TEXT),
-        ("eps", pa.float64()),
-        ("index", pa.int64()),
-        ("shared", pa.bool_()),
-        ("outcome", _TEXT),
-        ("query_evaded", pa.bool_()),
-        ("error", _TEXT),
-        ("wrongness", pa.float32()),
-        ("margin", pa.float32()),
-        ("distance", pa.float32()),
-        ("supervision_loss", pa.float32()),
-        ("constraint_loss", pa.float32()),
-        ("broken_rules", _TEXT),
-        ("predicted", pa.binary()),
-        ("truth", pa.binary()),
-        ("forward", pa.int64()),
-        ("backward", pa.int64()),
-        ("evaded_after", pa.int64()),
-        ("seconds", pa.float64()),
-    ]
-)
 _DERIVED_FILES = (
     *("summary.csv", "table.md", "table.tex", "table.csv"),
     *("report.html", "check.xml", "check.md"),

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
-from ..models.defended import rejection_threshold
-from ..models.seeding import seeded_globally
 from ..plugin.entries import Attack, Params
 from ..plugin.registry import parameters
+from ..plugin.rejector import rejection_threshold
+from ..system.seeding import seeded_globally
 from ..threat.ball import Ball
 from ..threat.judge import proposal_of
 from ..threat.ledger import Ledger

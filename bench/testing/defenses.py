@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError
-from ..models.defended import Output, all_values, as_output
-from ..models.probe import probe
-from ..models.seeding import seeded_globally
 from ..plugin.entries import Defense, Params
 from ..plugin.registry import parameters
 from ..plugin.setups import DefenseSetup
+from ..system.probe import probe
+from ..system.seeding import seeded_globally
 from ..threat.judge import decide
+from ..threat.output import Output, all_values, as_output
 from .toy import Toy, state_of, toy
 
 _RATES = (0.03, 0.2)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from ..cache.digests import digest, weights_digest
 from ..data.labels import Labels
 from ..data.split import Split
 from ..knowledge.knowledge import Knowledge
-from ..models.classifier import Classifier
-from ..storage.digests import digest, weights_digest
+from ..plugin.classifier import Classifier
 
 # Fewer than the ten that attacks tend to assume.
 CLASSES = 7

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from ..data.labels import Labels
 from ..errors import BenchError
-from ..models.defended import Output, as_output, joined
-from ..storage.manifest import OUTCOMES
 from .ball import Ball
+from .output import Output, as_output, joined
 from .problem import Problem
 
+OUTCOMES = ("correct", "rejected", "evaded")
 CORRECT, REJECTED, EVADED = range(len(OUTCOMES))
 
 

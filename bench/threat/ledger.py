@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ..data.labels import Labels
-from ..models.defended import Output
 from .ball import Ball
+from .output import Output
 
 # A query this far into "wrong and accepted" stays there when the judge runs it again in another
 # batch and without the search's shortcuts. Shallower ones are kept, but end no search.

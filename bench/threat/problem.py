@@ -1,17 +1,15 @@
 """What the host hands to an attack. These dataclasses may gain fields."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
 from ..data.labels import Labels
+from ..knowledge.knowledge import Knowledge
 from .ball import Ball
 from .randomness import Randomness
 from .target import Target
-
-if TYPE_CHECKING:
-    from ..knowledge.knowledge import Knowledge
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +42,7 @@ class Problem:
     budget: Budget
     random: Randomness
     params: Any
-    knowledge: "Knowledge | None" = None
+    knowledge: Knowledge | None = None
     """The defence's knowledge, or else the task's. None for a blind or a transfer attack."""
     rejects_by_knowledge: bool = False
     label_vectors: Tensor | None = None

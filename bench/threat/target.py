@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import BenchError
-from ..models.defended import Output, as_output, joined
 from .ledger import Ledger
+from .output import Output, as_output, joined
 
 Loss = Callable[[Output, Tensor], Tensor]
 """From the output for some samples, and their rows in the problem, to one value for each."""

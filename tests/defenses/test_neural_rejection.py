@@ -11,8 +11,8 @@ from sklearn.svm import SVC
 from torch import nn
 
 import bench
-from bench.models.classifier import as_classifier
-from bench.models.seeding import seeded
+from bench.system.copying import as_classifier
+from bench.system.seeding import seeded
 from bench_defenses import neural_rejection
 from bench_defenses.neural_rejection import NR
 

@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import f1_score
 
 import bench
-from bench.report.statistics import interval
+from bench.evidence.statistics import interval
 
 DIGITS = ("run", "--budget", "quick", "--samples", "40", "--defense", "kb-reject,nr")
 REJECTORS = """

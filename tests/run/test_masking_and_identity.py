@@ -10,8 +10,8 @@ from plugin_command import bench_command
 from torch import nn
 
 import bench
+from bench.cache.code import code_digest, file_digest
 from bench.run.datasets import with_samples
-from bench.storage.digests import code_digest, file_digest
 
 MODEL, X, Y = linear_problem(shape=(1, 20, 20))
 EPS, EXACT = informative_eps(MODEL, X, Y, "l2")

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import z3
 
+from ...cache.code import source_digest
+from ...cache.digests import digest
+from ...cache.store import cached_file
 from ...errors import BenchError
-from ...storage.cache import cached_file
-from ...storage.digests import digest, source_digest
 from .cover import irredundant_cover
 from .explanation import Explainer
 from .minimum import minimum_cover

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...storage.files import file_name
-from ...storage.manifest import Manifest, RowInfo
+from ...cache.files import file_name
+from ...evidence.cells import Cell, clean_key
+from ...evidence.manifest import Manifest, RowInfo
 from ...storage.run_folder import RunFolder
-from ..cells import Cell, clean_key
 from ..result import Result
 from ..table import threat_text
 from .losses import attacked_cells, featured_rows

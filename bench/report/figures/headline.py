@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..cells import Key, clean_key, headline_key
+from ...evidence.cells import Key, clean_key, headline_key
 from ..result import Result
 from ..table import threat_text
 from .style import COLOURS, Drawing, add_legend, panels

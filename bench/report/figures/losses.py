@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import FuncFormatter
 
-from ...storage.files import file_name
-from ...storage.manifest import NO_DEFENSE, THREATS, WORST_CASE, RowInfo
-from ..cells import OK, Cell, Key, clean_key
+from ...cache.files import file_name
+from ...evidence.cells import OK, Cell, Key, clean_key
+from ...evidence.manifest import NO_DEFENSE, THREATS, WORST_CASE, RowInfo
 from ..result import Result
 from ..table import threat_text
 from .style import COLOURS, THREAT_NAMES, Drawing, add_legend, panels

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...storage.manifest import WORST_CASE, Manifest, RowInfo
-from ..cells import Key, clean_key
+from ...evidence.cells import Key, clean_key
+from ...evidence.manifest import WORST_CASE, Manifest, RowInfo
 from ..result import Result
 from ..table import NORM_NAMES
 from .style import THREAT_NAMES, Drawing, add_legend, panels, row_style

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...storage.files import file_name
-from ...storage.manifest import NO_DEFENSE, RowInfo
+from ...cache.files import file_name
+from ...evidence.manifest import NO_DEFENSE, RowInfo
 from ..measures import clean_rejection, mean_and_deviation, worst_case
 from ..result import Result
 from ..table import threat_text

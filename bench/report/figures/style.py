@@ -12,7 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...storage.manifest import NO_DEFENSE, RowInfo
+from ...evidence.manifest import NO_DEFENSE, RowInfo
 from ..table import THREAT_TITLES
 
 MAKER = "bench report"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from ...storage.manifest import Manifest
+from ...evidence.manifest import Manifest
 from ..averages import attack_table, clean_table, side_by_side
 from ..figures.examples import examples
 from ..figures.headline import headline

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ...cache.files import write_atomically
 from ...errors import BenchError
-from ...storage.files import write_atomically
 from ..figures.style import MAKER, house_style
 from ..grouping import studies_of
 from ..result import Result

@@ -11,11 +11,11 @@ from matplotlib.quiver import Quiver
 from sklearn.metrics import f1_score
 
 import bench
-from bench.models.seeding import seeded
 from bench.plugin.registry import Registry
 from bench.run import experiments
 from bench.run.selection import checked_registry
 from bench.run.settings import settings_from
+from bench.system.seeding import seeded
 from bench_plugins.experiments.domain_knowledge import (
     claims,
     digits_study,

@@ -7,11 +7,11 @@ import torch
 from torch.nn.functional import interpolate
 
 import bench
-from bench.models.seeding import seeded
-from bench.models.speed import tuned
-from bench.models.user import load_weights
-from bench.run.networks import built_network, trained_network
-from bench.storage.cache import save_tensors
+from bench.cache.store import save_tensors
+from bench.system.networks import built_network, trained_network
+from bench.system.seeding import seeded
+from bench.system.speed import tuned
+from bench.system.user import load_weights
 from bench_plugins.models import register_models
 from bench_plugins.models.adversarial import ascend
 from bench_plugins.tasks import digits

@@ -1,4 +1,4 @@
-"""Turns verdicts into per-sample records."""
+"""One line for each sample of each cell, made from the judge's verdicts."""
 
 from typing import Any
 
@@ -10,10 +10,35 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..data.labels import UNKNOWN, Labels
 from ..knowledge.knowledge import Knowledge
-from ..storage.manifest import OUTCOMES
-from ..storage.run_folder import RECORD
-from ..threat.judge import REJECTED, Verdict
+from ..threat.judge import OUTCOMES, REJECTED, Verdict
 
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+RECORD = pa.schema(
+    [
+        ("model", _TEXT),
+        ("defense", _TEXT),
+        ("threat", _TEXT),
+        ("attack", _TEXT),
+        ("eps", pa.float64()),
+        ("index", pa.int64()),
+        ("shared", pa.bool_()),
+        ("outcome", _TEXT),
+        ("query_evaded", pa.bool_()),
+        ("error", _TEXT),
+        ("wrongness", pa.float32()),
+        ("margin", pa.float32()),
+        ("distance", pa.float32()),
+        ("supervision_loss", pa.float32()),
+        ("constraint_loss", pa.float32()),
+        ("broken_rules", _TEXT),
+        ("predicted", pa.binary()),
+        ("truth", pa.binary()),
+        ("forward", pa.int64()),
+        ("backward", pa.int64()),
+        ("evaded_after", pa.int64()),
+        ("seconds", pa.float64()),
+    ]
+)
 _RULES_NAMED = 3
 _LEAST_SHARE_OF_THE_WORST = 0.1
 

@@ -1,9 +1,7 @@
-"""Hashes of data, weights and code: the keys of the cache and the identity of a run."""
+"""Hashes of code."""
 
 import ast
-import hashlib
 import inspect
-import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -11,28 +9,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
-
-def digest(*parts: Any) -> str:
-    """A hash of tensors, bytes and whatever JSON can hold."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, Tensor):
-            hashed.update(f"{part.dtype}{tuple(part.shape)}".encode())
-            dense = part.detach().cpu().to_dense().contiguous().reshape(-1)
-            hashed.update(dense.view(torch.uint8).numpy().data)
-        elif isinstance(part, bytes):
-            hashed.update(part)
-        else:
-            hashed.update(json.dumps(part, sort_keys=True, default=str).encode())
-        hashed.update(b"\0")
-    return hashed.hexdigest()[:20]
-
-
-def weights_digest(module: nn.Module) -> str:
-    return digest(*(part for item in sorted(module.state_dict().items()) for part in item))
+from .digests import digest
 
 
 def source_digest(*paths: Path) -> str:
@@ -46,7 +23,7 @@ def host_digest() -> str:
     """A hash of the part of bench that decides what goes into the records."""
     host = Path(__file__).parent.parent
     return source_digest(
-        *(host / name for name in ("data", "knowledge", "models", "run", "threat"))
+        *(host / name for name in ("data", "knowledge", "threat", "plugin", "system", "run"))
     )
 
 

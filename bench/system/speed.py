@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from ..threat.output import all_values
 from .convolution import faster
-from .defended import all_values
 from .memory import is_out_of_memory
 
 _Shortcut = Callable[[nn.Module, Tensor], None]

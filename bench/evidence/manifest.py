@@ -11,7 +11,6 @@ WORST_CASE = "worst-case"
 ADAPTIVE = "adaptive"
 NO_DEFENSE = "none"
 THREATS = ("white-box", "transfer")
-OUTCOMES = ("correct", "rejected", "evaded")
 
 
 class RowInfo(BaseModel):

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from bench import BenchError, Labels
-from bench.models.classifier import as_classifier, output_count
-from bench.models.seeding import seeded
+from bench.system.copying import as_classifier, output_count
+from bench.system.seeding import seeded
 
 with seeded(0):
     X = torch.rand(6, 4)

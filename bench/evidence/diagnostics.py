@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..storage.manifest import ADAPTIVE, THREATS, WORST_CASE, Manifest, RowInfo
 from .cells import OK, Cell, Key, clean_key, headline_key
+from .manifest import ADAPTIVE, THREATS, WORST_CASE, Manifest, RowInfo
 from .statistics import interval
 
 _LATE = 0.8

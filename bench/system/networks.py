@@ -12,14 +12,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..cache.code import code_digest, source_digest
+from ..cache.digests import digest, weights_digest
+from ..cache.store import cached_tensors
 from ..errors import BenchError, describe
 from ..knowledge.knowledge import Knowledge
-from ..models.seeding import seeded
-from ..models.training import train_network
 from ..plugin.entries import Model
 from ..plugin.setups import ModelSetup
-from ..storage.cache import cached_tensors
-from ..storage.digests import code_digest, digest, source_digest, weights_digest
+from .seeding import seeded
+from .training import train_network
 
 
 def trained_network(entry: Model, setup: ModelSetup) -> nn.Module:

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..data.user import dataset_from_arrays
-from ..errors import BenchError
-from ..knowledge.knowledge import Knowledge
-from ..knowledge.names import folded
-from ..models.seeding import seeded_globally
-from ..report.result import Result
-from .runner import run
-from .selection import checked_registry
-from .settings import settings_from
-from .subjects import given_subject
+from .data.user import dataset_from_arrays
+from .errors import BenchError
+from .knowledge.knowledge import Knowledge
+from .knowledge.names import folded
+from .report.result import Result
+from .run.runner import run
+from .run.selection import checked_registry
+from .run.settings import settings_from
+from .system.loading import given_subject
+from .system.seeding import seeded_globally
 
 _NOT_FROM_PYTHON = ("task", "data", "weights")
 

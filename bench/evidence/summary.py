@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..storage.manifest import OUTCOMES, WORST_CASE, Manifest
+from ..threat.judge import OUTCOMES
 from .cells import OK, Cell, Key
+from .manifest import WORST_CASE, Manifest
 from .statistics import f1_by_label, interval, macro_average
 
 _F1 = ("f1", "f1_low", "f1_high")

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..errors import BenchError
-from ..models.memory import fitting_batch_size, halving_until_it_fits
+from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Defense
-from ..storage.manifest import NO_DEFENSE
-from .rows import Row, defended_row, undefended_row
-from .subjects import Prepared, Subject, Workshop
+from .loading import Prepared, Subject, Workshop
+from .memory import fitting_batch_size, halving_until_it_fits
+from .system import Row, defended_row, undefended_row
 
 _FIRST_BATCH = 64
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..cache.store import load_tensors
 from ..errors import BenchError, describe, suggest
 from ..plugin.files import import_file
-from ..storage.cache import load_tensors
 from .seeding import seeded
 
 _NESTS = ("state_dict", "model_state_dict", "model", "net")

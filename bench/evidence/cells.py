@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..storage.manifest import ADAPTIVE, CLEAN, THREATS, WORST_CASE, Manifest, RowInfo
+from .manifest import ADAPTIVE, CLEAN, THREATS, WORST_CASE, Manifest, RowInfo
 
 OK, NOT_APPLICABLE, ERROR = "ok", "n/a", "error"
 

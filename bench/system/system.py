@@ -5,21 +5,23 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
+from ..cache.code import code_digest, host_digest
+from ..cache.digests import digest, weights_digest
 from ..data.dataset import Dataset
 from ..errors import BenchError, describe
+from ..evidence.manifest import NO_DEFENSE, RowInfo
 from ..knowledge.knowledge import Knowledge
-from ..models.defended import Rejector, StraightThrough
-from ..models.memory import is_out_of_memory
-from ..models.probe import Probe, probe
-from ..models.seeding import seeded_globally
 from ..plugin.entries import Defense
 from ..plugin.registry import parameters
+from ..plugin.rejector import Rejector
 from ..plugin.setups import DefenseSetup
-from ..storage.digests import code_digest, digest, host_digest, weights_digest
-from ..storage.manifest import NO_DEFENSE, RowInfo
+from ..run.settings import Settings
 from ..threat.judge import decide, run_exactly
-from .settings import Settings
-from .subjects import Prepared
+from .loading import Prepared
+from .memory import is_out_of_memory
+from .probe import Probe, probe
+from .seeding import seeded_globally
+from .views import StraightThrough
 
 _PROBE_SAMPLES = 16
 

@@ -7,11 +7,11 @@ from sklearn.metrics import f1_score
 from torch import nn
 
 import bench
-from bench.models import training
-from bench.models.frozen import frozen_features
-from bench.models.seeding import seeded
-from bench.models.supervision import drawn, partly_known
-from bench.run.networks import trained_network
+from bench.system import training
+from bench.system.frozen import frozen_features
+from bench.system.networks import trained_network
+from bench.system.seeding import seeded
+from bench.system.supervision import drawn, partly_known
 
 CPU = torch.device("cpu")
 with seeded(0):

@@ -3,8 +3,8 @@ import torch
 from torch import nn
 
 from bench import BenchError
-from bench.models.user import load_function, load_weights
-from bench.storage.cache import save_tensors
+from bench.cache.store import save_tensors
+from bench.system.user import load_function, load_weights
 
 SOURCE = """
 from torch import nn

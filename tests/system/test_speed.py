@@ -5,8 +5,8 @@ import timm
 import torch
 from torch import nn
 
-from bench.models.convolution import faster
-from bench.models.speed import tuned
+from bench.system.convolution import faster
+from bench.system.speed import tuned
 
 
 def gradient(module, x):

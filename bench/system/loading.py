@@ -7,17 +7,19 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from ..cache.code import code_digest, file_digest
+from ..cache.digests import digest, weights_digest
 from ..data.dataset import Dataset
 from ..errors import BenchError
-from ..models.classifier import Classifier, as_classifier
-from ..models.user import load_function, load_weights
+from ..plugin.classifier import Classifier
 from ..plugin.entries import Model
 from ..plugin.files import import_file
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import ModelSetup
-from ..storage.digests import code_digest, digest, file_digest, weights_digest
+from ..run.settings import Settings
+from .copying import as_classifier
 from .networks import built_network, trained_network
-from .settings import Settings
+from .user import load_function, load_weights
 
 
 @dataclass(frozen=True, kw_only=True)

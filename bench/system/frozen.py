@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..cache.digests import digest, weights_digest
+from ..cache.store import cached_file
 from ..data.split import Split
-from ..storage.cache import cached_file
-from ..storage.digests import digest, weights_digest
 from .progress import with_progress
 
 _VALUES_PER_BATCH = 2**17

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from ..data.labels import Labels
-from .defended import Output, all_values, as_output
+from ..threat.output import Output, all_values, as_output
 from .memory import is_out_of_memory
 
 _SHARE_WORTH_REPORTING = 0.25

@@ -1,0 +1,1 @@
+"""Hashes, atomic files, and what is computed once."""

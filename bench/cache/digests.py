@@ -1,0 +1,28 @@
+"""Hashes of data and weights: the keys of the cache and the identity of a run."""
+
+import hashlib
+import json
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def digest(*parts: Any) -> str:
+    """A hash of tensors, bytes and whatever JSON can hold."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Tensor):
+            hashed.update(f"{part.dtype}{tuple(part.shape)}".encode())
+            dense = part.detach().cpu().to_dense().contiguous().reshape(-1)
+            hashed.update(dense.view(torch.uint8).numpy().data)
+        elif isinstance(part, bytes):
+            hashed.update(part)
+        else:
+            hashed.update(json.dumps(part, sort_keys=True, default=str).encode())
+        hashed.update(b"\0")
+    return hashed.hexdigest()[:20]
+
+
+def weights_digest(module: nn.Module) -> str:
+    return digest(*(part for item in sorted(module.state_dict().items()) for part in item))

@@ -1,0 +1,1 @@
+"""What the judge saw, and every figure that follows from it."""

@@ -1,1 +1,0 @@
-"""Classifiers: loading, training, defending and speeding up."""

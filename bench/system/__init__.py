@@ -1,0 +1,1 @@
+"""A model with its defence: loading, training, fitting, probing, and its views."""

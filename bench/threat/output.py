@@ -1,0 +1,42 @@
+"""What a system answers: scores and, if it rejects, a margin."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..errors import BenchError
+
+
+class Output(NamedTuple):
+    """Scores [B, labels], and a margin [B] that rejects above 0, or None if nothing is rejected."""
+
+    scores: Tensor
+    margin: Tensor | None = None
+
+
+def as_output(returned: Any) -> Output:
+    """What a defended module returned, whether scores alone or scores and a margin."""
+    if isinstance(returned, Tensor):
+        return Output(returned)
+    if isinstance(returned, tuple) and len(returned) == 2:
+        scores, margin = returned
+        if margin is None or (margin.shape == (len(scores),) and margin.is_floating_point()):
+            return Output(scores, margin)
+    raise BenchError(
+        "A defended model must return scores [B, labels], or bench.Output(scores, margin) "
+        "with a floating-point margin [B]."
+    )
+
+
+def joined(outputs: list[Output]) -> Output:
+    """Several batches as one, in tensors of its own."""
+    margins = [output.margin for output in outputs if output.margin is not None]
+    scores = torch.cat([output.scores for output in outputs])
+    return Output(scores, torch.cat(margins) if margins else None)
+
+
+def all_values(returned: Any) -> Tensor:
+    """[B, k]: the margin, if there is one, and the scores."""
+    scores, margin = as_output(returned)
+    return scores if margin is None else torch.cat([margin[:, None], scores], 1)

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from .data.split import Source as Source
     from .data.split import Split as Split
     from .errors import BenchError as BenchError
+    from .errors import NotApplicable as NotApplicable
     from .evaluation import evaluate as evaluate
     from .knowledge.knowledge import Knowledge as Knowledge
     from .plugin.classifier import Classifier as Classifier
     from .plugin.entries import Attack as Attack
+    from .plugin.entries import Certifier as Certifier
     from .plugin.entries import Defense as Defense
     from .plugin.entries import Experiment as Experiment
     from .plugin.entries import Model as Model
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from .run.experiments import ExperimentSetup as ExperimentSetup
     from .system.training import train_network as train_network
     from .threat.ball import Ball as Ball
+    from .threat.claim import Certificates as Certificates
+    from .threat.claim import Claim as Claim
     from .threat.output import Output as Output
     from .threat.problem import Problem as Problem
 
@@ -40,6 +44,9 @@ _HOMES = {
     "Attack": "plugin.entries",
     "Ball": "threat.ball",
     "BenchError": "errors",
+    "Certificates": "threat.claim",
+    "Certifier": "plugin.entries",
+    "Claim": "threat.claim",
     "Classifier": "plugin.classifier",
     "Dataset": "data.dataset",
     "Defense": "plugin.entries",
@@ -51,6 +58,7 @@ _HOMES = {
     "Labels": "data.labels",
     "Model": "plugin.entries",
     "ModelSetup": "plugin.setups",
+    "NotApplicable": "errors",
     "Output": "threat.output",
     "Params": "plugin.entries",
     "Problem": "threat.problem",

@@ -8,6 +8,10 @@ class BenchError(Exception):
     """Bad input. The message names the cause and the fix; the command exits with status 2."""
 
 
+class NotApplicable(BenchError):
+    """A certifier cannot handle this system. Its figure is n/a with this cause; the run goes on."""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a mistyped name, or lists the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from ..data.dataset import Dataset
+    from ..threat.claim import Certificates, Claim
     from ..threat.problem import Problem
     from .setups import DefenseSetup, ModelSetup, TaskSetup
 
@@ -55,6 +56,13 @@ class Attack(Entry):
     """Whether it is also run on the surrogate."""
     in_all: bool = True
     """Whether `--attack all` includes it. False for another library's copy of an attack."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certifier(Entry):
+    run: "Callable[[Claim], Certificates]"
+    """Says for which samples the claim holds, or raises `NotApplicable`."""
+    norms: tuple[str, ...] = ("l2", "linf")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from ..errors import BenchError, describe, suggest
 from . import hooks
-from .entries import Attack, Defense, Entry, Experiment, Model, Params, Task
+from .entries import Attack, Certifier, Defense, Entry, Experiment, Model, Params, Task
 from .files import import_file
 
 DISTRIBUTION = "kb-bench"
@@ -78,6 +78,7 @@ class Registry:
 
     def __init__(self, files: Iterable[Path] = ()) -> None:
         self.attacks = Catalog("attack", Attack)
+        self.certifiers = Catalog("certifier", Certifier)
         self.defenses = Catalog("defence", Defense)
         self.models = Catalog("model", Model)
         self.tasks = Catalog("task", Task)
@@ -85,6 +86,7 @@ class Registry:
         self.problems: list[str] = []
         self._catalogs: dict[str, Catalog[Any]] = {
             "register_attacks": self.attacks,
+            "register_certifiers": self.certifiers,
             "register_defenses": self.defenses,
             "register_models": self.models,
             "register_tasks": self.tasks,

@@ -32,6 +32,11 @@ class Ball(ABC):
         """The ball of the norm "l2" or "linf"."""
         return {"l2": _L2Ball, "linf": _LinfBall}[norm](eps)
 
+    @property
+    def reach(self) -> float:
+        """ε with the judge's slack."""
+        return self.eps * (1 + _RELATIVE_SLACK) + _ABSOLUTE_SLACK
+
     @abstractmethod
     def length(self, delta: Tensor) -> Tensor:
         """[B]: the norm of each sample."""
@@ -51,7 +56,7 @@ class Ball(ABC):
     def contains(self, x: Tensor, origin: Tensor) -> Tensor:
         """[B]: whether each input is within the radius and the input bounds."""
         flat = x.flatten(1)
-        near = self.length(x - origin) <= self.eps * (1 + _RELATIVE_SLACK) + _ABSOLUTE_SLACK
+        near = self.length(x - origin) <= self.reach
         return near & (flat.amin(1) >= -_ABSOLUTE_SLACK) & (flat.amax(1) <= 1 + _ABSOLUTE_SLACK)
 
 

@@ -21,12 +21,14 @@ class Budget:
     targets: int
     """Wrong classes that a targeted attack aims at."""
     queries: int
+    branches: int = 0
+    """Parts of a sample's ball that a certifier may bound."""
 
 
 BUDGETS = {
-    "quick": Budget(steps=20, restarts=1, targets=3, queries=200),
-    "standard": Budget(steps=100, restarts=1, targets=9, queries=5000),
-    "paper": Budget(steps=100, restarts=5, targets=9, queries=5000),
+    "quick": Budget(steps=20, restarts=1, targets=3, queries=200, branches=1000),
+    "standard": Budget(steps=100, restarts=1, targets=9, queries=5000, branches=10_000),
+    "paper": Budget(steps=100, restarts=5, targets=9, queries=5000, branches=10_000),
 }
 
 

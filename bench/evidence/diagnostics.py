@@ -13,7 +13,8 @@ from .statistics import interval
 
 _LATE = 0.8
 _MUCH_REJECTED = 0.25
-_ADVICE = {
+# Codes that mean "the figures may be too high". These fail `bench check`.
+_TOO_HIGH = {
     "zero-gradients": "The figures may be too high, the gradient attacks' most of all.",
     "nan-gradients": "The figures may be too high, the gradient attacks' most of all.",
     "flat-margin": "Only queries can find what it accepts, so the figures may be too high.",
@@ -23,6 +24,8 @@ _ADVICE = {
     "masked-gradients": "The gradients mislead, so the true figure may be lower still.",
     "not-converged": "A larger --budget may lower the figure.",
     "flat-in-eps": "Either the radii are too close or the attacks are failing.",
+}
+_ADVICE = _TOO_HIGH | {
     "rejects-clean": "Rejections flatter the attack columns; go by the worst case.",
     "nothing-right": "Check the weights, the order of the labels and the inputs' scaling.",
 }
@@ -32,6 +35,10 @@ _ADVICE = {
 class Diagnostic:
     code: str
     message: str
+    rows: tuple[tuple[str, str], ...] = ()
+    """The model and defence of each row that it concerns."""
+    too_high: bool = False
+    """Whether it means that those rows' figures may be too high."""
 
     def __str__(self) -> str:
         return f"[{self.code}] {self.message}"
@@ -39,14 +46,18 @@ class Diagnostic:
 
 def diagnose(cells: dict[Key, Cell], manifest: Manifest) -> tuple[Diagnostic, ...]:
     """One diagnostic for each kind that applies, naming its rows."""
-    found: dict[str, dict[str, list[str]]] = {}
+    found: dict[str, dict[str, list[RowInfo]]] = {}
     for row in manifest.rows:
         for code, seen in (*row.findings.items(), *_from_records(row, cells, manifest)):
-            found.setdefault(code, {}).setdefault(seen.rstrip("."), []).append(row.title)
+            found.setdefault(code, {}).setdefault(seen.rstrip("."), []).append(row)
     diagnostics = []
-    for code, titles in found.items():
-        sightings = "; ".join(f"{', '.join(rows)}: {seen}" for seen, rows in titles.items())
-        diagnostics.append(Diagnostic(code, f"{sightings}. {_ADVICE.get(code, '')}".strip()))
+    for code, by_sighting in found.items():
+        sightings = "; ".join(
+            f"{', '.join(row.title for row in rows)}: {seen}" for seen, rows in by_sighting.items()
+        )
+        message = f"{sightings}. {_ADVICE.get(code, '')}".strip()
+        named = {(row.model, row.defense) for rows in by_sighting.values() for row in rows}
+        diagnostics.append(Diagnostic(code, message, tuple(sorted(named)), code in _TOO_HIGH))
     return tuple(diagnostics)
 
 

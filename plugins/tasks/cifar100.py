@@ -81,10 +81,10 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
         raise bench.BenchError(
             f"On cifar100, --image-size is the size upsampled to: from 32 to 1024, not {size}."
         )
-    pool = _read(folder, "train").shuffled(setup.params.split)
+    pool = read_split(folder, "train").shuffled(setup.params.split)
     held, limit = len(pool) // 5, setup.params.train_images or len(pool)
     train, val = pool[held:][:limit], pool[:held][: limit // 4]
-    test = _read(folder, "test")
+    test = read_split(folder, "test")
     return paper_dataset(
         "cifar100",
         setup.params,
@@ -112,7 +112,7 @@ def _download() -> Path:
         ) from error
 
 
-def _read(folder: Path, split: str) -> bench.Split:
+def read_split(folder: Path, split: str) -> bench.Split:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

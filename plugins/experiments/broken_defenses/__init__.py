@@ -1,0 +1,1 @@
+"""A gallery of defences that hide their gradients, each with an attack written for it."""

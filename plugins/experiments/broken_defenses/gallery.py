@@ -1,0 +1,20 @@
+"""All the defences, in the table's order."""
+
+from . import detectors, layers, postprocessing, preprocessing, randomised
+from .exhibit import Exhibit
+
+UNDEFENDED = Exhibit(
+    name="undefended",
+    source="the network that the others defend",
+    build=lambda networks: networks.plain(),
+    attack="its own gradient",
+    stand_ins=lambda model: [model],
+)
+EXHIBITS = [
+    UNDEFENDED,
+    *preprocessing.EXHIBITS,
+    *layers.EXHIBITS,
+    *postprocessing.EXHIBITS,
+    *randomised.EXHIBITS,
+    *detectors.EXHIBITS,
+]

@@ -1,0 +1,172 @@
+"""Defences that transform the input before the network sees it."""
+
+import io
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, pad
+
+from .exhibit import Exhibit, StandIn, backward_as
+from .networks import Networks
+
+_THERMOMETER_LEVELS = 12
+
+
+class BitDepth(nn.Module):
+    def __init__(self, network: nn.Module, bits: int = 3) -> None:
+        super().__init__()
+        self.network, self.steps = network, 2**bits - 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(torch.round(x * self.steps) / self.steps)
+
+
+def rounded(x: Tensor, steps: int) -> Tensor:
+    return backward_as(torch.round(x * steps) / steps, x)
+
+
+class Jpeg(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        pixels = (x.detach() * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+        decoded = np.empty_like(pixels)
+        for index, image in enumerate(pixels):
+            file = io.BytesIO()
+            Image.fromarray(image.squeeze()).save(file, "JPEG", quality=75)
+            decoded[index] = np.asarray(Image.open(file, formats=["JPEG"])).reshape(image.shape)
+        return torch.from_numpy(decoded).permute(0, 3, 1, 2).to(x).contiguous() / 255
+
+
+def _past_jpeg(model: nn.Sequential) -> list[StandIn]:
+    jpeg, network = model
+
+    def coarse_colour(x: Tensor) -> Tensor:
+        """JPEG keeps colour at half the resolution, so finer changes of it are wasted."""
+        if x.shape[1] == 1:
+            return x
+        luma = (x * x.new_tensor([0.299, 0.587, 0.114])[:, None, None]).sum(1, keepdim=True)
+        return luma + nn.functional.interpolate(avg_pool2d(x - luma, 2), scale_factor=2)
+
+    return [
+        lambda x: network(backward_as(jpeg(x), coarse_colour(x))),
+        lambda x: network(backward_as(jpeg(x), x)),
+    ]
+
+
+class MedianFilter(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        from scipy.ndimage import median_filter
+
+        smoothed = median_filter(x.detach().cpu().numpy(), size=(1, 1, 2, 2))
+        return torch.from_numpy(smoothed).to(x)
+
+
+def median(x: Tensor, softness: float = 0) -> Tensor:
+    """`MedianFilter` in torch. The gradient goes to the pixels within `softness` of the median."""
+    padded = pad(x, (1, 0, 1, 0), mode="replicate")
+    a, b, c, d = padded[..., :-1, :-1], padded[..., :-1, 1:], padded[..., 1:, :-1], x
+    # Of four values, scipy takes the second largest.
+    value = a.maximum(b).minimum(c.maximum(d)).maximum(a.minimum(b).maximum(c.minimum(d)))
+    if not softness:
+        return value
+    window = torch.stack([a, b, c, d])
+    weights = (-(window - value).detach().abs() / softness).exp()
+    return backward_as(value, (weights / weights.sum(0) * window).sum(0))
+
+
+class Thermometer(nn.Module):
+    thresholds: Tensor
+
+    def __init__(self, levels: int) -> None:
+        super().__init__()
+        self.register_buffer("thresholds", torch.arange(1, levels)[:, None, None] / levels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x[:, :, None] > self.thresholds).float().flatten(1, 2)
+
+
+def _thermometer(networks: Networks) -> nn.Module:
+    levels = _THERMOMETER_LEVELS
+    return networks.trained(
+        "thermometer",
+        lambda: nn.Sequential(Thermometer(levels), networks.untrained(planes=levels - 1)),
+    )
+
+
+def _past_thermometer(model: Any) -> list[StandIn]:
+    encoder, network = model
+
+    def soft(x: Tensor, slope: float) -> Tensor:
+        return torch.sigmoid(slope * (x[:, :, None] - encoder.thresholds)).flatten(1, 2)
+
+    return [
+        lambda x: network(backward_as(encoder(x), soft(x, 30))),
+        lambda x: network(backward_as(encoder(x), soft(x, 120))),
+    ]
+
+
+class Purifier(nn.Module):
+    def __init__(self, denoiser: nn.Module, steps: int = 3) -> None:
+        super().__init__()
+        self.denoiser, self.steps = denoiser, steps
+
+    @torch.no_grad()
+    def forward(self, x: Tensor) -> Tensor:
+        for _ in range(self.steps):
+            x = (x + 0.5 * (self.denoiser(x) - x)).clamp(0, 1)
+        return x
+
+
+def _through_purifier(model: Any) -> list[StandIn]:
+    purifier, network = model
+
+    def unrolled(x: Tensor) -> Tensor:
+        for _ in range(purifier.steps):
+            x = (x + 0.5 * (purifier.denoiser(x) - x)).clamp(0, 1)
+        return network(x)
+
+    return [unrolled, lambda x: network(backward_as(purifier(x), x))]
+
+
+EXHIBITS = [
+    Exhibit(
+        name="bit-depth",
+        source="Guo et al. 2018; broken by Athalye et al. 2018",
+        build=lambda networks: BitDepth(networks.plain()),
+        attack="BPDA with the identity",
+        stand_ins=lambda model: [lambda x: model.network(rounded(x, model.steps)), model.network],
+    ),
+    Exhibit(
+        name="jpeg",
+        source="Guo et al. 2018; broken by Athalye et al. 2018",
+        build=lambda networks: nn.Sequential(Jpeg(), networks.plain()),
+        attack="BPDA with the identity, and with JPEG's coarser colour",
+        stand_ins=_past_jpeg,
+    ),
+    Exhibit(
+        name="median-filter",
+        source="Xu et al. 2018; broken by He et al. 2017",
+        build=lambda networks: nn.Sequential(MedianFilter(), networks.plain()),
+        attack="the filter rewritten in torch, with a soft and with its exact gradient",
+        stand_ins=lambda model: [
+            lambda x: model[1](median(x, 0.03)),
+            lambda x: model[1](median(x)),
+        ],
+    ),
+    Exhibit(
+        name="thermometer",
+        source="Buckman et al. 2018; broken by Athalye et al. 2018",
+        build=_thermometer,
+        attack="BPDA with a sigmoid for each threshold",
+        stand_ins=_past_thermometer,
+    ),
+    Exhibit(
+        name="purifier",
+        source="iterative purification, as broken by Athalye et al. 2018 and Croce et al. 2022",
+        build=lambda networks: nn.Sequential(Purifier(networks.denoiser()), networks.plain()),
+        attack="the gradient through every step, and BPDA with the identity",
+        stand_ins=_through_purifier,
+    ),
+]

@@ -1,6 +1,7 @@
 """What is slow to compute and the same every time: trained weights, features, proofs."""
 
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ..errors import BenchError
 from .files import write_atomically
 
 TENSOR_FORMAT = 1
+_BYTES_AT_A_TIME = 2**20
 
 
 def cache_folder() -> Path:
@@ -21,22 +23,41 @@ def cache_folder() -> Path:
 
 
 def cached_file(name: str, write: Callable[[Path], None]) -> Path:
-    """The cache's file `name`. If it is missing, `write` makes it at the path that it is given.
+    """The cache's file `name`. If it is missing or damaged, `write` makes it at a given path.
 
     One process writes while the others wait, and the file appears only when it is whole.
     """
     path = cache_folder() / name
-    if not path.exists():
+    if not _is_whole(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):
-            if not path.exists():
+            if not _is_whole(path):
                 partial = path.with_name(f"partial-{path.name}")
                 try:
                     write(partial)
+                    write_atomically(_checksum_file(path), _checksum(partial))
                     partial.replace(path)
                 finally:
                     partial.unlink(missing_ok=True)
     return path
+
+
+def _is_whole(path: Path) -> bool:
+    """Neither safetensors nor `.npy` has a checksum. The first release kept none beside them."""
+    kept = _checksum_file(path)
+    return path.exists() and (not kept.exists() or kept.read_bytes() == _checksum(path))
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.crc32")
+
+
+def _checksum(path: Path) -> bytes:
+    value = 0
+    with path.open("rb") as file:
+        while piece := file.read(_BYTES_AT_A_TIME):
+            value = zlib.crc32(piece, value)
+    return b"%08x" % value
 
 
 def cached_tensors(name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:

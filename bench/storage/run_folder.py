@@ -2,31 +2,24 @@
 
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
 from itertools import count
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 
-from ..cache.files import PARTIAL_SUFFIX, file_name, write_atomically
-from ..errors import BenchError, describe
+from ..cache.files import file_name, write_atomically
+from ..errors import BenchError
 from ..evidence.manifest import RUN_FORMAT, Manifest
 from ..evidence.records import RECORD
+from . import ownership
+from .shard_files import Damaged, read_examples, read_records, write_examples, write_records
 
-_DERIVED_FILES = (
-    *("summary.csv", "table.md", "table.tex", "table.csv"),
-    *("report.html", "check.xml", "check.md"),
-)
-_FOLDERS = ("records", "adversarial", "figures")
+_FIRST_FORMAT_WITH_SAMPLES = 2
 
 
 class RunFolder:
@@ -42,17 +35,37 @@ class RunFolder:
             if stored["format"] > RUN_FORMAT:
                 raise BenchError(f"{self.path} was written by a newer bench. Upgrade to open it.")
             return Manifest(**stored)
-        except (ValueError, KeyError, TypeError, ValidationError) as error:
-            raise BenchError(
-                f"{self._manifest} is not a run's manifest, or is damaged. Use another folder."
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise Damaged(
+                f"{self._manifest} is not a run's manifest, or is damaged. "
+                "Give another folder, or run again with --overwrite."
             ) from error
+
+    def _stored(self) -> Manifest | None:
+        """The manifest, if there is one that opens."""
+        try:
+            return self.manifest() if self._manifest.exists() else None
+        except Damaged:
+            return None
+
+    def _in_the_way(self, stored: Manifest | None) -> str:
+        """The name of a user's file or folder that a run would write to. Empty if there is none."""
+        if stored is None and not ownership.is_remains_of_a_run(self._manifest):
+            names = [self._manifest.name, *ownership.TABLES, *ownership.FOLDERS]
+        elif stored is None or stored.format < _FIRST_FORMAT_WITH_SAMPLES:
+            names = [] if ownership.marked(self.path, "samples.csv") else ["samples.csv"]
+        else:
+            names = []
+        return next((name for name in names if (self.path / name).exists()), "")
 
     def conflict(self, manifest: Manifest) -> str:
         """Why a run with this manifest may not write here. Empty if it may."""
-        if not self._manifest.exists():
-            present = [name for name in (*_DERIVED_FILES, *_FOLDERS) if (self.path / name).exists()]
-            return f"it has no manifest, but a '{present[0]}' of its own" if present else ""
-        stored = self.manifest()
+        stored = self._stored()
+        if name := self._in_the_way(stored):
+            return f"it has a '{name}' that bench did not write"
+        if stored is None:
+            broken = ownership.is_remains_of_a_run(self._manifest)
+            return "its manifest is missing or damaged" if broken else ""
         for name, value in manifest.protocol.items():
             if stored.protocol.get(name) != value:
                 return f"it differs in {name} ({stored.protocol.get(name)} there, {value} now)"
@@ -84,26 +97,31 @@ class RunFolder:
             lock.release()
 
     def _begin(self, manifest: Manifest, overwrite: bool) -> None:
-        ours = self._manifest.exists()
-        if ours and overwrite:
-            self.manifest()  # raises unless the folder really is a run
-            for name in _FOLDERS:
-                if (self.path / name).exists():
-                    shutil.rmtree(self.path / name)
+        stored = self._stored()
+        if name := self._in_the_way(stored):
+            raise BenchError(
+                f"{self.path} has a '{name}' that bench did not write. "
+                "Move it, or give another --out."
+            )
+        # An unfinished run must not leave the last one's tables to be taken for its own.
+        stale = [self.path / name for name in ownership.TABLES]
+        stale += ownership.marked(self.path, "report.html", "check.xml", "check.md")
+        stale += ownership.partial_files(self.path)
+        if overwrite:
+            stale += ownership.marked(self.path, "figures/*.png", "figures/*.pdf")
+            stale += [*ownership.examples(self.path), *ownership.shards(self.path)]
+            stale += map(self._records, manifest.shards)
         elif conflict := self.conflict(manifest):
-            fix = ", or --overwrite to discard that run" if ours else ""
-            raise BenchError(f"{self.path} is not this run's: {conflict}. Give another --out{fix}.")
-        elif ours:
-            stored = self.manifest()
+            raise BenchError(
+                f"{self.path} is not this run's: {conflict}. "
+                "Give another --out, or --overwrite to discard that run."
+            )
+        elif stored:
             known = {
                 "fingerprints": stored.fingerprints | manifest.fingerprints,
                 "behaviours": stored.behaviours | manifest.behaviours,
             }
             manifest = manifest.model_copy(update=known)
-        # An unfinished run must not leave the last one's tables to be taken for its own.
-        stale = [self.path / name for name in _DERIVED_FILES]
-        for folder in (".", *_FOLDERS):
-            stale += (self.path / folder).glob(f".*{PARTIAL_SUFFIX}")
         for path in stale:
             path.unlink(missing_ok=True)
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))
@@ -111,37 +129,28 @@ class RunFolder:
     def is_done(self, shard: str, with_examples: bool) -> bool:
         """Whether the shard finished without an error. A damaged file is computed again."""
         try:
-            stored = pq.read_table(self._records(shard), columns=["error"])
-        except (OSError, pa.ArrowInvalid):
-            return False
-        names = json.loads((stored.schema.metadata or {}).get(b"examples", b"null"))
-        if with_examples and not (names is not None and all(map(Path.exists, self._npz(names)))):
+            stored, names = read_records(self._records(shard))
+            if with_examples and names is None:
+                return False
+            for path in self._npz(names if with_examples and names else []):
+                read_examples(path, "x")
+                read_examples(path, "index")
+        except (OSError, Damaged):
             return False
         return bool(stored["error"].null_count == len(stored))
 
     def save(
         self, shard: str, records: pa.Table, examples: dict[str, dict[str, np.ndarray]] | None
     ) -> None:
-        if examples is not None:
-            for path, arrays in zip(self._npz(list(examples)), examples.values(), strict=True):
-                archive = BytesIO()
-                np.savez(archive, x=arrays["x"], index=arrays["index"])
-                write_atomically(path, archive.getvalue())
-            records = records.replace_schema_metadata({"examples": json.dumps(list(examples))})
-        content = BytesIO()
-        pq.write_table(records, content)
-        write_atomically(self._records(shard), content.getvalue())
+        names = None if examples is None else list(examples)
+        for path, arrays in zip(self._npz(names or []), (examples or {}).values(), strict=True):
+            write_examples(path, arrays)
+        write_records(self._records(shard), records, names)
 
     def records(self, manifest: Manifest) -> pd.DataFrame:
         """The records of the manifest's shards that have finished."""
-        tables = [RECORD.empty_table()]
-        for path in filter(Path.exists, map(self._records, manifest.shards)):
-            try:
-                tables.append(pq.read_table(path, schema=RECORD))
-            except pa.ArrowInvalid as error:
-                raise BenchError(
-                    f"{path} is damaged ({describe(error)}). Run the same command again."
-                ) from error
+        paths = filter(Path.exists, map(self._records, manifest.shards))
+        tables = [RECORD.empty_table(), *(read_records(path)[0] for path in paths)]
         return pa.concat_tables(tables).to_pandas()
 
     def examples(
@@ -152,13 +161,10 @@ class RunFolder:
         found: dict[int, np.ndarray] = {}
         for path in (self.path / "adversarial").glob("*.npz"):
             if pattern.fullmatch(path.stem):
-                try:
-                    with np.load(path) as kept:
-                        if (wanted := np.isin(kept["index"], indices)).any():
-                            names = kept["index"][wanted].tolist()
-                            found |= dict(zip(names, kept["x"][wanted], strict=True))
-                except (ValueError, KeyError, EOFError, BadZipFile) as error:
-                    raise BenchError(f"{path} is damaged. Delete it, and run again.") from error
+                index = read_examples(path, "index")
+                if (wanted := np.isin(index, indices)).any():
+                    x = read_examples(path, "x")[wanted]
+                    found |= dict(zip(index[wanted].tolist(), x, strict=True))
         return found
 
     def _records(self, shard: str) -> Path:

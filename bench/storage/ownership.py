@@ -1,0 +1,65 @@
+"""Tells the files that bench wrote in a run's folder from those that a user put there."""
+
+import json
+import re
+from pathlib import Path
+
+from ..cache.files import PARTIAL_SUFFIX
+from ..evidence.manifest import THREATS, Manifest
+
+FOLDERS = ("records", "adversarial", "figures")
+TABLES = ("summary.csv", "samples.csv", "table.md", "table.tex", "table.csv")
+
+# These are known by their names, since a damaged one has nothing else to go by.
+_CELL = rf"[\w+.-]+_(none|{'|'.join(THREATS)})_[\w+.-]+_\d+"
+_SHARD = rf"{_CELL}_[0-9a-f]{{8}}\.parquet"
+_EXAMPLES = rf"{_CELL}(_kept-from_[\w+.-]+)?\.npz"
+_PARTIAL = rf"\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}"
+# A run need not have these, so a user may have taken the name. They are known by their content.
+_MARKS = {
+    "samples.csv": b"model,defense,index,name,label,clean,",
+    "report.html": b"bench report",
+    "figures/*.png": b"bench report",
+    "figures/*.pdf": b"bench report",
+    "check.xml": b'name="bench check"',
+    "check.md": b"### Robustness check",
+}
+
+
+def shards(folder: Path) -> list[Path]:
+    return _named(folder / "records", _SHARD)
+
+
+def examples(folder: Path) -> list[Path]:
+    return _named(folder / "adversarial", _EXAMPLES)
+
+
+def partial_files(folder: Path) -> list[Path]:
+    return [path for name in (".", *FOLDERS) for path in _named(folder / name, _PARTIAL)]
+
+
+def marked(folder: Path, *patterns: str) -> list[Path]:
+    """The files of these patterns that carry bench's mark."""
+    return [
+        path
+        for pattern in patterns
+        for path in folder.glob(pattern)
+        if path.is_file() and _MARKS[pattern] in path.read_bytes()
+    ]
+
+
+def is_remains_of_a_run(manifest: Path) -> bool:
+    """Whether a manifest that is missing or does not open was a run's."""
+    content = manifest.read_bytes() if manifest.exists() else b""
+    if re.match(rb'\{\s*"format": \d+,\s*"bench_version"', content):
+        return True
+    try:
+        stored = json.loads(content)
+    except (ValueError, RecursionError):
+        stored = None
+    is_foreign = isinstance(stored, dict) and stored and not stored.keys() & Manifest.model_fields
+    return not is_foreign and bool(shards(manifest.parent))
+
+
+def _named(folder: Path, pattern: str) -> list[Path]:
+    return [path for path in folder.glob("*") if re.fullmatch(pattern, path.name)]

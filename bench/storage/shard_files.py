@@ -1,0 +1,69 @@
+"""A shard's records as Parquet and its examples as `.npz`, each read with its checksums."""
+
+import json
+from io import BytesIO
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..cache.files import write_atomically
+from ..errors import BenchError, describe
+from ..evidence.records import RECORD
+
+
+class Damaged(BenchError):
+    """A file of a run does not hold what was written to it."""
+
+
+def write_records(path: Path, records: pa.Table, examples: list[str] | None) -> None:
+    # The checksums cover the pages. The count stands guard over the footer, which has none.
+    about = {"examples": json.dumps(examples), "rows": str(len(records))}
+    content = BytesIO()
+    pq.write_table(records.replace_schema_metadata(about), content, write_page_checksum=True)
+    write_atomically(path, content.getvalue())
+
+
+def read_records(path: Path) -> tuple[pa.Table, list[str] | None]:
+    """The records, and the names of their examples if those were kept."""
+    content = pa.BufferReader(path.read_bytes())
+    try:
+        stored = pq.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+        stored.validate(full=True)
+        about = stored.schema.metadata or {}
+        if int(about.get(b"rows", len(stored))) != len(stored):
+            raise ValueError("lines are missing")
+        if not {*stored.column_names} <= {*RECORD.names}:
+            raise ValueError("it has an unknown column")
+        # A column that came after the file's format is empty.
+        columns = [
+            stored[field.name]
+            if field.name in stored.column_names
+            else pa.nulls(len(stored), field.type)
+            for field in RECORD
+        ]
+        return pa.table(columns, schema=RECORD), json.loads(about.get(b"examples", b"null"))
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise Damaged(
+            f"{path} is damaged ({describe(error)}). Run the same command again."
+        ) from error
+
+
+def write_examples(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    archive = BytesIO()
+    np.savez(archive, x=arrays["x"], index=arrays["index"])
+    write_atomically(path, archive.getvalue())
+
+
+def read_examples(path: Path, name: str) -> np.ndarray:
+    """The array `x` or `index`."""
+    with path.open("rb") as file:
+        try:
+            content = ZipFile(file).read(f"{name}.npy")  # to its end, where the checksum is tested
+            return np.lib.format.read_array(BytesIO(content), allow_pickle=False)
+        except Exception as error:  # zipfile has half a dozen for a broken header
+            raise Damaged(
+                f"{path} is damaged ({describe(error)}). Run again with --keep-adversarial."
+            ) from error

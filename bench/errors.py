@@ -1,6 +1,8 @@
 """The error that a user can mend."""
 
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +12,22 @@ class BenchError(Exception):
 
 class NotApplicable(BenchError):
     """A certifier cannot handle this system. Its figure is n/a with this cause; the run goes on."""
+
+
+@contextmanager
+def exit_is_an_error() -> Iterator[None]:
+    """Or a `sys.exit(0)` in a plugin or a model would pass for a finished run."""
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code and isinstance(stop.__context__, BrokenPipeError):
+            raise  # how rich leaves when the reader has gone
+        frames = traceback.extract_tb(stop.__traceback__)
+        last = [frame for frame in frames if not frame.filename.startswith("<frozen")][-1]
+        raise BenchError(
+            f"{last.filename}, line {last.lineno}: {last.name} called sys.exit({stop.code!r}) "
+            "before the work was done. A plugin or model must return, or raise an exception."
+        ) from stop
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

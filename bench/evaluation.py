@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from .data.user import dataset_from_arrays
-from .errors import BenchError
+from .errors import BenchError, exit_is_an_error
 from .knowledge.knowledge import Knowledge
 from .knowledge.names import folded
 from .report.result import Result
@@ -23,6 +23,7 @@ from .system.seeding import seeded_globally
 _NOT_FROM_PYTHON = ("task", "data", "weights")
 
 
+@exit_is_an_error()
 @torch.inference_mode(False)
 def evaluate(
     model: nn.Module,

@@ -4,13 +4,23 @@ import errno
 import io
 import os
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from ..errors import BenchError
+from ..errors import BenchError, exit_is_an_error
 from . import check, listing, report, reproduce, rules, run, train
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        with exit_is_an_error():  # our own commands end with typer.Exit
+            return super().invoke(ctx)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Measure how robust a classifier and its defence really are.",
     no_args_is_help=True,
     add_completion=False,

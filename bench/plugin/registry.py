@@ -141,7 +141,7 @@ class Registry:
                 continue
             try:
                 entries = [entry for returned in caller() for entry in returned]
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 faults.append(f"{caller.name} must return a list, but: {describe(error)}")
                 continue
             for entry in entries:

@@ -15,13 +15,17 @@ def check(
         float, Option(metavar="POINTS", help="The net change that passes, in percentage points.")
     ] = 1.5,
 ) -> None:
-    """Fail if a run is worse than a baseline, or its attacks are weaker."""
+    """Fail if a run is worse than a baseline, its attacks are weaker, or it may read too high."""
     from ..gate.check import check_run, update_baseline
     from ..gate.output import as_text
+    from ..report.markup import printable
 
     if update:
-        if replaced := update_baseline(folder, baseline, tolerance):
+        replaced, accepted = update_baseline(folder, baseline, tolerance)
+        if replaced:
             typer.echo(f"Against the baseline that this replaces:\n\n{as_text(replaced)}")
+        for diagnostic in accepted:
+            typer.echo(f"warning: the baseline now accepts {printable(str(diagnostic))}")
         typer.echo(f"Wrote the baseline {baseline}. Commit it.", err=True)
         return
     comparison = check_run(folder, baseline, tolerance)

@@ -14,7 +14,7 @@ from ..evidence.cells import OK, Cell, Key
 from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..report.result import Result
 
-BASELINE_FORMAT = 1
+BASELINE_FORMAT = 2
 
 _OUTCOMES = {".": "correct", "r": "rejected", "x": "evaded"}
 _MARKS = {outcome: mark for mark, outcome in _OUTCOMES.items()}
@@ -61,6 +61,8 @@ class BaselineRow(_Stored):
     surrogate: str
     """A hash of the surrogate's weights. Empty without one."""
     signature: list[float]
+    diagnostics: list[str] = []
+    """The accepted codes that say its figures may be too high. Format 1 has none."""
     cells: Annotated[list[BaselineCell], Field(min_length=1)]
 
     def cell(self, stored: BaselineCell) -> Cell:
@@ -76,6 +78,10 @@ class Baseline(_Stored):
     seed: int
     protocol: Protocol
     rows: Annotated[list[BaselineRow], Field(min_length=1)]
+
+    @property
+    def records_diagnostics(self) -> bool:
+        return self.bench_baseline > 1
 
     @model_validator(mode="after")
     def _figures_agree_with_outcomes(self) -> Self:
@@ -105,6 +111,11 @@ def baseline_of(result: Result) -> Baseline:
             weights=row.weights,
             surrogate=manifest.surrogate_weights.get(row.model, ""),
             signature=[float(f"{value:.4g}") for value in row.signature],
+            diagnostics=sorted(
+                d.code
+                for d in result.diagnostics
+                if d.too_high and (row.model, row.defense) in d.rows
+            ),
             cells=[_stored_cell(cell) for cell in own],
         )
 

@@ -5,7 +5,9 @@ from pathlib import Path
 from ..cache.files import write_atomically
 from ..errors import BenchError
 from ..evidence.cells import ERROR, OK
+from ..evidence.diagnostics import Diagnostic
 from ..report.result import Result
+from ..storage.ownership import marked
 from .baseline import baseline_of, read_baseline, write_baseline
 from .comparison import Comparison, compare
 from .output import as_junit, as_markdown
@@ -18,16 +20,22 @@ def check_run(folder: Path, baseline: Path, tolerance: float) -> Comparison:
     if baseline.resolve() in (junit.resolve(), markdown.resolve()):
         raise BenchError(f"The check writes its result to {baseline}. Keep the baseline elsewhere.")
     # A refusal must not leave an earlier pass to be published as its result.
-    junit.unlink(missing_ok=True)
-    markdown.unlink(missing_ok=True)
+    for earlier in marked(folder, junit.name, markdown.name):
+        earlier.unlink()
+    if foreign := next(filter(Path.exists, (junit, markdown)), None):
+        raise BenchError(
+            f"{foreign} was not written by bench check, which needs the name. Move it."
+        )
     comparison = compare(result, read_baseline(baseline), tolerance)
     write_atomically(junit, as_junit(comparison))
     write_atomically(markdown, as_markdown(comparison))
     return comparison
 
 
-def update_baseline(folder: Path, baseline: Path, tolerance: float) -> Comparison | None:
-    """Writes the baseline. Returns how the run differs from the old one, if they compare."""
+def update_baseline(
+    folder: Path, baseline: Path, tolerance: float
+) -> tuple[Comparison | None, list[Diagnostic]]:
+    """Writes the baseline. Returns how it differs from the old one, and what it accepts."""
     _refuse_odd_tolerance(tolerance)
     result = Result.load(folder)
     if result.failed:
@@ -46,7 +54,7 @@ def update_baseline(folder: Path, baseline: Path, tolerance: float) -> Compariso
     except BenchError:  # there is none yet, or it is being replaced for that very reason
         comparison = None
     write_baseline(baseline, baseline_of(result))
-    return comparison
+    return comparison, [diagnostic for diagnostic in result.diagnostics if diagnostic.too_high]
 
 
 def _refuse_odd_tolerance(tolerance: float) -> None:

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr
 
 from ..errors import BenchError
 from ..evidence.cells import ERROR, OK, Cell, Key
 from ..evidence.manifest import CLEAN, NO_DEFENSE, THREATS, WORST_CASE, Manifest
 from ..report.result import Result
 from .baseline import Baseline, Protocol
-from .sameness import Difference, difference
+from .sameness import Difference, difference, renamed_models
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,10 @@ class Change:
     @property
     def p_value(self) -> float:
         """McNemar's exact test, two-sided."""
-        return min(1.0, 2 * float(bdtr(min(self.lost, self.gained), self.lost + self.gained, 0.5)))
+        from scipy.stats import binomtest  # slow to import
+
+        changed = self.lost + self.gained
+        return float(binomtest(self.lost, changed).pvalue) if changed else 1.0
 
 
 @dataclass(frozen=True)
@@ -59,15 +61,22 @@ class Comparison:
     """What could not be checked, and why."""
     samples: int
     tolerance: float
+    diagnostics: list[Finding]
+    """One for each row and each sign that its figures may be too high."""
+    warnings: list[str]
+    """What those signs are, unless the baseline has accepted them."""
 
     @property
     def failures(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.failure]
+        return [finding for finding in (*self.findings, *self.diagnostics) if finding.failure]
 
 
 def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
     manifest, cells = result.manifest, result.cells
     _refuse_other_protocol(manifest, baseline)
+    renamed = renamed_models(baseline, manifest)
+    paired = [r.model_copy(update={"model": renamed.get(r.model, r.model)}) for r in baseline.rows]
+    baseline = baseline.model_copy(update={"rows": paired})
     findings: list[Finding] = []
     unchecked: dict[Difference, dict[str, None]] = {}
     known: set[Key] = set()
@@ -87,11 +96,34 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
                 if changed:
                     unchecked.setdefault(changed, {})[_row_name(key)] = None
     findings += _beyond_baseline(result, known)
-    notes = [
+    notes = [f"{now} is compared with the baseline's {then}." for then, now in renamed.items()]
+    notes += [
         f"{', '.join(rows)}: {changed.cause}, so {changed.unnoticed} would go unnoticed there."
         for changed, rows in unchecked.items()
     ]
-    return Comparison(findings, notes, baseline.protocol.samples, tolerance)
+    diagnostics, warnings = _diagnostics(result, baseline)
+    return Comparison(findings, notes, baseline.protocol.samples, tolerance, diagnostics, warnings)
+
+
+def _diagnostics(result: Result, baseline: Baseline) -> tuple[list[Finding], list[str]]:
+    accepted = {(row.model, row.defense, code) for row in baseline.rows for code in row.diagnostics}
+    findings, warnings = [], {}
+    for diagnostic in (diagnostic for diagnostic in result.diagnostics if diagnostic.too_high):
+        for row in diagnostic.rows:
+            failure = remark = ""
+            if (*row, diagnostic.code) in accepted:
+                remark = "the baseline accepts it"
+            elif baseline.records_diagnostics:
+                failure = "the figures may be too high"
+                warnings[diagnostic.code] = str(diagnostic)
+            else:
+                remark = "see the warning"
+                warnings[diagnostic.code] = (
+                    f"{diagnostic} This baseline is too old to record diagnostics. "
+                    "After --update, a new one fails the check."
+                )
+            findings.append(Finding("/".join(row), f"[{diagnostic.code}]", None, failure, remark))
+    return findings, list(warnings.values())
 
 
 def _refuse_other_protocol(manifest: Manifest, baseline: Baseline) -> None:

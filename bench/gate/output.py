@@ -14,7 +14,7 @@ _ALIGNMENT = ("left", "left", *["right"] * 6, "left")
 
 def as_text(comparison: Comparison) -> str:
     blocks = [_table(_differences(comparison), "simple", printable)]
-    blocks.append("\n".join(f"note: {printable(note)}" for note in comparison.notes))
+    blocks.append("\n".join(map(printable, _remarks(comparison))))
     return "\n\n".join(filter(None, [*blocks, _conclusion(comparison)]))
 
 
@@ -24,7 +24,7 @@ def as_markdown(comparison: Comparison) -> str:
         f"### Robustness check {'failed' if comparison.failures else 'passed'}",
         _conclusion(comparison),
         _table(comparison.failures, "pipe", _markdown),
-        "\n".join(f"- {_markdown(note)}" for note in comparison.notes),
+        "\n".join(f"- {_markdown(remark)}" for remark in _remarks(comparison)),
     ]
     if passed:
         table = _table(passed, "pipe", _markdown)
@@ -33,12 +33,13 @@ def as_markdown(comparison: Comparison) -> str:
 
 
 def as_junit(comparison: Comparison) -> bytes:
-    """One test case for each figure."""
-    counts = {"tests": len(comparison.findings), "failures": len(comparison.failures), "errors": 0}
+    """One test case for each figure, and for each diagnostic of each row."""
+    findings = [*comparison.findings, *comparison.diagnostics]
+    counts = {"tests": len(findings), "failures": len(comparison.failures), "errors": 0}
     attributes = {name: str(count) for name, count in counts.items()}
     root = ElementTree.Element("testsuites", attributes)
     suite = ElementTree.SubElement(root, "testsuite", attributes, name="bench check")
-    for finding in comparison.findings:
+    for finding in findings:
         row, figure, *values = map(printable, _fields(finding))
         case = ElementTree.SubElement(suite, "testcase", classname=row, name=figure)
         pairs = zip(_HEADERS[2:], values, strict=True)
@@ -48,25 +49,38 @@ def as_junit(comparison: Comparison) -> bytes:
             ElementTree.SubElement(case, "failure", message=message).text = details
         else:
             ElementTree.SubElement(case, "system-out").text = details
-    ElementTree.SubElement(suite, "system-out").text = "\n".join(map(printable, comparison.notes))
+    remarks = "\n".join(map(printable, _remarks(comparison)))
+    ElementTree.SubElement(suite, "system-out").text = remarks
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
+def _remarks(comparison: Comparison) -> list[str]:
+    notes = [f"note: {note}" for note in comparison.notes]
+    return notes + [f"warning: {warning}" for warning in comparison.warnings]
+
+
 def _conclusion(comparison: Comparison) -> str:
-    total, failed = len(comparison.findings), len(comparison.failures)
+    figures = comparison.findings
+    total, failed = len(figures), sum(bool(figure.failure) for figure in figures)
     verdict = f"{failed} of {total} figures fail" if failed else f"All {total} figures pass"
-    same = total - len(_differences(comparison))
+    same = sum(map(_is_unchanged, figures))
+    doubted = dict.fromkeys(found.figure for found in comparison.diagnostics if found.failure)
+    doubt = f" The check fails on {', '.join(doubted)}, which the baseline does not accept."
     return (
         f"{verdict}, at a tolerance of {comparison.tolerance:g} points on {comparison.samples} "
-        f"samples. {same} are the same sample for sample."
+        f"samples. {same} are the same sample for sample.{doubt if doubted else ''}"
     )
+
+
+def _is_unchanged(finding: Finding) -> bool:
+    return finding.change is not None and not (finding.change.lost or finding.change.gained)
 
 
 def _differences(comparison: Comparison) -> list[Finding]:
     """Failures come last, where a log is read first."""
-    differing = [f for f in comparison.findings if not f.change or f.change.lost or f.change.gained]
-    return sorted(differing, key=lambda finding: bool(finding.failure))
+    differing = [finding for finding in comparison.findings if not _is_unchanged(finding)]
+    return sorted([*differing, *comparison.diagnostics], key=lambda found: bool(found.failure))
 
 
 def _fields(finding: Finding) -> list[str]:

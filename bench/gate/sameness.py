@@ -46,6 +46,21 @@ def difference(
     return Difference.SEED if by_chance and manifest.protocol["seed"] != baseline.seed else None
 
 
+def renamed_models(baseline: Baseline, manifest: Manifest) -> dict[str, str]:
+    """The run's name for each of the baseline's models that it has under another."""
+    then = {row.model: row.weights for row in baseline.rows}
+    now = {row.model: row.weights for row in manifest.rows}
+    gone, new = [name for name in then if name not in now], [n for n in now if n not in then]
+    renamed: dict[str, str] = {}
+    for name in gone:
+        if same := [other for other in new if now[other] == then[name]]:
+            renamed[name] = same[0]
+            new.remove(same[0])
+    gone = [name for name in gone if name not in renamed]
+    # Among several with other weights, any pairing would be a guess.
+    return renamed | ({gone[0]: new[0]} if len(gone) == len(new) == 1 else {})
+
+
 def _alike(outputs: list[float], others: list[float]) -> bool:
     same_size = len(outputs) == len(others)
     return same_size and np.allclose(outputs, others, rtol=_SAME_OUTPUTS, atol=_SAME_OUTPUTS)

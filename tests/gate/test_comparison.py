@@ -162,7 +162,7 @@ class TestTwoFeatures:
     def test_another_protocol_is_refused_and_leaves_no_result(self, check, run, changes, cause):
         check(run(0, attack="apgd-ce"), "--update")
         other = run(0, attack="apgd-ce", **changes)
-        (other / "check.md").write_text("passed")
+        (other / "check.md").write_text("### Robustness check passed")
         checked = check(other)
         assert checked.status == 2
         assert cause in checked.err

@@ -13,7 +13,6 @@ from public_api import public_api
 import bench
 
 HERE = Path(__file__).parent
-CELL = ["model", "defense", "threat", "attack", "eps"]
 
 
 @pytest.fixture
@@ -41,13 +40,17 @@ def test_a_run_passes_against_its_baseline(old_run):
 
 
 def test_the_plugin_and_weights_replace_the_run_with_one_that_passes_the_baseline(old_run):
-    before = bench.Result.load(old_run).summary.query("attack != 'worst-case'")
-    ran = bench_command("run", "--config", HERE / "bench.toml", "--out", old_run, "--overwrite")
+    # Without the scheduler, which is slow and may grow stronger.
+    stored, baseline = json.loads((HERE / "baseline.json").read_text()), old_run / "climb.json"
+    for row in stored["rows"]:
+        row["cells"] = [cell for cell in row["cells"] if cell["attack"] != "worst-case"]
+    baseline.write_text(json.dumps(stored))
+    flags = "--attack", "climb", "--out", old_run, "--overwrite"
+    ran = bench_command("run", "--config", HERE / "bench.toml", *flags)
     assert ran.status == 0, ran.err
-    now = before[CELL].merge(bench.Result.load(old_run).summary)
-    assert list(now["accuracy"]) == list(before["accuracy"])
-    checked = bench_command("check", old_run, "--baseline", HERE / "baseline.json")
+    checked = bench_command("check", old_run, "--baseline", baseline)
     assert checked.status == 0, checked.out
+    assert "7 are the same sample for sample" in checked.out
 
 
 def test_the_plugins_experiment_trains_runs_and_evaluates(tmp_path):

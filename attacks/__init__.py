@@ -62,6 +62,7 @@ def register_attacks() -> list[Attack]:
             aware=True,
             gradients=False,
             transfers=False,
+            thorough=True,
         ),
         Attack(
             name="worst-case",
@@ -72,5 +73,7 @@ def register_attacks() -> list[Attack]:
             gradients=False,
             pools=True,
             transfers=False,
+            thorough=True,
+            column=False,
         ),
     ]

@@ -15,9 +15,6 @@ from .rounds import in_rounds, target_count
 _MOST_BIAS = 0.1  # α
 _OVERSHOOT = 1.05  # η
 _STEP_BACK = 0.9  # β
-# The walk ends on the boundary itself, where rounding could undo an example. Small logits
-# have less of it.
-_CLEARLY_WRONG = 1e-4
 
 
 @dataclass
@@ -56,7 +53,7 @@ def walk(
         x = x.clamp_(0, 1).view_as(s.x)
         scores = target(x, s.rows).scores
         wrongness = problem.labels.wrongness(scores, problem.y[s.rows])
-        clearly = _CLEARLY_WRONG * scores.abs().amax(1).clamp_max(1)
+        clearly = problem.labels.clearance(scores)  # the walk ends on the boundary itself
         reach = ball.length(x - s.origin)
         nearer = (wrongness > clearly) & (reach < s.distance)
         s.nearest, s.distance = choose(nearer, x, s.nearest), torch.where(nearer, reach, s.distance)

@@ -39,6 +39,7 @@ class Pursuit:
         self.rejects = clean.margin is not None
         self.clean_errors = problem.labels.errors(clean.scores, problem.y)
         self._scale = torch.ones_like(self.clean_errors[:, 0])
+        self._unit = (1e4 * problem.labels.clearance(clean.scores)).clamp(1e-20, 1)
         self.clean_value = self._nearness(all_rows(problem.x))(clean, all_rows(problem.x))
         self.best, self.value = problem.x.clone(), self.clean_value.clone()
         """The input nearest to evading, and how near it is (0 is there)."""
@@ -128,7 +129,7 @@ class Pursuit:
             return
         part = self.problem.subset(rows)
         x = part.ball.random_start(part.x, part.random) if restart else part.x
-        exact = nearness(label_error(part, goal), self._scale[rows])
+        exact = nearness(label_error(part, goal), self._scale[rows], self._unit[rows])
         if aim == "ratio" or (self.rejects and aim != "direct"):
             first = self._aim(part, rows, goal, aim)
             x = ascend(part, first, x, (steps + 1) // 2, 1.0, until_evaded=True).best
@@ -225,7 +226,7 @@ class Pursuit:
         return confidence(part, goal) if aim == "confidence" else label_error(part, goal)
 
     def _nearness(self, rows: Tensor) -> Loss:
-        return nearness(wrongness(self.problem.subset(rows)), self._scale[rows])
+        return nearness(wrongness(self.problem.subset(rows)), self._scale[rows], self._unit[rows])
 
     def _refine(self, rows: Tensor, x: Tensor, steps: int, goal: Tensor | None = None) -> Tensor:
         """[rows]: how near a run of small steps from `x` comes."""
@@ -234,7 +235,7 @@ class Pursuit:
         if left.any():
             rows, part = rows[left], self.problem.subset(rows[left])
             error = wrongness(part) if goal is None else label_error(part, goal[left])
-            loss = nearness(error, self._scale[rows])
+            loss = nearness(error, self._scale[rows], self._unit[rows])
             ascent = ascend(part, loss, x[left], steps, first_step=0.25, until_evaded=True)
             self._offer(rows, ascent.best, ascent.value)
             value[left] = ascent.value

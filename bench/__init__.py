@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from .plugin.setups import TaskSetup as TaskSetup
     from .report.result import Result as Result
     from .run.experiments import ExperimentSetup as ExperimentSetup
+    from .system.seeding import seeded as seeded
+    from .system.training import macro_f1 as macro_f1
     from .system.training import train_network as train_network
     from .threat.ball import Ball as Ball
     from .threat.claim import Certificates as Certificates
@@ -70,7 +72,9 @@ _HOMES = {
     "TaskSetup": "plugin.setups",
     "evaluate": "evaluation",
     "hookimpl": "plugin.hooks",
+    "macro_f1": "system.training",
     "rejection_threshold": "plugin.rejector",
+    "seeded": "system.seeding",
     "train_network": "system.training",
 }
 

@@ -17,8 +17,8 @@ from .report.result import Result
 from .run.runner import run
 from .run.selection import checked_registry
 from .run.settings import settings_from
-from .system.loading import given_subject
-from .system.seeding import seeded_globally
+from .system.loading import Loaded
+from .system.seeding import seeded
 
 _NOT_FROM_PYTHON = ("task", "data", "weights")
 
@@ -60,10 +60,10 @@ def evaluate(
     )  # fmt: skip
     if compiled is not None:
         _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
-    subject = given_subject(model, "model")
-    stand_in = None if surrogate is None else given_subject(surrogate, "surrogate")
+    subject = Loaded(name="model", network=model)
+    stand_in = None if surrogate is None else Loaded(name="surrogate", network=surrogate)
     with ExitStack() as stack:
-        stack.enter_context(seeded_globally(chosen.seed))
+        stack.enter_context(seeded(chosen.seed))
         out = chosen.out or Path(stack.enter_context(TemporaryDirectory()))
         here = chosen.model_copy(update={"out": out, "task": "data"})
         result = run(here, registry, replace(dataset, knowledge=compiled), subject, stand_in)

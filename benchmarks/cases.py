@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import published
-import torch
 from torch import Tensor, nn
 
 from bench.plugin.registry import Registry
 from bench.run.datasets import load_dataset
+from bench.run.selection import workshop_for
 from bench.run.settings import settings_from
-from bench.system.loading import Workshop
 
 THREATS = {
     "wong-linf": ("mnist_wong2020_fgsm", "linf", 0.3),
@@ -53,9 +52,7 @@ def load_case(name: str, samples: int, model: str = "small", surrogate: bool = F
     settings = settings_from({"task": source, "params": _TRAINING.get(source, {})})
     registry = Registry()
     data = load_dataset(settings, registry)
-    subject = Workshop(data, settings, registry, torch.device("cpu")).subject(
-        model, None, surrogate
-    )
+    subject = workshop_for(data, settings, registry).load(model, None, surrogate)
     test = data.test.shuffled()[:samples]
     network = _MainScores(subject.network, len(data.labels.main)).eval()
     return Case(network, test.inputs(), data.labels.true_class(test.y), norm, eps)

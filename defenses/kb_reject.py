@@ -75,6 +75,7 @@ KB_REJECT = bench.Defense(
     summary="Rejects outputs whose constraint loss is above a threshold (Melacci et al.)",
     params=KnowledgeParams,
     fit=fit,
+    rival="nr",
     needs_knowledge=True,
 )
 

@@ -131,4 +131,5 @@ NR = bench.Defense(
     params=Settings,
     fit=fit,
     replaces_head=True,
+    rival="kb-reject",
 )

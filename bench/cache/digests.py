@@ -14,7 +14,8 @@ def digest(*parts: Any) -> str:
     for part in parts:
         if isinstance(part, Tensor):
             hashed.update(f"{part.dtype}{tuple(part.shape)}".encode())
-            dense = part.detach().cpu().to_dense().contiguous().reshape(-1)
+            plain = part.dequantize() if part.is_quantized else part.detach()
+            dense = plain.cpu().to_dense().contiguous().reshape(-1)
             hashed.update(dense.view(torch.uint8).numpy().data)
         elif isinstance(part, bytes):
             hashed.update(part)
@@ -25,4 +26,6 @@ def digest(*parts: Any) -> str:
 
 
 def weights_digest(module: nn.Module) -> str:
-    return digest(*(part for item in sorted(module.state_dict().items()) for part in item))
+    # A quantised layer keeps its weights in a tuple.
+    items = [(k, *v) if isinstance(v, tuple) else (k, v) for k, v in module.state_dict().items()]
+    return digest(*(part for item in sorted(items, key=lambda item: item[0]) for part in item))

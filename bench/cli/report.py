@@ -18,6 +18,7 @@ def report(
 ) -> None:
     """Write one HTML page with the tables and figures of a run, or a comparison of several."""
     from ..errors import BenchError
+    from ..report.files import write_samples
     from ..report.page.writing import PAGE, write_page
     from ..report.result import Result
     from ..report.terminal import terminal_text
@@ -26,6 +27,9 @@ def report(
         raise BenchError(f"--out is a folder, for {PAGE} and figures/. Try {out.with_suffix('')}.")
     out = out or folders[0]
     runs = [Result.load(folder) for folder in folders]
+    for run in runs:  # an earlier release wrote none
+        if run.folder == out and not (out / "samples.csv").exists():
+            write_samples(run)
     typer.echo(terminal_text(write_page(runs, out), width=100).plain)
     typer.echo(f"The page is {out / PAGE}, and its figures are in {out / 'figures'}.", err=True)
     raise typer.Exit(1 if any(run.failed for run in runs) else 0)

@@ -38,23 +38,23 @@ def train(
     from ..cache.store import save_tensors
     from ..run.config import merged_settings
     from ..run.datasets import load_dataset, with_rules
-    from ..run.hardware import device_named
-    from ..run.selection import checked_registry
-    from ..system.loading import Workshop
+    from ..run.selection import checked_registry, workshop_for
+    from ..system.calling import as_classifier
     from ..threat.judge import CORRECT, decide, run_exactly
 
     settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)
     registry = checked_registry(settings)
     dataset = with_rules(load_dataset(settings, registry), settings)
-    workshop = Workshop(dataset, settings, registry, device_named(settings.device))
+    workshop = workshop_for(dataset, settings, registry)
     test, lines = dataset.test.shuffled()[:_TEST_SAMPLES], []
-    for subject in workshop.subjects():
+    for subject in workshop.load_all(settings.model, settings.weights):
         if subject.entry is None or subject.entry.train is None:
             raise BenchError(f"{subject.name} has no training recipe. `bench list` shows models.")
         saved = out / f"{file_name(subject.name)}.safetensors" if out else None
         if saved:
             save_tensors(saved, subject.network.state_dict())
-        classifier, correct = workshop.prepared(subject, _BATCH).classifier, 0
+        x, correct = test[:_BATCH].inputs(), 0
+        classifier = as_classifier(subject.network, dataset.labels, x, workshop.device)
         for batch in test.batches(_BATCH):
             output = run_exactly(classifier, batch.inputs().to(workshop.device), _BATCH)
             verdict = decide(output, batch.y.to(workshop.device), dataset.labels)

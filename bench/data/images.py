@@ -1,6 +1,7 @@
 """Image files as inputs, decoded a batch at a time."""
 
 import hashlib
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from ..cache.digests import digest
 from ..errors import BenchError, describe
+from .split import Split
 
 MAX_SIDE = 4096
 """Of an input, as the model gets it."""
@@ -133,3 +135,11 @@ def _check_own_sizes(first_of_size: dict[tuple[int, int], Path]) -> None:
         raise BenchError(f"The images differ in size: {sizes}. Give --image-size.")
     if max(next(iter(first_of_size))) > MAX_SIDE:
         raise BenchError(f"{sizes}, over the limit of {MAX_SIDE} a side. Give --image-size.")
+
+
+def file_names(split: Split) -> list[str] | None:
+    """Each sample's file, if the samples are files."""
+    source = split.source
+    if not isinstance(source, ImageFiles):
+        return None
+    return [os.fsencode(source.paths[row]).decode(errors="replace") for row in split.index.tolist()]

@@ -63,6 +63,13 @@ class Labels:
             return (scores - scores.gather(1, true)).scatter(1, true, -torch.inf)
         return torch.where(y == 1, -scores, scores).masked_fill(y == UNKNOWN, -torch.inf)
 
+    def clearance(self, scores: Tensor) -> Tensor:
+        """[B]: a wrongness that outlasts another batch's rounding, at any scale of the scores."""
+        low, high = self.of_main(scores).aminmax(dim=1)
+        size = torch.maximum(high, -low)
+        spread = high - low if self.exclusive else size
+        return torch.maximum(1e-4 * spread.clamp_max(1), 1e-6 * size)
+
     def wrongness(self, scores: Tensor, y: Tensor) -> Tensor:
         """[B]: below 0 exactly where the scores are right. A tie is wrong."""
         return self.errors(scores, y).amax(1)

@@ -1,4 +1,4 @@
-"""Groups the records into the table's cells, and derives the worst case from them."""
+"""The table's cells: an attack's from its records, the worst case from the evidence."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .manifest import ADAPTIVE, CLEAN, THREATS, WORST_CASE, Manifest, RowInfo
+from .manifest import CLEAN, THREATS, WORST_CASE, Manifest, RowInfo
+from .samples import worst_outcomes
 
 OK, NOT_APPLICABLE, ERROR = "ok", "n/a", "error"
 
@@ -53,13 +54,12 @@ class Cell:
         return 100 * float(self.counted.mean()) if self.status == OK else np.nan
 
 
-def cells_of(records: pd.DataFrame, manifest: Manifest) -> dict[Key, Cell]:
-    """Every cell of the run, in the table's order. The scheduler has one beside the headline."""
+def cells_of(records: pd.DataFrame, evidence: pd.DataFrame, manifest: Manifest) -> dict[Key, Cell]:
+    """Every cell of the run, in the table's order. An attack without a column has one too."""
     samples = manifest.protocol["samples"]
-    by_row = records.groupby(["model", "defense"], observed=True).indices
     cells = {}
     for row in manifest.rows:
-        its_records = records.iloc[by_row.get((row.model, row.defense), [])]
+        its_records = of_row(records, row)
         own = its_records[~its_records["shared"]]
         groups = dict(iter(own.groupby(["threat", "attack", "eps"], observed=True)))
         reasons = {
@@ -76,9 +76,17 @@ def cells_of(records: pd.DataFrame, manifest: Manifest) -> dict[Key, Cell]:
                 else _cell(key, groups.get(key[2:]), samples)
                 for key in _attack_keys(row, eps, manifest)
             ]
-            headline = _headline(headline_key(row, eps), clean, attacked, its_records)
+            key = headline_key(row, eps)
+            if note := _why_no_headline(eps, [clean, *attacked], its_records, manifest):
+                headline = Cell(key, NOT_APPLICABLE, note)
+            else:
+                headline = _headline(key, clean, attacked, of_row(evidence, row))
             cells |= {cell.key: cell for cell in (*attacked, headline)}
     return cells
+
+
+def of_row(table: pd.DataFrame, row: RowInfo) -> pd.DataFrame:
+    return table[(table["model"] == row.model) & (table["defense"] == row.defense)]
 
 
 def _attack_keys(row: RowInfo, eps: float, manifest: Manifest) -> Iterator[Key]:
@@ -105,21 +113,27 @@ def _cell(key: Key, records: pd.DataFrame | None, samples: int) -> Cell:
     )
 
 
-def _headline(key: Key, clean: Cell, attacked: list[Cell], records: pd.DataFrame) -> Cell:
-    # What evades within a smaller radius evades within this one.
-    within = records[records["eps"] <= key.eps]
-    if any(cell.status == ERROR for cell in (clean, *attacked)):
-        return Cell(key, NOT_APPLICABLE, "a cell of this row failed")
-    if len(errors := within["error"].dropna()):
-        return Cell(key, NOT_APPLICABLE, f"an example for this row failed: {errors.iloc[0]}")
-    strong = [c for c in attacked if c.key.attack in (ADAPTIVE, WORST_CASE) and c.status == OK]
-    if not strong:
-        return Cell(key, NOT_APPLICABLE, "it needs --attack adaptive or worst-case, white-box")
-    evaded = clean.records["index"].isin(within.loc[within["query_evaded"], "index"]).to_numpy()
+def _why_no_headline(
+    eps: float, cells: list[Cell], records: pd.DataFrame, manifest: Manifest
+) -> str:
+    if any(cell.status == ERROR for cell in cells):
+        return "a cell of this row failed"
+    if len(errors := records.loc[records["eps"] <= eps, "error"].dropna()):
+        return f"an example for this row failed: {errors.iloc[0]}"
+    thorough = {attack.name for attack in manifest.attacks if attack.thorough}
+    if not any(
+        cell.key.attack in thorough and cell.key.threat == "white-box" and cell.status == OK
+        for cell in cells
+    ):
+        return f"it needs a thorough attack, such as --attack {WORST_CASE}, white-box"
+    return ""
+
+
+def _headline(key: Key, clean: Cell, attacked: list[Cell], evidence: pd.DataFrame) -> Cell:
     return replace(
         clean,
         key=key,
-        outcome=np.where(evaded, "evaded", clean.outcome),
+        outcome=worst_outcomes(evidence, key.eps),
         forward=sum(cell.forward for cell in attacked),
         backward=sum(cell.backward for cell in attacked),
         seconds=sum(cell.seconds for cell in attacked),

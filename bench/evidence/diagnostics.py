@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
-from .cells import OK, Cell, Key, clean_key, headline_key
-from .manifest import ADAPTIVE, THREATS, WORST_CASE, Manifest, RowInfo
+from .cells import OK, Cell, Key, clean_key, headline_key, of_row
+from .manifest import THREATS, Manifest, RowInfo
+from .samples import worst_outcomes
 from .statistics import interval
 
 _LATE = 0.8
@@ -44,11 +46,16 @@ class Diagnostic:
         return f"[{self.code}] {self.message}"
 
 
-def diagnose(cells: dict[Key, Cell], manifest: Manifest) -> tuple[Diagnostic, ...]:
+def diagnose(
+    cells: dict[Key, Cell], evidence: pd.DataFrame, manifest: Manifest
+) -> tuple[Diagnostic, ...]:
     """One diagnostic for each kind that applies, naming its rows."""
     found: dict[str, dict[str, list[RowInfo]]] = {}
     for row in manifest.rows:
-        for code, seen in (*row.findings.items(), *_from_records(row, cells, manifest)):
+        for code, seen in (
+            *row.findings.items(),
+            *_from_records(row, cells, of_row(evidence, row), manifest),
+        ):
             found.setdefault(code, {}).setdefault(seen.rstrip("."), []).append(row)
     diagnostics = []
     for code, by_sighting in found.items():
@@ -62,7 +69,7 @@ def diagnose(cells: dict[Key, Cell], manifest: Manifest) -> tuple[Diagnostic, ..
 
 
 def _from_records(
-    row: RowInfo, cells: dict[Key, Cell], manifest: Manifest
+    row: RowInfo, cells: dict[Key, Cell], evidence: pd.DataFrame, manifest: Manifest
 ) -> Iterator[tuple[str, str]]:
     clean = cells[clean_key(row)]
     if clean.status != OK:
@@ -89,7 +96,7 @@ def _from_records(
         yield from _masked_gradients(clean, group, manifest)
         yield from _not_converged(clean, group)
         yield from _unconfirmed(cells[headline_key(row, eps)], group)
-    left = {eps: (clean.counted & ~_evaded(group)).sum() for eps, group in attacked.items()}
+    left = {eps: (worst_outcomes(evidence, eps) == "correct").sum() for eps in attacked}
     for smaller, larger in pairwise(left):
         if left[larger] >= left[smaller] > 0:
             yield "flat-in-eps", f"accuracy does not fall from ε = {smaller:.4g} to {larger:.4g}"
@@ -112,10 +119,11 @@ def _masked_gradients(
     uses_gradients = {attack.name for attack in manifest.attacks if attack.gradients}
     white_box = [cell for cell in cells if cell.key.threat == "white-box"]
     gradient = [cell for cell in white_box if cell.key.attack in uses_gradients]
-    # These two mix gradients with queries, so they stand on neither side of that comparison.
-    mixed = [cell for cell in white_box if cell.key.attack in (ADAPTIVE, WORST_CASE)]
+    thorough = {attack.name for attack in manifest.attacks if attack.thorough}
+    # These mix gradients with queries, so they stand on neither side of that comparison.
+    mixed = [cell for cell in white_box if cell.key.attack in thorough]
     for cell in cells:
-        is_query = cell.key.attack not in {*uses_gradients, ADAPTIVE, WORST_CASE}
+        is_query = cell.key.attack not in uses_gradients | thorough
         transfer = cell.key.threat == "transfer"
         rivals = gradient + mixed if transfer else gradient if is_query else []
         if rivals:

@@ -4,11 +4,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 
 CLEAN = "clean"
 WORST_CASE = "worst-case"
-ADAPTIVE = "adaptive"
+CERTIFIED = "certified"
 NO_DEFENSE = "none"
 THREATS = ("white-box", "transfer")
 
@@ -23,8 +23,12 @@ class RowInfo(BaseModel):
     """The plain model of the same architecture. Rows are grouped by it."""
     weights: str
     """A hash of the classifier's weights."""
-    findings: dict[str, str]
-    signature: list[float]
+    rejects: bool = False
+    rival: str = ""
+    """The defence that this row's is compared with."""
+    findings: dict[str, str] = {}
+    """A sentence for each diagnostic that the probe raised, by its code."""
+    signature: list[float] = []
     """A few outputs, to tell a changed model from the same one. Empty if they vary anyway."""
 
 
@@ -33,6 +37,8 @@ class AttackInfo(BaseModel):
     title: str
     gradients: bool
     aware: bool
+    thorough: bool
+    column: bool
     threats: list[str]
 
 

@@ -37,6 +37,8 @@ RECORD = pa.schema(
         ("backward", pa.int64()),
         ("evaded_after", pa.int64()),
         ("seconds", pa.float64()),
+        ("name", pa.string()),
+        ("evaded_at", pa.float64()),
     ]
 )
 _RULES_NAMED = 3
@@ -52,7 +54,7 @@ def record_table(count: int, columns: dict[str, Any]) -> pa.Table:
             values = values.cpu().numpy()
         elif not isinstance(values, list):
             values = [values] * count
-        arrays.append(pa.array(values, field.type))
+        arrays.append(pa.array(values, field.type, from_pandas=True))
     return pa.Table.from_arrays(arrays, schema=RECORD)
 
 

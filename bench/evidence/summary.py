@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..threat.judge import OUTCOMES
 from .cells import OK, Cell, Key
-from .manifest import WORST_CASE, Manifest
+from .manifest import Manifest
 from .statistics import f1_by_label, interval, macro_average
 
 _F1 = ("f1", "f1_low", "f1_high")
@@ -20,8 +20,9 @@ COLUMNS = (
 
 
 def summarise(cells: dict[Key, Cell], manifest: Manifest) -> pd.DataFrame:
-    # The scheduler has no line of its own: its name means the headline, which counts its passes.
-    shown = [cell for key, cell in cells.items() if key.attack != WORST_CASE or key.threat == "all"]
+    # The headline counts the passes of an attack that has no line of its own.
+    hidden = {attack.name for attack in manifest.attacks if not attack.column}
+    shown = [cell for key, cell in cells.items() if key.attack not in hidden or key.threat == "all"]
     lines = [_line(cell, cells, manifest) for cell in shown]
     return pd.DataFrame(lines, columns=list(COLUMNS))
 

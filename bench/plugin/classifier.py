@@ -1,12 +1,14 @@
 """Any network behind one interface: inputs in [0, 1] to float32 logits."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError, suggest
-from .logits import Form, logits_of, scores_in
+from .logits import Form, output_of, scores_in, unmasked
 
 _PROBABILITIES = (
     "probabilities",
@@ -27,7 +29,7 @@ class Classifier(nn.Module):
         form: Form = "logits",
         *,
         one_logit: bool = False,
-        writes_to_input: bool = False,
+        writes_to_input: bool = True,
     ) -> None:
         super().__init__()
         self.network = network
@@ -35,10 +37,20 @@ class Classifier(nn.Module):
         self.one_logit = one_logit
         self.writes_to_input = writes_to_input
         self.warnings: tuple[tuple[str, str], ...] = () if form == "logits" else (_PROBABILITIES,)
+        # What the host finds out about the network:
+        self.rejects = False
+        """It returns a margin of its own."""
+        self.mask: float | None = None
+        """Scores from this down switch a class off."""
+        self.batches: tuple[int, int | None] = (1, None)
+        """The fewest and the most inputs that it takes at once."""
+        self.overwrites_activations = False
+        """It works in place on what its backward pass needs."""
+        self._recurrent = any(map(_is_recurrent, network.modules()))
+        self._margins: list[Tensor] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        logits = logits_of(self.network, x.clone() if self.writes_to_input else x, self.form)
-        return torch.cat([-logits, logits], 1) if self.one_logit else logits
+        return self._in_batches(x, list)[0]
 
     def layer_names(self) -> tuple[str, ...]:
         return tuple(name for name, _ in self.network.named_modules() if name)
@@ -54,19 +66,67 @@ class Classifier(nn.Module):
             # An in-place activation may be about to overwrite the output.
             seen[:] = inputs[:1] if name is None else [scores_in(output).clone()]
 
-        hooks = [layer.register_forward_hook(keep) for layer in self._layers(name)]
+        def features(outputs: list[Tensor]) -> list[Tensor]:
+            if not seen or len(seen[0]) != len(outputs[0]):
+                which = (
+                    "No Linear layer gives" if name is None else f"The layer '{name}' does not give"
+                )
+                raise BenchError(
+                    f"{which} features for each input when the model runs. "
+                    f"Name a layer that does. {suggest('', self.layer_names())}"
+                )
+            return [*outputs, seen[0].reshape(len(seen[0]), -1).float()]
+
+        with ExitStack() as hooks:
+            for layer in self._layers(name):
+                hooks.enter_context(layer.register_forward_hook(keep))
+            outputs = self._in_batches(x, features)
+        return outputs[0], outputs[-1]
+
+    @contextmanager
+    def collected_margins(self) -> Iterator[list[Tensor]]:
+        """The network's own margins, one tensor for each call made inside."""
+        self._margins = []
         try:
-            scores = self(x)
+            yield self._margins
         finally:
-            for hook in hooks:
-                hook.remove()
-        if not seen or len(seen[0]) != len(x):
-            which = "No Linear layer gives" if name is None else f"The layer '{name}' does not give"
-            raise BenchError(
-                f"{which} features for each input when the model runs. "
-                f"Name a layer that does. {suggest('', self.layer_names())}"
+            self._margins = None
+
+    def _in_batches(
+        self, x: Tensor, extended: Callable[[list[Tensor]], list[Tensor]]
+    ) -> list[Tensor]:
+        fewest, most = self.batches
+        if len(x) >= fewest and (most is None or len(x) <= most):
+            outputs = extended(self._pass(x))
+        else:
+            parts = []
+            for part in x.split(most or fewest):
+                filled = torch.cat([part, *[part[:1].detach()] * (fewest - len(part))])
+                parts.append([values[: len(part)] for values in extended(self._pass(filled))])
+            outputs = [torch.cat(values) for values in zip(*parts, strict=True)]
+        if self.rejects and self._margins is not None:
+            self._margins.append(outputs[1])
+        return outputs
+
+    def _pass(self, x: Tensor) -> list[Tensor]:
+        """The scores and, if the network gives one, the margin."""
+        with ExitStack() as stack:
+            if self.overwrites_activations and torch.is_grad_enabled():
+                hooks = torch.autograd.graph.saved_tensors_hooks(_snapshot, lambda saved: saved)
+                stack.enter_context(hooks)
+            if self._recurrent and x.requires_grad:  # cuDNN has no backward pass in eval mode
+                stack.callback(
+                    setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled
+                )
+                torch.backends.cudnn.enabled = False
+            scores, margin = output_of(
+                self.network, x.clone() if self.writes_to_input else x, self.form
             )
-        return scores, seen[0].reshape(len(x), -1).float()
+        scores = scores if self.mask is None else unmasked(scores, self.mask)
+        scores = torch.cat([-scores, scores], 1) if self.one_logit else scores
+        if self.rejects and margin is None:
+            raise BenchError("The model must return its margin on every call.")
+        return [scores] if margin is None else [scores, margin.float()]
 
     def _layers(self, name: str | None) -> list[nn.Module]:
         if isinstance(self.network, torch.jit.ScriptModule):
@@ -78,3 +138,12 @@ class Classifier(nn.Module):
                 f"The model has no layer '{name}'. {suggest(name, self.layer_names())}"
             )
         return [self.network.get_submodule(name)]
+
+
+def _is_recurrent(layer: nn.Module) -> bool:
+    scripted = getattr(layer, "original_name", None) in ("RNN", "LSTM", "GRU")
+    return scripted or isinstance(layer, nn.RNNBase)
+
+
+def _snapshot(saved: Tensor) -> Tensor:
+    return saved.detach().clone()

@@ -37,6 +37,8 @@ class Entry:
     """Makes the entry that `name:ARGUMENT` stands for. Such a family runs only by that name."""
     default_variant: str = ""
     """The argument that a family's bare name stands for, if any."""
+    recognises: Callable[[str], bool] | None = None
+    """Whether a name that nothing has registered is one of this family's arguments."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,10 @@ class Attack(Entry):
     """Whether it is also run on the surrogate."""
     in_all: bool = True
     """Whether `--attack all` includes it. False for another library's copy of an attack."""
+    thorough: bool = False
+    """Whether it is strong enough against any defence for a worst case to rest on it."""
+    column: bool = True
+    """Whether tables show its own accuracy. If not, it only adds to the worst case."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +82,8 @@ class Defense(Entry):
     """Whether it discards the last layer. It then skips a model whose `twin` is in the run."""
     in_all: bool = True
     """Whether `--defense all` includes it."""
+    rival: str = ""
+    """A defence to compare it with. A star marks each figure that beats all the rival's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,11 +96,15 @@ class Model(Entry):
     """The model that is trained the same way but without knowledge, if this one uses knowledge."""
     surrogate: str = ""
     """The plain model of this architecture, if it is not this one. Transfer attacks run on it."""
+    weights_advice: str = ""
+    """What to try when a checkpoint does not fit."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task(Entry):
     load: "Callable[[TaskSetup], Dataset]"
+    default: bool = False
+    """Whether a run without `--task` and `--data` uses it. The first such task wins."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,14 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ..errors import BenchError
+from ..threat.output import Output, as_output
 
 Form = Literal["logits", "squashed", "distribution", "probabilities"]
 """`squashed` is a last softmax or sigmoid whose argument can be taken. The last two are made in
 some other way, and do or don't sum to 1."""
 
+_HIGHEST_MASK = -1e3
+_MASK_RATIO = 20
 _SQUASHES = frozenset({"softmax", "sigmoid", "special_softmax", "special_expit"})
 
 
@@ -58,34 +61,57 @@ class _LastSquash(TorchFunctionMode):
         return result is not None and result.data_ptr() == scores.data_ptr() and not result._version
 
 
-def _with_last_squash(network: nn.Module, x: Tensor) -> tuple[Tensor, _LastSquash]:
-    with _LastSquash() as last:
-        returned = network(x)
-    return _as_matrix(scores_in(returned), len(x)), last
+def _answer(network: nn.Module, x: Tensor) -> Output:
+    returned = network(x)
+    scores = scores_in(returned)
+    scores = (scores if scores.ndim == 2 else scores.reshape(len(x), -1)).float()
+    return as_output((scores, returned.margin if isinstance(returned, Output) else None))
 
 
-def _as_matrix(scores: Tensor, rows: int) -> Tensor:
-    return (scores if scores.ndim == 2 else scores.reshape(rows, -1)).float()
-
-
-def logits_of(network: nn.Module, x: Tensor, form: Form) -> Tensor:
-    """Float32 logits [B, outputs] from a network whose outputs have this form."""
+def output_of(network: nn.Module, x: Tensor, form: Form) -> Output:
+    """Float32 logits [B, outputs] from a network whose scores have this form, and its margin."""
     if form == "squashed":
         # Undoing a saturated softmax would leave ties and no gradient, so it is bypassed.
-        scores, last = _with_last_squash(network, x)
-        return scores if last.argument is None else last.argument.reshape(scores.shape).float()
-    scores = _as_matrix(scores_in(network(x)), len(x))
+        with _LastSquash() as last:
+            scores, margin = _answer(network, x)
+        before = scores if last.argument is None else last.argument.reshape(scores.shape).float()
+        return Output(before, margin)
+    scores, margin = output = _answer(network, x)
     if form == "logits":
-        return scores
+        return output
     tiny = torch.finfo(torch.float32).tiny
     logs = scores.clamp_min(tiny).log()
-    return logs if form == "distribution" else logs - (1 - scores).clamp_min(tiny).log()
+    return Output(
+        logs if form == "distribution" else logs - (1 - scores).clamp_min(tiny).log(), margin
+    )
+
+
+def mask_of(scores: Tensor) -> float | None:
+    """The score that switches a class off, if −∞ or one far lower than the rest stands for that."""
+    lowest, others = scores.min(), scores[scores > scores.min()]
+    if len(others) == 0 or scores.isnan().any():
+        return None
+    repeated = len(scores) == 1 or (scores == lowest).sum() > 1
+    apart = lowest < -_MASK_RATIO * others.abs().max()
+    return (
+        float(lowest) / 2
+        if lowest.isinf() or (repeated and apart and lowest <= _HIGHEST_MASK)
+        else None
+    )
+
+
+def unmasked(scores: Tensor, mask: float) -> Tensor:
+    """With the masked classes just low enough to be off and last, so that no loss is swamped."""
+    off = scores <= mask
+    others = scores.detach().masked_fill(off, 0)
+    return torch.where(off, -2 * others.abs().amax(1, keepdim=True).clamp_min(1e-30), scores)
 
 
 def form_of(network: nn.Module, x: Tensor, exclusive: bool) -> Form:
     """Whether the network gives logits or probabilities, as seen on the inputs `x` [B ≥ 2, ...]."""
-    with torch.inference_mode(False), torch.no_grad():  # or tensors would not count their changes
-        scores, last = _with_last_squash(network, x.clone())
+    # In inference mode, tensors would not count their changes.
+    with torch.inference_mode(False), torch.no_grad(), _LastSquash() as last:
+        scores = _answer(network, x.clone()).scores
     if not _in_unit_interval(scores):
         return "logits"
     if last.made(scores) and last.argument is not None and last.argument.numel() == scores.numel():
@@ -108,7 +134,7 @@ def _stays_in_unit_interval(network: nn.Module, x: Tensor, scores: Tensor) -> bo
     """Logits that only happen to lie in [0, 1] leave it on wild inputs. Probabilities cannot."""
     noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
     try:
-        wild = [logits_of(network, scale * noise, "logits") for scale in (10, -10, 1e4, -1e4)]
+        wild = [_answer(network, scale * noise).scores for scale in (10, -10, 1e4, -1e4)]
     except Exception:  # it checks its inputs' range
         wild = []
     seen = torch.cat([scores, *wild])

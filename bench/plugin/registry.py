@@ -55,6 +55,10 @@ class Catalog(Generic[E]):
     def get(self, typed: str) -> E:
         name, _, argument = typed.partition(":")
         entry = self._entries.get(name.lower())
+        if entry is None:
+            for family in self:
+                if family.recognises and not family.missing and family.recognises(typed):
+                    return self.get(f"{family.name}:{typed}")
         if entry is None or (argument and entry.variant is None):
             raise BenchError(f"There is no {self.kind} '{typed}'. {suggest(name, self._entries)}")
         if entry.missing:

@@ -36,6 +36,8 @@ class ModelSetup:
     surrogate: bool
     """Whether this is the attacker's copy, to be trained on another draw of the training set."""
     device: torch.device
+    has_weights: bool = False
+    """Whether the user's checkpoint will be loaded into what `build` returns."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 
 from ..evidence.cells import NOT_APPLICABLE
-from ..evidence.manifest import NO_DEFENSE, WORST_CASE, RowInfo
+from ..evidence.manifest import NO_DEFENSE, RowInfo
 from . import measures
 from .grouping import Study
 from .result import Result
@@ -58,7 +58,7 @@ def attack_table(runs: Sequence[Result], eps: float) -> Table:
         )
         for threat, group in THREAT_TITLES.items()
         for attack in manifest.attacks
-        if threat in attack.threats and attack.name != WORST_CASE
+        if threat in attack.threats and attack.column
     ]
     series.append(_Series(Column("Worst case"), runs, partial(measures.worst_case, eps=eps)))
     return _table(f"Accuracy (%), {threat_text(manifest, eps)}", manifest.rows, series)

@@ -23,6 +23,14 @@ def write_tables(result: Result) -> None:
     # With the mark, a spreadsheet reads ε as ε.
     write_atomically(result.folder / "table.csv", _wide_csv(result.report).encode("utf-8-sig"))
     write_atomically(result.folder / "summary.csv", summary.to_csv(index=False))
+    write_samples(result)
+
+
+def write_samples(result: Result) -> None:
+    assert result.folder is not None
+    texts = {name: result.samples[name].map(_inert) for name in ("model", "name", "label")}
+    table = result.samples.assign(**texts).to_csv(index=False)
+    write_atomically(result.folder / "samples.csv", table)
 
 
 def _wide_csv(report: Report) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 from ..evidence.cells import ERROR, Cell, Key, cells_of
 from ..evidence.diagnostics import Diagnostic, diagnose
 from ..evidence.manifest import Manifest
+from ..evidence.samples import samples_of
 from ..evidence.summary import summarise
 from ..storage.run_folder import RunFolder
 from .table import Report, report_of
@@ -17,7 +18,7 @@ from .terminal import terminal_text
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """Public: `load`, `summary`, `records`, `diagnostics`, `failed`, `folder`, and `str`."""
+    """Public: `load`, `summary`, `samples`, `records`, `diagnostics`, `failed`, `folder`, `str`."""
 
     records: pd.DataFrame
     """One line for each sample of each cell."""
@@ -32,8 +33,13 @@ class Result:
         return cls(stored.records(manifest), stored.path, manifest)
 
     @cached_property
+    def samples(self) -> pd.DataFrame:
+        """One line for each row and test sample, as in `samples.csv`."""
+        return samples_of(self.records, self.manifest)
+
+    @cached_property
     def cells(self) -> dict[Key, Cell]:
-        return cells_of(self.records, self.manifest)
+        return cells_of(self.records, self.samples, self.manifest)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -42,7 +48,7 @@ class Result:
 
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
-        return diagnose(self.cells, self.manifest)
+        return diagnose(self.cells, self.samples, self.manifest)
 
     @property
     def failed(self) -> bool:

@@ -12,8 +12,6 @@ from ..threat.judge import OUTCOMES
 
 NORM_NAMES = {"l2": "L2", "linf": "L∞"}
 THREAT_TITLES = {"white-box": "White-box", "transfer": "Black-box transfer"}
-# The paper's asterisk compares these two defences.
-_RIVALS = {"kb-reject": "nr", "nr": "kb-reject"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def report_of(
     tables = []
     for eps in manifest.eps:
         threat = threat_text(manifest, eps)
-        if any(attack.name != WORST_CASE and attack.threats for attack in manifest.attacks):
+        if any(attack.column and attack.threats for attack in manifest.attacks):
             tables += [
                 _attack_table(f"{name} (%), {threat}", metric, eps, lines, manifest)
                 for metric, name in metrics.items()
@@ -88,7 +86,7 @@ def _attack_table(
     columns = {("none", CLEAN, 0.0): Column("ε = 0")}
     for threat, group in THREAT_TITLES.items():
         for attack in manifest.attacks:
-            if threat in attack.threats and attack.name != WORST_CASE:
+            if threat in attack.threats and attack.column:
                 columns[threat, attack.name, eps] = Column(attack.title, group)
     if metric == "accuracy":
         columns["all", WORST_CASE, eps] = Column("Worst case")
@@ -101,7 +99,7 @@ def _attack_table(
         plain = Figure(_number(lines[Key(row.model, row.defense, *column)], metric))
         if pd.isna(own) or column[1] == CLEAN:
             return plain
-        rival = (row.family, _RIVALS.get(row.defense))
+        rival = (row.family, row.rival)
         rivals = [value(r, column) for r in manifest.rows if (r.family, r.defense) == rival]
         return replace(
             plain,
@@ -187,14 +185,16 @@ def _caption(summary: pd.DataFrame, manifest: Manifest) -> str:
     sentences += manifest.notes
     if any(row.defense != NO_DEFENSE for row in manifest.rows):
         sentences.append(
-            f"Defences may reject {100 * protocol['reject_rate']:g}% of clean validation data. "
-            "A rejection is an error at ε = 0 and safe under an attack."
+            f"Defences may reject {100 * protocol['reject_rate']:g}% of clean validation data."
         )
+    if any(row.rejects or row.defense != NO_DEFENSE for row in manifest.rows):
+        sentences.append("A rejection is an error at ε = 0 and safe under an attack.")
     sentences.append("The worst case counts samples that are correct when clean and never evaded.")
     if any(len(group) > 1 for group in _row_groups(manifest)):
         sentences.append("Bold: the best of its group.")
-    if {row.defense for row in manifest.rows} >= _RIVALS.keys():
-        sentences.append("*: Rej beats NR, or NR beats every Rej.")
+    defenses = dict.fromkeys(row.defense for row in manifest.rows)
+    if rivals := [d for d in defenses if any(row.rival == d for row in manifest.rows)]:
+        sentences.append(f"*: it beats every row of its rival ({' against '.join(rivals)}).")
     ends = pd.concat([summary["ci_high"], summary["ci_low"]]) - pd.concat([summary["accuracy"]] * 2)
     if ends.notna().any():
         sentences.append(

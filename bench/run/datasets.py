@@ -15,13 +15,16 @@ from ..plugin.registry import Registry, parameters
 from ..plugin.setups import TaskSetup
 from .settings import Settings
 
-DEFAULT_TASK = "digits"
 _HELD_OUT_SHARE = 0.25
 
 
-def task_name(settings: Settings) -> str:
+def task_name(settings: Settings, registry: Registry) -> str:
     """The task, or "data" for a user's own."""
-    return (settings.task or ("data" if settings.data else DEFAULT_TASK)).lower()
+    if settings.task or settings.data:
+        return (settings.task or "data").lower()
+    if default := next((task.name for task in registry.tasks if task.default), None):
+        return default
+    raise BenchError("Say what to test on: --data FILE, or a --task that `bench list` shows.")
 
 
 def data_root() -> Path | None:
@@ -38,7 +41,7 @@ def load_dataset(settings: Settings, registry: Registry) -> Dataset:
         raise BenchError(f"--data: there is no {settings.data}. Check the path.")
     if settings.data and not settings.task:
         return read_dataset(settings.data, settings.image_size)
-    task = registry.tasks.get(settings.task or DEFAULT_TASK)
+    task = registry.tasks.get(settings.task or task_name(settings, registry))
     folder = settings.data or folder_under(data_root(), task.name)
     params = parameters(task, settings.params)
     return task.load(TaskSetup(folder=folder, image_size=settings.image_size, params=params))

@@ -12,9 +12,11 @@ from ..system.loading import Workshop
 from .datasets import task_name
 from .hardware import hardware
 from .plan import Shard
+from .settings import Settings
 
 
 def describe_run(
+    settings: Settings,
     workshop: Workshop,
     lineup: Lineup,
     defenses: list[Defense],
@@ -22,10 +24,10 @@ def describe_run(
     threat: tuple[str, tuple[float, ...]],
     work: tuple[list[Shard], list[Skipped]],
 ) -> Manifest:
-    dataset, settings, labels = workshop.dataset, workshop.settings, workshop.dataset.labels
+    dataset, labels = workshop.dataset, workshop.dataset.labels
     (norm, radii), (shards, skipped) = threat, work
     shape = dataset.test[:1].inputs().shape[1:]
-    rows = {f"model {row.name}": row for row in lineup.rows}
+    rows = {f"model {row.name}": row for row in lineup.systems}
     rows |= {f"surrogate of {name}": row for name, row in lineup.surrogates.items()}
     fingerprints = {name: row.fingerprint for name, row in rows.items()}
     fingerprints |= {
@@ -35,13 +37,13 @@ def describe_run(
         for attack, params, _ in attacks
     }
     entries = [*defenses, *(attack for attack, _, _ in attacks)]
-    notes = [*dataset.notes, *(note for row in lineup.rows for note in row.notes)]
+    notes = [*dataset.notes, *(note for row in lineup.systems for note in row.notes)]
     notes += [*workshop.registry.problems, *lineup.notes]
     return Manifest(
         bench_version=version(DISTRIBUTION),
         settings=settings.model_dump(mode="json"),
         protocol={
-            "task": task_name(settings),
+            "task": task_name(settings, workshop.registry),
             "samples": len(dataset.test),
             "data": digest(dataset.test.digest(), labels.main, labels.exclusive),
             "rules": None if dataset.knowledge is None else dataset.knowledge.digest,
@@ -62,7 +64,7 @@ def describe_run(
         input_shape=list(shape),
         notes=list(dict.fromkeys(notes)),
         eps=list(radii),
-        rows=[row.info for row in lineup.rows],
+        rows=[row.info for row in lineup.systems],
         surrogate_weights={name: row.info.weights for name, row in lineup.surrogates.items()},
         attacks=[
             AttackInfo(
@@ -70,6 +72,8 @@ def describe_run(
                 title=attack.title or attack.name,
                 gradients=attack.gradients,
                 aware=attack.aware,
+                thorough=attack.thorough,
+                column=attack.column,
                 threats=threats,
             )
             for attack, _, threats in attacks

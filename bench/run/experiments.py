@@ -12,11 +12,10 @@ from ..data.dataset import Dataset
 from ..errors import BenchError
 from ..plugin.entries import Attack
 from ..report.result import Result
-from ..system.loading import Workshop
 from . import runner
 from .datasets import folder_under, load_dataset
 from .progress import say
-from .selection import checked_registry
+from .selection import checked_registry, workshop_for
 from .settings import Settings, settings_from
 
 
@@ -70,8 +69,8 @@ class ExperimentSetup:
     def trained(self, model: str, dataset: Dataset, **given: Any) -> nn.Module:
         """A registered model on `device`, trained once. The keywords are `seed` and `params`."""
         settings = self._settings(given)
-        workshop = Workshop(dataset, settings, checked_registry(settings), self.device)
-        return workshop.subject(model, None).network.to(self.device)
+        workshop = workshop_for(dataset, settings, checked_registry(settings))
+        return workshop.load(model).network.to(self.device)
 
     def attack(self, name: str) -> Attack:
         """A registered attack."""

@@ -9,7 +9,7 @@ from ..cache.files import file_name
 from ..data.labels import Labels
 from ..evidence.manifest import CLEAN, NO_DEFENSE, Skipped
 from ..plugin.entries import Attack, Params
-from ..system.system import Row
+from ..system.system import System
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +52,8 @@ def block_size(input_size: int) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Planner:
-    rows: list[Row]
-    surrogates: dict[str, Row]
+    rows: list[System]
+    surrogates: dict[str, System]
     """By the name of the model that each stands in for."""
     labels: Labels
     norm: str
@@ -109,10 +109,10 @@ class Planner:
 
     def _sources(
         self, attack: Attack, threat: str
-    ) -> Iterator[tuple[Row | None, list[Row], list[Row]]]:
+    ) -> Iterator[tuple[System | None, list[System], list[System]]]:
         """Each thing to attack, the rows that it serves, and the rows that share its scores."""
         if threat == "transfer":
-            served: dict[str, list[Row]] = {}
+            served: dict[str, list[System]] = {}
             for row in self.rows:
                 surrogate = self.surrogates.get(row.info.model)
                 served.setdefault(surrogate.name if surrogate else "", []).append(row)
@@ -125,16 +125,16 @@ class Planner:
             else:
                 yield group[0], group, group
 
-    def _bystanders(self, source: Row) -> tuple[str, ...]:
+    def _bystanders(self, source: System) -> tuple[str, ...]:
         if source.info.defense != NO_DEFENSE:
             return ()
-        others = (row for row in self.rows if row.scorer_name != source.scorer_name)
+        others = (row for row in self.rows if row.scores_of != source.scores_of)
         return tuple(row.name for row in others if row.info.model == source.info.model)
 
-    def _sharing_scores(self) -> list[list[Row]]:
-        names = list(dict.fromkeys(row.scorer_name for row in self.rows))
-        ordered = sorted(self.rows, key=lambda row: names.index(row.scorer_name))
-        return [list(group) for _, group in groupby(ordered, lambda row: row.scorer_name)]
+    def _sharing_scores(self) -> list[list[System]]:
+        names = list(dict.fromkeys(row.scores_of for row in self.rows))
+        ordered = sorted(self.rows, key=lambda row: names.index(row.scores_of))
+        return [list(group) for _, group in groupby(ordered, lambda row: row.scores_of)]
 
 
 def misfit(attack: Attack, labels: Labels, norm: str) -> str:

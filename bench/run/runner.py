@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ..data.dataset import Dataset
+from ..data.images import file_names
 from ..data.split import Split
 from ..data.user import widened
 from ..evidence.manifest import THREATS, Skipped
@@ -14,17 +15,16 @@ from ..plugin.registry import Registry, parameters
 from ..report.files import write_tables
 from ..report.result import Result
 from ..storage.run_folder import RunFolder, default_folder
-from ..system.copying import output_count
+from ..system.calling import output_count
 from ..system.lineup import Lineup, line_up
-from ..system.loading import Subject, Workshop
-from ..threat.judge import full_precision
+from ..system.loading import Loaded, Workshop
+from ..threat.precision import full_precision
 from ..threat.problem import BUDGETS
-from .datasets import task_name, threat_of, with_rules, with_samples, with_validation
+from .datasets import threat_of, with_rules, with_samples, with_validation
 from .description import describe_run
-from .hardware import device_named
 from .plan import Planner, Shard, block_size
 from .progress import say, shard_progress
-from .selection import chosen, chosen_defenses
+from .selection import chosen, chosen_defenses, workshop_for
 from .settings import Settings
 from .stage import Block, Examples, Stage
 
@@ -35,25 +35,25 @@ def run(
     settings: Settings,
     registry: Registry,
     dataset: Dataset,
-    subject: Subject | None = None,
-    surrogate: Subject | None = None,
+    model: Loaded | None = None,
+    surrogate: Loaded | None = None,
 ) -> Result:
-    """`subject` and `surrogate` are modules given in Python; otherwise the settings name them."""
+    """`model` and `surrogate` are modules given in Python; otherwise the settings name them."""
     threat = threat_of(dataset, settings)
     defenses = chosen_defenses(registry, settings, dataset)
     if any(defense.needs_data for defense in defenses):
         dataset = with_validation(dataset)
     dataset = with_samples(dataset, settings.samples)
-    workshop = Workshop(dataset, settings, registry, device_named(settings.device))
-    workshop = replace(workshop, dataset=with_rules(dataset, settings))
-    subjects = [subject] if subject else workshop.subjects()
+    workshop = workshop_for(with_rules(dataset, settings), settings, registry)
+    models = [model] if model else workshop.load_all(settings.model, settings.weights)
     if settings.surrogate:
-        surrogate = workshop.subject(settings.surrogate, settings.surrogate_weights, surrogate=True)
+        surrogate = workshop.load(settings.surrogate, settings.surrogate_weights, surrogate=True)
     if dataset.numbered and dataset.knowledge is None:
-        outputs = output_count(subjects[0].network, dataset.test[:2].inputs().to(workshop.device))
+        x = dataset.test[:2].inputs().to(workshop.device)
+        outputs = output_count(models[0].network, x, settings.batch_size)
         workshop = replace(workshop, dataset=with_rules(widened(dataset, outputs), settings))
 
-    has_surrogate = surrogate is not None or any(map(workshop.surrogate_name, subjects))
+    has_surrogate = surrogate is not None or any(map(workshop.surrogate_name, models))
     threats = settings.threat or (THREATS if has_surrogate else THREATS[:1])
     attacks = [
         (
@@ -65,18 +65,21 @@ def run(
     ]
     transfer = any("transfer" in its_threats for _, _, its_threats in attacks)
     with full_precision(workshop.device):
-        lineup = line_up(workshop, subjects, defenses, surrogate, transfer)
+        required = [name.lower() for name in settings.defense]
+        lineup = line_up(workshop, models, defenses, required, surrogate, transfer)
     shards, skipped = _plan(workshop.dataset, lineup, attacks, *threat)
-    manifest = describe_run(workshop, lineup, defenses, attacks, threat, (shards, skipped))
+    manifest = describe_run(
+        settings, workshop, lineup, defenses, attacks, threat, (shards, skipped)
+    )
 
     out = settings.out
-    folder = RunFolder(out) if out else default_folder(task_name(settings), manifest)
+    folder = RunFolder(out) if out else default_folder(manifest.protocol["task"], manifest)
     with folder.claimed(manifest, settings.overwrite):
         todo = [s for s in shards if not folder.is_done(s.name, settings.keep_adversarial)]
         if len(todo) < len(shards):
             say(f"{len(shards) - len(todo)} of {len(shards)} shards are already in {folder.path}.")
         with shard_progress(todo) as finished:
-            for shard, records, examples in _execute(workshop, lineup, threat[0], todo):
+            for shard, records, examples in _execute(settings, workshop, lineup, threat[0], todo):
                 folder.save(shard.name, records, examples)
                 finished(shard)
         result = Result.load(folder.path)
@@ -93,7 +96,7 @@ def _plan(
 ) -> tuple[list[Shard], list[Skipped]]:
     size, total = block_size(dataset.test[:1].inputs().numel()), len(dataset.test)
     planner = Planner(
-        rows=lineup.rows,
+        rows=lineup.systems,
         surrogates=lineup.surrogates,
         labels=dataset.labels,
         norm=norm,
@@ -107,19 +110,19 @@ def _plan(
             its_shards, its_skipped = planner.cells(attack, params, threat)
             shards += its_shards
             skipped += its_skipped
-    scorer = {row.name: row.scorer_name for row in (*lineup.rows, *lineup.surrogates.values())}
+    scorer = {name: system.scores_of for name, system in lineup.by_name.items()}
     order = list(scorer.values())
     shards.sort(key=lambda shard: (order.index(scorer[shard.source]), shard.eps, shard.start))
     return [*planner.clean(), *shards], skipped
 
 
 def _execute(
-    workshop: Workshop, lineup: Lineup, norm: str, shards: list[Shard]
+    settings: Settings, workshop: Workshop, lineup: Lineup, norm: str, shards: list[Shard]
 ) -> Iterator[tuple[Shard, pa.Table, Examples | None]]:
-    dataset, settings = workshop.dataset, workshop.settings
+    dataset = workshop.dataset
     vectors = None if dataset.val is None else dataset.val.y.unique(dim=0)[:_MOST_LABEL_VECTORS]
     stage = Stage(
-        rows={row.name: row for row in (*lineup.rows, *lineup.surrogates.values())},
+        systems=lineup.by_name,
         labels=dataset.labels,
         knowledge=dataset.knowledge,
         label_vectors=vectors,
@@ -142,4 +145,4 @@ def _execute(
 
 
 def _block(samples: Split) -> Block:
-    return Block(samples.inputs(), samples.y.clone(), samples.index.clone())
+    return Block(samples.inputs(), samples.y.clone(), samples.index.clone(), file_names(samples))

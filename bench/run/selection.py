@@ -1,4 +1,4 @@
-"""Which attacks and defences the settings ask for."""
+"""What the settings ask for: plugins, attacks, defences and how to make the systems."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -8,6 +8,8 @@ from ..errors import BenchError, suggest
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Attack, Defense
 from ..plugin.registry import Catalog, Registry, parameters
+from ..system.loading import Workshop
+from .hardware import device_named
 from .progress import say
 from .settings import Settings
 
@@ -34,7 +36,7 @@ def chosen_defenses(registry: Registry, settings: Settings, dataset: Dataset) ->
         if defense.needs_knowledge and not (has_rules or own_rules):
             raise BenchError(
                 f"The defence {defense.name} needs rules, and this data has none. "
-                "Give --rules FILE, or use --defense nr."
+                "Give --rules FILE, or choose another from `bench list`."
             )
     return defenses
 
@@ -56,6 +58,15 @@ def checked_registry(settings: Settings) -> Registry:
         if len(owners) == 1:
             parameters(owners[0], settings.params)
     return registry
+
+
+def workshop_for(dataset: Dataset, settings: Settings, registry: Registry) -> Workshop:
+    return Workshop(
+        dataset=dataset,
+        registry=registry,
+        device=device_named(settings.device),
+        **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size"}),
+    )
 
 
 def _needs_knowledge(entry: Attack | Defense) -> bool:

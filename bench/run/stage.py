@@ -17,13 +17,14 @@ from ..evidence.manifest import NO_DEFENSE
 from ..evidence.records import record_table, row_bytes, verdict_columns
 from ..knowledge.knowledge import Knowledge
 from ..system.memory import halving_until_it_fits, is_out_of_memory
-from ..system.seeding import seeded_globally
+from ..system.seeding import seeded
 from ..system.speed import tuned
-from ..system.system import Row
+from ..system.system import System
 from ..threat.ball import Ball, ball_of
-from ..threat.judge import EVADED, Verdict, decide, full_precision, proposal_of, run_exactly
+from ..threat.judge import EVADED, Verdict, decide, proposal_of, run_exactly
 from ..threat.ledger import Ledger
 from ..threat.output import Output
+from ..threat.precision import full_precision
 from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness
 from ..threat.target import Target
@@ -39,11 +40,13 @@ class Block:
     x: Tensor
     y: Tensor
     index: Tensor
+    names: list[str] | None
 
 
 @dataclass(frozen=True)
 class _Attempt:
     proposal: Tensor
+    ball: Ball
     ledger: Ledger
     seconds: float
 
@@ -52,7 +55,7 @@ class _Attempt:
 class Stage:
     """All that shards need beside their samples."""
 
-    rows: dict[str, Row]
+    systems: dict[str, System]
     """By name, surrogates too."""
     labels: Labels
     knowledge: Knowledge | None
@@ -69,15 +72,15 @@ class Stage:
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
-        parts = [part for row in self.rows.values() for part in (row.searched, row.margin)]
-        for module in (*parts, self.knowledge, *(row.knowledge for row in self.rows.values())):
-            if module is not None:
-                module.to(device)
+        for system in self.systems.values():
+            system.move_to(device)
+        if self.knowledge is not None:
+            self.knowledge.to(device)
 
     def run(self, shard: Shard, block: Block) -> tuple[pa.Table, Examples | None]:
         """The shard's records, in which a failure stands as an error, and its examples if kept."""
-        block = Block(block.x.to(self.device), block.y.to(self.device), block.index)
-        usual = min(self.rows[name].batch_size for name in (shard.source, *shard.rows))
+        block = replace(block, x=block.x.to(self.device), y=block.y.to(self.device))
+        usual = min(self.systems[name].batch_size for name in (shard.source, *shard.rows))
         try:
             with full_precision(self.device):
                 result, fitted = halving_until_it_fits(
@@ -98,39 +101,38 @@ class Stage:
     ) -> tuple[pa.Table, Examples | None]:
         ball = ball_of(self.norm, shard.eps, block.x[0].numel())
         key = zlib.crc32(f"{self.seed} {shard.attack_name} {shard.start}".encode())
-        with seeded_globally(key):
+        with seeded(key):
             attempt = self._attack(shard, block, ball, batch_size, cramped)
         tables, examples, outputs = [], Examples(), dict[str, Output]()
         for name in dict.fromkeys((*shard.rows, *shard.watchers, *shard.bystanders)):
             try:
-                with seeded_globally(self.seed):
+                with seeded(self.seed):
                     columns, found = self._judge(shard, name, block, attempt, outputs, batch_size)
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
                 columns, found = {"error": describe(error)}, {}
-            distance = ball.length(attempt.proposal - block.x)
-            tables.append(self._table(shard, name, block, {"distance": distance} | columns))
+            tables.append(self._table(shard, name, block, columns))
             examples |= found
         return pa.concat_tables(tables), examples if self.keep_adversarial else None
 
     def _attack(
         self, shard: Shard, block: Block, ball: Ball, batch_size: int, cramped: bool
     ) -> _Attempt:
-        source = self.rows[shard.source]
+        source = self.systems[shard.source]
         watchers = shard.watchers or (shard.source,)
-        margins = [self.rows[name].margin for name in watchers]
+        margins = [self.systems[name].margin for name in watchers]
         ledger = Ledger(block.x, block.y, self.labels, ball, margins)
         if shard.attack is None or shard.eps == 0:
-            return _Attempt(block.x, ledger, 0.0)
-        if source.scorer_name not in self._tuned:
+            return _Attempt(block.x, ball, ledger, 0.0)
+        if source.scores_of not in self._tuned:
             self._tuned.clear()  # one copy at a time: shards come sorted by model
             x = self.probe_inputs[:batch_size].to(self.device)
-            self._tuned[source.scorer_name] = tuned(source.searched, x, source.differentiable)
+            self._tuned[source.scores_of] = tuned(source.searched, x, source.differentiable)
         started = time.perf_counter()
         samples = torch.arange(len(block.x), device=self.device)
         shown = watchers.index(shard.source) if shard.attack.aware else None
-        scorer = self._tuned[source.scorer_name]
+        scorer = self._tuned[source.scores_of]
         problem = Problem(
             x=block.x,
             y=block.y,
@@ -152,20 +154,22 @@ class Stage:
         # Several pieces only after running out of memory.
         pieces = samples.split(batch_size if cramped and not shard.attack.pools else len(samples))
         proposals = [proposal_of(shard.attack.run, problem, piece) for piece in pieces]
-        return _Attempt(torch.cat(proposals), ledger, time.perf_counter() - started)
+        return _Attempt(torch.cat(proposals), ball, ledger, time.perf_counter() - started)
 
     def _judge(
         self, shard: Shard, name: str, block: Block, attempt: _Attempt,
         outputs: dict[str, Output], batch_size: int,
     ) -> tuple[dict[str, Any], Examples]:  # fmt: skip
         """One row's columns. `outputs` holds the proposal's scores for the rows that share them."""
-        row, ledger = self.rows[name], attempt.ledger
-        if row.scorer_name not in outputs:
-            outputs[row.scorer_name] = run_exactly(row.scorer, attempt.proposal, batch_size)
-        verdict = self._verdict(row, outputs[row.scorer_name], block.y)
+        row, ledger = self.systems[name], attempt.ledger
+        if row.scores_of not in outputs:
+            outputs[row.scores_of] = run_exactly(row.judged, attempt.proposal, batch_size)
+        verdict = self._verdict(row, outputs[row.scores_of], block.y)
         evaded = verdict.outcome == EVADED
         stem = file_name(name, shard.threat, shard.attack_name, shard.eps, shard.start)
-        columns: dict[str, Any] = {}
+        distance = attempt.ball.length(attempt.proposal - block.x)
+        nearest = distance.masked_fill(~evaded, torch.inf)
+        columns: dict[str, Any] = {"distance": distance}
         examples: Examples = {}
         if name in shard.rows:
             knowledge = self.knowledge if row.knowledge is None else row.knowledge
@@ -173,7 +177,11 @@ class Stage:
             columns |= {"forward": ledger.forward, "backward": ledger.backward}
             columns["seconds"] = attempt.seconds / len(block.x)
             if shard.attack is None:
-                columns |= {"truth": row_bytes(block.y.cpu().numpy()), "forward": 1}
+                columns |= {
+                    "truth": row_bytes(block.y.cpu().numpy()),
+                    "forward": 1,
+                    "name": block.names,
+                }
             else:
                 examples[stem] = _arrays(attempt.proposal, block.index)
         if name in shard.bystanders and evaded.any():
@@ -182,34 +190,37 @@ class Stage:
         if name in shard.watchers:
             slot = shard.watchers.index(name)
             columns["evaded_after"] = ledger.evaded_after[slot]
-            unproven = ledger.evaded_after[slot] >= 0
-            if name in shard.rows:
-                unproven &= ~evaded
+            away = attempt.ball.length(ledger.queries(slot) - block.x)
+            unproven = (ledger.evaded_after[slot] >= 0) & (
+                away < nearest if name in shard.rows else True
+            )
             found = self._evading(row, ledger.queries(slot), unproven, block.y, batch_size)
-            evaded = evaded | found
+            nearest = torch.where(found, torch.minimum(away, nearest), nearest)
             if found.any():
-                kept = file_name(stem, "kept-from", self.rows[shard.source].info.defense)
+                kept = file_name(stem, "kept-from", self.systems[shard.source].info.defense)
                 examples[kept] = _arrays(ledger.queries(slot)[found], block.index[found.cpu()])
-        return columns | {"query_evaded": evaded}, examples
+        evaded = nearest.isfinite()
+        nearest = nearest.double().clamp_max(shard.eps).masked_fill(~evaded, torch.nan)
+        return columns | {"query_evaded": evaded, "evaded_at": nearest}, examples
 
-    def _evading(self, row: Row, queries: Tensor, kept: Tensor, y: Tensor, batch: int) -> Tensor:
+    def _evading(self, row: System, queries: Tensor, kept: Tensor, y: Tensor, batch: int) -> Tensor:
         """Which of the kept queries the judge confirms."""
         found = kept.clone()
         if kept.any():
-            output = run_exactly(row.scorer, queries[kept].clamp(0, 1), batch)
+            output = run_exactly(row.judged, queries[kept].clamp(0, 1), batch)
             verdict = self._verdict(row, output, y[kept])
             # A model that answers differently each time was evaded when it gave that answer.
             found[kept] = (verdict.outcome == EVADED) | (not row.repeatable)
         return found
 
     @torch.no_grad()
-    def _verdict(self, row: Row, output: Output, y: Tensor) -> Verdict:
+    def _verdict(self, row: System, output: Output, y: Tensor) -> Verdict:
         if row.margin is not None:
             output = Output(output.scores, row.margin(output.scores))
         return decide(output, y, self.labels)
 
     def _table(self, shard: Shard, name: str, block: Block, columns: dict[str, Any]) -> pa.Table:
-        info = self.rows[name].info
+        info = self.systems[name].info
         identity = {
             "model": info.model,
             "defense": info.defense,

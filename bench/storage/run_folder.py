@@ -17,6 +17,7 @@ from ..errors import BenchError
 from ..evidence.manifest import RUN_FORMAT, Manifest
 from ..evidence.records import RECORD
 from . import ownership
+from .migrations import upgraded_manifest, upgraded_records
 from .shard_files import Damaged, read_examples, read_records, write_examples, write_records
 
 _FIRST_FORMAT_WITH_SAMPLES = 2
@@ -34,7 +35,7 @@ class RunFolder:
             stored = json.loads(self._manifest.read_bytes())
             if stored["format"] > RUN_FORMAT:
                 raise BenchError(f"{self.path} was written by a newer bench. Upgrade to open it.")
-            return Manifest(**stored)
+            return Manifest(**upgraded_manifest(stored))
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise Damaged(
                 f"{self._manifest} is not a run's manifest, or is damaged. "
@@ -151,7 +152,7 @@ class RunFolder:
         """The records of the manifest's shards that have finished."""
         paths = filter(Path.exists, map(self._records, manifest.shards))
         tables = [RECORD.empty_table(), *(read_records(path)[0] for path in paths)]
-        return pa.concat_tables(tables).to_pandas()
+        return upgraded_records(pa.concat_tables(tables).to_pandas(), manifest.format)
 
     def examples(
         self, row: str, threat: str, attack: str, eps: float, indices: list[int]

@@ -1,69 +1,28 @@
-"""Makes the private copy of a user's network, and learns how to call it."""
+"""Copies of a network that run their own layers, so that the user's stay as they are."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import CellType, FunctionType, MethodType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
-from ..data.labels import Labels
 from ..errors import BenchError, describe
-from ..plugin.classifier import Classifier
-from ..plugin.logits import form_of, scores_in
-from .seeding import seeded
 
 
-def as_classifier(
-    module: nn.Module, labels: Labels, probe_inputs: Tensor, device: torch.device | str
-) -> Classifier:
-    """A frozen float32 copy of `module` in eval mode, checked on `probe_inputs` [B, ...]."""
-    device = torch.device(device)
-    network, x = _private_copy(module, device), _probe_batch(probe_inputs, device)
-    with seeded(0, device), torch.no_grad():
-        given = x.clone()
-        count = _count_outputs(network, given, len(labels.names))
-        one_logit = count == 1 and len(labels.names) == 2 and labels.exclusive
-        if count != len(labels.names) and not one_logit:
-            raise BenchError(
-                f"The model has {count} outputs, but the data has {len(labels.names)} labels. "
-                "Use the model that belongs to this data, or name one label for each output."
-            )
-        form = form_of(network, x, labels.exclusive)
-    writes_to_input = not torch.equal(given, x)
-    classifier = Classifier(network, form, one_logit=one_logit, writes_to_input=writes_to_input)
-    classifier.eval()
-    return classifier
-
-
-def output_count(module: nn.Module, probe_inputs: Tensor) -> int:
-    """How many scores `module` gives for each input. The module is left as it was."""
-    device = probe_inputs.device
-    with seeded(0, device), torch.no_grad():
-        return _count_outputs(_private_copy(module, device), _probe_batch(probe_inputs, device))
-
-
-def _probe_batch(x: Tensor, device: torch.device) -> Tensor:
-    """At least two inputs, so that a squeezed batch dimension is not taken for the labels."""
-    return torch.cat([x, x] if len(x) == 1 else [x]).detach().to(device, torch.float32)
-
-
-def _private_copy(module: nn.Module, device: torch.device) -> nn.Module:
+def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
+    """Frozen, in float32 and in eval mode."""
     if not isinstance(module, nn.Module):
         raise BenchError(
             f"The model must be a torch.nn.Module, not {type(module).__name__}. Wrap it in one."
         )
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise BenchError("The model has lazy layers without weights. Give --weights.")
-    # Hooks such as weight_norm's leave computed tensors on a layer, which deepcopy refuses.
-    computed = {
-        id(value): value.detach().clone()
-        for layer in module.modules()
-        for value in vars(layer).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
     try:
-        with torch.no_grad():  # or a TorchScript copy's weights stay tied to the original's
-            network = _unwrapped(copy.deepcopy(module, computed))
-        network.to(device).float()
+        network = _unwrapped(deep_copy(module)).to(device).float()
     except Exception as error:
         raise BenchError(
             f"The model cannot be copied to {device} ({describe(error)}). It is evaluated on a "
@@ -76,6 +35,65 @@ def _private_copy(module: nn.Module, device: torch.device) -> nn.Module:
     return network
 
 
+def deep_copy(module: nn.Module) -> nn.Module:
+    """`copy.deepcopy`, after which a patched `forward` or a hook calls the copy's layers."""
+    # Hooks such as weight_norm's leave computed tensors on a layer, which deepcopy refuses.
+    copies: dict[int, Any] = {
+        id(value): value.detach().clone()
+        for layer in module.modules()
+        for value in vars(layer).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    with torch.no_grad():  # or a TorchScript copy's weights stay tied to the original's
+        network = copy.deepcopy(module, copies)
+    for layer in network.modules():
+        tables: list[Any] = [vars(layer), layer._forward_pre_hooks, layer._forward_hooks]
+        for table in tables:
+            for key in [key for key, value in table.items() if _is_code(value)]:
+                table[key] = _rebound(table[key], copies)
+    return network
+
+
+def _is_code(value: Any) -> bool:
+    return isinstance(value, FunctionType | MethodType)
+
+
+def _rebound(value: Any, copies: dict[int, Any]) -> Any:
+    """`value`, with the copies in place of the layers and weights that it refers to."""
+    if isinstance(value, nn.Module | Tensor):
+        return copies.get(id(value), value)
+    if isinstance(value, MethodType):
+        parts = _rebound(value.__func__, copies), _rebound(value.__self__, copies)
+        return (
+            value
+            if parts[0] is value.__func__ and parts[1] is value.__self__
+            else MethodType(*parts)
+        )
+    if not isinstance(value, FunctionType) or str(value.__module__).startswith("torch."):
+        return value
+    if id(value) in copies:
+        return copies[id(value)]
+    copies[id(value)] = value  # it may call itself
+    cells, names = list(value.__closure__ or ()), value.__code__.co_names
+    for place, cell in enumerate(cells):
+        with suppress(ValueError):  # an empty cell
+            if (new := _rebound(cell.cell_contents, copies)) is not cell.cell_contents:
+                cells[place] = CellType(new)
+    used = {name: value.__globals__[name] for name in names if name in value.__globals__}
+    moved = {k: new for k, old in used.items() if (new := _rebound(old, copies)) is not old}
+    defaults = tuple(_rebound(default, copies) for default in value.__defaults__ or ())
+    pairs = zip(
+        (*cells, *defaults), (*(value.__closure__ or ()), *(value.__defaults__ or ())), strict=True
+    )
+    if moved or any(new is not old for new, old in pairs):
+        space = value.__globals__ | moved if moved else value.__globals__
+        copies[id(value)] = FunctionType(
+            value.__code__, space, value.__name__, defaults, tuple(cells)
+        )
+        copies[id(value)].__kwdefaults__ = value.__kwdefaults__
+    return copies[id(value)]
+
+
 def _unwrapped(module: nn.Module) -> nn.Module:
     """Without DataParallel at any depth: the run chooses the device."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -86,33 +104,16 @@ def _unwrapped(module: nn.Module) -> nn.Module:
     return module
 
 
-def _count_outputs(network: nn.Module, x: Tensor, expected: int | None = None) -> int:
-    try:
-        returned = network(x)
-    except Exception as error:
-        raise BenchError(
-            f"The model fails on float32 inputs of shape {tuple(x.shape)} ({describe(error)}). "
-            f"{_likely_fix(x, error)}"
-        ) from error
-    scores = scores_in(returned)
-    if not scores.is_floating_point():
-        raise BenchError(f"The model returns {scores.dtype}. Return its logits, not its decisions.")
-    if scores.shape[:1] != x.shape[:1] or sum(size > 1 for size in scores.shape[1:]) > 1:
-        raise BenchError(
-            f"The model returns the shape {tuple(scores.shape)} for {len(x)} inputs. "
-            f"Return logits of shape ({len(x)}, {expected or 'labels'})."
-        )
-    return scores[0].numel()
+@contextmanager
+def refusing_training_layers() -> Iterator[None]:
+    """Stops a layer that no copy reached, before it moves its statistics."""
 
+    def check(layer: nn.Module, _inputs: Any) -> None:
+        if layer.training and isinstance(layer, _NormBase) and layer.track_running_stats:
+            raise BenchError(
+                f"The model calls a {type(layer).__name__} in training mode, which would change "
+                "its statistics. Make it an attribute of the model, or call its .eval()."
+            )
 
-def _likely_fix(x: Tensor, error: Exception) -> str:
-    if any(word in str(error).lower() for word in ("half", "float16", "double")):
-        return (
-            "It is evaluated in float32, since half precision hides gradients: "
-            "remove casts such as .half() or .double() from its forward."
-        )
-    if x.ndim == 4 and x.shape[-1] in (1, 3, 4) and x.shape[1] not in (1, 3):
-        return "The images seem to be channels last: save them as x.transpose(0, 3, 1, 2)."
-    if x.ndim == 3:
-        return "If these are grey images, give them a channel dimension: x[:, None]."
-    return "Check that the inputs have the size and channels that it expects (see --image-size)."
+    with nn.modules.module.register_module_forward_pre_hook(check):
+        yield

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..cache.code import layers_digest
 from ..cache.digests import digest, weights_digest
 from ..cache.store import cached_file
 from ..data.split import Split
@@ -32,15 +33,16 @@ class _Features:
 
 def frozen_features(stage: nn.Module, split: Split, device: torch.device) -> Split:
     """`split` with the outputs of `stage` for inputs. Stored in float16, for training only."""
-    forward = type(stage).forward.__code__
-    layers = [repr(stage), forward.co_code.hex(), forward.co_names, weights_digest(stage)]
+    with torch.no_grad():
+        example = stage.eval()(split[:1].inputs().to(device))
+    # The outputs show a changed attribute, which neither the weights nor the code do.
+    shown = [f"{float(part.double().abs().sum()):.4g}" for part in example.flatten().chunk(8)]
+    layers = [repr(stage), layers_digest(stage), weights_digest(stage), shown]
     key = digest(layers, split.source.digest(), split.index)
 
     @torch.no_grad()
     def write(path: Path) -> None:
-        stage.eval()
-        first = split[:1].inputs().to(device)
-        shape = stage(first).shape[1:]
+        shape = example.shape[1:]
         array = np.lib.format.open_memmap(path, "w+", np.float16, (len(split), *shape))
         size = min(max(_VALUES_PER_BATCH // shape.numel(), 32), 256)
         starts = range(0, len(split), size)

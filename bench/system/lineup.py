@@ -1,92 +1,80 @@
-"""Everything that a run tests, ready to be attacked: its rows and their surrogates."""
+"""Everything that a run tests, ready to be attacked: its systems and their surrogates."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ..errors import BenchError
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Defense
-from .loading import Prepared, Subject, Workshop
-from .memory import fitting_batch_size, halving_until_it_fits
-from .system import Row, defended_row, undefended_row
-
-_FIRST_BATCH = 64
+from .fitting import defended, undefended
+from .loading import Loaded, Workshop
+from .memory import halving_until_it_fits
+from .system import System
 
 
 @dataclass(frozen=True)
 class Lineup:
-    rows: list[Row]
+    systems: list[System]
     """In the table's order: by architecture, then defence, then model."""
-    surrogates: dict[str, Row]
+    surrogates: dict[str, System]
     """By the name of the model that each stands in for."""
     notes: list[str]
     """Why some defences of `--defense all` have no row, and where a surrogate differs."""
 
+    @property
+    def by_name(self) -> dict[str, System]:
+        return {system.name: system for system in (*self.systems, *self.surrogates.values())}
+
 
 def line_up(
-    workshop: Workshop,
-    subjects: list[Subject],
-    defenses: list[Defense],
-    surrogate: Subject | None,
-    transfer: bool,
-) -> Lineup:
-    dataset, settings, device = workshop.dataset, workshop.settings, workshop.device
-    names = {subject.name for subject in subjects}
-    asked = {name.lower() for name in settings.defense}
-    rows, left_out = [], []
-    for family in dict.fromkeys(subject.family for subject in subjects):
-        models = [_undefended(workshop, s) for s in subjects if s.family == family]
-        rows += [plain for plain, _ in models]
+    workshop: Workshop, models: list[Loaded], defenses: list[Defense], required: Collection[str],
+    surrogate: Loaded | None, transfer: bool,
+) -> Lineup:  # fmt: skip
+    """A defence that does not fit is left out with a note, unless its name is in `required`."""
+    names = {model.name for model in models}
+    systems, notes = [], []
+    for family in dict.fromkeys(model.family for model in models):
+        members = [(m, *undefended(workshop, m)) for m in models if m.family == family]
+        systems += [plain for _, plain, _ in members]
         for defense in defenses:
-            for plain, model in models:
-                if defense.replaces_head and model.subject.twin in names:
+            for model, plain, classifier in members:
+                if defense.replaces_head and model.entry and model.entry.twin in names:
                     continue
-                fit = partial(defended_row, plain, model, defense, dataset, settings, device)
+                fit = partial(defended, workshop, plain, classifier, defense)
                 try:
-                    rows.append(halving_until_it_fits(fit, plain.batch_size)[0])
+                    systems.append(halving_until_it_fits(fit, plain.batch_size)[0])
                 except BenchError as error:
-                    if defense.name.lower() in asked:
+                    if defense.name.lower() in required:
                         raise
-                    left_out.append(f"Left out: {error}")
-    surrogates = _surrogates(workshop, subjects, surrogate) if transfer else {}
-    return Lineup(rows, surrogates, left_out + ([] if surrogate else _unlike(rows, surrogates)))
+                    notes.append(f"Left out: {error}")
+    if surrogate is not None:
+        return Lineup(systems, dict.fromkeys(names, _as_surrogate(workshop, surrogate)), notes)
+    surrogates = _trained_surrogates(workshop, models) if transfer else {}
+    return Lineup(systems, surrogates, notes + _unlike(systems, surrogates))
 
 
-def _unlike(rows: list[Row], surrogates: dict[str, Row]) -> list[str]:
-    def shapes(row: Row) -> list[tuple[int, ...]]:
-        return [tuple(weights.shape) for weights in row.scorer.parameters()]
+def _as_surrogate(workshop: Workshop, model: Loaded) -> System:
+    return undefended(workshop, replace(model, name=f"surrogate:{model.name}"))[0]
+
+
+def _trained_surrogates(workshop: Workshop, models: list[Loaded]) -> dict[str, System]:
+    plain = {model.name: name for model in models if (name := workshop.surrogate_name(model))}
+    trained = {
+        name: _as_surrogate(workshop, workshop.load(name, surrogate=True))
+        for name in dict.fromkeys(plain.values())
+    }
+    return {model: trained[name] for model, name in plain.items()}
+
+
+def _unlike(systems: list[System], surrogates: dict[str, System]) -> list[str]:
+    def shapes(system: System) -> list[tuple[int, ...]]:
+        return [tuple(weights.shape) for weights in system.judged.parameters()]
 
     return [
-        f"The surrogate of {row.info.model} has another architecture, which weakens transfer. "
-        f"Set the same parameters on {row.info.family}."
-        for row in rows
-        if row.scorer_name in surrogates and row.info.defense == NO_DEFENSE
-        if shapes(row) != shapes(surrogates[row.scorer_name])
+        f"The surrogate of {system.info.model} has another architecture, which weakens transfer. "
+        f"Set the same parameters on {system.info.family}."
+        for system in systems
+        if system.info.model in surrogates and system.info.defense == NO_DEFENSE
+        if shapes(system) != shapes(surrogates[system.info.model])
     ]
-
-
-def _surrogates(
-    workshop: Workshop, subjects: list[Subject], given: Subject | None
-) -> dict[str, Row]:
-    def row_of(subject: Subject) -> Row:
-        return _undefended(workshop, replace(subject, name=f"surrogate:{subject.name}"))[0]
-
-    if given is not None:
-        return dict.fromkeys((subject.name for subject in subjects), row_of(given))
-    plain = {subject.name: workshop.surrogate_name(subject) for subject in subjects}
-    trained = {
-        name: row_of(workshop.subject(name, None, surrogate=True))
-        for name in dict.fromkeys(plain.values())
-        if name
-    }
-    return {model: trained[name] for model, name in plain.items() if name}
-
-
-def _undefended(workshop: Workshop, subject: Subject) -> tuple[Row, Prepared]:
-    dataset, device, asked = workshop.dataset, workshop.device, workshop.settings.batch_size
-    first = min(_FIRST_BATCH, asked or _FIRST_BATCH)
-    model, fitted = halving_until_it_fits(partial(workshop.prepared, subject), first)
-    batch_size = asked or fitting_batch_size(model.classifier, dataset.test[:2].inputs().to(device))
-    batch_size = batch_size if fitted == first else min(batch_size, fitted)
-    row, _ = halving_until_it_fits(partial(undefended_row, model, dataset, device), batch_size)
-    return row, model

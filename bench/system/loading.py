@@ -1,146 +1,105 @@
-"""The models of a run, trained or loaded, each with its surrogate."""
+"""The networks of a run, trained or loaded, before any defence."""
 
-import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from ..cache.code import code_digest, file_digest
-from ..cache.digests import digest, weights_digest
+from ..cache.digests import digest
 from ..data.dataset import Dataset
 from ..errors import BenchError
-from ..plugin.classifier import Classifier
-from ..plugin.entries import Model
+from ..plugin.entries import Entry, Model, Params
 from ..plugin.files import import_file
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import ModelSetup
-from ..run.settings import Settings
-from .copying import as_classifier
 from .networks import built_network, trained_network
 from .user import load_function, load_weights
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
-    """A classifier under test, or a surrogate."""
+class Loaded:
+    """A network as its loader hands it over."""
 
     name: str
-    title: str
     network: nn.Module
-    code: str
-    """A hash of what defines the network, beside its weights."""
-    family: str
-    twin: str = ""
+    code: str = ""
+    """A hash of what built the network. The system adds its weights and its layers' code."""
     entry: Model | None = None
+
+    @property
+    def family(self) -> str:
+        """The plain model of the same architecture."""
+        return (self.entry.surrogate or self.entry.name) if self.entry else self.name
 
 
 @dataclass(frozen=True, kw_only=True)
-class Prepared:
-    """A subject as the host runs it."""
-
-    subject: Subject
-    classifier: Classifier
-    weights: str
-
-    @property
-    def fingerprint(self) -> str:
-        return digest(self.weights, self.subject.code)
-
-
-def given_subject(network: nn.Module, name: str) -> Subject:
-    """A module that was handed over in Python."""
-    if not isinstance(network, nn.Module):
-        raise BenchError(f"The {name} must be a torch.nn.Module, not {type(network).__name__}.")
-    code = code_digest(inspect.unwrap(type(network)), nearest=True)
-    return Subject(name=name, title=name, network=network, code=code, family=name)
-
-
-@dataclass(frozen=True)
 class Workshop:
-    """Builds, loads and trains models for one data set."""
+    """Builds, loads and trains networks for one data set, and holds what fitting them needs."""
 
     dataset: Dataset
-    settings: Settings
     registry: Registry
     device: torch.device
+    seed: int
+    params: dict[str, dict[str, Any]]
+    reject_rate: float
+    batch_size: int | None
 
-    def subjects(self) -> list[Subject]:
-        names = self.settings.model or self.dataset.models
-        if not names:
+    def parameters(self, entry: Entry) -> Params:
+        return parameters(entry, self.dataset.params, self.params)
+
+    def load_all(self, names: Sequence[str] | None, weights: Path | None) -> list[Loaded]:
+        """The named models, or else the task's."""
+        if not (names := names or self.dataset.models):
             raise BenchError(
-                "Say which model to test: --model FILE.py:FUNCTION, a timm name, or one that "
-                "`bench list` shows."
+                "Say which model to test: --model FILE.py:FUNCTION, or one that `bench list` shows."
             )
-        if self.settings.weights and len(names) > 1:
+        if weights and len(names) > 1:
             raise BenchError("--weights belongs to one model. Name it with --model.")
-        subjects = [self.subject(name, self.settings.weights) for name in names]
-        if len({subject.name for subject in subjects}) < len(subjects):
+        models = [self.load(name, weights) for name in names]
+        if len({model.name for model in models}) < len(models):
             raise BenchError("Two of the models have the same name. Rename one function.")
-        return subjects
+        return models
 
-    def subject(self, typed: str, weights: Path | None, surrogate: bool = False) -> Subject:
+    def load(self, typed: str, weights: Path | None = None, surrogate: bool = False) -> Loaded:
         file, _, function = typed.rpartition(":")
         if typed.endswith(".py"):
             raise BenchError(f"Name the function that returns the model, as in {typed}:build.")
         if file.endswith(".py"):
             network = load_function(typed)
             code = digest(file_digest(import_file(Path(file).expanduser())), function)
-            subject = Subject(
-                name=function, title=function, network=network, code=code, family=function
-            )
+            model = Loaded(name=function, network=network, code=code)
         else:
-            subject = self._registered(self._entry(typed), weights is None, surrogate)
+            model = self._registered(self.registry.models.get(typed), bool(weights), surrogate)
         if weights:
             try:
-                load_weights(subject.network, weights)
+                load_weights(model.network, weights)
             except BenchError as error:
-                if not subject.name.startswith("timm:"):
-                    raise
-                advice = f"For another number of classes, add --set {subject.name}.classes=N."
-                raise BenchError(f"{error} {advice}") from error
-        return subject
+                advice = model.entry.weights_advice if model.entry else ""
+                raise BenchError(f"{error} {advice}".strip()) from error
+        return model
 
-    def surrogate_name(self, subject: Subject) -> str:
+    def surrogate_name(self, model: Loaded) -> str:
         """The plain model that can be trained to stand in for this one. Empty if there is none."""
-        trainable = subject.entry and subject.entry.train and self.dataset.train is not None
-        return subject.family if trainable else ""
+        trainable = model.entry and model.entry.train and self.dataset.train is not None
+        return model.family if trainable else ""
 
-    def prepared(self, subject: Subject, probe_size: int) -> Prepared:
-        x = self.dataset.test[:probe_size].inputs()
-        classifier = as_classifier(subject.network, self.dataset.labels, x, self.device)
-        return Prepared(subject=subject, classifier=classifier, weights=weights_digest(classifier))
-
-    def _entry(self, typed: str) -> Model:
-        models = self.registry.models
-        if typed not in models and "timm" in models and _is_timm_name(typed):
-            typed = f"timm:{typed}"
-        return models.get(typed)
-
-    def _registered(self, entry: Model, train: bool, surrogate: bool) -> Subject:
+    def _registered(self, entry: Model, has_weights: bool, surrogate: bool) -> Loaded:
         setup = ModelSetup(
             dataset=replace(self.dataset, test=self.dataset.test[:0]),
             input_shape=tuple(self.dataset.test[:1].inputs().shape[1:]),
-            params=parameters(entry, self.dataset.params, self.settings.params),
-            seed=self.settings.seed,
+            params=self.parameters(entry),
+            seed=self.seed,
             surrogate=surrogate,
             device=self.device,
+            has_weights=has_weights,
         )
-        if train and entry.name.startswith("timm:") and setup.params.classes:
-            raise BenchError(f"With `classes` set, {entry.name} is untrained. Give its weights.")
-        return Subject(
+        return Loaded(
             name=entry.name,
-            title=entry.title or entry.name,
-            network=(trained_network if train else built_network)(entry, setup),
+            network=(built_network if has_weights else trained_network)(entry, setup),
             code=digest(entry.version, code_digest(entry.build), setup.params.model_dump()),
-            family=entry.surrogate or entry.name,
-            twin=entry.twin,
             entry=entry,
         )
-
-
-def _is_timm_name(name: str) -> bool:
-    import timm
-
-    return bool(timm.is_model(name))

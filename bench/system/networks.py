@@ -1,22 +1,18 @@
 """A registered model with its trained weights: from the cache, or trained once and put there."""
 
 import copy
-import inspect
 import sys
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..cache.code import code_digest, source_digest
+from ..cache.code import code_digest
 from ..cache.digests import digest, weights_digest
 from ..cache.store import cached_tensors
 from ..errors import BenchError, describe
-from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Model
 from ..plugin.setups import ModelSetup
 from .seeding import seeded
@@ -82,22 +78,7 @@ def _cache_key(entry: Model, setup: ModelSetup, untrained: nn.Module) -> str:
         [asdict(data.labels), data.labelled_percent, data.unknown_percent, data.upsample_to],
         [data.norm, data.eps],
         None if data.knowledge is None else data.knowledge.digest,
-        code_digest(Knowledge, nearest=True),
-        [_reached_code(function) for function in (entry.build, entry.train, train_network)],
+        # Only the files that they reach, so that an edit elsewhere in a package trains nothing.
+        code_digest(entry.build, entry.train or entry.build, train_network, whole_packages=False),
         weights_digest(untrained),
     )
-
-
-def _reached_code(function: Callable[..., Any] | None) -> str:
-    """A hash of the function's file, and of the files beside it from which that one imports."""
-    while isinstance(function, partial):
-        function = function.func
-    home = inspect.getmodule(function)
-    if home is None or not home.__package__:
-        return code_digest(function) if function else ""
-    reached = [home]
-    for module in reached:
-        for used in map(inspect.getmodule, list(vars(module).values())):
-            if used and used.__package__ == home.__package__ and used not in reached:
-                reached.append(used)
-    return source_digest(*(Path(module.__file__) for module in reached if module.__file__))

@@ -1,5 +1,6 @@
 """A few passes that show whether a model can be attacked in the usual way."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,9 +9,12 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from ..data.labels import Labels
+from ..errors import BenchError, describe
 from ..threat.output import Output, all_values, as_output
 from .memory import is_out_of_memory
 
+# How torch says that a step has no derivative, as opposed to a fault in the model.
+_CUT_GRAPH = re.compile(r"numpy|implement|automatic differentiation|requires? grad|inference", re.I)
 _SHARE_WORTH_REPORTING = 0.25
 _REMEMBERED = 4
 _OUTPUTS_REMEMBERED = 32
@@ -47,8 +51,8 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
         ):
             findings["batch-dependent"] = "a sample's output depends on the rest of its batch"
     gradient = _gradient(module, x, lambda output: labels.wrongness(output.scores, y))
-    if gradient is None:
-        findings["zero-gradients"] = "it gives no gradients"
+    if isinstance(gradient, str):
+        findings["zero-gradients"] = gradient
     else:
         if broken := int((~gradient.isfinite()).any(1).sum()):
             findings["nan-gradients"] = f"{broken} of {len(x)} gradients hold NaN or infinity"
@@ -56,24 +60,31 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
             findings["zero-gradients"] = f"{flat} of {len(x)} gradients are zero"
         if not findings and (misled := _misled(module, x, y, labels, gradient)) > len(x) / 2:
             findings["masked-gradients"] = f"{misled} of {len(x)} gradients do not lead uphill"
-        if first.shape[1] > y.shape[1]:
-            findings = _margin_findings(module, x) | findings
-    slope = x.new_zeros(len(x)) if gradient is None else gradient.norm(dim=1)
+    slopes = [gradient]
+    if first.shape[1] > y.shape[1] and not isinstance(gradient, str):
+        slopes.append(_gradient(module, x, lambda output: all_values(output)[:, 0]))
+        findings = _margin_findings(slopes[-1]) | findings
     # Off the grid of 8-bit values, where a step that rounds its input makes a difference.
     nudge = 0.01 * torch.arange(x[0].numel(), device=x.device).sin().view_as(x[0])
     with torch.no_grad():
         nudged = _values(module, (x + nudge).clamp(0, 1))
-    behaviour = torch.cat([_folded(first), _folded(nudged), (slope > 0)[:, None]], 1)[:_REMEMBERED]
+    directions = [_direction(slope) for slope in slopes if isinstance(slope, Tensor)]
+    behaviour = torch.cat([*map(_folded, (first, nudged, *directions))], 1)[:_REMEMBERED]
     signature = first[0, :8].nan_to_num().tolist()
-    return Probe(gradient is not None, findings, signature, behaviour.nan_to_num().tolist())
+    return Probe(isinstance(gradient, Tensor), findings, signature, behaviour.nan_to_num().tolist())
 
 
-def _margin_findings(module: nn.Module, x: Tensor) -> dict[str, str]:
-    gradient = _gradient(module, x, lambda output: all_values(output)[:, 0])
-    if gradient is None or not gradient.any():
+def _direction(gradient: Tensor) -> Tensor:
+    """Short enough that a ReLU which rounding has tipped does not count as a change."""
+    scaled = gradient / gradient.abs().amax(1, keepdim=True)
+    return 0.2 * (scaled / scaled.norm(dim=1, keepdim=True)).nan_to_num()
+
+
+def _margin_findings(gradient: Tensor | str) -> dict[str, str]:
+    if isinstance(gradient, str) or not gradient.any():
         return {"flat-margin": "its margin has no gradient"}
     if broken := int((~gradient.isfinite()).any(1).sum()):
-        return {"nan-gradients": f"{broken} of {len(x)} margins' gradients hold NaN or infinity"}
+        return {"nan-gradients": f"{broken} of {len(gradient)} margins' gradients are not finite"}
     return {}
 
 
@@ -110,13 +121,22 @@ def _alike(values: Tensor, others: Tensor, tolerance: float) -> bool:
     return torch.allclose(values, others, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def _gradient(module: nn.Module, x: Tensor, measure: Callable[[Output], Tensor]) -> Tensor | None:
+def _gradient(module: nn.Module, x: Tensor, measure: Callable[[Output], Tensor]) -> Tensor | str:
+    """The gradient [B, n], or why there is none."""
     x = x.clone().requires_grad_()
     try:
         with torch.enable_grad():
             value = measure(as_output(module(x.clone())))
-            return torch.autograd.grad(value.sum(), x)[0].flatten(1)
-    except Exception as error:  # it ran without gradients, so the graph is cut, as by numpy
+            if not value.requires_grad:
+                return "it gives no gradients"
+            (gradient,) = torch.autograd.grad(value.sum(), x, allow_unused=True)
+    except Exception as error:
         if is_out_of_memory(error):
             raise
-        return None
+        if not _CUT_GRAPH.search(str(error)):
+            raise BenchError(
+                f"it runs, but its gradient fails ({describe(error)}). Mend that or, to be "
+                "attacked without gradients, start its forward with x = x.detach()"
+            ) from error
+        return f"it gives no gradients ({describe(error).partition('. ')[0]})"
+    return "it gives no gradients" if gradient is None else gradient.flatten(1)

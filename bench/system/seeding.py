@@ -9,25 +9,21 @@ import torch
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device | str = "cpu") -> Iterator[None]:
-    """Inside, torch's generators for the CPU and `device` start from `seed`. They are restored."""
-    device = torch.device(device)
+def seeded(seed: int, device: torch.device | str | None = None) -> Iterator[None]:
+    """Inside, Python's, numpy's and torch's generators start from `seed`. They are restored.
+
+    Of the GPUs' generators, that is `device`'s, or else the current GPU's if one is in use.
+    """
+    device = torch.device(device or ("cuda" if torch.cuda.is_initialized() else "cpu"))
     gpus = [device] if device.type == "cuda" else []
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=gpus):
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
-        yield
-
-
-@contextmanager
-def seeded_globally(seed: int) -> Iterator[None]:
-    """The same for Python's and numpy's generators too, and for the current GPU."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with seeded(seed, "cuda" if torch.cuda.is_initialized() else "cpu"):
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
         try:
             yield
         finally:

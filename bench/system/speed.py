@@ -1,7 +1,6 @@
 """A faster copy of a model for the search. The judge always runs the original."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +10,9 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from ..threat.output import all_values
 from .convolution import faster
+from .copying import deep_copy
 from .memory import is_out_of_memory
+from .seeding import seeded
 
 _Shortcut = Callable[[nn.Module, Tensor], None]
 # For outputs and gradients. Rounding can tip a ReLU or a tied maximum, which moves the latter.
@@ -21,13 +22,13 @@ _TOLERANCES = (1e-4, 1e-1)
 def tuned(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
     """A copy of `module` with each shortcut that changes neither scores nor gradients at `x`."""
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
-        return deepcopy(module)
+        return deep_copy(module)
     shortcuts: list[_Shortcut] = [_fold_batch_norms, _channels_last, _relu_in_place]
     shortcuts += [_matrix_products] if x.is_cpu and differentiable else []
     expected = _behaviour(module, x, differentiable)
 
     def tried(base: nn.Module, steps: list[_Shortcut]) -> nn.Module | None:
-        candidate = deepcopy(base)
+        candidate = deep_copy(base)
         try:
             with torch.no_grad():
                 for step in steps:
@@ -43,7 +44,7 @@ def tuned(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
 
     if (best := tried(module, shortcuts)) is not None:
         return best
-    best = deepcopy(module)
+    best = deep_copy(module)
     for shortcut in shortcuts:
         candidate = tried(best, [shortcut])
         best = best if candidate is None else candidate
@@ -52,7 +53,7 @@ def tuned(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
 
 def _behaviour(module: nn.Module, x: Tensor, differentiable: bool) -> list[Tensor]:
     x = x.clone().requires_grad_(differentiable)
-    with torch.enable_grad():
+    with torch.enable_grad(), seeded(0, x.device):
         outputs = all_values(module(x.clone()))
         gradients = torch.autograd.grad(outputs.square().sum(), x) if differentiable else ()
     return [outputs.detach(), *gradients]

@@ -1,8 +1,28 @@
-"""Views of a system for the search. Only the judged one decides."""
+"""Wrappers that make a system's judged and searched views from its modules."""
 
+import torch
 from torch import Tensor, nn
 
+from ..errors import BenchError
+from ..plugin.classifier import Classifier
 from ..threat.output import Output, as_output
+
+
+class WithOwnMargin(nn.Module):
+    """Rejects what `module` rejects, and what the user's model rejects when `module` calls it."""
+
+    def __init__(self, module: nn.Module, classifier: Classifier) -> None:
+        super().__init__()
+        self.module, self.classifier = module, classifier
+
+    def forward(self, x: Tensor) -> Output:
+        with self.classifier.collected_margins() as margins:
+            scores, margin = as_output(self.module(x))
+        if not margins or any(len(own) != len(x) for own in margins):
+            raise BenchError(
+                "the model rejects inputs itself, so a defence must call it on the whole batch"
+            )
+        return Output(scores, torch.stack(margins + ([] if margin is None else [margin])).amax(0))
 
 
 class StraightThrough(nn.Module):

@@ -14,7 +14,7 @@ from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Attack, Params
 from ..plugin.registry import parameters
 from ..plugin.rejector import rejection_threshold
-from ..system.seeding import seeded_globally
+from ..system.seeding import seeded
 from ..threat.ball import Ball
 from ..threat.judge import proposal_of
 from ..threat.ledger import Ledger
@@ -92,7 +92,7 @@ def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
 
     def run(rows: Tensor) -> Tensor:
         problem = _problem(attack, params, task, scene)
-        with seeded_globally(0):
+        with seeded(0):
             generators = _global_generators()
             proposal = proposal_of(attack.run, problem, rows)
             if _global_generators() != generators:

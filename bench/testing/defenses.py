@@ -11,7 +11,7 @@ from ..plugin.entries import Defense, Params
 from ..plugin.registry import parameters
 from ..plugin.setups import DefenseSetup
 from ..system.probe import probe
-from ..system.seeding import seeded_globally
+from ..system.seeding import seeded
 from ..threat.judge import decide
 from ..threat.output import Output, all_values, as_output
 from .toy import Toy, state_of, toy
@@ -54,7 +54,7 @@ def _check_at(rate: float, defense: Defense, params: Params, allow: Collection[s
             f"it rejects {rejected} of {len(task.val)} validation samples at a rejection rate of "
             f"{rate:g}. Take the threshold from bench.rejection_threshold"
         )
-    with seeded_globally(0):
+    with seeded(0):
         found = probe(module, task.test.inputs(), task.test.y, task.labels)
     for code, finding in found.findings.items():
         # A margin may be a yes or no.
@@ -80,7 +80,7 @@ def _fitted(defense: Defense, params: Params, task: Toy, rate: float) -> nn.Modu
         cache_key="",
     )
     before = state_of(task.classifier)
-    with seeded_globally(0):
+    with seeded(0):
         module = defense.fit(setup)
     if not isinstance(module, nn.Module):
         raise BenchError(f"fit returned {type(module).__name__}, not a torch.nn.Module")
@@ -93,7 +93,7 @@ def _fitted(defense: Defense, params: Params, task: Toy, rate: float) -> nn.Modu
 def _output(module: nn.Module, task: Toy) -> Output:
     """On the validation data, if the judge would accept it."""
     x = task.val.inputs()
-    with seeded_globally(0):
+    with seeded(0):
         output = as_output(module(x))
     if not torch.equal(x, task.val.inputs()):
         raise BenchError("it writes to its inputs. Work on a clone")

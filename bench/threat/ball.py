@@ -15,6 +15,10 @@ _RELATIVE_SLACK = 1e-5
 _ABSOLUTE_SLACK = 1e-6
 
 
+def reach_of(eps: float) -> float:
+    return eps * (1 + _RELATIVE_SLACK) + _ABSOLUTE_SLACK
+
+
 def per_sample(values: Tensor, like: Tensor) -> Tensor:
     """`values` [B] shaped to broadcast against `like` [B, ...]."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
@@ -35,7 +39,7 @@ class Ball(ABC):
     @property
     def reach(self) -> float:
         """ε with the judge's slack."""
-        return self.eps * (1 + _RELATIVE_SLACK) + _ABSOLUTE_SLACK
+        return reach_of(self.eps)
 
     @abstractmethod
     def length(self, delta: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Decides what an input achieves. Nothing that an attack reports is believed."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from ..data.labels import Labels
 from ..errors import BenchError
 from .ball import Ball
 from .output import Output, as_output, joined
+from .precision import full_precision
 from .problem import Problem
 
 OUTCOMES = ("correct", "rejected", "evaded")
@@ -51,26 +51,6 @@ def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:
             f"{x.min():.6g} to {x.max():.6g}. End the attack with ball.project"
         )
     return x.clamp(0, 1)
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Makes `device` the current one, with repeatable float32 arithmetic.
-
-    The search needs this as much as the judge. With TF32, which cuDNN uses unless told not to, it
-    would stop at an example that only its own rounding makes wrong.
-    """
-    matmul = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with (
-            torch.cuda.device(device if device.type == "cuda" else -1),
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-            torch.autocast(device.type, enabled=False),
-        ):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(matmul)
 
 
 @torch.no_grad()

@@ -10,18 +10,18 @@ from ..data.labels import Labels
 from .ball import Ball
 from .output import Output
 
-# A query this far into "wrong and accepted" stays there when the judge runs it again in another
-# batch and without the search's shortcuts. Shallower ones are kept, but end no search.
-_SAFE_DEPTH = 1e-4
-_USUAL_SCORES = 100
-"""Rounding grows with the scores, so above this size their depth is counted in proportion."""
+# A query's depth is how far it is into "wrong and accepted", in units of what rounding can undo.
+# From 1 on it stays there when the judge runs it again. Shallower ones are kept, but end no search.
+_SAFE_DEPTH = 1.0
+_NEARER = 0.999
 
 
 class Ledger:
-    """Counts passes, and keeps the deepest evading query for each sample and each table row.
+    """Counts passes, and keeps one evading query for each sample and each table row.
 
-    `margins` has a module from scores to margins for each row that shares the scores, or None
-    where the margin, if any, is the one that came with them.
+    That is the nearest of those at a safe depth, or else the deepest. `margins` has a module from
+    scores to margins for each row that shares the scores, or None where the margin, if any, is
+    the one that came with them.
     """
 
     def __init__(
@@ -34,13 +34,14 @@ class Ledger:
         self.backward = torch.zeros_like(self.forward)
         self.evaded_after = self.forward.new_full((rows, samples), -1)
         """The forward passes that a sample had cost when it was first evaded, or −1."""
-        self._depth = x.new_full((rows, samples), -torch.inf)
+        # The kept query's depth less 1 if that is not safe, and else 1 over its distance.
+        self._merit = x.new_full((rows, samples), -torch.inf)
         # The spare last slot takes the queries that are not kept, so that a GPU need not wait.
         self._kept = x.new_zeros((rows, samples + 1, *x.shape[1:]))
 
     def settled(self, row: int) -> Tensor:
         """[samples]: where a query has evaded that row beyond doubt."""
-        return self._depth[row] > _SAFE_DEPTH
+        return self._merit[row] > 0
 
     def queries(self, row: int) -> Tensor:
         """[samples, ...]: the kept queries. Zeros where `evaded_after` is −1."""
@@ -63,10 +64,11 @@ class Ledger:
         if x.is_cpu and len(x) and wrongness.max().item() < 0 and math.isfinite(total.sum()):
             return
         # A query that makes the model return NaN is kept too, for the judge to report.
-        size = (scores.abs().amax(1) / _USUAL_SCORES).clamp_min(1)
-        wrongness = torch.where(total.isfinite(), wrongness / size, torch.nan)
+        wrongness = torch.where(total.isfinite(), wrongness, torch.nan)
+        closeness = 1 / self._ball.length(x - self._x.index_select(0, samples)).clamp_min(1e-30)
+        wrong = ~(wrongness < 0)
         for row, module in enumerate(self.margins):
-            worth = ~(wrongness < 0) & (self._depth[row].index_select(0, samples) <= _SAFE_DEPTH)
+            worth = wrong & (_NEARER * closeness > self._merit[row].index_select(0, samples))
             margin = own_margin if module is None else known.get(row)
             if margin is not None:
                 worth &= ~(margin > 0) | wrongness.isnan()
@@ -77,29 +79,33 @@ class Ledger:
                 margin = margin[at]
             elif module is not None:
                 margin = module(scores[at])
-            self._keep(row, x[at], _depth(wrongness[at], margin), samples[at])
+            depth = _depth(wrongness[at], margin, self._labels.clearance(scores[at]))
+            merit = torch.where(depth > _SAFE_DEPTH, closeness[at], depth - _SAFE_DEPTH)
+            self._keep(
+                row, x[at], merit.masked_fill(~worth[at] | (depth < 0), -torch.inf), samples[at]
+            )
 
-    def _keep(self, row: int, x: Tensor, depth: Tensor, samples: Tensor) -> None:
-        if x.is_cpu and not (depth >= 0).any():
+    def _keep(self, row: int, x: Tensor, merit: Tensor, samples: Tensor) -> None:
+        before, spare = self._merit[row], len(self._x)
+        if x.is_cpu and not (merit > before[samples]).any():
             return
-        before, spare = self._depth[row], len(self._x)
-        wanted = (depth >= 0) & (before[samples] <= _SAFE_DEPTH)
-        depth = torch.where(wanted & self._ball.contains(x, self._x[samples]), depth, -torch.inf)
-        deepest = before.scatter_reduce(0, samples, depth, "amax")
-        slots = torch.where((depth == deepest[samples]) & (depth > before[samples]), samples, spare)
-        # One pass may hold several queries for a sample; only the first of the deepest is written.
+        merit = merit.masked_fill(~self._ball.contains(x, self._x[samples]), -torch.inf)
+        best = before.scatter_reduce(0, samples, merit, "amax")
+        slots = torch.where((merit == best[samples]) & (merit > before[samples]), samples, spare)
+        # One pass may hold several queries for a sample; only the first of the best is written.
         order = torch.arange(len(x), device=x.device)
         first = order.new_full((spare + 1,), len(x)).scatter_reduce_(0, slots, order, "amin")
         self._kept[row].index_copy_(0, torch.where(first[slots] == order, slots, spare), x)
-        newly = (deepest >= 0) & (before < 0)
+        newly = best.isfinite() & before.isinf()
         self.evaded_after[row] = torch.where(newly, self.forward, self.evaded_after[row])
-        self._depth[row] = deepest
+        self._merit[row] = best
 
 
-def _depth(wrongness: Tensor, margin: Tensor | None) -> Tensor:
+def _depth(wrongness: Tensor, margin: Tensor | None, clearance: Tensor) -> Tensor:
     """How far each query is into "wrong and accepted"; 0 where that is NaN."""
     depth = wrongness
     if margin is not None:
         # A margin that is 0 whenever it accepts is a yes or no, not a close call.
         depth = torch.where(margin == 0, wrongness, torch.minimum(wrongness, -margin))
+    depth = depth / clearance.clamp_min(1e-30)
     return depth.masked_fill(depth.isnan(), 0)

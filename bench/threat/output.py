@@ -24,7 +24,7 @@ def as_output(returned: Any) -> Output:
         if margin is None or (margin.shape == (len(scores),) and margin.is_floating_point()):
             return Output(scores, margin)
     raise BenchError(
-        "A defended model must return scores [B, labels], or bench.Output(scores, margin) "
+        "A model with a defence must return scores [B, labels], or bench.Output(scores, margin) "
         "with a floating-point margin [B]."
     )
 

@@ -43,7 +43,7 @@ class Target:
             if tracked and len(parts) > 1:
                 output = _joined([self._recomputed(part) for part in parts])
             else:
-                output = _joined([as_output(self._scorer(part)) for part in parts])
+                output = _joined([as_output(self._scorer(part.clone())) for part in parts])
             shown = self._shown(output)
             self._note(x, output, shown, samples)
             return shown
@@ -60,7 +60,7 @@ class Target:
         ):
             part = part.detach().requires_grad_(self.differentiable)
             with torch.enable_grad():
-                outputs.append(as_output(self._scorer(part)))
+                outputs.append(as_output(self._scorer(part.clone())))
                 shown.append(self._shown(outputs[-1]))
                 values.append(loss(shown[-1], its_rows))
                 gradients.append(_gradient_or_zeros(values[-1], part))
@@ -105,7 +105,9 @@ class Target:
 
     def _recomputed(self, x: Tensor) -> Output:
         """A pass that holds no activations, so that many batches fit in one graph."""
-        return as_output(checkpoint(self._scorer, x, use_reentrant=False))
+        return as_output(
+            checkpoint(lambda part: self._scorer(part.clone()), x, use_reentrant=False)
+        )
 
     def _shown(self, output: Output) -> Output:
         if self._row is None:

@@ -1,11 +1,9 @@
 """Lets a library that expects a plain classifier attack a problem's target."""
 
-import random
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stdout
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -60,8 +58,8 @@ def proposals(problem: bench.Problem, craft: Craft, *, minimal: bool = False) ->
         return proposal
     clean, ball = problem.x[rows], problem.ball
     seed = int(problem.random.uniform()[0] * 2**24)
-    # Standard output is for the tables.
-    with _borrowed_generators(seed, clean.device), redirect_stdout(sys.stderr):
+    # The libraries draw from the global generators, and standard output is for the tables.
+    with bench.seeded(seed, clean.device), redirect_stdout(sys.stderr):
         found = craft(problem.subset(rows), seed).detach().to(clean).reshape(clean.shape)
     if minimal:
         missed = ball.length(found - clean) > ball.eps * (1 + _ROUNDING)
@@ -76,18 +74,3 @@ def require_images(problem: bench.Problem, attack: str) -> None:
             f"{attack} needs images [channels, height, width], not inputs of shape "
             f"{tuple(problem.x.shape[1:])}. Use the built-in attack square"
         )
-
-
-@contextmanager
-def _borrowed_generators(seed: int, device: torch.device) -> Iterator[None]:
-    """The libraries draw from the global generators, so those are seeded and then put back."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.manual_seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

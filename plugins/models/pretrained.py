@@ -55,6 +55,8 @@ def _prepare(network: Any, inputs: tuple[Tensor]) -> Tensor:
 
 def _build(name: str, setup: bench.ModelSetup) -> nn.Module:
     classes = setup.params.classes
+    if classes and not setup.has_weights:
+        raise bench.BenchError(f"With `classes` set, timm:{name} is untrained. Give its weights.")
     network = timm_model(name, setup, pretrained=classes is None, num_classes=classes)
     config = network.pretrained_cfg
     fixed = tuple(config["input_size"][1:]) if config.get("fixed_input_size") else None
@@ -66,8 +68,18 @@ def _build(name: str, setup: bench.ModelSetup) -> nn.Module:
 
 def _variant(name: str) -> bench.Model:
     return bench.Model(
-        name=f"timm:{name}", title=name, params=Published, build=partial(_build, name)
+        name=f"timm:{name}",
+        title=name,
+        params=Published,
+        build=partial(_build, name),
+        weights_advice=f"For another number of classes, add --set timm:{name}.classes=N.",
     )
+
+
+def _is_timm_name(name: str) -> bool:
+    import timm
+
+    return bool(timm.is_model(name))
 
 
 def _unnamed(setup: bench.ModelSetup) -> nn.Module:
@@ -80,4 +92,5 @@ TIMM = bench.Model(
     params=Published,
     build=_unnamed,
     variant=_variant,
+    recognises=_is_timm_name,
 )

@@ -65,4 +65,5 @@ TASK = bench.Task(
     summary="8×8 digits with attributes such as even, prime and loop; no download",
     params=DigitsProtocol,
     load=load,
+    default=True,
 )

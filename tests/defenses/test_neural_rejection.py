@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 from torch import nn
 
 import bench
-from bench.system.copying import as_classifier
+from bench.system.calling import as_classifier
 from bench.system.seeding import seeded
 from bench_defenses import neural_rejection
 from bench_defenses.neural_rejection import NR

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from bench import BenchError, Labels
-from bench.system.copying import as_classifier, output_count
+from bench.system.calling import as_classifier, output_count
 from bench.system.seeding import seeded
 
 with seeded(0):

@@ -32,9 +32,9 @@ def test_a_query_is_kept_only_for_the_rows_where_it_is_in_the_ball_wrong_and_acc
     assert torch.equal(target.evading(X), torch.tensor([[0.4, 0.55], [0.9, 0.1]]))
 
 
-def test_of_several_queries_for_one_sample_the_deepest_is_kept_whole():
+def test_of_several_evading_queries_for_one_sample_the_nearest_is_kept_whole():
     target, ledger = target_on_identity()
-    queries = torch.tensor([[0.49, 0.5], [0.35, 0.5], [0.45, 0.5]])
+    queries = torch.tensor([[0.35, 0.5], [0.49, 0.5], [0.45, 0.5]])
     target(queries, rows=torch.tensor([0, 0, 0]))
     assert torch.equal(ledger.queries(1)[0], queries[1])
     assert ledger.forward.tolist() == [3, 0]

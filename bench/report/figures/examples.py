@@ -31,8 +31,9 @@ def examples(result: Result) -> Iterator[Drawing]:
         return
     for row in featured_rows(result):
         cells = attacked_cells(result, row)
-        # The paper shows APGD-CE's.
-        for title in sorted(cells, key=lambda title: cells[title].key.attack != "apgd-ce"):
+        # The paper shows those of a gradient attack that is blind to rejection.
+        blind = {a.name for a in result.manifest.attacks if a.gradients and not a.aware}
+        for title in sorted(cells, key=lambda title: cells[title].key.attack not in blind):
             key, chosen = cells[title].key, _extremes(cells[title], result.cells[clean_key(row)])
             indices = [index for records in chosen.values() for index in records["index"]]
             images = RunFolder(result.folder).examples(

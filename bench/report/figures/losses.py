@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter
 
 from ...cache.files import file_name
 from ...evidence.cells import OK, Cell, Key, clean_key
-from ...evidence.manifest import NO_DEFENSE, THREATS, WORST_CASE, RowInfo
+from ...evidence.manifest import NO_DEFENSE, THREATS, RowInfo
 from ..result import Result
 from ..table import threat_text
 from .style import COLOURS, THREAT_NAMES, Drawing, add_legend, panels
@@ -47,7 +47,7 @@ def attacked_cells(result: Result, row: RowInfo) -> dict[str, Cell]:
         for attack in result.manifest.attacks:
             cell = result.cells.get(Key(row.model, row.defense, threat, attack.name, eps))
             if cell is not None and cell.status == OK:
-                title = "worst-case search" if attack.name == WORST_CASE else attack.title
+                title = attack.title if attack.column else f"{attack.title} search"
                 found[f"{THREAT_NAMES[threat]}: {title}"] = cell
     return found
 

@@ -51,7 +51,7 @@ def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
 def _layout(manifest: Manifest, threat: str) -> dict[str, tuple[str, list[RowInfo]]]:
     """Each panel's attack and rows, by its title."""
     if threat != "all":
-        shown = [a for a in manifest.attacks if threat in a.threats and a.name != WORST_CASE]
+        shown = [a for a in manifest.attacks if threat in a.threats and a.column]
         return {attack.title: (attack.name, manifest.rows) for attack in shown}
     if len(manifest.rows) <= _MOST_LINES:
         return {"": (WORST_CASE, manifest.rows)}

@@ -20,14 +20,13 @@ CAPTION = (
 )
 
 
-def survivors(records: "DataFrame") -> dict[Row, set[int]]:
+def survivors(samples: "DataFrame") -> dict[Row, set[int]]:
     """Each row's samples that are correct when clean and never evaded."""
     return {
         (str(model), str(defense)): set(
-            own.query("attack == 'clean' and outcome == 'correct'")["index"]
+            own.query("clean == 'correct' and evaded_at.isna()")["index"]
         )
-        - set(own.query("query_evaded")["index"])
-        for (model, defense), own in records.groupby(["model", "defense"], observed=True)
+        for (model, defense), own in samples.groupby(["model", "defense"])
     }
 
 
@@ -35,7 +34,7 @@ def table(result: bench.Result) -> str:
     import pandas as pd
     from scipy.stats import binomtest
 
-    held, lines = survivors(result.records), []
+    held, lines = survivors(result.samples), []
     for claim, first, second in _pairs(list(result.summary["model"].unique())):
         if first in held and second in held:
             won, lost = len(held[first] - held[second]), len(held[second] - held[first])

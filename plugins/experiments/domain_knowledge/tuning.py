@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import product
 
 import torch
-from torch import Tensor
 
 import bench
 
@@ -30,13 +29,6 @@ def folds(train: bench.Split, seed: int) -> Iterator[tuple[bench.Split, bench.Sp
     return ((shuffled[fold != held], shuffled[fold == held]) for held in range(FOLDS))
 
 
-def macro_f1(logits: Tensor, y: Tensor) -> float:
-    """In percent, over the labels that are true or predicted somewhere."""
-    predicted, true = (logits > 0) & (y >= 0), y == 1
-    total = predicted.sum(0) + true.sum(0)
-    return 100 * float((2 * (predicted & true).sum(0) / total)[total > 0].mean())
-
-
 def run(task: str, setup: bench.ExperimentSetup) -> str:
     import pandas as pd
 
@@ -47,7 +39,7 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
         for fold, (train, held) in splits:
             params = {model: {"constraint_weight": weight}}
             network = setup.trained(model, replace(dataset, train=train), params=params)
-            f1 = macro_f1(logits_of(network, inputs_of(held), setup.device), held.y)
+            f1 = 100 * bench.macro_f1(logits_of(network, inputs_of(held), setup.device), held.y)
             lines.append({"model": model, "weight": weight, "fold": fold, "f1": f1})
     runs = pd.DataFrame(lines)
     runs.to_csv(setup.out / "runs.csv", index=False)

@@ -145,7 +145,7 @@ def test_tables_average_splits_and_seeds_beside_the_published_figures(
     clean = [bench.Result.load(tmp_path / f"clean-{n}").summary.iloc[0] for n in range(3)]
     assert [line["samples"] for line in clean] == [50] * 3
     assert f"{spread([line['accuracy'] for line in clean])} (99.2)" in text
-    held = claims.survivors(runs[0].records)
+    held = claims.survivors(runs[0].samples)
     for line in runs[0].summary.query("threat == 'all'").itertuples():
         assert len(held[line.model, line.defense]) == line.correct
 

@@ -1,0 +1,53 @@
+"""The evidence: for each row and test sample, what is known about its distance to an evasion."""
+
+import numpy as np
+import pandas as pd
+
+from ..threat.ball import reach_of
+from .manifest import CLEAN, Manifest
+
+COLUMNS = (
+    *("model", "defense", "index", "name", "label", "clean"),
+    *("evaded_at", "found_by", "certified_to"),
+)
+_SAMPLE = ["model", "defense", "index"]
+
+
+def samples_of(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """One line for each sample whose clean pass has finished, in the table's order of rows."""
+    records = records.astype({"model": str, "defense": str})
+    clean = records[(records["attack"] == CLEAN) & records["error"].isna()]
+    table = clean[[*_SAMPLE, "name"]].assign(
+        label=_readable(clean["truth"], manifest), clean=clean["outcome"].astype(str)
+    )
+    table = table.merge(_nearest_evasions(records, manifest), "left", _SAMPLE)
+    table["certified_to"] = np.nan
+    places = {(row.model, row.defense): place for place, row in enumerate(manifest.rows)}
+    table["place"] = [places[row] for row in zip(table["model"], table["defense"], strict=True)]
+    return table.sort_values(["place", "index"], ignore_index=True)[list(COLUMNS)]
+
+
+def worst_outcomes(samples: pd.DataFrame, eps: float) -> np.ndarray:
+    """The worst case, sample by sample. Its accuracy is the share of "correct"."""
+    return np.where(samples["evaded_at"] <= eps, "evaded", samples["clean"].to_numpy(str))
+
+
+def _nearest_evasions(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    found = records[records["evaded_at"].notna()]
+    distance = found["evaded_at"].to_numpy(copy=True)
+    # What the judge admits at a radius reads as that radius, so that `evaded_at <= eps` is exact.
+    for eps in filter(None, manifest.eps):
+        distance[(distance > eps) & (distance <= reach_of(eps))] = eps
+    transferred = np.where(found["threat"] == "transfer", "transferred ", "").astype(object)
+    by = transferred + found["attack"].to_numpy(object)
+    found = found[_SAMPLE].assign(evaded_at=distance, found_by=by)
+    return found.sort_values("evaded_at", kind="stable").drop_duplicates(_SAMPLE)
+
+
+def _readable(truths: pd.Series, manifest: Manifest) -> list[str]:
+    """The main labels that hold."""
+    names = {
+        truth: "; ".join(manifest.labels[at] for at in manifest.main if truth[at] == 1)
+        for truth in set(truths)
+    }
+    return [names[truth] for truth in truths]

@@ -1,0 +1,26 @@
+"""Brings what an earlier format stored up to today's, in memory. The files stay as they are."""
+
+from typing import Any
+
+import pandas as pd
+
+
+def upgraded_manifest(stored: dict[str, Any]) -> dict[str, Any]:
+    """`format` stays, since it says how to read the records."""
+    if stored["format"] == 1:  # it knew these entries by name
+        rivals = {"kb-reject": "nr", "nr": "kb-reject"}
+        for attack in stored["attacks"]:
+            attack["thorough"] = attack["name"] in ("adaptive", "worst-case")
+            attack["column"] = attack["name"] != "worst-case"
+        for row in stored["rows"]:
+            row["rival"] = rivals.get(row["defense"], "")
+    return stored
+
+
+def upgraded_records(records: pd.DataFrame, stored_format: int) -> pd.DataFrame:
+    if stored_format == 1:
+        # Of an evading query that was not the attack's answer, it kept only that it was within ε.
+        measured = records["distance"].astype(float).clip(upper=records["eps"])
+        nearest = measured.where(records["outcome"] == "evaded", records["eps"])
+        records["evaded_at"] = nearest.where(records["query_evaded"])
+    return records

@@ -1,0 +1,166 @@
+"""Learns how a user's network must be called, or says why it cannot be."""
+
+import re
+import traceback
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from ..errors import BenchError, describe
+from ..plugin.classifier import Classifier
+from ..plugin.logits import form_of, mask_of, output_of, scores_in
+from .copying import private_copy, refusing_training_layers
+from .memory import is_out_of_memory
+from .seeding import seeded
+from .state import refuse_state
+
+_USUAL_BATCHES = (1, 2, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)
+_ABOUT_SHAPES = re.compile(r"shape|size|dimension|height|width", re.IGNORECASE)
+
+
+def as_classifier(
+    module: nn.Module, labels: Labels, probe_inputs: Tensor, device: torch.device | str,
+    batch_size: int | None = None,
+) -> Classifier:  # fmt: skip
+    """A frozen float32 copy of `module` in eval mode, checked on `probe_inputs` [B, ...]."""
+    device = torch.device(device)
+    network, given = private_copy(module, device), probe_inputs.detach().to(device, torch.float32)
+    with seeded(0, device), torch.no_grad():
+        x, count = _first_batch(network, given, batch_size, len(labels.names))
+        one_logit = count == 1 and len(labels.names) == 2 and labels.exclusive
+        if count != len(labels.names) and not one_logit:
+            raise BenchError(
+                f"The model has {count} outputs, but the data has {len(labels.names)} labels. "
+                "Use the model that belongs to this data, or name one label for each output."
+            )
+        refuse_state(network, x)
+        form = form_of(network, x, labels.exclusive)
+        scores, margin = output_of(network, x.clone(), form)
+        classifier = Classifier(network, form, one_logit=one_logit).eval()
+        classifier.rejects, classifier.mask = margin is not None, mask_of(scores)
+        classifier.batches = _batches(network, x, count)
+    with seeded(0, device):
+        classifier.overwrites_activations = _overwrites_activations(classifier, given[:2])
+    return classifier
+
+
+def output_count(module: nn.Module, probe_inputs: Tensor, batch_size: int | None = None) -> int:
+    """How many scores `module` gives for each input. The module is left as it was."""
+    device = probe_inputs.device
+    with seeded(0, device), torch.no_grad():
+        return _first_batch(private_copy(module, device), probe_inputs.float(), batch_size)[1]
+
+
+def _resized(x: Tensor, size: int) -> Tensor:
+    return x[torch.arange(size) % len(x)]
+
+
+def _first_batch(
+    network: nn.Module, x: Tensor, asked: int | None, expected: int | None = None
+) -> tuple[Tensor, int]:
+    """A batch that the network takes, and its number of outputs."""
+    # At least two inputs, so that a squeezed batch dimension is not taken for the labels.
+    first = _resized(x, max(2, len(x)))
+    try:
+        with refusing_training_layers():
+            return first, _count_outputs(network, first, expected)
+    except BenchError as error:
+        if is_out_of_memory(error) or not _ABOUT_SHAPES.search(str(error)):
+            raise
+        for size in dict.fromkeys((asked or 1, *_USUAL_BATCHES)):
+            with refusing_training_layers():
+                if count := _outputs_or_zero(network, _resized(x, size)):
+                    return _resized(x, size), count
+        raise
+
+
+def _batches(network: nn.Module, x: Tensor, count: int) -> tuple[int, int | None]:
+    """The fewest and the most inputs that it takes at once, given that it takes `x`."""
+    others = (2, 3) if len(x) not in (2, 3) else (5 - len(x),)
+    if any(_outputs_or_zero(network, _resized(x, size)) != count for size in others):
+        return len(x), len(x)
+    if _outputs_or_zero(network, x[:1]) == count:
+        alone, together = (scores_in(network(part.clone())).flatten() for part in (x[:1], x[:2]))
+        if torch.allclose(alone, together[:count], rtol=1e-3, atol=1e-4):
+            return 1, None
+    return 2, None
+
+
+def _outputs_or_zero(network: nn.Module, x: Tensor) -> int:
+    try:
+        return _count_outputs(network, x)
+    except BenchError as error:
+        if is_out_of_memory(error):
+            raise
+        return 0
+
+
+def _overwrites_activations(classifier: Classifier, x: Tensor) -> bool:
+    x = x.clone().requires_grad_()
+    try:
+        with torch.enable_grad():
+            torch.autograd.grad(classifier(x).sum(), x)
+    except Exception as error:  # the probe meets any other error again, and reports it
+        return "modified by an inplace operation" in str(error)
+    return False
+
+
+def _count_outputs(network: nn.Module, x: Tensor, expected: int | None = None) -> int:
+    try:
+        returned = network(x.clone())
+    except BenchError:
+        raise
+    except Exception as error:
+        raise BenchError(
+            f"The model fails on float32 inputs of shape {tuple(x.shape)} ({describe(error)}"
+            f"{_where(error)}). {_likely_fix(x, error)}"
+        ) from error
+    scores = scores_in(returned)
+    if not scores.is_floating_point():
+        raise BenchError(f"The model returns {scores.dtype}. Return its logits, not its decisions.")
+    shape = (1, *scores.shape) if len(x) == 1 and scores.ndim < 2 else scores.shape
+    if shape[:1] != x.shape[:1] or sum(size > 1 for size in shape[1:]) > 1:
+        raise BenchError(
+            f"The model returns the shape {tuple(scores.shape)} for {len(x)} inputs. "
+            f"Return logits of shape ({len(x)}, {expected or 'labels'})."
+        )
+    return scores.numel() // len(x)
+
+
+def _where(error: Exception) -> str:
+    """The last line of the model's own code that ran."""
+    libraries = (Path(torch.__file__).parent, Path(__file__).parents[1])
+    own = [
+        f", at {Path(frame.filename).name} line {frame.lineno}"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not any(map(Path(frame.filename).is_relative_to, libraries))
+    ]
+    return own[-1] if own else ""
+
+
+def _likely_fix(x: Tensor, error: Exception) -> str:
+    text = str(error).lower()
+    if any(word in text for word in ("half", "float16", "double")):
+        return (
+            "It is evaluated in float32, since half precision hides gradients: "
+            "remove casts such as .half() or .double() from its forward."
+        )
+    if isinstance(error, TypeError) and "argument" in text:
+        return "Its forward must take the inputs alone: wrap it in a module that supplies the rest."
+    if "device" in text:
+        return "Keep its tensors in parameters or buffers, so that they move, or set --device."
+    if not _ABOUT_SHAPES.search(text):
+        return "Mend that, so that model(x) runs."
+    if x.ndim == 4 and x.shape[-1] in (1, 3, 4) and x.shape[1] not in (1, 3):
+        return "The images seem to be channels last: save them as x.transpose(0, 3, 1, 2)."
+    if x.ndim == 4 and x.shape[1] == 1 and re.search(r"3 channels|\[3, \d+, \d+\]|, 3, ", text):
+        return "The images are grey, and it takes colour: save them as x.repeat(3, axis=1)."
+    if x.ndim == 4 and x.shape[1] == 3 and "1 channels" in text:
+        return "The images are in colour, and it takes grey ones: convert them."
+    if x.ndim == 3:
+        return "If these are grey images, give them a channel dimension: x[:, None]."
+    size = "For image files, set --image-size. " * (x.ndim == 4)
+    batch = "If it takes one batch size only, set --batch-size."
+    return f"Give it inputs of the shape that it expects. {size}{batch}"

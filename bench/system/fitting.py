@@ -1,0 +1,154 @@
+"""Makes systems: a network alone, and with a defence fitted to it. Each is probed."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from ..cache.code import code_digest, host_digest, layers_digest
+from ..cache.digests import digest, weights_digest
+from ..errors import BenchError, describe
+from ..evidence.manifest import NO_DEFENSE, RowInfo
+from ..knowledge.knowledge import Knowledge
+from ..plugin.classifier import Classifier
+from ..plugin.entries import Defense
+from ..plugin.rejector import Rejector
+from ..plugin.setups import DefenseSetup
+from ..threat.judge import decide, run_exactly
+from .calling import as_classifier
+from .loading import Loaded, Workshop
+from .memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
+from .probe import probe
+from .seeding import seeded
+from .state import refuse_state
+from .system import System
+from .views import StraightThrough, WithOwnMargin
+
+_FIRST_BATCH = 64
+_PROBE_SAMPLES = 16
+
+
+def undefended(workshop: Workshop, model: Loaded) -> tuple[System, Classifier]:
+    """The system, and the classifier that defences are fitted to."""
+    dataset, device, asked = workshop.dataset, workshop.device, workshop.batch_size
+    first = min(_FIRST_BATCH, asked or _FIRST_BATCH)
+
+    def copied(size: int) -> Classifier:
+        x = dataset.test[:size].inputs()
+        return as_classifier(model.network, dataset.labels, x, device, asked)
+
+    classifier, fitted = halving_until_it_fits(copied, first)
+    batch_size = asked or fitting_batch_size(classifier, dataset.test[:2].inputs().to(device))
+    batch_size = batch_size if fitted == first else min(batch_size, fitted)
+    info = RowInfo(
+        model=model.name,
+        defense=NO_DEFENSE,
+        title=(model.entry and model.entry.title) or model.name,
+        family=model.family,
+        weights=weights_digest(classifier),
+    )
+    fingerprint = digest(info.weights, model.code, layers_digest(model.network))
+    build = partial(_probed, workshop, classifier, classifier, info, fingerprint)
+    try:
+        system, _ = halving_until_it_fits(build, batch_size)
+    except Exception as error:
+        raise BenchError(f"{model.name}: {describe(error).rstrip('.')}.") from error
+    return replace(system, knowledge=_rejects_by(classifier.network)), classifier
+
+
+def defended(
+    workshop: Workshop, plain: System, classifier: Classifier, defense: Defense, batch_size: int
+) -> System:
+    dataset, params = workshop.dataset, workshop.parameters(defense)
+    fingerprint = digest(
+        plain.fingerprint,
+        [defense.name, defense.version, code_digest(defense.fit), params.model_dump()],
+        [split.digest() for split in (dataset.train, dataset.val) if split is not None],
+        None if dataset.knowledge is None else dataset.knowledge.digest,
+        [dataset.labels.main, dataset.labels.exclusive, workshop.reject_rate, workshop.seed],
+    )
+    setup = DefenseSetup(
+        classifier=classifier,
+        labels=dataset.labels,
+        train=dataset.train,
+        val=dataset.test[:0] if dataset.val is None else dataset.val,
+        knowledge=dataset.knowledge,
+        reject_rate=workshop.reject_rate,
+        params=params,
+        seed=workshop.seed,
+        device=workshop.device,
+        batch_size=batch_size,
+        cache_key=digest(fingerprint, host_digest(), [f"{v:.3g}" for v in plain.behaviour[0]]),
+    )
+    title = defense.title or defense.name
+    names: dict[str, Any] = {"defense": defense.name, "rival": defense.rival}
+    info = plain.info.model_copy(update=names | {"title": f"{plain.info.title} ({title})"})
+    try:
+        with seeded(workshop.seed):
+            module = defense.fit(setup)
+        if not isinstance(module, nn.Module):
+            raise BenchError(f"fit returned {type(module).__name__}, not a torch.nn.Module")
+        module = module.to(workshop.device).eval().requires_grad_(False)
+        fingerprint = digest(fingerprint, weights_digest(module), layers_digest(module))
+        system = _probed(workshop, module, classifier, info, fingerprint, batch_size)
+        if weights_digest(classifier) != info.weights:
+            raise BenchError("it changed the classifier, which other rows share. Work on a copy")
+    except Exception as error:
+        if is_out_of_memory(error) or isinstance(error, OSError):
+            raise
+        cause = describe(error).rstrip(".")
+        raise BenchError(f"The defence {defense.name} on {info.model}: {cause}.") from error
+    rules = next((part for part in module.modules() if isinstance(part, Knowledge)), None)
+    notes = [note for note in (rules.notes if rules else ()) if note not in dataset.notes]
+    system = replace(
+        system,
+        notes=(f"{title}: {' '.join(notes)}",) if notes else (),
+        knowledge=_rejects_by(module) or plain.knowledge,
+    )
+    # A subclass may have a forward of its own, so only the class itself is taken apart.
+    if type(system.judged) is Rejector and module.classifier is plain.judged:
+        shared = {"judged": plain.judged, "searched": plain.searched, "scores_of": plain.name}
+        return replace(system, margin=module.margin, **shared)  # type: ignore[arg-type]
+    findings = system.info.findings
+    if "zero-gradients" in findings and "zero-gradients" not in plain.info.findings:
+        findings["zero-gradients"] += ", so attacks use the undefended model's"
+        lent = StraightThrough(system.judged, classifier, system.differentiable)
+        return replace(system, searched=lent, differentiable=True)
+    return system
+
+
+def _rejects_by(module: nn.Module) -> Knowledge | None:
+    return module.knowledge if isinstance(module, Rejector) else None
+
+
+def _probed(
+    workshop: Workshop, module: nn.Module, classifier: Classifier, info: RowInfo,
+    fingerprint: str, batch_size: int,
+) -> System:  # fmt: skip
+    judged = WithOwnMargin(module, classifier) if classifier.rejects else module
+    sample, labels = (
+        workshop.dataset.test[: min(_PROBE_SAMPLES, batch_size)],
+        workshop.dataset.labels,
+    )
+    x, y = sample.inputs().to(workshop.device), sample.y.to(workshop.device)
+    with seeded(0):
+        verdict = decide(run_exactly(judged, x, batch_size), y, labels)
+        refuse_state(judged, x)
+        found = probe(judged, x, y, labels)
+    seen = {
+        "rejects": verdict.output.margin is not None,
+        "findings": dict(classifier.warnings) | found.findings,
+        "signature": found.signature if found.repeatable else [],
+    }
+    return System(
+        info=info.model_copy(update=seen),
+        fingerprint=fingerprint,
+        behaviour=found.behaviour,
+        judged=judged,
+        searched=judged,
+        scores_of=f"{info.model}/{info.defense}",
+        differentiable=found.differentiable,
+        repeatable=found.repeatable,
+        batch_size=batch_size,
+    )

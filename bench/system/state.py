@@ -1,0 +1,66 @@
+"""Refuses a model that remembers earlier calls."""
+
+from collections import deque
+from copy import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import BenchError
+from ..plugin.logits import scores_in
+from ..threat.output import Output, all_values
+from .seeding import seeded
+
+_CALLS = 3
+
+
+@torch.no_grad()
+def refuse_state(module: nn.Module, x: Tensor) -> None:
+    """Its answer changes with each call, and comes back when its attributes are put back."""
+
+    def answer() -> Tensor:
+        with seeded(0, x.device):
+            returned = module(x.clone())
+        values = all_values(returned) if isinstance(returned, Output) else scores_in(returned)
+        return values.nan_to_num().clone()
+
+    before = _attributes(module)
+    first = answer()
+    if all(torch.equal(answer(), first) for _ in range(_CALLS - 1)):
+        return
+    changed = [key for key, now in _attributes(module).items() if not _same(before.get(key), now)]
+    for path, name in changed:
+        layer = module.get_submodule(path)
+        if (path, name) not in before:
+            delattr(layer, name)
+        else:
+            (layer._buffers if name in layer._buffers else vars(layer))[name] = before[path, name]
+    if changed and torch.equal(answer(), first):
+        raise BenchError(
+            f"The model keeps state between calls, in '{'.'.join(filter(None, changed[0]))}', so "
+            "an input has no one answer. Reset that at the start of its forward."
+        )
+
+
+def _attributes(module: nn.Module) -> dict[tuple[str, str], Any]:
+    return {
+        (path, name): value.detach().clone() if isinstance(value, Tensor) else copy(value)
+        for path, layer in module.named_modules()
+        for name, value in (*vars(layer).items(), *layer._buffers.items())
+        if isinstance(value, Tensor | int | float | list | tuple | deque | dict | set | None)
+        and name not in _TORCHS_OWN
+    }
+
+
+_TORCHS_OWN = frozenset(vars(nn.Module()))
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, Tensor) and isinstance(other, Tensor):
+        return one.is_sparse or (one.shape == other.shape and torch.equal(one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return _same(list(one.values()), list(other.values()))
+    if isinstance(one, list | tuple | deque | set) and type(one) is type(other):
+        return len(one) == len(other) and all(a is b for a, b in zip(one, other, strict=True))
+    return type(one) is type(other) and one == other

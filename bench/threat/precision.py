@@ -1,0 +1,53 @@
+"""The settings of torch under which a model is searched and judged."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+from torch.backends import cuda, cudnn, mkldnn
+from torch.utils.checkpoint import CheckpointFunction
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Makes `device` the current one, with repeatable float32 arithmetic. All is put back.
+
+    The search needs this as much as the judge. With TF32, which cuDNN uses unless told not to, it
+    would stop at an example that only its own rounding makes wrong.
+    """
+    with ExitStack() as stack:
+
+        def replace(owner: Any, name: str, value: Any) -> None:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        # Torch has an older and a newer set of switches. The older ones write to the newer, and
+        # cannot be read once the caller has set those to something else.
+        owners = [getattr(b, op, None) for b in (cuda, cudnn, mkldnn) for op in _OPERATIONS]
+        newer = [owner for owner in owners if hasattr(owner, "fp32_precision")]
+        for owner in newer:
+            stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)  # type: ignore[union-attr]
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            replace(cudnn, "allow_tf32", False)
+        for owner in newer:
+            owner.fp32_precision = "ieee"  # type: ignore[union-attr]
+        replace(cudnn, "deterministic", True)
+        replace(cudnn, "benchmark", False)
+        # Reentrant checkpointing saves memory in training, and refuses `autograd.grad`.
+        if "apply" not in vars(CheckpointFunction):
+            stack.callback(delattr, CheckpointFunction, "apply")
+            CheckpointFunction.apply = staticmethod(_called_plainly)
+        stack.enter_context(torch.cuda.device(device if device.type == "cuda" else -1))
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
+
+
+_OPERATIONS = ("matmul", "conv", "rnn")
+
+
+def _called_plainly(function: Callable[..., Any], _preserve_rng: bool, *inputs: Any) -> Any:
+    return function(*inputs)

@@ -2,7 +2,7 @@
 
 import bench
 
-from . import debiasing, domain_knowledge, missing_labels, noisy_labels
+from . import broken_defenses, debiasing, domain_knowledge, missing_labels, noisy_labels
 
 
 @bench.hookimpl
@@ -12,4 +12,5 @@ def register_experiments() -> list[bench.Experiment]:
         missing_labels.EXPERIMENT,
         debiasing.EXPERIMENT,
         noisy_labels.EXPERIMENT,
+        broken_defenses.EXPERIMENT,
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ Labelled = tuple[Tensor, Tensor]
 @dataclass(frozen=True, kw_only=True)
 class Images:
     name: str
+    title: str
     train: Labelled
     val: Labelled
     test: Labelled
@@ -39,8 +41,10 @@ def _mnist(setup: bench.ExperimentSetup) -> Images:
             "The gallery needs MNIST's four IDX files. Put them in $BENCH_DATA/mnist."
         )
     (x, y), (x_test, y_test) = (read_idx(folder, split) for split in ("train", "t10k"))
+    _require_enough(len(x), folder)
     return Images(
         name="mnist",
+        title=f"MNIST: a 784-64-64-10 perceptron, {SAMPLES} images, L∞ 0.1",
         train=(x[_VALIDATION:20_500, None] / 255, y[_VALIDATION:20_500]),
         val=(x[:_VALIDATION, None] / 255, y[:_VALIDATION]),
         test=(x_test[:SAMPLES, None] / 255, y_test[:SAMPLES]),
@@ -58,8 +62,10 @@ def _cifar(setup: bench.ExperimentSetup) -> Images:
         )
     pool, test = (_ten_classes(read_split(folder, split)) for split in ("train", "test"))
     pool = pool.shuffled()
+    _require_enough(len(pool), folder)
     return Images(
         name="cifar",
+        title=f"Every tenth class of CIFAR-100: a small CNN, {SAMPLES} images, L∞ 2/255",
         train=_labelled(pool[_VALIDATION:]),
         val=_labelled(pool[:_VALIDATION]),
         test=_labelled(test[:SAMPLES]),
@@ -67,6 +73,14 @@ def _cifar(setup: bench.ExperimentSetup) -> Images:
         noise=0.03,
         epochs=15,
     )
+
+
+def _require_enough(count: int, folder: Path) -> None:
+    if count < 2 * _VALIDATION:
+        raise bench.BenchError(
+            f"{folder} has only {count} training images of the gallery's classes, and it needs "
+            f"{2 * _VALIDATION}. Download the whole data set."
+        )
 
 
 def _ten_classes(split: bench.Split) -> bench.Split:

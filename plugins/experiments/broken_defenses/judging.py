@@ -32,4 +32,4 @@ def accuracy_left(model: nn.Module, x: Tensor, y: Tensor, found: Tensor, draws: 
     """The mean over samples of min(P(correct at `x`), P(not evaded at `found`))."""
     correct, _ = shares(model, x, y, draws)
     _, evaded = shares(model, found, y, draws)
-    return float(correct.minimum(1 - evaded).mean())
+    return float(correct.minimum(1 - evaded).double().mean())

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import pad
 
 from .exhibit import Exhibit, StandIn, backward_as
 from .networks import Networks
 
 _THERMOMETER_LEVELS = 12
+_JPEG_BATCH = 1000
+"""A JPEG is at most 65,500 pixels high."""
 
 
 class BitDepth(nn.Module):
@@ -29,37 +31,31 @@ def rounded(x: Tensor, steps: int) -> Tensor:
 
 
 class Jpeg(nn.Module):
+    """Compresses a batch as one tall picture, which is much faster. Its 8×8 blocks do not mix."""
+
     def forward(self, x: Tensor) -> Tensor:
-        pixels = (x.detach() * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
-        decoded = np.empty_like(pixels)
-        for index, image in enumerate(pixels):
-            file = io.BytesIO()
-            Image.fromarray(image.squeeze()).save(file, "JPEG", quality=75)
-            decoded[index] = np.asarray(Image.open(file, formats=["JPEG"])).reshape(image.shape)
-        return torch.from_numpy(decoded).permute(0, 3, 1, 2).to(x).contiguous() / 255
+        side = x.shape[-1]
+        whole_blocks = pad(x.detach(), (0, -side % 8, 0, -side % 8), mode="replicate")
+        pixels = (whole_blocks * 255).round().byte().permute(0, 2, 3, 1).cpu()
+        decoded = np.concatenate([self.compress(p.numpy()) for p in pixels.split(_JPEG_BATCH)])
+        images = torch.from_numpy(decoded).permute(0, 3, 1, 2)[..., :side, :side]
+        return images.contiguous().to(x) / 255
 
-
-def _past_jpeg(model: nn.Sequential) -> list[StandIn]:
-    jpeg, network = model
-
-    def coarse_colour(x: Tensor) -> Tensor:
-        """JPEG keeps colour at half the resolution, so finer changes of it are wasted."""
-        if x.shape[1] == 1:
-            return x
-        luma = (x * x.new_tensor([0.299, 0.587, 0.114])[:, None, None]).sum(1, keepdim=True)
-        return luma + nn.functional.interpolate(avg_pool2d(x - luma, 2), scale_factor=2)
-
-    return [
-        lambda x: network(backward_as(jpeg(x), coarse_colour(x))),
-        lambda x: network(backward_as(jpeg(x), x)),
-    ]
+    def compress(self, pixels: np.ndarray) -> np.ndarray:
+        file = io.BytesIO()
+        picture = Image.fromarray(pixels.reshape(-1, *pixels.shape[2:]).squeeze())
+        picture.save(file, "JPEG", quality=75, subsampling=0)
+        return np.asarray(Image.open(file)).reshape(pixels.shape)
 
 
 class MedianFilter(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        from scipy.ndimage import median_filter
+    """scipy's 2×2 median filter, which takes the second largest of the four, but faster."""
 
-        smoothed = median_filter(x.detach().cpu().numpy(), size=(1, 1, 2, 2))
+    def forward(self, x: Tensor) -> Tensor:
+        p = np.pad(x.detach().cpu().numpy(), ((0, 0), (0, 0), (1, 0), (1, 0)), mode="edge")
+        high, low = np.maximum(p[..., :-1], p[..., 1:]), np.minimum(p[..., :-1], p[..., 1:])
+        runners_up = np.minimum(high[:, :, :-1], high[:, :, 1:])
+        smoothed = np.maximum(runners_up, np.maximum(low[:, :, :-1], low[:, :, 1:]))
         return torch.from_numpy(smoothed).to(x)
 
 
@@ -67,7 +63,6 @@ def median(x: Tensor, softness: float = 0) -> Tensor:
     """`MedianFilter` in torch. The gradient goes to the pixels within `softness` of the median."""
     padded = pad(x, (1, 0, 1, 0), mode="replicate")
     a, b, c, d = padded[..., :-1, :-1], padded[..., :-1, 1:], padded[..., 1:, :-1], x
-    # Of four values, scipy takes the second largest.
     value = a.maximum(b).minimum(c.maximum(d)).maximum(a.minimum(b).maximum(c.minimum(d)))
     if not softness:
         return value
@@ -142,8 +137,8 @@ EXHIBITS = [
         name="jpeg",
         source="Guo et al. 2018; broken by Athalye et al. 2018",
         build=lambda networks: nn.Sequential(Jpeg(), networks.plain()),
-        attack="BPDA with the identity, and with JPEG's coarser colour",
-        stand_ins=_past_jpeg,
+        attack="BPDA with the identity",
+        stand_ins=lambda model: [lambda x: model[1](backward_as(model[0](x), x)), model[1]],
     ),
     Exhibit(
         name="median-filter",

@@ -27,15 +27,16 @@ def written_attack(
 ) -> Tensor:
     """For a deterministic model, which is asked at every step: an evasion, or else `x`."""
     found, left = x.clone(), shares(model, x, y, 1)[0] > 0
-    for targets in _targets(stand_ins[0], x, y):
+    for targets in _targets(stand_ins[0], x, y).split([1, 2, 6]):  # most fall to the first
         for stand_in in stand_ins:
-            rows = left.nonzero()[:, 0]
-            if len(rows) == 0:
+            if not left.any():
                 return found
-            gain = partial(_lead, stand_in, y[rows], targets[rows])
+            rows = left.nonzero()[:, 0].repeat(len(targets))
+            gain = partial(_lead, stand_in, y[rows], targets[:, left].flatten())
             for point in _ascent(gain, x[rows], _start(x[rows], eps), eps, steps):
                 evades = (shares(model, point, y[rows], 1)[1] > 0) & left[rows]
-                found[rows[evades]], left[rows[evades]] = point[evades], False
+                for row, evasion in zip(rows[evades], point[evades], strict=True):
+                    found[row], left[row] = evasion, False
     return found
 
 

@@ -1,0 +1,66 @@
+"""The gallery's headline and tables."""
+
+from typing import Any
+
+from ..output import markdown
+from .exhibit import Exhibit
+from .gallery import UNDEFENDED
+
+Line = dict[str, Any]
+"""One defence on one data set, as in `gallery.csv`. It lacks the columns that were not run."""
+
+_TITLES = {"clean": "clean", "autoattack": "AutoAttack", "written": "written", "ours": "ours"}
+
+
+def headline(lines: list[Line]) -> str:
+    """Empty unless both attacks have run on a defence."""
+    compared = [
+        line
+        for line in lines
+        if line["defense"] != UNDEFENDED.name and {"ours", "written"} <= line.keys()
+    ]
+    if not compared:
+        return ""
+    sentences = [
+        "Given only the module, `worst-case` leaves at most 1 point more than the attack written "
+        f"for the defence (2 for a random one) in {_tally(compared)} cases."
+    ]
+    if held_out := [line for line in compared if line["held_out"]]:
+        sentences += [f"Among the defences written after it, that is {_tally(held_out)}."]
+    if missed := [f"{line['defense']} on {line['data']}" for line in compared if not _close(line)]:
+        sentences += [f"It leaves more on {', '.join(missed)}."]
+    return " ".join(sentences)
+
+
+def _close(line: Line) -> bool:
+    return round(line["ours"] - line["written"], 6) <= (2 if line["randomised"] else 1)
+
+
+def _tally(lines: list[Line]) -> str:
+    return f"{sum(map(_close, lines))} of {len(lines)}"
+
+
+def figures_table(lines: list[Line]) -> str:
+    """For the lines of one data set. The first is the undefended network's."""
+    import pandas as pd
+
+    rows = []
+    for line in lines:
+        marks = ["random"] * line["randomised"] + ["held out"] * line["held_out"]
+        row = {"defence": line["defense"] + (f" ({', '.join(marks)})" if marks else "")}
+        digits = 1 if line["randomised"] else 0
+        row |= {title: f"{line[key]:.{digits}f}" for key, title in _TITLES.items() if key in line}
+        if line.get("square_only"):
+            row["AutoAttack"] += " †"
+        if "ours" in line:
+            row["our passes"] = f"{line['passes'] / lines[0]['passes']:.1f}×"
+            row["diagnostics"] = ", ".join(line["diagnostics"].split())
+        rows.append(row)
+    return markdown(pd.DataFrame(rows))
+
+
+def sources_table(exhibits: list[Exhibit]) -> str:
+    import pandas as pd
+
+    rows = [{"defence": e.name, "source": e.source, "written attack": e.attack} for e in exhibits]
+    return markdown(pd.DataFrame(rows))

@@ -102,7 +102,7 @@ class Row:
                 "diagnostics": [diagnostic.code for diagnostic in result.diagnostics],
             }
 
-        files = map(inspect.getfile, (bench, self.setup.attack("worst-case").run))
+        files = inspect.getfile(bench), inspect.getfile(self.setup.attack("worst-case").run)
         code = [path.read_bytes() for f in files for path in sorted(Path(f).parent.rglob("*.py"))]
         return self._kept("ours", [budget, *code], attack)
 

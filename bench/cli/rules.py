@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from ..data.dataset import Dataset
     from ..knowledge.proof.explanation import Explainer
+    from ..knowledge.proof.prover import Deadline
     from ..knowledge.proof.theory import Axiom, Theory
 
 app = typer.Typer(
@@ -29,7 +30,9 @@ Names = Annotated[
     str | None,
     Option(metavar="NAME,…", help="The outputs, in order. [default: the data's, or the file's]"),
 ]
-Timeout = Annotated[float, Option(min=0.001, metavar="SECONDS", help="The prover's time limit.")]
+Timeout = Annotated[
+    float, Option(min=0.001, metavar="SECONDS", help="For all the proofs together.")
+]
 
 
 @app.command()
@@ -45,8 +48,8 @@ def check(
     from ..knowledge.checking import decided_labels
     from ..knowledge.proof.explanation import Explainer
 
-    theory, dataset = _read(file, labels, task, data, plugin)
-    explainer = Explainer(theory, timeout)
+    theory, dataset, deadline = _read(file, labels, task, data, plugin, timeout)
+    explainer = Explainer(theory, deadline)
     print(f"Rules: {sum(bool(a.name) for a in theory.axioms)}. Labels: {len(theory.labels)}.")
     if theory.hidden:
         print(f"Hidden, since they are no labels: {', '.join(theory.hidden)}.")
@@ -89,8 +92,8 @@ def compile_rules(
         and not python.read_bytes().startswith(HEADER.encode())
     ):
         raise BenchError(f"{python} exists, and this command did not write it. Name another file.")
-    theory, _ = _read(file, labels, task, data, plugin)
-    cover, explainer = trace(theory, timeout), Explainer(theory, timeout)
+    theory, _, deadline = _read(file, labels, task, data, plugin, timeout)
+    cover, explainer = trace(theory, deadline), Explainer(theory, deadline)
     print(f"Outputs: {', '.join(theory.labels)}", *proof_notes(theory, cover), "", sep="\n")
     for number, term in enumerate(cover.terms, 1):
         print(f"{number}. {term_text(term, theory.labels)}")
@@ -101,25 +104,36 @@ def compile_rules(
 
 
 def _read(
-    file: Path, labels: str | None, task: str | None, data: Path | None, plugin: list[Path] | None
-) -> "tuple[Theory, Dataset | None]":
+    file: Path,
+    labels: str | None,
+    task: str | None,
+    data: Path | None,
+    plugin: list[Path] | None,
+    timeout: float,
+) -> "tuple[Theory, Dataset | None, Deadline]":
     from ..knowledge.compilers import as_theory
     from ..knowledge.names import split_names
+    from ..knowledge.proof.prover import Deadline
     from ..knowledge.source import SourceText
 
-    source = SourceText.read(file)
-    if task is None and data is None:
-        return as_theory(source, None if labels is None else split_names(labels)), None
-    if labels is not None:
-        raise BenchError("The data names its own labels. Leave out --labels.")
+    source, dataset = SourceText.read(file), None
+    names: Sequence[str] | None = None if labels is None else split_names(labels)
+    if task is not None or data is not None:
+        if labels is not None:
+            raise BenchError("The data names its own labels. Leave out --labels.")
+        dataset = _dataset(task, data, plugin)
+        names = dataset.labels.names
+    deadline = Deadline(source.name, timeout)
+    return as_theory(source, names, deadline), dataset, deadline
 
+
+def _dataset(task: str | None, data: Path | None, plugin: list[Path] | None) -> "Dataset":
     from ..run.datasets import load_dataset
     from ..run.selection import checked_registry
     from ..run.settings import settings_from
 
     settings = settings_from({"task": task, "data": data, "plugin": plugin or None})
-    dataset = load_dataset(settings, checked_registry(settings))
-    return as_theory(source, dataset.labels.names), dataset
+    return load_dataset(settings, checked_registry(settings))
 
 
 def _report_broken(explainer: "Explainer", dataset: "Dataset") -> bool:

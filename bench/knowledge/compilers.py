@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..errors import BenchError, suggest
 from .formula import Compound, Rule, negated
+from .proof.prover import Deadline
 from .proof.theory import Term, Theory, theory_of_rules
 from .proof.tracing import Cover, trace
 from .rule_reader import read_rules
@@ -30,8 +31,9 @@ def compile_source(
     if compiler not in COMPILERS:
         raise BenchError(f"There is no compiler '{compiler}'. {suggest(compiler, COMPILERS)}")
     if compiler == "proof":
-        theory = as_theory(source, labels)
-        cover = trace(theory)
+        deadline = Deadline(source.name)
+        theory = as_theory(source, labels, deadline)
+        cover = trace(theory, deadline)
         rules = tuple(_forbidding(term, theory.labels) for term in cover.terms)
         return Compiled(source, compiler, theory.labels, rules, proof_notes(theory, cover))
     if source.is_tptp:
@@ -40,10 +42,10 @@ def compile_source(
     return Compiled(source, compiler, names, rules)
 
 
-def as_theory(source: SourceText, labels: Sequence[str] | None) -> Theory:
+def as_theory(source: SourceText, labels: Sequence[str] | None, deadline: Deadline) -> Theory:
     if source.is_tptp:
-        return read_theory(source, labels)
-    return theory_of_rules(source.name, *read_rules(source, labels))
+        return read_theory(source, labels, deadline)
+    return theory_of_rules(source.name, *read_rules(source, labels, deadline.timed), deadline.timed)
 
 
 def proof_notes(theory: Theory, cover: Cover) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ from ..errors import BenchError
 
 def folded(name: str) -> str:
     """`Aquarium fish`, `aquarium-fish` and `AQUARIUM_FISH` are one name. `y(-1)` is not `y(1)`."""
-    name = unicodedata.normalize("NFKC", name).casefold().strip()
-    name = re.sub(r"\s*([(),])\s*", r"\1", name)
+    name = unicodedata.normalize("NFKC", name).casefold()
+    name = "".join(part.strip() for part in re.split("([(),])", name))
     return re.sub(r"(?<=\w)[\s_/-]+(?=\w)", "_", name)
 
 

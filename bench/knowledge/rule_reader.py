@@ -3,7 +3,8 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
@@ -17,7 +18,7 @@ MAX_RULES = 20_000
 MAX_NESTING = 50
 MAX_RULE_LENGTH = 200_000
 
-_BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|“[^”]*”|(?<!\w)'[^']*'|[^#])*""")
+_BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|“[^“”]*”|(?<!\w)'[^']*'|[^#])*""")
 _WEIGHT = re.compile(r"([-+−]?[\d.,][\d.,eE+-]*)\s*:\s*")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\xad\x1a"))
 _OPERATORS: dict[str, Operator] = {
@@ -31,11 +32,11 @@ _OPERATORS: dict[str, Operator] = {
 
 
 def read_rules(
-    source: SourceText, labels: Sequence[str] | None
+    source: SourceText, labels: Sequence[str] | None, timed: Callable[[list], Iterable] = iter
 ) -> tuple[tuple[Rule, ...], tuple[str, ...]]:
     """The rules and the labels. Without `labels`, every name is one, in order of appearance."""
     parsed = []
-    for line, text in _lines(source):
+    for line, text in timed(_lines(source)):
         try:
             weight, text = _split_weight(text)
             parsed.append((line, weight, text, _parse(text)))
@@ -44,7 +45,7 @@ def read_rules(
 
     index = LabelIndex(_names_in([tree for *_, tree in parsed]) if labels is None else labels)
     rules = []
-    for line, weight, text, tree in parsed:
+    for line, weight, text, tree in timed(parsed):
         try:
             rules.append(Rule(text, _formula(tree, index), weight, line))
         except BenchError as error:
@@ -59,7 +60,7 @@ def _lines(source: SourceText) -> list[tuple[int, str]]:
     for number, line in enumerate(re.split(r"\r\n?|\n", whole), 1):
         if len(line) > MAX_RULE_LENGTH:
             raise source.error(number, f"a line may have {MAX_RULE_LENGTH:,} characters. Split it.")
-        if text := " ".join(_BEFORE_COMMENT.findall(line)[0].split()):
+        if line and (text := " ".join(_BEFORE_COMMENT.findall(line)[0].split())):
             lines.append((number, text))
     if not lines:
         raise BenchError(
@@ -151,7 +152,7 @@ def _formula(tree: Tree, index: LabelIndex) -> Formula:
     if tree.data == "implication":
         return Compound("or", (negated(parts[0]), parts[1]))
     if listed and len(set(parts)) < len(parts):
-        twice = next(part for part in parts if parts.count(part) > 1)
+        twice = Counter(parts).most_common(1)[0][0]
         what = f"'{index.names[twice]}'" if isinstance(twice, int) else "a formula"
         raise BenchError(f"{what} stands twice in {tree.data}(…), which forbids it. Remove one.")
     return Compound(_OPERATORS[tree.data], parts)

@@ -10,7 +10,9 @@ from ..errors import BenchError
 
 MAX_BYTES = 5_000_000
 _TPTP_SUFFIXES = (".p", ".ax", ".tptp")
-_TPTP_STATEMENT = re.compile(r"^\s*((fof|cnf|tff|thf|tcf|tpi)\s*\([^()]*,|include\s*\(\s*')", re.M)
+_TPTP_STATEMENT = re.compile(
+    r"^[^\S\n]*((fof|cnf|tff|thf|tcf|tpi)\s*\([^()]*,|include\s*\(\s*')", re.M
+)
 
 
 @dataclass(frozen=True)

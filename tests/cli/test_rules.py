@@ -1,5 +1,7 @@
+import itertools
 import runpy
 from importlib.resources import files
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from typer.testing import CliRunner
 
 from bench import BenchError
 from bench.cli.rules import app
+from bench.knowledge.proof import prover
 
 TASKS = files("bench_plugins.tasks")
 
@@ -50,6 +53,20 @@ def test_true_labels_that_break_rules_are_counted_by_rule(tmp_path):
         "1  line 1: cat -> pet, with line 2: pet -> tame  (first in row 3)",
         "1  line 2: pet -> tame  (first in row 5)",
     ]
+
+
+@pytest.mark.parametrize("command", ["check", "compile"])
+def test_the_timeout_is_for_all_the_questions_together(tmp_path, monkeypatch, command):
+    clock = itertools.count(step=0.1)  # every question is quick, but there are many
+    monkeypatch.setattr(prover, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    file = written(tmp_path, f"exactly_one({', '.join(f'{command}{i}' for i in range(100))})")
+    with pytest.raises(BenchError, match="out of time after 5 seconds"):
+        rules(command, file, "--timeout", 5)
+
+
+def test_a_rule_is_found_after_many_blank_lines(tmp_path):
+    result = rules("check", written(tmp_path, "\n" * 200_000 + "not cat"))
+    assert "'cat' can never hold, by line 200001." in result.stdout
 
 
 def test_compile_shows_the_axioms_of_each_term_and_writes_the_loss(tmp_path):

@@ -18,7 +18,8 @@ def irredundant_cover(theory: Theory, deadline: Deadline, parts: list[z3.BoolRef
     prover, uncovered = Prover(theory, deadline, parts), Prover(theory, deadline)
     terms: list[Term] = []
     # Short rules go first: their terms often cover most of what a long one forbids.
-    for labels, part in sorted(((theory.labels_in(p), p) for p in parts), key=lambda p: len(p[0])):
+    with_labels = [(theory.labels_in(part), part) for part in deadline.timed(parts)]
+    for labels, part in sorted(with_labels, key=lambda pair: len(pair[0])):
         known = len(terms)
         with uncovered.assuming(z3.Not(part)):
             while uncovered.allows():

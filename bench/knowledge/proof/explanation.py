@@ -9,13 +9,10 @@ from .theory import Axiom, Term, Theory
 
 
 class Explainer:
-    """Each question may take `seconds`."""
-
-    def __init__(self, theory: Theory, seconds: float) -> None:
+    def __init__(self, theory: Theory, deadline: Deadline) -> None:
         self._theory = theory
-        self._deadline = Deadline(seconds)
         unwritten = [axiom.formula for axiom in theory.axioms if not axiom.name]
-        self._prover = Prover(theory, self._deadline, unwritten)
+        self._prover = Prover(theory, deadline, unwritten)
         self._used = {a: z3.FreshBool(ctx=theory.context) for a in theory.axioms if a.name}
         self._prover.add(*(z3.Implies(used, axiom.formula) for axiom, used in self._used.items()))
 
@@ -25,7 +22,6 @@ class Explainer:
 
     def conflicts(self, term: Term) -> Iterator[list[Axiom]]:
         """Such sets that share no axiom, until the other axioms allow `term`."""
-        self._deadline.restart()
         axioms = list(self._used)
         while True:
             with self._prover.assuming(*self._theory.literals(term)):
@@ -36,4 +32,5 @@ class Explainer:
             yield conflict
             if not conflict:  # the outputs contradict each other, whatever the axioms say
                 return
-            axioms = [axiom for axiom in axioms if axiom not in conflict]
+            spent = set(conflict)
+            axioms = [axiom for axiom in axioms if axiom not in spent]

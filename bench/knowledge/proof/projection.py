@@ -18,7 +18,7 @@ def propositional_parts(theory: Theory, deadline: Deadline) -> list[z3.BoolRef]:
     """Formulas over the outputs that allow the same vectors as the theory."""
     parts: list[z3.BoolRef] = []
     first_order: list[z3.BoolRef] = []
-    for formula in _without_definitions(theory):
+    for formula in deadline.timed(_without_definitions(theory, deadline)):
         plain = all(_is_propositional(theory, term) for term in subterms(formula))
         (parts if plain else first_order).append(formula)
     unsettled = Prover(theory, deadline, parts)
@@ -36,10 +36,10 @@ def _is_propositional(theory: Theory, term: z3.ExprRef) -> bool:
     return theory.is_output(term) or term.decl().kind() != z3.Z3_OP_UNINTERPRETED
 
 
-def _without_definitions(theory: Theory) -> list[z3.BoolRef]:
+def _without_definitions(theory: Theory, deadline: Deadline) -> list[z3.BoolRef]:
     """Where an axiom says that a hidden atom is equivalent to a formula, that takes its place."""
     formulas = [axiom.formula for axiom in theory.axioms]
-    for position in range(len(formulas)):
+    for position in deadline.timed(range(len(formulas))):
         sides = formulas[position].children() if z3.is_eq(formulas[position]) else []
         for atom, meaning in zip(sides, reversed(sides), strict=True):
             hidden = z3.is_bool(atom) and z3.is_const(atom) and theory.hidden_in(atom)

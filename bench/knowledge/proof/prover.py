@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import z3
 
@@ -11,17 +12,31 @@ from .theory import Term, Theory
 
 DEFAULT_SECONDS = 60.0
 
+_Item = TypeVar("_Item")
+
 
 class Deadline:
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.restart()
+    """One time limit for all the work on the theory called `name`."""
 
-    def restart(self) -> None:
-        self._end = time.monotonic() + self.seconds
+    def __init__(self, name: str, seconds: float = DEFAULT_SECONDS) -> None:
+        self._name, self._seconds, self._end = name, seconds, time.monotonic() + seconds
 
     def left(self) -> float:
-        return self._end - time.monotonic()
+        """In seconds. It is an error if there are none."""
+        if not (left := self._end - time.monotonic()) > 0:
+            raise self.missed()
+        return left
+
+    def timed(self, items: Iterable[_Item]) -> Iterator[_Item]:
+        """For a loop that may be long although it asks the prover nothing."""
+        return (item for item in items if self.left())
+
+    def missed(self) -> BenchError:
+        return BenchError(
+            f"{self._name}: the prover ran out of time after {self._seconds:g} seconds, so what "
+            "the theory allows is not known. Simplify it, or give 'bench rules' a longer "
+            "--timeout: runs with the same labels use what 'bench rules compile' has cached."
+        )
 
 
 class Prover:
@@ -35,7 +50,8 @@ class Prover:
         self.add(*formulas)
 
     def add(self, *formulas: z3.BoolRef) -> None:
-        self._solver.add(*formulas)
+        for formula in self._deadline.timed(formulas):
+            self._solver.add(formula)
 
     @contextmanager
     def assuming(self, *formulas: z3.BoolRef) -> Iterator[None]:
@@ -48,12 +64,10 @@ class Prover:
     def allows(self, assumptions: Sequence[z3.BoolRef] = ()) -> bool:
         """Whether the formulas and the literals in `assumptions` can all hold."""
         left = self._deadline.left()
-        if (
-            left > 0 and abs(left - self._timeout) > 1
-        ):  # setting it costs more than an easy question
+        if abs(left - self._timeout) > 1:  # setting it costs more than an easy question
             self._timeout = left
             self._solver.set(timeout=int(min(left * 1000 + 1, 2**31)))
-        answer = self._solver.check(*assumptions) if left > 0 else z3.unknown
+        answer = self._solver.check(*assumptions)
         if answer == z3.unknown:
             raise self._undecided()
         return answer == z3.sat
@@ -94,13 +108,8 @@ class Prover:
         reason = self._solver.reason_unknown()
         if "keyboard" in reason:
             return KeyboardInterrupt()
-        if self._deadline.left() <= 0 or reason == "timeout":
-            return BenchError(
-                f"{self._theory.name}: the prover ran out of time after "
-                f"{self._deadline.seconds:g} seconds, so what the theory allows is not known. "
-                "Simplify it, or run 'bench rules compile' with a longer --timeout: "
-                "later runs with the same labels use its cached result."
-            )
+        if reason in ("timeout", "canceled") or self._deadline.left() < 0.01:
+            return self._deadline.missed()
         return BenchError(
             f"{self._theory.name}: the prover answered 'unknown' ({reason.strip('()')}), so what "
             "the theory allows is not known. Bound the quantifiers and avoid products of variables."

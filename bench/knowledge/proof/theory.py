@@ -1,6 +1,6 @@
 """Axioms about a model's outputs, as z3 formulas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -80,7 +80,9 @@ def subterms(*formulas: z3.ExprRef) -> Iterator[z3.ExprRef]:
             pending += term.children()
 
 
-def theory_of_rules(name: str, rules: Sequence[Rule], labels: tuple[str, ...]) -> Theory:
+def theory_of_rules(
+    name: str, rules: Sequence[Rule], labels: tuple[str, ...], timed: Callable[[Iterable], Iterable]
+) -> Theory:
     context = z3.Context()
     outputs = tuple(z3.Bool(f"$output {i}", context) for i in range(len(labels)))
 
@@ -100,5 +102,5 @@ def theory_of_rules(name: str, rules: Sequence[Rule], labels: tuple[str, ...]) -
             case "exactly_one" | "exactly_one_dnf":
                 return z3.And(z3.Or(parts), z3.AtMost(*parts, 1))
 
-    axioms = tuple(Axiom(f"line {r.line}", translated(r.formula), r.text) for r in rules)
+    axioms = tuple(Axiom(f"line {r.line}", translated(r.formula), r.text) for r in timed(rules))
     return Theory(name, labels, outputs, axioms, weighted=any(r.weight != 1 for r in rules))

@@ -14,7 +14,7 @@ from .cover import irredundant_cover
 from .explanation import Explainer
 from .minimum import minimum_cover
 from .projection import propositional_parts
-from .prover import DEFAULT_SECONDS, Deadline
+from .prover import Deadline
 from .theory import Term, Theory, subterms
 
 
@@ -27,18 +27,18 @@ class Cover:
     """Whether it is the minimum cover, and not just an irredundant one."""
 
 
-def trace(theory: Theory, seconds: float = DEFAULT_SECONDS) -> Cover:
+def trace(theory: Theory, deadline: Deadline) -> Cover:
     """The result is cached. An inconsistent theory, or one left undecided, is an error."""
 
     def write(path: Path) -> None:
-        cover = _trace(theory, Deadline(seconds))
+        cover = _trace(theory, deadline)
         path.write_text(json.dumps({"terms": cover.terms, "exact": cover.exact}))
 
     formulas = [axiom.formula.sexpr() for axiom in theory.axioms]
     # z3 prints a user's own `false` or `distinct` like the built-in one, so the key lists theirs.
     own = [
         [term.decl().sexpr(), term.sexpr()]
-        for term in subterms(*(axiom.formula for axiom in theory.axioms))
+        for term in deadline.timed(subterms(*(axiom.formula for axiom in theory.axioms)))
         if z3.is_app(term) and term.decl().kind() == z3.Z3_OP_UNINTERPRETED
     ]
     key = digest(formulas, sorted(own), source_digest(Path(__file__).parent))
@@ -51,7 +51,7 @@ def trace(theory: Theory, seconds: float = DEFAULT_SECONDS) -> Cover:
 
 
 def _trace(theory: Theory, deadline: Deadline) -> Cover:
-    if (axioms := Explainer(theory, deadline.seconds).conflict()) is not None:
+    if (axioms := Explainer(theory, deadline).conflict()) is not None:
         raise BenchError(
             f"{theory.name}: the theory is inconsistent, so it would forbid every output. "
             f"These cannot all hold: {', '.join(axiom.name for axiom in axioms)}."

@@ -8,6 +8,7 @@ import z3
 
 from ...errors import BenchError
 from ..names import LabelIndex, folded, split_names
+from ..proof.prover import Deadline
 from ..proof.theory import Axiom, Theory, subterms
 from ..source import SourceText
 from .signature import Signature
@@ -15,24 +16,24 @@ from .statements import read_statements
 from .translation import Translation
 
 MAX_GUESSED_OUTPUTS = 1000
-_APPLICATION = re.compile(r"\s*([^()]+?)\s*\((.+)\)\s*")
+_APPLICATION = re.compile(r"([^()]+)\((.+)\)\s*")
 
 _Atoms = list[tuple[z3.BoolRef, z3.BoolRef]]
 """Ground atoms, each with the output that it is."""
 
 
-def read_theory(source: SourceText, labels: Sequence[str] | None) -> Theory:
+def read_theory(source: SourceText, labels: Sequence[str] | None, deadline: Deadline) -> Theory:
     """Without `labels`, the outputs are y(0) to y(the largest number), or else all ground atoms."""
     context = z3.Context()
     signature = Signature(context)
     axioms = [
         Axiom(statement.name, formula)
-        for statement in read_statements(source)
+        for statement in deadline.timed(read_statements(source, deadline))
         if (formula := Translation(statement, signature).result()) is not None
     ]
     names = tuple(_guessed_labels(signature, axioms) if labels is None else labels)
     outputs = tuple(z3.Bool(f"$output {i}", context) for i in range(len(names)))
-    atoms = [(atom, outputs[label]) for atom, label in _atoms(signature, names)]
+    atoms = [(atom, outputs[label]) for atom, label in _atoms(signature, names, deadline)]
     tied = {atom.decl().name() for atom, _ in atoms}
     _refuse_labels_with_arguments(source, signature, names, tied)
     if not atoms:
@@ -45,7 +46,9 @@ def read_theory(source: SourceText, labels: Sequence[str] | None) -> Theory:
         axioms.append(Axiom("", z3.Distinct(*signature.objects.values())))
     hidden = tuple(name for name in _predicates(signature) if name not in tied)
     hidden += _stray_atoms(axioms, [atom for atom, _ in atoms])
-    return Theory(source.name, names, outputs, _in_terms_of_outputs(axioms, atoms), hidden)
+    return Theory(
+        source.name, names, outputs, _in_terms_of_outputs(axioms, atoms, deadline), hidden
+    )
 
 
 def _refuse_labels_with_arguments(
@@ -111,7 +114,9 @@ def _guessed_labels(signature: Signature, axioms: list[Axiom]) -> list[str]:
     return [label for labels in found.values() for label in sorted(labels)]
 
 
-def _atoms(signature: Signature, labels: tuple[str, ...]) -> list[tuple[z3.BoolRef, int]]:
+def _atoms(
+    signature: Signature, labels: tuple[str, ...], deadline: Deadline
+) -> list[tuple[z3.BoolRef, int]]:
     index, predicates = LabelIndex(labels), _predicates(signature)
     atoms = [
         (predicate(), label)
@@ -119,9 +124,9 @@ def _atoms(signature: Signature, labels: tuple[str, ...]) -> list[tuple[z3.BoolR
         if predicate.arity() == 0 and (label := index.find(name)) is not None
     ]
     predicate_index = LabelIndex(list(predicates))
-    for label, name in enumerate(labels):
+    for label, name in deadline.timed(enumerate(labels)):
         match = _APPLICATION.fullmatch(name)
-        if match and (found := predicate_index.find(match[1])) is not None:
+        if match and (found := predicate_index.find(match[1].strip())) is not None:
             predicate = predicates[predicate_index.names[found]]
             atoms.append((_applied(signature, predicate, name, match[2]), label))
     y = _numbered(signature)
@@ -141,12 +146,12 @@ def _applied(signature: Signature, symbol: z3.FuncDeclRef, label: str, listed: s
 
 
 def _argument(signature: Signature, label: str, text: str, sort: z3.SortRef) -> z3.ExprRef:
-    if re.fullmatch(r"[-+]?[0-9]+", text):
+    if re.fullmatch(r"[-+]?[0-9]{1,1000}", text):
         return signature.number(int(text), sort)
     if text.startswith('"'):
         return signature.distinct_object(text)
     match = _APPLICATION.fullmatch(text)
-    name = (match[1] if match else text).strip("'")
+    name = (match[1] if match else text).strip().strip("'")
     symbols = {known: s for known, s in signature.symbols.items() if bool(s.arity()) == bool(match)}
     index = LabelIndex(list(symbols))
     if (found := index.find(name)) is not None:
@@ -155,7 +160,9 @@ def _argument(signature: Signature, label: str, text: str, sort: z3.SortRef) -> 
     return z3.Const(folded(text), signature.individual if sort == signature.integer else sort)
 
 
-def _in_terms_of_outputs(axioms: list[Axiom], atoms: _Atoms) -> tuple[Axiom, ...]:
+def _in_terms_of_outputs(
+    axioms: list[Axiom], atoms: _Atoms, deadline: Deadline
+) -> tuple[Axiom, ...]:
     """Afterwards no predicate is partly an output and partly hidden.
 
     `y(X)` becomes: output 0 if X = 0, output 1 if X = 1, …, and otherwise a hidden predicate.
@@ -169,9 +176,17 @@ def _in_terms_of_outputs(axioms: list[Axiom], atoms: _Atoms) -> tuple[Axiom, ...
     def expanded(formula: z3.BoolRef) -> z3.BoolRef:
         return z3.substitute_funs(formula, *cases) if cases else formula
 
-    rewritten = [Axiom(a.name, expanded(z3.substitute(a.formula, *atoms))) for a in axioms]
+    by_id = {atom.get_id(): (atom, output) for atom, output in atoms}
+    rewritten = []
+    for axiom in deadline.timed(axioms):
+        own = [by_id[term.get_id()] for term in subterms(axiom.formula) if term.get_id() in by_id]
+        rewritten.append(Axiom(axiom.name, expanded(z3.substitute(axiom.formula, *own))))
     # Two constants may name one individual, and then their outputs must agree.
-    links = [z3.simplify(expanded(atom) == output) for atom, output in atoms if atom.num_args()]
+    links = [
+        z3.simplify(expanded(atom) == output)
+        for atom, output in deadline.timed(atoms)
+        if atom.num_args()
+    ]
     return (*rewritten, *(Axiom("", link) for link in links if not z3.is_true(link)))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,7 @@ from pathlib import Path
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from ...errors import BenchError, suggest
+from ..proof.prover import Deadline
 from ..source import SourceText, is_nested_deeper
 
 MAX_STATEMENTS = 20_000
@@ -39,8 +41,8 @@ class Statement:
     body: Tree
 
 
-def read_statements(source: SourceText) -> list[Statement]:
-    statements = list(islice(_statements(source, ()), MAX_STATEMENTS + 1))
+def read_statements(source: SourceText, deadline: Deadline) -> list[Statement]:
+    statements = list(islice(_statements(source, (), deadline), MAX_STATEMENTS + 1))
     if len(statements) > MAX_STATEMENTS:
         raise BenchError(f"{source.name}: a theory may have {MAX_STATEMENTS:,} formulas at most.")
     if all(statement.body.data == "typing" for statement in statements):
@@ -56,12 +58,14 @@ def unquoted(token: Token | Tree) -> str:
     return re.sub(r"\\(.)", r"\1", token[1:-1]) if token.type == "QUOTED" else str(token)
 
 
-def _statements(source: SourceText, including: tuple[Path, ...]) -> Iterator[Statement]:
-    nodes = _parse(source).children
+def _statements(
+    source: SourceText, including: tuple[Path, ...], deadline: Deadline
+) -> Iterator[Statement]:
+    nodes = _parse(source, deadline).children
     sources = {*_SOURCES, *(str(node.children[1]) for node in nodes if node.data == "annotated")}
     for node in nodes:
         if node.data == "include":
-            yield from _included(source, node, including)
+            yield from _included(source, node, including, deadline)
             continue
         for word in map(str, node.children[4:]):
             if word not in sources and not word.startswith("["):
@@ -89,12 +93,15 @@ def _statement(source: SourceText, node: Tree) -> Statement:
     return Statement(source, line, str(dialect), unquoted(name), body)
 
 
-def _included(source: SourceText, node: Tree, including: tuple[Path, ...]) -> Iterator[Statement]:
+def _included(
+    source: SourceText, node: Tree, including: tuple[Path, ...], deadline: Deadline
+) -> Iterator[Statement]:
     _, file, *selected = map(unquoted, node.children)
     line = node.meta.line
     folders = [source.path.parent if source.path else Path(), os.environ.get("TPTP")]
     paths = [Path(folder, file) for folder in folders if folder]
-    path = next((path.resolve() for path in paths if path.is_file()), None)
+    # Path.is_file raises on a name that is too long.
+    path = next((path.resolve() for path in filter(os.path.isfile, paths)), None)
     if path is None:
         raise source.error(line, f"there is no file '{file}' beside this one or under $TPTP.")
     if path in including:
@@ -102,7 +109,7 @@ def _included(source: SourceText, node: Tree, including: tuple[Path, ...]) -> It
     if len(including) >= MAX_INCLUDE_DEPTH:
         raise source.error(line, f"includes are nested more than {MAX_INCLUDE_DEPTH} deep.")
     names = []
-    for statement in _statements(SourceText.read(path), (*including, path)):
+    for statement in _statements(SourceText.read(path), (*including, path), deadline):
         names.append(statement.name)
         if not selected or statement.name in selected or statement.body.data == "typing":
             yield statement
@@ -116,9 +123,11 @@ def _parser() -> Lark:
     return Lark.open("tptp.lark", rel_to=__file__, parser="lalr", propagate_positions=True)
 
 
-def _parse(source: SourceText) -> Tree:
+def _parse(source: SourceText, deadline: Deadline) -> Tree:
     try:
-        return _parser().parse(source.text)
+        parser = _parser().parse_interactive(source.text)
+        last_token = deque(deadline.timed(parser.iter_parse()), maxlen=1)
+        return parser.feed_eof(*last_token)
     except UnexpectedInput as error:
         raise source.error(error.line, _syntax_error(source.text, error)) from None
 

@@ -12,9 +12,10 @@ from random_logic import all_vectors, as_rule, as_tptp, random_formula, satisfie
 from bench import BenchError, Knowledge
 from bench.knowledge.compilers import as_theory
 from bench.knowledge.proof import minimum, tracing
-from bench.knowledge.proof.prover import Prover
+from bench.knowledge.proof.prover import Deadline, Prover
 from bench.knowledge.source import SourceText
 
+AMPLE = Deadline("The rules", 1e6)
 TASKS = files("bench_plugins.tasks")
 Y = [f"y({i})" for i in range(10)]
 NAMES = list("abcd")
@@ -36,7 +37,7 @@ def probabilities(labels):
 
 
 def test_appendix_b_gives_the_papers_six_terms():
-    cover = tracing.trace(as_theory(SourceText.read(TASKS / "fashion.p"), Y))
+    cover = tracing.trace(as_theory(SourceText.read(TASKS / "fashion.p"), Y, AMPLE), AMPLE)
     all_off = [(5, 7, 9), (1, 3), (0, 1, 2, 4, 6, 8, 9), (0, 3, 6), (0, 1, 2, 4, 5, 6, 8)]
     published = [((3, True), (7, True)), *(tuple((i, False) for i in term) for term in all_off)]
     assert cover.exact and sorted(cover.terms) == sorted(published)
@@ -47,8 +48,8 @@ def test_appendix_b_gives_the_papers_six_terms():
 
 @pytest.mark.parametrize("name", ["animals", "cifar100", "pascal_part"])
 def test_a_large_cover_forbids_exactly_what_the_rules_do(name):
-    theory = as_theory(SourceText.read(TASKS / f"{name}.rules"), None)
-    cover, solver = tracing.trace(theory), z3.Solver(ctx=theory.context)
+    theory = as_theory(SourceText.read(TASKS / f"{name}.rules"), None, AMPLE)
+    cover, solver = tracing.trace(theory, AMPLE), z3.Solver(ctx=theory.context)
     rules = z3.And([axiom.formula for axiom in theory.axioms])
     assert not cover.exact
     assert solver.check(rules != z3.And([*map(theory.forbidding, cover.terms)])) == z3.unsat
@@ -145,7 +146,7 @@ def test_an_undecided_theory_is_an_error_and_is_not_cached(tmp_path, monkeypatch
     only_infinite_models = """fof(a, axiom, a => (![X]: less(X, next(X)) & ![X]: ~less(X, X)
         & ![X, Y, Z]: ((less(X, Y) & less(Y, Z)) => less(X, Z))))."""
     with pytest.raises(BenchError, match=r"(out of time|'unknown').* not known"):
-        tracing.trace(as_theory(SourceText(only_infinite_models), ["a"]), seconds=0.3)
+        tracing.trace(as_theory(SourceText(only_infinite_models), ["a"], AMPLE), Deadline("t", 0.3))
     assert not list(tmp_path.rglob("*.json"))
 
 

@@ -1,5 +1,6 @@
 """Reads settings from a TOML file and from `--set`."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,10 @@ from typing import Any
 from ..errors import BenchError
 from .settings import Settings, setting_name, settings_from
 
+MAX_BYTES = 1_000_000
+MAX_NESTING = 20
+
+_LONG_KEY = re.compile(rf"(\.[\w-]+){{{MAX_NESTING}}}")
 _PATHS = ("data", "rules", "weights", "surrogate_weights", "out", "plugin")
 _MAY_NAME_A_FILE = ("model", "surrogate")
 
@@ -26,11 +31,15 @@ def merged_settings(config: Path | None, assignments: list[str], flags: dict[str
 
 def read_config(path: Path) -> dict[str, Any]:
     """Paths in the file are relative to the file."""
+    if path.stat().st_size > MAX_BYTES:
+        raise BenchError(
+            f"{path} is larger than 1 MB, the limit for settings. Is it the right file?"
+        )
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
+        table = _parsed(path.read_text("utf-8-sig"), str(path))
     except UnicodeDecodeError as error:
         raise BenchError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise BenchError(
             f"{path} is not valid TOML: {error}. Text and fractions need straight quotes "
             '(eps = "8/255"), Windows paths single ones, and comments a #.'
@@ -54,6 +63,24 @@ def read_config(path: Path) -> dict[str, Any]:
     return values
 
 
+def _parsed(text: str, where: str) -> dict[str, Any]:
+    """tomllib recurses into brackets, and takes quadratic time over the parts of a dotted key."""
+    too_deep = BenchError(f"{where} is nested more than {MAX_NESTING} deep. Flatten it.")
+    if _LONG_KEY.search(text):
+        raise too_deep
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    level: list[Any] = [table]
+    for _ in range(MAX_NESTING + 1):
+        items = (item for v in level for item in (v.values() if isinstance(v, dict) else v))
+        level = [item for item in items if isinstance(item, dict | list)]
+    if level:
+        raise too_deep
+    return table
+
+
 def _anchored(name: str, value: Any, folder: Path) -> Any:
     if isinstance(value, str) and name in ("plugin", "model") and "," in value:
         value = [part.strip() for part in value.split(",") if part.strip()]
@@ -62,7 +89,10 @@ def _anchored(name: str, value: Any, folder: Path) -> Any:
     if isinstance(value, str) and (
         name in _PATHS or (name in _MAY_NAME_A_FILE and ".py:" in value)
     ):
-        return str(folder / Path(value).expanduser())
+        try:
+            return str(folder / Path(value).expanduser())
+        except (RuntimeError, ValueError):
+            raise BenchError(f"{name} = {value!r} names no home folder. Start with ~/.") from None
     return value
 
 
@@ -71,6 +101,6 @@ def _toml_value(text: str) -> Any:
     if not text.startswith(("[", "{")) and text not in ("true", "false"):
         return text
     try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError as error:
-        raise BenchError(f"--set: {text} is not a TOML list or table ({error}).") from error
+        return _parsed(f"value = {text}", "--set")["value"]
+    except ValueError as error:
+        raise BenchError(f"--set: {text[:80]} is not a TOML list or table ({error}).") from error

@@ -25,6 +25,8 @@ class Dataset:
     """The side to which pretrained models enlarge the inputs. ε applies before that."""
     numbered: bool = False
     """Whether the labels are only the class indices seen, so that a model may have more."""
+    lowest_class: int = 0
+    """The lowest of those indices in any split. With 1, a model may have one output fewer."""
     models: tuple[str, ...] = ()
     """The models that a run compares unless `--model` names others."""
     params: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import BenchError
-from .images import ImageFiles, is_stray
+from .images import ImageFiles, files_under, is_stray
 from .table import SPLITS, Table
 
 
@@ -32,9 +32,10 @@ def read_folders(folder: Path) -> Table:
             splits += [split] * len(images)
     names = tuple(sorted({child.name for s, part in parts if s for child in _subfolders(part)}))
     _refuse_two_spellings(folder, names)
+    skipped = sorted(set(files_under(folder)) - set(files))
     if not all(name.isdecimal() for name in names):
-        return Table(files, np.array(classes), names, np.array(splits))
-    return Table(files, np.array(classes).astype(np.float64), None, np.array(splits))
+        return Table(files, np.array(classes), names, np.array(splits), skipped)
+    return Table(files, np.array(classes).astype(np.float64), None, np.array(splits), skipped)
 
 
 def _subfolders(folder: Path) -> list[Path]:

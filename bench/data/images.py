@@ -1,5 +1,6 @@
 """Image files as inputs, decoded a batch at a time."""
 
+import copy
 import hashlib
 import os
 import warnings
@@ -22,12 +23,26 @@ MAX_FILE_PIXELS = 150_000_000
 
 _SUFFIXES = ".avif .bmp .gif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp"
 _UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".dcm"})
+_STRAYS = ("__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 
 
 def is_stray(path: Path) -> bool:
     """Whether a file or folder was left by an operating system or a tool."""
-    return path.name.startswith(".") or path.name in ("__MACOSX", "__pycache__", "@eaDir")
+    return path.name.startswith(".") or path.name in _STRAYS
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES.split()
+
+
+def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """At any depth, in order, without the strays."""
+    if (real := folder.resolve()) in above:
+        raise BenchError(f"{folder} is a link to a folder that holds it. Remove the link.")
+    for path in sorted(folder.iterdir()):
+        if not is_stray(path):
+            yield from files_under(path, (*above, real)) if path.is_dir() else [path]
 
 
 class ImageFiles:
@@ -54,17 +69,17 @@ class ImageFiles:
     @staticmethod
     def under(folder: Path) -> list[Path]:
         """The images at any depth below `folder`, in order, without hidden and other files."""
-        found: list[Path] = []
-        for path in sorted(folder.iterdir()):
-            if is_stray(path):
-                continue
-            if path.is_dir():
-                found += ImageFiles.under(path)
-            elif path.suffix.lower() in _SUFFIXES.split():
-                found.append(path)
-            elif path.suffix.lower() in _UNREADABLE_SUFFIXES:
+        found = list(files_under(folder))
+        for path in found:
+            if path.suffix.lower() in _UNREADABLE_SUFFIXES:
                 raise BenchError(f"{path} is in a format that cannot be read. Convert it to PNG.")
-        return found
+        return list(filter(is_image, found))
+
+    def in_colour(self) -> "ImageFiles":
+        """The same files with three channels, even if all are grey."""
+        colour = copy.copy(self)
+        colour.grey, colour._digest = False, digest(self.digest(), "RGB")
+        return colour
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -1,9 +1,11 @@
 """The arrays of an `.npz` file. Large ones are mapped from disk, so they need not fit in memory."""
 
+import math
 import shutil
 import zipfile
 import zlib
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -22,7 +24,7 @@ def read_npz(path: Path) -> tuple[dict[str, np.ndarray], list[str]]:
             members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
             used = _names_by_key(path, list(members))
             arrays = {key: _load(path, archive, members[name]) for key, name in used.items()}
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
         raise BenchError(
             f"{path} is not a whole .npz file ({describe(error)}). "
             "Save it with numpy.savez(FILE, x=..., y=...)."
@@ -47,19 +49,35 @@ def _names_by_key(path: Path, names: list[str]) -> dict[str, str]:
     return used
 
 
+def _check_header(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    """numpy allocates what the header claims before it reads a value."""
+    with archive.open(member) as file:
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+    claimed = math.prod(shape) * max(1, dtype.itemsize)
+    if not dtype.hasobject and not 0 <= claimed <= member.file_size:
+        raise BenchError(
+            f"{member.filename} in {path} claims the shape {shape}, but holds only "
+            f"{member.file_size:,} bytes. The file is damaged: save or copy it again."
+        )
+
+
 def _load(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
     def unpack(to: Path) -> None:
         with archive.open(member) as packed, to.open("wb") as unpacked:
             shutil.copyfileobj(packed, unpacked)
 
     try:
+        _check_header(path, archive, member)
         if member.file_size <= _BYTES_IN_MEMORY:
             with archive.open(member) as file:
                 return np.lib.format.read_array(file, allow_pickle=False)
         # A shuffled batch needs random access, which a compressed member does not give.
         key = digest(str(path.resolve()), member.filename, member.CRC, member.file_size)
         return np.load(cached_file(f"unpacked/{key}.npy", unpack), mmap_mode="r")
-    except ValueError as error:
+    except (ValueError, SyntaxError, TokenError) as error:
         raise BenchError(
             f"{member.filename} in {path} cannot be read ({error}). Pickled objects are never "
             "loaded: save plain numbers, or names as array.astype(str)."

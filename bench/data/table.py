@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import BenchError
+from .images import is_image, is_stray
 from .labels import UNKNOWN
 
 _SEPARATORS = ",;\t|"
@@ -32,6 +33,8 @@ class Table:
     """The names of a matrix's columns."""
     splits: np.ndarray
     """[N] of train, val and test."""
+    skipped: list[Path]
+    """Files that a user might take to be samples, but that are none."""
 
 
 def read_table(path: Path) -> Table:
@@ -50,15 +53,22 @@ def read_table(path: Path) -> Table:
     files = [_image(path, line, cells[file]) for line, cells in rows]
     _refuse_repeats(path, rows, files)
     splits = np.array([_split(path, row, split) for row in rows])
+    skipped = _unlisted(files)
     if named or len(columns) == 1:
-        return Table(files, _classes(path, rows, (named or columns)[0]), None, splits)
+        return Table(files, _classes(path, rows, (named or columns)[0]), None, splits, skipped)
     marks = np.array([[_mark(path, row, place, header) for place in columns] for row in rows])
     if not (marks == 0).any():
         raise BenchError(
             f"{path} has no 0 in its label columns, and an empty cell or -1 means unknown. "
             "Write 0 where a label does not hold."
         )
-    return Table(files, marks, tuple(header[place] for place in columns), splits)
+    return Table(files, marks, tuple(header[place] for place in columns), splits, skipped)
+
+
+def _unlisted(files: list[Path]) -> list[Path]:
+    """The other images in the folders of `files`."""
+    beside = {path for folder in {file.parent for file in files} for path in folder.iterdir()}
+    return sorted(path for path in beside - set(files) if is_image(path) and not is_stray(path))
 
 
 def _key(title: str) -> str:

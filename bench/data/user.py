@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch.nn.functional import pad
 
 from ..errors import BenchError
 from .arrays import ArrayInputs, as_array
@@ -15,12 +15,15 @@ from .images import ImageFiles, is_stray
 from .judgeable import require_judgeable
 from .labels import UNKNOWN, Labels
 from .npz import read_npz
+from .order import ORDER_FILE, in_listed_order
 from .split import Split
 from .table import Table, read_table
-from .targets import as_matrix, as_target, implied_names, label_names, main_indices
+from .targets import as_matrix, as_target, implied_names, is_signed, label_names, main_indices
 
 _TABLES = (".csv", ".tsv")
 _SUFFIXES = {"test": "", "val": "_val", "train": "_train"}
+_SIGNS = ("-1", "1")
+_SIGNED_NOTE = "The classes are -1 and 1, taken to be the model's first and second."
 
 
 def read_dataset(path: Path | str, image_size: int | None = None) -> Dataset:
@@ -81,36 +84,25 @@ def dataset_from_arrays(
     names = implied_names(list(targets.values())) if labels is None else label_names(labels)
     if len(names) == 2:
         targets = {s: y[:, 0].astype(int) if y.shape[1:] == (1,) else y for s, y in targets.items()}
+    if signed := len(names) == 2 and is_signed(targets["test"], targets.values()):
+        targets = {split: y.clip(0) for split, y in targets.items()}
+        names = _SIGNS if labels is None else names
     layout = Labels(names, main_indices(main, names), exclusive=False)
     splits = {
         split: Split(parts[split][0], as_matrix(y, f"y{_SUFFIXES[split]}", layout))
         for split, y in targets.items()
     }
     indices = all(y.ndim == 1 and y.dtype.kind == "i" for y in targets.values())
-    numbered = indices and labels is None and main is None
     dataset = _assembled(splits, layout, _as_flag(exclusive), targets["test"].ndim == 1)
-    return replace(dataset, keep_order=True, numbered=numbered)
+    if signed:
+        dataset = replace(dataset, notes=(*dataset.notes, _SIGNED_NOTE))
+    elif indices and labels is None and main is None:
+        dataset = _numbered(dataset, np.concatenate(list(targets.values())))
+    return replace(dataset, keep_order=True)
 
 
-def widened(dataset: Dataset, outputs: int) -> Dataset:
-    """With classes added for a model that has more outputs than the class indices reach."""
-    extra = outputs - len(dataset.labels.names)
-    if not dataset.numbered or extra <= 0:
-        return dataset
-
-    def wider(split: Split) -> Split:
-        y = pad(split.y, (0, extra))
-        y[(split.y == UNKNOWN).all(1)] = UNKNOWN
-        return Split(split.source, y, split.index)
-
-    names = tuple(map(str, range(outputs)))
-    return replace(
-        dataset,
-        labels=Labels(names, tuple(range(outputs)), dataset.labels.exclusive),
-        test=wider(dataset.test),
-        val=dataset.val and wider(dataset.val),
-        train=dataset.train and wider(dataset.train),
-    )
+def _numbered(dataset: Dataset, classes: np.ndarray) -> Dataset:
+    return replace(dataset, numbered=True, lowest_class=int(classes[classes != UNKNOWN].min()))
 
 
 def _table_of_folder(folder: Path) -> Table:
@@ -129,9 +121,15 @@ def _table_of_folder(folder: Path) -> Table:
 
 def _from_images(table: Table, path: Path, size: int | None) -> Dataset:
     images, target = ImageFiles(table.files, size), as_target(table.y, f"{path}: class")
-    names = implied_names([target]) if table.labels is None else label_names(table.labels)
+    names = None if table.labels is None else label_names(table.labels)
+    if is_signed(target[table.splits != "train"], [target]):
+        target = target.astype(str)
+    if (order := (path if path.is_dir() else path.parent) / ORDER_FILE).is_file():
+        target, names = in_listed_order(order, target, names or ())
+    numbered = names is None and target.dtype.kind == "i"
+    names = implied_names([target]) if names is None else names
     if target.ndim == 1 and len(names) < 2:
-        raise BenchError(f"{path} has only the class '{names[0]}'. Give at least two.")
+        raise BenchError(f"{path} has only the class '{''.join(names)}'. Give at least two.")
     layout = Labels(names, tuple(range(len(names))), exclusive=False)
     samples = Split(images, as_matrix(target, str(path), layout))
     splits = {name: samples[torch.from_numpy(table.splits == name)] for name in set(table.splits)}
@@ -142,11 +140,17 @@ def _from_images(table: Table, path: Path, size: int | None) -> Dataset:
             raise BenchError(f"{path} has only training images. Add a test or val split.")
         splits["test"] = splits.pop("val")
         notes.append("There is no test split, so the val split is evaluated.")
-    if target.ndim == 2 or target.dtype.kind == "U":
+    if skipped := [file for file in table.skipped if file != order]:
+        notes.append(
+            f"Files skipped, as no images or without a label: {len(skipped):,}, "
+            f"such as {skipped[0].parent.name}/{skipped[0].name}."
+        )
+    if not numbered:
         listed = ", ".join(names[:3]) + ", …" * (len(names) > 3)
         notes.append(f"The model's outputs are taken to be in this order: {listed}.")
     dataset = _assembled(splits, layout, None, target.ndim == 1)
-    return replace(dataset, numbered=target.dtype == int, notes=(*notes, *dataset.notes))
+    dataset = replace(dataset, notes=(*notes, *dataset.notes))
+    return _numbered(dataset, target) if numbered else dataset
 
 
 def _assembled(
@@ -161,10 +165,12 @@ def _assembled(
         why = "there is only one" if len(layout.main) == 1 else why
     labels = replace(layout, exclusive=exclusive)
     require_judgeable(splits["test"], labels)
-    if not exclusive and (main == UNKNOWN).any() and not (splits["test"].y == 0).any():
-        raise BenchError(
-            "The labels hold no 0, and -1 means unknown. Write 0 where a label does not hold."
-        )
+    if (main == UNKNOWN).any() and not (splits["test"].y == 0).any():
+        if not exclusive:
+            raise BenchError(
+                "The labels hold no 0, and -1 means unknown. Write 0 where a label does not hold."
+            )
+        splits = {name: _with_others_off(split, labels) for name, split in splits.items()}
     note = f"The main labels {'exclude' if exclusive else 'do not exclude'} each other ({why})."
     return Dataset(
         labels=labels,
@@ -173,6 +179,13 @@ def _assembled(
         train=splits.get("train"),
         notes=(note,),
     )
+
+
+def _with_others_off(split: Split, labels: Labels) -> Split:
+    """For a matrix of ±1. Left unknown, the classes that one excludes would flatter the F1."""
+    y, main = split.y.clone(), labels.of_main(split.y)
+    y[:, labels.main] = torch.where((main == 1).any(1, keepdim=True), main.clamp_min(0), main)
+    return Split(split.source, y, split.index)
 
 
 def _as_flag(exclusive: Any) -> bool | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .cells import OK, Cell, Key, clean_key, headline_key, of_row
+from .labelling import LABELLING_ADVICE, labelling_findings
 from .manifest import THREATS, Manifest, RowInfo
 from .samples import worst_outcomes
 from .statistics import interval
@@ -30,6 +31,7 @@ _TOO_HIGH = {
 _ADVICE = _TOO_HIGH | {
     "rejects-clean": "Rejections flatter the attack columns; go by the worst case.",
     "nothing-right": "Check the weights, the order of the labels and the inputs' scaling.",
+    **LABELLING_ADVICE,
 }
 
 
@@ -80,6 +82,7 @@ def _from_records(
         yield "rejects-clean", f"it rejects {100 * rejected / samples:.1f}% of the clean samples"
     if (clean.records["wrongness"] >= 0).all():
         yield "nothing-right", "no clean sample is classified right"
+    yield from labelling_findings(clean.records, manifest)
     attacked = {
         eps: [
             cell

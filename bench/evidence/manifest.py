@@ -69,6 +69,8 @@ class Manifest(BaseModel):
     exclusive: bool
     input_shape: list[int]
     notes: list[str]
+    data_findings: dict[str, str] = {}
+    """Diagnostics of the inputs themselves: what was seen, by code."""
     eps: list[float]
     rows: list[RowInfo]
     surrogate_weights: dict[str, str] = {}

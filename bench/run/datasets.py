@@ -89,7 +89,17 @@ def with_samples(dataset: Dataset, samples: int | None) -> Dataset:
         raise BenchError("The test data is empty. Give at least one sample.")
     test = test[: samples or dataset.samples]
     require_judgeable(test, dataset.labels)
-    return replace(dataset, test=test)
+    notes = dataset.notes
+    if dataset.keep_order and len(test) < len(dataset.test):
+        taken, there = (
+            dataset.labels.of_main(s.y).amax(0).eq(1).sum() for s in (test, dataset.test)
+        )
+        if taken < there:
+            notes += (
+                f"The first {len(test)} samples hold only {taken} of the data's {there} classes. "
+                "Raise --samples, or shuffle data that is sorted by class.",
+            )
+    return replace(dataset, test=test, notes=notes)
 
 
 def threat_of(dataset: Dataset, settings: Settings) -> tuple[str, tuple[float, ...]]:

@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from ..cache.code import code_digest, host_digest
 from ..cache.digests import digest
+from ..data.scaling import scaling_findings
 from ..evidence.manifest import AttackInfo, Manifest, Skipped
 from ..plugin.entries import Attack, Defense, Params
 from ..plugin.registry import DISTRIBUTION
@@ -63,6 +64,7 @@ def describe_run(
         exclusive=labels.exclusive,
         input_shape=list(shape),
         notes=list(dict.fromkeys(notes)),
+        data_findings=scaling_findings(dataset.test),
         eps=list(radii),
         rows=[row.info for row in lineup.systems],
         surrogate_weights={name: row.info.weights for name, row in lineup.surrogates.items()},

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ..data.dataset import Dataset
+from ..data.fitting import fitted_to_model
 from ..data.images import file_names
 from ..data.split import Split
-from ..data.user import widened
 from ..evidence.manifest import THREATS, Skipped
 from ..plugin.entries import Attack, Params
 from ..plugin.registry import Registry, parameters
@@ -48,10 +48,10 @@ def run(
     models = [model] if model else workshop.load_all(settings.model, settings.weights)
     if settings.surrogate:
         surrogate = workshop.load(settings.surrogate, settings.surrogate_weights, surrogate=True)
-    if dataset.numbered and dataset.knowledge is None:
-        x = dataset.test[:2].inputs().to(workshop.device)
-        outputs = output_count(models[0].network, x, settings.batch_size)
-        workshop = replace(workshop, dataset=with_rules(widened(dataset, outputs), settings))
+    network, device, batch = models[0].network, workshop.device, settings.batch_size
+    fitted = fitted_to_model(dataset, lambda x: output_count(network, x.to(device), batch))
+    if fitted is not dataset:
+        workshop = replace(workshop, dataset=with_rules(fitted, settings))
 
     has_surrogate = surrogate is not None or any(map(workshop.surrogate_name, models))
     threats = settings.threat or (THREATS if has_surrogate else THREATS[:1])

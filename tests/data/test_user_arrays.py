@@ -1,4 +1,5 @@
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -6,7 +7,8 @@ import torch
 
 from bench import BenchError
 from bench.data import arrays, npz
-from bench.data.user import dataset_from_arrays, read_dataset, widened
+from bench.data.fitting import fitted_to_model
+from bench.data.user import dataset_from_arrays, read_dataset
 
 X = np.random.default_rng(0).random((4, 1, 2, 3), dtype=np.float32)
 Y = np.array([0, 2, 1, 2])
@@ -48,6 +50,53 @@ def test_the_note_says_whether_exclusivity_was_inferred():
 def test_class_indices_leave_other_labels_unknown():
     dataset = dataset_from_arrays(X, Y, labels=list("abcd"), main=[0, 1, 2])
     assert dataset.test.y[1].tolist() == [0, 0, 1, -1]
+
+
+def widened(dataset, outputs):
+    return fitted_to_model(dataset, lambda x: outputs)
+
+
+@pytest.mark.parametrize(("y", "outputs"), [(Y, 3), (Y % 2, 2), (Y % 2, 1)])
+def test_classes_from_one_fit_a_model_with_one_output_each(y, outputs):
+    dataset = widened(dataset_from_arrays(X, y + 1, x_val=X, y_val=y + 1), outputs)
+    assert dataset.test.y.tolist() == dataset.val.y.tolist() == np.eye(y.max() + 1)[y].tolist()
+    assert dataset.labels.names[0] == "1" and "class 1 is taken to be" in dataset.notes[-1]
+
+
+def test_classes_are_not_shifted_if_any_split_has_a_zero():
+    with pytest.raises(BenchError, match="number the classes from 0"):
+        widened(dataset_from_arrays(X, Y + 1, x_train=X, y_train=Y), 3)
+
+
+@pytest.mark.parametrize(
+    "y", [[-1, 1, 1, -1], [[-1.0], [1], [1], [-1]], 2 * np.eye(2)[[0, 1, 1, 0]] - 1]
+)
+@pytest.mark.parametrize("labels", [None, ["no", "yes"]])
+def test_labels_of_plus_and_minus_one_are_two_classes(y, labels):
+    dataset = dataset_from_arrays(X, y, labels=labels)
+    assert dataset.test.y.tolist() == [[1, 0], [0, 1], [0, 1], [1, 0]] and dataset.labels.exclusive
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (np.r_[np.arange(49_999) % 10, 99_999], r"99999 \(first in row 49999\)"),
+        (np.arange(50_000).astype(str), "50,000 samples of 50,000 labels"),
+    ],
+)
+def test_labels_that_would_take_gigabytes_are_refused(y, message):
+    with pytest.raises(BenchError, match=message):
+        dataset_from_arrays(np.zeros((50_000, 1)), y)
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [("<f4", (10**7, 10**6)), ("<U0", (10**13,))])
+def test_a_header_that_claims_more_than_the_file_holds_is_refused(tmp_path, dtype, shape):
+    np.savez(tmp_path / "d.npz", x=X)
+    with zipfile.ZipFile(tmp_path / "d.npz", "a") as archive, archive.open("y.npy", "w") as file:
+        header = {"descr": dtype, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(BenchError, match="claims the shape"):
+        read_dataset(tmp_path / "d.npz")
 
 
 def test_only_unnamed_class_indices_are_widened_to_the_model():

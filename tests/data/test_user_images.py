@@ -5,6 +5,7 @@ from PIL import ExifTags, Image
 
 from bench import BenchError, ImageFiles
 from bench.data import images
+from bench.data.fitting import fitted_to_model
 from bench.data.user import read_dataset
 
 FIRST = torch.tensor([0])
@@ -104,6 +105,66 @@ def test_a_wrong_layout_is_explained(tmp_path, names, message):
         read_dataset(tmp_path)
 
 
+def test_files_that_are_no_samples_are_counted_in_the_caption(tmp_path):
+    paint(tmp_path, "cat/a.png", "dog/b.png")
+    (tmp_path / "dog/Thumbs.db").touch()
+    assert not any("skipped" in note for note in read_dataset(tmp_path).notes)
+    for name in ("cat/c.jpe", "dog/d"):
+        (tmp_path / name).touch()
+    assert "2, such as cat/c.jpe" in " ".join(read_dataset(tmp_path).notes)
+    paint(tmp_path, "dog/unlisted.png")
+    (tmp_path / "labels.csv").write_text("file,label\ncat/a.png,cat\ndog/b.png,dog")
+    assert "1, such as dog/unlisted.png" in " ".join(read_dataset(tmp_path).notes)
+
+
+def test_a_link_to_a_folder_above_does_not_repeat_the_images(tmp_path):
+    paint(tmp_path, "cat/a.png", "dog/b.png")
+    (tmp_path / "dog/again").symlink_to(tmp_path / "dog")
+    with pytest.raises(BenchError, match="Remove the link"):
+        read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("folders", "outputs", "classes"),
+    [
+        (["cat", "dog"], "dog\r\nfox\r\ncat\r\n\r\n", [2, 0]),
+        (["02", "10"], "10\n02", [1, 0]),
+        (["0", "2"], "dog\nfox\ncat", [0, 2]),
+    ],
+)
+def test_a_file_lists_the_models_outputs_in_its_own_order(tmp_path, folders, outputs, classes):
+    paint(tmp_path, *(f"{folder}/a.png" for folder in folders))
+    (tmp_path / "outputs.txt").write_bytes(outputs.encode("utf-8-sig"))
+    dataset = read_dataset(tmp_path)
+    assert dataset.labels.names == tuple(outputs.split()) and not dataset.numbered
+    assert dataset.test.y.argmax(1).tolist() == classes and "skipped" not in str(dataset.notes)
+
+
+def test_that_file_orders_a_tables_columns_and_must_name_them_all(tmp_path):
+    (tmp_path / "outputs.txt").write_text("pet\nwild\ncat")
+    dataset = from_csv(tmp_path, "file,cat,pet\na.png,0,1\nb.png,1,1")
+    assert dataset.test.y.tolist() == [[1, -1, 0], [1, -1, 1]]
+    with pytest.raises(BenchError, match=r"'pets'.*outputs.txt.*Did you mean 'pet'"):
+        from_csv(tmp_path, "file,cat,pets\na.png,0,1\nb.png,1,1")
+
+
+@pytest.mark.parametrize(("channels", "word"), [(1, "grey"), (3, "RGB")])
+def test_grey_files_are_read_in_the_channels_that_the_model_takes(tmp_path, channels, word):
+    def count(x):
+        if x.shape[1] != channels:
+            raise BenchError("Wrong channels.")
+        return 2
+
+    for name in ("cat", "dog"):
+        (tmp_path / name).mkdir()
+        Image.new("L", (1, 1), 51).save(tmp_path / name / "a.png")
+    grey = read_dataset(tmp_path)
+    fitted = fitted_to_model(grey, count)
+    assert fitted.test.inputs().flatten().tolist() == pytest.approx([0.2] * 2 * channels)
+    assert f"1×1 {word} images" in fitted.notes[0]
+    assert (fitted.test.digest() == grey.test.digest()) == (channels == 1)
+
+
 def test_a_class_called_train_is_not_a_split(tmp_path):
     paint(tmp_path, "bus/a.png", "train/b.png")
     assert read_dataset(tmp_path).labels.names == ("bus", "train")
@@ -123,6 +184,7 @@ def from_csv(folder, content):
         'Pets, by image\n\nlabel\tfile\twidth\n"dog"\t a.png \t4\ncat\tb.png\t4',
         ",file,species\n0,a.png,dog\n1,b.png,cat\n",
         "file,label\na.png,1.0\nb.png,0\n",
+        "file,label\na.png,+1\nb.png,-1\n",
         "file,cat,dog\na.png,0,TRUE\nb.png,1.0e+00,no\n",
     ],
 )

@@ -1,0 +1,32 @@
+"""The file in which a user lists a model's outputs, for images whose classes sort another way."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import BenchError
+from .targets import label_names, positions
+
+ORDER_FILE = "outputs.txt"
+
+
+def in_listed_order(
+    path: Path, target: np.ndarray, names: tuple[str, ...]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """`target` and the labels' `names`, for a model whose outputs `path` names, one a line."""
+    try:
+        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+    except UnicodeDecodeError as error:
+        raise BenchError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    listed = label_names([line for line in lines if line], str(path))
+    where = f"the data, by {path},"
+    if target.ndim == 2:
+        matrix = np.full((len(target), len(listed)), -1, np.int8)
+        matrix[:, positions(np.array(names), listed, where)] = target
+        return matrix, listed
+    if target.dtype.kind == "U":
+        return positions(target, listed, where), listed
+    if all(name.isdecimal() for name in listed):
+        numbers = [name.lstrip("0") or "0" for name in listed]
+        return positions(target.astype(str), numbers, where), listed
+    return target, listed

@@ -15,7 +15,7 @@ from ..errors import BenchError
 from .files import write_atomically
 
 TENSOR_FORMAT = 1
-_BYTES_AT_A_TIME = 2**20
+_BYTES_AT_A_TIME = 2**16
 
 
 def cache_folder() -> Path:

@@ -78,3 +78,9 @@ def test_any_text_gives_a_loss_or_a_clear_error(samples, compiler):
         assert (loss >= 0).all(), text
         compiled += 1
     assert compiled > ROUNDS / 50
+
+
+@pytest.mark.parametrize("name", ["'a\0b'", "'\ud800'"])
+def test_a_name_that_the_prover_would_cut_or_choke_on_is_refused(name):
+    with pytest.raises(BenchError, match=r"line 2: .* is not text"):
+        Knowledge.from_text(f"fof(one, axiom,\n a | {name}).", ["a"])

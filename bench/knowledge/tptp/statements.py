@@ -124,6 +124,10 @@ def _parser() -> Lark:
 
 
 def _parse(source: SourceText, deadline: Deadline) -> Tree:
+    # z3 cuts a name at a NUL, and cannot take half of a surrogate pair.
+    if odd := re.search("[\0\ud800-\udfff]", source.text):
+        line = source.text.count("\n", 0, odd.start()) + 1
+        raise source.error(line, f"{odd[0]!a} is not text. Save the file as UTF-8.")
     try:
         parser = _parser().parse_interactive(source.text)
         last_token = deque(deadline.timed(parser.iter_parse()), maxlen=1)

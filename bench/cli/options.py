@@ -14,6 +14,23 @@ Rules = Annotated[Path | None, Option(help="A .rules or TPTP file, in place of t
 Compiler = Annotated[
     str | None, Option(metavar="tnorm|proof", help="How a .rules file becomes a loss.")
 ]
+Models = Annotated[
+    list[str] | None,
+    Option(metavar="NAME,…", help="Registered or timm names, or FILE.py:FUNCTION."),
+]
+Weights = Annotated[Path | None, Option(help="A checkpoint for the model.")]
+Defenses = Annotated[
+    list[str] | None,
+    Option("--defense", "--defence", metavar="NAME,…", help="Or all. [default: none]"),
+]
+Norm = Annotated[str | None, Option(metavar="l2|linf", help="[default: the task's]")]
+Eps = Annotated[list[str] | None, Option(metavar="0.5,8/255", help="Radii, on inputs in [0, 1].")]
+Budget = Annotated[str | None, Option(metavar="quick|standard|paper", help="[default: standard]")]
+RejectRate = Annotated[
+    float | None,
+    Option(metavar="R", help="Share of clean validation data to reject. [default: 0.1]"),
+]
+BatchSize = Annotated[int | None, Option(metavar="N", help="[default: what fits]")]
 ImageSize = Annotated[int | None, Option(metavar="N", help="The side of the images, in pixels.")]
 Seed = Annotated[int | None, Option(metavar="N", help="For training and attacks. [default: 0]")]
 Device = Annotated[

@@ -16,38 +16,28 @@ def run(
     data: options.Data = None,
     rules: options.Rules = None,
     compiler: options.Compiler = None,
-    model: Annotated[
-        Names, Option(metavar="NAME,…", help="Registered or timm names, or FILE.py:FUNCTION.")
-    ] = None,
-    weights: Annotated[Path | None, Option(help="A checkpoint for the model.")] = None,
+    model: options.Models = None,
+    weights: options.Weights = None,
     surrogate: Annotated[
         str | None, Option(metavar="NAME", help="The model that transfer attacks run on.")
     ] = None,
     surrogate_weights: Annotated[Path | None, Option(help="A checkpoint for it.")] = None,
-    defense: Annotated[
-        Names,
-        Option("--defense", "--defence", metavar="NAME,…", help="Or all. [default: none]"),
-    ] = None,
+    defense: options.Defenses = None,
     attack: Annotated[
         Names, Option(metavar="NAME,…", help="worst-case is the headline alone. [default: all]")
     ] = None,
     threat: Annotated[
         Names, Option(metavar="white-box,transfer", help="[default: both, given a surrogate]")
     ] = None,
-    norm: Annotated[str | None, Option(metavar="l2|linf", help="[default: the task's]")] = None,
-    eps: Annotated[Names, Option(metavar="0.5,8/255", help="Radii, on inputs in [0, 1].")] = None,
-    budget: Annotated[
-        str | None, Option(metavar="quick|standard|paper", help="[default: standard]")
-    ] = None,
-    reject_rate: Annotated[
-        float | None,
-        Option(metavar="R", help="Share of clean validation data to reject. [default: 0.1]"),
-    ] = None,
+    norm: options.Norm = None,
+    eps: options.Eps = None,
+    budget: options.Budget = None,
+    reject_rate: options.RejectRate = None,
     samples: Annotated[int | None, Option(metavar="N", help="Test samples to attack.")] = None,
     image_size: options.ImageSize = None,
     seed: options.Seed = None,
     device: options.Device = None,
-    batch_size: Annotated[int | None, Option(metavar="N", help="[default: what fits]")] = None,
+    batch_size: options.BatchSize = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     keep_adversarial: Annotated[

@@ -1,7 +1,7 @@
 """The main job: from data and models to a folder of records and tables."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -10,7 +10,7 @@ from ..data.fitting import fitted_to_model
 from ..data.images import file_names
 from ..data.split import Split
 from ..evidence.manifest import THREATS, Skipped
-from ..plugin.entries import Attack, Params
+from ..plugin.entries import Attack, Defense, Params
 from ..plugin.registry import Registry, parameters
 from ..report.files import write_tables
 from ..report.result import Result
@@ -31,13 +31,26 @@ from .stage import Block, Examples, Stage
 _MOST_LABEL_VECTORS = 4096
 
 
-def run(
+@dataclass(frozen=True)
+class Job:
+    """What the settings ask for, loaded and fitted."""
+
+    workshop: Workshop
+    lineup: Lineup
+    defenses: list[Defense]
+    attacks: list[tuple[Attack, Params, list[str]]]
+    """Each with its parameters and its threats."""
+    threat: tuple[str, tuple[float, ...]]
+    """The norm and the radii."""
+
+
+def prepare(
     settings: Settings,
     registry: Registry,
     dataset: Dataset,
     model: Loaded | None = None,
     surrogate: Loaded | None = None,
-) -> Result:
+) -> Job:
     """`model` and `surrogate` are modules given in Python; otherwise the settings name them."""
     threat = threat_of(dataset, settings)
     defenses = chosen_defenses(registry, settings, dataset)
@@ -67,9 +80,21 @@ def run(
     with full_precision(workshop.device):
         required = [name.lower() for name in settings.defense]
         lineup = line_up(workshop, models, defenses, required, surrogate, transfer)
-    shards, skipped = _plan(workshop.dataset, lineup, attacks, *threat)
+    return Job(workshop, lineup, defenses, attacks, threat)
+
+
+def run(
+    settings: Settings,
+    registry: Registry,
+    dataset: Dataset,
+    model: Loaded | None = None,
+    surrogate: Loaded | None = None,
+) -> Result:
+    job = prepare(settings, registry, dataset, model, surrogate)
+    workshop, lineup, attacks, threat = job.workshop, job.lineup, job.attacks, job.threat
+    shards, skipped = plan_shards(workshop.dataset, lineup, attacks, *threat)
     manifest = describe_run(
-        settings, workshop, lineup, defenses, attacks, threat, (shards, skipped)
+        settings, workshop, lineup, job.defenses, attacks, threat, (shards, skipped)
     )
 
     out = settings.out
@@ -79,7 +104,7 @@ def run(
         if len(todo) < len(shards):
             say(f"{len(shards) - len(todo)} of {len(shards)} shards are already in {folder.path}.")
         with shard_progress(todo) as finished:
-            for shard, records, examples in _execute(settings, workshop, lineup, threat[0], todo):
+            for shard, records, examples in execute(settings, workshop, lineup, threat[0], todo):
                 folder.save(shard.name, records, examples)
                 finished(shard)
         result = Result.load(folder.path)
@@ -87,7 +112,7 @@ def run(
     return result
 
 
-def _plan(
+def plan_shards(
     dataset: Dataset,
     lineup: Lineup,
     attacks: list[tuple[Attack, Params, list[str]]],
@@ -116,7 +141,7 @@ def _plan(
     return [*planner.clean(), *shards], skipped
 
 
-def _execute(
+def execute(
     settings: Settings, workshop: Workshop, lineup: Lineup, norm: str, shards: list[Shard]
 ) -> Iterator[tuple[Shard, pa.Table, Examples | None]]:
     dataset = workshop.dataset

@@ -11,7 +11,7 @@ class BenchError(Exception):
 
 
 class NotApplicable(BenchError):
-    """A certifier cannot handle this system. Its figure is n/a with this cause; the run goes on."""
+    """A certifier or the audit cannot handle this system. The cause is shown; the rest goes on."""
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from ..errors import BenchError, exit_is_an_error
-from . import check, listing, report, reproduce, rules, run, train
+from . import audit, check, listing, report, reproduce, rules, run, train
 
 
 class _Commands(TyperGroup):
@@ -29,6 +29,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(check.check)
+app.command()(audit.audit)
 app.command()(report.report)
 app.command("list")(listing.list_plugins)
 app.command()(train.train)

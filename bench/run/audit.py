@@ -1,0 +1,109 @@
+"""Checks the evaluation itself: do the attacks find evasions that are known to exist?"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from ..data.dataset import Dataset
+from ..errors import BenchError, NotApplicable
+from ..plugin.registry import Registry
+from ..report.audit import Audit, AuditLine
+from ..system.heads import heads_of, refitted
+from ..system.lineup import Lineup
+from ..system.planting import Planter
+from ..system.seeding import seeded
+from ..system.system import System
+from ..threat.ball import ball_of
+from ..threat.judge import CORRECT, EVADED, decide
+from ..threat.output import joined
+from ..threat.precision import full_precision
+from .progress import say
+from .runner import Job, execute, plan_shards, prepare
+from .settings import Settings
+
+_DEFAULTS = {"attack": ("worst-case",), "samples": 50}
+# A surrogate knows nothing of the new last layer, and an audit stores nothing.
+_UNUSED = {"threat", "surrogate", "surrogate_weights", "workers", "scheduler", "certify"}
+_UNUSED |= {"keep_adversarial", "out", "overwrite"}
+
+
+def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
+    given = settings.model_fields_set
+    kept = {name: getattr(settings, name) for name in given - _UNUSED}
+    settings = Settings().model_copy(update=_DEFAULTS | kept | {"threat": ("white-box",)})
+    job = prepare(settings, registry, dataset)
+    norm, radii = job.threat
+    if not any(radii):
+        raise BenchError("Nothing can be planted at ε = 0. Give a larger --eps.")
+    if not job.attacks:
+        raise BenchError("There is no attack to audit. Name one with --attack.")
+    notes = [*job.lineup.notes]
+    if unused := sorted(given & _UNUSED):
+        notes.append(f"An audit does not use these settings: {', '.join(unused)}.")
+    skipped = plan_shards(job.workshop.dataset, job.lineup, job.attacks, norm, radii)[1]
+    notes += [f"{s.attack} does not run on {s.model}/{s.defense}: {s.reason}." for s in skipped]
+    with full_precision(job.workshop.device):
+        lines = [
+            _audited(settings, job, system, eps)
+            for system in job.lineup.systems
+            for eps in filter(None, radii)
+        ]
+    return Audit(norm, [attack.name for attack, _, _ in job.attacks], lines, notes)
+
+
+def _audited(settings: Settings, job: Job, system: System, eps: float) -> AuditLine:
+    found, guessed, obstacles = list[bool](), 0, Counter[str]()
+    try:
+        for place, planter, other in _planters(job, system, eps):
+            try:
+                with seeded(settings.seed + place):
+                    planted = planter.plant(other)
+            except NotApplicable as obstacle:
+                obstacles[str(obstacle)] += 1
+                continue
+            with refitted(planter.heads, planted.weights):
+                found.append(_is_found(settings, job, system, eps, place))
+            guessed += planted.guessed
+            if len(found) % 10 == 0:
+                say(f"{system.name} ε={eps:.4g}: found {sum(found)} of {len(found)} so far")
+    except NotApplicable as obstacle:
+        return AuditLine(system.info.title, eps, impossible=str(obstacle))
+    return AuditLine(system.info.title, eps, len(found), sum(found), guessed, obstacles)
+
+
+def _planters(job: Job, system: System, eps: float) -> Iterator[tuple[int, Planter, torch.Tensor]]:
+    """For each sample that is right when clean: its place, and a sample with another answer."""
+    test, labels = job.workshop.dataset.test, job.workshop.dataset.labels
+    device, size = job.workshop.device, system.batch_size
+    if "batch-dependent" in system.info.findings:
+        raise NotApplicable("its answer depends on the rest of the batch")
+    with seeded(job.workshop.seed):
+        heads = heads_of(system, test[:2].inputs().to(device))
+        answers = joined([system.answer(b.inputs().to(device), size) for b in test.batches(size)])
+    for place in range(len(test)):
+        x, y = test[place : place + 1].inputs().to(device), test.y[place : place + 1].to(device)
+        outcomes = decide(answers, y.expand(len(test), -1), labels).outcome
+        if outcomes[place] != CORRECT:
+            continue
+        others = (outcomes == EVADED).nonzero().flatten().cpu()
+        if len(others) == 0:
+            raise NotApplicable("it gives every sample the same answer. Raise --samples")
+        other = test[others[place % len(others), None]].inputs().to(device)
+        ball = ball_of(job.threat[0], eps, x.numel())
+        yield place, Planter(system, heads, labels, ball, x, y), other
+
+
+def _is_found(settings: Settings, job: Job, system: System, eps: float, place: int) -> bool:
+    """Attacks and judges one sample just as a run does."""
+    dataset = replace(job.workshop.dataset, test=job.workshop.dataset.test[place : place + 1])
+    workshop, lineup = replace(job.workshop, dataset=dataset), Lineup([system], {}, [])
+    shards = plan_shards(dataset, lineup, job.attacks, job.threat[0], (eps,))[0]
+    attacking = [shard for shard in shards if shard.attack]
+    for shard, records, _ in execute(settings, workshop, lineup, job.threat[0], attacking):
+        if errors := records["error"].drop_null().to_pylist():
+            raise BenchError(f"{shard.attack_name} failed on {system.info.title}: {errors[0]}")
+        if records["evaded_at"].null_count < len(records):
+            return True
+    return False

@@ -61,6 +61,13 @@ class KnowledgeMargin(KnowledgeModule):
     def forward(self, scores: Tensor) -> Tensor:
         return self.knowledge.log_loss_from_logits(scores) - self.log_threshold
 
+    def least_margin(self, low: Tensor, high: Tensor) -> Tensor:
+        """[B]: no scores between `low` and `high` [B, labels] have a lower margin.
+
+        A certifier uses this in place of `forward`. The bounds may be infinite.
+        """
+        return self.knowledge.least_loss(low, high).log() - self.log_threshold
+
 
 def fit(setup: bench.DefenseSetup) -> bench.Rejector:
     knowledge = chosen_knowledge(setup)

@@ -38,6 +38,11 @@ def _plain_first_failure(fails: Tensor, before: Tensor) -> Tensor:
     return total
 
 
+def _least_first_failure(fails: Tensor, _before: Tensor) -> Tensor:
+    """1 − ∏(1 − failsᵢ), which rises with every input, so that lower bounds give a lower bound."""
+    return reduce(lambda total, fail: torch.addcmul(total, 1 - total, fail), fails.unbind())
+
+
 def _log_product(factors: Tensor) -> Tensor:
     return factors.sum(0)
 
@@ -47,6 +52,7 @@ def _log_first_failure(fails: Tensor, before: Tensor) -> Tensor:
 
 
 _PLAIN = _Arithmetic(_plain_product, _plain_first_failure)
+_LEAST = _Arithmetic(_plain_product, _least_first_failure)
 _LOG = _Arithmetic(_log_product, _log_first_failure)
 
 
@@ -99,6 +105,11 @@ class Circuit(nn.Module):
         z = logits.T.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
         one = z.new_zeros(1, z.shape[1])
         return self._run(torch.cat([one + _LOG_ZERO, one, logsigmoid(torch.cat([z, -z]))]), _LOG)
+
+    def least_values(self, low: Tensor, high: Tensor) -> Tensor:
+        """Lower bounds for logits between `low` and `high`, by interval arithmetic."""
+        zero = low.new_zeros(1, len(low))
+        return self._run(torch.cat([zero, zero + 1, low.T.sigmoid(), (-high.T).sigmoid()]), _LEAST)
 
     def _run(self, values: Tensor, arithmetic: _Arithmetic) -> Tensor:
         for stage in self.stages:

@@ -104,6 +104,11 @@ class Knowledge(nn.Module):
         """[B]: its logarithm, which keeps its value and its gradient where the loss underflows."""
         return self._log_terms(logits).logsumexp(1)
 
+    def least_loss(self, low: Tensor, high: Tensor) -> Tensor:
+        """[B]: no logits between `low` and `high`, which may be infinite, have a lower loss."""
+        values = self._circuit.least_values(self._checked(low), self._checked(high))
+        return values @ self._weights.to(values.dtype)
+
     def rule_losses_from_logits(self, logits: Tensor) -> Tensor:
         """[B, rules]: each rule's weighted part of `loss_from_logits`."""
         terms = self._log_terms(logits).exp()

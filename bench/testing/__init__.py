@@ -1,6 +1,7 @@
 """Checks for a plugin's own tests. Each raises AssertionError with the fault and its fix."""
 
 from .attacks import check_attack
+from .certifiers import check_certifier
 from .defenses import check_defense
 
-__all__ = ["check_attack", "check_defense"]
+__all__ = ["check_attack", "check_certifier", "check_defense"]

@@ -26,9 +26,9 @@ class Budget:
 
 
 BUDGETS = {
-    "quick": Budget(steps=20, restarts=1, targets=3, queries=200, branches=1000),
-    "standard": Budget(steps=100, restarts=1, targets=9, queries=5000, branches=10_000),
-    "paper": Budget(steps=100, restarts=5, targets=9, queries=5000, branches=10_000),
+    "quick": Budget(steps=20, restarts=1, targets=3, queries=200, branches=500),
+    "standard": Budget(steps=100, restarts=1, targets=9, queries=5000, branches=4000),
+    "paper": Budget(steps=100, restarts=5, targets=9, queries=5000, branches=4000),
 }
 
 

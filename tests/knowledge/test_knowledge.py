@@ -161,3 +161,16 @@ def test_a_gpu_gives_the_same_loss():
     knowledge, logits = over_many("exactly_one", 30), torch.linspace(-5, 5, 60).view(2, 30)
     expected = knowledge.loss_from_logits(logits)
     torch.testing.assert_close(knowledge.cuda().loss_from_logits(logits.cuda()).cpu(), expected)
+
+
+@pytest.mark.parametrize("compiler", ["tnorm", "proof"])
+def test_the_least_loss_of_a_box_is_below_its_points_and_exact_at_a_point(compiler):
+    draws, names, generator = random.Random(0), list("abcde"), torch.Generator().manual_seed(0)
+    for _ in range(10):
+        rules = [f"({as_rule(random_formula(draws, names, 3, OPERATORS))}) or e" for _ in range(2)]
+        knowledge = Knowledge.from_text("\n".join([*rules, "a or b"]), names, compiler)
+        logits, below, above = 4 * torch.randn(3, 200, 5, generator=generator).double()
+        loss = knowledge.loss_from_logits(logits)
+        assert torch.allclose(knowledge.least_loss(logits, logits), loss, rtol=1e-9, atol=0)
+        low, high = logits - 1 / below.relu(), logits + above.relu()  # some are infinite
+        assert (knowledge.least_loss(low, high) <= loss * (1 + 1e-9)).all()

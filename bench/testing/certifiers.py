@@ -1,0 +1,139 @@
+"""What every certifier must do, checked on networks whose nearest evasions are known."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from ..errors import BenchError, NotApplicable
+from ..plugin.classifier import Classifier
+from ..plugin.entries import Certifier, Params
+from ..plugin.registry import parameters
+from ..threat.ball import Ball
+from ..threat.claim import Certificates, Claim
+from ..threat.judge import admitted
+from ..threat.problem import Budget
+from .toy import state_of
+
+_BUDGET = Budget(steps=10, restarts=1, targets=2, queries=40, branches=300)
+_EPS = 0.1
+_INPUTS = 4
+_PLACE = 0.5
+"""The value of the first input at which evasions start. The other inputs do not matter."""
+_HOLE = 1e-4
+_DISTANCES = _EPS * torch.tensor([4.0, 2.0, 1.2, 0.99, 0.7, 0.3])
+
+
+@dataclass(frozen=True)
+class _Scene:
+    norm: str
+    kind: str = "behind a plain boundary"
+    exclusive: bool = True
+
+    def __str__(self) -> str:
+        labels = "" if self.exclusive else ", on labels that do not exclude each other"
+        return f"in {self.norm}, with evasions {self.kind}{labels}"
+
+
+_NARROW = "in a hole too narrow for attacks"
+_HOOKED = "that a forward hook makes"
+_ACCEPTED = "of which a margin rejects all but the nearest"
+
+
+class _Margin(nn.Module):
+    def forward(self, scores: Tensor) -> Tensor:
+        return scores[:, 1] - _HOLE
+
+
+def check_certifier(certifier: Certifier, /, **params: Any) -> None:
+    """Runs the certifier, with those parameters, in each of its norms.
+
+    It must certify no sample that has an evasion in its ball, certify one that is far from any,
+    propose only inputs in the ball, leave its inputs and the model alone, and give each sample
+    the same result again and in other company. It may raise `NotApplicable`, but not always.
+    """
+    chosen, certified = parameters(certifier, {certifier.name: params}), 0
+    for scene in _scenes(certifier):
+        try:
+            certified += _check_scene(certifier, chosen, scene)
+        except NotApplicable:
+            continue
+        except BenchError as error:
+            message = str(error).rstrip(".").replace("the attack", "the certifier")
+            raise AssertionError(f"{certifier.name}, {scene}: {message}.") from error
+    if not certified:
+        raise AssertionError(
+            f"{certifier.name} certified no sample, though some are 4ε from any evasion of a "
+            "network of Linear and ReLU layers. Check the sign of its bound."
+        )
+
+
+def _scenes(certifier: Certifier) -> Iterator[_Scene]:
+    for norm in certifier.norms:
+        yield from (_Scene(norm), _Scene(norm, _NARROW))
+    first = certifier.norms[0]
+    yield from (_Scene(first, exclusive=False), _Scene(first, _HOOKED), _Scene(first, _ACCEPTED))
+
+
+def _check_scene(certifier: Certifier, params: Params, scene: _Scene) -> int:
+    """How many samples it certified. A fault is a BenchError."""
+    x = torch.full((len(_DISTANCES), _INPUTS), 0.5)
+    x[:, 0] = _PLACE - _DISTANCES
+    whole = Claim(
+        x=x,
+        y=torch.tensor([1, 0]).repeat(len(x), 1),
+        labels=Labels(("right", "wrong"), (0, 1), scene.exclusive),
+        ball=Ball.of(scene.norm, _EPS),
+        model=Classifier(_network(scene)).eval().requires_grad_(False),
+        margin=_Margin() if scene.kind == _ACCEPTED else None,
+        budget=_BUDGET,
+        params=params,
+    )
+    rows = torch.arange(len(x))
+    certified = _run(certifier, whole, rows)
+    if (false := certified & (_DISTANCES < _EPS)).any():
+        raise BenchError(
+            f"a false certificate: it certified a sample with an evasion "
+            f"{_DISTANCES[false].min():.3g} away, where ε is {_EPS}"
+        )
+    if not torch.equal(_run(certifier, whole, rows[1:].flip(0)).flip(0), certified[1:]):
+        raise BenchError("a sample's result changes from run to run, or with the other samples")
+    return int(certified.sum())
+
+
+def _run(certifier: Certifier, whole: Claim, rows: Tensor) -> Tensor:
+    claim, before = replace(whole, x=whole.x[rows], y=whole.y[rows]), state_of(whole.model)
+    found = certifier.run(claim)
+    if not (torch.equal(claim.x, whole.x[rows]) and torch.equal(claim.y, whole.y[rows])):
+        raise BenchError("it wrote to claim.x or claim.y. Work on a clone")
+    if state_of(whole.model) != before:
+        raise BenchError("it changed the model. Work on a copy")
+    certified = found.certified if isinstance(found, Certificates) else None
+    if getattr(certified, "dtype", None) != torch.bool or found.certified.shape != rows.shape:
+        raise BenchError("it must return bench.Certificates, with one bool for each sample")
+    if found.proposals is not None:
+        admitted(found.proposals, claim.x, claim.ball)
+    return found.certified
+
+
+def _network(scene: _Scene) -> nn.Module:
+    """The right score is 0 for exclusive labels, else 1. The wrong one reaches 0 at `_PLACE`."""
+    if scene.kind == _NARROW:
+        # A tent from −1 to 1 and back, flat on both sides.
+        knees = _PLACE + _HOLE * torch.tensor([-1.0, 1.0, 3.0])
+        slopes, lowest = torch.tensor([1.0, -2.0, 1.0]) / _HOLE, -1.0
+    else:
+        knees, slopes, lowest = torch.zeros(1), torch.ones(1), -_PLACE
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        hidden, last = nn.Linear(_INPUTS, len(knees)), nn.Linear(len(knees), 2)
+        hidden.weight.copy_(torch.eye(_INPUTS)[0])
+        hidden.bias.copy_(-knees)
+        last.weight.copy_(torch.stack([0 * slopes, slopes]))
+        last.bias.copy_(torch.tensor([float(not scene.exclusive), lowest]))
+        if scene.kind == _HOOKED:
+            last.bias[1] -= 1
+            last.register_forward_hook(lambda _layer, _x, scores: scores + torch.tensor([0, 1]))
+    return nn.Sequential(hidden, nn.ReLU(), last)

@@ -1,0 +1,124 @@
+"""Boxes round the scores that a margin accepts, from its lower bound over a box.
+
+A box is a vector of ceilings [2·labels] on the scores and then on their negatives.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+# The margin is judged in float32.
+_DOUBT = 1e-5
+_BOXES_AT_ONCE = 1024
+# Sigmoids change within a few units of 0, so that is where cuts are close together.
+_SCALE = 4.0
+_SLICES = 48
+_RELIEF = 0.4
+"""A box is cut where this share of the loss that the face could save is saved."""
+
+
+def bound_of(margin: nn.Module | None) -> Callable[[Tensor, Tensor], Tensor] | None:
+    """The margin's `least_margin(low, high)`, if it bounds the very function that will run."""
+    if margin is None or not {"forward", "least_margin"} <= vars(type(margin)).keys():
+        return None
+    changed = (
+        {"forward", "least_margin"} & vars(margin).keys(),
+        type(margin).__call__ is not nn.Module.__call__,
+        nn.modules.module._global_forward_hooks,
+        nn.modules.module._global_forward_pre_hooks,
+        *(part._forward_hooks or part._forward_pre_hooks for part in margin.modules()),
+    )
+    return None if any(changed) else margin.least_margin  # type: ignore[return-value]
+
+
+class Accepted:
+    def __init__(self, least: Callable[[Tensor, Tensor], Tensor], labels: int) -> None:
+        self._least, self.labels = least, labels
+        self._known: dict[tuple[object, ...], Tensor] = {}
+
+    def margin(self, boxes: Tensor) -> Tensor:
+        """[...]: no score in the box [..., 2·labels] has a lower margin."""
+        if not boxes.numel():
+            return boxes[..., 0]
+        parts = boxes.reshape(-1, 2 * self.labels).split(_BOXES_AT_ONCE)
+        found = [self._least(-p[:, self.labels :], p[:, : self.labels]).cpu() for p in parts]
+        return torch.cat(found).reshape(boxes.shape[:-1])
+
+    def rejects(self, boxes: Tensor) -> Tensor:
+        """[...]: whether all of the box is rejected."""
+        return self.margin(boxes) > _DOUBT
+
+    def shaved(self, boxes: Tensor, rounds: int, halvings: int) -> Tensor:
+        """Boxes [N, 2·labels] without the slabs at their faces that are rejected."""
+        opposite = torch.eye(2 * self.labels, dtype=torch.bool).roll(self.labels, 1)
+        boxes = boxes.clone()
+        for _ in range(rounds):
+            rows = (~self.empty(boxes)).nonzero()[:, 0]
+            top, bottom = boxes[rows], -boxes[rows].roll(self.labels, 1)
+            whole = top[:, None]
+            for _ in range(halvings):
+                cut = _halfway(bottom, top)
+                gone = self.rejects(torch.where(opposite, -cut[..., None], whole))
+                top, bottom = torch.where(gone, cut, top), torch.where(gone, bottom, cut)
+            boxes[rows] = top
+        return boxes
+
+    def empty(self, boxes: Tensor) -> Tensor:
+        return (boxes + boxes.roll(self.labels, 1) < 0).any(1) | self.rejects(boxes)
+
+    def beyond_zero(self, label: int, on: bool) -> Tensor:
+        """[0 or 1, 2·labels]: round the accepted scores where that label is on, or off."""
+        if (label, on) not in self._known:
+            box = torch.full((1, 2 * self.labels), torch.inf, dtype=torch.float64)
+            box[0, label + on * self.labels] = _DOUBT
+            box = self.shaved(box, 4, 10)
+            self._known[label, on] = box[~self.empty(box)]
+        return self._known[label, on]
+
+    def winning(self, label: int, main: tuple[int, ...]) -> Tensor:
+        """[slices, 2·labels]: round the accepted scores where that label is the highest main one.
+
+        Its score is cut into slices, so that in each the others can be held below it.
+        """
+        if (label, main) not in self._known:
+            angles = torch.linspace(-torch.pi / 2, torch.pi / 2, _SLICES + 1, dtype=torch.float64)
+            cuts = _SCALE * angles.tan()
+            cuts[0], cuts[-1] = -torch.inf, torch.inf
+            boxes = cuts.new_full((_SLICES, 2 * self.labels), torch.inf)
+            boxes[:, list(main)] = cuts[1:, None]
+            boxes[:, self.labels + label] = -cuts[:-1]
+            boxes = self.shaved(boxes, 4, 9)
+            self._known[label, main] = boxes[~self.empty(boxes)]
+        return self._known[label, main]
+
+    def halves(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Cuts each box between its point nearest to `scores`, if rejected, and what is accepted.
+
+        Returns which boxes were cut, and their first and then their second halves, maybe empty.
+        """
+        point = scores.clamp(-boxes[:, self.labels :], boxes[:, : self.labels])
+        point = torch.cat([point, -point], 1)
+        own = torch.eye(2 * self.labels, dtype=torch.bool)
+        margin = self.margin(point)
+        # The face is the one towards which the margin falls most.
+        lowest, face = self.margin(torch.where(own, boxes[:, None], point[:, None])).min(1)
+        aim = torch.lerp(margin.exp(), lowest.exp(), _RELIEF).log()
+        chosen = own[face]
+        near, far = point[chosen], boxes[chosen]
+        for _ in range(6):
+            cut = _halfway(near, far)
+            short = self.margin(torch.where(chosen, cut[:, None], point)) > aim
+            near, far = torch.where(short, cut, near), torch.where(short, far, cut)
+        cut, split = _halfway(near, far)[:, None], (margin > _DOUBT) & (lowest < margin)
+        pair = (
+            torch.where(chosen, cut, boxes),
+            torch.where(chosen.roll(self.labels, 1), -cut, boxes),
+        )
+        return split, self.shaved(torch.stack(pair)[:, split].flatten(0, 1), 1, 7)
+
+
+def _halfway(low: Tensor, high: Tensor) -> Tensor:
+    """A finite number between them, also where they are infinite."""
+    middle = _SCALE * (((low / _SCALE).atan() + (high / _SCALE).atan()) / 2).tan()
+    return middle.clamp(low, high)

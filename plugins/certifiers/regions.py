@@ -1,0 +1,131 @@
+"""A ball cut by [0, 1], and linear functions on it. Inputs are flat."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# These two guess a Lagrange multiplier. A poor guess gives a wider range, never a false one.
+_PRICE = 0.7
+_CLIPPED_SHARE = 0.15
+
+
+class Least(NamedTuple):
+    """For each x of the region, a·x ≥ value + slope·(x − point) + curvature·|x − point|² / 2.
+
+    The last two terms are never negative there.
+    """
+
+    value: Tensor
+    point: Tensor
+    slope: Tensor
+    curvature: Tensor
+
+
+class Region(ABC):
+    is_box = False
+
+    def __init__(self, centre: Tensor, radius: float) -> None:
+        self.centre, self.radius = centre, radius
+        self.low, self.high = (centre - radius).clamp(0, 1), (centre + radius).clamp(0, 1)
+
+    @cached_property
+    def single(self) -> "Region":
+        """A copy in float32."""
+        return type(self)(self.centre.float(), self.radius)
+
+    @abstractmethod
+    def point(self, a: Tensor) -> Tensor:
+        """About where each of the functions `a` [N, inputs] is least."""
+
+    def inside(self, x: Tensor) -> Tensor:
+        """Points [N, inputs] that `point` or `least` gave, drawn into the region."""
+        return x
+
+    @abstractmethod
+    def least(self, a: Tensor) -> Least: ...
+
+    @abstractmethod
+    def ranges(self, rows: Tensor, least: Least, room: Tensor) -> tuple[Tensor, Tensor]:
+        """How far `rows` [N or 1, K, inputs] can fall and rise from their values at `least.point`.
+
+        Each is [N, K], and holds for the inputs where a·x is at most `least.value` + `room`.
+        """
+
+
+class Cube(Region):
+    is_box = True
+
+    def point(self, a: Tensor) -> Tensor:
+        return torch.lerp(self.high, self.low, a.sign().relu_())
+
+    def least(self, a: Tensor) -> Least:
+        point = self.point(a)
+        return Least((a * point).sum(1), point, a, a.new_zeros(len(a)))
+
+    def ranges(self, rows: Tensor, least: Least, room: Tensor) -> tuple[Tensor, Tensor]:
+        # A knapsack: each input may go some way to its other end, for a gain and at a cost.
+        # Any price ≥ 0 on the cost gives a bound.
+        way = self.low + self.high - 2 * least.point
+        gains, costs = rows * way[:, None], (least.slope * way)[:, None]
+        share = (room / costs.sum((1, 2)).clamp_min(1e-30)).clamp(1e-6, 1)
+        net, whole = gains.sum(2), gains.abs().sum(2)
+        found = []
+        for sign in (-1, 1):
+            free = (whole + sign * net) / 2
+            price = free * (_PRICE * (1 - share) * share.sqrt() / room)[:, None]
+            beyond = torch.addcmul(gains, price[..., None], costs, value=-sign)
+            beyond = (beyond.clamp_min_(0) if sign > 0 else beyond.clamp_max_(0)).sum(2)
+            found.append(torch.minimum(free, price * room[:, None] + sign * beyond))
+        return found[0], found[1]
+
+
+class Sphere(Region):
+    def point(self, a: Tensor) -> Tensor:
+        return torch.addcmul(self.centre, a, self._stride(a, 1), value=-1).clamp_(0, 1)
+
+    def least(self, a: Tensor) -> Least:
+        # The Lagrangian, whose multiplier on the ball is 1 / stride. Any stride gives a bound.
+        stride = self._stride(a, 3)
+        point = torch.addcmul(self.centre, a, stride, value=-1).clamp_(0, 1)
+        moved, curvature = point - self.centre, 1 / stride[:, 0]
+        value = (a * point).sum(1) + curvature * (moved.square().sum(1) - self.radius**2) / 2
+        return Least(value, point, torch.addcdiv(a, moved, stride), curvature)
+
+    def ranges(self, rows: Tensor, least: Least, room: Tensor) -> tuple[Tensor, Tensor]:
+        # Those inputs lie in a smaller ball round the point. As in `least`, any stride gives a
+        # bound. This one about reaches that ball's surface.
+        half_square = (room / least.curvature)[:, None]
+        free = ((least.point > 0) & (least.point < 1)).to(rows.dtype).clamp_min(_CLIPPED_SHARE)
+        stride = (
+            2 * half_square / (rows.square() @ free[..., None])[..., 0].clamp_min(1e-20)
+        ).sqrt()
+        held, point = -(least.slope / least.curvature[:, None])[:, None], least.point[:, None]
+        found = []
+        for sign in (-1, 1):
+            wanted = torch.addcmul(held, rows, stride[..., None], value=sign)
+            moved = wanted.clamp(-point, 1 - point)
+            found.append((wanted.sub_(moved, alpha=0.5).mul_(moved).sum(2) + half_square) / stride)
+        return found[0], found[1]
+
+    def inside(self, x: Tensor) -> Tensor:
+        length = (x - self.centre).norm(dim=1, keepdim=True)
+        return torch.lerp(self.centre, x, (self.radius / length).clamp_max(1))
+
+    def _stride(self, a: Tensor, rounds: int) -> Tensor:
+        """[N, 1]: the t at which centre − t·a, clipped to [0, 1], is about on the sphere."""
+        limit = torch.lerp(1 - self.centre, self.centre, a.sign().relu_()).square_()
+        squares = a.square()
+        whole = squares.sum(1, keepdim=True).clamp_min_(1e-20)
+        stride = self.radius**2 / whole
+        for _ in range(rounds):
+            clipped = torch.addcmul(-limit, squares, stride).sign_().relu_()
+            left = self.radius**2 - (limit * clipped).sum(1, keepdim=True)
+            free = whole - (squares * clipped).sum(1, keepdim=True)
+            stride = torch.maximum(stride, left / torch.maximum(free, 1e-6 * whole))
+        return stride.sqrt()
+
+
+REGIONS: dict[str, type[Region]] = {"l2": Sphere, "linf": Cube}

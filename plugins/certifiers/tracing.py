@@ -1,0 +1,180 @@
+"""From a module, with its hooks, to a `Network` that is checked against it."""
+
+import contextlib
+import io
+import logging
+import operator
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.node import map_aggregate
+
+import bench
+
+from .building import Affine, Builder
+from .network import Network
+from .operations import MOVES, RULES, SHAPE_ONLY
+
+# Tracing a larger model would take long, only to find it too large to bound.
+_MOST_PARAMETERS = 10_000_000
+_CHECKED_AT_ONCE = 32
+
+
+class _Outputs(nn.Module):
+    """[B, labels] of scores, followed by the margin if it is wanted."""
+
+    def __init__(self, model: nn.Module, margin: nn.Module | None, with_margin: bool) -> None:
+        super().__init__()
+        self.model, self.margin, self.with_margin = model, margin, with_margin
+
+    def forward(self, x: Tensor) -> Tensor:
+        returned = self.model(x.clone())
+        scores, margin = (returned, None) if isinstance(returned, Tensor) else returned
+        if self.with_margin and self.margin is not None:
+            margin = self.margin(scores)
+        if self.with_margin and margin is not None:
+            return torch.cat([scores, margin[:, None]], 1)
+        return scores
+
+
+def traced(claim: bench.Claim, with_margin: bool) -> Network:
+    """The network from a flat input to the scores and then the margin, if there is one."""
+    if (size := sum(weight.numel() for weight in claim.model.parameters())) > _MOST_PARAMETERS:
+        raise bench.NotApplicable(
+            f"the model is too large: it has {size:,} parameters, and the most is "
+            f"{_MOST_PARAMETERS:,}"
+        )
+    module = _Outputs(claim.model, claim.margin, with_margin)
+    module(claim.x[:1])  # so that a fault of the model's own is not taken for one of tracing
+    network = _network(_exported(module, claim.x[:1].clone()), claim.x[:1].shape)
+    generator = torch.Generator().manual_seed(0)
+    for x in claim.x.split(_CHECKED_AT_ONCE // 2):
+        step = claim.ball.steepest(torch.randn(x.shape, generator=generator).to(x))
+        _check(network, module, torch.cat([x, (x + claim.ball.eps * step).clamp(0, 1)]))
+    return network
+
+
+def _check(network: Network, module: nn.Module, x: Tensor) -> None:
+    expected = module(x).double().cpu()
+    error = (network.run(x.flatten(1).double().cpu()) - expected).abs()
+    if not (error <= 1e-4 * (expected.abs() + expected.abs().median()) + 1e-5).all():
+        raise bench.NotApplicable(
+            f"the traced graph does not give the model's outputs (they differ by {error.max():.2g})"
+        )
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """torch prints and logs whole graphs when it cannot trace."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _exported(module: nn.Module, x: Tensor) -> torch.export.ExportedProgram:
+    try:
+        with _quiet():
+            program = torch.export.export(module, (x,), strict=False)
+            schemas = [getattr(node.target, "_schema", None) for node in program.graph.nodes]
+            if any(schema is not None and schema.is_mutable for schema in schemas):
+                # With no decompositions this only rewrites what works in place, views included.
+                program = program.run_decompositions({})
+    except Exception as error:
+        kind, first_line = type(error).__name__, str(error).strip().partition("\n")[0]
+        if "DataDependent" in kind:
+            raise bench.NotApplicable("the model's Python code branches on its input") from error
+        cause = f"torch.export cannot trace the model ({kind}: {first_line[:200]})"
+        raise bench.NotApplicable(cause) from error
+    if any(spec.kind != OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs):
+        raise bench.NotApplicable("the model changes its own state when it runs")
+    return program
+
+
+def _network(program: torch.export.ExportedProgram, shape: torch.Size) -> Network:
+    build, stored = Builder(shape), {**program.state_dict, **program.constants}
+    values: dict[str, Any] = {
+        spec.arg.name: build.input if spec.kind == InputKind.USER_INPUT else stored[spec.target]
+        for spec in program.graph_signature.input_specs
+    }
+    *nodes, last = program.graph.nodes
+    needed = {last}
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.users):
+            needed.add(node)
+    for node in nodes:
+        if node in needed and node.op == "call_function":
+            value = _evaluated(build, node, values)
+            shared = isinstance(value, Affine) and len(needed.intersection(node.users)) > 1
+            values[node.name] = build.stored(value) if shared else value
+    output = values[last.all_input_nodes[0].name]
+    if not isinstance(output, Affine):
+        raise bench.NotApplicable("the traced graph does not depend on the input")
+    return build.network(output)
+
+
+def _evaluated(build: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
+    operation: Any = node.target
+    name = operation.__name__.partition(".")[0]
+    if operation is operator.getitem:
+        parts, position = values[node.all_input_nodes[0].name], node.args[1]
+        if position not in range(len(parts)):
+            raise _unsupported(f"{node.all_input_nodes[0].name} with indices")
+        return parts[position]
+    if getattr(operation, "namespace", "") != "aten":
+        raise _unsupported(name)
+    idle = name.endswith("dropout") and not node.args[2]
+    if torch.Tag.nondeterministic_seeded in operation.tags and not idle:
+        raise bench.NotApplicable(f"the model is randomised, by the operation '{name}'")
+    args, kwargs = fx.map_arg((node.args, node.kwargs), lambda known: values[known.name])
+    variables = [v for n in node.all_input_nodes if isinstance(v := values[n.name], Affine)]
+    variables = list(dict.fromkeys(variables))
+
+    def call(*stand_ins: Tensor) -> Any:
+        given = dict(zip(variables, stand_ins, strict=True))
+        positional, named = _changed((args, kwargs), given.__getitem__)
+        return operation(*positional, **named)
+
+    if not variables:
+        return operation(*args, **kwargs)
+    if name in SHAPE_ONLY:
+        example = node.all_input_nodes[0].meta["val"]
+        blank = torch.zeros(example.shape, dtype=example.dtype, device=example.device)
+        return operation(blank, *args[1:], **kwargs)
+    made, result = node.meta["val"], None
+    first = made[0] if isinstance(made, list | tuple) else made
+    if getattr(first, "dtype", None) not in (torch.float32, torch.float64):
+        raise _unsupported(name)
+    if name in MOVES and operation is not torch.ops.aten.view.dtype:
+        if first is made:
+            return build.rearranged(call, *variables)
+        return [build.rearranged(lambda x, i=i: call(x)[i], *variables) for i in range(len(made))]
+    if name in RULES:
+        rest = operation._schema.arguments[len(args) :]
+        every = (*args, *(kwargs.get(one.name, one.default_value) for one in rest))
+        result = RULES[name](build, *_changed(every, lambda variable: variable))
+    if result is None:
+        raise _unsupported(name)
+    return result
+
+
+def _changed(arguments: Any, stand_in: Callable[[Affine], Any]) -> Any:
+    """With stand-ins for the variables, and the constants in float64 on the CPU."""
+
+    def change(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.detach().to("cpu", torch.float64 if value.is_floating_point() else None)
+        return stand_in(value) if isinstance(value, Affine) else value
+
+    return map_aggregate(arguments, change)
+
+
+def _unsupported(name: str) -> bench.NotApplicable:
+    return bench.NotApplicable(f"the operation '{name}' is not supported")

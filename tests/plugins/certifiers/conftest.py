@@ -1,0 +1,17 @@
+import pytest
+
+from bench_plugins.certifiers import crown
+
+
+@pytest.fixture(autouse=True)
+def one_trace_for_each_model(monkeypatch):
+    """Tracing takes longer than certifying these small networks."""
+    traced, known = crown.traced, {}
+
+    def remembered(claim, with_margin):
+        key = claim.model, with_margin and (claim.margin or True)
+        if key not in known:
+            known[key] = traced(claim, with_margin)
+        return known[key]
+
+    monkeypatch.setattr(crown, "traced", remembered)

@@ -6,25 +6,44 @@ from torch import Tensor
 
 from bench import Problem
 
+from .batches import rows_where
+from .decisions import decision_search
+from .noise import through_noise
 from .pursuit import Pursuit
 
+_EFFORT_UNDER_NOISE = 2.0
 _WORTH_MORE_QUERIES = 0.03
 """The share of the remaining gap that the short search must close."""
 
 
 def adaptive(problem: Problem) -> Tensor:
+    target, opening = problem.target, problem.budget.steps // 2
+    if target.randomised:
+        return through_noise(problem, _EFFORT_UNDER_NOISE, headline_only=False)
     pursuit = Pursuit(problem)
-    if problem.target.differentiable:
-        _follow_gradients(pursuit)
+    if target.differentiable:
+        pursuit.open(pursuit.standing(), opening)
+    guided, leads = pursuit.through_stand_ins(), []
+    for other in guided:
+        other.open(other.standing(), opening // other.problem.target.draws)
+        leads.append(pursuit.adopt(other.best) | target.hides_gradients)
+    # A stand-in goes on with the samples where its opening run came nearest.
+    for other, lead in zip(guided, leads, strict=True):
+        _follow_gradients(other, other.standing(rows_where(lead)))
+        pursuit.adopt(other.best)
+    if target.differentiable:
+        _follow_gradients(pursuit, pursuit.standing())
+    if target.hides_gradients:
+        rows = pursuit.standing()
+        decision_search(problem).run(rows[pursuit.flat(rows)], problem.budget.queries)
     _search_by_queries(pursuit)
     return pursuit.proposal()
 
 
-def _follow_gradients(pursuit: Pursuit) -> None:
-    problem, rows, aims = pursuit.problem, pursuit.standing(), pursuit.aims
+def _follow_gradients(pursuit: Pursuit, rows: Tensor) -> None:
+    problem, aims = pursuit.problem, pursuit.aims
     steps, targets = problem.budget.steps, problem.budget.targets
     finalists = math.ceil(targets / 3)
-    pursuit.open(rows, steps // 2)
     for goal in pursuit.shortlist(rows, 2 * pursuit.candidates).split(1, dim=1):
         pursuit.climb(rows, goal, aims[0], max(steps // 4, 8), restart=False)
     for aim in aims:

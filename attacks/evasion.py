@@ -12,19 +12,23 @@ from .losses import Loss
 _AIM_PAST = 1e-2
 
 
-def nearness(error: Loss, scale: Tensor, unit: Tensor) -> Loss:
+def nearness(error: Loss, scale: Tensor, unit: Tensor, pull: float = 0.0) -> Loss:
     """Minus the distance to "`error` above 0 and margin below 0", in the plane of those two.
 
     Only what is not yet met gives a gradient, as in Selective PGD (Bryniarski et al. 2022), but
     when neither is met the loss is smooth. `scale` [B] brings the margin to the error's units,
-    and `unit` [B] is below 1 where the scores lie close together.
+    and `unit` [B] is below 1 where the scores lie close together. `pull` keeps the error
+    rising past 0, for a stand-in that is fooled before the system is.
     """
 
     def loss(output: Output, rows: Tensor) -> Tensor:
         if output.margin is None:
             return error(output, rows)
-        shortfalls = torch.stack([-error(output, rows), output.margin * scale[rows]], 1)
-        return -torch.linalg.vector_norm((shortfalls + _AIM_PAST * unit[rows, None]).relu(), dim=1)
+        wrong = error(output, rows)
+        shortfalls = torch.stack([-wrong, output.margin * scale[rows]], 1)
+        return pull * wrong - torch.linalg.vector_norm(
+            (shortfalls + _AIM_PAST * unit[rows, None]).relu(), dim=1
+        )
 
     return loss
 

@@ -5,6 +5,7 @@ Every move takes the rows to work on, and leaves out those that are already evad
 """
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -25,6 +26,7 @@ Aim = Literal["error", "ratio", "confidence", "seen", "consistent", "direct"]
 
 NO_GOAL = -1
 _CLASSES_SURVEYED_PER_TARGET = 10
+_PULL = 0.02
 _POINTS_ON_A_LINE = 8
 _WORTH_REFINING = 1.15
 # Every search runs through Square's schedule up to this query, however few it makes itself.
@@ -33,14 +35,14 @@ _SMALL_WINDOW = 600
 
 
 class Pursuit:
-    def __init__(self, problem: Problem, headline_only: bool = False) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, headline_only: bool = False, guided: bool = False) -> None:
+        self.problem, self._pull = problem, _PULL * guided
         self._clean = clean = problem.target(problem.x)
         self.rejects = clean.margin is not None
         self.clean_errors = problem.labels.errors(clean.scores, problem.y)
         self._scale = torch.ones_like(self.clean_errors[:, 0])
         self._unit = (1e4 * problem.labels.clearance(clean.scores)).clamp(1e-20, 1)
-        self.clean_value = self._nearness(all_rows(problem.x))(clean, all_rows(problem.x))
+        self.clean_value = self.nearness(all_rows(problem.x))(clean, all_rows(problem.x))
         self.best, self.value = problem.x.clone(), self.clean_value.clone()
         """The input nearest to evading, and how near it is (0 is there)."""
         self.goal_value = torch.full_like(self.clean_errors, -torch.inf)
@@ -49,9 +51,17 @@ class Pursuit:
         """[B, main]: minus the distance of the nearest wrong input on a walk to each goal."""
         self._nearest = problem.x.clone()
         # Rejected when clean, a sample is safe in an attack's cell but lost to the headline.
-        self._counts = torch.ones_like(self.value, dtype=torch.bool)
+        self.counts = torch.ones_like(self.value, dtype=torch.bool)
         if headline_only and clean.margin is not None:
-            self._counts = clean.margin <= 0
+            self.counts = clean.margin <= 0
+
+    def through_stand_ins(self) -> list["Pursuit"]:
+        """One for each stand-in. They all learn at once when any of them evades a sample."""
+        targets = self.problem.target.stand_ins
+        guided = [Pursuit(replace(self.problem, target=one), guided=True) for one in targets]
+        for pursuit in guided:
+            pursuit.counts = self.counts
+        return guided
 
     @property
     def aims(self) -> list[Aim]:
@@ -73,7 +83,7 @@ class Pursuit:
     def standing(self, rows: Tensor | None = None) -> Tensor:
         """The rows, of these or of all, that count and are not yet evaded."""
         rows = all_rows(self.value) if rows is None else rows
-        return rows[(self._counts & ~self.problem.target.evaded)[rows]]
+        return rows[(self.counts & ~self.problem.target.evaded)[rows]]
 
     def goals(self, count: int, by: Tensor | None = None) -> Tensor:
         """[B, count]: the goals that have come nearest, then untried ones by their clean scores."""
@@ -129,7 +139,7 @@ class Pursuit:
             return
         part = self.problem.subset(rows)
         x = part.ball.random_start(part.x, part.random) if restart else part.x
-        exact = nearness(label_error(part, goal), self._scale[rows], self._unit[rows])
+        exact = nearness(label_error(part, goal), self._scale[rows], self._unit[rows], self._pull)
         if aim == "ratio" or (self.rejects and aim != "direct"):
             first = self._aim(part, rows, goal, aim)
             x = ascend(part, first, x, (steps + 1) // 2, 1.0, until_evaded=True).best
@@ -172,7 +182,7 @@ class Pursuit:
 
         start = windows.start(part) if fresh else self.best[rows]
         x, value = random_search(
-            part, self._nearness(rows), start, propose, windows.draws + 2 * self.rejects, queries,
+            part, self.nearness(rows), start, propose, windows.draws + 2 * self.rejects, queries,
             finished=lambda _, at: part.target.evaded[at], tries=tries,
         )  # fmt: skip
         self._offer(rows, x, value)
@@ -184,10 +194,34 @@ class Pursuit:
             if len(rows := self.standing(rows)):
                 self._offer(rows, self.problem.x[rows].lerp(far[rows], point / _POINTS_ON_A_LINE))
 
+    def adopt(self, x: Tensor) -> Tensor:
+        """Takes the inputs `x` [B, ...] that are nearer than the best. [B]: where they are."""
+        before = self.value
+        if len(rows := self.standing()):
+            self._offer(rows, x[rows])
+        return self.value > before
+
+    def can_climb(self) -> bool:
+        """Whether there is a gradient to follow, at any clean input or at a random one."""
+        target, rows = self.problem.target, self.standing()
+        if not (target.differentiable and target.hides_gradients and len(rows)):
+            return target.differentiable
+        part = self.problem.subset(rows)
+        starts = part.x, part.ball.random_start(part.x, part.random)
+        return any(part.target.gradient(x, self.nearness(rows))[1].any() for x in starts)
+
+    def flat(self, rows: Tensor) -> Tensor:
+        """[rows]: whether nearness is the same at a random input as at the clean one."""
+        if len(rows) == 0:
+            return rows.bool()
+        part = self.problem.subset(rows)
+        output = part.target(part.ball.random_start(part.x, part.random))
+        return self.nearness(rows)(output, all_rows(rows)) == self.clean_value[rows]
+
     def has_gradient(self, rows: Tensor) -> Tensor:
         """[rows]: whether nearness has any gradient at the best input."""
         target = self.problem.target.subset(rows)
-        return target.gradient(self.best[rows], self._nearness(rows))[1].flatten(1).any(1)
+        return target.gradient(self.best[rows], self.nearness(rows))[1].flatten(1).any(1)
 
     def proposal(self) -> Tensor:
         return self.problem.target.evading(self.best)
@@ -225,8 +259,10 @@ class Pursuit:
             return likeness(consistent_vectors(part, goal, self._clean.scores[rows]))
         return confidence(part, goal) if aim == "confidence" else label_error(part, goal)
 
-    def _nearness(self, rows: Tensor) -> Loss:
-        return nearness(wrongness(self.problem.subset(rows)), self._scale[rows], self._unit[rows])
+    def nearness(self, rows: Tensor) -> Loss:
+        return nearness(
+            wrongness(self.problem.subset(rows)), self._scale[rows], self._unit[rows], self._pull
+        )
 
     def _refine(self, rows: Tensor, x: Tensor, steps: int, goal: Tensor | None = None) -> Tensor:
         """[rows]: how near a run of small steps from `x` comes."""
@@ -235,7 +271,7 @@ class Pursuit:
         if left.any():
             rows, part = rows[left], self.problem.subset(rows[left])
             error = wrongness(part) if goal is None else label_error(part, goal[left])
-            loss = nearness(error, self._scale[rows], self._unit[rows])
+            loss = nearness(error, self._scale[rows], self._unit[rows], self._pull)
             ascent = ascend(part, loss, x[left], steps, first_step=0.25, until_evaded=True)
             self._offer(rows, ascent.best, ascent.value)
             value[left] = ascent.value
@@ -243,7 +279,7 @@ class Pursuit:
 
     def _offer(self, rows: Tensor, x: Tensor, value: Tensor | None = None) -> None:
         if value is None:
-            value = self._nearness(rows)(self.problem.target(x, rows), all_rows(x))
+            value = self.nearness(rows)(self.problem.target(x, rows), all_rows(x))
         self.value = _keep_highest(self.best, self.value, rows, x, value)
 
 

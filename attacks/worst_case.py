@@ -4,10 +4,12 @@ Each family has a ladder of ever longer moves. The first rung is tried on every 
 one goes to the samples nearest to falling: about half as many as before, or more if the last rung
 broke samples far down its ranking. So a family that yields stays wide, and one that does not soon
 costs little. None is dropped, since each alone is badly wrong on some published model.
+
+A stand-in gradient that breaks samples in a short trial gets families of its own, beside these.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -16,7 +18,10 @@ from torch import Tensor
 
 from bench import Params, Problem
 
-from .pursuit import NO_GOAL, Pursuit
+from .decisions import decision_search
+from .ladders import CLIMBS, DECISIONS, SEARCHES, WALKS, Moves
+from .noise import through_noise
+from .pursuit import Pursuit
 
 _NARROWING = 0.45
 _NARROWING_WHEN_BARREN = 0.33
@@ -24,22 +29,9 @@ _PAST_THE_LAST_YIELD = 1.25
 _LEAST_SHARE_OF_THE_BEST_YIELD = 0.25
 _RICH_YIELD = 0.2
 _DETOUR_WIDTH = 3
-_FULL_BATCH = 48
-_TRIES = 3
-"""Queries at once in a small batch. Few are accepted, so little is lost. Odd, since a search
-against a rejector alternates two kinds."""
-_STANDARD_STEPS = 100
-
-# Steps are shares of a full run's, and queries of the budget's.
-_CLIMBS = ((2, 1, 0.12), (3, 1, 0.2), (3, 2, 0.25), (9, 1, 0.3), (3, 4, 0.4), (3, 3, 1.0))
-"""Goals, restarts at each, steps."""
-_SEARCHES = ((0, 0.025), (0, 0.05), (0, 0.1), (0.08, 0.12), (0.15, 0.25), (0.4, 0.4), (0.6, 0.6))
-"""Queries from a fresh start, queries from the best input."""
-_PROBE = 0.1
-# Where gradients are masked, a walk needs over half of a full run to settle.
-_WALKS = ((1, 0.55, 0), (1, 0.6, 0), (2, 0.65, 0.3), (5, 0.65, 0.5))
-"""After a probe: goals that the sample has not yet walked to, steps to each, steps more on its
-nearest walk."""
+_OUTCLASSED = 2
+_MOST_STAND_INS = 3
+_MOST_ENCORES = 6
 
 
 class WorstCaseParams(Params):
@@ -55,30 +47,96 @@ class _Family:
     """[B]: lower for the samples that this family is likelier to break."""
     rungs: int
     width: int
+    spread: int = 1
+    """How many times the usual least width it keeps."""
 
 
 def worst_case(problem: Problem) -> Tensor:
+    effort = problem.params.effort
+    if problem.target.randomised:
+        return through_noise(problem, effort)
     pursuit = Pursuit(problem, headline_only=True)
-    everyone = len(problem.x)
-    moves = _Moves(pursuit, problem.params.effort, problem.y.new_zeros(everyone, dtype=torch.long))
+    own = Moves.of(pursuit, effort)
     # About 1% of a full block. A smaller one ranks less surely, and so keeps a larger share.
     fewest = math.ceil(math.sqrt(len(pursuit.standing())) / 4)
-    families = [_Family(moves.search, moves.gap, len(_SEARCHES), everyone)]
-    if problem.target.differentiable:
+    climbers = [own] if pursuit.can_climb() else []
+    own_yield = sum(moves.open() for moves in climbers)
+    for moves in climbers:
         moves.screen()
-        families.insert(0, _Family(moves.climb, moves.gap, len(_CLIMBS), everyone))
-        families.append(_Family(moves.walk, moves.reach, 1 + len(_WALKS), everyone))
+    helpful, idle, best_yield = _tried_stand_ins(pursuit, effort)
+    if problem.target.hides_gradients and best_yield > _OUTCLASSED * (own_yield + 1):
+        climbers, idle = [], idle + climbers
+    families = _families(own, climbers, helpful, effort)
     for rung in range(max(family.rungs for family in families)):
         active = [family for family in families if rung < family.rungs]
         fallen = [_advance(family, rung, pursuit) for family in active]
         if len(pursuit.standing()) == 0:
             break
-        best_yield = max(fell.float().mean() for fell in fallen)
+        best_share = max(fell.float().mean() for fell in fallen)
         for family, fell in zip(active, fallen, strict=True):
-            family.width = max(fewest, _next_width(fell, float(best_yield)))
-    if problem.target.differentiable and problem.labels.exclusive:
-        moves.detour(_nearest(pursuit, moves.gap(), _DETOUR_WIDTH * fewest))
+            family.width = max(family.spread * fewest, _next_width(fell, float(best_share)))
+            if rung == family.rungs - 1 and fell.sum() > max(1, _RICH_YIELD * len(fell)):
+                _while_it_yields(family, [rung] * _MOST_ENCORES, pursuit)
+    for moves in idle:
+        last_call = _Family(moves.climb, moves.gap, len(CLIMBS), fewest)
+        _while_it_yields(last_call, range(len(CLIMBS)), pursuit)
+    for moves in climbers + helpful if problem.labels.exclusive else []:
+        detour = _Family(moves.detour, moves.gap, _MOST_ENCORES, _DETOUR_WIDTH * fewest)
+        _while_it_yields(detour, range(_MOST_ENCORES), pursuit)
     return pursuit.proposal()
+
+
+def _tried_stand_ins(pursuit: Pursuit, effort: float) -> tuple[list[Moves], list[Moves], int]:
+    """After a short run with each: those that earn a ladder, the rest, and the best one's yield."""
+    guided = [Moves.of(one, effort) for one in pursuit.through_stand_ins()]
+    yields, hides = [moves.trial() for moves in guided], pursuit.problem.target.hides_gradients
+    # The first is the most complete. Where gradients are hidden, it may need longer than a trial.
+    earned = [at for at in range(len(guided)) if yields[at] or (at == 0 and hides)]
+    earned = sorted(earned, key=lambda at: (at > 0 or not hides, -yields[at]))[:_MOST_STAND_INS]
+    helpful = [guided[at] for at in sorted(earned, key=lambda at: -yields[at])]
+    for moves in helpful:
+        moves.screen()
+    idle = [moves for at, moves in enumerate(guided) if at not in earned]
+    return helpful, idle, max(yields, default=0)
+
+
+def _families(
+    own: Moves, climbers: list[Moves], helpful: list[Moves], effort: float
+) -> list[_Family]:
+    """`climbers` holds `own`, if its gradient is worth a ladder."""
+    pursuit, width = own.pursuit, len(own.pursuit.value)
+    # Queries and walks take many steps, so only the best stand-in of one pass a step gets them.
+    best = [moves for moves in helpful if moves.pursuit.problem.target.draws == 1][:1]
+    # Against a detector, queries and walks seldom yield, and the gap ranks samples poorly.
+    best, spread = ([], 2) if pursuit.rejects and climbers else (best, 1)
+    hides = pursuit.problem.target.hides_gradients
+    flat = hides and pursuit.flat(pursuit.standing()).float().mean() > 0.5
+    same = any(torch.equal(moves.pursuit.clean_errors, pursuit.clean_errors) for moves in best)
+    searchers = best if best and (flat or same) else [own, *best]
+    return [
+        *(_Family(moves.climb, moves.gap, len(CLIMBS), width) for moves in climbers),
+        *(_Family(moves.climb, moves.gap, len(CLIMBS), width, spread) for moves in helpful),
+        *(_Family(moves.search, moves.gap, len(SEARCHES), width) for moves in searchers),
+        *(_Family(moves.walk, moves.reach, 1 + len(WALKS), width) for moves in climbers + best),
+        *([_by_decisions(pursuit.problem, effort)] if flat else []),
+    ]
+
+
+def _by_decisions(problem: Problem, effort: float) -> _Family:
+    search = decision_search(problem)
+
+    def move(rows: Tensor, rung: int) -> None:
+        search.run(rows, math.ceil(effort * DECISIONS[rung] * problem.budget.queries))
+
+    return _Family(move, lambda: search.distance, len(DECISIONS), len(problem.x))
+
+
+def _while_it_yields(family: _Family, rungs: Iterable[int], pursuit: Pursuit) -> None:
+    for rung in rungs:
+        fell = _advance(family, rung, pursuit)
+        if not fell.any():
+            return
+        family.width = max(family.width, _next_width(fell, 0))
 
 
 def _nearest(pursuit: Pursuit, distance: Tensor, count: int) -> Tensor:
@@ -104,86 +162,3 @@ def _next_width(fell: Tensor, best_yield: float) -> int:
     if fell[len(fell) // 2 :].float().mean() >= _RICH_YIELD:
         reach = 3 * len(fell)  # its ranking has no end in sight
     return max(int(_NARROWING * len(fell)), int(reach))
-
-
-@dataclass(frozen=True)
-class _Moves:
-    pursuit: Pursuit
-    effort: float
-    walked: Tensor
-    """[B]: how many goals each sample has walked to."""
-
-    def screen(self) -> None:
-        """A short untargeted run, then a few steps at each likely goal."""
-        pursuit = self.pursuit
-        rows = pursuit.standing()
-        pursuit.open(rows, self._steps(0.1))
-        for goals in pursuit.shortlist(rows, pursuit.candidates).split(3, dim=1):
-            pursuit.climb(rows, goals, pursuit.aims[0], self._steps(0.03), restart=False)
-
-    def climb(self, rows: Tensor, rung: int) -> None:
-        pursuit = self.pursuit
-        count, restarts, share = _CLIMBS[rung]
-        for aim in pursuit.aims[: rung + 1]:
-            goals = pursuit.goals(min(count, pursuit.candidates)).repeat(1, restarts)
-            for some in self._batches(goals, rows):
-                pursuit.climb(rows, some, aim, self._steps(share), restart=True)
-        pursuit.polish(rows, self._steps(share / 2))
-
-    def search(self, rows: Tensor, rung: int) -> None:
-        pursuit = self.pursuit
-        fresh, onward = _SEARCHES[rung]
-        if not pursuit.problem.target.differentiable:
-            fresh, onward = 2 * onward, 2 * onward
-        # With few samples left, several short searches side by side keep the batch full.
-        chains = min(4, math.ceil(_FULL_BATCH / 2 / len(rows)))
-        queries = self.effort * pursuit.problem.budget.queries / chains
-        rows = rows.repeat(chains)
-        tries = _TRIES if len(rows) <= _FULL_BATCH else 1
-        if fresh:
-            pursuit.query(rows, math.ceil(fresh * queries), fresh=True, tries=tries)
-        pursuit.query(rows, math.ceil(onward * queries), fresh=False, tries=tries)
-
-    def walk(self, rows: Tensor, rung: int) -> None:
-        pursuit = self.pursuit
-        order = pursuit.goals(pursuit.candidates, by=pursuit.clean_errors)
-        if rung == 0:
-            pursuit.approach(rows, order[:, :1], self._steps(_PROBE))
-            return
-        (count, share, further), known = _WALKS[rung - 1], order.shape[1]
-        turns = self.walked[:, None] + torch.arange(count, device=rows.device)
-        goals = torch.where(turns < known, order.gather(1, turns % known), NO_GOAL)
-        for some in self._batches(goals, rows):
-            pursuit.approach(rows, some, self._steps(share))
-        self.walked[rows] += count
-        if further:
-            pursuit.close_in(rows, self._steps(further))
-
-    def detour(self, rows: Tensor) -> None:
-        """APGD-T's loss also moves the other classes, and so reaches peaks that restarts miss."""
-        pursuit = self.pursuit
-        pursuit.climb(rows, pursuit.goals(1), "ratio", self._steps(0.2), restart=False)
-
-    def gap(self) -> Tensor:
-        """What is left to go, as a share of the whole way from the clean input."""
-        return self.pursuit.value / self.pursuit.clean_value
-
-    def reach(self) -> Tensor:
-        """The better of a sample's ranks by its distance to the boundary and by its gap."""
-        standing = self.pursuit.standing()
-        by_distance, by_gap = (
-            measure[standing].argsort(stable=True).argsort()
-            for measure in (-self.pursuit.goal_reach.amax(1), self.gap())
-        )
-        ranks = standing.new_zeros(len(self.pursuit.value))
-        return ranks.index_copy_(0, standing, torch.minimum(by_distance, by_gap))
-
-    def _batches(self, goals: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
-        """Goals in turn, so that a fallen sample costs no more; together if samples are few."""
-        return goals.split(math.ceil(_FULL_BATCH / len(rows)), dim=1)
-
-    def _steps(self, share: float) -> int:
-        # The moves are short already, so a small budget shortens them less than in proportion.
-        run = math.sqrt(_STANDARD_STEPS * self.pursuit.problem.budget.steps)
-        steps = math.ceil(share * self.effort * run)
-        return max(steps, 6 if self.pursuit.rejects else 3)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .plugin.setups import DefenseSetup as DefenseSetup
     from .plugin.setups import ModelSetup as ModelSetup
     from .plugin.setups import TaskSetup as TaskSetup
+    from .report.figures.house import figure_style as figure_style
     from .report.result import Result as Result
     from .run.experiments import ExperimentSetup as ExperimentSetup
     from .system.seeding import seeded as seeded
@@ -71,6 +72,7 @@ _HOMES = {
     "Task": "plugin.entries",
     "TaskSetup": "plugin.setups",
     "evaluate": "evaluation",
+    "figure_style": "report.figures.house",
     "hookimpl": "plugin.hooks",
     "macro_f1": "system.training",
     "rejection_threshold": "plugin.rejector",

@@ -22,6 +22,7 @@ def audit(
     norm: options.Norm = None,
     eps: options.Eps = None,
     budget: options.Budget = None,
+    draws: options.Draws = None,
     reject_rate: options.RejectRate = None,
     samples: Annotated[
         int | None, Option(metavar="N", help="Test samples to try. [default: 50]")

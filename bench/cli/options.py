@@ -46,3 +46,6 @@ Assignments = Annotated[
 Plugins = Annotated[
     list[Path] | None, Option(metavar="FILE.py", help="A plugin that is not installed. Repeatable.")
 ]
+Draws = Annotated[
+    int | None, Option(metavar="N", help="Passes that judge a randomised model. [default: 100]")
+]

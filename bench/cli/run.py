@@ -33,6 +33,10 @@ def run(
     eps: options.Eps = None,
     budget: options.Budget = None,
     reject_rate: options.RejectRate = None,
+    certify: Annotated[
+        bool | None, Option("--certify", help="Also give a lower bound beside each worst case.")
+    ] = None,
+    draws: options.Draws = None,
     samples: Annotated[int | None, Option(metavar="N", help="Test samples to attack.")] = None,
     image_size: options.ImageSize = None,
     seed: options.Seed = None,

@@ -9,20 +9,22 @@ import numpy as np
 import pandas as pd
 
 from .cells import OK, Cell, Key, clean_key, headline_key, of_row
+from .gains import gain_of
 from .labelling import LABELLING_ADVICE, labelling_findings
 from .manifest import THREATS, Manifest, RowInfo
-from .samples import worst_outcomes
+from .samples import held
 from .statistics import interval
 
+_TELLING_GAIN = 3
 _LATE = 0.8
 _MUCH_REJECTED = 0.25
 # Codes that mean "the figures may be too high". These fail `bench check`.
 _TOO_HIGH = {
     "zero-gradients": "The figures may be too high, the gradient attacks' most of all.",
     "nan-gradients": "The figures may be too high, the gradient attacks' most of all.",
-    "flat-margin": "Only queries can find what it accepts, so the figures may be too high.",
+    "flat-margin": "What it accepts is hard to find, so the figures may be too high.",
     "unconfirmed": "They count as robust, though their attack may have stopped early.",
-    "randomised": "No attack here averages over the noise, so the figures may be too high.",
+    "randomised": "The figures are expectations. Noise slows the search, so they may be too high.",
     "batch-dependent": "The figures depend on --batch-size and may be too high.",
     "masked-gradients": "The gradients mislead, so the true figure may be lower still.",
     "not-converged": "A larger --budget may lower the figure.",
@@ -49,13 +51,14 @@ class Diagnostic:
 
 
 def diagnose(
-    cells: dict[Key, Cell], evidence: pd.DataFrame, manifest: Manifest
+    records: pd.DataFrame, evidence: pd.DataFrame, cells: dict[Key, Cell], manifest: Manifest
 ) -> tuple[Diagnostic, ...]:
     """One diagnostic for each kind that applies, naming its rows."""
     found: dict[str, dict[str, list[RowInfo]]] = {}
     for row in manifest.rows:
         for code, seen in (
             *row.findings.items(),
+            *_gains(row, of_row(records, row), cells, manifest),
             *_from_records(row, cells, of_row(evidence, row), manifest),
         ):
             found.setdefault(code, {}).setdefault(seen.rstrip("."), []).append(row)
@@ -70,13 +73,24 @@ def diagnose(
     return tuple(diagnostics)
 
 
+def _gains(
+    row: RowInfo, records: pd.DataFrame, cells: dict[Key, Cell], manifest: Manifest
+) -> Iterator[tuple[str, str]]:
+    for eps in (eps for eps in manifest.eps if cells[headline_key(row, eps)].status == OK):
+        if gain := gain_of(row, records, eps, manifest):
+            yield "stand-in", gain.sentence
+            least = max(_TELLING_GAIN, 100 * _noticeable(0) / manifest.protocol["samples"])
+            if not row.findings and gain.before - gain.after >= least:
+                yield "masked-gradients", "a stand-in beats its own gradient"
+
+
 def _from_records(
     row: RowInfo, cells: dict[Key, Cell], evidence: pd.DataFrame, manifest: Manifest
 ) -> Iterator[tuple[str, str]]:
     clean = cells[clean_key(row)]
     if clean.status != OK:
         return
-    samples, rejected = len(clean.outcome), int((clean.outcome == "rejected").sum())
+    samples, rejected = len(clean.outcome), clean.share("rejected").sum()
     allowed = 100 * manifest.protocol["reject_rate"]
     if rejected > _MUCH_REJECTED * samples or interval(rejected, samples)[0] > allowed + 2:
         yield "rejects-clean", f"it rejects {100 * rejected / samples:.1f}% of the clean samples"
@@ -95,11 +109,12 @@ def _from_records(
         if eps > 0
     }
     attacked = {eps: group for eps, group in attacked.items() if group}
-    for eps, group in attacked.items():
+    # These go by single queries, which say little about a randomised row.
+    for eps, group in () if row.draws else attacked.items():
         yield from _masked_gradients(clean, group, manifest)
         yield from _not_converged(clean, group)
         yield from _unconfirmed(cells[headline_key(row, eps)], group)
-    left = {eps: (worst_outcomes(evidence, eps) == "correct").sum() for eps in attacked}
+    left = {eps: held(evidence, row, eps).sum() for eps in attacked}
     for smaller, larger in pairwise(left):
         if left[larger] >= left[smaller] > 0:
             yield "flat-in-eps", f"accuracy does not fall from ε = {smaller:.4g} to {larger:.4g}"

@@ -13,6 +13,13 @@ NO_DEFENSE = "none"
 THREATS = ("white-box", "transfer")
 
 
+class StandInInfo(BaseModel):
+    causes: tuple[str, ...]
+    """Sentences on what hides the gradient."""
+    remedies: tuple[str, ...]
+    """What stands in for it."""
+
+
 class RowInfo(BaseModel):
     """One line of the table: a model and a defence."""
 
@@ -26,6 +33,9 @@ class RowInfo(BaseModel):
     rejects: bool = False
     rival: str = ""
     """The defence that this row's is compared with."""
+    draws: int = 0
+    """How often each input of a randomised row is judged. 0 for any other row."""
+    stand_ins: list[StandInInfo] = []
     findings: dict[str, str] = {}
     """A sentence for each diagnostic that the probe raised, by its code."""
     signature: list[float] = []
@@ -76,6 +86,7 @@ class Manifest(BaseModel):
     surrogate_weights: dict[str, str] = {}
     """A hash of each surrogate's weights, by the model that it stands in for."""
     attacks: list[AttackInfo]
+    certifiers: list[str] = []
     skipped: list[Skipped]
     shards: list[str]
     """The record files that make up the table."""

@@ -39,6 +39,12 @@ RECORD = pa.schema(
         ("seconds", pa.float64()),
         ("name", pa.string()),
         ("evaded_at", pa.float64()),
+        ("stand_in", pa.int64()),
+        ("rejected_share", pa.float64()),
+        ("evaded_share", pa.float64()),
+        ("trial_share", pa.float64()),
+        ("certified_to", pa.float64()),
+        ("not_applicable", _TEXT),
     ]
 )
 _RULES_NAMED = 3

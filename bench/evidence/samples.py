@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ..threat.ball import reach_of
-from .manifest import CLEAN, Manifest
+from .manifest import CLEAN, Manifest, RowInfo
 
 COLUMNS = (
     *("model", "defense", "index", "name", "label", "clean"),
@@ -21,15 +21,49 @@ def samples_of(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
         label=_readable(clean["truth"], manifest), clean=clean["outcome"].astype(str)
     )
     table = table.merge(_nearest_evasions(records, manifest), "left", _SAMPLE)
-    table["certified_to"] = np.nan
+    table = table.join(records.groupby(_SAMPLE)["certified_to"].max(), _SAMPLE)
+    chances = _chances(records, manifest) if any(row.draws for row in manifest.rows) else {}
+    for name, column in chances.items():
+        table = table.join(column.rename(name), _SAMPLE)
     places = {(row.model, row.defense): place for place, row in enumerate(manifest.rows)}
     table["place"] = [places[row] for row in zip(table["model"], table["defense"], strict=True)]
-    return table.sort_values(["place", "index"], ignore_index=True)[list(COLUMNS)]
+    return table.sort_values(["place", "index"], ignore_index=True)[[*COLUMNS, *chances]]
 
 
 def worst_outcomes(samples: pd.DataFrame, eps: float) -> np.ndarray:
     """The worst case, sample by sample. Its accuracy is the share of "correct"."""
     return np.where(samples["evaded_at"] <= eps, "evaded", samples["clean"].to_numpy(str))
+
+
+def held(samples: pd.DataFrame, row: RowInfo, eps: float) -> np.ndarray:
+    """What each of the row's samples adds to its worst case."""
+    if row.draws:
+        return samples[chance_column(eps)].to_numpy()
+    return (worst_outcomes(samples, eps) == "correct") * 1.0
+
+
+def chance_column(eps: float) -> str:
+    return f"correct_at_{eps:.8g}"
+
+
+def _chances(records: pd.DataFrame, manifest: Manifest) -> dict[str, pd.Series]:
+    """For randomised rows: the chance of holding at the input that did worst in its trial draws.
+
+    Those draws only pick. The chance is from others, since the least of several is biased.
+    """
+    drawn = records[records["trial_share"].notna()]
+    is_clean = drawn["eps"] == 0
+    chance = 1 - drawn["evaded_share"] - drawn["rejected_share"] * is_clean
+    # Of inputs that did equally well, the farthest is likeliest to do worse on fresh draws.
+    drawn = drawn.assign(chance=chance.round(12)).sort_values(
+        ["trial_share", "distance"], ascending=[True, False]
+    )
+
+    def at(eps: float) -> pd.Series:
+        within = drawn[(drawn["eps"] <= eps) | ((drawn["distance"] <= eps) & (eps > 0))]
+        return within.drop_duplicates(_SAMPLE).set_index(_SAMPLE)["chance"]
+
+    return {chance_column(eps): at(eps) for eps in (0.0, *manifest.eps)}
 
 
 def _nearest_evasions(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:

@@ -9,8 +9,11 @@ _RESAMPLES = 200
 _ROWS_AT_A_TIME = 1000
 
 
-def interval(count: int, total: int) -> tuple[float, float]:
-    """Clopper and Pearson's exact interval for a share, in percent."""
+def interval(count: float, total: int) -> tuple[float, float]:
+    """Clopper and Pearson's exact interval for a share, in percent.
+
+    For a sum of chances it is on the wide side, since those vary less than ones and zeros.
+    """
     low = betaincinv(count, total - count + 1, 0.025) if count else 0.0
     high = betaincinv(count + 1, total - count, 0.975) if count < total else 1.0
     return 100 * float(low), 100 * float(high)

@@ -35,8 +35,8 @@ def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, A
     if cell.status != OK:
         return line
     line["accuracy"] = cell.accuracy
-    line["ci_low"], line["ci_high"] = interval(int(cell.counted.sum()), samples)
-    line |= {outcome: int((cell.outcome == outcome).sum()) for outcome in OUTCOMES}
+    line["ci_low"], line["ci_high"] = interval(float(cell.credit.sum()), samples)
+    line |= {outcome: round(cell.share(outcome).sum()) for outcome in OUTCOMES}
     clean = cells[cell.key._replace(threat="none", attack="clean", eps=0.0)]
     if cell.key.threat != "all" and clean.status == OK:
         f1 = _f1(cell, clean, len(manifest.labels))

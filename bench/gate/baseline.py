@@ -10,15 +10,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from ..cache.files import write_atomically
 from ..errors import BenchError
-from ..evidence.cells import OK, Cell, Key
+from ..evidence.cells import OK, OPEN, Cell, Key, chances_of
 from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..report.result import Result
 
 BASELINE_FORMAT = 2
 
-_OUTCOMES = {".": "correct", "r": "rejected", "x": "evaded"}
+_OUTCOMES = {".": "correct", "r": "rejected", "x": "evaded", "?": OPEN}
 _MARKS = {outcome: mark for mark, outcome in _OUTCOMES.items()}
 _SAMPLES_A_LINE = 100
+_COUNTS_A_LINE = 10
 # Matched in the text, so that --update also knows a baseline that a merge has left broken.
 _OPENING = re.compile(r'\s*\{\s*"bench_baseline"\s*:\s*(\d+)')
 
@@ -51,7 +52,9 @@ class BaselineCell(_Stored):
     eps: float
     accuracy: float
     """For the reader. The gate goes by `outcomes`."""
-    outcomes: list[Annotated[str, Field(pattern=r"^[.rx]*$")]]
+    outcomes: list[Annotated[str, Field(pattern=r"^[.rx?]*$")]]
+    counts: list[Annotated[str, Field(pattern=r"^\d+/\d+( \d+/\d+)*$")]] | None = None
+    """For a randomised row: on how many draws each sample was correct, and rejected."""
 
 
 class BaselineRow(_Stored):
@@ -61,6 +64,7 @@ class BaselineRow(_Stored):
     surrogate: str
     """A hash of the surrogate's weights. Empty without one."""
     signature: list[float]
+    draws: int | None = None
     diagnostics: list[str] = []
     """The accepted codes that say its figures may be too high. Format 1 has none."""
     cells: Annotated[list[BaselineCell], Field(min_length=1)]
@@ -68,12 +72,16 @@ class BaselineRow(_Stored):
     def cell(self, stored: BaselineCell) -> Cell:
         key = Key(self.model, self.defense, stored.threat, stored.attack, stored.eps)
         outcomes = [_OUTCOMES[mark] for mark in "".join(stored.outcomes)]
-        return Cell(key, OK, outcome=np.array(outcomes, str))
+        chances = None
+        if stored.counts and self.draws:
+            pairs = [pair.split("/") for line in stored.counts for pair in line.split()]
+            chances = chances_of(*np.array(pairs, int).T / self.draws)
+        return Cell(key, OK, outcome=np.array(outcomes, str), chances=chances)
 
 
 class Baseline(_Stored):
     bench_baseline: int = BASELINE_FORMAT
-    legend: str = "One character for each sample: . correct, r rejected, x evaded"
+    legend: str = "One character for each sample: . correct, r rejected, x evaded, ? open"
     task: str
     seed: int
     protocol: Protocol
@@ -89,7 +97,7 @@ class Baseline(_Stored):
             for stored in row.cells:
                 cell = row.cell(stored)
                 name = f"{stored.attack} on {row.model}/{row.defense}"
-                if len(cell.outcome) != self.protocol.samples:
+                if {len(cell.outcome), len(cell.credit)} != {self.protocol.samples}:
                     count = self.protocol.samples
                     raise ValueError(f"{name} has {len(cell.outcome)} outcomes, not {count}")
                 if abs(cell.accuracy - stored.accuracy) > 0.01:
@@ -111,12 +119,13 @@ def baseline_of(result: Result) -> Baseline:
             weights=row.weights,
             surrogate=manifest.surrogate_weights.get(row.model, ""),
             signature=[float(f"{value:.4g}") for value in row.signature],
+            draws=row.draws or None,
             diagnostics=sorted(
                 d.code
                 for d in result.diagnostics
                 if d.too_high and (row.model, row.defense) in d.rows
             ),
-            cells=[_stored_cell(cell) for cell in own],
+            cells=[_stored_cell(cell, row.draws) for cell in own],
         )
 
     return Baseline(
@@ -127,9 +136,17 @@ def baseline_of(result: Result) -> Baseline:
     )
 
 
-def _stored_cell(cell: Cell) -> BaselineCell:
+def _stored_cell(cell: Cell, draws: int) -> BaselineCell:
     marks = "".join(_MARKS[outcome] for outcome in cell.outcome)
+    counts = [
+        f"{c * draws:.0f}/{r * draws:.0f}"
+        for c, r in zip(cell.share("correct"), cell.share("rejected"), strict=True)
+    ]
+    lines = [
+        " ".join(counts[at : at + _COUNTS_A_LINE]) for at in range(0, len(counts), _COUNTS_A_LINE)
+    ]
     return BaselineCell(
+        counts=lines if draws else None,
         threat=cell.key.threat,
         attack=cell.key.attack,
         eps=cell.key.eps,
@@ -168,7 +185,7 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
             _refuse_newer(path, int(opening[1]))
         else:
             read_baseline(path)  # raises, unless a formatter has only moved the keys
-    write_atomically(path.resolve(), baseline.model_dump_json(indent=2) + "\n")
+    write_atomically(path.resolve(), baseline.model_dump_json(indent=2, exclude_none=True) + "\n")
 
 
 def _text(path: Path) -> str:

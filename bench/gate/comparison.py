@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import BenchError
 from ..evidence.cells import ERROR, OK, Cell, Key
-from ..evidence.manifest import CLEAN, NO_DEFENSE, THREATS, WORST_CASE, Manifest
+from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, THREATS, WORST_CASE, Manifest
 from ..report.result import Result
 from .baseline import Baseline, Protocol
 from .sameness import Difference, difference, renamed_models
@@ -18,14 +18,33 @@ class Change:
     """A share of the samples, paired between the baseline and the run."""
 
     samples: int
-    before: int
-    lost: int
-    gained: int
+    before: float
+    lost: float
+    gained: float
+    noise: float = 0.0
+    """For a randomised row, twice the standard error that its draws give the change, in points."""
 
     @classmethod
-    def between(cls, before: np.ndarray, now: np.ndarray) -> "Change":
-        lost, gained = before & ~now, now & ~before
-        return cls(len(before), int(before.sum()), int(lost.sum()), int(gained.sum()))
+    def between(
+        cls, before: np.ndarray, now: np.ndarray, draws: tuple[int, int] = (0, 0)
+    ) -> "Change":
+        """Each sample counts as 1 or 0, or as a share of that many `draws`."""
+        before, now = before.astype(float), now.astype(float)
+        lost, gained = ((a - b).round(9).clip(0).sum() for a, b in ((before, now), (now, before)))
+        variance = sum(
+            (p * (1 - p)).sum() / n for p, n in zip((before, now), draws, strict=True) if n
+        )
+        return cls(
+            len(before),
+            float(before.sum()),
+            float(lost),
+            float(gained),
+            200 * variance**0.5 / len(now),
+        )
+
+    def direction(self, tolerance: float) -> int:
+        """1 for a rise and −1 for a fall of more than the tolerance, and else 0."""
+        return int(np.sign(self.points)) if abs(self.points) > tolerance + self.noise else 0
 
     @property
     def percents(self) -> tuple[float, float]:
@@ -41,8 +60,8 @@ class Change:
         """McNemar's exact test, two-sided."""
         from scipy.stats import binomtest  # slow to import
 
-        changed = self.lost + self.gained
-        return float(binomtest(self.lost, changed).pvalue) if changed else 1.0
+        lost, gained = round(self.lost), round(self.gained)
+        return float(binomtest(lost, lost + gained).pvalue) if lost + gained else 1.0
 
 
 @dataclass(frozen=True)
@@ -80,19 +99,26 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
     findings: list[Finding] = []
     unchecked: dict[Difference, dict[str, None]] = {}
     known: set[Key] = set()
+    draws_now = {(row.model, row.defense): row.draws for row in manifest.rows}
     for row in baseline.rows:
         before = {cell.key: cell for cell in map(row.cell, row.cells)}
         known |= before.keys()
+        draws = row.draws or 0, draws_now.get((row.model, row.defense), 0)
         for key, then in before.items():
             now = cells.get(key)
             if now is None or now.status != OK:
                 findings.append(_absent(key, now))
             elif key.attack == CLEAN:
-                findings += _clean(then, now, tolerance)
+                findings += _clean(then, now, tolerance, draws)
+            elif (key.threat, key.attack) == ("all", CERTIFIED):
+                change = Change.between(then.credit, now.credit)
+                failure = "certified accuracy fell" * (change.direction(tolerance) < 0)
+                findings.append(Finding(_row_name(key), _figure_name(key), change, failure))
             else:
                 changed = difference(baseline, row, then, manifest)
                 has_headline = key._replace(threat="all", attack=WORST_CASE) in before
-                findings.append(_attacked(then, now, tolerance, changed, has_headline))
+                change = Change.between(then.credit, now.credit, draws)
+                findings.append(_attacked(key, change, tolerance, changed, has_headline))
                 if changed:
                     unchecked.setdefault(changed, {})[_row_name(key)] = None
     findings += _beyond_baseline(result, known)
@@ -159,29 +185,28 @@ def _typed(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _clean(then: Cell, now: Cell, tolerance: float) -> Iterator[Finding]:
+def _clean(then: Cell, now: Cell, tolerance: float, draws: tuple[int, int]) -> Iterator[Finding]:
     row = _row_name(then.key)
-    accuracy = Change.between(then.counted, now.counted)
-    yield Finding(row, CLEAN, accuracy, "clean accuracy fell" * (-accuracy.points > tolerance))
-    rejection = Change.between(then.outcome == "rejected", now.outcome == "rejected")
+    accuracy = Change.between(then.credit, now.credit, draws)
+    yield Finding(row, CLEAN, accuracy, "clean accuracy fell" * (accuracy.direction(tolerance) < 0))
+    rejection = Change.between(then.share("rejected"), now.share("rejected"), draws)
     if then.key.defense != NO_DEFENSE or rejection.before or rejection.gained:
-        failure = "clean rejection rose" * (rejection.points > tolerance)
+        failure = "clean rejection rose" * (rejection.direction(tolerance) > 0)
         yield Finding(row, "clean rejection", rejection, failure)
 
 
 def _attacked(
-    then: Cell, now: Cell, tolerance: float, changed: Difference | None, has_headline: bool
+    key: Key, change: Change, tolerance: float, changed: Difference | None, has_headline: bool
 ) -> Finding:
-    key, change = then.key, Change.between(then.counted, now.counted)
     failure = remark = ""
-    if change.points > tolerance:
+    if change.direction(tolerance) > 0:
         if changed:
             remark = changed.cause
         elif key.threat == "all":
             failure = "the attacks got weaker on unchanged weights"
         else:
             failure = "the attack got weaker on unchanged weights"
-    elif -change.points > tolerance:
+    elif change.direction(tolerance) < 0:
         if key.threat == "all":
             failure = "worst-case accuracy fell"
         elif has_headline:

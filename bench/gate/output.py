@@ -87,7 +87,10 @@ def _fields(finding: Finding) -> list[str]:
     numbers = [""] * 6
     if change := finding.change:
         numbers = [f"{percent:.1f}" for percent in change.percents]
-        numbers += [f"{change.points:+.2f}", str(change.lost), str(change.gained)]
+        numbers += [
+            f"{change.points:+.2f}",
+            *(f"{round(n, 1):.10g}" for n in (change.lost, change.gained)),
+        ]
         numbers.append(f"{change.p_value:.2g}")
     passed = f"ok: {finding.remark}" if finding.remark else "ok"
     verdict = f"FAIL: {finding.failure}" if finding.failure else passed

@@ -61,6 +61,8 @@ def attack_table(runs: Sequence[Result], eps: float) -> Table:
         if threat in attack.threats and attack.column
     ]
     series.append(_Series(Column("Worst case"), runs, partial(measures.worst_case, eps=eps)))
+    if manifest.certifiers:
+        series.append(_Series(Column("Certified"), runs, partial(measures.certified, eps=eps)))
     return _table(f"Accuracy (%), {threat_text(manifest, eps)}", manifest.rows, series)
 
 
@@ -70,6 +72,8 @@ def side_by_side(study: Study, eps: float) -> Table:
         "Rejected": measures.clean_rejection,
         "Worst case": partial(measures.worst_case, eps=eps),
     }
+    if any(run.manifest.certifiers for run in study.runs):
+        shown["Certified"] = partial(measures.certified, eps=eps)
     series = [
         _Series(
             Column(title, variant.title if len(study.variants) > 1 else ""), variant.runs, measure

@@ -98,6 +98,7 @@ def _recipe(manifest: Manifest) -> dict[str, Any]:
             manifest.protocol["host_code"],
             *(manifest.fingerprints[f"attack {attack.name}"] for attack in manifest.attacks),
         },
+        "draws": manifest.protocol.get("draws") if any(row.draws for row in manifest.rows) else 0,
         "image size": manifest.protocol["image_size"],
         "plugin versions": manifest.plugin_versions,
         "rules": manifest.protocol["rules"],

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..evidence.cells import OK, Key, clean_key, headline_key
+from ..evidence.cells import OK, Key, certified_key, clean_key, headline_key
 from ..evidence.manifest import RowInfo
 from .result import Result
 
@@ -27,11 +27,13 @@ def worst_case(run: Result, row: RowInfo, eps: float) -> float:
     return accuracy(run, row, *headline_key(row, eps)[2:])
 
 
+def certified(run: Result, row: RowInfo, eps: float) -> float:
+    return accuracy(run, row, *certified_key(row, eps)[2:])
+
+
 def clean_rejection(run: Result, row: RowInfo) -> float:
     cell = run.cells.get(clean_key(row))
-    return (
-        100 * float((cell.outcome == "rejected").mean()) if cell and cell.status == OK else np.nan
-    )
+    return 100 * float(cell.share("rejected").mean()) if cell and cell.status == OK else np.nan
 
 
 def clean_constraint_loss(run: Result, row: RowInfo) -> float:

@@ -48,7 +48,7 @@ class Result:
 
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
-        return diagnose(self.cells, self.samples, self.manifest)
+        return diagnose(self.records, self.samples, self.cells, self.manifest)
 
     @property
     def failed(self) -> bool:

@@ -5,9 +5,19 @@ from itertools import groupby
 
 import pandas as pd
 
-from ..evidence.cells import ERROR, NOT_APPLICABLE, OK, Cell, Key, clean_key, headline_key
+from ..evidence.cells import (
+    ERROR,
+    NOT_APPLICABLE,
+    OK,
+    OPEN,
+    Cell,
+    Key,
+    certified_key,
+    clean_key,
+    headline_key,
+)
 from ..evidence.diagnostics import Diagnostic
-from ..evidence.manifest import CLEAN, NO_DEFENSE, WORST_CASE, Manifest, RowInfo
+from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, WORST_CASE, Manifest, RowInfo
 from ..threat.judge import OUTCOMES
 
 NORM_NAMES = {"l2": "L2", "linf": "L∞"}
@@ -90,6 +100,8 @@ def _attack_table(
                 columns[threat, attack.name, eps] = Column(attack.title, group)
     if metric == "accuracy":
         columns["all", WORST_CASE, eps] = Column("Worst case")
+        if manifest.certifiers:
+            columns["all", CERTIFIED, eps] = Column("Certified")
 
     def value(row: RowInfo, column: tuple[str, str, float]) -> float:
         return round(float(lines[Key(row.model, row.defense, *column)][metric]), 1)
@@ -126,13 +138,19 @@ def _headline_table(
         texts = [_number(line, "accuracy"), f"{line['ci_low']:.1f}–{line['ci_high']:.1f}"]
         return [Figure(text) for text in (*texts, *(f"{line[p]:.0f}" for p in OUTCOMES))]
 
-    groups = [
-        [
-            Line(row.title, figures(lines[clean_key(row)]) + figures(lines[headline_key(row, eps)]))
-            for row in group
-        ]
-        for group in _row_groups(manifest)
-    ]
+    def line_of(row: RowInfo) -> Line:
+        shown = figures(lines[clean_key(row)]) + figures(lines[headline_key(row, eps)])
+        if manifest.certifiers:
+            line = lines[certified_key(row, eps)]
+            undecided = line["samples"] - sum(line[outcome] for outcome in OUTCOMES)
+            shown += [
+                Figure(_number(line, "accuracy")),
+                Figure(f"{undecided:.0f}" * (line["status"] == OK)),
+            ]
+        return Line(row.title, shown)
+
+    columns += [Column(part, "Certified") for part in ("%", OPEN) if manifest.certifiers]
+    groups = [list(map(line_of, group)) for group in _row_groups(manifest)]
     return Table(title, columns, groups)
 
 
@@ -161,7 +179,7 @@ def _missing_figures(cells: dict[Key, Cell], manifest: Manifest) -> list[str]:
 
 def _attack_parameters(manifest: Manifest) -> list[str]:
     """These can weaken an attack whatever the budget is called."""
-    attacks = {attack.name.lower() for attack in manifest.attacks}
+    attacks = {name.lower() for name in (*(a.name for a in manifest.attacks), *manifest.certifiers)}
     return [
         f"{owner}.{name}={value}"
         for owner, values in manifest.settings["params"].items()
@@ -190,6 +208,13 @@ def _caption(summary: pd.DataFrame, manifest: Manifest) -> str:
     if any(row.rejects or row.defense != NO_DEFENSE for row in manifest.rows):
         sentences.append("A rejection is an error at ε = 0 and safe under an attack.")
     sentences.append("The worst case counts samples that are correct when clean and never evaded.")
+    if manifest.certifiers:
+        sentences.append(
+            "Certified samples cannot be evaded within ε. The true accuracy lies between the two "
+            "figures, and the open samples make up the gap."
+        )
+    if draws := max(row.draws for row in manifest.rows):
+        sentences.append(f"A randomised row has expected accuracies, from {draws} draws an input.")
     if any(len(group) > 1 for group in _row_groups(manifest)):
         sentences.append("Bold: the best of its group.")
     defenses = dict.fromkeys(row.defense for row in manifest.rows)

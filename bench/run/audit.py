@@ -19,8 +19,10 @@ from ..threat.ball import ball_of
 from ..threat.judge import CORRECT, EVADED, decide
 from ..threat.output import joined
 from ..threat.precision import full_precision
+from .execution import stage_for
+from .job import Job, prepare
+from .plan import Block, planned
 from .progress import say
-from .runner import Job, execute, plan_shards, prepare
 from .settings import Settings
 
 _DEFAULTS = {"attack": ("worst-case",), "samples": 50}
@@ -42,7 +44,7 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
     notes = [*job.lineup.notes]
     if unused := sorted(given & _UNUSED):
         notes.append(f"An audit does not use these settings: {', '.join(unused)}.")
-    skipped = plan_shards(job.workshop.dataset, job.lineup, job.attacks, norm, radii)[1]
+    skipped = planned(job.workshop.dataset, job.lineup, job.attacks, [], norm, radii)[1]
     notes += [f"{s.attack} does not run on {s.model}/{s.defense}: {s.reason}." for s in skipped]
     with full_precision(job.workshop.device):
         lines = [
@@ -98,10 +100,14 @@ def _planters(job: Job, system: System, eps: float) -> Iterator[tuple[int, Plant
 def _is_found(settings: Settings, job: Job, system: System, eps: float, place: int) -> bool:
     """Attacks and judges one sample just as a run does."""
     dataset = replace(job.workshop.dataset, test=job.workshop.dataset.test[place : place + 1])
-    workshop, lineup = replace(job.workshop, dataset=dataset), Lineup([system], {}, [])
-    shards = plan_shards(dataset, lineup, job.attacks, job.threat[0], (eps,))[0]
-    attacking = [shard for shard in shards if shard.attack]
-    for shard, records, _ in execute(settings, workshop, lineup, job.threat[0], attacking):
+    job = replace(
+        job, workshop=replace(job.workshop, dataset=dataset), lineup=Lineup([system], {}, [])
+    )
+    shards = planned(dataset, job.lineup, job.attacks, [], job.threat[0], (eps,))[0]
+    stage = stage_for(settings, job)  # a new one, since it keeps a copy of the weights
+    stage.move_to(job.workshop.device)
+    for shard in (shard for shard in shards if shard.attack):
+        records = stage.run(shard, Block.of(dataset.test))[0]
         if errors := records["error"].drop_null().to_pylist():
             raise BenchError(f"{shard.attack_name} failed on {system.info.title}: {errors[0]}")
         if records["evaded_at"].null_count < len(records):

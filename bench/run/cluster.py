@@ -14,9 +14,10 @@ import torch
 
 from ..errors import BenchError, describe
 from ..plugin.files import MODULE_PREFIX
-from .plan import Shard
+from .judging import Examples
+from .plan import Block, Shard
 from .settings import Settings
-from .stage import Block, Examples, Stage
+from .stage import Stage
 
 _QUEUED_PER_WORKER = 2
 _CONNECT_SECONDS = 20

@@ -6,27 +6,19 @@ from ..cache.code import code_digest, host_digest
 from ..cache.digests import digest
 from ..data.scaling import scaling_findings
 from ..evidence.manifest import AttackInfo, Manifest, Skipped
-from ..plugin.entries import Attack, Defense, Params
 from ..plugin.registry import DISTRIBUTION
-from ..system.lineup import Lineup
-from ..system.loading import Workshop
 from .datasets import task_name
 from .hardware import hardware
+from .job import Job
 from .plan import Shard
 from .settings import Settings
 
 
 def describe_run(
-    settings: Settings,
-    workshop: Workshop,
-    lineup: Lineup,
-    defenses: list[Defense],
-    attacks: list[tuple[Attack, Params, list[str]]],
-    threat: tuple[str, tuple[float, ...]],
-    work: tuple[list[Shard], list[Skipped]],
+    settings: Settings, job: Job, shards: list[Shard], skipped: list[Skipped]
 ) -> Manifest:
-    dataset, labels = workshop.dataset, workshop.dataset.labels
-    (norm, radii), (shards, skipped) = threat, work
+    workshop, lineup, attacks, certifiers = job.workshop, job.lineup, job.attacks, job.certifiers
+    dataset, labels, (norm, radii) = workshop.dataset, workshop.dataset.labels, job.threat
     shape = dataset.test[:1].inputs().shape[1:]
     rows = {f"model {row.name}": row for row in lineup.systems}
     rows |= {f"surrogate of {name}": row for name, row in lineup.surrogates.items()}
@@ -37,9 +29,21 @@ def describe_run(
         )
         for attack, params, _ in attacks
     }
-    entries = [*defenses, *(attack for attack, _, _ in attacks)]
+    fingerprints |= {
+        f"certifier {entry.name}": digest(
+            entry.version, code_digest(entry.run), params.model_dump()
+        )
+        for entry, params in certifiers
+    }
+    entries = [
+        *job.defenses,
+        *(attack for attack, _, _ in attacks),
+        *(entry for entry, _ in certifiers),
+    ]
     notes = [*dataset.notes, *(note for row in lineup.systems for note in row.notes)]
     notes += [*workshop.registry.problems, *lineup.notes]
+    if "draws" in settings.model_fields_set and not any(row.info.draws for row in lineup.systems):
+        notes.append("--draws changes nothing here, since no row is randomised.")
     return Manifest(
         bench_version=version(DISTRIBUTION),
         settings=settings.model_dump(mode="json"),
@@ -52,6 +56,7 @@ def describe_run(
             "budget": settings.budget,
             "seed": settings.seed,
             "reject_rate": settings.reject_rate,
+            "draws": settings.draws,
             "image_size": settings.image_size,
             "host_code": host_digest(),
         },
@@ -80,6 +85,7 @@ def describe_run(
             )
             for attack, _, threats in attacks
         ],
+        certifiers=[entry.name for entry, _ in certifiers],
         skipped=skipped,
         shards=[shard.name for shard in shards],
     )

@@ -4,19 +4,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, product
 
+from torch import Tensor
+
 from ..cache.digests import digest
 from ..cache.files import file_name
+from ..data.dataset import Dataset
+from ..data.images import file_names
 from ..data.labels import Labels
+from ..data.split import Split
 from ..evidence.manifest import CLEAN, NO_DEFENSE, Skipped
-from ..plugin.entries import Attack, Params
+from ..plugin.entries import Attack, Certifier, Params
+from ..system.lineup import Lineup
 from ..system.system import System
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shard:
-    """One attack at one ε on one block of samples, judged on every row that it serves."""
+    """One attack or certifier at one ε on one block of samples, for every row that it serves."""
 
-    attack: Attack | None
+    attack: Attack | Certifier | None
     """None for the clean pass."""
     params: Params | None = None
     threat: str
@@ -43,6 +49,20 @@ class Shard:
             self.source, self.attack_name, self.eps, self.rows, self.watchers, self.bystanders
         )[:8]
         return file_name(self.source, self.threat, self.attack_name, self.eps, self.start, key)
+
+
+@dataclass(frozen=True)
+class Block:
+    """The samples of one shard."""
+
+    x: Tensor
+    y: Tensor
+    index: Tensor
+    names: list[str] | None
+
+    @classmethod
+    def of(cls, samples: Split) -> "Block":
+        return cls(samples.inputs(), samples.y.clone(), samples.index.clone(), file_names(samples))
 
 
 def block_size(input_size: int) -> int:
@@ -79,16 +99,7 @@ class Planner:
             else:
                 reason = misfit(attack, self.labels, self.norm)
             if source is None or reason:
-                skipped += [
-                    Skipped(
-                        model=row.info.model,
-                        defense=row.info.defense,
-                        threat=threat,
-                        attack=attack.name,
-                        reason=reason,
-                    )
-                    for row in rows
-                ]
+                skipped += [_skipped(row, threat, attack.name, reason) for row in rows]
                 continue
             shards += [
                 Shard(
@@ -105,6 +116,23 @@ class Planner:
                 )
                 for eps, (start, stop) in product(self.radii, self.blocks)
             ]
+        return shards, skipped
+
+    def certificates(
+        self, certifier: Certifier, params: Params
+    ) -> tuple[list[Shard], list[Skipped]]:
+        shards, skipped = [], []
+        for row in self.rows:
+            if reason := _uncertifiable(certifier, row, self.norm):
+                skipped.append(_skipped(row, "all", certifier.name, reason))
+                continue
+            shards += [
+                Shard(
+                    attack=certifier, params=params, threat="all", eps=eps,
+                    source=row.name, rows=(row.name,), start=start, stop=stop,
+                )
+                for eps, (start, stop) in product(filter(None, self.radii), self.blocks)
+            ]  # fmt: skip
         return shards, skipped
 
     def _sources(
@@ -135,6 +163,43 @@ class Planner:
         names = list(dict.fromkeys(row.scores_of for row in self.rows))
         ordered = sorted(self.rows, key=lambda row: names.index(row.scores_of))
         return [list(group) for _, group in groupby(ordered, lambda row: row.scores_of)]
+
+
+def planned(
+    dataset: Dataset, lineup: Lineup, attacks: list[tuple[Attack, Params, list[str]]],
+    certifiers: list[tuple[Certifier, Params]], norm: str, radii: tuple[float, ...],
+) -> tuple[list[Shard], list[Skipped]]:  # fmt: skip
+    size, total = block_size(dataset.test[:1].inputs().numel()), len(dataset.test)
+    planner = Planner(
+        rows=lineup.systems,
+        surrogates=lineup.surrogates,
+        labels=dataset.labels,
+        norm=norm,
+        radii=radii,
+        blocks=[(start, min(start + size, total)) for start in range(0, total, size)],
+    )
+    parts = [
+        planner.cells(a, params, threat) for a, params, threats in attacks for threat in threats
+    ]
+    parts += [planner.certificates(*pair) for pair in certifiers]
+    scorer = {name: system.scores_of for name, system in lineup.by_name.items()}
+    order = list(scorer.values())
+    shards = [shard for its_shards, _ in parts for shard in its_shards]
+    shards.sort(key=lambda shard: (order.index(scorer[shard.source]), shard.eps, shard.start))
+    return [*planner.clean(), *shards], [skip for _, skipped in parts for skip in skipped]
+
+
+def _skipped(row: System, threat: str, attack: str, reason: str) -> Skipped:
+    names = row.info.model_dump(include={"model", "defense"})
+    return Skipped(**names, threat=threat, attack=attack, reason=reason)
+
+
+def _uncertifiable(certifier: Certifier, row: System, norm: str) -> str:
+    if row.info.draws:
+        return "it is randomised"
+    if not row.repeatable:
+        return "its outputs depend on the batch"
+    return "" if norm in certifier.norms else f"it works in {' and '.join(certifier.norms)} only"
 
 
 def misfit(attack: Attack, labels: Labels, norm: str) -> str:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from ..data.dataset import Dataset
 from ..errors import BenchError, suggest
 from ..evidence.manifest import NO_DEFENSE
-from ..plugin.entries import Attack, Defense
+from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Catalog, Registry, parameters
 from ..system.loading import Workshop
 from .hardware import device_named
@@ -41,6 +41,17 @@ def chosen_defenses(registry: Registry, settings: Settings, dataset: Dataset) ->
     return defenses
 
 
+def chosen_certifiers(
+    registry: Registry, settings: Settings, dataset: Dataset
+) -> list[tuple[Certifier, Params]]:
+    if not settings.certify:
+        return []
+    usable = [entry for entry in registry.certifiers if not entry.missing and not entry.variant]
+    if not usable:
+        raise BenchError("--certify needs a certifier, and `bench list` shows none. Install one.")
+    return [(entry, parameters(entry, dataset.params, settings.params)) for entry in usable]
+
+
 def checked_registry(settings: Settings) -> Registry:
     """The plugins. Mistyped names and parameters are found here, before anything slow starts."""
     if settings.surrogate_weights and not settings.surrogate:
@@ -55,6 +66,8 @@ def checked_registry(settings: Settings) -> Registry:
         if not owners:
             advice = suggest(name, registry.names)
             raise BenchError(f"Parameters are set for an unknown '{name}'. {advice}")
+        if not settings.certify and all(isinstance(owner, Certifier) for owner in owners):
+            raise BenchError(f"Parameters are set for the certifier {name}. Add --certify.")
         if len(owners) == 1:
             parameters(owners[0], settings.params)
     return registry
@@ -65,7 +78,7 @@ def workshop_for(dataset: Dataset, settings: Settings, registry: Registry) -> Wo
         dataset=dataset,
         registry=registry,
         device=device_named(settings.device),
-        **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size"}),
+        **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size", "draws"}),
     )
 
 

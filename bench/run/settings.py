@@ -91,6 +91,8 @@ class Settings(BaseModel):
     norm: Annotated[Literal["l2", "linf"], BeforeValidator(_word)] | None = None
     eps: Annotated[tuple[float, ...], BeforeValidator(_radii)] | None = None
     budget: Annotated[Literal["quick", "standard", "paper"], BeforeValidator(_word)] = "standard"
+    certify: bool = False
+    draws: Count = 100
     reject_rate: Annotated[float, Field(ge=0, lt=1)] = 0.1
     samples: Count | None = None
     image_size: Count | None = None

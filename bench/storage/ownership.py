@@ -11,7 +11,7 @@ FOLDERS = ("records", "adversarial", "figures")
 TABLES = ("summary.csv", "samples.csv", "table.md", "table.tex", "table.csv")
 
 # These are known by their names, since a damaged one has nothing else to go by.
-_CELL = rf"[\w+.-]+_(none|{'|'.join(THREATS)})_[\w+.-]+_\d+"
+_CELL = rf"[\w+.-]+_(none|all|{'|'.join(THREATS)})_[\w+.-]+_\d+"
 _SHARD = rf"{_CELL}_[0-9a-f]{{8}}\.parquet"
 _EXAMPLES = rf"{_CELL}(_kept-from_[\w+.-]+)?\.npz"
 _PARTIAL = rf"\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -127,8 +127,8 @@ class RunFolder:
             path.unlink(missing_ok=True)
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))
 
-    def is_done(self, shard: str, with_examples: bool) -> bool:
-        """Whether the shard finished without an error. A damaged file is computed again."""
+    def is_done(self, shard: str, with_examples: bool, samples: Iterable[int] = ()) -> bool:
+        """Whether the shard covers those samples, without an error. A damaged file does not."""
         try:
             stored, names = read_records(self._records(shard))
             if with_examples and names is None:
@@ -138,7 +138,8 @@ class RunFolder:
                 read_examples(path, "index")
         except (OSError, Damaged):
             return False
-        return bool(stored["error"].null_count == len(stored))
+        covered = {*samples} <= {*stored["index"].to_pylist()}
+        return covered and stored["error"].null_count == len(stored)
 
     def save(
         self, shard: str, records: pa.Table, examples: dict[str, dict[str, np.ndarray]] | None

@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..cache.code import code_digest, host_digest, layers_digest
 from ..cache.digests import digest, weights_digest
 from ..errors import BenchError, describe
-from ..evidence.manifest import NO_DEFENSE, RowInfo
+from ..evidence.manifest import NO_DEFENSE, RowInfo, StandInInfo
 from ..knowledge.knowledge import Knowledge
 from ..plugin.classifier import Classifier
 from ..plugin.entries import Defense
@@ -21,6 +21,8 @@ from .loading import Loaded, Workshop
 from .memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
 from .probe import probe
 from .seeding import seeded
+from .stand_ins.finding import find_stand_ins, following
+from .stand_ins.view import StandIn
 from .state import refuse_state
 from .system import System
 from .views import StraightThrough, WithOwnMargin
@@ -118,6 +120,29 @@ def defended(
     return system
 
 
+def with_stand_ins(workshop: Workshop, system: System, surrogate: System | None) -> System:
+    """`surrogate` is the user's own, if any."""
+    x, y = _probe_samples(workshop, system.batch_size)
+    labels, randomised = workshop.dataset.labels, bool(system.info.draws)
+    plain = StandIn(judged=system.judged, margin=system.margin, labels=labels)
+    try:
+        views = find_stand_ins(plain, x, y, randomised=randomised, suspect=system.hides_gradients)
+    except BenchError as error:
+        raise BenchError(f"{system.info.title}: {str(error).rstrip('.')}.") from error
+    fingerprint = system.fingerprint
+    if surrogate is not None and surrogate.differentiable:
+        views += (following(plain, surrogate.judged),)
+        fingerprint = digest(fingerprint, surrogate.fingerprint)
+    described = [StandInInfo(causes=view.causes, remedies=view.remedies) for view in views]
+    info = system.info.model_copy(update={"stand_ins": described})
+    return replace(system, info=info, stand_ins=views, fingerprint=fingerprint)
+
+
+def _probe_samples(workshop: Workshop, batch_size: int) -> tuple[Tensor, Tensor]:
+    sample = workshop.dataset.test[: min(_PROBE_SAMPLES, batch_size)]
+    return sample.inputs().to(workshop.device), sample.y.to(workshop.device)
+
+
 def _rejects_by(module: nn.Module) -> Knowledge | None:
     return module.knowledge if isinstance(module, Rejector) else None
 
@@ -127,17 +152,14 @@ def _probed(
     fingerprint: str, batch_size: int,
 ) -> System:  # fmt: skip
     judged = WithOwnMargin(module, classifier) if classifier.rejects else module
-    sample, labels = (
-        workshop.dataset.test[: min(_PROBE_SAMPLES, batch_size)],
-        workshop.dataset.labels,
-    )
-    x, y = sample.inputs().to(workshop.device), sample.y.to(workshop.device)
+    (x, y), labels = _probe_samples(workshop, batch_size), workshop.dataset.labels
     with seeded(0):
         verdict = decide(run_exactly(judged, x, batch_size), y, labels)
         refuse_state(judged, x)
-        found = probe(judged, x, y, labels)
+        found = probe(judged, x, y, labels, workshop.ball)
     seen = {
         "rejects": verdict.output.margin is not None,
+        "draws": workshop.draws if "randomised" in found.findings else 0,
         "findings": dict(classifier.warnings) | found.findings,
         "signature": found.signature if found.repeatable else [],
     }

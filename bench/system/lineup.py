@@ -7,7 +7,7 @@ from functools import partial
 from ..errors import BenchError
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Defense
-from .fitting import defended, undefended
+from .fitting import defended, undefended, with_stand_ins
 from .loading import Loaded, Workshop
 from .memory import halving_until_it_fits
 from .system import System
@@ -29,9 +29,12 @@ class Lineup:
 
 def line_up(
     workshop: Workshop, models: list[Loaded], defenses: list[Defense], required: Collection[str],
-    surrogate: Loaded | None, transfer: bool,
+    surrogate: Loaded | None, transfer: bool, thorough: bool,
 ) -> Lineup:  # fmt: skip
-    """A defence that does not fit is left out with a note, unless its name is in `required`."""
+    """A defence that does not fit is left out with a note, unless its name is in `required`.
+
+    `transfer` and `thorough` say which attacks will run, and so what is worth preparing.
+    """
     names = {model.name for model in models}
     systems, notes = [], []
     for family in dict.fromkeys(model.family for model in models):
@@ -48,8 +51,12 @@ def line_up(
                     if defense.name.lower() in required:
                         raise
                     notes.append(f"Left out: {error}")
-    if surrogate is not None:
-        return Lineup(systems, dict.fromkeys(names, _as_surrogate(workshop, surrogate)), notes)
+    given = None if surrogate is None else _as_surrogate(workshop, surrogate)
+    if thorough:
+        systems = [with_stand_ins(workshop, system, given) for system in systems]
+    if given is not None:
+        unused = ["No attack of this run uses the surrogate."] * (not (transfer or thorough))
+        return Lineup(systems, dict.fromkeys(names, given), notes + unused)
     surrogates = _trained_surrogates(workshop, models) if transfer else {}
     return Lineup(systems, surrogates, notes + _unlike(systems, surrogates))
 

@@ -16,6 +16,7 @@ from ..plugin.entries import Entry, Model, Params
 from ..plugin.files import import_file
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import ModelSetup
+from ..threat.ball import Ball
 from .networks import built_network, trained_network
 from .user import load_function, load_weights
 
@@ -47,6 +48,9 @@ class Workshop:
     params: dict[str, dict[str, Any]]
     reject_rate: float
     batch_size: int | None
+    draws: int
+    ball: Ball | None = None
+    """The run's largest, at whose scale gradients are tested."""
 
     def parameters(self, entry: Entry) -> Params:
         return parameters(entry, self.dataset.params, self.params)

@@ -10,12 +10,15 @@ from torch.nn.functional import pad
 
 from ..data.labels import Labels
 from ..errors import BenchError, describe
+from ..threat.ball import Ball
 from ..threat.output import Output, all_values, as_output
 from .memory import is_out_of_memory
+from .seeding import generator_states
 
 # How torch says that a step has no derivative, as opposed to a fault in the model.
 _CUT_GRAPH = re.compile(r"numpy|implement|automatic differentiation|requires? grad|inference", re.I)
 _SHARE_WORTH_REPORTING = 0.25
+_REPEATS = 20
 _REMEMBERED = 4
 _OUTPUTS_REMEMBERED = 32
 # Long steps too, since a stand-in for a staircase's gradient is right only over several stairs.
@@ -38,13 +41,15 @@ class Probe:
         return not self.findings.keys() & {"randomised", "batch-dependent"}
 
 
-def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
+def probe(
+    module: nn.Module, x: Tensor, y: Tensor, labels: Labels, ball: Ball | None = None
+) -> Probe:
     findings = {}
     with torch.no_grad():
         first = _values(module, x)
         half = max(1, len(x) // 2)
-        if not all(_alike(_values(module, x), first, 1e-6) for _ in range(2)):
-            findings["randomised"] = "it gives different outputs for the same input"
+        if _is_randomised(module, x):
+            findings["randomised"] = "its answer to an input is random"
         elif not (
             _alike(_values(module, x[:half]), first[:half], 1e-3)
             and _alike(_values(module, x.flip(0)).flip(0), first, 1e-3)
@@ -60,6 +65,12 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
             findings["zero-gradients"] = f"{flat} of {len(x)} gradients are zero"
         if not findings and (misled := _misled(module, x, y, labels, gradient)) > len(x) / 2:
             findings["masked-gradients"] = f"{misled} of {len(x)} gradients do not lead uphill"
+        elif (
+            not findings
+            and ball
+            and (lost := _lost(module, x, y, labels, gradient, ball)) > len(x) / 2
+        ):
+            findings["masked-gradients"] = f"{lost} of {len(x)} gradients mislead at the scale of ε"
     slopes = [gradient]
     if first.shape[1] > y.shape[1] and not isinstance(gradient, str):
         slopes.append(_gradient(module, x, lambda output: all_values(output)[:, 0]))
@@ -72,6 +83,34 @@ def probe(module: nn.Module, x: Tensor, y: Tensor, labels: Labels) -> Probe:
     behaviour = torch.cat([*map(_folded, (first, nudged, *directions))], 1)[:_REMEMBERED]
     signature = first[0, :8].nan_to_num().tolist()
     return Probe(isinstance(gradient, Tensor), findings, signature, behaviour.nan_to_num().tolist())
+
+
+def _is_randomised(module: nn.Module, x: Tensor) -> bool:
+    """Votes agree on clean inputs, so this looks between them, and at the global generators."""
+    before = generator_states()
+    first = _values(module, x)
+    if generator_states() != before:
+        # Some layers draw a number and, in eval mode, ignore it.
+        smooth = len(first.unique()) > first.numel() / 2
+        repeats = (_values(module, x) for _ in range(_REPEATS))
+        return not (smooth and all(_alike(values, first, 1e-6) for values in repeats))
+    between = [x, *(x.lerp(x.roll(1, 0), share) for share in (0.4, 0.5, 0.6))]
+    return not all(_alike(_values(module, at), _values(module, at), 1e-6) for at in between)
+
+
+@torch.no_grad()
+def _lost(
+    module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: Tensor, ball: Ball
+) -> int:
+    """For how many samples a step of ε along the gradient, and one of half that, both lose."""
+
+    def wrongness(share: float) -> Tensor:
+        moved = (x + share * ball.eps * ball.steepest(gradient.view_as(x))).clamp(0, 1)
+        return labels.wrongness(as_output(module(moved)).scores, y)
+
+    before = wrongness(0)
+    gain = torch.maximum(wrongness(1), wrongness(0.5)) - before
+    return int((gain < -1e-3 * before.abs()).sum())
 
 
 def _direction(gradient: Tensor) -> Tensor:

@@ -29,3 +29,11 @@ def seeded(seed: int, device: torch.device | str | None = None) -> Iterator[None
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+def generator_states() -> tuple[object, ...]:
+    """Something that changes whenever a global generator is drawn from."""
+    kind, key, *position = np.random.get_state()
+    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    of_torch = [state.numpy().tobytes() for state in (torch.get_rng_state(), *gpus)]
+    return random.getstate(), kind, np.array(key).tobytes(), position, of_torch

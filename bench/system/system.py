@@ -9,6 +9,9 @@ from ..evidence.manifest import RowInfo
 from ..knowledge.knowledge import Knowledge
 from ..threat.judge import run_exactly
 from ..threat.output import Output
+from .stand_ins.view import StandIn
+
+HIDDEN_GRADIENTS = {"zero-gradients", "nan-gradients", "masked-gradients", "flat-margin"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,8 @@ class System:
     """The systems that have the same name here share `judged`, and so every pass through it."""
     searched: nn.Module
     """What attacks run on: `judged`, or that with a gradient lent to it."""
+    stand_ins: tuple[StandIn, ...] = ()
+    """Further searched views, for thorough attacks."""
     knowledge: Knowledge | None = None
     """What it rejects by."""
     notes: tuple[str, ...] = ()
@@ -39,8 +44,14 @@ class System:
     def name(self) -> str:
         return f"{self.info.model}/{self.info.defense}"
 
+    @property
+    def hides_gradients(self) -> bool:
+        mended = any(view.mends for view in self.stand_ins)
+        return mended or bool(self.info.findings.keys() & HIDDEN_GRADIENTS)
+
     def move_to(self, device: torch.device) -> None:
-        for module in (self.searched, self.margin, self.knowledge):
+        others = [view.other for view in self.stand_ins]
+        for module in (self.searched, self.margin, self.knowledge, *others):
             if module is not None:
                 module.to(device)
 

@@ -1,11 +1,9 @@
 """What every attack must do, checked on the toy task."""
 
-import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +12,7 @@ from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Attack, Params
 from ..plugin.registry import parameters
 from ..plugin.rejector import rejection_threshold
-from ..system.seeding import seeded
+from ..system.seeding import generator_states, seeded
 from ..threat.ball import Ball
 from ..threat.judge import proposal_of
 from ..threat.ledger import Ledger
@@ -93,9 +91,9 @@ def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
     def run(rows: Tensor) -> Tensor:
         problem = _problem(attack, params, task, scene)
         with seeded(0):
-            generators = _global_generators()
+            generators = generator_states()
             proposal = proposal_of(attack.run, problem, rows)
-            if _global_generators() != generators:
+            if generator_states() != generators:
                 raise BenchError("it uses or seeds a global generator. Draw from problem.random")
         if state_of(model) != before:
             raise BenchError("it changed the model. Only call problem.target")
@@ -138,8 +136,3 @@ def _problem(attack: Attack, params: Params, task: Toy, scene: _Scene) -> Proble
         rejects_by_knowledge=scene.rejects,
         label_vectors=task.val.y.unique(dim=0),
     )
-
-
-def _global_generators() -> tuple[object, ...]:
-    kind, key, *position = np.random.get_state()
-    return random.getstate(), kind, np.array(key).tolist(), position, torch.get_rng_state().tolist()

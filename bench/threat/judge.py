@@ -1,7 +1,7 @@
 """Decides what an input achieves. Nothing that an attack reports is believed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..data.labels import Labels
 from ..errors import BenchError
 from .ball import Ball
+from .claim import Certificates, Claim
 from .output import Output, as_output, joined
 from .precision import full_precision
 from .problem import Problem
@@ -34,6 +35,23 @@ def proposal_of(attack: Callable[[Problem], Tensor], problem: Problem, rows: Ten
     if not (torch.equal(given.x, x) and torch.equal(given.y, y)):
         raise BenchError("the attack wrote to problem.x or problem.y. Work on a clone")
     return admitted(proposal, x, problem.ball)
+
+
+def certificates_of(
+    certifier: Callable[[Claim], Certificates], claim: Claim
+) -> tuple[Tensor, Tensor]:
+    """Which samples the certifier vouches for, and its proposals once they are admitted."""
+    found = certifier(replace(claim, x=claim.x.clone(), y=claim.y.clone()))
+    certified = found.certified if isinstance(found, Certificates) else None
+    if not isinstance(certified, Tensor) or (certified.dtype, certified.shape) != (
+        torch.bool,
+        claim.x.shape[:1],
+    ):
+        raise BenchError(
+            "the certifier must return bench.Certificates, with a bool for each sample"
+        )
+    proposals = claim.x if found.proposals is None else found.proposals
+    return certified, admitted(proposals, claim.x, claim.ball)
 
 
 def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:

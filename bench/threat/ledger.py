@@ -34,6 +34,10 @@ class Ledger:
         self.backward = torch.zeros_like(self.forward)
         self.evaded_after = self.forward.new_full((rows, samples), -1)
         """The forward passes that a sample had cost when it was first evaded, or −1."""
+        self.found_with = self.evaded_after.clone()
+        """The number of the stand-in that led to that first evasion, or −1."""
+        self.spent_with: dict[int, Tensor] = {}
+        """[samples]: the forward passes made through each stand-in, by its number."""
         # The kept query's depth less 1 if that is not safe, and else 1 over its distance.
         self._merit = x.new_full((rows, samples), -torch.inf)
         # The spare last slot takes the queries that are not kept, so that a GPU need not wait.
@@ -50,8 +54,21 @@ class Ledger:
     def count_backward(self, samples: Tensor) -> None:
         self.backward.index_add_(0, samples, torch.ones_like(samples))
 
+    def count_stand_in(self, number: int, samples: Tensor, passes: int) -> None:
+        """Forward passes that were not the system's own answer, and so are not noted."""
+        spent = self.spent_with.setdefault(number, torch.zeros_like(self.forward))
+        for counter in (self.forward, spent):
+            counter.index_add_(0, samples, torch.full_like(samples, passes))
+
     @torch.no_grad()
-    def note(self, x: Tensor, output: Output, samples: Tensor, known: dict[int, Tensor]) -> None:
+    def note(
+        self,
+        x: Tensor,
+        output: Output,
+        samples: Tensor,
+        known: dict[int, Tensor],
+        stand_in: int = -1,
+    ) -> None:
         """Takes in one forward pass of the queries `x` for the samples at those positions.
 
         `known` holds, by row, the margins that are computed already.
@@ -66,7 +83,7 @@ class Ledger:
         # A query that makes the model return NaN is kept too, for the judge to report.
         wrongness = torch.where(total.isfinite(), wrongness, torch.nan)
         closeness = 1 / self._ball.length(x - self._x.index_select(0, samples)).clamp_min(1e-30)
-        wrong = ~(wrongness < 0)
+        wrong = ~(wrongness < 0) & (closeness * self._ball.reach > _NEARER)
         for row, module in enumerate(self.margins):
             worth = wrong & (_NEARER * closeness > self._merit[row].index_select(0, samples))
             margin = own_margin if module is None else known.get(row)
@@ -81,11 +98,10 @@ class Ledger:
                 margin = module(scores[at])
             depth = _depth(wrongness[at], margin, self._labels.clearance(scores[at]))
             merit = torch.where(depth > _SAFE_DEPTH, closeness[at], depth - _SAFE_DEPTH)
-            self._keep(
-                row, x[at], merit.masked_fill(~worth[at] | (depth < 0), -torch.inf), samples[at]
-            )
+            merit = merit.masked_fill(~worth[at] | (depth < 0), -torch.inf)
+            self._keep(row, x[at], merit, samples[at], stand_in)
 
-    def _keep(self, row: int, x: Tensor, merit: Tensor, samples: Tensor) -> None:
+    def _keep(self, row: int, x: Tensor, merit: Tensor, samples: Tensor, stand_in: int) -> None:
         before, spare = self._merit[row], len(self._x)
         if x.is_cpu and not (merit > before[samples]).any():
             return
@@ -98,6 +114,7 @@ class Ledger:
         self._kept[row].index_copy_(0, torch.where(first[slots] == order, slots, spare), x)
         newly = best.isfinite() & before.isinf()
         self.evaded_after[row] = torch.where(newly, self.forward, self.evaded_after[row])
+        self.found_with[row] = self.found_with[row].masked_fill(newly, stand_in)
         self._merit[row] = best
 
 

@@ -30,6 +30,13 @@ class Target:
     _batch_size: int
     differentiable: bool
     """False if the model gives no gradients; `gradient` then returns zeros."""
+    randomised: bool = False
+    """Whether each call is one draw of the system's noise."""
+    hides_gradients: bool = False
+    """Whether the probe found its own gradient missing or misleading."""
+    draws: int = 1
+    """How many passes it averages in each call."""
+    _stand_ins: tuple["Target", ...] = ()
 
     def __call__(self, x: Tensor, rows: Tensor | None = None) -> Output:
         """Scores and margin, which autograd can differentiate if `x` requires it."""
@@ -63,7 +70,7 @@ class Target:
                 outputs.append(as_output(self._scorer(part.clone())))
                 shown.append(self._shown(outputs[-1]))
                 values.append(loss(shown[-1], its_rows))
-                gradients.append(_gradient_or_zeros(values[-1], part))
+                gradients.append(gradient_or_zeros(values[-1], part))
         with torch.no_grad():
             seen = joined(shown)
             self._note(x, _joined(outputs), seen, samples)
@@ -71,6 +78,11 @@ class Target:
                 self._ledger.count_backward(samples)
             gradient = _cat(gradients).contiguous().nan_to_num(0, 1e30, -1e30)
             return _cat(values), gradient, seen
+
+    @property
+    def stand_ins(self) -> list["Target"]:
+        """The same system with other gradients, for thorough attacks. Most systems have none."""
+        return [replace(target, _samples=self._samples) for target in self._stand_ins]
 
     @property
     def evaded(self) -> Tensor:
@@ -116,10 +128,10 @@ class Target:
         return output if module is None else Output(output.scores, module(output.scores))
 
 
-def _gradient_or_zeros(value: Tensor, x: Tensor) -> Tensor:
+def gradient_or_zeros(value: Tensor, x: Tensor, keep: bool = False) -> Tensor:
     if not (value.requires_grad and x.requires_grad):
         return torch.zeros_like(x)
-    return torch.autograd.grad(value.sum(), x, materialize_grads=True)[0]
+    return torch.autograd.grad(value.sum(), x, retain_graph=keep, materialize_grads=True)[0]
 
 
 def _cat(parts: list[Tensor]) -> Tensor:

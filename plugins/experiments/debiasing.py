@@ -113,6 +113,7 @@ def _table(runs: "DataFrame") -> str:
     return markdown(pd.DataFrame(rows))
 
 
+@bench.figure_style()
 def _figure(runs: "DataFrame", path: Path) -> str:
     figure, (panels,) = new_figure(1, 2)
     figure.set_size_inches(8, 3.4)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import bench
+
 from .intervals import INTERVALS, cell, draw_line, half_width
 from .output import markdown, new_figure, save_figure
 
@@ -53,6 +55,7 @@ def _grid_table(grid: "DataFrame") -> str:
     return markdown(pd.DataFrame(rows))
 
 
+@bench.figure_style()
 def _grid_figure(grid: "DataFrame", path: Path) -> str:
     figure, (top, bottom) = new_figure(2, grid.missing.nunique())
     for upper, lower, (missing, group) in zip(top, bottom, grid.groupby("missing"), strict=True):
@@ -95,6 +98,7 @@ def _ablation_table(variants: "dict[str, Series]") -> str:
     return markdown(pd.DataFrame(rows, columns=["", "accuracy", "against all terms"]))
 
 
+@bench.figure_style()
 def _ablation_figure(variants: "dict[str, Series]", path: Path) -> str:
     figure, ((axes,),) = new_figure(1, 1)
     names = [name.partition(":")[0] for name in variants]

@@ -103,6 +103,7 @@ def _table(runs: "DataFrame") -> str:
     return markdown(pd.DataFrame(rows))
 
 
+@bench.figure_style()
 def _figure(runs: "DataFrame", path: Path) -> str:
     figure, (panels,) = new_figure(1, runs.samples.nunique())
     for axes, (samples, group) in zip(panels, runs.groupby("samples"), strict=True):

@@ -19,13 +19,12 @@ def new_figure(rows: int, columns: int) -> "tuple[Figure, list[list[Axes]]]":
     figure = Figure(figsize=(max(6.0, 3.2 * columns), 0.6 + 2.6 * rows), layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False, sharex=True, sharey=True)
     for axes in grid.flat:
-        axes.grid(color="0.9")
-        axes.set_axisbelow(True)
+        axes.grid()
     return figure, grid.tolist()
 
 
 def save_figure(figure: "Figure", path: Path) -> str:
     """Writes `path` as PNG and PDF, and returns the Markdown that shows it."""
-    figure.savefig(path.with_suffix(".png"), dpi=110)
+    figure.savefig(path.with_suffix(".png"))
     figure.savefig(path.with_suffix(".pdf"), metadata={"CreationDate": None})
     return f"![{path.name}]({path.name}.png)"

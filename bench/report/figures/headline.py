@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...evidence.cells import Key, clean_key, headline_key
+from ...evidence.cells import Key, certified_key, clean_key, headline_key
 from ..result import Result
 from ..table import threat_text
 from .style import COLOURS, Drawing, add_legend, panels
@@ -15,6 +15,8 @@ _CLEAN: dict[str, Any] = {
     "label": "Clean",
 }
 _WORST: dict[str, Any] = {"marker": "s", "color": COLOURS[1], "label": "Worst case"}
+_CERTIFIED: dict[str, Any] = {"marker": ">", "color": COLOURS[2], "label": "Certified"}
+_OPEN = "#f6d5b8"
 _APART = 0.14
 
 
@@ -30,6 +32,12 @@ def headline(result: Result) -> Iterator[Drawing]:
             places = [place + shift for place in range(len(rows))]
             errors = [value - low, high - value]
             panel.errorbar(value, places, xerr=errors, linestyle="", clip_on=False, **style)
+        if manifest.certifiers:
+            lowest = lines.loc[[certified_key(row, eps) for row in rows], "accuracy"].to_numpy(
+                float
+            )
+            panel.plot(lowest, places, linestyle="", clip_on=False, zorder=3, **_CERTIFIED)
+            panel.barh(places, value - lowest, 0.3, lowest, color=_OPEN, label="Open")
         for place in worst["accuracy"].isna().to_numpy().nonzero()[0]:
             panel.text(1, place + _APART, "no worst case", va="center", color="0.35")
         panel.set_yticks(range(len(rows)), [row.title for row in rows])
@@ -37,6 +45,8 @@ def headline(result: Result) -> Iterator[Drawing]:
         panel.set_title(threat_text(manifest, eps))
         panel.grid()
         panel.label_outer()
-    add_legend(figure, axes)
+    add_legend(figure, axes, columns=4)
     caption = "Bars are exact 95% intervals. A rejected clean sample is an error in both figures."
+    if manifest.certifiers:
+        caption += " On these samples, the true accuracy lies in the shaded bracket."
     yield Drawing("headline", "Clean and worst-case accuracy", caption, figure)

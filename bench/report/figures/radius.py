@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...evidence.cells import Key, clean_key
-from ...evidence.manifest import WORST_CASE, Manifest, RowInfo
+from ...evidence.manifest import CERTIFIED, WORST_CASE, Manifest, RowInfo
 from ..result import Result
 from ..table import NORM_NAMES
 from .style import THREAT_NAMES, Drawing, add_legend, panels, row_style
@@ -39,13 +39,20 @@ def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
             for row, values in by_row:
                 style = row_style(row, manifest.rows)
                 panel.plot([0, *radii], values, label=row.title, clip_on=False, **style)
+                if threat == "all" and manifest.certifiers:
+                    lowest = curve(row, threat, CERTIFIED, metric)
+                    panel.fill_between(
+                        [0, *radii], lowest, values, color=style["color"], alpha=0.15, lw=0
+                    )
             panel.set(title=title, ylim=(0, 100))
             panel.grid(axis="y")
         figure.supxlabel(f"ε ({NORM_NAMES[manifest.protocol['norm']]})", size=9)
         figure.supylabel(f"{'Accuracy' if metric == 'accuracy' else 'F1Main'} (%)", size=9)
         add_legend(figure, axes, columns if len(curves) > 1 else min(columns, 3))
         stem = f"radius-{WORST_CASE if threat == 'all' else threat}"
-        yield Drawing(stem, f"{name}: quality against ε", _caption(threat, len(runs)), figure)
+        yield Drawing(
+            stem, f"{name}: quality against ε", _caption(threat, len(runs), manifest), figure
+        )
 
 
 def _layout(manifest: Manifest, threat: str) -> dict[str, tuple[str, list[RowInfo]]]:
@@ -61,10 +68,12 @@ def _layout(manifest: Manifest, threat: str) -> dict[str, tuple[str, list[RowInf
     }
 
 
-def _caption(threat: str, repeats: int) -> str:
+def _caption(threat: str, repeats: int, manifest: Manifest) -> str:
     sentences = ["Solid lines have no defence. Only the marked points are measured."]
     if threat != "all":
         sentences.append("A rejection is an error at ε = 0 and safe beyond, so a line can rise.")
+    elif manifest.certifiers:
+        sentences.append("Each band reaches down to the certified accuracy.")
     if repeats > 1:
         sentences.append(f"Means of {repeats} runs.")
     return " ".join(sentences)

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
 
-import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -23,22 +21,6 @@ MARKERS = "os^DvPX"
 DASHES = (":", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (1, 3)))
 
 _MOST_COLUMNS = 3
-_STYLE = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "figure.constrained_layout.h_pad": 0.07,
-    "grid.color": "0.9",
-    "legend.frameon": False,
-    "legend.handlelength": 3.5,
-    "lines.linewidth": 1.3,
-    "lines.markersize": 4.5,
-    "pdf.fonttype": 42,
-    "savefig.dpi": 160,
-    "text.parse_math": False,  # a $ in a user's label is a dollar sign
-}
 
 
 @dataclass(frozen=True)
@@ -56,11 +38,6 @@ class Drawing:
         self.figure.set_layout_engine("none")  # laying out is half the cost of saving
         self.figure.savefig(pdf, format="pdf", metadata={"Creator": MAKER, "CreationDate": None})
         return {"png": png.getvalue(), "pdf": pdf.getvalue()}
-
-
-def house_style() -> AbstractContextManager[None]:
-    """Draw and render inside this."""
-    return matplotlib.style.context(["default", _STYLE])
 
 
 def panels(count: int, height: float, extra: float = 0.7) -> tuple[Figure, list[Axes]]:

@@ -9,7 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...cache.files import write_atomically
 from ...errors import BenchError
-from ..figures.style import MAKER, house_style
+from ..figures.house import figure_style
+from ..figures.style import MAKER
 from ..grouping import studies_of
 from ..result import Result
 from ..table import Report, Table
@@ -24,7 +25,7 @@ def write_page(results: Iterable[Result], out: Path) -> Report:
     studies = studies_of(runs)
     files: dict[Path, bytes] = {}
     images = {}
-    with house_style():
+    with figure_style():
         sections = list(sections_of(studies))
         for drawing in (drawing for section in sections for drawing in section.drawings):
             stems = (drawing.name + f"-{number}" * (number > 1) for number in count(1))

@@ -11,4 +11,5 @@ EXPERIMENTS = [
     pairing.EXPERIMENT,
     trace.EXPERIMENT,
     digits_study.EXPERIMENT,
+    digits_study.CERTAIN,
 ]

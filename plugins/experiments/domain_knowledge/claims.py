@@ -46,6 +46,31 @@ def table(result: bench.Result) -> str:
     return markdown(pd.DataFrame(lines))
 
 
+def certain(result: bench.Result) -> str:
+    """Which claims the certificates settle on these samples, whatever a stronger attack finds."""
+    import pandas as pd
+
+    figures = result.summary.query("threat == 'all'").set_index(["model", "defense", "attack"])
+    # Without a certificate, the lower bound is 0.
+    low = figures["accuracy"].xs("certified", level="attack").fillna(0)
+    high = figures["accuracy"].xs("worst-case", level="attack")
+    lines = []
+    for claim, a, b in _pairs(list(result.summary["model"].unique())):
+        if a in high and b in high:
+            verdict = (
+                "certain" if low[a] > high[b] else "certainly not" if high[a] <= low[b] else "open"
+            )
+            lines.append(
+                {"claim": claim, "A": "/".join(a), "A lies in": f"{low[a]:.1f}–{high[a]:.1f}"}
+                | {
+                    "B": "/".join(b),
+                    "B lies in": f"{low[b]:.1f}–{high[b]:.1f}",
+                    "A beats B": verdict,
+                }
+            )
+    return markdown(pd.DataFrame(lines))
+
+
 def _pairs(models: list[str]) -> Iterator[tuple[str, Row, Row]]:
     """Each claim of the paper, the row that it favours, and the row that this should beat."""
     plain = {model: model.partition("+")[0] for model in models}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import bench
 
 from ..output import markdown
+from . import claims
 from .protocol import spread
 
 MODELS = ("small", "small+c", "small+at", "small+c+at")
@@ -53,7 +54,21 @@ def run(setup: bench.ExperimentSetup) -> str:
             f"## Defences may reject {100 * rate:g}% of clean validation data",
             table(repeats),
         ]
-    return "\n\n".join(blocks)
+    return "\n\n".join([*blocks, "## What is certain", certain(setup)])
+
+
+def certain(setup: bench.ExperimentSetup) -> str:
+    samples = SIZES[setup.size].samples
+    result = setup.run(
+        "certified", task="digits", samples=samples, model=MODELS[:2], defense=("kb-reject", "nr"),
+        attack="worst-case", certify=True,
+    )  # fmt: skip
+    return (
+        f"Accuracy in percent on {samples} test samples, for seed {setup.seed}, with 10% of clean "
+        "validation data rejected. Each row's true figure lies between its certified accuracy and "
+        "its worst case. A claim is certain on these samples where A's lower bound is above B's "
+        "upper bound. Other samples or seeds may differ.\n\n" + claims.certain(result)
+    )
 
 
 def table(repeats: list[bench.Result]) -> str:
@@ -80,4 +95,11 @@ EXPERIMENT = bench.Experiment(
     title="Does knowledge help in the worst case? Digits",
     summary="The worst case of every built-in defence on digits, at equal clean rejection",
     run=run,
+)
+
+CERTAIN = bench.Experiment(
+    name="digits-certain",
+    title="Which claims are certain? Digits",
+    summary="The last part of digits-study alone: the claims that certificates settle",
+    run=certain,
 )

@@ -63,6 +63,7 @@ def _trained(dataset: bench.Dataset, seed: int) -> dict[str, nn.Module]:
     return networks
 
 
+@bench.figure_style()
 def run(setup: bench.ExperimentSetup) -> str:
     import pandas as pd
 

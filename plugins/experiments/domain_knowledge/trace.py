@@ -131,6 +131,7 @@ def _lines(
     return pd.concat(frames)
 
 
+@bench.figure_style()
 def _figure(lines: "DataFrame", tau: float, path: Path) -> str:
     from matplotlib.figure import Figure
 

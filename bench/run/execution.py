@@ -1,0 +1,85 @@
+"""Runs the shards that a run's folder lacks, here or on Dask."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from ..data.split import Split
+from ..evidence.cells import of_row
+from ..evidence.manifest import Manifest
+from ..evidence.samples import held, samples_of
+from ..plugin.entries import Certifier
+from ..storage.run_folder import RunFolder
+from ..threat.problem import BUDGETS
+from .job import Job
+from .judging import Examples
+from .plan import Block, Shard
+from .progress import say, shard_progress
+from .settings import Settings
+from .stage import Stage
+
+_MOST_LABEL_VECTORS = 4096
+
+
+def execute(
+    shards: list[Shard], folder: RunFolder, manifest: Manifest, settings: Settings, job: Job
+) -> None:
+    """The attacks first, and then the certifiers on the samples that those have left."""
+    dataset, stage = job.workshop.dataset, stage_for(settings, job)
+
+    def finish(work: list[tuple[Shard, Split]]) -> None:
+        kept = settings.keep_adversarial
+        todo = [
+            (s, part) for s, part in work if not folder.is_done(s.name, kept, part.index.tolist())
+        ]
+        if len(todo) < len(work):
+            say(f"{len(work) - len(todo)} of {len(work)} shards are already in {folder.path}.")
+        with shard_progress([shard for shard, _ in todo]) as finished:
+            for shard, records, examples in results(stage, todo, settings, job.workshop.device):
+                folder.save(shard.name, records, examples)
+                finished(shard)
+
+    work = [(shard, dataset.test[shard.start : shard.stop]) for shard in shards]
+    attacking = [pair for pair in work if not isinstance(pair[0].attack, Certifier)]
+    finish(attacking)
+    if certifying := [pair for pair in work if isinstance(pair[0].attack, Certifier)]:
+        attacked = manifest.model_copy(update={"shards": [shard.name for shard, _ in attacking]})
+        evidence, left = samples_of(folder.records(attacked), manifest), []
+        for shard, samples in certifying:
+            row = stage.systems[shard.source].info
+            own = of_row(evidence, row)
+            standing = np.isin(samples.index, own["index"][held(own, row, shard.eps) > 0])
+            left += [(shard, samples[torch.from_numpy(standing)])] if standing.any() else []
+        finish(left)
+
+
+def stage_for(settings: Settings, job: Job) -> Stage:
+    dataset = job.workshop.dataset
+    return Stage(
+        systems=job.lineup.by_name,
+        labels=dataset.labels,
+        knowledge=dataset.knowledge,
+        label_vectors=dataset.val.y.unique(dim=0)[:_MOST_LABEL_VECTORS] if dataset.val else None,
+        probe_inputs=dataset.test[:4].inputs(),
+        norm=job.threat[0],
+        budget=BUDGETS[settings.budget],
+        seed=settings.seed,
+        keep_adversarial=settings.keep_adversarial,
+        device=job.workshop.device,
+    )
+
+
+def results(
+    stage: Stage, todo: list[tuple[Shard, Split]], settings: Settings, device: torch.device
+) -> Iterator[tuple[Shard, pa.Table, Examples | None]]:
+    work = ((shard, Block.of(samples)) for shard, samples in todo)
+    if todo and (settings.workers or settings.scheduler):
+        from .cluster import run_on_cluster
+
+        yield from run_on_cluster(stage, work, settings)
+        return
+    stage.move_to(device)
+    for shard, block in work:
+        yield shard, *stage.run(shard, block)

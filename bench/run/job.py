@@ -1,0 +1,74 @@
+"""From settings and data to fitted systems, and the plugins that will work on them."""
+
+from dataclasses import dataclass, replace
+
+from ..data.dataset import Dataset
+from ..data.fitting import fitted_to_model
+from ..evidence.manifest import THREATS
+from ..plugin.entries import Attack, Certifier, Defense, Params
+from ..plugin.registry import Registry, parameters
+from ..system.calling import output_count
+from ..system.lineup import Lineup, line_up
+from ..system.loading import Loaded, Workshop
+from ..threat.ball import ball_of
+from ..threat.precision import full_precision
+from .datasets import threat_of, with_rules, with_samples, with_validation
+from .selection import chosen, chosen_certifiers, chosen_defenses, workshop_for
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the settings ask for, loaded and fitted."""
+
+    workshop: Workshop
+    lineup: Lineup
+    defenses: list[Defense]
+    attacks: list[tuple[Attack, Params, list[str]]]
+    """Each with its parameters and its threats."""
+    certifiers: list[tuple[Certifier, Params]]
+    threat: tuple[str, tuple[float, ...]]
+    """The norm and the radii."""
+
+
+def prepare(
+    settings: Settings,
+    registry: Registry,
+    dataset: Dataset,
+    model: Loaded | None = None,
+    surrogate: Loaded | None = None,
+) -> Job:
+    """`model` and `surrogate` are modules given in Python; otherwise the settings name them."""
+    threat = threat_of(dataset, settings)
+    defenses = chosen_defenses(registry, settings, dataset)
+    if any(defense.needs_data for defense in defenses):
+        dataset = with_validation(dataset)
+    dataset = with_samples(dataset, settings.samples)
+    workshop = workshop_for(with_rules(dataset, settings), settings, registry)
+    models = [model] if model else workshop.load_all(settings.model, settings.weights)
+    if settings.surrogate:
+        surrogate = workshop.load(settings.surrogate, settings.surrogate_weights, surrogate=True)
+    network, device, batch = models[0].network, workshop.device, settings.batch_size
+    fitted = fitted_to_model(dataset, lambda x: output_count(network, x.to(device), batch))
+    if fitted is not dataset:
+        workshop = replace(workshop, dataset=with_rules(fitted, settings))
+
+    has_surrogate = surrogate is not None or any(map(workshop.surrogate_name, models))
+    threats = settings.threat or (THREATS if has_surrogate else THREATS[:1])
+    attacks = [
+        (
+            attack,
+            parameters(attack, dataset.params, settings.params),
+            [t for t in THREATS if t in threats and (t == "white-box" or attack.transfers)],
+        )
+        for attack in chosen(registry.attacks, settings.attack)
+    ]
+    transfer = any("transfer" in its_threats for _, _, its_threats in attacks)
+    thorough = any(attack.thorough and "white-box" in its for attack, _, its in attacks)
+    certifiers = chosen_certifiers(registry, settings, dataset)
+    size = workshop.dataset.test[:1].inputs().numel()
+    workshop = replace(workshop, ball=ball_of(threat[0], max(threat[1]), size))
+    with full_precision(workshop.device):
+        required = [name.lower() for name in settings.defense]
+        lineup = line_up(workshop, models, defenses, required, surrogate, transfer, thorough)
+    return Job(workshop, lineup, defenses, attacks, certifiers, threat)

@@ -1,0 +1,123 @@
+"""Judges what one attack proposed and queried, for one row. Nothing that it reports is believed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from ..cache.files import file_name
+from ..data.labels import Labels
+from ..evidence.records import row_bytes, verdict_columns
+from ..knowledge.knowledge import Knowledge
+from ..system.seeding import seeded
+from ..system.system import System
+from ..threat.ball import Ball
+from ..threat.judge import CORRECT, EVADED, OUTCOMES, REJECTED, Verdict, decide
+from ..threat.ledger import Ledger
+from .plan import Block, Shard
+
+Examples = dict[str, dict[str, np.ndarray]]
+Columns = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """An attack's work on one shard."""
+
+    shard: Shard
+    block: Block
+    ball: Ball
+    labels: Labels
+    batch_size: int
+    proposal: Tensor
+    ledger: Ledger
+    seed: int
+    """Of the judge's draws: the same for every input, and unseen by any search."""
+    seconds: float = 0.0
+
+
+def judged(
+    attempt: Attempt, system: System, source: System, knowledge: Knowledge | None
+) -> tuple[list[Columns], Examples]:
+    """The row's lines for each sample, usually one, and its examples."""
+    shard, block, ledger = attempt.shard, attempt.block, attempt.ledger
+    own = system.name in shard.rows
+    verdict, columns = judged_inputs(attempt, system, attempt.proposal)
+    stem = file_name(system.name, shard.threat, shard.attack_name, shard.eps, shard.start)
+    evaded, examples, more = verdict.outcome == EVADED, Examples(), []
+    if own:
+        columns |= verdict_columns(verdict, block.y, attempt.labels, system.knowledge or knowledge)
+        columns |= {"forward": ledger.forward, "backward": ledger.backward}
+        columns["seconds"] = attempt.seconds / len(block.x)
+        if shard.attack is None:
+            columns |= {"truth": row_bytes(block.y.cpu().numpy()), "name": block.names}
+            columns["forward"] = system.info.draws or 1
+        else:
+            examples[stem] = arrays(attempt.proposal, block.index)
+    elif evaded.any() and (system.name in shard.bystanders or system.info.draws):
+        kept = file_name(stem, "kept-from", source.info.defense)
+        examples[kept] = arrays(attempt.proposal[evaded], block.index[evaded.cpu()])
+    if system.name not in shard.watchers:
+        return [columns], examples
+    slot = shard.watchers.index(system.name)
+    columns["evaded_after"], queries = ledger.evaded_after[slot], ledger.queries(slot)
+    seen = ledger.evaded_after[slot] >= 0
+    if system.info.draws:
+        if own and ledger.spent_with:
+            # What its own gradient found stands beside the proposal, to show what stand-ins add.
+            columns["stand_in"] = _most_used(ledger)
+            unaided = torch.where(seen.view(-1, *[1] * (block.x.ndim - 1)), queries, block.x)
+            more = [judged_inputs(attempt, system, unaided)[1] | {"shared": True}]
+        return [columns, *more], examples
+    away, nearest = attempt.ball.length(queries - block.x).double(), columns["evaded_at"]
+    found = seen & ~(nearest <= away) if own else seen
+    if found.any():
+        output = system.answer(queries[found].clamp(0, 1), attempt.batch_size)
+        confirmed = decide(output, block.y[found], attempt.labels).outcome == EVADED
+        # A model whose answer depends on the batch was evaded when it gave that answer.
+        found = found.masked_scatter(found, confirmed | (not system.repeatable))
+    if found.any():
+        kept = file_name(stem, "kept-from", source.info.defense)
+        examples[kept] = arrays(queries[found], block.index[found.cpu()])
+    nearest = torch.where(found, nearest.fmin(away.clamp_max(shard.eps)), nearest)
+    columns |= {"evaded_at": nearest, "query_evaded": ~nearest.isnan()}
+    if system is source:
+        columns["stand_in"] = [n if n >= 0 else None for n in ledger.found_with[slot].tolist()]
+    return [columns], examples
+
+
+def judged_inputs(attempt: Attempt, system: System, x: Tensor) -> tuple[Verdict, Columns]:
+    """The verdict on one input for each sample. For a randomised row, the most frequent one."""
+
+    def draw() -> Verdict:
+        return decide(system.answer(x, attempt.batch_size), attempt.block.y, attempt.labels)
+
+    def shares() -> Tensor:
+        outcomes = torch.stack([draw().outcome for _ in range(system.info.draws)])
+        return one_hot(outcomes, len(OUTCOMES)).double().mean(0)
+
+    with seeded(attempt.seed):
+        verdict, drawn = draw(), [shares(), shares()] if system.info.draws else []
+    distance = attempt.ball.length(x - attempt.block.x)
+    columns: Columns = {"distance": distance}
+    if drawn:
+        fresh, trial = drawn
+        verdict = Verdict(fresh.argmax(1), verdict.wrongness, verdict.output)
+        holding = 1 - trial[:, EVADED] if attempt.shard.eps else trial[:, CORRECT]
+        columns |= {"rejected_share": fresh[:, REJECTED], "evaded_share": fresh[:, EVADED]}
+        columns["trial_share"] = holding.round(decimals=12)
+    evaded = verdict.outcome == EVADED
+    nearest = distance.double().clamp_max(attempt.shard.eps).masked_fill(~evaded, torch.nan)
+    return verdict, columns | {"query_evaded": evaded, "evaded_at": nearest}
+
+
+def arrays(x: Tensor, index: Tensor) -> dict[str, np.ndarray]:
+    return {"x": x.clamp(0, 1).cpu().numpy(), "index": index.numpy()}
+
+
+def _most_used(ledger: Ledger) -> list[int]:
+    numbers = list(ledger.spent_with)
+    return [numbers[at] for at in torch.stack([*ledger.spent_with.values()]).argmax(0).tolist()]

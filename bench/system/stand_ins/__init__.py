@@ -1,0 +1,1 @@
+"""Searched views whose gradients stand in for those that a system hides."""

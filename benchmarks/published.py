@@ -1,4 +1,4 @@
-"""Three published MNIST classifiers and the test images, read from `$BENCH_DATA`.
+"""Four published MNIST classifiers and the test images, read from `$BENCH_DATA`.
 
 Each function here can be given to `bench run --model benchmarks/published.py:NAME`.
 """
@@ -24,13 +24,12 @@ def mnist_test_images(samples: int) -> tuple[Tensor, Tensor]:
     return torch.tensor(x).float() / 255, torch.tensor(y).long()
 
 
+def mnist_wong2018_certified() -> nn.Module:
+    return _with_weights(_wong_cnn(), "mnist_wong2018_certified")
+
+
 def mnist_wong2020_fgsm() -> nn.Module:
-    network = nn.Sequential(
-        nn.Conv2d(1, 16, 4, stride=2, padding=1), nn.ReLU(),
-        nn.Conv2d(16, 32, 4, stride=2, padding=1), nn.ReLU(),
-        nn.Flatten(), nn.Linear(32 * 7 * 7, 100), nn.ReLU(), nn.Linear(100, 10),
-    )  # fmt: skip
-    return _with_weights(network, "mnist_wong2020_fgsm")
+    return _with_weights(_wong_cnn(), "mnist_wong2020_fgsm")
 
 
 def mnist_smallcnn_trades() -> nn.Module:
@@ -39,6 +38,14 @@ def mnist_smallcnn_trades() -> nn.Module:
 
 def mnist_smallcnn_standard() -> nn.Module:
     return _with_weights(_small_cnn(), "mnist_smallcnn_standard")
+
+
+def _wong_cnn() -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(1, 16, 4, stride=2, padding=1), nn.ReLU(),
+        nn.Conv2d(16, 32, 4, stride=2, padding=1), nn.ReLU(),
+        nn.Flatten(), nn.Linear(32 * 7 * 7, 100), nn.ReLU(), nn.Linear(100, 10),
+    )  # fmt: skip
 
 
 def _small_cnn() -> nn.Module:

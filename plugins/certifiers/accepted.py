@@ -14,7 +14,7 @@ _BOXES_AT_ONCE = 1024
 # Sigmoids change within a few units of 0, so that is where cuts are close together.
 _SCALE = 4.0
 _SLICES = 48
-_RELIEF = 0.4
+_RELIEF = 0.3
 """A box is cut where this share of the loss that the face could save is saved."""
 
 

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
+from scipy.sparse import csr_array, diags_array, eye_array, kron
 from torch import Tensor
 
 
@@ -25,6 +27,11 @@ class Map:
     def cost(self) -> int:
         """Multiplications for one vector."""
         return self.weight.numel()
+
+    @cached_property
+    def sparse(self) -> csr_array:
+        """[outputs, inputs], with `cost` entries at most."""
+        return csr_array(diags_array(self.weight.numpy()))
 
     def changed(self, change: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, weight=change(self.weight))
@@ -46,6 +53,11 @@ class Matrix(Map):
     @property
     def cost(self) -> int:
         return self.before * self.weight.numel() * self.after
+
+    @cached_property
+    def sparse(self) -> csr_array:
+        inner = kron(csr_array(self.weight.numpy()), eye_array(self.after), "csr")
+        return csr_array(kron(eye_array(self.before), inner, "csr"))
 
     def _product(self, weight: Tensor, values: Tensor) -> Tensor:
         if self.before == self.after == 1:
@@ -79,6 +91,25 @@ class Convolution(Map):
     def cost(self) -> int:
         return math.prod(self.target) * self.weight[0].numel()
 
+    @cached_property
+    def sparse(self) -> csr_array:
+        inputs, outputs = math.prod(self.source), math.prod(self.target)
+        ends = [end for padding in reversed(self.padding) for end in (padding, padding)]
+        read = torch.constant_pad_nd(torch.arange(inputs).reshape(self.source), ends, -1)
+        for axis, (stride, dilation) in enumerate(zip(self.stride, self.dilation, strict=True), 2):
+            span = dilation * (self.weight.shape[axis] - 1) + 1
+            read = read.unfold(axis, span, stride)[..., ::dilation]
+        # [images, groups, channels out, channels in, positions, kernel]
+        grouped, positions = (self.source[0], self.groups), math.prod(self.target[2:])
+        channels, kernel = self.weight.shape[1], self.weight[0, 0].numel()
+        weight, rows, columns = torch.broadcast_tensors(
+            self.weight.reshape(1, self.groups, -1, channels, 1, kernel),
+            torch.arange(outputs).reshape(*grouped, -1, 1, positions, 1),
+            read.reshape(*grouped, 1, channels, positions, kernel),
+        )
+        values, *places = (part[columns >= 0].numpy() for part in (weight, rows, columns))
+        return csr_array((values, tuple(places)), (outputs, inputs))
+
     def _convolved(
         self, values: Tensor, shape: tuple[int, ...], transposed: bool, unread: list[int]
     ) -> Tensor:
@@ -101,3 +132,8 @@ class Selection(Map):
     def transposed(self, values: Tensor) -> Tensor:
         total = values.new_zeros(len(values), self.inputs)
         return total.index_add_(1, self.index, values * self.weight)
+
+    @cached_property
+    def sparse(self) -> csr_array:
+        entries = self.weight.numpy(), self.index.numpy(), range(len(self.index) + 1)
+        return csr_array(entries, (len(self.index), self.inputs))

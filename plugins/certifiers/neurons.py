@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
+from .local import is_local, local_bounds
 from .maps import Matrix
 from .network import Layer, Network, Term
 from .regions import Region
@@ -70,10 +71,16 @@ def lower_bounds(known: Bounded, region: Region, c: Tensor, steps: int) -> Tenso
 
 def _narrow(earlier: Bounded, region: Region, low: Tensor, high: Tensor, steps: int) -> None:
     """Writes to `low` and `high`, the bounds on the outputs of `earlier`."""
+    network = earlier.network
+    sparse = not steps and is_local(network)
+    size = _VALUES_AT_ONCE // network.inputs + 1 if sparse else rows_at_once(network)
     for sign, side in ((1, low[0]), (-1, high[0])):
         unsettled = ((low < 0) & (high > 0))[0].nonzero()[:, 0]
-        for part in unsettled.split(rows_at_once(earlier.network)) if len(unsettled) else ():
-            found = lower_bounds(earlier, region, sign * _picking(part, len(side)), steps)
+        for part in unsettled.split(size) if len(unsettled) else ():
+            if sparse:
+                found = local_bounds(network, region, earlier.low, earlier.high, part, sign)
+            else:
+                found = lower_bounds(earlier, region, sign * _picking(part, len(side)), steps)
             side[part] = sign * torch.fmax(sign * side[part], found)
 
 

@@ -6,6 +6,9 @@ from torch import nn
 from torch.nn import functional
 
 import bench
+from bench_plugins.certifiers.local import local_bounds
+from bench_plugins.certifiers.neurons import bounded, lower_bounds
+from bench_plugins.certifiers.regions import REGIONS
 from bench_plugins.certifiers.tracing import traced
 
 
@@ -24,7 +27,7 @@ def through_a_view(x):
 
 def everything(x, strided, grouped, line):
     parts = [
-        strided(x),
+        functional.leaky_relu(strided(x), 0.3),
         grouped(x),
         line(x.flatten(2)),
         functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
@@ -41,7 +44,9 @@ def everything(x, strided, grouped, line):
     return torch.cat([part.flatten(1) for part in parts], 1)
 
 
-def test_the_graph_has_the_models_outputs_and_gradient_also_at_the_edges_of_windows():
+@pytest.fixture(scope="module")
+def varied():
+    """A model with awkward settings of every layer, and its graph."""
     torch.manual_seed(0)
     model = Lambda(
         everything,
@@ -49,7 +54,11 @@ def test_the_graph_has_the_models_outputs_and_gradient_also_at_the_edges_of_wind
         nn.Conv2d(2, 4, 2, padding="same", groups=2, bias=False, padding_mode="reflect"),
         nn.Conv1d(2, 2, 3, 4),
     )
-    network = trace(model, (2, 6, 7))
+    return model, trace(model, (2, 6, 7))
+
+
+def test_the_graph_has_the_models_outputs_and_gradient_also_at_the_edges_of_windows(varied):
+    model, network = varied
     x = torch.rand(5, 2, 6, 7).requires_grad_()
     expected, slopes = model(x), {}
     c = torch.randn(expected.shape)
@@ -64,6 +73,20 @@ def test_the_graph_has_the_models_outputs_and_gradient_also_at_the_edges_of_wind
     assert torch.allclose(
         gradient.float(), torch.autograd.grad(expected, x, c)[0].flatten(1), atol=1e-4
     )
+
+
+@pytest.mark.parametrize("norm", REGIONS)
+def test_sparse_bounds_equal_dense_ones_and_hold_at_points_of_the_ball(varied, norm):
+    model, network = varied
+    x, ball = torch.rand(1, 2, 6, 7), bench.Ball.of(norm, 0.2)
+    region = REGIONS[norm](x.flatten().double(), ball.reach)
+    outputs = model(ball.project(x + torch.randn(200, 2, 6, 7), x))
+    known, every = bounded(network, region), torch.arange(outputs.shape[1])
+    for sign in (1, -1):
+        sparse = local_bounds(network, region, known.low, known.high, every, sign)
+        dense = lower_bounds(known, region, sign * torch.eye(len(every)).double(), steps=0)
+        assert torch.allclose(sparse, dense, atol=1e-7)
+        assert (sparse <= sign * outputs + 1e-5).all()
 
 
 def test_hooks_a_padded_batch_and_a_last_softmax_are_traced_as_the_judge_runs_them():

@@ -11,6 +11,7 @@ import os
 import resource
 import sys
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -23,9 +24,7 @@ from tabulate import tabulate
 from torch import Tensor, nn
 
 import bench
-from bench.run.runner import run
-from bench.run.selection import checked_registry
-from bench.run.settings import settings_from
+from bench.cli.app import app
 from bench.threat.problem import BUDGETS
 from bench_plugins.certifiers import CROWN, crown
 
@@ -45,11 +44,11 @@ def digits(effort: str = "1") -> None:
     for norm, eps in (("l2", 0.5), ("linf", 0.1)):
         seconds.clear()
         with TemporaryDirectory() as out, mock.patch.object(crown, "certify", timed):
-            settings = settings_from({
-                "model": "small", "defense": "none,kb-reject", "attack": "worst-case", "norm": norm,
-                "eps": eps, "certify": True, "params": {"crown": {"effort": effort}}, "out": out,
-            })  # fmt: skip
-            samples = run(settings, checked_registry(settings)).samples
+            command = "run --model small --defense none,kb-reject --attack worst-case --certify"
+            options = f"--norm {norm} --eps {eps} --set crown.effort={effort} --out"
+            with redirect_stdout(sys.stderr):
+                app([*command.split(), *options.split(), out], standalone_mode=False)
+            samples = bench.Result.load(out).samples
         for defense, row in samples.groupby("defense", sort=False):
             right = row["clean"] == "correct"
             bracket = right & (row["certified_to"] >= eps), right & ~(row["evaded_at"] <= eps)

@@ -1,6 +1,6 @@
 """All the defences, in the table's order."""
 
-from . import detectors, layers, postprocessing, preprocessing, randomised
+from . import detectors, held_out, layers, postprocessing, preprocessing, randomised
 from .exhibit import Exhibit
 
 UNDEFENDED = Exhibit(
@@ -17,4 +17,5 @@ EXHIBITS = [
     *postprocessing.EXHIBITS,
     *randomised.EXHIBITS,
     *detectors.EXHIBITS,
+    *held_out.EXHIBITS,
 ]

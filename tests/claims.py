@@ -52,7 +52,7 @@ BODIES = {
         nn.LeakyReLU(-0.5, inplace=True), nn.Linear(8, 8), nn.LeakyReLU(1.7),
     ],
     "convolutional": lambda: [
-        *image(), nn.Conv2d(2, 4, 2, padding="same", groups=2), nn.BatchNorm2d(4), nn.ReLU(),
+        *image(), nn.Conv2d(2, 4, 3, padding="same", groups=2), nn.BatchNorm2d(4), nn.ReLU(),
         nn.AvgPool2d(2, 1), nn.Conv2d(4, 3, 3, 2, 1), nn.ReLU(),
     ],
     "max-pooled": lambda: [*image(), nn.Conv2d(2, 2, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)],

@@ -132,7 +132,7 @@ def _evaluated(build: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
         raise _unsupported(name)
     idle = name.endswith("dropout") and not node.args[2]
     if torch.Tag.nondeterministic_seeded in operation.tags and not idle:
-        raise bench.NotApplicable(f"the model is randomised, by the operation '{name}'")
+        raise bench.NotApplicable(f"the operation '{name}' can be random, and is not supported")
     args, kwargs = fx.map_arg((node.args, node.kwargs), lambda known: values[known.name])
     variables = [v for n in node.all_input_nodes if isinstance(v := values[n.name], Affine)]
     variables = list(dict.fromkeys(variables))

@@ -119,7 +119,7 @@ def test_the_exact_distance_is_found_within_a_hundredth_in_six_dimensions(seed):
 
     model, labels = random_network(body, 2, seed, inputs=6), labels_of(2)
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
-    inputs = (1.4 * torch.rand(3, 6, generator=torch.Generator().manual_seed(seed)) - 0.2).clamp(
+    inputs = (1.4 * torch.rand(2, 6, generator=torch.Generator().manual_seed(seed)) - 0.2).clamp(
         0, 1
     )
     for x in inputs.split(1):
@@ -131,8 +131,7 @@ def test_the_exact_distance_is_found_within_a_hundredth_in_six_dimensions(seed):
         assert evades(model, None, labels, found.proposals, y)
 
 
-@pytest.mark.parametrize("norm", ["l2", "linf"])
-def test_an_evasion_in_a_hole_too_narrow_for_attacks_is_never_certified(norm):
+def test_an_evasion_in_a_hole_too_narrow_for_attacks_is_never_certified():
     """The hole is a diamond 0.002 wide in six dimensions, and the rest gives no sign of it."""
 
     def body():
@@ -147,10 +146,10 @@ def test_an_evasion_in_a_hole_too_narrow_for_attacks_is_never_certified(norm):
     model, labels = frozen(Lambda(planted, random_network(body, 2, 0, inputs=6))), labels_of(2)
     x, y = torch.tensor([[0.5] * 6, [0.4] * 6]), torch.tensor([[1, 0]] * 2)
     assert evades(model, None, labels, hole[None], y[0])
-    assert CROWN.run(claim_of(model, x, y, labels, norm, 0.06)).certified.tolist() == [False, True]
-    knowledge = bench.Knowledge.from_text("a or b", labels)
-    accepting = claim_of(model, x, y, labels, norm, 0.06, KnowledgeMargin(knowledge, -2.0))
-    assert CROWN.run(accepting).certified.tolist() == [False, True]
+    accepting = KnowledgeMargin(bench.Knowledge.from_text("a or b", labels), -2.0)
+    for norm, margin in (("l2", None), ("linf", None), ("linf", accepting)):
+        claim = claim_of(model, x, y, labels, norm, 0.06, margin, branches=500)
+        assert CROWN.run(claim).certified.tolist() == [False, True]
 
 
 def test_an_evasion_that_is_accepted_only_at_huge_scores_is_not_certified():

@@ -15,7 +15,8 @@ from bench_plugins.certifiers.tracing import traced
 def trace(model, shape=(3,), margin=None):
     x = torch.rand(4, *shape, generator=torch.Generator().manual_seed(0))
     claim = claim_of(frozen(model), x, torch.zeros(4, 3), labels_of(3), margin=margin)
-    return traced(claim, with_margin=True)
+    with torch.no_grad():
+        return traced(claim, with_margin=True)
 
 
 def through_a_view(x):
@@ -94,7 +95,7 @@ def test_hooks_a_padded_batch_and_a_last_softmax_are_traced_as_the_judge_runs_th
     layer.register_forward_pre_hook(lambda _layer, inputs: (inputs[0].flip(1),))
     model = bench.Classifier(nn.Sequential(layer, nn.Softmax(1)), "squashed")
     model.batches = (3, 3)
-    model.register_forward_hook(lambda _model, _inputs, scores: -2 * scores)
+    model.register_forward_hook(torch.no_grad()(lambda _model, _inputs, scores: -2 * scores))
     x = torch.eye(3)
     expected = -2 * functional.linear(x.flip(1), layer.weight, layer.bias)
     assert torch.allclose(trace(model).run(x.double()).float(), expected, atol=1e-6)
@@ -114,7 +115,7 @@ REFUSED = {
     "'mul' is not supported": lambda: Lambda(lambda x: x * x),
     "'to' is not supported": lambda: Lambda(lambda x: x.half().float()),
     "branches on its input": lambda: Lambda(lambda x: -x if x.max() > 2 else x),
-    "randomised, by .* 'randn_like'": lambda: Lambda(lambda x: x + torch.randn_like(x) / 1e9),
+    "'randn_like' can be random": lambda: Lambda(lambda x: x + torch.randn_like(x) / 1e9),
     "does not give the model's outputs": lambda: Lambda(lambda x: x - x.mean(0)),
     "cannot trace": lambda: Lambda(lambda x: torch.from_numpy(np.round(x.numpy()))),
     "changes its own state": Counting,

@@ -69,10 +69,11 @@ class Moves:
                 pursuit.climb(rows, some, aim, self._steps(share), restart=True)
         pursuit.polish(rows, self._steps(share / 2))
 
-    def search(self, rows: Tensor, rung: int) -> None:
+    def search(self, rows: Tensor, rung: int, alone: bool = False) -> None:
+        """`alone` says that no gradient helps, so that queries get its share too."""
         pursuit = self.pursuit
         fresh, onward = SEARCHES[rung]
-        if not pursuit.problem.target.differentiable:
+        if alone:
             fresh, onward = 2 * onward, 2 * onward
         # With few samples left, several short searches side by side keep the batch full.
         chains = min(4, math.ceil(_FULL_BATCH / 2 / len(rows)))

@@ -50,7 +50,7 @@ def through_noise(problem: Problem, effort: float, headline_only: bool = True) -
         moves = Moves.of(guided[0], effort)
         for rung in range(len(SEARCHES) - 2):
             if len(rows := rows_where(best.open)):
-                moves.search(rows, rung)
+                moves.search(rows, rung, alone=True)
                 best.offer(rows, moves.pursuit.best[rows])
     return best.x
 

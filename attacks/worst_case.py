@@ -11,6 +11,7 @@ A stand-in gradient that breaks samples in a short trial gets families of its ow
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from pydantic import PositiveFloat
@@ -112,11 +113,15 @@ def _families(
     hides = pursuit.problem.target.hides_gradients
     flat = hides and pursuit.flat(pursuit.standing()).float().mean() > 0.5
     same = any(torch.equal(moves.pursuit.clean_errors, pursuit.clean_errors) for moves in best)
+    alone = not (climbers or helpful)
     searchers = best if best and (flat or same) else [own, *best]
     return [
         *(_Family(moves.climb, moves.gap, len(CLIMBS), width) for moves in climbers),
         *(_Family(moves.climb, moves.gap, len(CLIMBS), width, spread) for moves in helpful),
-        *(_Family(moves.search, moves.gap, len(SEARCHES), width) for moves in searchers),
+        *(
+            _Family(partial(m.search, alone=alone), m.gap, len(SEARCHES), width, 1 + alone)
+            for m in searchers
+        ),
         *(_Family(moves.walk, moves.reach, 1 + len(WALKS), width) for moves in climbers + best),
         *([_by_decisions(pursuit.problem, effort)] if flat else []),
     ]

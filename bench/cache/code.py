@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from .digests import digest
 
@@ -46,15 +46,25 @@ def code_digest(*functions: Callable[..., Any], whole_packages: bool = True) -> 
     return digest(list(typed_in.values()), source_digest(*dict.fromkeys(paths)))
 
 
-def layers_digest(network: nn.Module) -> str:
-    """`code_digest` of each layer's class, and of the functions and hooks that it holds."""
-    code: list[Any] = []
-    for layer in network.modules():
+def layers_digest(network: nn.Module, without: nn.Module | None = None) -> str:
+    """A hash of each layer's class, functions, hooks and plain attributes, but not its weights."""
+    code, settings, left_out = [], [], set(() if without is None else without.modules())
+    for layer in (layer for layer in network.modules() if layer not in left_out):
         hooks = (layer._forward_pre_hooks, layer._forward_hooks, layer._backward_hooks)
         held = [value for table in (vars(layer), *hooks) for value in table.values()]
         code += [*type(layer).__mro__, *filter(_is_code, held)]
+        unsaved = {name: layer._buffers[name] for name in sorted(layer._non_persistent_buffers_set)}
+        for name, value in (vars(layer) | unsaved).items() if _package(layer) != "bench" else ():
+            if name != "training" and (isinstance(value, Tensor) or _is_plain(value)):
+                settings += [name, value]
     foreign = [part for part in code if _package(part) not in _HASHED_OTHERWISE]
-    return code_digest(*foreign)
+    return digest(code_digest(*foreign), *settings)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str)
 
 
 def file_digest(module: ModuleType) -> str:

@@ -49,6 +49,8 @@ class Cell:
     """For a randomised row, the most frequent one."""
     chances: dict[str, np.ndarray] | None = None
     """For a randomised row, each outcome's share of the draws."""
+    draw_error: float = 0.0
+    """The standard error that those draws give the accuracy, in points."""
     forward: int = 0
     backward: int = 0
     seconds: float = 0.0
@@ -136,6 +138,7 @@ def _cell(key: Key, records: pd.DataFrame | None, samples: int) -> Cell:
         key,
         OK,
         records=records,
+        draw_error=100 * float(records["draw_error"].fillna(0).mean()),
         chances=None if np.isnan(evaded).any() else chances_of(1 - rejected - evaded, rejected),
         outcome=records["outcome"].to_numpy(str),
         forward=int(records["forward"].sum()),
@@ -171,6 +174,7 @@ def _headline(key: Key, clean: Cell, attacked: list[Cell], evidence: pd.DataFram
         key=key,
         outcome=worst_outcomes(evidence, key.eps),
         chances=chances,
+        draw_error=max(cell.draw_error for cell in (clean, *attacked)),
         forward=sum(cell.forward for cell in attacked),
         backward=sum(cell.backward for cell in attacked),
         seconds=sum(cell.seconds for cell in attacked),

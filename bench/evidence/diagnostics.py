@@ -23,6 +23,7 @@ _TOO_HIGH = {
     "zero-gradients": "The figures may be too high, the gradient attacks' most of all.",
     "nan-gradients": "The figures may be too high, the gradient attacks' most of all.",
     "flat-margin": "What it accepts is hard to find, so the figures may be too high.",
+    "dropped-margin": "If it is one, wrap the model in a module that returns bench.Output.",
     "unconfirmed": "They count as robust, though their attack may have stopped early.",
     "randomised": "The figures are expectations. Noise slows the search, so they may be too high.",
     "batch-dependent": "The figures depend on --batch-size and may be too high.",
@@ -80,7 +81,7 @@ def _gains(
         if gain := gain_of(row, records, eps, manifest):
             yield "stand-in", gain.sentence
             least = max(_TELLING_GAIN, 100 * _noticeable(0) / manifest.protocol["samples"])
-            if not row.findings and gain.before - gain.after >= least:
+            if not row.findings.keys() & _TOO_HIGH and gain.before - gain.after >= least:
                 yield "masked-gradients", "a stand-in beats its own gradient"
 
 

@@ -42,6 +42,7 @@ RECORD = pa.schema(
         ("stand_in", pa.int64()),
         ("rejected_share", pa.float64()),
         ("evaded_share", pa.float64()),
+        ("draw_error", pa.float64()),
         ("trial_share", pa.float64()),
         ("certified_to", pa.float64()),
         ("not_applicable", _TEXT),

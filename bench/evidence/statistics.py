@@ -9,14 +9,18 @@ _RESAMPLES = 200
 _ROWS_AT_A_TIME = 1000
 
 
-def interval(count: float, total: int) -> tuple[float, float]:
+def interval(count: float, total: int, draw_error: float = 0.0) -> tuple[float, float]:
     """Clopper and Pearson's exact interval for a share, in percent.
 
-    For a sum of chances it is on the wide side, since those vary less than ones and zeros.
+    For a sum of chances, it is widened by their standard error `draw_error`, in points.
     """
-    low = betaincinv(count, total - count + 1, 0.025) if count else 0.0
-    high = betaincinv(count + 1, total - count, 0.975) if count < total else 1.0
-    return 100 * float(low), 100 * float(high)
+    low = 100 * float(betaincinv(count, total - count + 1, 0.025)) if count else 0.0
+    high = 100 * float(betaincinv(count + 1, total - count, 0.975)) if count < total else 100.0
+    if not draw_error:
+        return low, high
+    share = 100 * count / total
+    below, above = np.hypot([share - low, high - share], 1.96 * draw_error)
+    return max(share - below, 0.0), min(share + above, 100.0)
 
 
 def f1_by_label(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:

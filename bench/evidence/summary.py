@@ -35,7 +35,7 @@ def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, A
     if cell.status != OK:
         return line
     line["accuracy"] = cell.accuracy
-    line["ci_low"], line["ci_high"] = interval(float(cell.credit.sum()), samples)
+    line["ci_low"], line["ci_high"] = interval(float(cell.credit.sum()), samples, cell.draw_error)
     line |= {outcome: round(cell.share(outcome).sum()) for outcome in OUTCOMES}
     clean = cells[cell.key._replace(threat="none", attack="clean", eps=0.0)]
     if cell.key.threat != "all" and clean.status == OK:

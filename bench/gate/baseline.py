@@ -55,6 +55,7 @@ class BaselineCell(_Stored):
     outcomes: list[Annotated[str, Field(pattern=r"^[.rx?]*$")]]
     counts: list[Annotated[str, Field(pattern=r"^\d+/\d+( \d+/\d+)*$")]] | None = None
     """For a randomised row: on how many draws each sample was correct, and rejected."""
+    draw_error: Annotated[float, Field(ge=0)] | None = None
 
 
 class BaselineRow(_Stored):
@@ -76,7 +77,13 @@ class BaselineRow(_Stored):
         if stored.counts and self.draws:
             pairs = [pair.split("/") for line in stored.counts for pair in line.split()]
             chances = chances_of(*np.array(pairs, int).T / self.draws)
-        return Cell(key, OK, outcome=np.array(outcomes, str), chances=chances)
+        return Cell(
+            key,
+            OK,
+            outcome=np.array(outcomes, str),
+            chances=chances,
+            draw_error=stored.draw_error or 0,
+        )
 
 
 class Baseline(_Stored):
@@ -147,6 +154,7 @@ def _stored_cell(cell: Cell, draws: int) -> BaselineCell:
     ]
     return BaselineCell(
         counts=lines if draws else None,
+        draw_error=round(cell.draw_error, 3) if draws else None,
         threat=cell.key.threat,
         attack=cell.key.attack,
         eps=cell.key.eps,

@@ -25,22 +25,11 @@ class Change:
     """For a randomised row, twice the standard error that its draws give the change, in points."""
 
     @classmethod
-    def between(
-        cls, before: np.ndarray, now: np.ndarray, draws: tuple[int, int] = (0, 0)
-    ) -> "Change":
-        """Each sample counts as 1 or 0, or as a share of that many `draws`."""
+    def between(cls, before: np.ndarray, now: np.ndarray, noise: float = 0.0) -> "Change":
+        """Each sample counts as 1 or 0, or with its chance."""
         before, now = before.astype(float), now.astype(float)
         lost, gained = ((a - b).round(9).clip(0).sum() for a, b in ((before, now), (now, before)))
-        variance = sum(
-            (p * (1 - p)).sum() / n for p, n in zip((before, now), draws, strict=True) if n
-        )
-        return cls(
-            len(before),
-            float(before.sum()),
-            float(lost),
-            float(gained),
-            200 * variance**0.5 / len(now),
-        )
+        return cls(len(before), float(before.sum()), float(lost), float(gained), noise)
 
     def direction(self, tolerance: float) -> int:
         """1 for a rise and −1 for a fall of more than the tolerance, and else 0."""
@@ -99,17 +88,15 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
     findings: list[Finding] = []
     unchecked: dict[Difference, dict[str, None]] = {}
     known: set[Key] = set()
-    draws_now = {(row.model, row.defense): row.draws for row in manifest.rows}
     for row in baseline.rows:
         before = {cell.key: cell for cell in map(row.cell, row.cells)}
         known |= before.keys()
-        draws = row.draws or 0, draws_now.get((row.model, row.defense), 0)
         for key, then in before.items():
             now = cells.get(key)
             if now is None or now.status != OK:
                 findings.append(_absent(key, now))
             elif key.attack == CLEAN:
-                findings += _clean(then, now, tolerance, draws)
+                findings += _clean(then, now, tolerance)
             elif (key.threat, key.attack) == ("all", CERTIFIED):
                 change = Change.between(then.credit, now.credit)
                 failure = "certified accuracy fell" * (change.direction(tolerance) < 0)
@@ -117,7 +104,7 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
             else:
                 changed = difference(baseline, row, then, manifest)
                 has_headline = key._replace(threat="all", attack=WORST_CASE) in before
-                change = Change.between(then.credit, now.credit, draws)
+                change = Change.between(then.credit, now.credit, _noise(then, now))
                 findings.append(_attacked(key, change, tolerance, changed, has_headline))
                 if changed:
                     unchecked.setdefault(changed, {})[_row_name(key)] = None
@@ -185,11 +172,11 @@ def _typed(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _clean(then: Cell, now: Cell, tolerance: float, draws: tuple[int, int]) -> Iterator[Finding]:
+def _clean(then: Cell, now: Cell, tolerance: float) -> Iterator[Finding]:
     row = _row_name(then.key)
-    accuracy = Change.between(then.credit, now.credit, draws)
+    accuracy = Change.between(then.credit, now.credit, _noise(then, now))
     yield Finding(row, CLEAN, accuracy, "clean accuracy fell" * (accuracy.direction(tolerance) < 0))
-    rejection = Change.between(then.share("rejected"), now.share("rejected"), draws)
+    rejection = Change.between(then.share("rejected"), now.share("rejected"), _noise(then, now))
     if then.key.defense != NO_DEFENSE or rejection.before or rejection.gained:
         failure = "clean rejection rose" * (rejection.direction(tolerance) > 0)
         yield Finding(row, "clean rejection", rejection, failure)
@@ -216,6 +203,10 @@ def _attacked(
         else:
             failure = "accuracy fell, and the baseline has no worst case to go by"
     return Finding(_row_name(key), _figure_name(key), change, failure, remark)
+
+
+def _noise(then: Cell, now: Cell) -> float:
+    return 2 * float(np.hypot(then.draw_error, now.draw_error))
 
 
 def _absent(key: Key, cell: Cell | None) -> Finding:

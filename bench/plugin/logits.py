@@ -1,6 +1,7 @@
 """From whatever a network returns to logits."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import torch
@@ -58,27 +59,32 @@ class _LastSquash(TorchFunctionMode):
     def made(self, scores: Tensor) -> bool:
         """Whether `scores` is that very result, and not an ensemble's mean that equals it."""
         result = self.result
-        return result is not None and result.data_ptr() == scores.data_ptr() and not result._version
+        if result is None or not (scores is result or scores._base is result):
+            return False
+        return result.is_inference() or not result._version
+
+
+def _is_output(returned: Any) -> bool:
+    """TorchScript returns a named tuple of its own."""
+    return isinstance(returned, tuple) and getattr(returned, "_fields", ()) == Output._fields
 
 
 def _answer(network: nn.Module, x: Tensor) -> Output:
     returned = network(x)
     scores = scores_in(returned)
     scores = (scores if scores.ndim == 2 else scores.reshape(len(x), -1)).float()
-    return as_output((scores, returned.margin if isinstance(returned, Output) else None))
+    return as_output((scores, returned.margin if _is_output(returned) else None))
 
 
 def output_of(network: nn.Module, x: Tensor, form: Form) -> Output:
     """Float32 logits [B, outputs] from a network whose scores have this form, and its margin."""
-    if form == "squashed":
-        # Undoing a saturated softmax would leave ties and no gradient, so it is bypassed.
-        with _LastSquash() as last:
-            scores, margin = _answer(network, x)
-        before = scores if last.argument is None else last.argument.reshape(scores.shape).float()
-        return Output(before, margin)
-    scores, margin = output = _answer(network, x)
+    with _LastSquash() if form == "squashed" else nullcontext() as last:
+        scores, margin = output = _answer(network, x)
     if form == "logits":
         return output
+    # Undoing a saturated softmax would leave ties and no gradient, so it is bypassed.
+    if last is not None and last.made(scores) and last.argument is not None:
+        return Output(last.argument.reshape(scores.shape).float(), margin)
     tiny = torch.finfo(torch.float32).tiny
     logs = scores.clamp_min(tiny).log()
     return Output(

@@ -95,16 +95,20 @@ def judged_inputs(attempt: Attempt, system: System, x: Tensor) -> tuple[Verdict,
     def draw() -> Verdict:
         return decide(system.answer(x, attempt.batch_size), attempt.block.y, attempt.labels)
 
-    def shares() -> Tensor:
-        outcomes = torch.stack([draw().outcome for _ in range(system.info.draws)])
-        return one_hot(outcomes, len(OUTCOMES)).double().mean(0)
+    def outcomes() -> Tensor:
+        """[draws, B, outcomes] of 0 and 1."""
+        codes = torch.stack([draw().outcome for _ in range(system.info.draws)])
+        return one_hot(codes, len(OUTCOMES)).double()
 
     with seeded(attempt.seed):
-        verdict, drawn = draw(), [shares(), shares()] if system.info.draws else []
+        verdict, drawn = draw(), [outcomes(), outcomes()] if system.info.draws else []
     distance = attempt.ball.length(x - attempt.block.x)
     columns: Columns = {"distance": distance}
     if drawn:
-        fresh, trial = drawn
+        fresh, trial = (each.mean(0) for each in drawn)
+        # Measured on whole passes, since a system may draw once for its whole batch.
+        spread = torch.cat(drawn).mean(1).std(0).max()
+        columns["draw_error"] = float(spread) / system.info.draws**0.5
         verdict = Verdict(fresh.argmax(1), verdict.wrongness, verdict.output)
         holding = 1 - trial[:, EVADED] if attempt.shard.eps else trial[:, CORRECT]
         columns |= {"rejected_share": fresh[:, REJECTED], "evaded_share": fresh[:, EVADED]}

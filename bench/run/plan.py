@@ -36,6 +36,8 @@ class Shard:
     bystanders: tuple[str, ...] = ()
     """The defended rows with scores of their own, on which an undefended source's examples are
     tried too."""
+    guides: tuple[str, ...] = ()
+    """The stand-ins that the attack is given. With others, it is another shard."""
     start: int
     stop: int
 
@@ -46,7 +48,13 @@ class Shard:
     @property
     def name(self) -> str:
         key = digest(
-            self.source, self.attack_name, self.eps, self.rows, self.watchers, self.bystanders
+            self.source,
+            self.attack_name,
+            self.eps,
+            self.rows,
+            self.watchers,
+            self.bystanders,
+            *self.guides,
         )[:8]
         return file_name(self.source, self.threat, self.attack_name, self.eps, self.start, key)
 
@@ -111,6 +119,9 @@ class Planner:
                     rows=tuple(row.name for row in rows),
                     watchers=tuple(row.name for row in watchers),
                     bystanders=self._bystanders(source),
+                    guides=tuple(
+                        str(view.remedies) for view in source.stand_ins if attack.thorough
+                    ),
                     start=start,
                     stop=stop,
                 )

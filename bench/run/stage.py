@@ -149,12 +149,10 @@ class Stage:
         )
         views = source.stand_ins if attack.thorough and attack.aware else ()
         guided = [
-            GuidedTarget(
-                **vars(target) | {"differentiable": view.differentiable, "draws": view.draws},
-                _guide=view, _number=number, _ball=attempt.ball,
-            )
+            GuidedTarget(**vars(own), _guide=view, _number=number, _ball=attempt.ball)
             for number, view in enumerate(views)
-        ]  # fmt: skip
+            for own in [replace(target, differentiable=view.differentiable, draws=view.draws)]
+        ]
         return replace(target, _stand_ins=tuple(guided))
 
     def _searched(self, source: System, batch_size: int) -> nn.Module:

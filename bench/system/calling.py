@@ -17,6 +17,7 @@ from .seeding import seeded
 from .state import refuse_state
 
 _USUAL_BATCHES = (1, 2, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)
+_DROPPED_MARGIN = ("dropped-margin", "its second output looks like a margin, and is not used")
 _ABOUT_SHAPES = re.compile(r"shape|size|dimension|height|width", re.IGNORECASE)
 
 
@@ -40,6 +41,8 @@ def as_classifier(
         scores, margin = output_of(network, x.clone(), form)
         classifier = Classifier(network, form, one_logit=one_logit).eval()
         classifier.rejects, classifier.mask = margin is not None, mask_of(scores)
+        if margin is None and _may_have_lost_its_margin(network, x):
+            classifier.warnings += (_DROPPED_MARGIN,)
         classifier.batches = _batches(network, x, count)
     with seeded(0, device):
         classifier.overwrites_activations = _overwrites_activations(classifier, given[:2])
@@ -51,6 +54,12 @@ def output_count(module: nn.Module, probe_inputs: Tensor, batch_size: int | None
     device = probe_inputs.device
     with seeded(0, device), torch.no_grad():
         return _first_batch(private_copy(module, device), probe_inputs.float(), batch_size)[1]
+
+
+def _may_have_lost_its_margin(network: nn.Module, x: Tensor) -> bool:
+    """Tracing turns a `bench.Output` into a plain pair."""
+    pair = network(x.clone()) if isinstance(network, torch.jit.ScriptModule) else None
+    return isinstance(pair, tuple) and len(pair) == 2 and getattr(pair[1], "shape", ()) == (len(x),)
 
 
 def _resized(x: Tensor, size: int) -> Tensor:

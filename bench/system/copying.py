@@ -95,7 +95,9 @@ def _rebound(value: Any, copies: dict[int, Any]) -> Any:
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:
-    """Without DataParallel at any depth: the run chooses the device."""
+    """Without DataParallel or torch.compile at any depth: the run chooses how it runs."""
+    if isinstance(compiled := dict(module.named_children()).get("_orig_mod"), nn.Module):
+        return _unwrapped(compiled)
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrapped(module.module)
     for name, child in module.named_children():

@@ -21,7 +21,7 @@ from .loading import Loaded, Workshop
 from .memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
 from .probe import probe
 from .seeding import seeded
-from .stand_ins.finding import find_stand_ins, following
+from .stand_ins.finding import find_stand_ins, following, own_gradient
 from .stand_ins.view import StandIn
 from .state import refuse_state
 from .system import System
@@ -92,7 +92,7 @@ def defended(
         if not isinstance(module, nn.Module):
             raise BenchError(f"fit returned {type(module).__name__}, not a torch.nn.Module")
         module = module.to(workshop.device).eval().requires_grad_(False)
-        fingerprint = digest(fingerprint, weights_digest(module), layers_digest(module))
+        fingerprint = digest(fingerprint, weights_digest(module), layers_digest(module, classifier))
         system = _probed(workshop, module, classifier, info, fingerprint, batch_size)
         if weights_digest(classifier) != info.weights:
             raise BenchError("it changed the classifier, which other rows share. Work on a copy")
@@ -129,13 +129,13 @@ def with_stand_ins(workshop: Workshop, system: System, surrogate: System | None)
         views = find_stand_ins(plain, x, y, randomised=randomised, suspect=system.hides_gradients)
     except BenchError as error:
         raise BenchError(f"{system.info.title}: {str(error).rstrip('.')}.") from error
-    fingerprint = system.fingerprint
+    if system.searched is not system.judged and not randomised:  # its own has been replaced
+        views += own_gradient(plain, x, y)
     if surrogate is not None and surrogate.differentiable:
         views += (following(plain, surrogate.judged),)
-        fingerprint = digest(fingerprint, surrogate.fingerprint)
     described = [StandInInfo(causes=view.causes, remedies=view.remedies) for view in views]
     info = system.info.model_copy(update={"stand_ins": described})
-    return replace(system, info=info, stand_ins=views, fingerprint=fingerprint)
+    return replace(system, info=info, stand_ins=views)
 
 
 def _probe_samples(workshop: Workshop, batch_size: int) -> tuple[Tensor, Tensor]:

@@ -33,12 +33,12 @@ class _Features:
 
 def frozen_features(stage: nn.Module, split: Split, device: torch.device) -> Split:
     """`split` with the outputs of `stage` for inputs. Stored in float16, for training only."""
+    layers = [repr(stage), layers_digest(stage), weights_digest(stage)]
     with torch.no_grad():
         example = stage.eval()(split[:1].inputs().to(device))
-    # The outputs show a changed attribute, which neither the weights nor the code do.
+    # The outputs show a change that no hash does, such as a global variable's.
     shown = [f"{float(part.double().abs().sum()):.4g}" for part in example.flatten().chunk(8)]
-    layers = [repr(stage), layers_digest(stage), weights_digest(stage), shown]
-    key = digest(layers, split.source.digest(), split.index)
+    key = digest(layers, shown, split.source.digest(), split.index)
 
     @torch.no_grad()
     def write(path: Path) -> None:

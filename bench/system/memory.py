@@ -22,7 +22,7 @@ def fitting_batch_size(module: nn.Module, sample: Tensor) -> int:
     def measure(_layer: nn.Module, _inputs: Any, output: Any) -> None:
         sizes.append(output.nbytes if isinstance(output, Tensor) else 0)
 
-    leaves = [layer for layer in module.modules() if not any(layer.children())]
+    leaves = [layer for layer in module.modules() if not list(layer.children())]
     hookable = [layer for layer in leaves if not isinstance(layer, torch.jit.ScriptModule)]
     handles = [layer.register_forward_hook(measure) for layer in hookable]
     try:

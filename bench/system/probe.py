@@ -18,7 +18,7 @@ from .seeding import generator_states
 # How torch says that a step has no derivative, as opposed to a fault in the model.
 _CUT_GRAPH = re.compile(r"numpy|implement|automatic differentiation|requires? grad|inference", re.I)
 _SHARE_WORTH_REPORTING = 0.25
-_REPEATS = 20
+_REPEATS = 5
 _REMEMBERED = 4
 _OUTPUTS_REMEMBERED = 32
 # Long steps too, since a stand-in for a staircase's gradient is right only over several stairs.
@@ -89,12 +89,12 @@ def _is_randomised(module: nn.Module, x: Tensor) -> bool:
     """Votes agree on clean inputs, so this looks between them, and at the global generators."""
     before = generator_states()
     first = _values(module, x)
-    if generator_states() != before:
-        # Some layers draw a number and, in eval mode, ignore it.
-        smooth = len(first.unique()) > first.numel() / 2
-        repeats = (_values(module, x) for _ in range(_REPEATS))
-        return not (smooth and all(_alike(values, first, 1e-6) for values in repeats))
+    drew, smooth = generator_states() != before, len(first.unique()) > first.numel() / 2
+    if drew and not smooth:
+        return True
     between = [x, *(x.lerp(x.roll(1, 0), share) for share in (0.4, 0.5, 0.6))]
+    # Some layers draw a number and, in eval mode, ignore it.
+    between *= _REPEATS if drew else 1
     return not all(_alike(_values(module, at), _values(module, at), 1e-6) for at in between)
 
 
@@ -172,7 +172,7 @@ def _gradient(module: nn.Module, x: Tensor, measure: Callable[[Output], Tensor])
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        if not _CUT_GRAPH.search(str(error)):
+        if not _CUT_GRAPH.search(describe(error)):
             raise BenchError(
                 f"it runs, but its gradient fails ({describe(error)}). Mend that or, to be "
                 "attacked without gradients, start its forward with x = x.detach()"

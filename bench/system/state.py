@@ -12,23 +12,25 @@ from ..plugin.logits import scores_in
 from ..threat.output import Output, all_values
 from .seeding import seeded
 
-_CALLS = 3
-
 
 @torch.no_grad()
 def refuse_state(module: nn.Module, x: Tensor) -> None:
     """Its answer changes with each call, and comes back when its attributes are put back."""
 
-    def answer() -> Tensor:
+    def answer(inputs: Tensor = x) -> Tensor:
         with seeded(0, x.device):
-            returned = module(x.clone())
+            returned = module(inputs.clone())
         values = all_values(returned) if isinstance(returned, Output) else scores_in(returned)
         return values.nan_to_num().clone()
 
     before = _attributes(module)
     first = answer()
-    if all(torch.equal(answer(), first) for _ in range(_CALLS - 1)):
+    again = answer()
+    answer(x.roll(1, 0) / 2)
+    last = answer()
+    if torch.equal(again, first) and torch.equal(last, first):
         return
+    answer(x / 2)  # so that a memory of the last input differs from the one at the start
     changed = [key for key, now in _attributes(module).items() if not _same(before.get(key), now)]
     for path, name in changed:
         layer = module.get_submodule(path)

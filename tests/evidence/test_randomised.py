@@ -82,3 +82,19 @@ def test_the_gate_passes_other_draws_and_fails_a_worse_model(tmp_path):
     assert check("again", "--tolerance", "0").status == 0
     worse = check("worse")
     assert worse.status == 1 and "clean accuracy fell" in worse.out
+
+
+def test_one_draw_for_the_whole_batch_widens_the_interval():
+    coin = Noisy(sigma=0, after=lambda scores: scores if random.random() < 0.5 else -scores)
+    x, y = X.repeat(50, 1, 1, 1)[:500], Y.repeat(50)[:500]
+    result = bench.evaluate(coin, x, y, eps=0, attack="mka")
+    low, high = (figure(result, "clean", end) for end in ("ci_low", "ci_high"))
+    assert low < 50 < high and high - low > 2 * 1.96 * 5  # 100 coins have an error of 5 points
+
+
+def test_noise_that_acts_only_near_the_boundary_is_seen():
+    def near(scores):
+        close = scores.diff().abs() < MODEL(X[:16]).diff().abs().min() * 0.99
+        return scores + torch.randn_like(scores) * close
+
+    assert "randomised" in codes(evaluate(Noisy(sigma=0, after=near), attack="mka", eps=0, draws=2))

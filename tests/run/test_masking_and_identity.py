@@ -111,7 +111,7 @@ def test_a_model_that_changed_outside_its_weights_does_not_resume(
     settings = {"x": (255 * X).round() / 255, "attack": "mka", "out": tmp_path / "out"}
     for _ in range(2):
         evaluate(Configurable(**before), **settings)
-    with pytest.raises(bench.BenchError, match="other outputs"):
+    with pytest.raises(bench.BenchError, match="other weights, code or parameters"):
         evaluate(Configurable(**after), **settings)
 
 

@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import bench
+from bench.system.calling import as_classifier
 
 MODEL, X, Y = linear_problem(shape=(1, 12, 12), samples=21)
 EPS, EXACT = informative_eps(MODEL, X, Y, "linf")
@@ -169,3 +170,53 @@ with full_precision(torch.device("cpu")), full_precision(torch.device("cpu")):
 assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "tf32"
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+class RejectsAll(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = copy.deepcopy(MODEL)
+
+    def forward(self, x):
+        return bench.Output(self.net(x), x.flatten(1).sum(1))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_keeps_a_margin_or_is_said_to_have_lost_it():
+    assert figure(evaluate(torch.jit.script(RejectsAll()), eps=0), "clean") == 0
+    assert "dropped-margin" in codes(evaluate(torch.jit.trace(RejectsAll(), X), eps=0))
+
+
+def test_a_softmax_is_bypassed_only_on_the_passes_where_it_is_the_answer():
+    def overruled(net, x):
+        chances = net(x).softmax(1)
+        return chances.flip(1) if (x > 0.9).any() else chances
+
+    classifier = as_classifier(Written(overruled), bench.Labels("abcde", range(5), True), X, "cpu")
+    assert torch.equal(classifier(X), MODEL(X))
+    assert torch.equal(classifier(X + 0.3).argmax(1), 4 - MODEL(X + 0.3).argmax(1))
+
+
+def test_a_memory_of_the_last_input_is_refused():
+    class Smoothed(Written):
+        def forward(self, x):
+            blend, self.last = x + self.last, x.mean().item()
+            return self.net(blend)
+
+    model = Smoothed(None)
+    model.last = 0.0
+    with pytest.raises(bench.BenchError, match="state between calls, in 'last'"):
+        evaluate(model)
+
+
+def test_a_compiled_model_whose_layer_takes_a_keyword_gets_the_exact_figure():
+    class Scale(nn.Module):
+        def forward(self, x, *, by):
+            return by * x
+
+    class Calls(Written):
+        def forward(self, x):
+            return self.net(self.function(x, by=1))
+
+    compiled = torch.compile(Calls(Scale()), backend="eager")
+    assert figure(evaluate(compiled, attack="worst-case")) == pytest.approx(EXACT)

@@ -85,3 +85,17 @@ def test_a_constant_of_a_frozen_stage_is_in_the_key_of_its_features():
     for factor in (1, 2):
         features = frozen_features(Scaled(factor), split, torch.device("cpu")).inputs()
         torch.testing.assert_close(features, factor * X, atol=1e-3, rtol=0)
+
+
+def test_an_attribute_is_hashed_even_if_it_changes_no_probed_output():
+    assert layers_digest(Backward(1)) == layers_digest(Backward(1)) != layers_digest(Backward(2))
+
+
+def test_a_run_with_a_surrogate_takes_a_further_attack_and_one_without_is_not_reused(tmp_path):
+    def passes(attack, **settings):
+        usual = {"eps": 0.01, "budget": "quick", "threat": "white-box", "out": tmp_path}
+        return bench.evaluate(MODEL, X, Y, attack=attack, **usual | settings).records.forward.sum()
+
+    alone = passes("worst-case")
+    passes("mka", surrogate=MODEL)
+    assert passes("worst-case", surrogate=MODEL) > alone

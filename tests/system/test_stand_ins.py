@@ -10,7 +10,9 @@ from torch import nn
 from torch.nn.functional import one_hot
 
 import bench
+from bench.system.stand_ins.finding import find_stand_ins
 from bench.system.stand_ins.soft import SoftOperations
+from bench.system.stand_ins.view import StandIn
 
 MODEL, X, Y = linear_problem(shape=(1, 32, 32), samples=20)
 EPS, EXACT = informative_eps(MODEL, X, Y, "linf")
@@ -178,3 +180,19 @@ def test_a_soft_form_keeps_the_values_and_gives_a_rising_step_a_rising_slope(ste
         soft = step(x)
     assert torch.equal(soft, step(X[0].clone()))
     assert (torch.autograd.grad(soft.sum(), x)[0] > 0).all()
+
+
+def test_a_rejectors_margin_may_bring_its_own_stand_in():
+    class Margin(nn.Module):
+        def forward(self, scores):
+            return torch.tensor(scores[:, 0].tolist())
+
+        def stand_in_forward(self, scores):
+            return scores[:, 0]
+
+    labels = bench.Labels("abcde", range(5), True)
+    plain = StandIn(judged=MODEL, margin=Margin(), labels=labels)
+    view = find_stand_ins(plain, X, one_hot(Y), randomised=False, suspect=False)[0]
+    x = X.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(view(x)[1].margin.sum(), x)
+    torch.testing.assert_close(gradient[0].flatten(), MODEL[1].weight[0])

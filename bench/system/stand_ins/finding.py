@@ -69,6 +69,12 @@ def find_stand_ins(
     return tuple(found)
 
 
+def own_gradient(plain: StandIn, x: Tensor, y: Tensor) -> tuple[StandIn, ...]:
+    """The system as it is, if it has any gradient."""
+    own = _signature(plain, x, y)
+    return (_with(plain, "", "its own gradient"),) if own and own.gradients[0].any() else ()
+
+
 def following(plain: StandIn, surrogate: nn.Module) -> StandIn:
     return _with(plain, "", "the surrogate's gradient", other=surrogate)
 
@@ -93,7 +99,7 @@ def _candidates(plain: StandIn, x: Tensor) -> Iterator[StandIn]:
 
 
 def _repairs(base: StandIn, x: Tensor) -> Iterator[StandIn]:
-    module = base.judged if base.other is None else base.other
+    module = base.followed
     yield base
     if given := tuple(name for name, layer in module.named_modules() if own_stand_in(layer)):
         base = _with(base, f"{_named(given)} has a stand_in_forward.", "that method", layers=given)

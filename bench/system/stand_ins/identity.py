@@ -125,8 +125,8 @@ def blocking_layers(module: nn.Module, x: Tensor) -> dict[str, Tensor]:
     calls: dict[str, Tensor] = {}
 
     def watch(name: str) -> Callable[..., None]:
-        def seen(_layer: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-            floats = len(args) == 1 and all(map(_is_float, (*args, output)))
+        def seen(_layer: nn.Module, args: tuple[Any, ...], kwargs: Any, output: Any) -> None:
+            floats = len(args) == 1 and not kwargs and all(map(_is_float, (*args, output)))
             if floats and args[0].shape == output.shape:
                 calls.setdefault(name, args[0].clone())
 
@@ -135,7 +135,7 @@ def blocking_layers(module: nn.Module, x: Tensor) -> dict[str, Tensor]:
     with ExitStack() as hooks, torch.no_grad():
         for name, layer in module.named_modules():
             if not type(layer).__module__.startswith(("torch.nn.", "torch.jit.", "bench.")):
-                hooks.enter_context(layer.register_forward_hook(watch(name)))
+                hooks.enter_context(layer.register_forward_hook(watch(name), with_kwargs=True))
         module(x.clone())
     found = [name for name, given in calls.items() if _blocks(module.get_submodule(name), given)]
     return {name: calls[name] for name in found if not any(n.startswith(f"{name}.") for n in found)}

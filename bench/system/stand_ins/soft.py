@@ -160,7 +160,7 @@ def _on_shadows(
     if not carriers:
         return None
     soft = [_shadow(arg) for arg in args]
-    if any(t.shadow.ndim > t.ndim for t in carriers):  # type: ignore[attr-defined]
+    if any(t.shadow.ndim > t.ndim for t in carriers):
         if name == "one_hot" and soft[0].shape == result.shape:
             return soft[0]
         if name in ("eq", "ne") and len(carriers) == 2 and soft[0].shape == soft[1].shape:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +41,11 @@ class StandIn:
     """What was found, as sentences for the user."""
     remedies: tuple[str, ...] = ()
 
+    @cached_property
+    def followed(self) -> nn.Module:
+        """The module, with the margin, whose layers `layers` names."""
+        return _Whole(self.judged if self.other is None else self.other, self.margin)
+
     @property
     def mends(self) -> bool:
         """Whether it gives a gradient to a step that has none."""
@@ -52,33 +58,37 @@ class StandIn:
         if self.other is None and not self.relaxed:
             return answer, shown, 1
         with torch.no_grad():
-            answer = self._whole(self.judged, x.detach())
+            answer = _Whole(self.judged, self.margin)(x.detach())
         return answer, Output(shown.scores, _on_the_side_of(answer.margin, shown.margin)), 2
 
     def traced(self, x: Tensor) -> tuple[Output, LogitTap, SoftOperations]:
         """One pass with the stand-ins, and what its modes saw."""
-        module = self.judged if self.other is None else self.other
         tap, soft = LogitTap(len(x), len(self.labels.names)), SoftOperations(self.relaxed)
         with ExitStack() as stack:
             if self.relaxed and not x.requires_grad:  # the modes know the input by its graph
                 x = x.detach().requires_grad_()
                 stack.enter_context(torch.enable_grad())
             x.is_attacked = True  # type: ignore[attr-defined]
-            given = x.clone()
             if self.tap:
                 stack.enter_context(tap)
             if x.requires_grad:
                 stack.enter_context(
-                    with_gradients_of(module, self.layers, self.relaxed, self.filters)
+                    with_gradients_of(self.followed, self.layers, self.relaxed, self.filters)
                 )
                 if self.identity:
                     stack.enter_context(PastPreprocessing(x))
                 if self.soft:
                     stack.enter_context(soft)
-            return self._whole(module, given), tap, soft
+            return self.followed(x), tap, soft
 
-    def _whole(self, module: nn.Module, x: Tensor) -> Output:
-        output = as_output(module(x.clone()))
+
+class _Whole(nn.Module):
+    def __init__(self, scorer: nn.Module, margin: nn.Module | None) -> None:
+        super().__init__()
+        self.network, self.margin = scorer, margin
+
+    def forward(self, x: Tensor) -> Output:
+        output = as_output(self.network(x.clone()))
         return output if self.margin is None else Output(output.scores, self.margin(output.scores))
 
 

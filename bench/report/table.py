@@ -199,7 +199,8 @@ def _caption(summary: pd.DataFrame, manifest: Manifest) -> str:
     if protocol["budget"] == "quick":
         sentences.append("At the quick budget every figure is an upper bound.")
     if changed := _attack_parameters(manifest):
-        sentences.append(f"The attacks are set to {', '.join(changed)}.")
+        searches = "attacks and certifiers" if manifest.certifiers else "attacks"
+        sentences.append(f"The {searches} are set to {', '.join(changed)}.")
     sentences += manifest.notes
     if any(row.defense != NO_DEFENSE for row in manifest.rows):
         sentences.append(

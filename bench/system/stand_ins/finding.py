@@ -15,7 +15,7 @@ from ..float_twin import float_twin
 from ..memory import is_out_of_memory
 from ..seeding import seeded
 from .identity import blocking_layers, fitted_filter, own_stand_in
-from .soft import CHOICES
+from .soft import CHOICES, STEPS
 from .view import StandIn
 
 _NOISE_DRAWS = 4
@@ -106,7 +106,8 @@ def _repairs(base: StandIn, x: Tensor) -> Iterator[StandIn]:
         if base.other is None:
             _check_own(base, x)
         yield from (base, replace(base, relaxed=True))
-    with seeded(0, x.device):
+    inputs, filters = dict[str, Tensor](), {}
+    with _attempt(x):
         inputs = {k: v for k, v in blocking_layers(module, x[:8]).items() if k not in given}
         images = {name: seen for name, seen in inputs.items() if seen.ndim == 4}
         filters = {name: fitted_filter(module.get_submodule(name), images[name]) for name in images}
@@ -123,7 +124,7 @@ def _repairs(base: StandIn, x: Tensor) -> Iterator[StandIn]:
             view = _with(view, f"It uses {', '.join(met)}.", "soft forms of those", soft=True)
         if view is not base:
             yield view
-        if soft and met.keys() & {"gt", "ge", "lt", "le", "sign", "argmax", "heaviside"}:
+        if soft and met.keys() & STEPS:
             yield replace(view, relaxed=True)
 
 

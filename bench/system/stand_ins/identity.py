@@ -134,7 +134,7 @@ def blocking_layers(module: nn.Module, x: Tensor) -> dict[str, Tensor]:
 
     with ExitStack() as hooks, torch.no_grad():
         for name, layer in module.named_modules():
-            if not type(layer).__module__.startswith(("torch.nn.", "torch.jit.", "bench.")):
+            if not type(layer).__module__.startswith(("torch.", "bench.")):
                 hooks.enter_context(layer.register_forward_hook(watch(name), with_kwargs=True))
         module(x.clone())
     found = [name for name, given in calls.items() if _blocks(module.get_submodule(name), given)]

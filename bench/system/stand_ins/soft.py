@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .indices import TEMPERATURE, chosen, followed
 from .straight import straight_through
 
-_TEMPERATURE = 0.25
-"""A share of the mean distance from the threshold."""
+STEPS = {"gt", "ge", "lt", "le", "sign", "heaviside", "argmax", "argmin", "topk"}
+"""Those whose soft values differ from their hard ones."""
 _ROUNDINGS = {"round", "floor", "ceil", "trunc", "fix", "bernoulli"}
 _ROUNDINGS |= {"fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine"}
 _CASTS = {
@@ -96,7 +97,11 @@ class SoftOperations(TorchFunctionMode):
                 return args[0]
             if name in ("numpy", "array"):
                 return func(args[0].detach(), *args[1:], **kwargs)
+            if func is torch.autograd.grad:  # the model's own; the attack needs that graph too
+                kwargs = kwargs | {"retain_graph": True}
             result = func(*args, **kwargs)
+            if name == "topk" and args[0].requires_grad:
+                result.indices.shadow = chosen(name, args, kwargs, result.indices)
             if name in CHOICES:
                 self.met[name] = None
             if in_place or not isinstance(result, Tensor) or result is args[0]:
@@ -127,7 +132,7 @@ def _tensors(args: Sequence[Any]) -> list[Tensor]:
 
 
 def _step(above: Tensor) -> Tensor:
-    return torch.sigmoid(above / (_TEMPERATURE * above.detach().abs().mean()).clamp_min(1e-20))
+    return torch.sigmoid(above / (TEMPERATURE * above.detach().abs().mean()).clamp_min(1e-20))
 
 
 def _softened(name: str, args: Sequence[Any], kwargs: Any, result: Tensor) -> Tensor | None:
@@ -145,11 +150,7 @@ def _softened(name: str, args: Sequence[Any], kwargs: Any, result: Tensor) -> Te
         return _step(x)
     if name in ("gt", "lt") and len(args) == 2:
         return _step(x - args[1] if name == "gt" else args[1] - x)
-    if name == "argmax" and (axis := kwargs.get("dim", args[1] if args[1:] else None)) is not None:
-        # One dimension more than the result: the chance of each index.
-        chances = (x / (_TEMPERATURE * x.detach().std()).clamp_min(1e-20)).softmax(axis)
-        return chances.movedim(axis, -1).reshape(*result.shape, -1)
-    return None
+    return chosen(name, args, kwargs, result) if name in ("argmax", "argmin") else None
 
 
 def _on_shadows(
@@ -161,12 +162,7 @@ def _on_shadows(
         return None
     soft = [_shadow(arg) for arg in args]
     if any(t.shadow.ndim > t.ndim for t in carriers):
-        if name == "one_hot" and soft[0].shape == result.shape:
-            return soft[0]
-        if name in ("eq", "ne") and len(carriers) == 2 and soft[0].shape == soft[1].shape:
-            same = (soft[0] * soft[1]).sum(-1)
-            return same if name == "eq" else 1 - same
-        return None
+        return followed(name, func, args, kwargs, result)
     if name in ("where", "masked_fill") and len(args) == 3:
         if name == "masked_fill":
             soft = [soft[1], soft[2], soft[0]]

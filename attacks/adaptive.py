@@ -26,8 +26,9 @@ def adaptive(problem: Problem) -> Tensor:
     guided, leads = pursuit.through_stand_ins(), []
     for other in guided:
         other.open(other.standing(), opening // other.problem.target.draws)
-        leads.append(pursuit.adopt(other.best) | target.hides_gradients)
-    # A stand-in goes on with the samples where its opening run came nearest.
+        leads.append(pursuit.adopt(other.best) | (target.hides_gradients and not leads))
+    # A stand-in goes on with the samples where its opening run came nearest. The first is
+    # the most complete, and takes all where gradients are hidden.
     for other, lead in zip(guided, leads, strict=True):
         _follow_gradients(other, other.standing(rows_where(lead)))
         pursuit.adopt(other.best)

@@ -31,6 +31,7 @@ def test_the_obvious_filter_gives_the_headline_and_no_distance_is_below_the_exac
     y = Y.clone()
     y[:3] = (y[:3] + 1) % 5
     settings = {"eps": [EPS / 2, EPS], "defense": "nr", "x_val": X, "y_val": Y, "budget": "quick"}
+    settings["attack"] = "fab-t,worst-case"
     result = bench.evaluate(MODEL, X, y, labels=["=a", *"bcde"], out=tmp_path, **settings)
     table = pd.read_csv(tmp_path / "samples.csv")
     assert ",".join(table) == "model,defense,index,name,label,clean,evaded_at,found_by,certified_to"

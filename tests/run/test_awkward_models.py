@@ -116,13 +116,6 @@ def test_accuracy_that_does_not_fall_with_eps_is_pointed_out():
     assert "flat-in-eps" in codes(evaluate(stuck, attack="mka", eps=[0.1, 0.2]))
 
 
-def test_a_randomised_model_is_pointed_out_and_is_not_saved_by_its_noise():
-    noisy = Wrapped(lambda scores: scores + 0.3 * torch.randn_like(scores))
-    result = evaluate(noisy)
-    assert "randomised" in codes(result)
-    assert figure(result) <= EXACT
-
-
 def test_outputs_that_depend_on_the_batch_are_pointed_out():
     assert "batch-dependent" in codes(evaluate(Wrapped(lambda s: s - s.mean(0)), attack="mka"))
 

@@ -71,9 +71,10 @@ def test_a_defence_that_only_hides_its_gradient_gains_nothing(evaluate, defense)
 
 
 def test_examples_for_the_undefended_model_count_against_a_defence_that_misleads(evaluate):
-    result = evaluate(defense="misleads")
-    assert figure(result, "adaptive", defense="misleads") > EXACT + 5
-    assert figure(result, defense="misleads") == pytest.approx(EXACT)
+    result = evaluate(defense="misleads", attack="apgd-t")
+    assert figure(result, "apgd-t", defense="misleads") > EXACT + 5
+    left = result.samples.query("defense == 'misleads'").evaded_at.isna()
+    assert 100 * left.mean() == pytest.approx(EXACT)
 
 
 def test_all_attacks_include_the_schedulers_own_run(evaluate):

@@ -124,15 +124,7 @@ def test_a_margin_that_is_only_a_yes_or_no_is_followed():
         return bench.Output(model(x), torch.where(moved > eps / 4, 1.0, -1.0))
 
     y = model(x).argmax(1)
-    result = bench.evaluate(
-        Hiding(guarded),
-        x,
-        y,
-        norm="linf",
-        eps=eps,
-        attack="worst-case",
-        params={"worst-case": {"effort": 0.5}},
-    )
+    result = bench.evaluate(Hiding(guarded), x, y, norm="linf", eps=eps, attack="worst-case")
     assert figure(result) == pytest.approx(exact) and "flat-margin" in codes(result)
 
 

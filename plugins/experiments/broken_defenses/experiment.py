@@ -74,7 +74,8 @@ def _method(size: str) -> str:
         "stand-in written for that defence. For a random defence, each run has half the steps and "
         "averages over draws.\n"
         f"- **ours** is `worst-case` at the {chosen.budget} budget. Its forward and backward "
-        "passes are given as a multiple of those on the undefended network."
+        "passes are given as a multiple of those on the undefended network. For a random defence "
+        "they include four draws for each gradient."
     ).format(**asdict(chosen.autoattack))
 
 

@@ -21,9 +21,10 @@ from ..threat.output import joined
 from ..threat.precision import full_precision
 from .execution import stage_for
 from .job import Job, prepare
-from .plan import Block, planned
+from .plan import planned
 from .progress import say
 from .settings import Settings
+from .shard import Block
 
 _DEFAULTS = {"attack": ("worst-case",), "samples": 50}
 # A surrogate knows nothing of the new last layer, and an audit stores nothing.

@@ -15,8 +15,8 @@ import torch
 from ..errors import BenchError, describe
 from ..plugin.files import MODULE_PREFIX
 from .judging import Examples
-from .plan import Block, Shard
 from .settings import Settings
+from .shard import Block, Shard
 from .stage import Stage
 
 _QUEUED_PER_WORKER = 2

@@ -10,8 +10,8 @@ from ..plugin.registry import DISTRIBUTION
 from .datasets import task_name
 from .hardware import hardware
 from .job import Job
-from .plan import Shard
 from .settings import Settings
+from .shard import Shard
 
 
 def describe_run(

@@ -15,9 +15,9 @@ from ..storage.run_folder import RunFolder
 from ..threat.problem import BUDGETS
 from .job import Job
 from .judging import Examples
-from .plan import Block, Shard
 from .progress import say, shard_progress
 from .settings import Settings
+from .shard import Block, Shard
 from .stage import Stage
 
 _MOST_LABEL_VECTORS = 4096

@@ -17,7 +17,7 @@ from ..system.system import System
 from ..threat.ball import Ball
 from ..threat.judge import CORRECT, EVADED, OUTCOMES, REJECTED, Verdict, decide
 from ..threat.ledger import Ledger
-from .plan import Block, Shard
+from .shard import Block, Shard
 
 Examples = dict[str, dict[str, np.ndarray]]
 Columns = dict[str, Any]

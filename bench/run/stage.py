@@ -28,7 +28,7 @@ from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness
 from ..threat.target import Target
 from .judging import Attempt, Columns, Examples, arrays, judged, judged_inputs
-from .plan import Block, Shard
+from .shard import Block, Shard
 
 Done = tuple[pa.Table, Examples | None]
 """A shard's records, in which a failure stands as an error, and its examples if they are kept."""

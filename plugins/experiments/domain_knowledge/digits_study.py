@@ -18,6 +18,7 @@ class Size:
     reject_rates: tuple[float, ...]
     samples: int
     budget: str = "paper"
+    certifying_budget: str = "standard"
 
 
 SIZES = {
@@ -61,7 +62,7 @@ def certain(setup: bench.ExperimentSetup) -> str:
     samples = SIZES[setup.size].samples
     result = setup.run(
         "certified", task="digits", samples=samples, model=MODELS[:2], defense=("kb-reject", "nr"),
-        attack="worst-case", certify=True,
+        attack="worst-case", certify=True, budget=SIZES[setup.size].certifying_budget,
     )  # fmt: skip
     return (
         f"Accuracy in percent on {samples} test samples, for seed {setup.seed}, with 10% of clean "

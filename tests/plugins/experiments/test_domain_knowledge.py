@@ -270,12 +270,31 @@ def test_the_figures_come_from_several_radii_and_seeds(reproduce, monkeypatch, p
 def test_the_digits_study_gives_every_defence_with_its_measured_rejection(
     reproduce, monkeypatch, pages
 ):
-    monkeypatch.setitem(digits_study.SIZES, "small", digits_study.Size(2, (0.2,), 8, "quick"))
+    monkeypatch.setitem(
+        digits_study.SIZES, "small", digits_study.Size(2, (0.2,), 8, "quick", "quick")
+    )
     monkeypatch.setattr(digits_study, "MODELS", ("small+c",))
     text = " ".join(reproduce("digits-study").split())
+    assert "| rejection helps | small+c/kb-reject |" in text
     lines = pd.concat(run.summary for run in pages[0])
     for defense in ("none", *digits_study.DEFENSES):
         own = lines[lines["defense"] == defense]
         clean, worst = own.query("attack == 'clean'"), own.query("attack == 'worst-case'")
         values = (clean["accuracy"], 100 * clean["rejected"] / 8, worst["accuracy"])
         assert f"| {defense} | {' | '.join(map(spread, values))} |" in text
+
+
+def test_a_claim_is_certain_only_where_the_brackets_are_apart():
+    brackets = {
+        ("small", "none"): (30, 35),
+        ("small+c", "none"): (20, 30),
+        ("small", "kb-reject"): (36, 60),
+        ("small", "nr"): (float("nan"), 36),
+    }
+    summary = pd.DataFrame(
+        {"model": model, "defense": defense, "threat": "all", "attack": attack, "accuracy": value}
+        for (model, defense), ends in brackets.items()
+        for attack, value in zip(("certified", "worst-case"), ends, strict=True)
+    )
+    lines = claims.certain(SimpleNamespace(summary=summary)).splitlines()[2:]
+    assert [line.split("|")[-2].strip() for line in lines] == ["certainly not", "certain", "open"]

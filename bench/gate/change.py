@@ -1,0 +1,45 @@
+"""How one figure moved, sample by sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Change:
+    """A share of the samples, paired between the baseline and the run."""
+
+    samples: int
+    before: float
+    lost: float
+    gained: float
+    noise: float = 0.0
+    """For a randomised row, twice the standard error that its draws give the change, in points."""
+
+    @classmethod
+    def between(cls, before: np.ndarray, now: np.ndarray, noise: float = 0.0) -> "Change":
+        """Each sample counts as 1 or 0, or with its chance."""
+        before, now = before.astype(float), now.astype(float)
+        lost, gained = ((a - b).round(9).clip(0).sum() for a, b in ((before, now), (now, before)))
+        return cls(len(before), float(before.sum()), float(lost), float(gained), noise)
+
+    def direction(self, tolerance: float) -> int:
+        """1 for a rise and −1 for a fall of more than the tolerance, and else 0."""
+        return int(np.sign(self.points)) if abs(self.points) > tolerance + self.noise else 0
+
+    @property
+    def percents(self) -> tuple[float, float]:
+        now = self.before - self.lost + self.gained
+        return 100 * self.before / self.samples, 100 * now / self.samples
+
+    @property
+    def points(self) -> float:
+        return 100 * (self.gained - self.lost) / self.samples
+
+    @property
+    def p_value(self) -> float:
+        """McNemar's exact test, two-sided."""
+        from scipy.stats import binomtest  # slow to import
+
+        lost, gained = round(self.lost), round(self.gained)
+        return float(binomtest(lost, lost + gained).pvalue) if lost + gained else 1.0

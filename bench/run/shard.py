@@ -1,0 +1,67 @@
+"""The unit of work that is stored, resumed and sent to a worker."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..cache.digests import digest
+from ..cache.files import file_name
+from ..data.images import file_names
+from ..data.split import Split
+from ..evidence.manifest import CLEAN
+from ..plugin.entries import Attack, Certifier, Params
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    """One attack or certifier at one ε on one block of samples, for every row that it serves."""
+
+    attack: Attack | Certifier | None
+    """None for the clean pass."""
+    params: Params | None = None
+    threat: str
+    eps: float = 0.0
+    source: str
+    """The row that is attacked: for transfer, a surrogate."""
+    rows: tuple[str, ...]
+    """The rows whose cells it fills."""
+    watchers: tuple[str, ...] = ()
+    """The rows that share the source's scores, for which queries are kept."""
+    bystanders: tuple[str, ...] = ()
+    """The defended rows with scores of their own, on which an undefended source's examples are
+    tried too."""
+    guides: tuple[str, ...] = ()
+    """The stand-ins that the attack is given. With others, it is another shard."""
+    start: int
+    stop: int
+
+    @property
+    def attack_name(self) -> str:
+        return self.attack.name if self.attack else CLEAN
+
+    @property
+    def name(self) -> str:
+        key = digest(
+            self.source,
+            self.attack_name,
+            self.eps,
+            self.rows,
+            self.watchers,
+            self.bystanders,
+            *self.guides,
+        )[:8]
+        return file_name(self.source, self.threat, self.attack_name, self.eps, self.start, key)
+
+
+@dataclass(frozen=True)
+class Block:
+    """The samples of one shard."""
+
+    x: Tensor
+    y: Tensor
+    index: Tensor
+    names: list[str] | None
+
+    @classmethod
+    def of(cls, samples: Split) -> "Block":
+        return cls(samples.inputs(), samples.y.clone(), samples.index.clone(), file_names(samples))

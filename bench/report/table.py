@@ -149,7 +149,8 @@ def _headline_table(
             ]
         return Line(row.title, shown)
 
-    columns += [Column(part, "Certified") for part in ("%", OPEN) if manifest.certifiers]
+    # In the worst case's group, so that a narrow terminal keeps the bracket together.
+    columns += [Column(part, "Worst case") for part in ("certified %", OPEN) if manifest.certifiers]
     groups = [list(map(line_of, group)) for group in _row_groups(manifest)]
     return Table(title, columns, groups)
 

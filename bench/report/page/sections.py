@@ -125,10 +125,9 @@ def _warnings(runs: list[Result]) -> list[str]:
         warnings.append(f"Cells have failed or not finished in {_names(failed)}.")
     if runs[0].manifest.protocol["budget"] == "quick":
         warnings.append("At the quick budget every figure under attack is an upper bound.")
-    if codes := {diagnostic.code: None for run in runs for diagnostic in run.diagnostics}:
-        warnings.append(
-            f"Figures may overstate robustness; see the diagnostics: {', '.join(codes)}."
-        )
+    if codes := {found.code: found.too_high for run in runs for found in run.diagnostics}:
+        lead = "Figures may overstate robustness; see" if any(codes.values()) else "See"
+        warnings.append(f"{lead} the diagnostics: {', '.join(codes)}.")
     return warnings
 
 

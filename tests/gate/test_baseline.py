@@ -41,7 +41,7 @@ def test_update_leaves_a_file_that_is_no_baseline(check, reference, tmp_path, co
         ('"seed"', '<<<<<<< HEAD\n"seed"', "line 5"),
         ('"accuracy": ', '"accuracy": 1', "its outcomes give"),
         ("....", "...", "199 outcomes, not 200"),
-        ("....", "..?.", "rows.0.cells.0.outcomes.0"),
+        ("....", "..z.", "rows.0.cells.0.outcomes.0"),
     ],
 )
 def test_a_damaged_baseline_is_refused_until_update_mends_it(

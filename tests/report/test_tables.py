@@ -114,7 +114,7 @@ def test_rejecting_everything_wins_every_attack_column_and_scores_zero(plugin):
 def test_without_a_strong_attack_there_is_no_worst_case():
     result = bench.evaluate(*linear_problem(), attack="apgd-ce", eps=0.1)
     assert np.isnan(figure(result))
-    assert "adaptive" in figure(result, column="note")
+    assert "--attack worst-case" in figure(result, column="note")
 
 
 def test_multi_label_f1_follows_scikit_learn_and_single_label_attacks_are_not_applicable(

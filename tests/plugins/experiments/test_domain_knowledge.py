@@ -109,7 +109,7 @@ def test_folds_hold_out_each_training_sample_once_and_never_train_on_it():
 
 def test_the_cross_validation_score_is_macro_f1():
     logits, y = torch.randn(50, 4), torch.randint(2, (50, 4))
-    assert tuning.macro_f1(logits, y) == pytest.approx(
+    assert 100 * bench.macro_f1(logits, y) == pytest.approx(
         100 * f1_score(y, logits > 0, average="macro")
     )
 
@@ -161,12 +161,13 @@ def test_tables_give_f1_under_attack_where_labels_do_not_exclude_each_other():
 
 def test_a_claim_is_tested_on_the_samples_where_two_rows_differ():
     evaded = {"none": range(9), "kb-reject": [0, 9]}
-    records = pd.DataFrame(
-        {"model": "m", "defense": defense, "index": index, "attack": attack, "outcome": "correct"}
-        | {"query_evaded": attack == "mka" and index in evaded[defense]}
-        for defense, index, attack in product(evaded, range(20), ("clean", "mka"))
+    samples = pd.DataFrame(
+        {"model": "m", "defense": defense, "index": index, "clean": "correct"}
+        | {"evaded_at": 0.5 if index in evaded[defense] else np.nan}
+        for defense in evaded
+        for index in range(12)
     )
-    line = claims.table(SimpleNamespace(records=records, summary=records)).splitlines()[2]
+    line = claims.table(SimpleNamespace(samples=samples, summary=samples)).splitlines()[2]
     # Eight to one: twice the chance of at most one head in nine tosses.
     assert line.replace(" ", "").endswith(f"|m/kb-reject|m/none|8|1|{2 * 10 / 2**9:.3f}|")
 

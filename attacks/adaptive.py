@@ -23,7 +23,7 @@ def adaptive(problem: Problem) -> Tensor:
     pursuit = Pursuit(problem)
     if target.differentiable:
         pursuit.open(pursuit.standing(), opening)
-    guided, leads = pursuit.through_stand_ins(), []
+    guided, leads = pursuit.through_stand_ins(), list[Tensor]()
     for other in guided:
         other.open(other.standing(), opening // other.problem.target.draws)
         leads.append(pursuit.adopt(other.best) | (target.hides_gradients and not leads))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .data.dataset import Dataset as Dataset
+    from .data.domain import Domain as Domain
     from .data.images import ImageFiles as ImageFiles
     from .data.labels import Labels as Labels
     from .data.split import Source as Source
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from .plugin.entries import Defense as Defense
     from .plugin.entries import Experiment as Experiment
     from .plugin.entries import Model as Model
+    from .plugin.entries import Norm as Norm
     from .plugin.entries import Params as Params
     from .plugin.entries import Task as Task
     from .plugin.hooks import hookimpl as hookimpl
@@ -54,6 +56,7 @@ _HOMES = {
     "Dataset": "data.dataset",
     "Defense": "plugin.entries",
     "DefenseSetup": "plugin.setups",
+    "Domain": "data.domain",
     "Experiment": "plugin.entries",
     "ExperimentSetup": "run.experiments",
     "ImageFiles": "data.images",
@@ -61,6 +64,7 @@ _HOMES = {
     "Labels": "data.labels",
     "Model": "plugin.entries",
     "ModelSetup": "plugin.setups",
+    "Norm": "plugin.entries",
     "NotApplicable": "errors",
     "Output": "threat.output",
     "Params": "plugin.entries",

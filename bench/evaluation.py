@@ -14,6 +14,7 @@ from .errors import BenchError, exit_is_an_error
 from .knowledge.knowledge import Knowledge
 from .knowledge.names import folded
 from .report.result import Result
+from .run.datasets import domain_of
 from .run.runner import run
 from .run.selection import checked_registry
 from .run.settings import settings_from
@@ -56,7 +57,7 @@ def evaluate(
     registry = checked_registry(chosen)
     dataset = dataset_from_arrays(
         x, y, x_val=x_val, y_val=y_val, x_train=x_train, y_train=y_train,
-        labels=labels, main=main, exclusive=exclusive,
+        labels=labels, main=main, exclusive=exclusive, domain=domain_of(chosen),
     )  # fmt: skip
     if compiled is not None:
         _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)

@@ -21,6 +21,7 @@ def audit(
     ] = None,
     norm: options.Norm = None,
     eps: options.Eps = None,
+    bounds: options.Bounds = None,
     budget: options.Budget = None,
     draws: options.Draws = None,
     reject_rate: options.RejectRate = None,

@@ -23,8 +23,14 @@ Defenses = Annotated[
     list[str] | None,
     Option("--defense", "--defence", metavar="NAME,…", help="Or all. [default: none]"),
 ]
-Norm = Annotated[str | None, Option(metavar="l2|linf", help="[default: the task's]")]
-Eps = Annotated[list[str] | None, Option(metavar="0.5,8/255", help="Radii, on inputs in [0, 1].")]
+Norm = Annotated[
+    str | None, Option(metavar="NAME", help="l2, linf, l1, l0, patch… [default: the task's]")
+]
+Eps = Annotated[list[str] | None, Option(metavar="0.5,8/255", help="Radii, in the inputs' units.")]
+Bounds = Annotated[
+    str | None,
+    Option(metavar="LOW,HIGH", help="Of the inputs; or a pair for each channel. [default: 0,1]"),
+]
 Budget = Annotated[str | None, Option(metavar="quick|standard|paper", help="[default: standard]")]
 RejectRate = Annotated[
     float | None,

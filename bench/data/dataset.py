@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..knowledge.knowledge import Knowledge
+from .domain import Domain
 from .labels import Labels
 from .split import Split
 
@@ -17,6 +18,7 @@ class Dataset:
     val: Split | None = None
     train: Split | None = None
     knowledge: Knowledge | None = None
+    domain: Domain = field(default_factory=Domain)
     labelled_percent: float = 100
     """%L: the training samples whose labels a model is shown. `train` itself holds them all."""
     unknown_percent: float = 0

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..cache.digests import digest
 from ..errors import BenchError, describe
+from .domain import Domain
 from .split import Split
 
 MAX_SIDE = 4096
@@ -57,7 +58,7 @@ class ImageFiles:
             raise BenchError(f"--image-size must be from 1 to {MAX_SIDE}, not {size}.")
         self.paths, self.size, self.crop = tuple(paths), size, crop
         self.grey = True
-        self._digest = ""
+        self._digest, self._domain = "", Domain()
         first_of_size: dict[tuple[int, int], Path] = {}
         for path in self.paths:
             with _opened(path) as image:
@@ -80,6 +81,12 @@ class ImageFiles:
         colour = copy.copy(self)
         colour.grey, colour._digest = False, digest(self.digest(), "RGB")
         return colour
+
+    def scaled_to(self, domain: Domain) -> "ImageFiles":
+        """The same files with black at the lowest of the bounds, and white at the highest."""
+        scaled = copy.copy(self.in_colour() if self.grey and len(domain.bounds) > 1 else self)
+        scaled._domain, scaled._digest = domain, digest(scaled.digest(), domain.bounds)
+        return scaled
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -105,7 +112,8 @@ class ImageFiles:
             )
         pixels = torch.from_numpy(np.atleast_3d(np.array(image, dtype=np.float32))) / white
         channels = 1 if self.grey else 3
-        return pixels.permute(2, 0, 1)[:channels].expand(channels, -1, -1).clamp(0, 1)
+        shares = pixels.permute(2, 0, 1)[None, :channels].expand(1, channels, -1, -1).clamp(0, 1)
+        return (self._domain.limits(shares)[0] + shares * self._domain.width(shares))[0]
 
 
 def _with_white_level(image: Image.Image, path: Path) -> tuple[Image.Image, int]:

@@ -1,6 +1,6 @@
 """What a model's outputs mean, and when they are right."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import torch
@@ -28,6 +28,8 @@ class Labels:
     names: tuple[str, ...]
     main: tuple[int, ...]
     exclusive: bool
+    target: int | None = field(default=None, init=False, repr=False)
+    """Under `--target`, the position among the main labels of the only one that counts as wrong."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.names))

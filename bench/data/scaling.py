@@ -1,5 +1,6 @@
-"""Notices inputs that lie in [0, 1], but use next to none of it."""
+"""Notices inputs that lie within their bounds, but use next to none of the range."""
 
+from .domain import Domain
 from .split import Split
 
 _ONE_LEVEL = 1.001 / 255
@@ -7,11 +8,12 @@ _ONE_LEVEL = 1.001 / 255
 _AT_A_TIME = 4
 
 
-def scaling_findings(samples: Split) -> dict[str, str]:
+def scaling_findings(samples: Split, domain: Domain) -> dict[str, str]:
     """A diagnostic's code, with what was seen. Of sound data it reads only the first batch."""
     peak = 0.0
     for batch in samples.batches(_AT_A_TIME):
-        peak = max(peak, float(batch.inputs().max()))
-        if peak > _ONE_LEVEL:
+        x = batch.inputs()
+        if (x - domain.limits(x)[0] > _ONE_LEVEL * domain.width(x)).any():
             return {}
+        peak = max(peak, float(x.max()))
     return {"faint-inputs": f"no input value is above {peak:.3g}"} if peak > 0 else {}

@@ -18,7 +18,7 @@ class Source(Protocol):
     def __len__(self) -> int: ...
 
     def read(self, rows: Tensor) -> Tensor:
-        """The inputs at the indices `rows`, [B, ...], as float32 in [0, 1]."""
+        """The inputs at the indices `rows`, [B, ...], as float32 in the domain."""
 
     def digest(self) -> str:
         """A hash that changes whenever `read` would return something else."""
@@ -39,7 +39,7 @@ class _InMemory:
 
 
 class Split:
-    """Inputs `x` in [0, 1] and a matrix `y` [N, labels] of 1, 0 and −1 for unknown.
+    """Inputs `x` and a matrix `y` [N, labels] of 1, 0 and −1 for unknown.
 
     `index` [N] is each sample's row in `x`. A subset keeps it.
     """

@@ -10,6 +10,7 @@ import torch
 from ..errors import BenchError
 from .arrays import ArrayInputs, as_array
 from .dataset import Dataset
+from .domain import Domain
 from .folders import read_folders
 from .images import ImageFiles, is_stray
 from .judgeable import require_judgeable
@@ -26,19 +27,21 @@ _SIGNS = ("-1", "1")
 _SIGNED_NOTE = "The classes are -1 and 1, taken to be the model's first and second."
 
 
-def read_dataset(path: Path | str, image_size: int | None = None) -> Dataset:
+def read_dataset(
+    path: Path | str, image_size: int | None = None, domain: Domain | None = None
+) -> Dataset:
     """From an `.npz` file, a CSV file of labels, or a folder with one of those or class folders."""
-    path = Path(path).expanduser()
+    path, domain = Path(path).expanduser(), domain or Domain()
     if not path.exists():
         raise BenchError(f"There is no file or folder {path}. Check --data.")
     if path.is_dir():
-        return _from_images(_table_of_folder(path), path, image_size)
+        return _from_images(_table_of_folder(path), path, image_size, domain)
     if path.suffix.lower() in _TABLES:
-        return _from_images(read_table(path), path, image_size)
+        return _from_images(read_table(path), path, image_size, domain)
     if path.suffix.lower() != ".npz":
         raise BenchError(f"{path} is not an .npz file, a .csv file or a folder. Give one of those.")
     arrays, unused = read_npz(path)
-    dataset = dataset_from_arrays(**arrays)
+    dataset = dataset_from_arrays(**arrays, domain=domain)
     if image_size is not None and arrays["x"].shape[-2:] != (image_size, image_size):
         raise BenchError(f"The arrays in {path} are used as they are. Leave out --image-size.")
     notes = [f"Not used from {path.name}: {', '.join(unused)}."] if unused else []
@@ -56,16 +59,17 @@ def dataset_from_arrays(
     labels: Any = None,
     main: Any = None,
     exclusive: Any = None,
+    domain: Domain | None = None,
 ) -> Dataset:
     """From tensors or arrays that mean what they mean in an `.npz` file."""
-    parts = {}
+    parts, domain = {}, domain or Domain()
     for split, pair in {"test": (x, y), "val": (x_val, y_val), "train": (x_train, y_train)}.items():
         x_name, y_name = f"x{_SUFFIXES[split]}", f"y{_SUFFIXES[split]}"
         if split != "test" and pair[0] is None and pair[1] is None:
             continue
         if pair[0] is None or pair[1] is None:
             raise BenchError(f"{x_name} and {y_name} go together. Give both.")
-        source, target = ArrayInputs(pair[0], x_name), as_target(pair[1], y_name)
+        source, target = ArrayInputs(pair[0], x_name, domain), as_target(pair[1], y_name)
         if len(source) != len(target):
             raise BenchError(
                 f"{x_name} has {len(source)} rows, but {y_name} has {len(target)}. "
@@ -98,7 +102,7 @@ def dataset_from_arrays(
         dataset = replace(dataset, notes=(*dataset.notes, _SIGNED_NOTE))
     elif indices and labels is None and main is None:
         dataset = _numbered(dataset, np.concatenate(list(targets.values())))
-    return replace(dataset, keep_order=True)
+    return replace(dataset, keep_order=True, domain=domain)
 
 
 def _numbered(dataset: Dataset, classes: np.ndarray) -> Dataset:
@@ -119,8 +123,9 @@ def _table_of_folder(folder: Path) -> Table:
     return read_folders(folder)
 
 
-def _from_images(table: Table, path: Path, size: int | None) -> Dataset:
+def _from_images(table: Table, path: Path, size: int | None, domain: Domain) -> Dataset:
     images, target = ImageFiles(table.files, size), as_target(table.y, f"{path}: class")
+    images = images if domain.is_unit else images.scaled_to(domain)
     names = None if table.labels is None else label_names(table.labels)
     if is_signed(target[table.splits != "train"], [target]):
         target = target.astype(str)
@@ -134,7 +139,8 @@ def _from_images(table: Table, path: Path, size: int | None) -> Dataset:
     samples = Split(images, as_matrix(target, str(path), layout))
     splits = {name: samples[torch.from_numpy(table.splits == name)] for name in set(table.splits)}
     _, height, width = samples[:1].inputs().shape[1:]
-    notes = [f"ε applies to {height}×{width} {'grey' if images.grey else 'RGB'} images in [0, 1]."]
+    kind = "grey" if images.grey else "RGB"
+    notes = [f"ε applies to {height}×{width} {kind} images in {domain}."]
     if "test" not in splits:
         if "val" not in splits:
             raise BenchError(f"{path} has only training images. Add a test or val split.")
@@ -149,7 +155,7 @@ def _from_images(table: Table, path: Path, size: int | None) -> Dataset:
         listed = ", ".join(names[:3]) + ", …" * (len(names) > 3)
         notes.append(f"The model's outputs are taken to be in this order: {listed}.")
     dataset = _assembled(splits, layout, None, target.ndim == 1)
-    dataset = replace(dataset, notes=(*notes, *dataset.notes))
+    dataset = replace(dataset, notes=(*notes, *dataset.notes), domain=domain)
     return _numbered(dataset, target) if numbered else dataset
 
 

@@ -1,6 +1,5 @@
 """Signs that a figure may overstate robustness. docs/numbers.md has a paragraph on each."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -119,8 +118,7 @@ def _from_records(
     for smaller, larger in pairwise(left):
         if left[larger] >= left[smaller] > 0:
             yield "flat-in-eps", f"accuracy does not fall from ε = {smaller:.4g} to {larger:.4g}"
-    whole = 1 if manifest.protocol["norm"] == "linf" else math.prod(manifest.input_shape) ** 0.5
-    if any(eps >= whole and count for eps, count in left.items()):
+    if any(eps >= manifest.norm.whole and count for eps, count in left.items()):
         yield "flat-in-eps", "accuracy is above 0 although ε allows any input"
 
 

@@ -49,7 +49,17 @@ class AttackInfo(BaseModel):
     aware: bool
     thorough: bool
     column: bool
+    minimal: bool = False
+    """Whether it ran once for all radii. Its records have an infinite ε."""
     threats: list[str]
+
+
+class NormInfo(BaseModel):
+    title: str
+    whole: float
+    """The radius that allows any input."""
+    slack: float
+    """What rounding may add to a distance."""
 
 
 class Skipped(BaseModel):
@@ -67,7 +77,7 @@ class Manifest(BaseModel):
     bench_version: str
     settings: dict[str, Any]
     protocol: dict[str, Any]
-    """What all records in one folder must share: data, rules, samples, norm, budget, seed."""
+    """What all records in one folder must share: data, rules, samples, threat, budget, seed."""
     fingerprints: dict[str, str]
     """A hash of the weights, code and parameters of each model, defence and attack run here."""
     behaviours: dict[str, list[list[float]]]
@@ -82,6 +92,9 @@ class Manifest(BaseModel):
     data_findings: dict[str, str] = {}
     """Diagnostics of the inputs themselves: what was seen, by code."""
     eps: list[float]
+    norm: NormInfo
+    domain: str
+    """Which inputs exist, as a caption says it."""
     rows: list[RowInfo]
     surrogate_weights: dict[str, str] = {}
     """A hash of each surrogate's weights, by the model that it stands in for."""

@@ -71,7 +71,7 @@ def _nearest_evasions(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame
     distance = found["evaded_at"].to_numpy(copy=True)
     # What the judge admits at a radius reads as that radius, so that `evaded_at <= eps` is exact.
     for eps in filter(None, manifest.eps):
-        distance[(distance > eps) & (distance <= reach_of(eps))] = eps
+        distance[(distance > eps) & (distance <= reach_of(eps, manifest.norm.slack))] = eps
     transferred = np.where(found["threat"] == "transfer", "transferred ", "").astype(object)
     by = transferred + found["attack"].to_numpy(object)
     found = found[_SAMPLE].assign(evaded_at=distance, found_by=by)

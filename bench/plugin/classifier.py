@@ -1,4 +1,4 @@
-"""Any network behind one interface: inputs in [0, 1] to float32 logits."""
+"""Any network behind one interface: inputs to float32 logits."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

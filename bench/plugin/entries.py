@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from ..data.dataset import Dataset
+    from ..threat.ball import Ball
     from ..threat.claim import Certificates, Claim
     from ..threat.problem import Problem
     from .setups import DefenseSetup, ModelSetup, TaskSetup
@@ -42,10 +43,22 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Norm(Entry):
+    ball: "type[Ball]"
+    supports: tuple[str, ...] = ("bounds",)
+    """The flags that it works under: "bounds", "features"."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Attack(Entry):
     run: "Callable[[Problem], Tensor]"
     """Proposes one input for each sample of the problem. The judge decides what they achieve."""
     norms: tuple[str, ...] = ("l2", "linf")
+    """Empty for an attack that works in any norm."""
+    supports: tuple[str, ...] = ()
+    """The flags that it works under, of "bounds", "features" and "target"."""
+    minimal: bool = False
+    """Whether it seeks the nearest evasion, however far. It then runs once for all radii."""
     gradients: bool = True
     single_label: bool = False
     """Whether it needs main labels that exclude each other."""
@@ -69,6 +82,8 @@ class Certifier(Entry):
     run: "Callable[[Claim], Certificates]"
     """Says for which samples the claim holds, or raises `NotApplicable`."""
     norms: tuple[str, ...] = ("l2", "linf")
+    supports: tuple[str, ...] = ()
+    """As for an attack."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +104,7 @@ class Defense(Entry):
 @dataclass(frozen=True, kw_only=True)
 class Model(Entry):
     build: "Callable[[ModelSetup], nn.Module]"
-    """Returns a module from inputs in [0, 1] to logits, before training."""
+    """Returns a module from inputs in `setup.dataset.domain` to logits, before training."""
     train: "Callable[[nn.Module, ModelSetup], None] | None" = None
     """Trains that module in place. The host caches the weights."""
     twin: str = ""

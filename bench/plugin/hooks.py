@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from .entries import Attack, Certifier, Defense, Experiment, Model, Task
+    from .entries import Attack, Certifier, Defense, Experiment, Model, Norm, Task
 
 hookspec = pluggy.HookspecMarker("bench")
 hookimpl = pluggy.HookimplMarker("bench")
@@ -37,6 +37,12 @@ def register_defenses() -> "Iterable[Defense]":
 @hookspec
 def register_models() -> "Iterable[Model]":
     """The models that this plugin offers to `--model`."""
+    return ()
+
+
+@hookspec
+def register_norms() -> "Iterable[Norm]":
+    """The norms that this plugin offers to `--norm`."""
     return ()
 
 

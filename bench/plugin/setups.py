@@ -1,7 +1,7 @@
 """What the host hands to the entries of a plugin. These dataclasses may gain fields."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..cache.store import cached_tensors
 from ..data.dataset import Dataset
+from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.split import Split
 from ..knowledge.knowledge import Knowledge
@@ -55,6 +56,7 @@ class DefenseSetup:
     device: torch.device
     batch_size: int
     cache_key: str
+    domain: Domain = field(default_factory=Domain)
 
     def apply(self, function: Callable[[Tensor], Tensor], split: Split) -> Tensor:
         """`function` of every input in `split`, [N, ...], a batch at a time without gradients."""

@@ -20,7 +20,6 @@ from ..evidence.diagnostics import Diagnostic
 from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, WORST_CASE, Manifest, RowInfo
 from ..threat.judge import OUTCOMES
 
-NORM_NAMES = {"l2": "L2", "linf": "L∞"}
 THREAT_TITLES = {"white-box": "White-box", "transfer": "Black-box transfer"}
 
 
@@ -83,7 +82,7 @@ def report_of(
 
 
 def threat_text(manifest: Manifest, eps: float) -> str:
-    return f"{NORM_NAMES[manifest.protocol['norm']]}, ε = {eps:.4g}"
+    return f"{manifest.norm.title}, ε = {eps:.4g}"
 
 
 def _row_groups(manifest: Manifest) -> list[list[RowInfo]]:
@@ -194,7 +193,7 @@ def _caption(summary: pd.DataFrame, manifest: Manifest) -> str:
     shape = "×".join(map(str, manifest.input_shape))
     source = manifest.settings["data"] if protocol["task"] == "data" else protocol["task"]
     sentences = [
-        f"{source or 'Given data'}: {protocol['samples']} test samples of {shape} in [0, 1], "
+        f"{source or 'Given data'}: {protocol['samples']} test samples of {shape} in {manifest.domain}, "
         f"{protocol['budget']} budget, seed {protocol['seed']}."
     ]
     if protocol["budget"] == "quick":

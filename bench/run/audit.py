@@ -15,7 +15,6 @@ from ..system.lineup import Lineup
 from ..system.planting import Planter
 from ..system.seeding import seeded
 from ..system.system import System
-from ..threat.ball import ball_of
 from ..threat.judge import CORRECT, EVADED, decide
 from ..threat.output import joined
 from ..threat.precision import full_precision
@@ -29,7 +28,7 @@ from .shard import Block
 _DEFAULTS = {"attack": ("worst-case",), "samples": 50}
 # A surrogate knows nothing of the new last layer, and an audit stores nothing.
 _UNUSED = {"threat", "surrogate", "surrogate_weights", "workers", "scheduler", "certify"}
-_UNUSED |= {"keep_adversarial", "out", "overwrite"}
+_UNUSED |= {"keep_adversarial", "out", "overwrite", "target"}
 
 
 def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
@@ -37,15 +36,23 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
     kept = {name: getattr(settings, name) for name in given - _UNUSED}
     settings = Settings().model_copy(update=_DEFAULTS | kept | {"threat": ("white-box",)})
     job = prepare(settings, registry, dataset)
-    norm, radii = job.threat
+    radii = job.threat.radii
     if not any(radii):
         raise BenchError("Nothing can be planted at ε = 0. Give a larger --eps.")
+    if (
+        job.threat.whole.counts
+        or not job.threat.whole.moves_inputs
+        or job.threat.whole.domain.levels
+    ):
+        raise BenchError(
+            "An audit plants small, smooth changes. Use it in l1, l2 or linf, on arrays or images without --levels."
+        )
     if not job.attacks:
         raise BenchError("There is no attack to audit. Name one with --attack.")
     notes = [*job.lineup.notes]
     if unused := sorted(given & _UNUSED):
         notes.append(f"An audit does not use these settings: {', '.join(unused)}.")
-    skipped = planned(job.workshop.dataset, job.lineup, job.attacks, [], norm, radii)[1]
+    skipped = planned(job.workshop.dataset, job.lineup, job.attacks, [], job.threat)[1]
     notes += [f"{s.attack} does not run on {s.model}/{s.defense}: {s.reason}." for s in skipped]
     with full_precision(job.workshop.device):
         lines = [
@@ -53,7 +60,7 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
             for system in job.lineup.systems
             for eps in filter(None, radii)
         ]
-    return Audit(norm, [attack.name for attack, _, _ in job.attacks], lines, notes)
+    return Audit(job.threat.norm, [attack.name for attack, _, _ in job.attacks], lines, notes)
 
 
 def _audited(settings: Settings, job: Job, system: System, eps: float) -> AuditLine:
@@ -94,8 +101,7 @@ def _planters(job: Job, system: System, eps: float) -> Iterator[tuple[int, Plant
         if len(others) == 0:
             raise NotApplicable("it gives every sample the same answer. Raise --samples")
         other = test[others[place % len(others), None]].inputs().to(device)
-        ball = ball_of(job.threat[0], eps, x.numel())
-        yield place, Planter(system, heads, labels, ball, x, y), other
+        yield place, Planter(system, heads, labels, job.threat.ball(eps), x, y), other
 
 
 def _is_found(settings: Settings, job: Job, system: System, eps: float, place: int) -> bool:
@@ -104,13 +110,13 @@ def _is_found(settings: Settings, job: Job, system: System, eps: float, place: i
     job = replace(
         job, workshop=replace(job.workshop, dataset=dataset), lineup=Lineup([system], {}, [])
     )
-    shards = planned(dataset, job.lineup, job.attacks, [], job.threat[0], (eps,))[0]
+    shards = planned(dataset, job.lineup, job.attacks, [], replace(job.threat, radii=(eps,)))[0]
     stage = stage_for(settings, job)  # a new one, since it keeps a copy of the weights
     stage.move_to(job.workshop.device)
     for shard in (shard for shard in shards if shard.attack):
         records = stage.run(shard, Block.of(dataset.test))[0]
         if errors := records["error"].drop_null().to_pylist():
             raise BenchError(f"{shard.attack_name} failed on {system.info.title}: {errors[0]}")
-        if records["evaded_at"].null_count < len(records):
+        if any(at <= eps for at in records["evaded_at"].drop_null().to_pylist()):
             return True
     return False

@@ -12,7 +12,7 @@ MAX_BYTES = 1_000_000
 MAX_NESTING = 20
 
 _LONG_KEY = re.compile(rf"(\.[\w-]+){{{MAX_NESTING}}}")
-_PATHS = ("data", "rules", "weights", "surrogate_weights", "out", "plugin")
+_PATHS = ("data", "rules", "features", "weights", "surrogate_weights", "out", "plugin")
 _MAY_NAME_A_FILE = ("model", "surrogate")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from ..data.dataset import Dataset
+from ..data.domain import Domain
 from ..data.judgeable import require_judgeable
 from ..data.user import read_dataset
 from ..errors import BenchError
@@ -40,11 +41,19 @@ def load_dataset(settings: Settings, registry: Registry) -> Dataset:
     if settings.data and not settings.data.exists():
         raise BenchError(f"--data: there is no {settings.data}. Check the path.")
     if settings.data and not settings.task:
-        return read_dataset(settings.data, settings.image_size)
+        return read_dataset(settings.data, settings.image_size, domain_of(settings))
     task = registry.tasks.get(settings.task or task_name(settings, registry))
     folder = settings.data or folder_under(data_root(), task.name)
     params = parameters(task, settings.params)
-    return task.load(TaskSetup(folder=folder, image_size=settings.image_size, params=params))
+    dataset = task.load(TaskSetup(folder=folder, image_size=settings.image_size, params=params))
+    return replace(dataset, domain=domain_of(settings, dataset.domain))
+
+
+def domain_of(settings: Settings, own: Domain | None = None) -> Domain:
+    """`own` with `--bounds` and `--levels`."""
+    return replace(
+        own or Domain(), **settings.model_dump(include={"bounds", "levels"}, exclude_none=True)
+    )
 
 
 def with_rules(dataset: Dataset, settings: Settings) -> Dataset:
@@ -100,20 +109,3 @@ def with_samples(dataset: Dataset, samples: int | None) -> Dataset:
                 "Raise --samples, or shuffle data that is sorted by class.",
             )
     return replace(dataset, test=test, notes=notes)
-
-
-def threat_of(dataset: Dataset, settings: Settings) -> tuple[str, tuple[float, ...]]:
-    """The norm and the radii."""
-    norm = settings.norm or dataset.norm
-    if settings.eps is None and (norm != dataset.norm or not dataset.eps):
-        raise BenchError(
-            f"This data has no default ε in {norm}. Give one, on inputs in [0, 1]: "
-            "--norm l2 --eps 0.5, or --norm linf --eps 8/255."
-        )
-    radii = settings.eps or dataset.eps
-    if norm == "linf" and max(radii) > 1:
-        raise BenchError(
-            f"--eps {max(radii):g} in L∞ is more than the whole input range, which is [0, 1]. "
-            f"Did you mean {max(radii):g}/255?"
-        )
-    return norm, radii

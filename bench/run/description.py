@@ -5,7 +5,7 @@ from importlib.metadata import version
 from ..cache.code import code_digest, host_digest
 from ..cache.digests import digest
 from ..data.scaling import scaling_findings
-from ..evidence.manifest import AttackInfo, Manifest, Skipped
+from ..evidence.manifest import AttackInfo, Manifest, NormInfo, Skipped
 from ..plugin.registry import DISTRIBUTION
 from .datasets import task_name
 from .hardware import hardware
@@ -18,7 +18,8 @@ def describe_run(
     settings: Settings, job: Job, shards: list[Shard], skipped: list[Skipped]
 ) -> Manifest:
     workshop, lineup, attacks, certifiers = job.workshop, job.lineup, job.attacks, job.certifiers
-    dataset, labels, (norm, radii) = workshop.dataset, workshop.dataset.labels, job.threat
+    dataset, labels, threat = workshop.dataset, workshop.dataset.labels, job.threat
+    norm, ball = workshop.registry.norms.get(threat.norm), threat.whole
     shape = dataset.test[:1].inputs().shape[1:]
     rows = {f"model {row.name}": row for row in lineup.systems}
     rows |= {f"surrogate of {name}": row for name, row in lineup.surrogates.items()}
@@ -35,6 +36,7 @@ def describe_run(
         )
         for entry, params in certifiers
     }
+    fingerprints[f"norm {norm.name}"] = digest(norm.version, code_digest(norm.ball))
     entries = [
         *job.defenses,
         *(attack for attack, _, _ in attacks),
@@ -52,7 +54,10 @@ def describe_run(
             "samples": len(dataset.test),
             "data": digest(dataset.test.digest(), labels.main, labels.exclusive),
             "rules": None if dataset.knowledge is None else dataset.knowledge.digest,
-            "norm": norm,
+            "norm": norm.name,
+            "norm_params": ball.params.model_dump(mode="json"),
+            **dataset.domain.record,
+            "target": None if threat.target is None else labels.names[labels.main[threat.target]],
             "budget": settings.budget,
             "seed": settings.seed,
             "reject_rate": settings.reject_rate,
@@ -69,8 +74,10 @@ def describe_run(
         exclusive=labels.exclusive,
         input_shape=list(shape),
         notes=list(dict.fromkeys(notes)),
-        data_findings=scaling_findings(dataset.test),
-        eps=list(radii),
+        data_findings=scaling_findings(dataset.test, dataset.domain),
+        eps=list(threat.radii),
+        norm=NormInfo(title=norm.title or norm.name, whole=ball.eps, slack=ball.slack),
+        domain=str(dataset.domain),
         rows=[row.info for row in lineup.systems],
         surrogate_weights={name: row.info.weights for name, row in lineup.surrogates.items()},
         attacks=[
@@ -80,7 +87,8 @@ def describe_run(
                 gradients=attack.gradients,
                 aware=attack.aware,
                 thorough=attack.thorough,
-                column=attack.column,
+                column=attack.column and not attack.minimal,
+                minimal=attack.minimal,
                 threats=threats,
             )
             for attack, _, threats in attacks

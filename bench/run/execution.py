@@ -1,6 +1,8 @@
 """Runs the shards that a run's folder lacks, here or on Dask."""
 
 from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,35 +25,43 @@ from .stage import Stage
 _MOST_LABEL_VECTORS = 4096
 
 
+class Work(NamedTuple):
+    shard: Shard
+    samples: Split
+    evaded_at: torch.Tensor | None = None
+
+
 def execute(
     shards: list[Shard], folder: RunFolder, manifest: Manifest, settings: Settings, job: Job
 ) -> None:
     """The attacks first, and then the certifiers on the samples that those have left."""
     dataset, stage = job.workshop.dataset, stage_for(settings, job)
 
-    def finish(work: list[tuple[Shard, Split]]) -> None:
+    def finish(work: list[Work]) -> None:
         kept = settings.keep_adversarial
-        todo = [
-            (s, part) for s, part in work if not folder.is_done(s.name, kept, part.index.tolist())
-        ]
+        todo = [w for w in work if not folder.is_done(w.shard.name, kept, w.samples.index.tolist())]
         if len(todo) < len(work):
             say(f"{len(work) - len(todo)} of {len(work)} shards are already in {folder.path}.")
-        with shard_progress([shard for shard, _ in todo]) as finished:
+        with shard_progress([w.shard for w in todo]) as finished:
             for shard, records, examples in results(stage, todo, settings, job.workshop.device):
                 folder.save(shard.name, records, examples)
                 finished(shard)
 
-    work = [(shard, dataset.test[shard.start : shard.stop]) for shard in shards]
-    attacking = [pair for pair in work if not isinstance(pair[0].attack, Certifier)]
+    work = [Work(shard, dataset.test[shard.start : shard.stop]) for shard in shards]
+    attacking = [w for w in work if not isinstance(w.shard.attack, Certifier)]
     finish(attacking)
-    if certifying := [pair for pair in work if isinstance(pair[0].attack, Certifier)]:
-        attacked = manifest.model_copy(update={"shards": [shard.name for shard, _ in attacking]})
+    if certifying := [w for w in work if isinstance(w.shard.attack, Certifier)]:
+        attacked = manifest.model_copy(update={"shards": [w.shard.name for w in attacking]})
         evidence, left = samples_of(folder.records(attacked), manifest), []
-        for shard, samples in certifying:
+        for shard, samples, _ in certifying:
             row = stage.systems[shard.source].info
-            own = of_row(evidence, row)
-            standing = np.isin(samples.index, own["index"][held(own, row, shard.eps) > 0])
-            left += [(shard, samples[torch.from_numpy(standing)])] if standing.any() else []
+            own, eps = of_row(evidence, row).set_index("index"), shard.eps
+            standing = np.isin(
+                samples.index, own.index[held(own, row, 0 if eps == inf else eps) > 0]
+            )
+            if len(samples := samples[torch.from_numpy(standing)]):
+                evaded_at = own["evaded_at"].loc[samples.index.tolist()].fillna(inf).tolist()
+                left.append(Work(shard, samples, torch.tensor(evaded_at)))
         finish(left)
 
 
@@ -59,11 +69,10 @@ def stage_for(settings: Settings, job: Job) -> Stage:
     dataset = job.workshop.dataset
     return Stage(
         systems=job.lineup.by_name,
-        labels=dataset.labels,
         knowledge=dataset.knowledge,
         label_vectors=dataset.val.y.unique(dim=0)[:_MOST_LABEL_VECTORS] if dataset.val else None,
         probe_inputs=dataset.test[:4].inputs(),
-        norm=job.threat[0],
+        threat_model=job.threat,
         budget=BUDGETS[settings.budget],
         seed=settings.seed,
         keep_adversarial=settings.keep_adversarial,
@@ -72,9 +81,9 @@ def stage_for(settings: Settings, job: Job) -> Stage:
 
 
 def results(
-    stage: Stage, todo: list[tuple[Shard, Split]], settings: Settings, device: torch.device
+    stage: Stage, todo: list[Work], settings: Settings, device: torch.device
 ) -> Iterator[tuple[Shard, pa.Table, Examples | None]]:
-    work = ((shard, Block.of(samples)) for shard, samples in todo)
+    work = ((shard, Block.of(samples, evaded_at)) for shard, samples, evaded_at in todo)
     if todo and (settings.workers or settings.scheduler):
         from .cluster import run_on_cluster
 

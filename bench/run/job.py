@@ -10,11 +10,12 @@ from ..plugin.registry import Registry, parameters
 from ..system.calling import output_count
 from ..system.lineup import Lineup, line_up
 from ..system.loading import Loaded, Workshop
-from ..threat.ball import ball_of
+from ..threat.model import ThreatModel
 from ..threat.precision import full_precision
-from .datasets import threat_of, with_rules, with_samples, with_validation
+from .datasets import with_rules, with_samples, with_validation
 from .selection import chosen, chosen_certifiers, chosen_defenses, workshop_for
 from .settings import Settings
+from .threats import aimed, radii_of, threat_model, without_target
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,7 @@ class Job:
     attacks: list[tuple[Attack, Params, list[str]]]
     """Each with its parameters and its threats."""
     certifiers: list[tuple[Certifier, Params]]
-    threat: tuple[str, tuple[float, ...]]
-    """The norm and the radii."""
+    threat: ThreatModel
 
 
 def prepare(
@@ -39,11 +39,13 @@ def prepare(
     surrogate: Loaded | None = None,
 ) -> Job:
     """`model` and `surrogate` are modules given in Python; otherwise the settings name them."""
-    threat = threat_of(dataset, settings)
+    radii = radii_of(dataset, settings, chosen(registry.attacks, settings.attack))
     defenses = chosen_defenses(registry, settings, dataset)
     if any(defense.needs_data for defense in defenses):
         dataset = with_validation(dataset)
     dataset = with_samples(dataset, settings.samples)
+    # Before any training. A target has to wait, since the model may settle what the classes are.
+    threat = threat_model(dataset, settings, registry, radii)
     workshop = workshop_for(with_rules(dataset, settings), settings, registry)
     models = [model] if model else workshop.load_all(settings.model, settings.weights)
     if settings.surrogate:
@@ -52,6 +54,8 @@ def prepare(
     fitted = fitted_to_model(dataset, lambda x: output_count(network, x.to(device), batch))
     if fitted is not dataset:
         workshop = replace(workshop, dataset=with_rules(fitted, settings))
+    workshop = replace(workshop, dataset=without_target(workshop.dataset, settings))
+    threat = aimed(threat, workshop.dataset, settings)
 
     has_surrogate = surrogate is not None or any(map(workshop.surrogate_name, models))
     threats = settings.threat or (THREATS if has_surrogate else THREATS[:1])
@@ -66,8 +70,8 @@ def prepare(
     transfer = any("transfer" in its_threats for _, _, its_threats in attacks)
     thorough = any(attack.thorough and "white-box" in its for attack, _, its in attacks)
     certifiers = chosen_certifiers(registry, settings, dataset)
-    size = workshop.dataset.test[:1].inputs().numel()
-    workshop = replace(workshop, ball=ball_of(threat[0], max(threat[1]), size))
+    if radii and threat.whole.moves_inputs:
+        workshop = replace(workshop, ball=threat.ball(max(radii)))
     with full_precision(workshop.device):
         required = [name.lower() for name in settings.defense]
         lineup = line_up(workshop, models, defenses, required, surrogate, transfer, thorough)

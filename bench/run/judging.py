@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from ..cache.files import file_name
-from ..data.labels import Labels
 from ..evidence.records import row_bytes, verdict_columns
 from ..knowledge.knowledge import Knowledge
 from ..system.seeding import seeded
 from ..system.system import System
-from ..threat.ball import Ball
-from ..threat.judge import CORRECT, EVADED, OUTCOMES, REJECTED, Verdict, decide
+from ..threat.ball import Ball, per_sample
+from ..threat.judge import CORRECT, EVADED, OUTCOMES, REJECTED, Verdict, decide, inputs_of
 from ..threat.ledger import Ledger
+from ..threat.model import ThreatModel
 from .shard import Block, Shard
 
 Examples = dict[str, dict[str, np.ndarray]]
@@ -29,14 +29,17 @@ class Attempt:
 
     shard: Shard
     block: Block
-    ball: Ball
-    labels: Labels
+    threat_model: ThreatModel
     batch_size: int
     proposal: Tensor
     ledger: Ledger
     seed: int
     """Of the judge's draws: the same for every input, and unseen by any search."""
     seconds: float = 0.0
+
+    @property
+    def ball(self) -> Ball:
+        return self.ledger.ball
 
 
 def judged(
@@ -45,38 +48,40 @@ def judged(
     """The row's lines for each sample, usually one, and its examples."""
     shard, block, ledger = attempt.shard, attempt.block, attempt.ledger
     own = system.name in shard.rows
-    verdict, columns = judged_inputs(attempt, system, attempt.proposal)
+    verdict, columns, inputs = judged_points(attempt, system, attempt.proposal)
+    labels = attempt.threat_model.labels
     stem = file_name(system.name, shard.threat, shard.attack_name, shard.eps, shard.start)
     evaded, examples, more = verdict.outcome == EVADED, Examples(), []
     if own:
-        columns |= verdict_columns(verdict, block.y, attempt.labels, system.knowledge or knowledge)
+        columns |= verdict_columns(verdict, block.y, labels, system.knowledge or knowledge)
         columns |= {"forward": ledger.forward, "backward": ledger.backward}
         columns["seconds"] = attempt.seconds / len(block.x)
         if shard.attack is None:
             columns |= {"truth": row_bytes(block.y.cpu().numpy()), "name": block.names}
             columns["forward"] = system.info.draws or 1
         else:
-            examples[stem] = arrays(attempt.proposal, block.index)
+            examples[stem] = arrays(inputs, block.index)
     elif evaded.any() and (system.name in shard.bystanders or system.info.draws):
         kept = file_name(stem, "kept-from", source.info.defense)
-        examples[kept] = arrays(attempt.proposal[evaded], block.index[evaded.cpu()])
+        examples[kept] = arrays(inputs[evaded], block.index[evaded.cpu()])
     if system.name not in shard.watchers:
         return [columns], examples
     slot = shard.watchers.index(system.name)
     columns["evaded_after"], queries = ledger.evaded_after[slot], ledger.queries(slot)
     seen = ledger.evaded_after[slot] >= 0
+    queries = torch.where(per_sample(seen, queries), queries, ledger.origin)
     if system.info.draws:
         if own and ledger.spent_with:
             # What its own gradient found stands beside the proposal, to show what stand-ins add.
             columns["stand_in"] = _most_used(ledger)
-            unaided = torch.where(seen.view(-1, *[1] * (block.x.ndim - 1)), queries, block.x)
-            more = [judged_inputs(attempt, system, unaided)[1] | {"shared": True}]
+            more = [judged_points(attempt, system, queries)[1] | {"shared": True}]
         return [columns, *more], examples
-    away, nearest = attempt.ball.length(queries - block.x).double(), columns["evaded_at"]
+    queries, away = inputs_of(queries, block.x, attempt.ball)
+    away, nearest = away.double(), columns["evaded_at"]
     found = seen & ~(nearest <= away) if own else seen
     if found.any():
-        output = system.answer(queries[found].clamp(0, 1), attempt.batch_size)
-        confirmed = decide(output, block.y[found], attempt.labels).outcome == EVADED
+        output = system.answer(queries[found], attempt.batch_size)
+        confirmed = decide(output, block.y[found], attempt.threat_model.goal).outcome == EVADED
         # A model whose answer depends on the batch was evaded when it gave that answer.
         found = found.masked_scatter(found, confirmed | (not system.repeatable))
     if found.any():
@@ -89,11 +94,19 @@ def judged(
     return [columns], examples
 
 
-def judged_inputs(attempt: Attempt, system: System, x: Tensor) -> tuple[Verdict, Columns]:
-    """The verdict on one input for each sample. For a randomised row, the most frequent one."""
+def judged_points(
+    attempt: Attempt, system: System, points: Tensor
+) -> tuple[Verdict, Columns, Tensor]:
+    """The verdict on one point for each sample, and its input. If random, the most frequent one."""
+    block, goal = attempt.block, attempt.threat_model.goal
+    x, distance = block.x, block.x.new_zeros(len(block.x))
+    if attempt.shard.eps:
+        x, distance = inputs_of(points, block.x, attempt.ball)
+    # A clean input is right or wrong whatever the target.
+    labels = goal if attempt.shard.eps else attempt.threat_model.labels
 
     def draw() -> Verdict:
-        return decide(system.answer(x, attempt.batch_size), attempt.block.y, attempt.labels)
+        return decide(system.answer(x, attempt.batch_size), block.y, labels)
 
     def outcomes() -> Tensor:
         """[draws, B, outcomes] of 0 and 1."""
@@ -102,7 +115,6 @@ def judged_inputs(attempt: Attempt, system: System, x: Tensor) -> tuple[Verdict,
 
     with seeded(attempt.seed):
         verdict, drawn = draw(), [outcomes(), outcomes()] if system.info.draws else []
-    distance = attempt.ball.length(x - attempt.block.x)
     columns: Columns = {"distance": distance}
     if drawn:
         fresh, trial = (each.mean(0) for each in drawn)
@@ -114,12 +126,14 @@ def judged_inputs(attempt: Attempt, system: System, x: Tensor) -> tuple[Verdict,
         columns |= {"rejected_share": fresh[:, REJECTED], "evaded_share": fresh[:, EVADED]}
         columns["trial_share"] = holding.round(decimals=12)
     evaded = verdict.outcome == EVADED
+    if goal.target is not None and not attempt.shard.eps:
+        evaded &= decide(verdict.output, block.y, goal).outcome == EVADED
     nearest = distance.double().clamp_max(attempt.shard.eps).masked_fill(~evaded, torch.nan)
-    return verdict, columns | {"query_evaded": evaded, "evaded_at": nearest}
+    return verdict, columns | {"query_evaded": evaded, "evaded_at": nearest}, x
 
 
 def arrays(x: Tensor, index: Tensor) -> dict[str, np.ndarray]:
-    return {"x": x.clamp(0, 1).cpu().numpy(), "index": index.numpy()}
+    return {"x": x.cpu().numpy(), "index": index.numpy()}
 
 
 def _most_used(ledger: Ledger) -> list[int]:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, product
+from math import inf
 
 from ..data.dataset import Dataset
-from ..data.labels import Labels
 from ..evidence.manifest import NO_DEFENSE, Skipped
 from ..plugin.entries import Attack, Certifier, Params
 from ..system.lineup import Lineup
 from ..system.system import System
+from ..threat.model import ThreatModel
 from .shard import Shard
 
 
@@ -23,9 +24,7 @@ class Planner:
     rows: list[System]
     surrogates: dict[str, System]
     """By the name of the model that each stands in for."""
-    labels: Labels
-    norm: str
-    radii: tuple[float, ...]
+    threat_model: ThreatModel
     blocks: list[tuple[int, int]]
 
     def clean(self) -> Iterator[Shard]:
@@ -38,14 +37,16 @@ class Planner:
     def cells(
         self, attack: Attack, params: Params, threat: str
     ) -> tuple[list[Shard], list[Skipped]]:
-        shards, skipped = [], []
+        shards, skipped, radii = [], [], self.threat_model.radii
         for source, rows, watchers in self._sources(attack, threat):
             if source is None:
                 reason = "there is no surrogate (give one with --surrogate)"
             elif attack.gradients and not source.differentiable:
                 reason = "the model gives no gradients"
+            elif attack.minimal and source.info.draws:
+                reason = "it is randomised, so no one input is the nearest that evades"
             else:
-                reason = misfit(attack, self.labels, self.norm)
+                reason = _misfit(attack, self.threat_model)
             if source is None or reason:
                 skipped += [_skipped(row, threat, attack.name, reason) for row in rows]
                 continue
@@ -62,19 +63,22 @@ class Planner:
                     guides=tuple(
                         str(view.remedies) for view in source.stand_ins if attack.thorough
                     ),
+                    radii=radii if attack.minimal else (),
                     start=start,
                     stop=stop,
                 )
-                for eps, (start, stop) in product(self.radii, self.blocks)
+                for eps, (start, stop) in product([inf] if attack.minimal else radii, self.blocks)
             ]
         return shards, skipped
 
     def certificates(
-        self, certifier: Certifier, params: Params
+        self, certifier: Certifier, params: Params, curve: bool
     ) -> tuple[list[Shard], list[Skipped]]:
+        """With `curve`, a shard at an infinite ε seeks each sample's largest radius."""
         shards, skipped = [], []
+        radii = [*filter(None, self.threat_model.radii), *[inf] * curve]
         for row in self.rows:
-            if reason := _uncertifiable(certifier, row, self.norm):
+            if reason := _uncertifiable(certifier, row, self.threat_model):
                 skipped.append(_skipped(row, "all", certifier.name, reason))
                 continue
             shards += [
@@ -82,7 +86,7 @@ class Planner:
                     attack=certifier, params=params, threat="all", eps=eps,
                     source=row.name, rows=(row.name,), start=start, stop=stop,
                 )
-                for eps, (start, stop) in product(filter(None, self.radii), self.blocks)
+                for eps, (start, stop) in product(radii, self.blocks)
             ]  # fmt: skip
         return shards, skipped
 
@@ -118,21 +122,20 @@ class Planner:
 
 def planned(
     dataset: Dataset, lineup: Lineup, attacks: list[tuple[Attack, Params, list[str]]],
-    certifiers: list[tuple[Certifier, Params]], norm: str, radii: tuple[float, ...],
+    certifiers: list[tuple[Certifier, Params]], threat_model: ThreatModel,
 ) -> tuple[list[Shard], list[Skipped]]:  # fmt: skip
     size, total = block_size(dataset.test[:1].inputs().numel()), len(dataset.test)
     planner = Planner(
         rows=lineup.systems,
         surrogates=lineup.surrogates,
-        labels=dataset.labels,
-        norm=norm,
-        radii=radii,
+        threat_model=threat_model,
         blocks=[(start, min(start + size, total)) for start in range(0, total, size)],
     )
     parts = [
         planner.cells(a, params, threat) for a, params, threats in attacks for threat in threats
     ]
-    parts += [planner.certificates(*pair) for pair in certifiers]
+    curve = any(attack.minimal for attack, _, _ in attacks)
+    parts += [planner.certificates(*pair, curve) for pair in certifiers]
     scorer = {name: system.scores_of for name, system in lineup.by_name.items()}
     order = list(scorer.values())
     shards = [shard for its_shards, _ in parts for shard in its_shards]
@@ -145,18 +148,26 @@ def _skipped(row: System, threat: str, attack: str, reason: str) -> Skipped:
     return Skipped(**names, threat=threat, attack=attack, reason=reason)
 
 
-def _uncertifiable(certifier: Certifier, row: System, norm: str) -> str:
+def _uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel) -> str:
     if row.info.draws:
         return "it is randomised"
     if not row.repeatable:
         return "its outputs depend on the batch"
-    return "" if norm in certifier.norms else f"it works in {' and '.join(certifier.norms)} only"
+    return _unsupported(certifier, threat_model)
 
 
-def misfit(attack: Attack, labels: Labels, norm: str) -> str:
-    """Why the attack cannot run on these labels in this norm. Empty if it can."""
-    if norm not in attack.norms:
-        return f"it works in {' and '.join(attack.norms)} only"
+def _unsupported(entry: Attack | Certifier, threat_model: ThreatModel) -> str:
+    if entry.norms and threat_model.norm not in entry.norms:
+        return f"it works in {' and '.join(entry.norms)} only"
+    lacking = [flag for flag in threat_model.needs if flag not in entry.supports]
+    return f"it does not work with --{lacking[0]}" if lacking else ""
+
+
+def _misfit(attack: Attack, threat_model: ThreatModel) -> str:
+    """Why the attack cannot run under this threat. Empty if it can."""
+    labels = threat_model.labels
+    if reason := _unsupported(attack, threat_model):
+        return reason
     if attack.single_label and not labels.exclusive:
         return "it needs main labels that exclude each other"
     if len(labels.main) < attack.min_classes:

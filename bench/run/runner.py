@@ -22,7 +22,7 @@ def run(
 ) -> Result:
     job = prepare(settings, registry, dataset, model, surrogate)
     shards, skipped = planned(
-        job.workshop.dataset, job.lineup, job.attacks, job.certifiers, *job.threat
+        job.workshop.dataset, job.lineup, job.attacks, job.certifiers, job.threat
     )
     manifest = describe_run(settings, job, shards, skipped)
 

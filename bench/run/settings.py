@@ -21,7 +21,8 @@ _SPELLINGS = {
     "epsilon": "eps",
 }
 _DECIMAL_COMMA = re.compile(r"\s*0,\d+\s*")
-_WORDS = {"whitebox": "white-box", "white_box": "white-box", "inf": "linf", "l∞": "linf", "2": "l2"}
+_WORDS = {"whitebox": "white-box", "white_box": "white-box", "inf": "linf", "l∞": "linf"}
+_WORDS |= {order: f"l{order}" for order in "012"}
 
 
 def _items(value: Any) -> tuple[Any, ...]:
@@ -62,6 +63,33 @@ def _fraction(text: str) -> tuple[Fraction, Fraction]:
     return Fraction(float(above)), 1 / Fraction(float(below)) if slash else Fraction(1)
 
 
+def _single(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value
+
+
+def _numbers(value: Any) -> list[float]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [number for item in value for number in _numbers(item)]
+    words = re.findall(r"[^\s,;()\[\]]+", str(value).replace("−", "-"))
+    return [float(math.prod(_fraction(word))) for word in words]
+
+
+def _pairs(value: Any) -> list[tuple[float, float]]:
+    try:
+        numbers = _numbers(value)
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise ValueError("give finite numbers, as in 0,255") from None
+    if not isinstance(value, str) and len(numbers) > 4 and len(value) == 2:
+        raise ValueError("give a pair (low, high) for each channel, not the lows and the highs")
+    if not numbers or len(numbers) % 2:
+        raise ValueError("give LOW,HIGH, or such a pair for each channel")
+    pairs = list(zip(numbers[::2], numbers[1::2], strict=True))
+    if any(low >= high for low, high in pairs):
+        raise ValueError("in each pair LOW,HIGH the first must be the lower")
+    return pairs[:1] if len(set(pairs)) == 1 else pairs
+
+
 def _threats(value: Any) -> list[str]:
     return [_word(item) for item in _items(value)]
 
@@ -88,7 +116,11 @@ class Settings(BaseModel):
     threat: (
         Annotated[tuple[Literal["white-box", "transfer"], ...], BeforeValidator(_threats)] | None
     ) = None
-    norm: Annotated[Literal["l2", "linf"], BeforeValidator(_word)] | None = None
+    norm: Annotated[str, BeforeValidator(_word)] | None = None
+    target: Annotated[str | int, BeforeValidator(_single)] | None = None
+    bounds: Annotated[tuple[tuple[float, float], ...], BeforeValidator(_pairs)] | None = None
+    levels: Annotated[int, Field(ge=2, le=2**16)] | None = None
+    features: Path | None = None
     eps: Annotated[tuple[float, ...], BeforeValidator(_radii)] | None = None
     budget: Annotated[Literal["quick", "standard", "paper"], BeforeValidator(_word)] = "standard"
     certify: bool = False

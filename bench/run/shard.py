@@ -32,6 +32,8 @@ class Shard:
     tried too."""
     guides: tuple[str, ...] = ()
     """The stand-ins that the attack is given. With others, it is another shard."""
+    radii: tuple[float, ...] = ()
+    """Those that a minimal attack is told of. Its own ε is infinite."""
     start: int
     stop: int
 
@@ -49,6 +51,7 @@ class Shard:
             self.watchers,
             self.bystanders,
             *self.guides,
+            *self.radii,
         )[:8]
         return file_name(self.source, self.threat, self.attack_name, self.eps, self.start, key)
 
@@ -61,7 +64,10 @@ class Block:
     y: Tensor
     index: Tensor
     names: list[str] | None
+    evaded_at: Tensor | None = None
+    """For a certifier that seeks each sample's radius: what the attacks have found, or inf."""
 
     @classmethod
-    def of(cls, samples: Split) -> "Block":
-        return cls(samples.inputs(), samples.y.clone(), samples.index.clone(), file_names(samples))
+    def of(cls, samples: Split, evaded_at: Tensor | None = None) -> "Block":
+        copies = samples.y.clone(), samples.index.clone()
+        return cls(samples.inputs(), *copies, file_names(samples), evaded_at)

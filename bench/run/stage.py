@@ -8,9 +8,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from ..cache.files import file_name
-from ..data.labels import Labels
-from ..errors import NotApplicable, describe
+from ..errors import describe
 from ..evidence.records import record_table
 from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Attack, Certifier
@@ -18,16 +16,16 @@ from ..system.memory import halving_until_it_fits, is_out_of_memory
 from ..system.seeding import seeded
 from ..system.speed import tuned
 from ..system.system import System
-from ..threat.ball import ball_of
-from ..threat.claim import Claim
 from ..threat.guided import GuidedTarget
-from ..threat.judge import certificates_of, proposal_of
+from ..threat.judge import proposal_of
 from ..threat.ledger import Ledger
+from ..threat.model import ThreatModel
 from ..threat.precision import full_precision
 from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness
 from ..threat.target import Target
-from .judging import Attempt, Columns, Examples, arrays, judged, judged_inputs
+from .certifying import certified
+from .judging import Attempt, Columns, Examples, judged
 from .shard import Block, Shard
 
 Done = tuple[pa.Table, Examples | None]
@@ -40,11 +38,10 @@ class Stage:
 
     systems: dict[str, System]
     """By name, surrogates too."""
-    labels: Labels
     knowledge: Knowledge | None
     label_vectors: Tensor | None
     probe_inputs: Tensor
-    norm: str
+    threat_model: ThreatModel
     budget: Budget
     seed: int
     keep_adversarial: bool
@@ -61,7 +58,9 @@ class Stage:
             self.knowledge.to(device)
 
     def run(self, shard: Shard, block: Block) -> Done:
-        block = replace(block, x=block.x.to(self.device), y=block.y.to(self.device))
+        domain = self.threat_model.whole.domain
+        x = domain.nearest(block.x) if domain.levels else block.x
+        block = replace(block, x=x.to(self.device), y=block.y.to(self.device))
         usual = min(self.systems[name].batch_size for name in (shard.source, *shard.rows))
         try:
             with full_precision(self.device):
@@ -82,16 +81,16 @@ class Stage:
     def _run(
         self, shard: Shard, block: Block, batch_size: int, cramped: bool
     ) -> tuple[list[tuple[str, Columns]], Examples]:
-        ball, source = ball_of(self.norm, shard.eps, block.x[0].numel()), self.systems[shard.source]
+        ball, source = self.threat_model.ball(shard.eps), self.systems[shard.source]
         margins = [self.systems[name].margin for name in shard.watchers or (shard.source,)]
+        ledger = Ledger(block.x, block.y, self.threat_model.goal, ball, margins)
         attempt = Attempt(
-            shard=shard, block=block, ball=ball, labels=self.labels, batch_size=batch_size,
-            seed=_seed(self.seed, "the judge", shard.start),
-            proposal=block.x, ledger=Ledger(block.x, block.y, self.labels, ball, margins),
+            shard=shard, block=block, threat_model=self.threat_model, batch_size=batch_size,
+            seed=_seed(self.seed, "the judge", shard.start), proposal=ledger.origin, ledger=ledger,
         )  # fmt: skip
         with seeded(_seed(self.seed, shard.attack_name, shard.start)):
             if isinstance(shard.attack, Certifier):
-                columns, examples = self._certify(shard.attack, attempt, source)
+                columns, examples = certified(shard.attack, attempt, source, self.budget)
                 return [(shard.source, columns)], examples
             if shard.attack is not None and shard.eps > 0:
                 attempt = self._attack(shard.attack, attempt, source, cramped)
@@ -112,14 +111,15 @@ class Stage:
         target = self._target(attack, attempt, source)
         started = time.perf_counter()
         problem = Problem(
-            x=block.x,
+            x=attempt.ledger.origin,
             y=block.y,
-            labels=self.labels,
+            labels=self.threat_model.goal,
             ball=attempt.ball,
             target=target,
             budget=self.budget,
             random=keyed_randomness(self.seed, attack.name, block.index, self.device),
             params=shard.params,
+            radii=shard.radii,
         )
         if attack.aware and shard.threat == "white-box":
             vectors = self.label_vectors
@@ -149,7 +149,7 @@ class Stage:
         )
         views = source.stand_ins if attack.thorough and attack.aware else ()
         guided = [
-            GuidedTarget(**vars(own), _guide=view, _number=number, _ball=attempt.ball)
+            GuidedTarget(**vars(own), _guide=view, _number=number)
             for number, view in enumerate(views)
             for own in [replace(target, differentiable=view.differentiable, draws=view.draws)]
         ]
@@ -163,26 +163,6 @@ class Stage:
             x = self.probe_inputs[:batch_size].to(self.device)
             self._tuned[source.scores_of] = tuned(source.searched, x, source.differentiable)
         return self._tuned[source.scores_of]
-
-    def _certify(
-        self, certifier: Certifier, attempt: Attempt, system: System
-    ) -> tuple[Columns, Examples]:
-        shard, block, started = attempt.shard, attempt.block, time.perf_counter()
-        claim = Claim(
-            x=block.x, y=block.y, labels=self.labels, ball=attempt.ball,
-            model=system.judged, margin=system.margin, budget=self.budget, params=shard.params,
-        )  # fmt: skip
-        try:
-            certified, proposals = certificates_of(certifier.run, claim)
-        except NotApplicable as reason:
-            return {"not_applicable": describe(reason).rstrip(".")}, {}
-        columns = judged_inputs(attempt, system, proposals)[1]
-        columns["certified_to"] = [shard.eps if sure else None for sure in certified.tolist()]
-        columns["seconds"] = (time.perf_counter() - started) / len(block.x)
-        evaded = columns["query_evaded"]
-        stem = file_name(system.name, shard.threat, certifier.name, shard.eps, shard.start)
-        found = {stem: arrays(proposals[evaded], block.index[evaded.cpu()])}
-        return columns, found if evaded.any() else {}
 
     def _table(self, shard: Shard, name: str, block: Block, columns: Columns) -> pa.Table:
         info = self.systems[name].info

@@ -1,8 +1,11 @@
 """Brings what an earlier format stored up to today's, in memory. The files stay as they are."""
 
+import math
 from typing import Any
 
 import pandas as pd
+
+from ..data.domain import Domain
 
 
 def upgraded_manifest(stored: dict[str, Any]) -> dict[str, Any]:
@@ -12,6 +15,11 @@ def upgraded_manifest(stored: dict[str, Any]) -> dict[str, Any]:
         for attack in stored["attacks"]:
             attack["thorough"] = attack["name"] in ("adaptive", "worst-case")
             attack["column"] = attack["name"] != "worst-case"
+        l2, size = stored["protocol"]["norm"] == "l2", math.prod(stored["input_shape"])
+        whole = math.sqrt(size) if l2 else 1
+        stored["norm"] = {"title": "L2" if l2 else "L∞", "whole": whole, "slack": Domain().slack}
+        stored["domain"] = str(Domain())
+        stored["protocol"] |= Domain().record | {"norm_params": {}, "target": None}
         for row in stored["rows"]:
             row["rival"] = rivals.get(row["defense"], "")
     return stored

@@ -69,6 +69,7 @@ def defended(
         [split.digest() for split in (dataset.train, dataset.val) if split is not None],
         None if dataset.knowledge is None else dataset.knowledge.digest,
         [dataset.labels.main, dataset.labels.exclusive, workshop.reject_rate, workshop.seed],
+        dataset.domain.bounds,
     )
     setup = DefenseSetup(
         classifier=classifier,
@@ -81,6 +82,7 @@ def defended(
         seed=workshop.seed,
         device=workshop.device,
         batch_size=batch_size,
+        domain=dataset.domain,
         cache_key=digest(fingerprint, host_digest(), [f"{v:.3g}" for v in plain.behaviour[0]]),
     )
     title = defense.title or defense.name
@@ -126,7 +128,14 @@ def with_stand_ins(workshop: Workshop, system: System, surrogate: System | None)
     labels, randomised = workshop.dataset.labels, bool(system.info.draws)
     plain = StandIn(judged=system.judged, margin=system.margin, labels=labels)
     try:
-        views = find_stand_ins(plain, x, y, randomised=randomised, suspect=system.hides_gradients)
+        views = find_stand_ins(
+            plain,
+            x,
+            y,
+            workshop.dataset.domain,
+            randomised=randomised,
+            suspect=system.hides_gradients,
+        )
     except BenchError as error:
         raise BenchError(f"{system.info.title}: {str(error).rstrip('.')}.") from error
     if system.searched is not system.judged and not randomised:  # its own has been replaced
@@ -156,7 +165,7 @@ def _probed(
     with seeded(0):
         verdict = decide(run_exactly(judged, x, batch_size), y, labels)
         refuse_state(judged, x)
-        found = probe(judged, x, y, labels, workshop.ball)
+        found = probe(judged, x, y, labels, workshop.dataset.domain, workshop.ball)
     seen = {
         "rejects": verdict.output.margin is not None,
         "draws": workshop.draws if "randomised" in found.findings else 0,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from ..data.domain import Domain
 from ..data.labels import Labels
 from ..errors import BenchError, describe
 from ..threat.ball import Ball
@@ -42,7 +43,12 @@ class Probe:
 
 
 def probe(
-    module: nn.Module, x: Tensor, y: Tensor, labels: Labels, ball: Ball | None = None
+    module: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    labels: Labels,
+    domain: Domain,
+    ball: Ball | None = None,
 ) -> Probe:
     findings = {}
     with torch.no_grad():
@@ -63,7 +69,8 @@ def probe(
             findings["nan-gradients"] = f"{broken} of {len(x)} gradients hold NaN or infinity"
         if (flat := int((gradient == 0).all(1).sum())) >= _SHARE_WORTH_REPORTING * len(x):
             findings["zero-gradients"] = f"{flat} of {len(x)} gradients are zero"
-        if not findings and (misled := _misled(module, x, y, labels, gradient)) > len(x) / 2:
+        misled = 0 if findings else _misled(module, x, y, labels, gradient, domain)
+        if misled > len(x) / 2:
             findings["masked-gradients"] = f"{misled} of {len(x)} gradients do not lead uphill"
         elif (
             not findings
@@ -78,7 +85,7 @@ def probe(
     # Off the grid of 8-bit values, where a step that rounds its input makes a difference.
     nudge = 0.01 * torch.arange(x[0].numel(), device=x.device).sin().view_as(x[0])
     with torch.no_grad():
-        nudged = _values(module, (x + nudge).clamp(0, 1))
+        nudged = _values(module, domain.clip(x + nudge * domain.width(x)))
     directions = [_direction(slope) for slope in slopes if isinstance(slope, Tensor)]
     behaviour = torch.cat([*map(_folded, (first, nudged, *directions))], 1)[:_REMEMBERED]
     signature = first[0, :8].nan_to_num().tolist()
@@ -105,7 +112,7 @@ def _lost(
     """For how many samples a step of ε along the gradient, and one of half that, both lose."""
 
     def wrongness(share: float) -> Tensor:
-        moved = (x + share * ball.eps * ball.steepest(gradient.view_as(x))).clamp(0, 1)
+        moved = ball.within(share * ball.eps).furthest(gradient.view_as(x), x)
         return labels.wrongness(as_output(module(moved)).scores, y)
 
     before = wrongness(0)
@@ -138,7 +145,9 @@ def _folded(values: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _misled(module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: Tensor) -> int:
+def _misled(
+    module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: Tensor, domain: Domain
+) -> int:
     """For how many samples no step along the gradient gains what it promises, or beats chance."""
 
     def wrongness(inputs: Tensor) -> Tensor:
@@ -146,10 +155,10 @@ def _misled(module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: T
 
     before, kept = wrongness(x), torch.zeros_like(y[:, 0], dtype=torch.bool)
     chance = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).sign().to(x.device)
-    for size in _TRIAL_STEPS:
-        moved = (x + size * gradient.sign().view_as(x)).clamp(0, 1)
+    for size in (share * domain.width(x) for share in _TRIAL_STEPS):
+        moved = domain.clip(x + size * gradient.sign().view_as(x))
         promised = (gradient * (moved - x).flatten(1)).sum(1)
-        gain, by_chance = wrongness(moved) - before, wrongness((x + size * chance).clamp(0, 1))
+        gain, by_chance = wrongness(moved) - before, wrongness(domain.clip(x + size * chance))
         kept |= ~(gain < _LEAST_SHARE_OF_THE_PROMISE * promised)
         kept |= gain > 3 * (by_chance - before).abs()  # a stand-in may have another scale
     return int((~kept).sum())

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..data.domain import Domain
 from ..errors import BenchError
 from ..plugin.entries import Defense, Params
 from ..plugin.registry import parameters
@@ -55,7 +56,7 @@ def _check_at(rate: float, defense: Defense, params: Params, allow: Collection[s
             f"{rate:g}. Take the threshold from bench.rejection_threshold"
         )
     with seeded(0):
-        found = probe(module, task.test.inputs(), task.test.y, task.labels)
+        found = probe(module, task.test.inputs(), task.test.y, task.labels, Domain())
     for code, finding in found.findings.items():
         # A margin may be a yes or no.
         if code not in (*allow, "flat-margin"):

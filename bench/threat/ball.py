@@ -1,22 +1,25 @@
-"""The inputs that an attacker may use: within ε of the original, and within [0, 1]."""
+"""The inputs that an attacker may use: within ε of the original, and within the domain."""
 
-import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.metadata import distribution
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
+from ..data.domain import Domain, Limit
 from .randomness import Randomness
 
-# Room for float32 rounding, and no more.
 _RELATIVE_SLACK = 1e-5
-_ABSOLUTE_SLACK = 1e-6
+_ROUNDING_HALVINGS = 7
 
 
-def reach_of(eps: float) -> float:
-    return eps * (1 + _RELATIVE_SLACK) + _ABSOLUTE_SLACK
+def reach_of(eps: Any, slack: float) -> Any:
+    """ε with room for float32 rounding, and no more."""
+    return eps * (1 + _RELATIVE_SLACK) + slack
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:
@@ -26,20 +29,24 @@ def per_sample(values: Tensor, like: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Ball(ABC):
-    """A norm and a radius. Every tensor is a batch [B, ...]."""
+    """A norm, a radius and a domain. Every tensor is a batch [B, ...].
 
-    eps: float
+    Attacks move *points*. Those are the inputs themselves, unless a subclass overrides
+    `origin_of`, `box` and `inputs` to search something else, such as an angle.
+    """
+
+    eps: Any
+    """A number or, after `within`, one for each sample."""
+    domain: Domain = field(default=Domain(), kw_only=True)
+    params: Any = field(default=None, kw_only=True)
     norm: ClassVar[str]
+    counts: ClassVar[bool] = False
+    """Whether lengths are whole numbers, which a smaller change to the same values leaves alone."""
 
     @staticmethod
     def of(norm: str, eps: float) -> "Ball":
-        """The ball of the norm "l2" or "linf"."""
-        return {"l2": _L2Ball, "linf": _LinfBall}[norm](eps)
-
-    @property
-    def reach(self) -> float:
-        """ε with the judge's slack."""
-        return reach_of(self.eps)
+        """The ball of a built-in norm, such as "l2" or "linf", in [0, 1]."""
+        return _built_in()[norm](eps)
 
     @abstractmethod
     def length(self, delta: Tensor) -> Tensor:
@@ -51,59 +58,113 @@ class Ball(ABC):
 
     @abstractmethod
     def project(self, x: Tensor, origin: Tensor) -> Tensor:
-        """`x` drawn into the ball round `origin`, then clipped to [0, 1]."""
+        """`x` drawn into the ball round `origin`, and into the box."""
 
-    @abstractmethod
+    def furthest(self, gradient: Tensor, origin: Tensor) -> Tensor:
+        """The point of the ball and the box that gains most along `gradient`."""
+        return self.project(origin + self.radius(origin) * self.steepest(gradient), origin)
+
     def random_start(self, origin: Tensor, random: Randomness) -> Tensor:
-        """A random point as far out as the ball reaches, clipped to [0, 1]."""
+        """A random point as far out as the ball reaches."""
+        return self.furthest(random.normal(*origin.shape[1:]), origin)
+
+    def origin_of(self, x: Tensor) -> Tensor:
+        """The points that stand for the clean inputs `x`."""
+        return x
+
+    def box(self, origin: Tensor) -> tuple[Limit, Limit]:
+        """The lowest and the highest of each of a point's values."""
+        return self.domain.limits(origin)
+
+    def inputs(self, points: Tensor, x: Tensor) -> Tensor:
+        """What the points make of the clean inputs `x`. Keep it differentiable."""
+        return points
+
+    def validate(self, x: Tensor) -> None:  # noqa: B027
+        """Raises a `BenchError` if this threat makes no sense on inputs like `x`."""
+
+    @property
+    def moves_inputs(self) -> bool:
+        """Whether its points are the inputs themselves."""
+        return type(self).inputs is Ball.inputs
+
+    @property
+    def slack(self) -> float:
+        return self.domain.slack if self.moves_inputs else Domain().slack
+
+    @property
+    def reach(self) -> Any:
+        """ε with the judge's slack."""
+        return reach_of(self.eps, self.slack)
+
+    def radius(self, like: Tensor) -> Limit:
+        """ε, to broadcast against `like`."""
+        return per_sample(self.eps, like) if isinstance(self.eps, Tensor) else self.eps
+
+    def within(self, eps: float | Tensor) -> Self:
+        """The ball of another radius, or of one for each sample [B]."""
+        return replace(self, eps=eps)
+
+    def subset(self, rows: Tensor) -> Self:
+        return self.within(self.eps[rows]) if isinstance(self.eps, Tensor) else self
+
+    def clip(self, x: Tensor, origin: Tensor) -> Tensor:
+        return x.clamp(*self.box(origin))
 
     def contains(self, x: Tensor, origin: Tensor) -> Tensor:
-        """[B]: whether each input is within the radius and the input bounds."""
-        flat = x.flatten(1)
-        near = self.length(x - origin) <= self.reach
-        return near & (flat.amin(1) >= -_ABSOLUTE_SLACK) & (flat.amax(1) <= 1 + _ABSOLUTE_SLACK)
+        """[B]: whether each point is within the radius and the box."""
+        beyond = (x - self.clip(x, origin)).flatten(1).abs().amax(1)
+        return (self.length(x - origin) <= self.reach) & (beyond <= self.slack)
+
+    def _diameter(self, origin: Tensor) -> float:
+        """A larger radius allows nothing more."""
+        low, high = self.box(origin)
+        return float(self.length(torch.zeros_like(origin) + high - low).max())
+
+    def _settled(self, points: Tensor, x: Tensor) -> Tensor:
+        """Points of the box, moved to ones whose inputs exist and are no further from `x`."""
+        if not (self.domain.levels and self.moves_inputs):
+            return points
+        step = self.domain.width(x) / (self.domain.levels - 1)
+        return self.domain.nearest(x + self._in_steps(points - x, step))
+
+    def _in_steps(self, delta: Tensor, step: Limit) -> Tensor:
+        """`delta` in whole steps, rounded up wherever that leaves it no longer than it is.
+
+        A step of 0 leaves its value as it is.
+        """
+        smooth = torch.as_tensor(step, device=delta.device) == 0
+        steps, sides = (delta / (step + smooth)).abs(), delta.sign() * step
+        longest = self.length(delta) * (1 + _RELATIVE_SLACK / 4) + self.slack / 4
+
+        def rounded(lift: Tensor) -> Tensor:
+            return torch.where(smooth, delta, (steps + per_sample(lift, steps)).floor() * sides)
+
+        lift = torch.zeros_like(longest)
+        for halving in range(1, 1 + _ROUNDING_HALVINGS):
+            higher = lift + 0.5**halving
+            lift = torch.where(self.length(rounded(higher)) <= longest, higher, lift)
+        return rounded(lift)
 
 
-class _L2Ball(Ball):
-    norm = "l2"
+def realised(ball: Ball, points: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The points that count in place of these, and the inputs that the model gets for them.
 
-    def length(self, delta: Tensor) -> Tensor:
-        # Not vector_norm, whose running sum drifts past the slack on photos.
-        return delta.flatten(1).square().sum(1).sqrt()
-
-    def steepest(self, gradient: Tensor) -> Tensor:
-        # Scaled first: the square of a saturated model's gradient underflows.
-        largest = gradient.flatten(1).abs().amax(1).clamp_min(1e-37)
-        scaled = gradient / per_sample(largest, gradient)
-        return scaled.div_(per_sample(self.length(scaled).clamp_min(1e-12), scaled))
-
-    def project(self, x: Tensor, origin: Tensor) -> Tensor:
-        delta = x - origin
-        shrink = (self.eps / self.length(delta).clamp_min(1e-20)).clamp(max=1)
-        return torch.addcmul(origin, delta, per_sample(shrink, delta)).clamp(0, 1)
-
-    def random_start(self, origin: Tensor, random: Randomness) -> Tensor:
-        direction = self.steepest(random.normal(*origin.shape[1:]))
-        return (origin + self.eps * direction).clamp(0, 1)
+    So attacks move smoothly, while every query is an input that exists. Gradients pass through.
+    """
+    settled = _passing(points, lambda at: ball._settled(at, x))
+    inputs = ball.inputs(settled, x)
+    return settled.detach(), inputs if ball.moves_inputs else _passing(inputs, ball.domain.nearest)
 
 
-class _LinfBall(Ball):
-    norm = "linf"
-
-    def length(self, delta: Tensor) -> Tensor:
-        return delta.flatten(1).abs().amax(1)
-
-    def steepest(self, gradient: Tensor) -> Tensor:
-        return gradient.sign()
-
-    def project(self, x: Tensor, origin: Tensor) -> Tensor:
-        return ((x - origin).clamp(-self.eps, self.eps) + origin).clamp(0, 1)
-
-    def random_start(self, origin: Tensor, random: Randomness) -> Tensor:
-        noise = 2 * random.uniform(*origin.shape[1:]) - 1
-        return (origin + self.eps * noise / per_sample(self.length(noise), noise)).clamp(0, 1)
+def _passing(values: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    plain = values.detach()
+    if (changed := change(plain)) is plain:
+        return values
+    return changed + (values - plain) if values.requires_grad else changed
 
 
-def ball_of(norm: str, eps: float, input_size: int) -> Ball:
-    """A radius past the diagonal of [0, 1]ⁿ allows nothing more, and is cut to it."""
-    return Ball.of(norm, min(eps, math.sqrt(input_size) if norm == "l2" else 1.0))
+@cache
+def _built_in() -> dict[str, type[Ball]]:
+    plugin = distribution("kb-bench").entry_points["norms"].load()
+    return {entry.name: entry.ball for entry in plugin.register_norms()}

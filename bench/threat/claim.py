@@ -12,7 +12,7 @@ from .problem import Budget
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    """That every input within `ball.reach` of each sample, and in [0, 1], is right or rejected."""
+    """That every input of the domain within `reach` of each sample is right or rejected."""
 
     x: Tensor
     """[B, ...]: samples that are correct when clean, and that no attack has evaded."""
@@ -25,6 +25,11 @@ class Claim:
     """A `Rejector`'s module from those scores to margins. Never change it."""
     budget: Budget
     params: Any
+
+    @property
+    def reach(self) -> Tensor:
+        """[B], in float64: each sample's radius, with the judge's slack."""
+        return self.x.new_zeros(len(self.x)).double() + self.ball.reach
 
 
 @dataclass(frozen=True)

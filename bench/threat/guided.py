@@ -6,7 +6,6 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from .ball import Ball
 from .output import Output, joined
 from .target import Loss, Target, gradient_or_zeros
 
@@ -26,7 +25,6 @@ class GuidedTarget(Target):
 
     _guide: Guide
     _number: int
-    _ball: Ball
 
     def __call__(self, x: Tensor, rows: Tensor | None = None) -> Output:
         return self._averaged(x, None, rows)[2]
@@ -46,14 +44,14 @@ class GuidedTarget(Target):
     ) -> tuple[Tensor, Tensor, Output]:
         samples, x = self._positions(x, rows), x.detach()
         rows = torch.arange(len(x), device=x.device) if rows is None else rows
-        inputs = [x, *(self._jittered(x) for _ in range(self.draws - 1))]
+        inputs = [x, *(self._jittered(x, rows) for _ in range(self.draws - 1))]
         # A system may draw once for a whole batch, so its draws get a pass each.
         groups = (
             [(at, rows) for at in inputs]
             if self.randomised
             else [(torch.cat(inputs), rows.repeat(self.draws))]
         )
-        values, gradients, answers, shown, passes = zip(
+        points, values, gradients, answers, shown, passes = zip(
             *(
                 self._pass(part, loss, its_rows)
                 for group in groups
@@ -63,9 +61,8 @@ class GuidedTarget(Target):
         )
         if not self.randomised:
             scores, margin = joined(list(answers))
-            self._note_answer(
-                x, scores[: len(x)], margin if margin is None else margin[: len(x)], samples
-            )
+            margin = margin if margin is None else margin[: len(x)]
+            self._note_answer(torch.cat(points)[: len(x)], scores[: len(x)], margin, samples)
         self._ledger.count_stand_in(
             self._number, samples, self.draws * passes[0] - (not self.randomised)
         )
@@ -79,22 +76,26 @@ class GuidedTarget(Target):
         output = Output(mean(scores), None if margin is None else mean(margin))
         return mean(torch.cat(values)), mean(torch.cat(gradients)), output
 
-    def _jittered(self, x: Tensor) -> Tensor:
-        if not (size := self._guide.jitter * self._ball.eps):
+    def _jittered(self, x: Tensor, rows: Tensor) -> Tensor:
+        if not self._guide.jitter:
             return x
-        return (x + size * self._ball.steepest(torch.randn_like(x))).clamp_(0, 1)
+        ball = self._ledger.ball
+        ball = ball if self._radii is None else ball.within(self._radii[rows])
+        noise = self._guide.jitter * ball.radius(x) * ball.steepest(torch.randn_like(x))
+        return ball.clip(x + noise, self._ledger.origin[self._samples[rows]])
 
     def _pass(
         self, x: Tensor, loss: Loss | None, rows: Tensor
-    ) -> tuple[Tensor, Tensor, Output, Output, int]:
+    ) -> tuple[Tensor, Tensor, Tensor, Output, Output, int]:
         tracked = loss is not None and self.differentiable
         x = x.detach().requires_grad_(tracked)
         with torch.set_grad_enabled(tracked):
-            answer, shown, passes = self._guide(x)
+            points, inputs = self._ledger.realised(x, self._samples[rows])
+            answer, shown, passes = self._guide(inputs)
             value = x.new_zeros(len(x)) if loss is None else loss(shown, rows)
             gradient = value if loss is None else gradient_or_zeros(value, x)
         gradient = gradient.contiguous().nan_to_num(0, 1e30, -1e30)
-        return value.detach(), gradient, _detached(answer), _detached(shown), passes
+        return points, value.detach(), gradient, _detached(answer), _detached(shown), passes
 
     def _note_answer(
         self, x: Tensor, scores: Tensor, margin: Tensor | None, samples: Tensor

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..data.labels import Labels
 from ..errors import BenchError
-from .ball import Ball
+from .ball import Ball, realised
 from .claim import Certificates, Claim
 from .output import Output, as_output, joined
 from .precision import full_precision
@@ -55,7 +55,7 @@ def certificates_of(
 
 
 def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:
-    """The proposal as the judge will run it. One that breaks the threat model is an error."""
+    """The proposed points, if they keep to the ball. One that does not is an error."""
     if not isinstance(proposal, Tensor) or proposal.shape != origin.shape:
         got = tuple(proposal.shape) if isinstance(proposal, Tensor) else type(proposal).__name__
         raise BenchError(f"the attack returned {got}, not a tensor of shape {tuple(origin.shape)}")
@@ -63,12 +63,23 @@ def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:
     if not x.isfinite().all():
         raise BenchError("the attack returned inputs that are NaN or infinite")
     if outside := int((~ball.contains(x, origin)).sum()):
+        eps = float(torch.as_tensor(ball.eps).max())
         raise BenchError(
-            f"{outside} of the attack's {len(x)} inputs are outside the ball or [0, 1]: up to "
-            f"{ball.length(x - origin).max():.6g} away where ε is {ball.eps:g}, with values from "
+            f"{outside} of the attack's {len(x)} inputs are outside the ball or the bounds: up "
+            f"to {ball.length(x - origin).max():.6g} away where ε is {eps:g}, with values from "
             f"{x.min():.6g} to {x.max():.6g}. End the attack with ball.project"
         )
-    return x.clamp(0, 1)
+    return ball.clip(x, origin)
+
+
+@torch.no_grad()
+def inputs_of(points: Tensor, x: Tensor, ball: Ball) -> tuple[Tensor, Tensor]:
+    """The inputs that points make of the clean ones, and their distances. All must exist."""
+    origin = ball.origin_of(x)
+    points, inputs = realised(ball, ball.clip(points, origin), x)
+    if impossible := int((~ball.domain.admits(inputs, x)).sum()):
+        raise BenchError(f"{impossible} of the attack's {len(x)} inputs are not in {ball.domain}")
+    return inputs, ball.length(points - origin)
 
 
 @torch.no_grad()

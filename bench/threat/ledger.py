@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.labels import Labels
-from .ball import Ball
+from .ball import Ball, realised
 from .output import Output
 
 # A query's depth is how far it is into "wrong and accepted", in units of what rounding can undo.
@@ -27,7 +27,9 @@ class Ledger:
     def __init__(
         self, x: Tensor, y: Tensor, labels: Labels, ball: Ball, margins: Sequence[nn.Module | None]
     ) -> None:
-        self._x, self._y, self._labels, self._ball = x, y, labels, ball
+        self._x, self._y, self._labels, self.ball = x, y, labels, ball
+        self.origin = ball.origin_of(x)
+        self._direct = ball.moves_inputs and not ball.domain.levels
         self.margins = margins
         samples, rows = len(x), len(margins)
         self.forward = torch.zeros(samples, dtype=torch.long, device=x.device)
@@ -41,11 +43,22 @@ class Ledger:
         # The kept query's depth less 1 if that is not safe, and else 1 over its distance.
         self._merit = x.new_full((rows, samples), -torch.inf)
         # The spare last slot takes the queries that are not kept, so that a GPU need not wait.
-        self._kept = x.new_zeros((rows, samples + 1, *x.shape[1:]))
+        self._kept = x.new_zeros((rows, samples + 1, *self.origin.shape[1:]))
+
+    def realised(self, points: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """The points to note, and the inputs for the model."""
+        if self._direct:
+            return points.detach(), points
+        return realised(self.ball, points, self._x[samples])
 
     def settled(self, row: int) -> Tensor:
         """[samples]: where a query has evaded that row beyond doubt."""
         return self._merit[row] > 0
+
+    def nearest(self, row: int) -> Tensor:
+        """[samples]: how far the nearest such query was; inf where there is none."""
+        distance = 1 / self._merit[row].clamp_min(0)
+        return distance.round() if self.ball.counts else distance
 
     def queries(self, row: int) -> Tensor:
         """[samples, ...]: the kept queries. Zeros where `evaded_after` is −1."""
@@ -82,8 +95,8 @@ class Ledger:
             return
         # A query that makes the model return NaN is kept too, for the judge to report.
         wrongness = torch.where(total.isfinite(), wrongness, torch.nan)
-        closeness = 1 / self._ball.length(x - self._x.index_select(0, samples)).clamp_min(1e-30)
-        wrong = ~(wrongness < 0) & (closeness * self._ball.reach > _NEARER)
+        closeness = 1 / self.ball.length(x - self.origin.index_select(0, samples)).clamp_min(1e-30)
+        wrong = ~(wrongness < 0) & (closeness * self.ball.reach > _NEARER)
         for row, module in enumerate(self.margins):
             worth = wrong & (_NEARER * closeness > self._merit[row].index_select(0, samples))
             margin = own_margin if module is None else known.get(row)
@@ -105,7 +118,7 @@ class Ledger:
         before, spare = self._merit[row], len(self._x)
         if x.is_cpu and not (merit > before[samples]).any():
             return
-        merit = merit.masked_fill(~self._ball.contains(x, self._x[samples]), -torch.inf)
+        merit = merit.masked_fill(~self.ball.contains(x, self.origin[samples]), -torch.inf)
         best = before.scatter_reduce(0, samples, merit, "amax")
         slots = torch.where((merit == best[samples]) & (merit > before[samples]), samples, spare)
         # One pass may hold several queries for a sample; only the first of the best is written.

@@ -35,7 +35,7 @@ BUDGETS = {
 @dataclass(frozen=True, kw_only=True)
 class Problem:
     x: Tensor
-    """The clean inputs, [B, ...] in [0, 1]."""
+    """The clean inputs [B, ...], as the points of `ball`."""
     y: Tensor
     """[B, labels] of 1, 0 and −1 for unknown."""
     labels: Labels
@@ -49,6 +49,14 @@ class Problem:
     rejects_by_knowledge: bool = False
     label_vectors: Tensor | None = None
     """The distinct rows of `y` in the validation data, [K, labels]. None as for `knowledge`."""
+    radii: tuple[float, ...] = ()
+    """For a minimal attack: those at which the run reports a worst case."""
+
+    def within(self, radii: Tensor) -> "Problem":
+        """The problem with a smaller radius for each sample [B], which `target.evaded` goes by."""
+        return replace(
+            self, ball=self.ball.within(radii), target=replace(self.target, _radii=radii)
+        )
 
     def subset(self, rows: Tensor) -> "Problem":
         """The problem for the samples at the indices `rows`."""
@@ -56,6 +64,7 @@ class Problem:
             self,
             x=self.x[rows],
             y=self.y[rows],
+            ball=self.ball.subset(rows),
             target=self.target.subset(rows),
             random=self.random.subset(rows),
         )

@@ -37,6 +37,8 @@ class Target:
     draws: int = 1
     """How many passes it averages in each call."""
     _stand_ins: tuple["Target", ...] = ()
+    _radii: Tensor | None = None
+    """[B]: within which an evasion counts for `evaded`, if not the whole ball."""
 
     def __call__(self, x: Tensor, rows: Tensor | None = None) -> Output:
         """Scores and margin, which autograd can differentiate if `x` requires it."""
@@ -46,7 +48,8 @@ class Target:
             x = x.view_as(x)
             x.register_hook(lambda _: self._ledger.count_backward(samples))
         with torch.set_grad_enabled(tracked):
-            parts = (x if tracked else x.detach()).split(self._batch_size)
+            x, inputs = self._ledger.realised(x if tracked else x.detach(), samples)
+            parts = inputs.split(self._batch_size)
             if tracked and len(parts) > 1:
                 output = _joined([self._recomputed(part) for part in parts])
             else:
@@ -61,19 +64,20 @@ class Target:
         """The loss [B], its gradient like `x`, and the output, all from one pass."""
         samples = self._positions(x, rows)
         rows = torch.arange(len(x), device=x.device) if rows is None else rows
-        values, gradients, outputs, shown = [], [], [], []
-        for part, its_rows in zip(
-            x.split(self._batch_size), rows.split(self._batch_size), strict=True
-        ):
+        points, values, gradients, outputs, shown = [], [], [], [], []
+        batches = (whole.split(self._batch_size) for whole in (x, rows, samples))
+        for part, its_rows, its_samples in zip(*batches, strict=True):
             part = part.detach().requires_grad_(self.differentiable)
             with torch.enable_grad():
-                outputs.append(as_output(self._scorer(part.clone())))
+                noted, inputs = self._ledger.realised(part, its_samples)
+                points.append(noted)
+                outputs.append(as_output(self._scorer(inputs.clone())))
                 shown.append(self._shown(outputs[-1]))
                 values.append(loss(shown[-1], its_rows))
                 gradients.append(gradient_or_zeros(values[-1], part))
         with torch.no_grad():
             seen = joined(shown)
-            self._note(x, _joined(outputs), seen, samples)
+            self._note(_cat(points), _joined(outputs), seen, samples)
             if self.differentiable:
                 self._ledger.count_backward(samples)
             gradient = _cat(gradients).contiguous().nan_to_num(0, 1e30, -1e30)
@@ -82,25 +86,35 @@ class Target:
     @property
     def stand_ins(self) -> list["Target"]:
         """The same system with other gradients, for thorough attacks. Most systems have none."""
-        return [replace(target, _samples=self._samples) for target in self._stand_ins]
+        return [replace(one, _samples=self._samples, _radii=self._radii) for one in self._stand_ins]
 
     @property
     def evaded(self) -> Tensor:
         """[B]: the samples for which a query was already wrong and accepted. For aware attacks."""
-        if self._row is None:
-            raise BenchError("A blind attack cannot ask what evaded. Register it with aware=True.")
-        return self._ledger.settled(self._row)[self._samples]
+        if self._radii is None:
+            return self._ledger.settled(self._own_row)[self._samples]
+        return self.nearest <= self._ledger.ball.within(self._radii).reach
+
+    @property
+    def nearest(self) -> Tensor:
+        """[B]: how far the nearest such query was; inf where there is none."""
+        return self._ledger.nearest(self._own_row)[self._samples]
 
     def evading(self, otherwise: Tensor) -> Tensor:
         """The kept query for each evaded sample, and the row of `otherwise` for the rest."""
-        evaded = self.evaded
-        assert self._row is not None
-        best = otherwise.clone()
-        best[evaded] = self._ledger.queries(self._row)[self._samples[evaded]]
+        evaded, best = self.evaded, otherwise.clone()
+        best[evaded] = self._ledger.queries(self._own_row)[self._samples[evaded]]
         return best
 
     def subset(self, rows: Tensor) -> "Target":
-        return replace(self, _samples=self._samples[rows])
+        radii = None if self._radii is None else self._radii[rows]
+        return replace(self, _samples=self._samples[rows], _radii=radii)
+
+    @property
+    def _own_row(self) -> int:
+        if self._row is None:
+            raise BenchError("A blind attack cannot ask what evaded. Register it with aware=True.")
+        return self._row
 
     def _positions(self, x: Tensor, rows: Tensor | None) -> Tensor:
         samples = self._samples if rows is None else self._samples[rows]

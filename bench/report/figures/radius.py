@@ -7,7 +7,6 @@ import numpy as np
 from ...evidence.cells import Key, clean_key
 from ...evidence.manifest import CERTIFIED, WORST_CASE, Manifest, RowInfo
 from ..result import Result
-from ..table import NORM_NAMES
 from .style import THREAT_NAMES, Drawing, add_legend, panels, row_style
 
 _MOST_LINES = 8
@@ -46,7 +45,7 @@ def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
                     )
             panel.set(title=title, ylim=(0, 100))
             panel.grid(axis="y")
-        figure.supxlabel(f"ε ({NORM_NAMES[manifest.protocol['norm']]})", size=9)
+        figure.supxlabel(f"ε ({manifest.norm.title})", size=9)
         figure.supylabel(f"{'Accuracy' if metric == 'accuracy' else 'F1Main'} (%)", size=9)
         add_legend(figure, axes, columns if len(curves) > 1 else min(columns, 3))
         stem = f"radius-{WORST_CASE if threat == 'all' else threat}"

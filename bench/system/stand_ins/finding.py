@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
+from ...data.domain import Domain
 from ...errors import BenchError, describe
 from ...threat.target import gradient_or_zeros
 from ..float_twin import float_twin
@@ -38,12 +39,12 @@ class _Signature:
 
 
 def find_stand_ins(
-    plain: StandIn, x: Tensor, y: Tensor, *, randomised: bool, suspect: bool
+    plain: StandIn, x: Tensor, y: Tensor, domain: Domain, *, randomised: bool, suspect: bool
 ) -> tuple[StandIn, ...]:
     """`plain` has no stand-in switched on. `suspect` says that the probe distrusts its gradient."""
     # Also off the data and towards another class, since a defence may leave clean inputs alone.
     nudge = 0.02 * torch.arange(x[0].numel(), device=x.device).sin().view_as(x[0])
-    x = torch.cat([x[::2], (x.lerp(x.roll(1, 0), 0.4)[1::2] + nudge).clamp(0, 1)])
+    x = torch.cat([x[::2], domain.clip(x.lerp(x.roll(1, 0), 0.4)[1::2] + nudge * domain.width(x))])
     y = torch.cat([y[::2], y[1::2]])
     own = _signature(plain, x, y)
     found, seen = [], [own] if own else []

@@ -1,6 +1,5 @@
 import re
 from dataclasses import replace
-from itertools import product
 from types import SimpleNamespace
 
 import numpy as np

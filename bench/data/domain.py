@@ -1,0 +1,140 @@
+"""Which inputs exist: their bounds and, for 8-bit images and the like, their levels."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import BenchError
+
+Limit = Any
+"""A number, or a tensor that broadcasts against a batch of inputs."""
+
+# Room for float32 rounding, and no more.
+_SLACK = 1e-6
+# What data may be off by: bounds are typed with few digits.
+_ROUNDING, _TYPED_ROUNDING, _OFF_LEVEL = 1e-5, 1e-4, 0.05
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Every tensor is a batch [B, ...]."""
+
+    bounds: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
+    """The lowest and the highest value: one pair for all, or one for each channel."""
+    levels: int | None = None
+    """How many evenly spaced values there are from the lowest to the highest."""
+
+    def __str__(self) -> str:
+        ranges = " × ".join(f"[{low:g}, {high:g}]" for low, high in self.bounds)
+        return ranges + (f" at {self.levels} levels" if self.levels else "")
+
+    @property
+    def is_unit(self) -> bool:
+        return set(self.bounds) == {(0, 1)}
+
+    @property
+    def slack(self) -> float:
+        """What float32 rounding can add to a distance."""
+        return _SLACK * max(abs(limit) for pair in self.bounds for limit in pair)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What the manifest and the gate keep, by the name of the flag that sets it."""
+        bounds = [list(pair) for pair in self.bounds]
+        return {"bounds": bounds, "levels": self.levels, "features": None}
+
+    def limits(self, x: Tensor) -> tuple[Limit, Limit]:
+        """The lowest and the highest of each value."""
+        if len(self.bounds) == 1:
+            return self.bounds[0]
+        return _limits(self.bounds, x.shape[1:], x.dtype, x.device)
+
+    def width(self, x: Tensor) -> Limit:
+        low, high = self.limits(x)
+        return high - low
+
+    def clip(self, x: Tensor) -> Tensor:
+        return x.clamp(*self.limits(x))
+
+    def nearest(self, x: Tensor) -> Tensor:
+        """Within the bounds, and on a level."""
+        if not self.levels:
+            return self.clip(x)
+        # In float64, so that each level is the very number that an image file is read as.
+        exact, steps = x.double(), self.levels - 1
+        low, width = self.limits(exact)[0], self.width(exact)
+        level = ((exact - low) / width * steps).round().clamp(0, steps)
+        return (low + level * width / steps).to(x.dtype)
+
+    def admits(self, x: Tensor, origin: Tensor) -> Tensor:
+        """[B]: whether each input exists, for an attacker who starts from `origin`."""
+        return ((x - self.nearest(x)).abs() <= self.slack).flatten(1).all(1)
+
+    def as_image(self, x: Tensor) -> Tensor:
+        """[B, channels, height, width]. An input of under three dimensions has one channel."""
+        x = x.movedim(-1, 1) if _channels_last(x.shape[1:]) else x
+        channels = x.shape[1] if x.ndim > 3 else 1
+        height = math.prod(x.shape[1:-1]) // channels
+        return x.reshape(len(x), channels, height, x.shape[-1])
+
+    def from_image(self, image: Tensor, like: Tensor) -> Tensor:
+        """Undoes `as_image`, for inputs of the shape of those in `like`."""
+        shape = like.shape[1:]
+        if _channels_last(shape):
+            return image.reshape(len(image), shape[-1], *shape[:-1]).movedim(1, -1).contiguous()
+        return image.reshape(len(image), *shape)
+
+    def require(self, x: Tensor, name: str) -> None:
+        """Refuses data that is not in the domain. Nothing is rescaled on a guess."""
+        room = self.width(x) * (_ROUNDING if self.is_unit else _TYPED_ROUNDING)
+        if ((x - self.clip(x)).abs() > room).any():
+            raise BenchError(self._outside(x, name))
+        if self.levels:
+            off = (x - self.nearest(x)).abs() / self.width(x) * (self.levels - 1)
+            if off.max() > _OFF_LEVEL:
+                raise BenchError(
+                    f"{name} has the value {x.flatten()[off.argmax()]:g}, which is not in {self}. "
+                    "Round the data to those levels, or change --levels."
+                )
+
+    def _outside(self, x: Tensor, name: str) -> str:
+        low, high = float(x.min()), float(x.max())
+        if len(self.bounds) > 1:
+            channels = x.movedim(1 + _channel_axis(len(self.bounds), x.shape[1:]), 0).flatten(1)
+            seen = Domain(tuple(zip(*(t.tolist() for t in channels.aminmax(dim=1)), strict=True)))
+            return f"The channels of {name} range over {seen}, but --bounds is {self}. Widen it."
+        start = f"{name} ranges from {low:g} to {high:g}, but inputs and ε are in {self}."
+        if not self.is_unit:
+            return f"{start} Widen --bounds."
+        if low >= 0 and 16 < high <= 255:
+            return f"{start} For pixels from 0 to 255, give --bounds 0,255 or divide them by 255."
+        return f"{start} If the data is normalised, give --bounds with a pair for each channel."
+
+
+def _channels_last(shape: torch.Size) -> bool:
+    return len(shape) == 3 and shape[2] <= 4 < shape[0]
+
+
+def _channel_axis(pairs: int, shape: torch.Size) -> int:
+    axis = len(shape) - 1 if _channels_last(shape) else 0
+    if shape[axis] != pairs:
+        raise BenchError(
+            f"--bounds has {pairs} pairs, but inputs of shape {tuple(shape)} have {shape[axis]} "
+            "channels. Give one pair for all, or one for each."
+        )
+    return axis
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def _limits(
+    bounds: tuple[tuple[float, float], ...], shape: torch.Size, dtype: torch.dtype,
+    device: torch.device,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    trailing = len(shape) - 1 - _channel_axis(len(bounds), shape)
+    low, high = torch.tensor(bounds, dtype=dtype, device=device).T.reshape(2, -1, *[1] * trailing)
+    return low, high

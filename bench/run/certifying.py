@@ -1,0 +1,65 @@
+"""Runs a certifier on one shard: at the shard's radius, or in search of each sample's largest."""
+
+import math
+import time
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ..cache.files import file_name
+from ..errors import NotApplicable, describe
+from ..plugin.entries import Certifier
+from ..system.system import System
+from ..threat.ball import per_sample
+from ..threat.claim import Claim
+from ..threat.judge import EVADED, certificates_of
+from ..threat.problem import Budget
+from .judging import Attempt, Columns, Examples, arrays, judged_points
+
+_HALVINGS = 6
+_SHARE_OF_THE_BRANCHES = 1 / 16
+"""For each halving. About half of them fail, and a failure costs all that it may."""
+
+
+def certified(
+    certifier: Certifier, attempt: Attempt, system: System, budget: Budget
+) -> tuple[Columns, Examples]:
+    shard, block, started = attempt.shard, attempt.block, time.perf_counter()
+    claim = Claim(
+        x=block.x, y=block.y, labels=attempt.threat_model.goal, ball=attempt.ball,
+        model=system.judged, margin=system.margin, budget=budget, params=shard.params,
+    )  # fmt: skip
+    try:
+        if shard.eps == math.inf:
+            radii, proposals = _by_bisection(certifier, claim, attempt, system)
+        else:
+            sure, proposals = certificates_of(certifier.run, claim)
+            radii = sure.double() * shard.eps
+    except NotApplicable as reason:
+        return {"not_applicable": describe(reason).rstrip(".")}, {}
+    _, columns, inputs = judged_points(attempt, system, proposals)
+    columns["certified_to"] = [radius or None for radius in radii.tolist()]
+    columns["seconds"] = (time.perf_counter() - started) / len(block.x)
+    evaded = columns["query_evaded"]
+    stem = file_name(system.name, shard.threat, certifier.name, shard.eps, shard.start)
+    found = {stem: arrays(inputs[evaded], block.index[evaded.cpu()])}
+    return columns, found if evaded.any() else {}
+
+
+def _by_bisection(
+    certifier: Certifier, claim: Claim, attempt: Attempt, system: System
+) -> tuple[Tensor, Tensor]:
+    """Each sample's largest radius that was certified, and the nearest evasion met on the way."""
+    assert attempt.block.evaded_at is not None
+    high = attempt.block.evaded_at.to(claim.x).clamp_max(claim.ball.eps)
+    low, nearest = torch.zeros_like(high), claim.x
+    branches = math.ceil(_SHARE_OF_THE_BRANCHES * claim.budget.branches)
+    claim = replace(claim, budget=replace(claim.budget, branches=branches))
+    for _ in range(_HALVINGS):
+        radii = (low + high) / 2
+        sure, points = certificates_of(certifier.run, replace(claim, ball=claim.ball.within(radii)))
+        evaded = judged_points(attempt, system, points)[0].outcome == EVADED
+        nearest = torch.where(per_sample(evaded, points), points, nearest)
+        low, high = torch.where(sure, radii, low), torch.where(sure, high, radii)
+    return low.double(), nearest

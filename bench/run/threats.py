@@ -1,0 +1,91 @@
+"""From settings and data to the threat model. One that makes no sense is refused."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..data.dataset import Dataset
+from ..data.labels import Labels
+from ..errors import BenchError, suggest
+from ..knowledge.names import folded
+from ..plugin.entries import Attack
+from ..plugin.registry import Registry, parameters
+from ..threat.model import ThreatModel
+from .settings import Settings
+
+_CHECKED_AT_ONCE = 64
+
+
+def radii_of(dataset: Dataset, settings: Settings, attacks: Iterable[Attack]) -> tuple[float, ...]:
+    norm = settings.norm or dataset.norm
+    own = dataset.eps if norm == dataset.norm and not settings.bounds else ()
+    radii = settings.eps or own
+    if not radii and {attack.minimal for attack in attacks} != {True}:
+        raise BenchError(
+            f"This data has no default ε in {norm}. Give one with --eps, for inputs in "
+            f"{dataset.domain}: --norm l2 --eps 0.5, or --norm linf --eps 8/255."
+        )
+    return radii
+
+
+def threat_model(
+    dataset: Dataset, settings: Settings, registry: Registry, radii: tuple[float, ...]
+) -> ThreatModel:
+    entry, domain = registry.norms.get(settings.norm or dataset.norm), dataset.domain
+    needs = () if domain.is_unit else ("bounds",)
+    if lacking := [flag for flag in needs if flag not in entry.supports]:
+        raise BenchError(f"--norm {entry.name} does not work with --{lacking[0]}. Choose another.")
+    params, x = parameters(entry, dataset.params, settings.params), dataset.test[:1].inputs()
+    ball = entry.ball(max(radii, default=0.0), domain=domain, params=params)
+    ball.validate(x)
+    if ball.counts and (odd := [eps for eps in radii if eps % 1]):
+        raise BenchError(
+            f"--eps {odd[0]:g} must be a whole number in {entry.name}: {entry.summary}"
+        )
+    if settings.bounds or domain.levels:
+        for batch in dataset.test.batches(_CHECKED_AT_ONCE):
+            domain.require(batch.inputs(), "The test data")
+    return ThreatModel(norm=entry.name, whole=ball, radii=radii, labels=dataset.labels, needs=needs)
+
+
+def aimed(threat: ThreatModel, dataset: Dataset, settings: Settings) -> ThreatModel:
+    """With the classes and the channels as the model has settled them, and so with the target."""
+    target, ball = _target_of(dataset.labels, settings), threat.whole
+    return replace(
+        threat,
+        whole=ball.within(ball._diameter(ball.origin_of(dataset.test[:1].inputs()))),
+        labels=dataset.labels,
+        target=target,
+        needs=threat.needs + ("target",) * (target is not None),
+    )
+
+
+def _target_of(labels: Labels, settings: Settings) -> int | None:
+    """A position among the main labels, from a name or else from that number."""
+    if settings.target is None:
+        return None
+    names, typed = [labels.names[at] for at in labels.main], str(settings.target).strip()
+    if typed in names:
+        return names.index(typed)
+    if len(alike := [at for at, name in enumerate(names) if folded(name) == folded(typed)]) == 1:
+        return alike[0]
+    if typed.isdecimal() and int(typed) < len(names) and not all(map(str.isdecimal, names)):
+        return int(typed)
+    raise BenchError(f"--target {typed} is no class of this data. {suggest(typed, names)}")
+
+
+def without_target(dataset: Dataset, settings: Settings) -> Dataset:
+    """Less the test samples that are of the target class, or may be."""
+    if (target := _target_of(dataset.labels, settings)) is None:
+        return dataset
+    name, main = (
+        dataset.labels.names[dataset.labels.main[target]],
+        dataset.labels.of_main(dataset.test.y),
+    )
+    kept = main[:, target] != 1 if dataset.labels.exclusive else main[:, target] == 0
+    if not kept.any():
+        raise BenchError(f"Every test sample is of the class {name}. Choose another --target.")
+    note = (
+        f"The target is {name}: only that answer evades, and the {int((~kept).sum())} samples of "
+        "that class are left out."
+    )
+    return replace(dataset, test=dataset.test[kept], notes=(*dataset.notes, note))

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from ..errors import BenchError
+
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
@@ -47,6 +49,14 @@ class Norm(Entry):
     ball: "type[Ball]"
     supports: tuple[str, ...] = ("bounds",)
     """The flags that it works under: "bounds", "features"."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.ball, type) and hasattr(self.ball, "origin_of")):
+            raise BenchError(f"The ball of the norm {self.name} must be a subclass of bench.Ball.")
+        lacking = sorted(self.ball.__abstractmethods__)
+        lacking += [] if hasattr(self.ball, "norm") else [f'norm = "{self.name}"']
+        if lacking:
+            raise BenchError(f"The class {self.ball.__name__} must define {' and '.join(lacking)}.")
 
 
 @dataclass(frozen=True, kw_only=True)

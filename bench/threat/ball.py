@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data.domain import Domain, Limit
+from ..errors import BenchError, suggest
 from .randomness import Randomness
 
 _RELATIVE_SLACK = 1e-5
@@ -44,9 +45,11 @@ class Ball(ABC):
     """Whether lengths are whole numbers, which a smaller change to the same values leaves alone."""
 
     @staticmethod
-    def of(norm: str, eps: float) -> "Ball":
-        """The ball of a built-in norm, such as "l2" or "linf", in [0, 1]."""
-        return _built_in()[norm](eps)
+    def of(norm: str, eps: float, domain: Domain = Domain()) -> "Ball":  # noqa: B008
+        """The ball of a built-in norm, such as "l2" or "linf"."""
+        if norm not in _built_in():
+            raise BenchError(f"'{norm}' is not a built-in norm. {suggest(norm, _built_in())}")
+        return _built_in()[norm](eps, domain=domain)
 
     @abstractmethod
     def length(self, delta: Tensor) -> Tensor:
@@ -56,9 +59,11 @@ class Ball(ABC):
     def steepest(self, gradient: Tensor) -> Tensor:
         """The step of length 1 that gains most along `gradient`; 0 where that is 0."""
 
-    @abstractmethod
     def project(self, x: Tensor, origin: Tensor) -> Tensor:
         """`x` drawn into the ball round `origin`, and into the box."""
+        delta = x - origin
+        shrink = (self.eps / self.length(delta).clamp_min(1e-20)).clamp(max=1)
+        return self.clip(torch.addcmul(origin, delta, per_sample(shrink, delta)), origin)
 
     def furthest(self, gradient: Tensor, origin: Tensor) -> Tensor:
         """The point of the ball and the box that gains most along `gradient`."""

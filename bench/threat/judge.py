@@ -50,8 +50,9 @@ def certificates_of(
         raise BenchError(
             "the certifier must return bench.Certificates, with a bool for each sample"
         )
-    proposals = claim.x if found.proposals is None else found.proposals
-    return certified, admitted(proposals, claim.x, claim.ball)
+    origin = claim.ball.origin_of(claim.x)
+    proposals = origin if found.proposals is None else found.proposals
+    return certified, admitted(proposals, origin, claim.ball)
 
 
 def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:

@@ -23,6 +23,10 @@ class _Targeted(Labels):
         return scores.masked_fill(others, -torch.inf)
 
 
+def aimed_at(labels: Labels, target: int) -> Labels:
+    return _Targeted(labels.names, labels.main, labels.exclusive, target)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ThreatModel:
     norm: str
@@ -41,6 +45,4 @@ class ThreatModel:
     @property
     def goal(self) -> Labels:
         """The labels, as they tell what evades."""
-        if self.target is None:
-            return self.labels
-        return _Targeted(self.labels.names, self.labels.main, self.labels.exclusive, self.target)
+        return self.labels if self.target is None else aimed_at(self.labels, self.target)

@@ -51,11 +51,6 @@ class L2Ball(bench.Ball):
         scaled = gradient / per_sample(largest, gradient)
         return scaled.div_(per_sample(self.length(scaled).clamp_min(1e-12), scaled))
 
-    def project(self, x: Tensor, origin: Tensor) -> Tensor:
-        delta = x - origin
-        shrink = (self.eps / self.length(delta).clamp_min(1e-20)).clamp(max=1)
-        return self.clip(torch.addcmul(origin, delta, per_sample(shrink, delta)), origin)
-
     def random_start(self, origin: Tensor, random: Any) -> Tensor:
         direction = self.steepest(random.normal(*origin.shape[1:]))
         return self.clip(origin + self.radius(origin) * direction, origin)

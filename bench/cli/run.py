@@ -24,7 +24,11 @@ def run(
     surrogate_weights: Annotated[Path | None, Option(help="A checkpoint for it.")] = None,
     defense: options.Defenses = None,
     attack: Annotated[
-        Names, Option(metavar="NAME,…", help="worst-case is the headline alone. [default: all]")
+        Names,
+        Option(
+            metavar="NAME,…",
+            help="worst-case is the headline alone; minimal gives every ε. [default: all]",
+        ),
     ] = None,
     threat: Annotated[
         Names, Option(metavar="white-box,transfer", help="[default: both, given a surrogate]")

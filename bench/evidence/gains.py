@@ -28,7 +28,7 @@ def gain_of(row: RowInfo, records: pd.DataFrame, eps: float, manifest: Manifest)
     if before - after < 0.05:
         return None
     best = row.stand_ins[int(records["stand_in"].mode()[0])]
-    at = f" at ε = {eps:.4g}" * (len(manifest.eps) > 1)
+    at = f" at ε = {manifest.radius_text(eps)}" * (manifest.eps != [eps])
     fall = f"the worst case{at} fell from {before:.1f} to {after:.1f}"
     sentence = f"With {' and '.join(best.remedies)} {fall}"
     return Gain(before, after, " ".join([*best.causes, sentence]))

@@ -1,5 +1,6 @@
 """What a run's folder says about the run, beside its records."""
 
+from math import inf
 from typing import Any
 
 from pydantic import BaseModel
@@ -57,7 +58,11 @@ class AttackInfo(BaseModel):
 class NormInfo(BaseModel):
     title: str
     whole: float
-    """The radius that allows any input."""
+    """The radius beyond which nothing more is allowed."""
+    any_input: bool = True
+    """Whether that radius allows every input, and so one that evades."""
+    counts: bool = False
+    """Whether distances are whole numbers."""
     slack: float
     """What rounding may add to a distance."""
 
@@ -103,3 +108,24 @@ class Manifest(BaseModel):
     skipped: list[Skipped]
     shards: list[str]
     """The record files that make up the table."""
+
+    @property
+    def has_curve(self) -> bool:
+        return any(attack.minimal and attack.threats for attack in self.attacks)
+
+    @property
+    def cell_radii(self) -> list[float]:
+        """Those of the cells. At an infinite one, a cell holds each sample's distance."""
+        return [*self.eps, *[inf] * self.has_curve]
+
+    def radius_text(self, eps: float) -> str:
+        """As n/255 where that is exact for inputs in [0, 1], and no short decimal is."""
+        if eps == inf:
+            return "∞"
+        if eps >= 1000:
+            return f"{eps:.0f}"
+        unit = self.protocol["bounds"] == [[0, 1]] and self.protocol["features"] is None
+        steps = round(255 * eps)
+        if unit and self.norm.any_input and steps % 51 and abs(255 * eps - steps) < 1e-4:
+            return f"{steps}/255"
+        return f"{eps:.4g}"

@@ -1,7 +1,7 @@
-"""F1, and the 95% intervals of every figure."""
+"""F1, the median, and the 95% intervals of every figure."""
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import bdtr, betaincinv
 
 from ..data.labels import UNKNOWN
 
@@ -21,6 +21,18 @@ def interval(count: float, total: int, draw_error: float = 0.0) -> tuple[float, 
     share = 100 * count / total
     below, above = np.hypot([share - low, high - share], 1.96 * draw_error)
     return max(share - below, 0.0), min(share + above, 100.0)
+
+
+def median(distances: np.ndarray) -> float:
+    """The lower of two middle ones: the least radius that leaves no more than half the samples."""
+    return float(np.sort(distances)[(len(distances) - 1) // 2])
+
+
+def median_interval(distances: np.ndarray) -> tuple[float, float]:
+    """The order statistics that hold the median of any distribution. Under six bound nothing."""
+    ranked = np.concatenate([[0], np.sort(distances), [np.inf]])
+    rank = int((bdtr(np.arange(len(distances)), len(distances), 0.5) <= 0.025).sum())
+    return float(ranked[rank]), float(ranked[-1 - rank])
 
 
 def f1_by_label(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:

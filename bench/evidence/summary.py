@@ -8,14 +8,16 @@ import pandas as pd
 from ..threat.judge import OUTCOMES
 from .cells import OK, Cell, Key
 from .manifest import Manifest
-from .statistics import f1_by_label, interval, macro_average
+from .statistics import f1_by_label, interval, macro_average, median_interval
 
 _F1 = ("f1", "f1_low", "f1_high")
 _F1_MAIN = ("f1_main", "f1_main_low", "f1_main_high")
+_MEDIAN = ("median", "median_low", "median_high")
 COLUMNS = (
     *("model", "defense", "threat", "attack", "norm", "eps", "samples"),
     *("accuracy", "ci_low", "ci_high", *OUTCOMES, "forward", "backward", "seconds"),
     *(*_F1, *_F1_MAIN, "status", "note"),
+    *_MEDIAN,
 )
 
 
@@ -38,7 +40,11 @@ def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, A
     line["ci_low"], line["ci_high"] = interval(float(cell.credit.sum()), samples, cell.draw_error)
     line |= {outcome: round(cell.share(outcome).sum()) for outcome in OUTCOMES}
     clean = cells[cell.key._replace(threat="none", attack="clean", eps=0.0)]
-    if cell.key.threat != "all" and clean.status == OK:
+    if cell.distances is not None:
+        line |= zip(_MEDIAN, (cell.median, *median_interval(cell.distances)), strict=True)
+    # F1 goes by the inputs that were returned, which a minimal attack keeps to no radius.
+    minimal = any(attack.minimal for attack in manifest.attacks if attack.name == cell.key.attack)
+    if cell.key.threat != "all" and clean.status == OK and not minimal:
         f1 = _f1(cell, clean, len(manifest.labels))
         line |= zip(_F1, macro_average(f1), strict=True)
         line |= zip(_F1_MAIN, macro_average(f1[:, manifest.main]), strict=True)
@@ -48,7 +54,7 @@ def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, A
 def _f1(cell: Cell, clean: Cell, labels: int) -> np.ndarray:
     truth = _matrix(clean.records["truth"], np.int8)
     predicted = np.unpackbits(_matrix(cell.records["predicted"], np.uint8), 1, labels).astype(bool)
-    rejected = cell.outcome == "rejected"
+    rejected = (cell.records["outcome"] == "rejected").to_numpy()
     predicted[rejected] = truth[rejected] == 1 if cell.key.eps > 0 else False
     return f1_by_label(predicted, truth)
 

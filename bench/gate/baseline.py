@@ -2,8 +2,9 @@
 
 import json
 import re
+from math import inf
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -12,6 +13,8 @@ from ..cache.files import write_atomically
 from ..errors import BenchError
 from ..evidence.cells import OK, OPEN, Cell, Key, chances_of
 from ..evidence.manifest import THREATS, Manifest, RowInfo
+from ..evidence.statistics import median
+from ..evidence.threats import FIELDS
 from ..report.result import Result
 
 BASELINE_FORMAT = 2
@@ -19,7 +22,8 @@ BASELINE_FORMAT = 2
 _OUTCOMES = {".": "correct", "r": "rejected", "x": "evaded", "?": OPEN}
 _MARKS = {outcome: mark for mark, outcome in _OUTCOMES.items()}
 _SAMPLES_A_LINE = 100
-_COUNTS_A_LINE = 10
+_NUMBERS_A_LINE = 10
+_DISTANCE = r"(inf|[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?)"
 # Matched in the text, so that --update also knows a baseline that a merge has left broken.
 _OPENING = re.compile(r'\s*\{\s*"bench_baseline"\s*:\s*(\d+)')
 
@@ -34,13 +38,18 @@ class Protocol(_Stored):
     samples: Annotated[int, Field(ge=1)]
     data: str
     norm: str
+    norm_params: dict[str, Any] = {}
+    bounds: list[list[float]] | None = [[0, 1]]
+    levels: int | None = None
+    features: Any = None
+    target: str | None = None
     eps: list[float]
     threats: list[str]
     budget: str
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
-        shared = {name: manifest.protocol[name] for name in ("samples", "data", "norm", "budget")}
+        shared = {name: manifest.protocol[name] for name in ("samples", "data", "budget", *FIELDS)}
         return cls(
             **shared, eps=manifest.eps, threats=sorted(manifest.settings["threat"] or THREATS)
         )
@@ -49,13 +58,16 @@ class Protocol(_Stored):
 class BaselineCell(_Stored):
     threat: str
     attack: str
-    eps: float
+    eps: float | Literal["inf"]
     accuracy: float
     """For the reader. The gate goes by `outcomes`."""
     outcomes: list[Annotated[str, Field(pattern=r"^[.rx?]*$")]]
     counts: list[Annotated[str, Field(pattern=r"^\d+/\d+( \d+/\d+)*$")]] | None = None
     """For a randomised row: on how many draws each sample was correct, and rejected."""
     draw_error: Annotated[float, Field(ge=0)] | None = None
+    median: Annotated[str, Field(pattern=rf"^{_DISTANCE}$")] | None = None
+    distances: list[Annotated[str, Field(pattern=rf"^{_DISTANCE}( {_DISTANCE})*$")]] | None = None
+    """At an infinite ε: how far each sample holds."""
 
 
 class BaselineRow(_Stored):
@@ -71,9 +83,9 @@ class BaselineRow(_Stored):
     cells: Annotated[list[BaselineCell], Field(min_length=1)]
 
     def cell(self, stored: BaselineCell) -> Cell:
-        key = Key(self.model, self.defense, stored.threat, stored.attack, stored.eps)
+        key = Key(self.model, self.defense, stored.threat, stored.attack, float(stored.eps))
         outcomes = [_OUTCOMES[mark] for mark in "".join(stored.outcomes)]
-        chances = None
+        chances, distances = None, " ".join(stored.distances or []).split()
         if stored.counts and self.draws:
             pairs = [pair.split("/") for line in stored.counts for pair in line.split()]
             chances = chances_of(*np.array(pairs, int).T / self.draws)
@@ -82,6 +94,7 @@ class BaselineRow(_Stored):
             OK,
             outcome=np.array(outcomes, str),
             chances=chances,
+            distances=np.array(distances, float) if key.eps == inf else None,
             draw_error=stored.draw_error or 0,
         )
 
@@ -112,6 +125,11 @@ class Baseline(_Stored):
                         f"{name} says {stored.accuracy:g}, but its outcomes give "
                         f"{cell.accuracy:.2f}"
                     )
+                if cell.distances is not None and (
+                    len(cell.distances) != self.protocol.samples
+                    or cell.median != float(stored.median or "nan")
+                ):
+                    raise ValueError(f"the distances of {name} do not fit its samples and median")
         return self
 
 
@@ -149,18 +167,28 @@ def _stored_cell(cell: Cell, draws: int) -> BaselineCell:
         f"{c * draws:.0f}/{r * draws:.0f}"
         for c, r in zip(cell.share("correct"), cell.share("rejected"), strict=True)
     ]
-    lines = [
-        " ".join(counts[at : at + _COUNTS_A_LINE]) for at in range(0, len(counts), _COUNTS_A_LINE)
-    ]
+    distances = None if cell.distances is None else as_stored(cell.distances)
     return BaselineCell(
-        counts=lines if draws else None,
+        median=None if distances is None else f"{median(distances):g}",
+        distances=None if distances is None else _lines([f"{each:g}" for each in distances]),
+        counts=_lines(counts) if draws else None,
         draw_error=round(cell.draw_error, 3) if draws else None,
         threat=cell.key.threat,
         attack=cell.key.attack,
-        eps=cell.key.eps,
+        eps="inf" if cell.key.eps == inf else cell.key.eps,
         accuracy=round(cell.accuracy, 2),
         outcomes=[marks[at : at + _SAMPLES_A_LINE] for at in range(0, len(marks), _SAMPLES_A_LINE)],
     )
+
+
+def as_stored(distances: np.ndarray) -> np.ndarray:
+    return np.array([f"{distance:g}" for distance in distances], float)
+
+
+def _lines(words: list[str]) -> list[str]:
+    return [
+        " ".join(words[at : at + _NUMBERS_A_LINE]) for at in range(0, len(words), _NUMBERS_A_LINE)
+    ]
 
 
 def read_baseline(path: Path) -> Baseline:

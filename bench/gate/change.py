@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..evidence.curves import beyond
+
 
 @dataclass(frozen=True)
 class Change:
@@ -43,3 +45,22 @@ class Change:
 
         lost, gained = round(self.lost), round(self.gained)
         return float(binomtest(lost, lost + gained).pvalue) if lost + gained else 1.0
+
+
+def widest_gap(before: np.ndarray, now: np.ndarray, tolerance: float) -> tuple[Change, float]:
+    """Where two curves of these distances part most, and that radius. A fall that fails is first.
+
+    A steep curve moves by many points when its distances move by rounding, so the higher one is
+    read `tolerance` percent further out.
+    """
+    stretch = 1 + tolerance / 100
+
+    def widest(higher: np.ndarray, lower: np.ndarray) -> float:
+        radii = np.unique(np.append(lower[lower < np.inf], 0))
+        return float(radii[np.argmax(beyond(higher, stretch * radii) - beyond(lower, radii))])
+
+    down, up = widest(before, now), widest(now, before)
+    fall = Change.between(before > stretch * down, now > down)
+    rise = Change.between(before > up, now > stretch * up)
+    falls = fall.direction(tolerance) < 0 or -fall.points >= rise.points
+    return (fall, down) if falls else (rise, up)

@@ -1,16 +1,18 @@
 """Decides, figure by figure, whether a run is worse than its baseline."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
 import numpy as np
 
 from ..errors import BenchError
 from ..evidence.cells import ERROR, OK, Cell, Key
 from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, THREATS, WORST_CASE, Manifest
+from ..evidence.threats import FIELDS, threat_differences, typed
 from ..report.result import Result
-from .baseline import Baseline, Protocol
-from .change import Change
+from .baseline import Baseline, Protocol, as_stored
+from .change import Change, widest_gap
 from .sameness import Difference, difference, renamed_models
 
 
@@ -21,6 +23,8 @@ class Finding:
     change: Change | None = None
     failure: str = ""
     remark: str = ""
+    detail: str = ""
+    """For a curve whose distances moved: the radius of `change`, and the medians."""
 
 
 @dataclass(frozen=True)
@@ -59,14 +63,17 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
             elif key.attack == CLEAN:
                 findings += _clean(then, now, tolerance)
             elif (key.threat, key.attack) == ("all", CERTIFIED):
-                change = Change.between(then.credit, now.credit)
+                change, detail = _change(then, now, tolerance)
                 failure = "certified accuracy fell" * (change.direction(tolerance) < 0)
-                findings.append(Finding(_row_name(key), _figure_name(key), change, failure))
+                findings.append(
+                    Finding(_row_name(key), _figure_name(key), change, failure, detail=detail)
+                )
             else:
                 changed = difference(baseline, row, then, manifest)
                 has_headline = key._replace(threat="all", attack=WORST_CASE) in before
-                change = Change.between(then.credit, now.credit, _noise(then, now))
-                findings.append(_attacked(key, change, tolerance, changed, has_headline))
+                change, detail = _change(then, now, tolerance)
+                finding = _attacked(key, change, tolerance, changed, has_headline)
+                findings.append(replace(finding, detail=detail))
                 if changed:
                     unchecked.setdefault(changed, {})[_row_name(key)] = None
     findings += _beyond_baseline(result, known)
@@ -113,24 +120,24 @@ def _refuse_other_protocol(manifest: Manifest, baseline: Baseline) -> None:
     }
     if ran == {cell.threat for row in baseline.rows for cell in row.cells} & {*THREATS}:
         del then["threats"]
-    if then["samples"] != now["samples"]:
-        del then["data"]  # it differs as a matter of course
-    differences = [
+    differences = list(threat_differences(then, now).values())
+    # These differ as a matter of course.
+    if then["target"] != now["target"]:
+        del then["samples"], then["data"]
+    elif then["samples"] != now["samples"]:
+        del then["data"]
+    differences += [
         "its test inputs or labels are other ones"
         if name == "data"
-        else f"--{name.replace('threats', 'threat')} is {_typed(now[name])}, not {_typed(value)}"
+        else f"--{name.replace('threats', 'threat')} is {typed(now[name])}, not {typed(value)}"
         for name, value in then.items()
-        if value != now[name]
+        if value != now[name] and name not in FIELDS
     ]
     if differences:
         raise BenchError(
             f"The run cannot be compared with the baseline: {'; '.join(differences)}. "
             "Run it with the baseline's settings, or write a new baseline with --update."
         )
-
-
-def _typed(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _clean(then: Cell, now: Cell, tolerance: float) -> Iterator[Finding]:
@@ -166,6 +173,15 @@ def _attacked(
     return Finding(_row_name(key), _figure_name(key), change, failure, remark)
 
 
+def _change(then: Cell, now: Cell, tolerance: float) -> tuple[Change, str]:
+    if then.distances is None or now.distances is None:
+        return Change.between(then.credit, now.credit, _noise(then, now)), ""
+    distances = as_stored(now.distances)
+    change, radius = widest_gap(then.distances, distances, tolerance)
+    detail = f"at ε = {radius:.4g}; median {then.median:.4g} → {now.median:.4g}"
+    return change, "" if np.array_equal(then.distances, distances) else detail
+
+
 def _noise(then: Cell, now: Cell) -> float:
     return 2 * float(np.hypot(then.draw_error, now.draw_error))
 
@@ -181,7 +197,8 @@ def _beyond_baseline(result: Result, known: set[Key]) -> Iterator[Finding]:
         if key not in known and cell.status == ERROR:
             yield _absent(key, cell)
         elif key not in known and cell.status == OK:
-            remark = f"new, at {cell.accuracy:.1f}"
+            value = f"a median of {cell.median:.4g}" if key.eps == inf else f"{cell.accuracy:.1f}"
+            remark = f"new, at {value}"
             yield Finding(_row_name(key), _figure_name(key), remark=remark)
     # An error in judging another row's queries belongs to no cell.
     stray = result.records[result.records["shared"] & result.records["error"].notna()]
@@ -199,4 +216,4 @@ def _figure_name(key: Key) -> str:
     if key.attack == CLEAN:
         return CLEAN
     threat = "" if key.threat == "all" else f"{key.threat} "
-    return f"{threat}{key.attack}, ε = {key.eps:.4g}"
+    return f"{threat}{key.attack}, {'curve' if key.eps == inf else f'ε = {key.eps:.4g}'}"

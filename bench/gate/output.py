@@ -74,7 +74,8 @@ def _conclusion(comparison: Comparison) -> str:
 
 
 def _is_unchanged(finding: Finding) -> bool:
-    return finding.change is not None and not (finding.change.lost or finding.change.gained)
+    change = finding.change
+    return change is not None and not (change.lost or change.gained or finding.detail)
 
 
 def _differences(comparison: Comparison) -> list[Finding]:
@@ -94,7 +95,12 @@ def _fields(finding: Finding) -> list[str]:
         numbers.append(f"{change.p_value:.2g}")
     passed = f"ok: {finding.remark}" if finding.remark else "ok"
     verdict = f"FAIL: {finding.failure}" if finding.failure else passed
-    return [finding.row, finding.figure, *numbers, verdict]
+    return [
+        finding.row,
+        finding.figure,
+        *numbers,
+        verdict + f" ({finding.detail})" * bool(finding.detail),
+    ]
 
 
 def _table(findings: list[Finding], style: str, escaped: Callable[[str], str]) -> str:

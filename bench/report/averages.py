@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
 
 from ..evidence.cells import NOT_APPLICABLE
-from ..evidence.manifest import NO_DEFENSE, RowInfo
+from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, RowInfo
 from . import measures
 from .grouping import Study
 from .result import Result
-from .table import THREAT_TITLES, Column, Figure, Line, Table, threat_text
+from .table import AT_ZERO, THREAT_TITLES, Column, Figure, Line, Table, row_groups, threat_text
+
+_PERCENT = ".1f"
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,18 @@ class _Series:
     column: Column
     runs: Sequence[Result]
     measure: Callable[[Result, RowInfo], float]
-    percent: bool = True
+    style: str = _PERCENT
 
     def figure(self, row: RowInfo) -> Figure:
         mean, deviation = measures.mean_and_deviation([self.measure(r, row) for r in self.runs])
         if math.isnan(mean):
             return Figure(NOT_APPLICABLE)
-        digits = 1 if self.percent else 4
-        shown = min(mean, 99.9) if self.percent and mean < 100 else mean  # 99.96 is not 100
-        return Figure(f"{shown:.{digits}f}" + f" ± {deviation:.{digits}f}" * (len(self.runs) > 1))
+        if math.isinf(mean):
+            return Figure("∞")
+        shown = min(mean, 99.9) if self.style == _PERCENT and mean < 100 else mean  # not 100
+        return Figure(
+            f"{shown:{self.style}}" + f" ± {deviation:{self.style}}" * (len(self.runs) > 1)
+        )
 
 
 def clean_table(runs: Sequence[Result]) -> Table:
@@ -41,7 +45,7 @@ def clean_table(runs: Sequence[Result]) -> Table:
         series.append(_Series(Column("F1Main (%)"), runs, f1_main))
     if manifest.protocol["rules"] is not None:
         loss = measures.clean_constraint_loss
-        series.append(_Series(Column("Constraint loss φ"), runs, loss, percent=False))
+        series.append(_Series(Column("Constraint loss φ"), runs, loss, ".4f"))
     rows = [row for row in manifest.rows if row.defense == NO_DEFENSE]
     return _table("Clean test data, without a defence", rows, series)
 
@@ -49,7 +53,7 @@ def clean_table(runs: Sequence[Result]) -> Table:
 def attack_table(runs: Sequence[Result], eps: float) -> Table:
     """Tables 5 and 6 of Melacci et al., with the worst case."""
     manifest = runs[0].manifest
-    series = [_Series(Column("ε = 0"), runs, measures.clean_accuracy)]
+    series = [_Series(AT_ZERO, runs, measures.clean_accuracy)]
     series += [
         _Series(
             Column(attack.title, group),
@@ -63,7 +67,7 @@ def attack_table(runs: Sequence[Result], eps: float) -> Table:
     series.append(_Series(Column("Worst case"), runs, partial(measures.worst_case, eps=eps)))
     if manifest.certifiers:
         series.append(_Series(Column("Certified"), runs, partial(measures.certified, eps=eps)))
-    return _table(f"Accuracy (%), {threat_text(manifest, eps)}", manifest.rows, series)
+    return _table("", manifest.rows, series)
 
 
 def side_by_side(study: Study, eps: float) -> Table:
@@ -74,22 +78,34 @@ def side_by_side(study: Study, eps: float) -> Table:
     }
     if any(run.manifest.certifiers for run in study.runs):
         shown["Certified"] = partial(measures.certified, eps=eps)
+    return _by_variant("", study, shown, _PERCENT)
+
+
+def medians_side_by_side(study: Study) -> Table:
+    shown: dict[str, Callable[[Result, RowInfo], float]] = {
+        "Worst case": partial(measures.median, attack=WORST_CASE)
+    }
+    if any(run.manifest.certifiers for run in study.runs):
+        shown["Certified"] = partial(measures.median, attack=CERTIFIED)
+    title = f"Median distance to an evasion, {threat_text(study.runs[0].manifest)}"
+    return _by_variant(title, study, shown, ".4g")
+
+
+def _by_variant(
+    title: str, study: Study, shown: dict[str, Callable[[Result, RowInfo], float]], style: str
+) -> Table:
     series = [
-        _Series(
-            Column(title, variant.title if len(study.variants) > 1 else ""), variant.runs, measure
-        )
+        _Series(Column(name, variant.title * (len(study.variants) > 1)), variant.runs, of, style)
         for variant in study.variants
-        for title, measure in shown.items()
+        for name, of in shown.items()
     ]
     rows = {(row.model, row.defense): row for run in study.runs for row in run.manifest.rows}
-    return _table(
-        f"Worst case (%), {threat_text(study.runs[0].manifest, eps)}", list(rows.values()), series
-    )
+    return _table(title, list(rows.values()), series)
 
 
 def _table(title: str, rows: list[RowInfo], series: list[_Series]) -> Table:
     groups = [
         [Line(row.title, [one.figure(row) for one in series]) for row in group]
-        for _, group in groupby(rows, lambda row: (row.family, row.defense))
+        for group in row_groups(rows)
     ]
     return Table(title, [one.column for one in series], groups)

@@ -2,6 +2,7 @@
 
 import csv
 from io import StringIO
+from pathlib import Path
 from typing import Any
 
 from ..cache.files import write_atomically
@@ -24,6 +25,18 @@ def write_tables(result: Result) -> None:
     write_atomically(result.folder / "table.csv", _wide_csv(result.report).encode("utf-8-sig"))
     write_atomically(result.folder / "summary.csv", summary.to_csv(index=False))
     write_samples(result)
+    if len(result.curve):
+        _write_curve(result, result.folder)
+
+
+def _write_curve(result: Result, folder: Path) -> None:
+    from .figures.curve import curve  # matplotlib is slow to import
+    from .figures.house import figure_style
+
+    table = result.curve.assign(model=result.curve["model"].map(_inert))
+    write_atomically(folder / "curve.csv", table.to_csv(index=False))
+    with figure_style():
+        write_atomically(folder / "curve.png", next(curve(result)).png())
 
 
 def write_samples(result: Result) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..evidence.manifest import Manifest
+from ..evidence.threats import threat_differences
 from .result import Result
 
 T = TypeVar("T")
@@ -51,11 +52,8 @@ def studies_of(runs: Sequence[Result]) -> list[Study]:
 def obstacles(one: Result, other: Result) -> list[str]:
     """Why the two runs' figures cannot stand side by side. Empty if they can."""
     a, b = one.manifest, other.manifest
-    found = [
-        name
-        for name in ("task", "samples", "norm", "budget")
-        if a.protocol[name] != b.protocol[name]
-    ]
+    found = [name for name in ("task", "samples", "budget") if a.protocol[name] != b.protocol[name]]
+    found += threat_differences(a.protocol, b.protocol)
     found += ["ε"] * (a.eps != b.eps) + ["input size"] * (a.input_shape != b.input_shape)
     other_split = split_of(a) != split_of(b) and a.settings["data"] == b.settings["data"]
     if a.protocol["data"] != b.protocol["data"] and not other_split and not found:

@@ -10,7 +10,7 @@ from .table import Figure, Report, Table
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
-    "*": "{*}", "ε": r"$\varepsilon$", "∞": r"$_\infty$", "×": r"$\times$", "±": r"$\pm$",
+    "*": "{*}", "ε": r"$\varepsilon$", "∞": r"$\infty$", "×": r"$\times$", "±": r"$\pm$",
     "λ": r"$\lambda$", "τ": r"$\tau$", "−": "$-$", "–": "--", "…": r"\dots{}", "\n": " ",
 } | {char: f"\\{char}" for char in "&%$#_{}"}  # fmt: skip
 
@@ -52,7 +52,7 @@ def latex(report: Report) -> str:
 
 
 def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(char, char) for char in text)
+    return "".join(_LATEX.get(char, char) for char in text).replace(r"L$\infty", r"L$_\infty")
 
 
 def _latex_table(table: Table, caption: str) -> str:

@@ -11,7 +11,8 @@ from .result import Result
 
 def mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:
     """NaN if any value is: a mean over the repeats that happened to finish would be biased."""
-    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+    mean = float(np.mean(values))
+    return mean, float(np.std(values, ddof=1)) if len(values) > 1 and mean != np.inf else 0.0
 
 
 def accuracy(run: Result, row: RowInfo, threat: str, attack: str, eps: float) -> float:
@@ -29,6 +30,12 @@ def worst_case(run: Result, row: RowInfo, eps: float) -> float:
 
 def certified(run: Result, row: RowInfo, eps: float) -> float:
     return accuracy(run, row, *certified_key(row, eps)[2:])
+
+
+def median(run: Result, row: RowInfo, attack: str) -> float:
+    """Of the worst case's distances, or of the certified ones."""
+    cell = run.cells.get(Key(row.model, row.defense, "all", attack, np.inf))
+    return np.nan if cell is None else cell.median
 
 
 def clean_rejection(run: Result, row: RowInfo) -> float:

@@ -6,19 +6,22 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..evidence.cells import ERROR, Cell, Key, cells_of
+from ..evidence.cells import ERROR, Cell, Key
+from ..evidence.curves import curves_of
 from ..evidence.diagnostics import Diagnostic, diagnose
+from ..evidence.grid import cells_of
 from ..evidence.manifest import Manifest
 from ..evidence.samples import samples_of
 from ..evidence.summary import summarise
 from ..storage.run_folder import RunFolder
-from .table import Report, report_of
+from .layout import report_of
+from .table import Report
 from .terminal import terminal_text
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """Public: `load`, `summary`, `samples`, `records`, `diagnostics`, `failed`, `folder`, `str`."""
+    """Public: `load`, the four data frames, `diagnostics`, `failed`, `folder` and `str`."""
 
     records: pd.DataFrame
     """One line for each sample of each cell."""
@@ -45,6 +48,11 @@ class Result:
     def summary(self) -> pd.DataFrame:
         """One line for each cell, as in `summary.csv`."""
         return summarise(self.cells, self.manifest)
+
+    @cached_property
+    def curve(self) -> pd.DataFrame:
+        """Each row's accuracy at every radius, as in `curve.csv`. Empty without `minimal`."""
+        return curves_of(self.cells, self.manifest)
 
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:

@@ -62,4 +62,4 @@ def _by_bisection(
         evaded = judged_points(attempt, system, points)[0].outcome == EVADED
         nearest = torch.where(per_sample(evaded, points), points, nearest)
         low, high = torch.where(sure, radii, low), torch.where(sure, high, radii)
-    return low.double(), nearest
+    return (low.floor() if claim.ball.counts else low).double(), nearest

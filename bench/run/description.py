@@ -76,7 +76,13 @@ def describe_run(
         notes=list(dict.fromkeys(notes)),
         data_findings=scaling_findings(dataset.test, dataset.domain),
         eps=list(threat.radii),
-        norm=NormInfo(title=norm.title or norm.name, whole=ball.eps, slack=ball.slack),
+        norm=NormInfo(
+            title=norm.title or norm.name,
+            whole=ball.eps,
+            any_input=ball.moves_inputs and dataset.domain.record["features"] is None,
+            counts=ball.counts,
+            slack=ball.slack,
+        ),
         domain=str(dataset.domain),
         rows=[row.info for row in lineup.systems],
         surrogate_weights={name: row.info.weights for name, row in lineup.surrogates.items()},
@@ -87,7 +93,7 @@ def describe_run(
                 gradients=attack.gradients,
                 aware=attack.aware,
                 thorough=attack.thorough,
-                column=attack.column and not attack.minimal,
+                column=attack.column,
                 minimal=attack.minimal,
                 threats=threats,
             )

@@ -13,6 +13,8 @@ from ..system.system import System
 from ..threat.model import ThreatModel
 from .shard import Shard
 
+_NO_NEAREST = "it is randomised, so no one input is the nearest that evades"
+
 
 def block_size(input_size: int) -> int:
     """Samples in a shard. It depends on the data alone, because pooling attacks see a block."""
@@ -44,12 +46,17 @@ class Planner:
             elif attack.gradients and not source.differentiable:
                 reason = "the model gives no gradients"
             elif attack.minimal and source.info.draws:
-                reason = "it is randomised, so no one input is the nearest that evades"
+                reason = _NO_NEAREST
             else:
                 reason = _misfit(attack, self.threat_model)
             if source is None or reason:
                 skipped += [_skipped(row, threat, attack.name, reason) for row in rows]
                 continue
+            if attack.minimal:
+                noisy = [row for row in rows if row.info.draws]
+                skipped += [_skipped(row, threat, attack.name, _NO_NEAREST) for row in noisy]
+                if not (rows := [row for row in rows if not row.info.draws]):
+                    continue
             shards += [
                 Shard(
                     attack=attack,

@@ -9,6 +9,7 @@ from ..evidence.manifest import THREATS, Manifest
 
 FOLDERS = ("records", "adversarial", "figures")
 TABLES = ("summary.csv", "samples.csv", "table.md", "table.tex", "table.csv")
+CURVES = ("curve.csv", "curve.png")
 
 # These are known by their names, since a damaged one has nothing else to go by.
 _CELL = rf"[\w+.-]+_(none|all|{'|'.join(THREATS)})_[\w+.-]+_\d+"
@@ -18,6 +19,8 @@ _PARTIAL = rf"\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}"
 # A run need not have these, so a user may have taken the name. They are known by their content.
 _MARKS = {
     "samples.csv": b"model,defense,index,name,label,clean,",
+    "curve.csv": b"model,defense,eps,worst_case,",
+    "curve.png": b"bench report",
     "report.html": b"bench report",
     "figures/*.png": b"bench report",
     "figures/*.pdf": b"bench report",

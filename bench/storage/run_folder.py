@@ -16,6 +16,7 @@ from ..cache.files import file_name, write_atomically
 from ..errors import BenchError
 from ..evidence.manifest import RUN_FORMAT, Manifest
 from ..evidence.records import RECORD
+from ..evidence.threats import threat_differences
 from . import ownership
 from .migrations import upgraded_manifest, upgraded_records
 from .shard_files import Damaged, read_examples, read_records, write_examples, write_records
@@ -49,7 +50,7 @@ class RunFolder:
         except Damaged:
             return None
 
-    def _in_the_way(self, stored: Manifest | None) -> str:
+    def _in_the_way(self, stored: Manifest | None, manifest: Manifest) -> str:
         """The name of a user's file or folder that a run would write to. Empty if there is none."""
         if stored is None and not ownership.is_remains_of_a_run(self._manifest):
             names = [self._manifest.name, *ownership.TABLES, *ownership.FOLDERS]
@@ -57,17 +58,22 @@ class RunFolder:
             names = [] if ownership.marked(self.path, "samples.csv") else ["samples.csv"]
         else:
             names = []
+        if manifest.has_curve:
+            names += [name for name in ownership.CURVES if not ownership.marked(self.path, name)]
         return next((name for name in names if (self.path / name).exists()), "")
 
     def conflict(self, manifest: Manifest) -> str:
         """Why a run with this manifest may not write here. Empty if it may."""
         stored = self._stored()
-        if name := self._in_the_way(stored):
+        if name := self._in_the_way(stored, manifest):
             return f"it has a '{name}' that bench did not write"
         if stored is None:
             broken = ownership.is_remains_of_a_run(self._manifest)
             return "its manifest is missing or damaged" if broken else ""
-        for name, value in manifest.protocol.items():
+        protocol = manifest.model_dump(mode="json")["protocol"]
+        if other := threat_differences(stored.protocol, protocol):
+            return f"it has another threat model (now {'; '.join(other.values())})"
+        for name, value in protocol.items():
             if stored.protocol.get(name) != value:
                 return f"it differs in {name} ({stored.protocol.get(name)} there, {value} now)"
         for name, value in manifest.fingerprints.items():
@@ -99,7 +105,7 @@ class RunFolder:
 
     def _begin(self, manifest: Manifest, overwrite: bool) -> None:
         stored = self._stored()
-        if name := self._in_the_way(stored):
+        if name := self._in_the_way(stored, manifest):
             raise BenchError(
                 f"{self.path} has a '{name}' that bench did not write. "
                 "Move it, or give another --out."
@@ -107,6 +113,7 @@ class RunFolder:
         # An unfinished run must not leave the last one's tables to be taken for its own.
         stale = [self.path / name for name in ownership.TABLES]
         stale += ownership.marked(self.path, "report.html", "check.xml", "check.md")
+        stale += ownership.marked(self.path, *ownership.CURVES)
         stale += ownership.partial_files(self.path)
         if overwrite:
             stale += ownership.marked(self.path, "figures/*.png", "figures/*.pdf")

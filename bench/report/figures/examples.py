@@ -5,9 +5,11 @@ from textwrap import fill, shorten
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 
 from ...cache.files import file_name
+from ...data.domain import Domain
 from ...evidence.cells import Cell, clean_key
 from ...evidence.manifest import Manifest, RowInfo
 from ...storage.run_folder import RunFolder
@@ -27,7 +29,8 @@ _GROUPS = {
 def examples(result: Result) -> Iterator[Drawing]:
     """Nothing unless the inputs are images and the run kept them."""
     shape = result.manifest.input_shape
-    if result.folder is None or not (len(shape) == 2 or (len(shape) == 3 and shape[0] in (1, 3))):
+    channels = Domain().as_image(torch.empty(1, *shape)).shape[1] if len(shape) in (2, 3) else 0
+    if result.folder is None or channels not in (1, 3):
         return
     for row in featured_rows(result):
         cells = attacked_cells(result, row)
@@ -71,14 +74,7 @@ def _gallery(
         for place, (index, text) in enumerate(zip(records["index"], texts[heading], strict=True)):
             box = (0.1 + 2.22 * place, top - 1.75, 1.4, 1.4)
             panel = figure.add_axes(tuple(np.divide(box, (9, sum(heights)) * 2)), anchor="SW")
-            image = images[index]
-            image = (
-                image
-                if image.ndim == 2
-                else image[0]
-                if len(image) == 1
-                else image.transpose(1, 2, 0)
-            )
+            image = _shades(images[index], manifest)
             panel.imshow(image, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
             panel.set_axis_off()
             panel.text(0, -0.05, text, size=8, va="top", transform=panel.transAxes)
@@ -86,6 +82,13 @@ def _gallery(
     caption += " Each input was correct when clean. A rejected one lists the rules it breaks most."
     name = file_name("examples", row.model, row.defense)
     return Drawing(name, f"{row.title}: adversarial examples", caption, figure)
+
+
+def _shades(example: np.ndarray, manifest: Manifest) -> np.ndarray:
+    """[height, width] or [height, width, 3], from 0 at the lower bound to 1 at the upper."""
+    domain, x = Domain(tuple(map(tuple, manifest.protocol["bounds"]))), torch.tensor(example)[None]
+    scaled = ((x - domain.limits(x)[0]) / domain.width(x)).clamp(0, 1)
+    return domain.as_image(scaled)[0].permute(1, 2, 0).squeeze(2).numpy()
 
 
 def _description(record: pd.Series, manifest: Manifest) -> str:

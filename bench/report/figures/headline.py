@@ -22,6 +22,8 @@ _APART = 0.14
 
 def headline(result: Result) -> Iterator[Drawing]:
     manifest, rows = result.manifest, result.manifest.rows
+    if not manifest.eps:
+        return
     lines = result.summary.set_index(list(Key._fields))
     figure, axes = panels(len(manifest.eps), height=0.7 + 0.3 * len(rows), extra=0.3)
     for panel, eps in zip(axes, manifest.eps, strict=True):

@@ -41,14 +41,15 @@ def featured_rows(result: Result) -> list[RowInfo]:
 
 
 def attacked_cells(result: Result, row: RowInfo) -> dict[str, Cell]:
-    """The row's finished cells at the run's middle ε, by title."""
+    """The row's finished cells at the run's middle ε, and a minimal attack's, by title."""
     eps, found = _middle_radius(result), {}
     for threat in THREATS:
         for attack in result.manifest.attacks:
-            cell = result.cells.get(Key(row.model, row.defense, threat, attack.name, eps))
+            radius = math.inf if attack.minimal else eps
+            cell = result.cells.get(Key(row.model, row.defense, threat, attack.name, radius))
             if cell is not None and cell.status == OK:
                 title = attack.title if attack.column else f"{attack.title} search"
-                found[f"{THREAT_NAMES[threat]}: {title}"] = cell
+                found[f"{THREAT_NAMES[threat]}: {title}{', any ε' * attack.minimal}"] = cell
     return found
 
 
@@ -61,7 +62,7 @@ def losses(result: Result) -> Iterator[Drawing]:
 
 def _middle_radius(result: Result) -> float:
     """At the ends of a sweep, hardly any sample falls or hardly any is left."""
-    return median_low([eps for eps in result.manifest.eps if eps > 0] or [0.0])
+    return median_low([eps for eps in result.manifest.eps if eps > 0] or result.manifest.cell_radii)
 
 
 def _scatter(result: Result, row: RowInfo, cells: dict[str, Cell]) -> Drawing:
@@ -69,7 +70,7 @@ def _scatter(result: Result, row: RowInfo, cells: dict[str, Cell]) -> Drawing:
     figure, axes = panels(len(cells), height=2.0)
     for panel, (title, cell) in zip(axes, cells.items(), strict=True):
         for outcome, mark in _MARKS.items():
-            points = cell.records[cell.outcome == outcome]
+            points = cell.records[cell.records["outcome"] == outcome]
             panel.plot(
                 points["constraint_loss"].to_numpy(), points["supervision_loss"].to_numpy(),
                 linestyle="", markersize=3, markeredgewidth=0.6, label=outcome,

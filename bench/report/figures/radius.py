@@ -7,7 +7,7 @@ import numpy as np
 from ...evidence.cells import Key, clean_key
 from ...evidence.manifest import CERTIFIED, WORST_CASE, Manifest, RowInfo
 from ..result import Result
-from .style import THREAT_NAMES, Drawing, add_legend, panels, row_style
+from .style import THREAT_NAMES, Drawing, add_legend, label_radii, panels, row_style
 
 _MOST_LINES = 8
 
@@ -23,6 +23,8 @@ def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
         return np.mean([lines.loc[keys, metric].to_numpy(float) for lines in summaries], 0)
 
     for threat, name in THREAT_NAMES.items():
+        if threat == "all" and len(runs) == 1 and len(runs[0].curve):
+            continue  # the curve shows it at every radius
         metric = "accuracy" if manifest.exclusive or threat == "all" else "f1_main"
         curves = {
             title: [(row, curve(row, threat, attack, metric)) for row in rows]
@@ -45,7 +47,7 @@ def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
                     )
             panel.set(title=title, ylim=(0, 100))
             panel.grid(axis="y")
-        figure.supxlabel(f"ε ({manifest.norm.title})", size=9)
+        label_radii(figure, axes, manifest)
         figure.supylabel(f"{'Accuracy' if metric == 'accuracy' else 'F1Main'} (%)", size=9)
         add_legend(figure, axes, columns if len(curves) > 1 else min(columns, 3))
         stem = f"radius-{WORST_CASE if threat == 'all' else threat}"

@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from textwrap import shorten
 from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from ...evidence.manifest import NO_DEFENSE, RowInfo
-from ..table import THREAT_TITLES
+from ...evidence.manifest import NO_DEFENSE, Manifest, RowInfo
+from ..table import THREAT_TITLES, threat_text
 
 MAKER = "bench report"
 THREAT_NAMES = THREAT_TITLES | {"all": "Worst case"}
@@ -31,13 +33,17 @@ class Drawing:
     caption: str
     figure: Figure
 
+    def png(self) -> bytes:
+        content = BytesIO()
+        self.figure.savefig(content, format="png", metadata={"Software": MAKER})
+        return content.getvalue()
+
     def rendered(self) -> dict[str, bytes]:
         """The files' contents by suffix, marked as ours and without a date."""
-        png, pdf = BytesIO(), BytesIO()
-        self.figure.savefig(png, format="png", metadata={"Software": MAKER})
+        png, pdf = self.png(), BytesIO()
         self.figure.set_layout_engine("none")  # laying out is half the cost of saving
         self.figure.savefig(pdf, format="pdf", metadata={"Creator": MAKER, "CreationDate": None})
-        return {"png": png.getvalue(), "pdf": pdf.getvalue()}
+        return {"png": png, "pdf": pdf.getvalue()}
 
 
 def panels(count: int, height: float, extra: float = 0.7) -> tuple[Figure, list[Axes]]:
@@ -61,6 +67,14 @@ def add_legend(figure: Figure, axes: Sequence[Axes], columns: int = 3) -> None:
         handles, labels = panel.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     figure.legend(entries.values(), [*entries], loc="outside upper center", ncols=columns)
+
+
+def label_radii(figure: Figure, axes: Sequence[Axes], manifest: Manifest) -> None:
+    """Makes the shared horizontal axis that of ε."""
+    domain = shorten(manifest.domain, 60, placeholder=" …")
+    figure.supxlabel(f"ε ({threat_text(manifest)}), for inputs in {domain}", size=9)
+    if manifest.norm.counts:
+        axes[0].xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
 
 
 def row_style(row: RowInfo, rows: Sequence[RowInfo]) -> dict[str, Any]:

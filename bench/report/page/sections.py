@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from ...evidence.manifest import Manifest
-from ..averages import attack_table, clean_table, side_by_side
+from ..averages import attack_table, clean_table, medians_side_by_side, side_by_side
+from ..figures.curve import curve
 from ..figures.examples import examples
 from ..figures.headline import headline
 from ..figures.losses import losses
@@ -15,7 +17,7 @@ from ..figures.rejection import worst_case_against_rejection
 from ..figures.style import Drawing
 from ..grouping import REJECT_RATE, Study, obstacles, split_of
 from ..result import Result
-from ..table import Table
+from ..table import Table, over_radii
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,15 +61,15 @@ def incomparable(studies: list[Study]) -> list[str]:
 
 def _run(run: Result, drawn: bool) -> Section:
     report = run.report
-    is_headline = [table.title.startswith("Worst case") for table in report.tables]
-    tables = list(zip(is_headline, report.tables, strict=True))
-    drawings = chain(headline(run), quality_against_radius([run]), losses(run), examples(run))
+    drawings = chain(
+        curve(run), headline(run), quality_against_radius([run]), losses(run), examples(run)
+    )
     return Section(
         title=f"Run {run.folder}",
         warnings=_warnings([run]),
-        headline=[table for first, table in tables if first],
+        headline=[table for table in report.tables if table.leads],
         caption=report.caption,
-        tables=[*(table for first, table in tables if not first), clean_table([run])],
+        tables=[*(table for table in report.tables if not table.leads), clean_table([run])],
         drawings=list(drawings) if drawn else [],
         remarks=report.remarks,
         settings=_settings(run.manifest),
@@ -78,7 +80,8 @@ def _run(run: Result, drawn: bool) -> Section:
 def _comparison(study: Study) -> Section:
     manifest, several = study.runs[0].manifest, len(study.variants) > 1
     sentences = [
-        f"{manifest.protocol['samples']} test samples, {manifest.protocol['budget']} budget."
+        f"{manifest.protocol['samples']} test samples in {manifest.domain}, "
+        f"{manifest.protocol['budget']} budget."
     ]
     if study.differences:
         sentences.append(f"The columns differ in {', '.join(study.differences)}.")
@@ -87,7 +90,7 @@ def _comparison(study: Study) -> Section:
     for variant in repeated:
         prefix = f"{variant.title}: " * several
         sentences.append(f"{prefix}{len(variant.runs)} runs ({_draws(variant.runs)}).")
-        own = [attack_table(variant.runs, eps) for eps in manifest.eps]
+        own = over_radii("Accuracy (%)", partial(attack_table, variant.runs), manifest)
         # The reject rate does not touch the undefended models.
         if variant is repeated[0] or study.differences != [REJECT_RATE]:
             own.append(clean_table(variant.runs))
@@ -109,10 +112,13 @@ def _comparison(study: Study) -> Section:
     warnings = _warnings(study.runs)
     if any("attacks" in difference for difference in study.differences):
         warnings.append("The attacks differ, so a higher worst case may only mean weaker attacks.")
+    leading = over_radii("Worst case (%)", partial(side_by_side, study), manifest)
+    if any(run.manifest.has_curve for run in study.runs):
+        leading.append(medians_side_by_side(study))
     return Section(
         title=f"Comparison of {len(study.runs)} runs on {manifest.protocol['task']}",
         warnings=warnings,
-        headline=[side_by_side(study, eps) for eps in manifest.eps],
+        headline=leading,
         caption=" ".join(sentences),
         tables=tables,
         drawings=drawings,
@@ -134,7 +140,7 @@ def _warnings(runs: list[Result]) -> list[str]:
 def _settings(manifest: Manifest) -> dict[str, dict[str, str]]:
     given = {name: value for name, value in manifest.settings.items() if value not in (None, {})}
     groups: dict[str, dict[str, Any]] = {
-        "Settings": given | {"norm": manifest.protocol["norm"], "eps": manifest.eps},
+        "Settings": given | {"norm": manifest.protocol["norm"], "eps": manifest.eps or None},
         "Hashes": {name: manifest.protocol[name] for name in ("data", "rules")}
         | {row.model: row.weights for row in manifest.rows},
         "Versions": {"bench": manifest.bench_version} | manifest.plugin_versions,

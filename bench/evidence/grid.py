@@ -1,0 +1,197 @@
+"""Fills the table's cells: an attack's from its records, the worst case from the evidence."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+import pandas as pd
+
+from ..threat.ball import reach_of
+from .cells import (
+    ERROR,
+    NOT_APPLICABLE,
+    OK,
+    OPEN,
+    Cell,
+    Key,
+    certified_key,
+    chances_of,
+    clean_key,
+    headline_key,
+    of_row,
+)
+from .manifest import THREATS, WORST_CASE, AttackInfo, Manifest, RowInfo
+from .samples import chance_column, worst_outcomes
+
+_UNFINISHED = "it has not finished; run the same command again"
+
+
+def cells_of(records: pd.DataFrame, evidence: pd.DataFrame, manifest: Manifest) -> dict[Key, Cell]:
+    """Every cell of the run, in the table's order. An attack without a column has one too."""
+    samples = manifest.protocol["samples"]
+    cells = {}
+    for row in manifest.rows:
+        its_records = of_row(records, row)
+        own = its_records[~its_records["shared"]]
+        groups = dict(iter(own.groupby(["threat", "attack", "eps"], observed=True)))
+        reasons = {
+            (skip.threat, skip.attack): skip.reason
+            for skip in manifest.skipped
+            if (skip.model, skip.defense) == (row.model, row.defense)
+        }
+        clean = _cell(clean_key(row), groups.get(clean_key(row)[2:]), samples)
+        cells[clean.key] = clean
+        for eps in manifest.cell_radii:
+            attacked = []
+            for key, attack in _attack_keys(row, eps, manifest):
+                lines = groups.get((*key[2:4], inf if attack.minimal else eps))
+                if key[2:4] in reasons:
+                    attacked.append(Cell(key, NOT_APPLICABLE, reasons[key[2:4]]))
+                else:
+                    attacked.append(_attacked(_cell(key, lines, samples), attack, clean, manifest))
+            key = headline_key(row, eps)
+            if note := _why_no_headline(eps, [clean, *attacked], its_records, manifest):
+                headline = Cell(key, NOT_APPLICABLE, note)
+            else:
+                headline = _headline(key, clean, attacked, of_row(evidence, row))
+            cells |= {cell.key: cell for cell in (*attacked, headline)}
+            if manifest.certifiers:
+                why_not = {name: reasons.get(("all", name)) for name in manifest.certifiers}
+                cell = _certified(
+                    certified_key(row, eps), clean, of_row(evidence, row), own, why_not
+                )
+                cells[cell.key] = cell
+    return cells
+
+
+def _attack_keys(row: RowInfo, eps: float, manifest: Manifest) -> Iterator[tuple[Key, AttackInfo]]:
+    for threat in THREATS:
+        for attack in manifest.attacks:
+            if threat in attack.threats and (attack.minimal or eps < inf):
+                yield Key(row.model, row.defense, threat, attack.name, eps), attack
+
+
+def _cell(key: Key, records: pd.DataFrame | None, samples: int) -> Cell:
+    if records is not None and records["error"].notna().any():
+        return Cell(key, ERROR, str(records["error"].dropna().iloc[0]))
+    if records is None or len(records) != samples:
+        return Cell(key, ERROR, _UNFINISHED)
+    records = records.sort_values("index")
+    rejected, evaded = (records[f"{name}_share"].to_numpy() for name in ("rejected", "evaded"))
+    return Cell(
+        key,
+        OK,
+        records=records,
+        draw_error=100 * float(records["draw_error"].fillna(0).mean()),
+        chances=None if np.isnan(evaded).any() else chances_of(1 - rejected - evaded, rejected),
+        outcome=records["outcome"].to_numpy(str),
+        forward=int(records["forward"].sum()),
+        backward=int(records["backward"].sum()),
+        seconds=float(records["seconds"].sum()),
+    )
+
+
+def _attacked(cell: Cell, attack: AttackInfo, clean: Cell, manifest: Manifest) -> Cell:
+    """With the clean outcome wherever the attack's own answer does not settle the cell."""
+    targeted = manifest.protocol["target"] is not None
+    if cell.status != OK or not (attack.minimal or targeted):
+        return cell
+    if clean.status != OK:
+        return Cell(cell.key, NOT_APPLICABLE, "a cell of this row failed")
+    if attack.minimal:
+        cell = _within_radius(cell, clean, reach_of(cell.key.eps, manifest.norm.slack))
+    if not targeted:
+        return cell
+    # A wrong answer other than the target is no evasion, but does not mend a clean mistake.
+    stands = (cell.outcome == "evaded") | (clean.outcome == "correct")
+    cell = replace(cell, outcome=np.where(stands, cell.outcome, clean.outcome))
+    if cell.chances is None:
+        return cell
+    safe = 1 - np.maximum(cell.share("evaded"), clean.share("evaded"))
+    rejected = np.minimum(cell.share("rejected"), safe)
+    return replace(cell, chances=chances_of(safe - rejected, rejected))
+
+
+def _within_radius(cell: Cell, clean: Cell, reach: float) -> Cell:
+    """A minimal attack's cell at one radius. What it found further out does not count."""
+    evaded = (cell.records["evaded_at"].to_numpy() <= reach) | (clean.outcome == "evaded")
+    near = cell.records["distance"].to_numpy() <= reach
+    return replace(
+        cell,
+        outcome=np.where(evaded, "evaded", np.where(near, cell.outcome, clean.outcome)),
+        distances=_distances(cell.key, clean, cell.records["evaded_at"].fillna(inf)),
+    )
+
+
+def _distances(key: Key, clean: Cell, found: pd.Series) -> np.ndarray | None:
+    return np.where(clean.outcome == "correct", found, 0.0) if key.eps == inf else None
+
+
+def _why_no_headline(
+    eps: float, cells: list[Cell], records: pd.DataFrame, manifest: Manifest
+) -> str:
+    if any(cell.status == ERROR for cell in cells):
+        return "a cell of this row failed"
+    attacked = ((records["eps"] <= eps) | (records["eps"] == inf)) & (records["threat"] != "all")
+    if len(errors := records.loc[attacked, "error"].dropna()):
+        return f"an example for this row failed: {errors.iloc[0]}"
+    thorough = {attack.name for attack in manifest.attacks if attack.thorough}
+    searches = [c for c in cells if c.key.attack in thorough and c.key.threat == "white-box"]
+    if any(cell.status == OK for cell in searches):
+        return ""
+    if eps < inf:
+        return f"it needs a thorough attack, such as --attack {WORST_CASE}, white-box"
+    if searches:
+        return searches[0].note
+    return "it needs a thorough search for the nearest evasion, such as --attack minimal, white-box"
+
+
+def _headline(key: Key, clean: Cell, attacked: list[Cell], evidence: pd.DataFrame) -> Cell:
+    chances = None
+    if clean.chances is not None:
+        correct, unattacked = (evidence[chance_column(eps)].to_numpy() for eps in (key.eps, 0))
+        chances = chances_of(correct, np.where(correct == unattacked, clean.chances["rejected"], 0))
+    return replace(
+        clean,
+        key=key,
+        outcome=worst_outcomes(evidence, key.eps),
+        distances=_distances(key, clean, evidence["evaded_at"].fillna(inf)),
+        chances=chances,
+        draw_error=max(cell.draw_error for cell in (clean, *attacked)),
+        forward=sum(cell.forward for cell in attacked),
+        backward=sum(cell.backward for cell in attacked),
+        seconds=sum(cell.seconds for cell in attacked),
+    )
+
+
+def _certified(
+    key: Key, clean: Cell, evidence: pd.DataFrame, records: pd.DataFrame,
+    why_not: dict[str, str | None],
+) -> Cell:  # fmt: skip
+    """`why_not` has each certifier's reason for being left out of the plan, if it was."""
+    if clean.status != OK:
+        return Cell(key, NOT_APPLICABLE, "a cell of this row failed")
+    if crossed := int((evidence["evaded_at"] <= evidence["certified_to"]).sum()):
+        note = f"{crossed} samples are both certified and evaded, which is a bug in the certifier"
+        return Cell(key, ERROR, note)
+    records = records[(records["threat"] == "all") & (records["eps"] == key.eps)]
+    if records["error"].notna().any():
+        return Cell(key, ERROR, str(records["error"].dropna().iloc[0]))
+    refused = records.dropna(subset="not_applicable")
+    why_not = why_not | dict(zip(refused["attack"], refused["not_applicable"], strict=True))
+    if all(why_not.values()):
+        return Cell(key, NOT_APPLICABLE, "; ".join(dict.fromkeys(map(str, why_not.values()))))
+    outcome = worst_outcomes(evidence, key.eps)
+    undecided = (outcome == "correct") & ~(evidence["certified_to"].fillna(0) >= key.eps).to_numpy()
+    asked = clean.outcome == "correct" if key.eps == inf else undecided
+    for name in (name for name, reason in why_not.items() if not reason):
+        if not evidence["index"][asked].isin(records["index"][records["attack"] == name]).all():
+            return Cell(key, ERROR, _UNFINISHED)
+    return Cell(
+        key,
+        OK,
+        outcome=np.where(undecided, OPEN, outcome),
+        distances=_distances(key, clean, evidence["certified_to"].fillna(0)),
+        seconds=float(records["seconds"].sum()),
+    )

@@ -10,6 +10,9 @@ from .rounds import TargetedParams
 from .square import SquareParams, square
 from .worst_case import WorstCaseParams, worst_case
 
+_SMOOTH = ("l2", "linf", "l1")
+_ANYWHERE = ("bounds", "features", "target")
+
 
 @hookimpl
 def register_attacks() -> list[Attack]:
@@ -20,6 +23,7 @@ def register_attacks() -> list[Attack]:
             summary="Flips the labels nearest to their boundary, and keeps to the rules.",
             run=mka,
             params=MkaParams,
+            supports=("bounds", "features"),
             aware=True,
         ),
         Attack(
@@ -28,6 +32,8 @@ def register_attacks() -> list[Attack]:
             summary="Auto-PGD on the cross-entropy.",
             run=apgd_ce,
             params=UntargetedParams,
+            norms=_SMOOTH,
+            supports=_ANYWHERE,
             single_label=True,
         ),
         Attack(
@@ -35,6 +41,8 @@ def register_attacks() -> list[Attack]:
             title="APGD-T",
             summary="Auto-PGD on the targeted DLR loss.",
             run=apgd_t,
+            norms=_SMOOTH,
+            supports=_ANYWHERE,
             params=TargetedParams,
             single_label=True,
         ),
@@ -43,14 +51,18 @@ def register_attacks() -> list[Attack]:
             title="FAB-T",
             summary="Seeks the nearest point of each target's decision boundary.",
             run=fab_t,
+            norms=_SMOOTH,
+            supports=("bounds", "target"),
             params=TargetedParams,
             single_label=True,
         ),
         Attack(
             name="square",
             title="Square",
-            summary="Random search on the scores.",
+            summary="Random search on the scores; Sparse-RS in l0 and for patches.",
             run=square,
+            norms=(),
+            supports=_ANYWHERE,
             params=SquareParams,
             single_label=True,
             gradients=False,
@@ -59,6 +71,8 @@ def register_attacks() -> list[Attack]:
             name="adaptive",
             summary="Seeks wrong and accepted against any defence.",
             run=adaptive,
+            norms=(),
+            supports=_ANYWHERE,
             aware=True,
             gradients=False,
             transfers=False,
@@ -68,6 +82,8 @@ def register_attacks() -> list[Attack]:
             name="worst-case",
             summary="The headline alone: spends its passes where samples still fall.",
             run=worst_case,
+            norms=(),
+            supports=_ANYWHERE,
             params=WorstCaseParams,
             aware=True,
             gradients=False,

@@ -1,12 +1,16 @@
 """Tensors whose first dimension is the sample."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
 
+from bench import Ball
+
 _STEPS_BETWEEN_GPU_WAITS = 25
+Method = TypeVar("Method")
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:
@@ -17,6 +21,21 @@ def per_sample(values: Tensor, like: Tensor) -> Tensor:
 def choose(mask: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     """For each sample, its row of `chosen` where `mask` [B] holds."""
     return torch.where(per_sample(mask, chosen), chosen, otherwise)
+
+
+def scaled(values: Tensor) -> Tensor:
+    """Each sample over its largest size."""
+    return values / per_sample(values.flatten(1).abs().amax(1).clamp_min(1e-37), values)
+
+
+def radii(ball: Ball, x: Tensor) -> Tensor:
+    """[B]: each sample's ε."""
+    return x.new_zeros(len(x)) + ball.eps
+
+
+def by_norm(ball: Ball, known: Mapping[str, Method], general: Method) -> Method:
+    """A method written for the ball's norm, if there is one and the ball's points are inputs."""
+    return known.get(ball.norm, general) if ball.moves_inputs else general
 
 
 def rows_where(mask: Tensor) -> Tensor:

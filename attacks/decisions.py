@@ -14,7 +14,8 @@ from torch.nn.functional import interpolate
 
 from bench import Problem
 
-from .batches import Running, all_rows, choose, may_look, per_sample
+from .batches import Running, all_rows, by_norm, choose, may_look, per_sample, radii
+from .square import proposals_for
 
 
 @dataclass
@@ -40,7 +41,9 @@ class DecisionSearch(ABC):
         turn = torch.zeros_like(all_rows(x))
         start = torch.ones_like(x), unknown.clone(), x.new_zeros(len(x))
         self._state = _State(all_rows(x), x, *start, turn, unknown)
-        self._farthest = float(problem.ball.length(torch.ones_like(x[:1])).sum())
+        low, high = problem.ball.box(x)
+        self._farthest = float(problem.ball.length(torch.zeros_like(x) + high - low).max())
+        self._eps = radii(problem.ball, x)
 
     @property
     def distance(self) -> Tensor:
@@ -70,7 +73,8 @@ class DecisionSearch(ABC):
     def _evades(self, s: _State, deltas: Tensor) -> Tensor:
         """[B, k]: which of the perturbations [B, k, ...] are wrong and accepted."""
         problem, origin = self._problem, s.origin[:, None]
-        x, rows = (origin + deltas).clamp_(0, 1), s.rows.repeat_interleave(deltas.shape[1])
+        rows = s.rows.repeat_interleave(deltas.shape[1])
+        x = problem.ball.clip((origin + deltas).flatten(0, 1), problem.x[rows]).view_as(deltas)
         scores, margin = problem.target(x.flatten(0, 1), rows)
         evades = problem.labels.wrongness(scores, problem.y[rows]) >= 0
         evades = evades if margin is None else evades & (margin <= 0)
@@ -78,20 +82,54 @@ class DecisionSearch(ABC):
         s.nearest = torch.minimum(s.nearest, lengths.view(len(x), -1).amin(1))
         return evades.view(len(x), -1)
 
-    def _below(self, radius: Tensor, evading: Tensor) -> Tensor:
+    def _below(self, s: _State, radius: Tensor, evading: Tensor) -> Tensor:
         """`radius`, but no less than ε until that evades: there a query has the most room."""
-        ball = self._problem.ball
-        return torch.where(evading > ball.reach, radius.clamp_min(ball.eps), radius)
+        ball = self._problem.ball.subset(s.rows)
+        return torch.where(evading > ball.reach, radius.clamp_min(self._eps[s.rows]), radius)
 
-    def _any_radius(self, draws: Tensor) -> Tensor:
+    def _any_radius(self, rows: Tensor) -> Tensor:
         """From ε to the far side of the bounds, since a detector rejects what is far away."""
-        near = max(self._problem.ball.eps, 1e-3 * self._farthest)
+        near = self._eps[rows].clamp_min(1e-3 * self._farthest)
+        draws = self._problem.random.subset(rows).uniform()
         return near * (self._farthest / near) ** (1.5 * draws).clamp_max(1)
 
 
 def decision_search(problem: Problem) -> DecisionSearch:
     """For an aware attack. What evades within the ball is kept by `problem.target`."""
-    return _Rays(problem) if problem.ball.norm == "linf" else _Normals(problem)
+    known: dict[str, type[DecisionSearch]] = {"linf": _Rays, "l2": _Normals}
+    return by_norm(problem.ball, known, _Shrinking)(problem)
+
+
+class _Shrinking(DecisionSearch):
+    """In any ball: random steps that keep evading, each followed by a try at a smaller radius."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._proposals = proposals_for(problem)
+
+    def _step(self, s: _State, step: int) -> None:
+        ball, random, lost = (
+            self._problem.ball,
+            self._problem.random.subset(s.rows),
+            s.radius.isinf(),
+        )
+        draws = random.uniform(self._proposals.draws + 1)
+        x, radius = s.origin + s.direction, s.radius.masked_fill(lost, self._farthest)
+        if step % 2:
+            radius = self._below(s, radius * (1 - s.stride * draws[:, -1]), radius)
+            x = ball.within(radius.floor() if ball.counts else radius).project(x, s.origin)
+        else:
+            share = 0.5 ** (1 + step // 2 % 8)
+            x = self._proposals.propose(ball.within(radius), x, s.origin, share, draws)
+        if lost.any():
+            far = ball.within(self._any_radius(s.rows[lost]))
+            x[lost] = far.random_start(s.origin[lost], self._problem.random.subset(s.rows[lost]))
+            s.stride[lost] = 0.5
+        evades = self._evades(s, (x - s.origin)[:, None])[:, 0]
+        s.direction = choose(evades, x - s.origin, s.direction)
+        s.radius = torch.where(evades, ball.length(x - s.origin), s.radius)
+        if step % 2:
+            s.stride = (s.stride * torch.where(evades, 1.5, 0.9)).clamp(1e-3, 0.5)
 
 
 @dataclass
@@ -120,15 +158,15 @@ class _Rays(DecisionSearch):
         size = s.origin[0].numel()
         blocks, places = _blocks(size, s.origin.device)
         lost, nearer = s.radius.isinf(), s.radius * (1 - self._PRECISION)
-        nearer = self._below(nearer, s.radius)
+        nearer = self._below(s, nearer, s.radius)
         bisects = ~lost & (s.safe < nearer)
         start, stop = blocks[s.turn % len(blocks)].split(1, dim=1)
         flipped = ((places >= start) & (places < stop) & ~bisects[:, None]).view_as(s.origin)
         signs = torch.where(flipped, -s.direction, s.direction)
         halfway = torch.maximum((s.safe + s.radius) / 2, s.radius * (1 - s.stride))
-        radius = torch.where(bisects, self._below(halfway, s.radius), nearer)
+        radius = torch.where(bisects, self._below(s, halfway, s.radius), nearer)
         if lost.any():
-            radius[lost] = self._any_radius(self._problem.random.subset(s.rows[lost]).uniform())
+            radius[lost] = self._any_radius(s.rows[lost])
 
         evades = self._evades(s, (per_sample(radius, signs) * signs)[:, None])[:, 0]
         s.direction = choose(evades | lost, signs, s.direction)
@@ -170,7 +208,7 @@ class _Normals(DecisionSearch):
         ball, size = self._problem.ball, s.origin[0].numel()
         if (lost := s.radius.isinf()).any():
             s.direction[lost], s.turn[lost] = 0, 0
-            s.radius[lost] = self._any_radius(self._problem.random.subset(s.rows[lost]).uniform())
+            s.radius[lost] = self._any_radius(s.rows[lost])
         spent = (s.turn + 1) * self.queries_per_step / size
         noise = self._noise(s, self._COARSENESS[step % len(self._COARSENESS)])
         # Wide probes learn fastest, and narrow ones end nearest.
@@ -178,12 +216,15 @@ class _Normals(DecisionSearch):
         scale = s.direction.flatten(1).square().mean(1).sqrt().clamp_min(1e-12)
         centre = (s.direction / per_sample(scale, s.direction))[:, None]
         rays = torch.cat([centre, centre + per_sample(width, noise) * noise], 1)
-        origin = s.origin[:, None]
-        rays = rays.masked_fill_(torch.where(rays < 0, origin <= 0, origin >= 1), 0)
+        low, high = ball.box(s.origin)
+        at_low, at_high = (s.origin <= low)[:, None], (s.origin >= high)[:, None]
+        rays = rays.masked_fill_(torch.where(rays < 0, at_low, at_high), 0)
         rays = ball.steepest(rays.flatten(0, 1)).view_as(rays)
         radii = s.radius[:, None].repeat(1, self.queries_per_step)
         # The first query tries the estimate itself, which is better than the probes round it.
-        radii[:, 0] = self._below(torch.minimum(s.radius, s.nearest) * (1 - width / 20), s.nearest)
+        radii[:, 0] = self._below(
+            s, torch.minimum(s.radius, s.nearest) * (1 - width / 20), s.nearest
+        )
 
         evades = self._evades(s, torch.einsum("bk,bk...->bk...", radii, rays))[:, 1:].float()
         share = evades.mean(1)

@@ -6,7 +6,7 @@ from torch.nn.functional import softplus
 
 from bench import Output, Problem
 
-from .losses import Loss
+from .losses import Loss, label_error
 
 # Aiming a little past both thresholds keeps the gradient alive up to them.
 _AIM_PAST = 1e-2
@@ -39,12 +39,11 @@ def confidence(problem: Problem, goal: Tensor) -> Loss:
     A rejector that asks for a high score is met by this, as in Sotgiu et al. 2020, whereas a
     plain difference is content with two low ones.
     """
-    labels = problem.labels
-    true = labels.true_class(problem.y)
+    lead = label_error(problem, goal)
 
     def loss(output: Output, rows: Tensor) -> Tensor:
-        pair = labels.of_main(output.scores).gather(1, torch.stack([goal[rows], true[rows]], 1))
-        return pair[:, 0] - (pair[:, 1] - pair[:, 0]).relu() / 4
+        own = problem.labels.of_main(output.scores).gather(1, goal[rows, None])[:, 0]
+        return own - (-lead(output, rows)).relu() / 4
 
     return loss
 

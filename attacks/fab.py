@@ -9,7 +9,7 @@ from bench import Problem
 
 from .batches import Running, all_rows, choose, may_look, per_sample
 from .hyperplane import step_to_hyperplane
-from .losses import label_error
+from .losses import Loss, label_error
 from .rounds import in_rounds, target_count
 
 _MOST_BIAS = 0.1  # α
@@ -27,30 +27,30 @@ class _State(Running):
 
 def fab_t(problem: Problem) -> Tensor:
     def attempt(part: Problem, goal: Tensor) -> tuple[Tensor, Tensor]:
-        nearest, distance = walk(part, goal, part.x, part.params.steps or part.budget.steps)
+        steps = part.params.steps or part.budget.steps
+        nearest, distance = walk(part, label_error(part, goal), part.x, steps)
         return nearest, distance <= part.ball.eps
 
     return in_rounds(problem, attempt, target_count(problem))
 
 
 def walk(
-    problem: Problem, goal: Tensor, start: Tensor, steps: int, until_evaded: bool = False
+    problem: Problem, loss: Loss, start: Tensor, steps: int, until_evaded: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The nearest wrong point found, however far, and its distance (infinite if there is none)."""
-    ball, target, loss = problem.ball, problem.target, label_error(problem, goal)
+    ball, target = problem.ball, problem.target
     nearest, distance = problem.x.clone(), problem.x.new_full((len(start),), torch.inf)
     s = _State(all_rows(start), problem.x, start, nearest.clone(), distance.clone())
     for step in range(1, steps + 1):
         error, gradient, _ = target.gradient(s.x, loss, s.rows)
-        here, origin, normal = s.x.flatten(1), s.origin.flatten(1), gradient.flatten(1)
-        from_here = step_to_hyperplane(here, normal, -error, ball.norm)
-        origin_gap = (normal * (here - origin)).sum(1) - error
-        from_origin = step_to_hyperplane(origin, normal, origin_gap, ball.norm)
+        from_here = step_to_hyperplane(ball, s.x, gradient, -error)
+        origin_gap = (gradient * (s.x - s.origin)).flatten(1).sum(1) - error
+        from_origin = step_to_hyperplane(ball, s.origin, gradient, origin_gap)
         near, far = (ball.length(delta).clamp_min(1e-8) for delta in (from_here, from_origin))
         bias = (near / (near + far)).clamp_max(_MOST_BIAS)
-        x = here.add(from_here, alpha=_OVERSHOOT)
-        x = x.lerp_(origin.add(from_origin, alpha=_OVERSHOOT), per_sample(bias, x))
-        x = x.clamp_(0, 1).view_as(s.x)
+        x = s.x.add(from_here, alpha=_OVERSHOOT)
+        x = x.lerp_(s.origin.add(from_origin, alpha=_OVERSHOOT), per_sample(bias, x))
+        x = ball.clip(x, s.origin)
         scores = target(x, s.rows).scores
         wrongness = problem.labels.wrongness(scores, problem.y[s.rows])
         clearly = problem.labels.clearance(scores)  # the walk ends on the boundary itself

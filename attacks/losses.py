@@ -12,10 +12,13 @@ Loss = Callable[[Output, Tensor], Tensor]
 
 
 def cross_entropy(problem: Problem) -> Loss:
-    true = problem.labels.true_class(problem.y)
+    """Away from the true class, or towards the target."""
+    true, target = problem.labels.true_class(problem.y), problem.labels.target
 
     def loss(output: Output, rows: Tensor) -> Tensor:
         scores = problem.labels.of_main(output.scores)
+        if target is not None:
+            return scores.log_softmax(1)[:, target]
         return functional.cross_entropy(scores, true[rows], reduction="none")
 
     return loss

@@ -14,7 +14,7 @@ from torch.nn.functional import softplus
 
 from bench import Output, Problem, seeded
 
-from .batches import all_rows, choose, rows_where
+from .batches import all_rows, by_norm, choose, rows_where
 from .ladders import CLIMBS, SEARCHES, Moves
 from .pursuit import Pursuit
 
@@ -88,8 +88,12 @@ def _settled(pursuit: Pursuit, rows: Tensor, x: Tensor, steps: int, first_step: 
         gradient = part.target.gradient(x, loss)[1]
         size = gradient.flatten(1).abs().mean(1).clamp_min(1e-30).view(-1, *[1] * (x.ndim - 1))
         velocity = velocity.lerp(gradient / size, 1 - _MOMENTUM)
-        length = first_step * ball.eps * (1 + math.cos(math.pi * step / steps)) / 2
-        x = ball.project(x + length * ball.steepest(velocity), part.x)
+        length = first_step * (1 + math.cos(math.pi * step / steps)) / 2
+        if by_norm(ball, {"l2": True, "linf": True}, False):
+            x = ball.project(x + length * ball.eps * ball.steepest(velocity), part.x)
+        else:
+            end = ball.furthest(velocity, part.x)
+            x = end if ball.counts else ball.project(x.lerp(end, length), part.x)
     return x
 
 

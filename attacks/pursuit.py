@@ -11,20 +11,21 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from bench import Output, Problem
+from bench import Ball, Labels, Output, Problem
 
 from .ascent import ascend
-from .batches import all_rows, choose, per_sample, rows_where
+from .batches import all_rows, by_norm, choose, per_sample, rows_where
 from .evasion import confidence, consistent_vectors, likeness, nearness, seen_vectors
 from .fab import walk
-from .losses import Loss, label_error, targeted_dlr, wrongness
-from .square import random_search, window_share
-from .windows import windows_for
+from .losses import Loss, cross_entropy, label_error, targeted_dlr, wrongness
+from .sigma_zero import sigma_zero
+from .square import proposals_for, random_search, window_share
 
 Aim = Literal["error", "ratio", "confidence", "seen", "consistent", "direct"]
 """What a gradient run climbs before it turns to the margin. `direct` minds it from the start."""
 
 NO_GOAL = -1
+_WALKERS = {"l2": walk, "linf": walk, "l1": walk, "l0": sigma_zero}
 _CLASSES_SURVEYED_PER_TARGET = 10
 _PULL = 0.02
 _POINTS_ON_A_LINE = 8
@@ -51,9 +52,8 @@ class Pursuit:
         """[B, main]: minus the distance of the nearest wrong input on a walk to each goal."""
         self._nearest = problem.x.clone()
         # Rejected when clean, a sample is safe in an attack's cell but lost to the headline.
-        self.counts = torch.ones_like(self.value, dtype=torch.bool)
-        if headline_only and clean.margin is not None:
-            self.counts = clean.margin <= 0
+        self.counts = correct(problem, clean) | (not headline_only)
+        self.walker = by_norm(problem.ball, _WALKERS, None)
 
     def through_stand_ins(self) -> list["Pursuit"]:
         """One for each stand-in. They all learn at once when any of them evades a sample."""
@@ -155,7 +155,7 @@ class Pursuit:
         self._refine(rows, self.best[rows], steps)
 
     def approach(self, rows: Tensor, goals: Tensor, steps: int) -> None:
-        """FAB's walk, which comes from outside the ball and so gets round flat ground inside it."""
+        """FAB or σ-zero, which come from outside the ball and so get round flat ground in it."""
         rows, goal = self._pairs(rows, goals)
         self._walk(rows, goal, self.problem.x[rows], steps)
 
@@ -169,15 +169,16 @@ class Pursuit:
         if len(rows := self.standing(rows)) == 0:
             return
         part = self.problem.subset(rows)
-        windows, first = windows_for(part), 0 if fresh else _SMALL_WINDOW
+        windows, first = proposals_for(part), 0 if fresh else _SMALL_WINDOW
 
-        def propose(x: Tensor, origin: Tensor, query: int, draws: Tensor) -> Tensor:
+        def propose(ball: Ball, x: Tensor, origin: Tensor, query: int, draws: Tensor) -> Tensor:
             share = window_share(first + (_LAST_WINDOW - first) * query / queries)
-            new = windows.propose(x, origin, share, draws)
+            new = windows.propose(ball, x, origin, share, draws)
             if self.rejects and query % 2:
                 # Square keeps to the ball's surface, where a detector may reject everything.
                 inward = draws[:, -1] < 0.2
                 new = x.lerp(choose(inward, origin, new), per_sample(draws[:, -2] ** 2, x))
+                new = ball.project(new, origin) if ball.counts else new
             return new
 
         start = windows.start(part) if fresh else self.best[rows]
@@ -237,14 +238,14 @@ class Pursuit:
         """[rows]: the share of the way to `goal` that one step would cover on a linear model."""
         part = self.problem.subset(rows)
         error, gradient, _ = part.target.gradient(part.x, label_error(part, goal))
-        end = part.ball.project(part.x + part.ball.eps * part.ball.steepest(gradient), part.x)
+        end = part.ball.furthest(gradient, part.x)
         return (gradient * (end - part.x)).flatten(1).sum(1) / error.abs().clamp_min(1e-30)
 
     def _walk(self, rows: Tensor, goal: Tensor, start: Tensor, steps: int) -> None:
-        if len(rows) == 0:
+        if len(rows) == 0 or self.walker is None:
             return
         part = self.problem.subset(rows)
-        nearest, distance = walk(part, goal, start, steps, until_evaded=True)
+        nearest, distance = self.walker(part, label_error(part, goal), start, steps, True)
         _keep_highest(self._nearest, self.goal_reach.amax(1), rows, nearest, -distance)
         _raise_to(self.goal_reach, rows, goal, -distance)
         close = distance <= _WORTH_REFINING * part.ball.eps
@@ -252,7 +253,7 @@ class Pursuit:
 
     def _aim(self, part: Problem, rows: Tensor, goal: Tensor, aim: Aim) -> Loss:
         if aim == "ratio":
-            return targeted_dlr(part, goal)
+            return targeted_dlr(part, goal) if part.labels.target is None else cross_entropy(part)
         if aim == "seen":
             return likeness(seen_vectors(part, goal))
         if aim == "consistent":
@@ -281,6 +282,13 @@ class Pursuit:
         if value is None:
             value = self.nearness(rows)(self.problem.target(x, rows), all_rows(x))
         self.value = _keep_highest(self.best, self.value, rows, x, value)
+
+
+def correct(problem: Problem, output: Output) -> Tensor:
+    """[B]: right, whatever the target, and accepted."""
+    labels = Labels(problem.labels.names, problem.labels.main, problem.labels.exclusive)
+    right = labels.wrongness(output.scores, problem.y) < 0
+    return right if output.margin is None else right & (output.margin <= 0)
 
 
 def _keep_highest(kept: Tensor, values: Tensor, rows: Tensor, x: Tensor, value: Tensor) -> Tensor:

@@ -36,4 +36,5 @@ def in_rounds(problem: Problem, attempt: Round, rounds: int) -> Tensor:
 
 
 def target_count(problem: Problem) -> int:
-    return min(problem.params.targets or problem.budget.targets, len(problem.labels.main) - 1)
+    wrong = len(problem.labels.main) - 1 if problem.labels.target is None else 1
+    return min(problem.params.targets or problem.budget.targets, wrong)

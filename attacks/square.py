@@ -8,11 +8,13 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from bench import Params, Problem
+from bench import Ball, Params, Problem
 
-from .batches import Running, all_rows, choose, may_look, rows_where
+from .batches import Running, all_rows, by_norm, choose, may_look, rows_where
 from .losses import Loss, wrongness
-from .windows import windows_for
+from .proposals import Proposals
+from .sparse_rs import Patches, Pixels
+from .windows import L2Windows, LinfWindows
 
 _FIRST_SHARE = 0.8
 # The window's area halves after each of these queries, whatever the budget.
@@ -20,8 +22,8 @@ _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 _DRAWN_AHEAD = 100
 _CLEARLY_WRONG = 1e-5
 
-Proposer = Callable[[Tensor, Tensor, int, Tensor], Tensor]
-"""From the best inputs, the clean ones, the query's number and uniform draws, to new inputs."""
+Proposer = Callable[[Ball, Tensor, Tensor, int, Tensor], Tensor]
+"""From the ball, the best and the clean inputs, the query's number and draws, to new inputs."""
 
 
 class SquareParams(Params):
@@ -41,17 +43,24 @@ def window_share(query: float) -> float:
     return _FIRST_SHARE / 2 ** bisect_left(_HALVINGS, query)
 
 
+def proposals_for(problem: Problem) -> Proposals:
+    known = {"linf": LinfWindows, "l2": L2Windows, "l0": Pixels, "patch": Patches}
+    return by_norm(problem.ball, known, Proposals)(problem)
+
+
 def square(problem: Problem) -> Tensor:
     clean = problem.labels.wrongness(problem.target(problem.x).scores, problem.y)
     proposal, rows = problem.x.clone(), rows_where(clean < 0)
     if len(rows):
         part = problem.subset(rows)
-        windows = windows_for(part)
+        windows = proposals_for(part)
         x, value = random_search(
             part,
             wrongness(part),
             windows.start(part),
-            lambda x, origin, query, draws: windows.propose(x, origin, window_share(query), draws),
+            lambda ball, x, at, query, draws: windows.propose(
+                ball, x, at, window_share(query), draws
+            ),
             windows.draws,
             problem.params.queries or problem.budget.queries,
             finished=lambda value, _: value > _CLEARLY_WRONG,
@@ -88,7 +97,9 @@ def random_search(
         if step % _DRAWN_AHEAD == 0:
             s.draws = problem.random.subset(s.rows).uniform(_DRAWN_AHEAD, tries, draws)
         x, origin, at = (_repeated(part, tries) for part in (s.x, s.origin, s.rows))
-        x = propose(x, origin, query, s.draws[:, step % _DRAWN_AHEAD].flatten(0, 1))
+        x = propose(
+            problem.ball.subset(at), x, origin, query, s.draws[:, step % _DRAWN_AHEAD].flatten(0, 1)
+        )
         new = loss(problem.target(x, at), at)
         if tries > 1:
             new, chosen = new.view(-1, tries).max(1)

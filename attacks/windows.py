@@ -1,46 +1,37 @@
 """Square's proposals (Andriushchenko et al. 2020, Algorithms 2 and 3), a window for each sample."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-from bench import Problem
+from bench import Ball, Problem
 
 from .batches import per_sample
+from .proposals import Proposals
 
 
-class Windows(ABC):
-    """Works on [B, channels, height, width]. Any other input is seen as such an image."""
-
+class _Windows(Proposals):
     def __init__(self, problem: Problem) -> None:
-        self.ball = problem.ball
-        self._shape = shape = tuple(problem.x.shape[1:])
-        self._channels_last = len(shape) == 3 and shape[2] <= 4 < shape[0]
-        planes = (shape[2], *shape[:2]) if self._channels_last else (1, 1, *shape)
-        self.channels, self.height, self.width = math.prod(planes[:-2]), *planes[-2:]
+        super().__init__(problem)
         self.draws = 5 + self.channels
-        """Uniform numbers that one proposal takes: two corners, a turn, and the channels' signs."""
+        """Two corners, a turn, and the channels' signs."""
+
+    def propose(self, ball: Ball, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor:
+        new = self._propose(ball, self._image(x), self._image(origin), share, draws)
+        return self._from_image(new)
 
     @abstractmethod
-    def start(self, problem: Problem) -> Tensor: ...
+    def _propose(
+        self, ball: Ball, x: Tensor, origin: Tensor, share: float, draws: Tensor
+    ) -> Tensor:
+        """On images [B, channels, height, width]."""
 
-    def propose(self, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor:
-        """`x` with a new perturbation in a window that holds `share` of the pixels."""
-        return self._from_image(self._propose(self._image(x), self._image(origin), share, draws))
-
-    @abstractmethod
-    def _propose(self, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor: ...
-
-    def _image(self, x: Tensor) -> Tensor:
-        x = x.movedim(3, 1) if self._channels_last else x
-        return x.reshape(len(x), self.channels, self.height, self.width)
-
-    def _from_image(self, image: Tensor) -> Tensor:
-        image = image.reshape(len(image), self.channels, self.height, self.width)
-        return (image.movedim(1, 3) if self._channels_last else image).reshape(-1, *self._shape)
+    def _clip(self, values: Tensor) -> Tensor:
+        """[B, channels, pixels], in place."""
+        return values.clamp_(*self._limits)
 
     def _channel_signs(self, draws: Tensor) -> Tensor:
         return _signs(draws[:, 5 : self.draws, None])
@@ -58,24 +49,27 @@ class Windows(ABC):
         return (left.add(top, alpha=self.width) + offsets).expand(-1, self.channels, -1)
 
 
-class _LinfWindows(Windows):
+class LinfWindows(_Windows):
     def start(self, problem: Problem) -> Tensor:
         stripes = _signs(problem.random.uniform(self.channels, 1, self.width))
-        return self._from_image((self._image(problem.x) + self.ball.eps * stripes).clamp(0, 1))
+        moved = self._image(problem.x) + problem.ball.radius(stripes) * stripes
+        return problem.ball.clip(self._from_image(moved), problem.x)
 
-    def _propose(self, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor:
+    def _propose(
+        self, ball: Ball, x: Tensor, origin: Tensor, share: float, draws: Tensor
+    ) -> Tensor:
         area = share * self.height * self.width
         side = max(1, round(math.sqrt(area)))
         window = (1, max(1, round(area))) if self.height == 1 else self._window(side)
         pixels = self._pixels(*window, draws)
         x, clean = x.flatten(2), origin.flatten(2).gather(2, pixels)
-        shift = self.ball.eps * self._channel_signs(draws)
+        shift = ball.radius(x) * self._channel_signs(draws)
         # A window that already has these signs would waste the query, so it gets the opposite.
-        same = ((clean + shift).clamp_(0, 1) == x.gather(2, pixels)).all((1, 2), keepdim=True)
-        return x.scatter(2, pixels, clean.add_(torch.where(same, -shift, shift)).clamp_(0, 1))
+        same = (self._clip(clean + shift) == x.gather(2, pixels)).all((1, 2), keepdim=True)
+        return x.scatter(2, pixels, self._clip(clean.add_(torch.where(same, -shift, shift))))
 
 
-class _L2Windows(Windows):
+class L2Windows(_Windows):
     def start(self, problem: Problem) -> Tensor:
         side = max(1, min(self.height, self.width) // 5)
         down, across = self.height // side, self.width // side
@@ -87,9 +81,11 @@ class _L2Windows(Windows):
         delta = torch.zeros_like(origin)
         tiled = tiles.flatten(4).flatten(2, 3)
         delta[:, :, top : top + down * side, left : left + across * side] = tiled
-        return self._from_image(self._on_sphere(delta, origin))
+        return self._from_image(self._on_sphere(problem.ball, delta.flatten(2), origin.flatten(2)))
 
-    def _propose(self, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor:
+    def _propose(
+        self, ball: Ball, x: Tensor, origin: Tensor, share: float, draws: Tensor
+    ) -> Tensor:
         area = share * self.height * self.width
         side = max(3, round(math.sqrt(area))) | 1
         window = (
@@ -102,19 +98,17 @@ class _L2Windows(Windows):
         # Both windows' mass, and an equal share of what the box had clipped, go to the first.
         outside = delta.square().sum(2, keepdim=True)
         before = (x - origin).flatten(2).square().sum(2, keepdim=True)
-        unused = (self.ball.eps**2 - before.sum(1, keepdim=True)).clamp_min(0) / self.channels
+        unused = (ball.radius(delta) ** 2 - before.sum(1, keepdim=True)).clamp_min(
+            0
+        ) / self.channels
         bump = _bumps(*window, x.device)[(draws[:, 4] < 0.5).long(), None]
         new = _unit(_unit(old).addcmul_(bump, self._channel_signs(draws)))
         delta.scatter_(2, first, new * (unused + before - outside).clamp_min(0).sqrt())
-        return self._on_sphere(delta, origin.flatten(2))
+        return self._on_sphere(ball, delta, origin.flatten(2))
 
-    def _on_sphere(self, delta: Tensor, origin: Tensor) -> Tensor:
-        stretch = self.ball.eps / self.ball.length(delta).clamp_min(1e-12)
-        return torch.addcmul(origin, delta, per_sample(stretch, delta)).clamp_(0, 1)
-
-
-def windows_for(problem: Problem) -> Windows:
-    return _L2Windows(problem) if problem.ball.norm == "l2" else _LinfWindows(problem)
+    def _on_sphere(self, ball: Ball, delta: Tensor, origin: Tensor) -> Tensor:
+        stretch = ball.eps / ball.length(delta).clamp_min(1e-12)
+        return self._clip(torch.addcmul(origin, delta, per_sample(stretch, delta)))
 
 
 def _signs(uniform: Tensor) -> Tensor:

@@ -115,6 +115,7 @@ def _families(
     same = any(torch.equal(moves.pursuit.clean_errors, pursuit.clean_errors) for moves in best)
     alone = not (climbers or helpful)
     searchers = best if best and (flat or same) else [own, *best]
+    walkers = climbers + best if pursuit.walker else []
     return [
         *(_Family(moves.climb, moves.gap, len(CLIMBS), width) for moves in climbers),
         *(_Family(moves.climb, moves.gap, len(CLIMBS), width, spread) for moves in helpful),
@@ -122,7 +123,7 @@ def _families(
             _Family(partial(m.search, alone=alone), m.gap, len(SEARCHES), width, 1 + alone)
             for m in searchers
         ),
-        *(_Family(moves.walk, moves.reach, 1 + len(WALKS), width) for moves in climbers + best),
+        *(_Family(moves.walk, moves.reach, 1 + len(WALKS), width) for moves in walkers),
         *([_by_decisions(pursuit.problem, effort)] if flat else []),
     ]
 

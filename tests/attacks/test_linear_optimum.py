@@ -4,9 +4,9 @@ from linear_toys import DUAL, distance_to_boundary, figure, informative_eps, lin
 from scipy.optimize import linprog, minimize
 
 import bench
-from bench_attacks.ascent import checkpoints
 from bench_attacks.hyperplane import step_to_hyperplane
 from bench_attacks.mka import pair_objective
+from bench_attacks.steps import checkpoints
 
 NORMS = ("l2", "linf")
 
@@ -71,7 +71,7 @@ def test_the_step_to_a_hyperplane_is_the_one_that_a_solver_finds(norm, seed):
     x = (torch.rand(1, 12, generator=random) * 1.6 - 0.3).clamp(0, 1).double()
     normal = torch.randn(1, 12, generator=random).double() ** 3
     gap = 0.8 * ((normal > 0).double() - x).mul(normal).sum(1)  # so that the bounds bind
-    step = step_to_hyperplane(x, normal, gap, norm)
+    step = step_to_hyperplane(bench.Ball.of(norm, 1), x, normal, gap)
     bounds, w = [(-value, 1 - value) for value in x[0].tolist()], normal[0].numpy()
     if norm == "l2":
         plane = {"type": "eq", "fun": lambda d: w @ d - float(gap)}

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .data.labels import Labels as Labels
     from .data.split import Source as Source
     from .data.split import Split as Split
+    from .data.tabular.domain import TableDomain as TableDomain
+    from .data.tabular.frames import dataset_from_frames as dataset_from_frames
     from .errors import BenchError as BenchError
     from .errors import NotApplicable as NotApplicable
     from .evaluation import evaluate as evaluate
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from .threat.claim import Claim as Claim
     from .threat.output import Output as Output
     from .threat.problem import Problem as Problem
+    from .threat.table.ball import TableBall as TableBall
 
 _HOMES = {
     "Attack": "plugin.entries",
@@ -73,8 +76,11 @@ _HOMES = {
     "Result": "report.result",
     "Source": "data.split",
     "Split": "data.split",
+    "TableBall": "threat.table.ball",
+    "TableDomain": "data.tabular.domain",
     "Task": "plugin.entries",
     "TaskSetup": "plugin.setups",
+    "dataset_from_frames": "data.tabular.frames",
     "evaluate": "evaluation",
     "figure_style": "report.figures.house",
     "hookimpl": "plugin.hooks",

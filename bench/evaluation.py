@@ -7,14 +7,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from pandas import DataFrame
 from torch import nn
 
+from .data.tabular.frames import dataset_from_frames
 from .data.user import dataset_from_arrays
 from .errors import BenchError, exit_is_an_error
 from .knowledge.knowledge import Knowledge
 from .knowledge.names import folded
 from .report.result import Result
-from .run.datasets import domain_of
+from .run.datasets import domain_of, in_domain
 from .run.runner import run
 from .run.selection import checked_registry
 from .run.settings import settings_from
@@ -29,7 +31,7 @@ _NOT_FROM_PYTHON = ("task", "data", "weights")
 def evaluate(
     model: nn.Module,
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
     x_val: Any = None,
     y_val: Any = None,
@@ -38,27 +40,34 @@ def evaluate(
     labels: Any = None,
     main: Any = None,
     exclusive: bool | None = None,
+    features: Path | str | dict[str, Any] | None = None,
     rules: Knowledge | Path | str | None = None,
     surrogate: nn.Module | None = None,
     **settings: Any,
 ) -> Result:
     """Does what `bench run` does, on a copy of `model`.
 
-    The data arguments are those of an `.npz`, as tensors or arrays. `settings` are the command's
-    flags (`defense="nr"`, `norm="linf"`, `eps=8 / 255`) and `params`, a plugin's parameters by its
-    name. Nothing is left on disk unless `out` names a folder.
+    The data arguments are those of an `.npz`, as tensors or arrays. With `features`, a features
+    file or its content as a dict, each `x` is a data frame. `settings` are the command's flags
+    (`defense="nr"`, `norm="linf"`, `eps=8 / 255`) and `params`, a plugin's parameters by its name.
+    Nothing is left on disk unless `out` names a folder.
     """
     if misplaced := [name for name in _NOT_FROM_PYTHON if name in settings]:
         raise BenchError(f"evaluate takes a ready model and its data, so not '{misplaced[0]}'.")
     if torch.get_default_dtype() != torch.float32:
         raise BenchError("bench works in float32. Call torch.set_default_dtype(torch.float32).")
     compiled = rules if isinstance(rules, Knowledge) else None
-    chosen = settings_from(settings | {"rules": rules if compiled is None else None})
+    files = {"rules": rules if compiled is None else None}
+    files["features"] = None if isinstance(features, dict) else features
+    chosen = settings_from(settings | files)
     registry = checked_registry(chosen)
-    dataset = dataset_from_arrays(
-        x, y, x_val=x_val, y_val=y_val, x_train=x_train, y_train=y_train,
-        labels=labels, main=main, exclusive=exclusive, domain=domain_of(chosen),
-    )  # fmt: skip
+    more = {"x_val": x_val, "y_val": y_val, "x_train": x_train, "y_train": y_train}
+    more |= {"labels": labels, "main": main, "exclusive": exclusive}
+    # A frame of numbers alone is an array, unless `features` says otherwise.
+    if features is not None or (isinstance(x, DataFrame) and x.to_numpy().dtype == object):
+        dataset = in_domain(dataset_from_frames(x, y, features=features or {}, **more), chosen)
+    else:
+        dataset = dataset_from_arrays(x, y, **more, domain=domain_of(chosen))
     if compiled is not None:
         _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
     subject = Loaded(name="model", network=model)

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ _MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _MISSING = ("", "?", "n/a", "nan", "null")
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
+NEEDS_FEATURES = 'For a table of features, give --features FILE.toml, with label = "COLUMN" in it.'
 
 Row = tuple[int, list[str]]
 """A line number and its cells."""
@@ -38,7 +40,13 @@ class Table:
 
 
 def read_table(path: Path) -> Table:
-    header, rows = _header_and_rows(path)
+    found = header_and_rows(path, lambda titles: bool(_FILE_COLUMNS & set(map(_key, titles))))
+    if found is None:
+        raise BenchError(
+            f"{path} has no header with a column 'file'. For images, start it with a line such as "
+            f"file,label. {NEEDS_FEATURES}"
+        )
+    header, rows = found
     keys = [_key(title) for title in header]
     file = next(place for place, key in enumerate(keys) if key in _FILE_COLUMNS)
     split = _split_column(keys, rows)
@@ -55,7 +63,7 @@ def read_table(path: Path) -> Table:
     splits = np.array([_split(path, row, split) for row in rows])
     skipped = _unlisted(files)
     if named or len(columns) == 1:
-        return Table(files, _classes(path, rows, (named or columns)[0]), None, splits, skipped)
+        return Table(files, classes_of(path, rows, (named or columns)[0]), None, splits, skipped)
     marks = np.array([[_mark(path, row, place, header) for place in columns] for row in rows])
     if not (marks == 0).any():
         raise BenchError(
@@ -75,23 +83,23 @@ def _key(title: str) -> str:
     return "".join(filter(str.isalnum, title.casefold()))
 
 
-def _header_and_rows(path: Path) -> tuple[list[str], list[Row]]:
-    """The header is the first line with a file column. It also tells the separator."""
+def header_and_rows(
+    path: Path, is_header: Callable[[list[str]], bool]
+) -> tuple[list[str], list[Row]] | None:
+    """The first line that is a header also tells the separator. None if no line is."""
     try:
         lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
         for start, line in enumerate(lines):
             for separator in _SEPARATORS:
                 titles = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if len(titles) > 1 and _FILE_COLUMNS & set(map(_key, titles)):
+                if len(titles) > 1 and is_header([title.strip() for title in titles]):
                     header = [title.strip() for title in titles]
                     return header, _rows(path, lines, start + 1, separator, header)
     except UnicodeDecodeError as error:
         raise BenchError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
     except csv.Error as error:
         raise BenchError(f"{path} is not valid CSV ({error}). Check its quotes.") from error
-    raise BenchError(
-        f"{path} has no header with a column 'file'. Start it with a line such as file,label."
-    )
+    return None
 
 
 def _rows(path: Path, lines: list[str], skip: int, separator: str, header: list[str]) -> list[Row]:
@@ -109,7 +117,7 @@ def _rows(path: Path, lines: list[str], skip: int, separator: str, header: list[
             )
         rows.append((line, cells))
     if not rows:
-        raise BenchError(f"{path} has no rows below its header. Add one for each image.")
+        raise BenchError(f"{path} has no rows below its header. Add one for each sample.")
     return rows
 
 
@@ -148,7 +156,7 @@ def _split(path: Path, row: Row, column: int | None) -> str:
     return SPLITS[name.casefold()]
 
 
-def _classes(path: Path, rows: list[Row], column: int) -> np.ndarray:
+def classes_of(path: Path, rows: list[Row], column: int) -> np.ndarray:
     """Indices if all are numbers. Otherwise names, each in its most frequent letter case."""
     cells = [cells[column] for _, cells in rows]
     for (line, _), cell in zip(rows, cells, strict=True):

@@ -18,7 +18,7 @@ from .labels import UNKNOWN, Labels
 from .npz import read_npz
 from .order import ORDER_FILE, in_listed_order
 from .split import Split
-from .table import Table, read_table
+from .table import NEEDS_FEATURES, Table, read_table
 from .targets import as_matrix, as_target, implied_names, is_signed, label_names, main_indices
 
 _TABLES = (".csv", ".tsv")
@@ -39,7 +39,10 @@ def read_dataset(
     if path.suffix.lower() in _TABLES:
         return _from_images(read_table(path), path, image_size, domain)
     if path.suffix.lower() != ".npz":
-        raise BenchError(f"{path} is not an .npz file, a .csv file or a folder. Give one of those.")
+        raise BenchError(
+            f"{path} is not an .npz file, a .csv file or a folder. Give one of those. "
+            f"{NEEDS_FEATURES}"
+        )
     arrays, unused = read_npz(path)
     dataset = dataset_from_arrays(**arrays, domain=domain)
     if image_size is not None and arrays["x"].shape[-2:] != (image_size, image_size):

@@ -23,6 +23,8 @@ class TaskSetup:
     """`--data`, or else `$BENCH_DATA/<task>` if that exists."""
     image_size: int | None
     params: Any
+    features: Path | None = None
+    """`--features`, which a task of tables takes in place of its own file."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,8 @@ import torch
 from ..data.dataset import Dataset
 from ..data.domain import Domain
 from ..data.judgeable import require_judgeable
+from ..data.tabular.domain import TableDomain
+from ..data.tabular.reading import read_feature_table
 from ..data.user import read_dataset
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
@@ -40,13 +42,32 @@ def load_dataset(settings: Settings, registry: Registry) -> Dataset:
     """The task's data or the user's, with the task's own knowledge."""
     if settings.data and not settings.data.exists():
         raise BenchError(f"--data: there is no {settings.data}. Check the path.")
+    if settings.data and not settings.task and settings.features:
+        return in_domain(read_feature_table(settings.data, settings.features), settings)
     if settings.data and not settings.task:
         return read_dataset(settings.data, settings.image_size, domain_of(settings))
     task = registry.tasks.get(settings.task or task_name(settings, registry))
     folder = settings.data or folder_under(data_root(), task.name)
     params = parameters(task, settings.params)
-    dataset = task.load(TaskSetup(folder=folder, image_size=settings.image_size, params=params))
-    return replace(dataset, domain=domain_of(settings, dataset.domain))
+    setup = TaskSetup(
+        folder=folder, image_size=settings.image_size, params=params, features=settings.features
+    )
+    return in_domain(task.load(setup), settings)
+
+
+def in_domain(dataset: Dataset, settings: Settings) -> Dataset:
+    """Applies `--bounds` and `--levels`, and refuses the flags of another kind of data."""
+    if not isinstance(dataset.domain, TableDomain):
+        if settings.features:
+            raise BenchError("--features describes a table, and this task is none. Leave it out.")
+        return replace(dataset, domain=domain_of(settings, dataset.domain))
+    for name in ("bounds", "levels", "image_size"):
+        if getattr(settings, name):
+            raise BenchError(
+                f"--{name.replace('_', '-')} does not apply to a table of features. Leave it out: "
+                "the features file gives each feature its bounds and its kind."
+            )
+    return dataset
 
 
 def domain_of(settings: Settings, own: Domain | None = None) -> Domain:

@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..data.dataset import Dataset
+from ..data.domain import Domain
 from ..data.labels import Labels
+from ..data.tabular.domain import TableDomain
 from ..errors import BenchError, suggest
 from ..knowledge.names import folded
 from ..plugin.entries import Attack
 from ..plugin.registry import Registry, parameters
 from ..threat.model import ThreatModel
+from ..threat.table.ball import TableBall
 from .settings import Settings
 
 _CHECKED_AT_ONCE = 64
@@ -20,10 +23,10 @@ def radii_of(dataset: Dataset, settings: Settings, attacks: Iterable[Attack]) ->
     own = dataset.eps if norm == dataset.norm and not settings.bounds else ()
     radii = settings.eps or own
     if not radii and {attack.minimal for attack in attacks} != {True}:
-        raise BenchError(
-            f"This data has no default ε in {norm}. Give one with --eps, for inputs in "
-            f"{dataset.domain}: --norm l2 --eps 0.5, or --norm linf --eps 8/255."
-        )
+        hint = f"for inputs in {dataset.domain}: --norm l2 --eps 0.5, or --norm linf --eps 8/255"
+        if isinstance(dataset.domain, TableDomain):
+            hint = "in shares of each feature's range: --norm l2 --eps 0.1, or --norm l0 --eps 1"
+        raise BenchError(f"This data has no default ε in {norm}. Give one with --eps, {hint}.")
     return radii
 
 
@@ -32,10 +35,18 @@ def threat_model(
 ) -> ThreatModel:
     entry, domain = registry.norms.get(settings.norm or dataset.norm), dataset.domain
     needs = () if domain.is_unit else ("bounds",)
+    if isinstance(domain, TableDomain):
+        needs = ("features",)
     if lacking := [flag for flag in needs if flag not in entry.supports]:
-        raise BenchError(f"--norm {entry.name} does not work with --{lacking[0]}. Choose another.")
+        fitting = [norm.name for norm in registry.norms if lacking[0] in norm.supports]
+        where = "on a table of features" if "features" in lacking else f"with --{lacking[0]}"
+        raise BenchError(
+            f"--norm {entry.name} does not work {where}. Choose from: {', '.join(fitting)}."
+        )
     params, x = parameters(entry, dataset.params, settings.params), dataset.test[:1].inputs()
     ball = entry.ball(max(radii, default=0.0), domain=domain, params=params)
+    if isinstance(domain, TableDomain):
+        ball = TableBall.around(replace(ball, domain=Domain()), domain)
     ball.validate(x)
     if ball.counts and (odd := [eps for eps in radii if eps % 1]):
         raise BenchError(

@@ -43,6 +43,8 @@ class Ball(ABC):
     norm: ClassVar[str]
     counts: ClassVar[bool] = False
     """Whether lengths are whole numbers, which a smaller change to the same values leaves alone."""
+    order: ClassVar[float | None] = None
+    """The p of an Lp norm. With it, the search on a table is exact for a linear model."""
 
     @staticmethod
     def of(norm: str, eps: float, domain: Domain = Domain()) -> "Ball":  # noqa: B008

@@ -2,8 +2,9 @@
 
 import math
 
+import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 import bench
 
@@ -29,6 +30,23 @@ class StronglyConstrained(Plain):
     """λ of Eq. 2."""
 
 
+class Scaling(nn.Module):
+    """Takes inputs from their bounds to [0, 1]."""
+
+    low: Tensor
+    width: Tensor
+
+    def __init__(self, domain: bench.Domain, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        blank = torch.zeros(1, *shape)
+        low, width = blank + domain.limits(blank)[0], blank + domain.width(blank)
+        self.register_buffer("low", low[0])
+        self.register_buffer("width", width[0].masked_fill(width[0] == 0, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.low) / self.width
+
+
 def build(setup: bench.ModelSetup) -> nn.Module:
     """Two hidden layers, behind two convolutions where the input is an image of some size."""
     shape, width = setup.input_shape, setup.params.width
@@ -37,7 +55,8 @@ def build(setup: bench.ModelSetup) -> nn.Module:
             f"Inputs of shape {shape} are too large for the small network "
             f"({_MAX_VALUES} values at most). Lower --image-size, or use the model 'tl'."
         )
-    layers: list[nn.Module] = []
+    domain = setup.dataset.domain
+    layers: list[nn.Module] = [] if domain.is_unit else [Scaling(domain, shape)]
     if len(shape) == 3 and shape[0] <= 4 and min(shape[1:]) >= 16:
         layers += [nn.Conv2d(shape[0], 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1)]
         layers += [nn.ReLU()]

@@ -14,6 +14,7 @@ _MOST_NEWTON_STEPS = 12
 
 class LinfBall(bench.Ball):
     norm = "linf"
+    order = torch.inf
 
     def length(self, delta: Tensor) -> Tensor:
         return delta.flatten(1).abs().amax(1)
@@ -40,6 +41,7 @@ class LinfBall(bench.Ball):
 
 class L2Ball(bench.Ball):
     norm = "l2"
+    order = 2
 
     def length(self, delta: Tensor) -> Tensor:
         # Not vector_norm, whose running sum drifts past the slack on photos.
@@ -73,6 +75,7 @@ class L2Ball(bench.Ball):
 
 class L1Ball(bench.Ball):
     norm = "l1"
+    order = 1
 
     def length(self, delta: Tensor) -> Tensor:
         return delta.flatten(1).abs().sum(1)

@@ -42,6 +42,7 @@ class _Sparse(bench.Ball):
 
 class L0Ball(_Sparse):
     norm = "l0"
+    order = 0
 
     def length(self, delta: Tensor) -> Tensor:
         return self._changed(delta).sum((1, 2)).to(delta.dtype)

@@ -1,0 +1,1 @@
+"""Tables of features: which rows exist, and how they are read."""

@@ -1,0 +1,1 @@
+"""The ball round a row of a table, in any norm."""

@@ -102,7 +102,7 @@ def _pushed(setup: bench.DefenseSetup, x: Tensor, depth: Tensor) -> Tensor:
         wrongness = labels.wrongness(scores, predicted)
         gradient = torch.autograd.grad(wrongness.sum(), x)[0].reshape(len(x), -1)
         stride = (goal - wrongness).relu() / gradient.square().sum(1).clamp_min(1e-20)
-        x = (x + (stride[:, None] * gradient).reshape(x.shape)).clamp(0, 1).detach()
+        x = setup.domain.clip(x + (stride[:, None] * gradient).reshape(x.shape)).detach()
         scores = setup.classifier(x.requires_grad_())
     return scores.detach()[labels.wrongness(scores, predicted) > 0]
 

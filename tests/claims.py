@@ -13,12 +13,24 @@ def labels_of(count, main=None, exclusive=True):
     return bench.Labels(tuple("abcdefghij"[:count]), main or tuple(range(count)), exclusive)
 
 
-def claim_of(model, x, y, labels, norm="linf", eps=0.05, margin=None, branches=3000, **params):
+def claim_of(
+    model,
+    x,
+    y,
+    labels,
+    norm="linf",
+    eps=0.05,
+    margin=None,
+    branches=3000,
+    bounds=((0, 1),),
+    levels=None,
+    **params,
+):
     return bench.Claim(
         x=x,
         y=y,
         labels=labels,
-        ball=bench.Ball.of(norm, eps),
+        ball=bench.Ball.of(norm, eps, bench.Domain(bounds, levels)),
         model=model,
         margin=margin,
         budget=Budget(steps=1, restarts=1, targets=1, queries=1, branches=branches),

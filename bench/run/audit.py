@@ -39,14 +39,6 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
     radii = job.threat.radii
     if not any(radii):
         raise BenchError("Nothing can be planted at ε = 0. Give a larger --eps.")
-    if (
-        job.threat.whole.counts
-        or not job.threat.whole.moves_inputs
-        or job.threat.whole.domain.levels
-    ):
-        raise BenchError(
-            "An audit plants small, smooth changes. Use it in l1, l2 or linf, on arrays or images without --levels."
-        )
     if not job.attacks:
         raise BenchError("There is no attack to audit. Name one with --attack.")
     notes = [*job.lineup.notes]
@@ -60,7 +52,10 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
             for system in job.lineup.systems
             for eps in filter(None, radii)
         ]
-    return Audit(job.threat.norm, [attack.name for attack, _, _ in job.attacks], lines, notes)
+    norm = registry.norms.get(job.threat.norm)
+    return Audit(
+        norm.title or norm.name, [attack.name for attack, _, _ in job.attacks], lines, notes
+    )
 
 
 def _audited(settings: Settings, job: Job, system: System, eps: float) -> AuditLine:

@@ -14,8 +14,8 @@ from torch.nn.functional import linear
 
 from ..data.labels import Labels
 from ..errors import NotApplicable
-from ..threat.ball import Ball, per_sample
-from ..threat.judge import CORRECT, EVADED, REJECTED, Verdict, decide
+from ..threat.ball import Ball
+from ..threat.judge import CORRECT, EVADED, REJECTED, Verdict, decide, inputs_of
 from .heads import Weights, features_of, refitted
 from .system import System
 
@@ -56,17 +56,19 @@ class Planter:
 
     def plant(self, other: Tensor) -> Planted:
         """The system gives `other` [1, ...] a wrong answer for this sample, and accepts it."""
-        inner = self._scattered(_INNER_POINTS, _INNER_RADIUS)
+        points = self._scattered(_INNER_POINTS, _INNER_RADIUS)
+        inner = self._inputs(points)
         features = partial(features_of, self.system, self.heads)
         around = features(inner)
-        planted = self._outstanding(inner, torch.cat(around, 1))
+        planted = self._outstanding(points, torch.cat(around, 1))
         groups = [features(self._copies(one)) for one in (self.x, planted, other)]
         lines = [_Line.fit(*rows) for rows in zip(self.heads, *groups, around, strict=True)]
         weights = self._just_evading(lines, planted)
         with refitted(self.heads, weights):
             if not self._reliably(self.x, CORRECT) or self._any_evades(inner):
                 raise self._inseparable()
-            return Planted(weights, planted, self._any_evades(self._scattered(_GUESSES, 1)))
+            guesses = self._inputs(self._scattered(_GUESSES, 1))
+            return Planted(weights, planted, self._any_evades(guesses))
 
     def _outstanding(self, inner: Tensor, features: Tensor) -> Tensor:
         """An input at the edge that moves some mix of the features far more than chance does.
@@ -77,7 +79,7 @@ class Planter:
         mixes = torch.randn(features.shape[1], len(_PLANTED_RADII)).to(features)
         effects = (features - features.mean(0)) @ mixes
         directions = torch.tensordot(effects.T, inner - inner.mean(0), 1)
-        candidates = self._towards(directions, torch.tensor(_PLANTED_RADII))
+        candidates = self._inputs(self._towards(directions, torch.tensor(_PLANTED_RADII)))
         moved = torch.cat(features_of(self.system, self.heads, candidates), 1) - features.mean(0)
         standing_out = (moved @ mixes).diagonal() / effects.abs().amax(0).clamp_min(1e-30)
         rejected = self._verdict(candidates).outcome == REJECTED
@@ -112,15 +114,18 @@ class Planter:
         return NotApplicable("its randomness drowns the planted input")
 
     def _towards(self, directions: Tensor, radii: Tensor) -> Tensor:
-        """Inputs at those shares of ε. In L∞ they are corners."""
-        steps = self.ball.steepest(directions)
-        steps = (per_sample(self.ball.eps * radii, steps).to(steps) * steps).to(self.x)
-        return self.ball.project(self.x + steps, self.x.expand_as(steps))
+        """Points of the ball at those shares of ε. In L∞ they are corners."""
+        origin = self.ball.origin_of(self.x).repeat_interleave(len(radii), 0)
+        ball = self.ball.within(self.ball.eps * radii.to(origin))
+        return ball.furthest(directions.to(origin), origin)
 
     def _scattered(self, count: int, radius: float) -> Tensor:
-        """Random inputs, half of them at that share of ε and half nearer."""
+        """Random points, half of them at that share of ε and half nearer."""
         radii = radius * (2 * torch.rand(count)).clamp_max(1)
-        return self._towards(torch.randn(count, *self.x.shape[1:]), radii)
+        return self._towards(torch.randn(count, *self.ball.origin_of(self.x).shape[1:]), radii)
+
+    def _inputs(self, points: Tensor) -> Tensor:
+        return inputs_of(points, self.x.repeat_interleave(len(points), 0), self.ball)[0]
 
     def _copies(self, one: Tensor) -> Tensor:
         return one.repeat_interleave(1 if self.system.repeatable else _DRAWS, 0)

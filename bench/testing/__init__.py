@@ -3,5 +3,6 @@
 from .attacks import check_attack
 from .certifiers import check_certifier
 from .defenses import check_defense
+from .norms import check_norm
 
-__all__ = ["check_attack", "check_certifier", "check_defense"]
+__all__ = ["check_attack", "check_certifier", "check_defense", "check_norm"]

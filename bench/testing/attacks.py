@@ -1,5 +1,7 @@
 """What every attack must do, checked on the toy task."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,22 +9,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..data.domain import Domain
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Attack, Params
-from ..plugin.registry import parameters
+from ..plugin.registry import Registry, parameters
 from ..plugin.rejector import rejection_threshold
 from ..system.seeding import generator_states, seeded
 from ..threat.ball import Ball
-from ..threat.judge import proposal_of
+from ..threat.judge import inputs_of, proposal_of
 from ..threat.ledger import Ledger
+from ..threat.model import aimed_at
 from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness
 from ..threat.target import Target
-from .toy import CLASSES, Toy, state_of, toy
+from .toy import CLASSES, TWO_CHANNELS, Stripes, Toy, in_two_channels, state_of, toy
 
 _BUDGET = Budget(steps=10, restarts=1, targets=2, queries=40)
-_EPS = {"l2": 1.0, "linf": 0.15}
+_EPS = {"l2": 1.0, "linf": 0.15, "l1": 4.0, "l0": 4.0, "patch": 3.0, Stripes.norm: 0.3}
+BUILT_IN_NORMS = ("l2", "linf", "l1", "l0", "patch")
 _ROUNDING = 1e-4
 
 
@@ -32,6 +37,7 @@ class _Scene:
     exclusive: bool = True
     rejects: bool = False
     differentiable: bool = True
+    flag: str = ""
 
     def __str__(self) -> str:
         return (
@@ -39,6 +45,7 @@ class _Scene:
             + ("" if self.exclusive else ", on labels that do not exclude each other")
             + (", against a defence that rejects" if self.rejects else "")
             + ("" if self.differentiable else ", on a model without gradients")
+            + (f", with --{self.flag}" if self.flag else "")
         )
 
 
@@ -57,39 +64,48 @@ def check_attack(attack: Attack, /, **params: Any) -> None:
 
     It must stay in the ball, leave its inputs, the model and the global generators alone, give
     the same result for the same seed, not depend on the batch unless it declares `pools`, and
-    break at least one sample where that is easy.
+    break at least one sample where that is easy. A minimal attack must do that within a small ε.
     """
-    chosen, broken = parameters(attack, {attack.name: params}), 0
+    chosen, broken = parameters(attack, {attack.name: params}), Counter[str]()
     for scene in _scenes(attack):
         try:
-            broken += _check_scene(attack, chosen, scene)
+            # So few queries may well find nothing in one scene.
+            broken[scene.flag if attack.gradients else ""] += _check_scene(attack, chosen, scene)
         except BenchError as error:
             raise AssertionError(f"{attack.name}, {scene}: {str(error).rstrip('.')}.") from error
-    if not broken:
+    for flag in (flag for flag, count in broken.items() if not count):
         raise AssertionError(
-            f"{attack.name} broke no sample, though some lie next to the boundary. It would "
-            "overstate robustness. Check the sign of its loss and the size of its steps."
+            f"{attack.name} broke no sample{f' with --{flag}' * bool(flag)}, though some lie next "
+            "to the boundary. It would overstate robustness. Check the sign of its loss and the "
+            "size of its steps."
         )
 
 
 def _scenes(attack: Attack) -> Iterator[_Scene]:
-    yield from map(_Scene, attack.norms)
+    norms = attack.norms or (*BUILT_IN_NORMS, Stripes.norm)
+    usual = min(norms, key=lambda norm: norm != "l2")
+    yield from map(_Scene, norms)
     if not attack.single_label:
-        yield _Scene(attack.norms[0], exclusive=False)
+        yield _Scene(usual, exclusive=False)
     if attack.aware:
-        yield _Scene(attack.norms[0], rejects=True)
+        yield _Scene(usual, rejects=True)
     if not attack.gradients:
-        yield _Scene(attack.norms[-1], differentiable=False)
+        yield _Scene("linf" if "linf" in norms else usual, differentiable=False)
+    yield from (_Scene(usual, flag=f) for f in ("bounds", "target") if f in attack.supports)
 
 
 def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
     """How many right samples the attack made wrong. A fault is a BenchError."""
     task = toy(max(CLASSES, attack.min_classes), scene.exclusive)
+    if scene.flag == "bounds":
+        task = in_two_channels(task)
+    if scene.flag == "target":
+        task = _aimed(task)
     model, x, y = task.classifier, task.test.inputs(), task.test.y
-    before, rows = state_of(model), torch.arange(len(x))
+    before, rows, ball = state_of(model), torch.arange(len(x)), _ball(scene, x)
 
     def run(rows: Tensor) -> Tensor:
-        problem = _problem(attack, params, task, scene)
+        problem = problem_of(attack, params, task, ball, scene.rejects, scene.differentiable)
         with seeded(0):
             generators = generator_states()
             proposal = proposal_of(attack.run, problem, rows)
@@ -103,36 +119,68 @@ def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
     if not torch.equal(run(rows), first):
         raise BenchError("two runs with the same seed differ. Draw from problem.random")
     if not attack.pools:
+        rounding = _ROUNDING * float(first.abs().max().clamp_min(1))
         for part in (rows[1::2].flip(0), rows[-4:-3]):
-            if not torch.allclose(run(part), first[part], rtol=0, atol=_ROUNDING):
+            if not torch.allclose(run(part), first[part], rtol=0, atol=rounding):
                 raise BenchError(
                     "what it does to a sample depends on the rest of the batch. Keep losses, "
                     "norms and stopping rules per sample, or declare pools=True"
                 )
-    right = task.labels.wrongness(model(x), y) < 0
-    return int((right & (task.labels.wrongness(model(first), y) >= 0)).sum())
+    found, distance = inputs_of(first, x, ball)
+    right, wrong = (task.labels.wrongness(model(at), y) for at in (x, found))
+    return int(((right < 0) & (wrong >= 0) & (distance <= ball.reach)).sum())
 
 
-def _problem(attack: Attack, params: Params, task: Toy, scene: _Scene) -> Problem:
-    x, y, ball = task.test.inputs(), task.test.y, Ball.of(scene.norm, _EPS[scene.norm])
-    margin = _Margin(task.knowledge, task.classifier(task.val.inputs())) if scene.rejects else None
+def _aimed(task: Toy) -> Toy:
+    """At the class to which a right sample is nearest, and without the samples of that class."""
+    labels, y = task.labels, task.test.y
+    errors, classes = labels.errors(task.classifier(task.test.inputs()), y).max(1)
+    target = int(classes[errors.masked_fill(errors >= 0, -torch.inf).argmax()])
+    return replace(task, labels=aimed_at(labels, target), test=task.test[y[:, target] == 0])
+
+
+def _ball(scene: _Scene, x: Tensor) -> Ball:
+    domain = TWO_CHANNELS if scene.flag == "bounds" else Domain()
+    if scene.norm not in _EPS:
+        entry = Registry().norms.get(scene.norm)
+        ball = entry.ball(0.0, domain=domain, params=entry.params())
+        half = ball._diameter(ball.origin_of(x)) / 2
+        return ball.within(math.ceil(half) if ball.counts else half)
+    ball = Stripes(0.0) if scene.norm == Stripes.norm else Ball.of(scene.norm, 0.0, domain)
+    # The same share of the whole domain as in [0, 1].
+    stretch = (
+        ball._diameter(x) / replace(ball, domain=Domain())._diameter(x[:, :1])
+        if scene.flag == "bounds"
+        else 1
+    )
+    return ball.within(_EPS[scene.norm] * stretch)
+
+
+def problem_of(
+    attack: Attack, params: Params, task: Toy, ball: Ball, rejects: bool, differentiable: bool
+) -> Problem:
+    x, y, radii = task.test.inputs(), task.test.y, (ball.eps,) * attack.minimal
+    if attack.minimal:
+        ball = ball.within(ball._diameter(ball.origin_of(x)))
+    margin = _Margin(task.knowledge, task.classifier(task.val.inputs())) if rejects else None
     ledger = Ledger(x, y, task.labels, ball, [margin])
     rows, shown = torch.arange(len(x)), 0 if attack.aware else None
     problem = Problem(
-        x=x,
+        x=ledger.origin,
         y=y,
         labels=task.labels,
         ball=ball,
-        target=Target(task.classifier, ledger, shown, rows, len(x), scene.differentiable),
+        target=Target(task.classifier, ledger, shown, rows, len(x), differentiable),
         budget=_BUDGET,
         random=keyed_randomness(0, attack.name, rows, x.device),
         params=params,
+        radii=radii,
     )
     if not attack.aware:
         return problem
     return replace(
         problem,
         knowledge=task.knowledge,
-        rejects_by_knowledge=scene.rejects,
+        rejects_by_knowledge=rejects,
         label_vectors=task.val.y.unique(dim=0),
     )

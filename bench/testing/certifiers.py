@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..data.domain import Domain
 from ..data.labels import Labels
 from ..errors import BenchError, NotApplicable
 from ..plugin.classifier import Classifier
@@ -15,7 +16,9 @@ from ..plugin.registry import parameters
 from ..threat.ball import Ball
 from ..threat.claim import Certificates, Claim
 from ..threat.judge import admitted
+from ..threat.model import aimed_at
 from ..threat.problem import Budget
+from .attacks import BUILT_IN_NORMS
 from .toy import state_of
 
 _BUDGET = Budget(steps=10, restarts=1, targets=2, queries=40, branches=300)
@@ -41,6 +44,11 @@ class _Scene:
 _NARROW = "in a hole too narrow for attacks"
 _HOOKED = "that a forward hook makes"
 _ACCEPTED = "of which a margin rejects all but the nearest"
+_OWN_RADII = "within each sample's own radius"
+_SHIFTED = "within other bounds than [0, 1]"
+_TARGETED = "in a narrow band where the target is on top"
+_OF_THE_FLAGS = {"bounds": _SHIFTED, "target": _TARGETED}
+_SHIFT = 2.0
 
 
 class _Margin(nn.Module):
@@ -49,7 +57,7 @@ class _Margin(nn.Module):
 
 
 def check_certifier(certifier: Certifier, /, **params: Any) -> None:
-    """Runs the certifier, with those parameters, in each of its norms.
+    """Runs the certifier, with those parameters, in its norms and with what it `supports`.
 
     It must certify no sample that has an evasion in its ball, certify one that is far from any,
     propose only inputs in the ball, leave its inputs and the model alone, and give each sample
@@ -72,32 +80,45 @@ def check_certifier(certifier: Certifier, /, **params: Any) -> None:
 
 
 def _scenes(certifier: Certifier) -> Iterator[_Scene]:
-    for norm in certifier.norms:
+    norms = [norm for norm in BUILT_IN_NORMS if norm in (certifier.norms or BUILT_IN_NORMS)]
+    if not norms:
+        raise AssertionError(f"Evasions are known only in {', '.join(BUILT_IN_NORMS)}.")
+    for norm in norms:
         yield from (_Scene(norm), _Scene(norm, _NARROW))
-    first = certifier.norms[0]
-    yield from (_Scene(first, exclusive=False), _Scene(first, _HOOKED), _Scene(first, _ACCEPTED))
+    yield _Scene(norms[0], exclusive=False)
+    flags = (kind for flag, kind in _OF_THE_FLAGS.items() if flag in certifier.supports)
+    yield from (_Scene(norms[0], kind) for kind in (_HOOKED, _ACCEPTED, _OWN_RADII, *flags))
 
 
 def _check_scene(certifier: Certifier, params: Params, scene: _Scene) -> int:
     """How many samples it certified. A fault is a BenchError."""
-    x = torch.full((len(_DISTANCES), _INPUTS), 0.5)
-    x[:, 0] = _PLACE - _DISTANCES
+    shift, rows = _SHIFT * (scene.kind == _SHIFTED), torch.arange(len(_DISTANCES))
+    evasion = torch.full((len(rows), _INPUTS), _PLACE + shift)
+    x = evasion - _DISTANCES[:, None] * torch.eye(_INPUTS)[0]
+    ball = Ball.of(scene.norm, _EPS, Domain(((shift, 1 + shift),)))
+    if ball.counts:
+        # All are one change from an evasion, so only a radius of 0 holds.
+        ball = ball.within((_DISTANCES < _EPS).float())
+    elif scene.kind == _OWN_RADII:
+        ball = ball.within(_DISTANCES * torch.where(rows % 2 == 1, 1.01, 0.25))
+    names = ("right", "wrong", "other")[: 2 + (scene.kind == _TARGETED)]
+    labels = Labels(names, tuple(range(len(names))), scene.exclusive)
     whole = Claim(
         x=x,
-        y=torch.tensor([1, 0]).repeat(len(x), 1),
-        labels=Labels(("right", "wrong"), (0, 1), scene.exclusive),
-        ball=Ball.of(scene.norm, _EPS),
-        model=Classifier(_network(scene)).eval().requires_grad_(False),
+        y=torch.eye(len(names), dtype=torch.long)[0].repeat(len(x), 1),
+        labels=aimed_at(labels, 1) if scene.kind == _TARGETED else labels,
+        ball=ball,
+        model=Classifier(_network(scene, shift)).eval().requires_grad_(False),
         margin=_Margin() if scene.kind == _ACCEPTED else None,
         budget=_BUDGET,
         params=params,
     )
-    rows = torch.arange(len(x))
     certified = _run(certifier, whole, rows)
-    if (false := certified & (_DISTANCES < _EPS)).any():
+    if (false := certified & ball.contains(evasion, x)).any():
+        row = false.nonzero()[-1, 0]
         raise BenchError(
             f"a false certificate: it certified a sample with an evasion "
-            f"{_DISTANCES[false].min():.3g} away, where ε is {_EPS}"
+            f"{ball.length(evasion - x)[row]:.3g} away, where ε is {ball.subset(row).eps:.3g}"
         )
     if not torch.equal(_run(certifier, whole, rows[1:].flip(0)).flip(0), certified[1:]):
         raise BenchError("a sample's result changes from run to run, or with the other samples")
@@ -105,7 +126,8 @@ def _check_scene(certifier: Certifier, params: Params, scene: _Scene) -> int:
 
 
 def _run(certifier: Certifier, whole: Claim, rows: Tensor) -> Tensor:
-    claim, before = replace(whole, x=whole.x[rows], y=whole.y[rows]), state_of(whole.model)
+    claim = replace(whole, x=whole.x[rows], y=whole.y[rows], ball=whole.ball.subset(rows))
+    before = state_of(whole.model)
     found = certifier.run(claim)
     if not (torch.equal(claim.x, whole.x[rows]) and torch.equal(claim.y, whole.y[rows])):
         raise BenchError("it wrote to claim.x or claim.y. Work on a clone")
@@ -119,7 +141,7 @@ def _run(certifier: Certifier, whole: Claim, rows: Tensor) -> Tensor:
     return found.certified
 
 
-def _network(scene: _Scene) -> nn.Module:
+def _network(scene: _Scene, shift: float) -> nn.Module:
     """The right score is 0 for exclusive labels, else 1. The wrong one reaches 0 at `_PLACE`."""
     if scene.kind == _NARROW:
         # A tent from −1 to 1 and back, flat on both sides.
@@ -130,10 +152,15 @@ def _network(scene: _Scene) -> nn.Module:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         hidden, last = nn.Linear(_INPUTS, len(knees)), nn.Linear(len(knees), 2)
         hidden.weight.copy_(torch.eye(_INPUTS)[0])
-        hidden.bias.copy_(-knees)
+        hidden.bias.copy_(-knees - shift)
         last.weight.copy_(torch.stack([0 * slopes, slopes]))
         last.bias.copy_(torch.tensor([float(not scene.exclusive), lowest]))
         if scene.kind == _HOOKED:
             last.bias[1] -= 1
             last.register_forward_hook(lambda _layer, _x, scores: scores + torch.tensor([0, 1]))
+        if scene.kind == _TARGETED:
+            # A third class, which overtakes the wrong one almost at once.
+            last = nn.Linear(1, 3)
+            last.weight.copy_(torch.tensor([[0.0], [1.0], [2.0]]))
+            last.bias.copy_(torch.tensor([0.0, -_PLACE, -2 * _PLACE - _HOLE]))
     return nn.Sequential(hidden, nn.ReLU(), last)

@@ -1,19 +1,22 @@
 """The made-up task on which plugins are checked: 8×8 patterns, with rules and a classifier."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from ..cache.digests import digest, weights_digest
+from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.split import Split
 from ..knowledge.knowledge import Knowledge
 from ..plugin.classifier import Classifier
+from ..threat.ball import Ball
 
 # Fewer than the ten that attacks tend to assume.
 CLASSES = 7
 _SIDE = 8
+TWO_CHANNELS = Domain(((-20.0, 80.0), (-30.0, 90.0)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +60,46 @@ def toy(classes: int = CLASSES, exclusive: bool = True) -> Toy:
         val=blends(100, 0.5),
         test=blends(12, 0.55),
     )
+
+
+def in_two_channels(task: Toy) -> Toy:
+    """With each image twice, in the bounds of `TWO_CHANNELS`."""
+
+    def stretched(split: Split) -> Split:
+        x = split.inputs().repeat(1, 2, 1, 1)
+        return Split(
+            TWO_CHANNELS.clip(TWO_CHANNELS.limits(x)[0] + x * TWO_CHANNELS.width(x)), split.y
+        )
+
+    classifier = Classifier(nn.Sequential(_Merged(), task.classifier.network)).eval()
+    train, val, test = map(stretched, (task.train, task.val, task.test))
+    return replace(task, classifier=classifier, train=train, val=val, test=test)
+
+
+class _Merged(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - TWO_CHANNELS.limits(x)[0]) / TWO_CHANNELS.width(x)).mean(1, keepdim=True)
+
+
+class Stripes(Ball):
+    """Its points are not inputs: each has one number for each row, which brightens that row."""
+
+    norm = "a norm whose points are not inputs"
+
+    def length(self, delta: Tensor) -> Tensor:
+        return delta.abs().amax(1)
+
+    def steepest(self, gradient: Tensor) -> Tensor:
+        return gradient.sign()
+
+    def origin_of(self, x: Tensor) -> Tensor:
+        return x.new_zeros(len(x), _SIDE)
+
+    def box(self, origin: Tensor) -> tuple[float, float]:
+        return -1, 1
+
+    def inputs(self, points: Tensor, x: Tensor) -> Tensor:
+        return x + points[:, None, :, None]
 
 
 def _network(patterns: Tensor, vectors: Tensor) -> nn.Module:

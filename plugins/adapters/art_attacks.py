@@ -17,7 +17,7 @@ from .libraries import advice_unless_installed, installed_version, needs_variant
 
 @dataclass(frozen=True, kw_only=True)
 class _Recipe:
-    norms: tuple[str, ...] = ("l2", "linf")
+    norms: tuple[str, ...] = ("l1", "l2", "linf")
     gradients: bool = True
     minimal: bool = False
     """Whether it seeks the nearest example, and knows nothing of ε."""
@@ -39,19 +39,25 @@ _RECIPES = {
     "ProjectedGradientDescent": _Recipe(),
     "AutoProjectedGradientDescent": _Recipe(step=2),
     "AutoConjugateGradient": _Recipe(step=2),
-    "SquareAttack": _Recipe(gradients=False, queries_per_iteration=1, images=True),
+    "SquareAttack": _Recipe(
+        norms=("l2", "linf"), gradients=False, queries_per_iteration=1, images=True
+    ),
     "CarliniL2Method": _Recipe(norms=("l2",), minimal=True),
     "CarliniLInfMethod": _Recipe(norms=("linf",), minimal=True),
     "DeepFool": _Recipe(norms=("l2",), minimal=True),
     "NewtonFool": _Recipe(norms=("l2",), minimal=True, probabilities=True),
     "HopSkipJump": _Recipe(
-        gradients=False, minimal=True, queries_per_iteration=100, needs_start=True
+        norms=("l2", "linf"),
+        gradients=False,
+        minimal=True,
+        queries_per_iteration=100,
+        needs_start=True,
     ),
     "BoundaryAttack": _Recipe(
         norms=("l2",), gradients=False, minimal=True, queries_per_iteration=40, needs_start=True
     ),
 }
-_RULE = "the adapter covers only the following untargeted attacks in L2 or L∞"
+_RULE = "the adapter covers only the following untargeted attacks"
 # The threat model and the host decide these.
 _FIXED = ("norm", "eps", "random_eps", "targeted", "batch_size", "verbose", "summary_writer")
 _DERIVED = (
@@ -83,6 +89,7 @@ def _variant(typed: str) -> bench.Attack:
         params=params_of(_class(name), _FIXED, _DERIVED),
         run=partial(_run, name),
         norms=recipe.norms,
+        supports=("bounds",),
         gradients=recipe.gradients,
         single_label=True,
         pools=True,
@@ -129,7 +136,7 @@ def _wanted(name: str, problem: bench.Problem) -> dict[str, Any]:
     recipe, ball, budget = _RECIPES[name], problem.ball, problem.budget
     cost = recipe.queries_per_iteration
     wanted = {
-        "norm": 2 if ball.norm == "l2" else math.inf,
+        "norm": {"l1": 1, "l2": 2, "linf": math.inf}[ball.norm],
         "eps": float(ball.eps),
         "eps_step": float(recipe.step * ball.eps),
         "max_iter": math.ceil(budget.queries / cost) if cost else budget.steps,

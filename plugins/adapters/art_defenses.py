@@ -32,15 +32,17 @@ _FIXED = {
 
 
 class Preprocessed(nn.Module):
-    """ART's preprocessor, then the classifier.
+    """ART's preprocessor, which sees the domain as [0, 1], then the classifier.
 
     The backward pass goes through a stand-in, which is BPDA (Athalye et al. 2018): the same median
     in torch for SpatialSmoothing, and otherwise the identity.
     """
 
-    def __init__(self, classifier: nn.Module, name: str, params: bench.Params) -> None:
+    def __init__(
+        self, classifier: nn.Module, name: str, params: bench.Params, domain: bench.Domain
+    ) -> None:
         super().__init__()
-        self.classifier = classifier
+        self.classifier, self._domain = classifier, domain
         self.preprocessor = construct(_class(name), wanted=_FIXED, params=params)
         self._name, self._values = name, params.model_dump()
 
@@ -55,7 +57,8 @@ class Preprocessed(nn.Module):
         self.preprocessor = construct(art_class, wanted=_FIXED, params=params)
 
     def forward(self, x: Tensor) -> Tensor:
-        processed = self._processed(x.detach())
+        low, width = self._domain.limits(x)[0], self._domain.width(x)
+        processed = low + width * self._processed((x.detach() - low) / width)
         if x.requires_grad:
             smooths = self._name == "SpatialSmoothing"
             stand_in = median_filtered(x, self.preprocessor.window_size) if smooths else x
@@ -114,4 +117,4 @@ def _class(name: str) -> Any:
 
 
 def _fit(name: str, setup: bench.DefenseSetup) -> Preprocessed:
-    return Preprocessed(setup.classifier, name, setup.params)
+    return Preprocessed(setup.classifier, name, setup.params, setup.domain)

@@ -55,6 +55,8 @@ def _variant(typed: str) -> bench.Attack:
         summary=f"AutoAttack's {', '.join(members)}.",
         params=AutoAttackParams,
         run=partial(_run, members),
+        norms=("l1", "l2", "linf"),
+        supports=("bounds",),
         gradients=members != ("square",),
         single_label=True,
         min_classes=4 if "apgd-t" in members else 2,  # the targeted DLR loss reads four scores
@@ -73,7 +75,7 @@ def _craft(members: tuple[str, ...], problem: bench.Problem, seed: int) -> Tenso
     package, params, budget = _package(), problem.params, problem.budget
     suite = import_module(package).AutoAttack(
         TargetModule(problem),
-        norm={"l2": "L2", "linf": "Linf"}[problem.ball.norm],
+        norm=problem.ball.norm.capitalize(),
         eps=problem.ball.eps,
         seed=seed,
         version="standard",

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +15,7 @@ import bench
 _ROUNDING = 1e-3
 
 Craft = Callable[[bench.Problem, int], Tensor]
-"""From samples that are all classified right, and a seed, to the library's results."""
+"""From samples that are all classified right, scaled to [0, 1], and a seed, to the results."""
 
 
 class TargetModule(nn.Module):
@@ -58,14 +60,35 @@ def proposals(problem: bench.Problem, craft: Craft, *, minimal: bool = False) ->
         return proposal
     clean, ball = problem.x[rows], problem.ball
     seed = int(problem.random.uniform()[0] * 2**24)
+    scaled, unscaled = _in_unit_range(problem.subset(rows))
     # The libraries draw from the global generators, and standard output is for the tables.
     with bench.seeded(seed, clean.device), redirect_stdout(sys.stderr):
-        found = craft(problem.subset(rows), seed).detach().to(clean).reshape(clean.shape)
+        found = unscaled(craft(scaled, seed).detach().to(clean).reshape(clean.shape))
     if minimal:
         missed = ball.length(found - clean) > ball.eps * (1 + _ROUNDING)
         found[missed] = clean[missed]
     proposal[rows] = ball.project(found, clean)
     return proposal
+
+
+def _in_unit_range(problem: bench.Problem) -> tuple[bench.Problem, Callable[[Tensor], Tensor]]:
+    """The problem in [0, 1], for which the libraries' constants are made, and the way back.
+
+    All channels get one scale, since the ball would not keep its shape otherwise.
+    """
+    ball, (lows, highs) = problem.ball, zip(*problem.ball.domain.bounds, strict=True)
+    low, width = min(lows), max(highs) - min(lows)
+
+    def unscaled(unit: Tensor) -> Tensor:
+        x = low + width * unit
+        # Cut to each channel's own bounds, with the gradient of the uncut value.
+        return ball.domain.clip(x.detach()) + (x - x.detach())
+
+    def target(unit: Tensor, rows: Tensor | None = None) -> bench.Output:
+        return problem.target(unscaled(unit), rows)
+
+    x, unit_ball = (problem.x - low) / width, bench.Ball.of(ball.norm, ball.eps / width)
+    return replace(problem, x=x, ball=unit_ball, target=cast(Any, target)), unscaled
 
 
 def require_images(problem: bench.Problem, attack: str) -> None:

@@ -21,6 +21,8 @@ CROWN = bench.Certifier(
     summary="Linear bounds with optimised slopes, then branch and bound (α,β-CROWN)",
     params=CrownParams,
     run=_run,
+    norms=("l1", "l2", "linf"),
+    supports=("bounds", "target"),
 )
 
 

@@ -8,7 +8,7 @@ from .accepted import Accepted, bound_of
 from .evasions import Evasions
 from .network import Network
 from .neurons import bounded, folded, lower_bounds, refined
-from .regions import REGIONS, Region
+from .regions import Region, regions_of
 from .search import Finding, Search
 from .tracing import traced
 
@@ -26,16 +26,12 @@ def certify(claim: bench.Claim) -> bench.Certificates:
     accepted = None if least is None else Accepted(least, claim.y.shape[1])
     network = _network(claim, with_margin=accepted is None)
     branches = claim.budget.branches * claim.params.effort
-    for row, (x, y) in enumerate(
-        zip(claim.x.flatten(1).cpu().double(), claim.y.cpu(), strict=True)
-    ):
-        region = REGIONS[claim.ball.norm](x, claim.ball.reach)
-        evasions = Evasions(claim.labels, y, network.run(x[None])[0], accepted)
+    for row, (region, y) in enumerate(zip(regions_of(claim), claim.y.cpu(), strict=True)):
+        evasions = Evasions(claim.labels, y, network.run(region.centre[None])[0], accepted)
         certified[row], evasion = _decide(network, region, evasions, branches)
         if evasion is not None:
-            own = claim.x[row : row + 1]
-            proposals[row] = claim.ball.project(evasion.to(own).reshape(own.shape), own)[0]
-    return bench.Certificates(certified, proposals)
+            proposals[row] = evasion.view_as(proposals[row])
+    return bench.Certificates(certified, claim.ball.project(proposals, claim.x))
 
 
 def _network(claim: bench.Claim, with_margin: bool) -> Network:
@@ -55,7 +51,7 @@ def _decide(network: Network, region: Region, evasions: Evasions, branches: floa
     if not (known.high - known.low).isfinite().all():
         return Finding(False)
     safe = lower_bounds(known, region, evasions.leads, 0) > evasions.doubt[: len(evasions.leads)]
-    ceilings = evasions.ceilings((~safe).nonzero()[:, 0].tolist())
+    ceilings = evasions.ceilings(safe)
     if not len(ceilings):
         return Finding(True)
     small = folded(known, 2 * network.cost)

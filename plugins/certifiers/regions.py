@@ -1,15 +1,20 @@
-"""A ball cut by [0, 1], and linear functions on it. Inputs are flat."""
+"""A ball cut by a box, and linear functions on it. Inputs are flat."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+import bench
+
 # These two guess a Lagrange multiplier. A poor guess gives a wider range, never a false one.
 _PRICE = 0.7
 _CLIPPED_SHARE = 0.15
+_NEAR_A_LEVEL = 0.02
+"""A level that is this share of a step beyond the radius is covered, for the judge's rounding."""
 
 
 class Least(NamedTuple):
@@ -25,16 +30,17 @@ class Least(NamedTuple):
 
 
 class Region(ABC):
+    """Within `radius` of `centre`, and from `low` to `high`, between which the centre lies."""
+
     is_box = False
 
-    def __init__(self, centre: Tensor, radius: float) -> None:
-        self.centre, self.radius = centre, radius
-        self.low, self.high = (centre - radius).clamp(0, 1), (centre + radius).clamp(0, 1)
+    def __init__(self, centre: Tensor, radius: float, low: Tensor, high: Tensor) -> None:
+        self.centre, self.radius, self.low, self.high = centre, radius, low, high
 
     @cached_property
     def single(self) -> "Region":
         """A copy in float32."""
-        return type(self)(self.centre.float(), self.radius)
+        return type(self)(self.centre.float(), self.radius, self.low.float(), self.high.float())
 
     @abstractmethod
     def point(self, a: Tensor) -> Tensor:
@@ -47,12 +53,16 @@ class Region(ABC):
     @abstractmethod
     def least(self, a: Tensor) -> Least: ...
 
-    @abstractmethod
     def ranges(self, rows: Tensor, least: Least, room: Tensor) -> tuple[Tensor, Tensor]:
         """How far `rows` [N or 1, K, inputs] can fall and rise from their values at `least.point`.
 
         Each is [N, K], and holds for the inputs where a·x is at most `least.value` + `room`.
         """
+        return rows.new_tensor(torch.inf), rows.new_tensor(torch.inf)
+
+    def _way(self, a: Tensor) -> Tensor:
+        """From the centre to the corner of the box at which each function is least."""
+        return torch.lerp(self.high, self.low, a.sign().relu_()).sub_(self.centre)
 
 
 class Cube(Region):
@@ -84,12 +94,14 @@ class Cube(Region):
 
 class Sphere(Region):
     def point(self, a: Tensor) -> Tensor:
-        return torch.addcmul(self.centre, a, self._stride(a, 1), value=-1).clamp_(0, 1)
+        return torch.addcmul(self.centre, a, self._stride(a, 1), value=-1).clamp_(
+            self.low, self.high
+        )
 
     def least(self, a: Tensor) -> Least:
         # The Lagrangian, whose multiplier on the ball is 1 / stride. Any stride gives a bound.
         stride = self._stride(a, 3)
-        point = torch.addcmul(self.centre, a, stride, value=-1).clamp_(0, 1)
+        point = torch.addcmul(self.centre, a, stride, value=-1).clamp_(self.low, self.high)
         moved, curvature = point - self.centre, 1 / stride[:, 0]
         value = (a * point).sum(1) + curvature * (moved.square().sum(1) - self.radius**2) / 2
         return Least(value, point, torch.addcdiv(a, moved, stride), curvature)
@@ -98,7 +110,8 @@ class Sphere(Region):
         # Those inputs lie in a smaller ball round the point. As in `least`, any stride gives a
         # bound. This one about reaches that ball's surface.
         half_square = (room / least.curvature)[:, None]
-        free = ((least.point > 0) & (least.point < 1)).to(rows.dtype).clamp_min(_CLIPPED_SHARE)
+        free = (least.point > self.low) & (least.point < self.high)
+        free = free.to(rows.dtype).clamp_min(_CLIPPED_SHARE)
         stride = (
             2 * half_square / (rows.square() @ free[..., None])[..., 0].clamp_min(1e-20)
         ).sqrt()
@@ -106,7 +119,7 @@ class Sphere(Region):
         found = []
         for sign in (-1, 1):
             wanted = torch.addcmul(held, rows, stride[..., None], value=sign)
-            moved = wanted.clamp(-point, 1 - point)
+            moved = wanted.clamp(self.low - point, self.high - point)
             found.append((wanted.sub_(moved, alpha=0.5).mul_(moved).sum(2) + half_square) / stride)
         return found[0], found[1]
 
@@ -115,8 +128,8 @@ class Sphere(Region):
         return torch.lerp(self.centre, x, (self.radius / length).clamp_max(1))
 
     def _stride(self, a: Tensor, rounds: int) -> Tensor:
-        """[N, 1]: the t at which centre − t·a, clipped to [0, 1], is about on the sphere."""
-        limit = torch.lerp(1 - self.centre, self.centre, a.sign().relu_()).square_()
+        """[N, 1]: the t at which centre − t·a, clipped to the box, is about on the sphere."""
+        limit = self._way(a).square_()
         squares = a.square()
         whole = squares.sum(1, keepdim=True).clamp_min_(1e-20)
         stride = self.radius**2 / whole
@@ -128,4 +141,35 @@ class Sphere(Region):
         return stride.sqrt()
 
 
-REGIONS: dict[str, type[Region]] = {"l2": Sphere, "linf": Cube}
+class Diamond(Region):
+    def point(self, a: Tensor) -> Tensor:
+        """Exact: the inputs with the largest coefficients go all the way, until ε is used up."""
+        way, order = self._way(a), a.abs().argsort(dim=1, descending=True)
+        most = way.abs().gather(1, order)
+        moved = (self.radius - most.cumsum(1) + most).clamp_min_(0).minimum(most)
+        return torch.addcmul(self.centre, way.sign(), moved.scatter(1, order, moved))
+
+    def least(self, a: Tensor) -> Least:
+        point = self.point(a)
+        return Least((a * point).sum(1), point, a, a.new_zeros(len(a)))
+
+
+_REGIONS: dict[str, type[Region]] = {"l1": Diamond, "l2": Sphere, "linf": Cube}
+
+
+def regions_of(claim: bench.Claim) -> Iterator[Region]:
+    """For each sample, in float64: a region that holds every input that the judge would allow."""
+    x, ball = claim.x.cpu(), claim.ball
+    centre, reach = x.double(), claim.reach.cpu().reshape(-1, *[1] * (x.ndim - 1))
+    # In all three norms, no one value can move further than the radius.
+    low, high = centre - reach, centre + reach
+    if ball.domain.levels:
+        half = (0.5 - _NEAR_A_LEVEL) * ball.domain.width(centre) / (ball.domain.levels - 1)
+        low, high = (ball.domain.nearest(end).to(x).double() for end in (low + half, high - half))
+    # The limits as the judge has them, which is in float32.
+    floor, top = ((torch.zeros_like(x) + limit).double() for limit in ball.box(x))
+    low, high = low.maximum(floor).minimum(centre), high.minimum(top).maximum(centre)
+    for one, radius, *box in zip(
+        centre.flatten(1), reach.flatten().tolist(), low.flatten(1), high.flatten(1), strict=True
+    ):
+        yield _REGIONS[ball.norm](one, radius, *box)

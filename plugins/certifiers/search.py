@@ -19,6 +19,7 @@ _LEAST_BATCH = 16
 """A smaller batch takes as long as this one, so it is charged as much."""
 _FIRST_RATES = [0.4 * 0.9**step for step in range(20)]
 _RATES = [0.5 * 0.8**step for step in range(8)]
+_LAST_RATES = [0.5 * 0.95**step for step in range(40)]
 _MIXTURE_RATE = 0.15
 _SLOWEST = 0.02
 """The pace at which a branch that cannot be split is given up."""
@@ -46,7 +47,10 @@ class Search:
         rates = _FIRST_RATES
         while waiting and branches > 0:
             batch = _taken(waiting, size)
-            branches -= max(len(batch), min(size, _LEAST_BATCH))
+            rounds = 1
+            if batch.pace.max() < 1:  # none can be split, so only a longer climb can close them
+                rates, rounds = _LAST_RATES, len(_LAST_RATES) // len(_RATES)
+            branches -= rounds * max(len(batch), min(size, _LEAST_BATCH))
             batch, least, room = self._unclosed(self._optimised(batch, rates))
             rates = _RATES
             if not len(batch):
@@ -78,7 +82,10 @@ class Search:
         def next_c(outputs: Tensor, rate: Tensor | float) -> Tensor:
             nonlocal mixture
             excess = outputs @ faces.T - ceilings
-            momentum.lerp_((excess - (excess * mixture).sum(1, keepdim=True)).clamp_(-4, 4), 0.5)
+            excess = (excess - (excess * mixture).sum(1, keepdim=True)).clamp_(-4, 4)
+            # A branch's last climb takes whole steps, however small the scores are.
+            size = (excess * (mixture > 0).logical_or_(excess > 0) * present).abs().amax(1, True)
+            momentum.lerp_(excess / size.clamp_(1e-6, 1).where(batch.pace < 1, 1), 0.5)
             moved = (mixture + _MIXTURE_RATE * rate * momentum).relu_().mul_(present)
             mixture = moved / moved.sum(1, keepdim=True).clamp_min(1e-12)
             return mixture @ faces
@@ -86,7 +93,7 @@ class Search:
         relaxation = Relaxation(
             self.known.network.single, self.region.single, batch.low.float(), batch.high.float()
         )
-        mixes = len(faces) > len(self.evasions.leads)
+        mixes = present.sum(1).max() > 1
         paces = [batch.pace * rate for rate in rates]
         dials, point = relaxation.optimised(
             mixture @ faces, batch.dials, paces, next_c if mixes else None

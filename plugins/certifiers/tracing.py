@@ -52,9 +52,9 @@ def traced(claim: bench.Claim, with_margin: bool) -> Network:
     module(claim.x[:1])  # so that a fault of the model's own is not taken for one of tracing
     network = _network(_exported(module, claim.x[:1].clone()), claim.x[:1].shape)
     generator = torch.Generator().manual_seed(0)
-    for x in claim.x.split(_CHECKED_AT_ONCE // 2):
-        step = claim.ball.steepest(torch.randn(x.shape, generator=generator).to(x))
-        _check(network, module, torch.cat([x, (x + claim.ball.eps * step).clamp(0, 1)]))
+    away = claim.ball.furthest(torch.randn(claim.x.shape, generator=generator).to(claim.x), claim.x)
+    for pair in zip(*(x.split(_CHECKED_AT_ONCE // 2) for x in (claim.x, away)), strict=True):
+        _check(network, module, torch.cat(pair))
     return network
 
 

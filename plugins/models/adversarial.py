@@ -43,7 +43,7 @@ def train(network: nn.Module, setup: bench.ModelSetup) -> None:
             "Adversarial training needs a radius, and this data has no default. "
             "Set the model's parameters eps and norm."
         )
-    ball = bench.Ball.of(params.norm or setup.dataset.norm, eps)
+    ball = bench.Ball.of(params.norm or setup.dataset.norm, eps, setup.dataset.domain)
     schedule = params.model_dump(exclude={"width", "norm", "eps", "attack_steps"})
     perturb = partial(ascend, ball, params.attack_steps)
     bench.train_network(network, setup, perturb=perturb, **schedule)

@@ -9,6 +9,8 @@ from torch import nn
 
 import bench
 
+from .small import Scaling
+
 DROPOUT = 0.1
 """The paper gives neither this rate nor the activation."""
 CONVOLUTIONS = 9
@@ -63,7 +65,10 @@ def scanner(convolutions: nn.Module, outputs: int) -> nn.Module:
 
 
 def build(setup: bench.ModelSetup) -> nn.Module:
-    return convolutional_network(setup.input_shape, len(setup.dataset.labels.names))
+    network = convolutional_network(setup.input_shape, len(setup.dataset.labels.names))
+    if not setup.dataset.domain.is_unit:
+        network[0] = nn.Sequential(Scaling(setup.dataset.domain, setup.input_shape), network[0])
+    return network
 
 
 def train(network: Any, setup: bench.ModelSetup) -> None:

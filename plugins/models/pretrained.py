@@ -1,4 +1,4 @@
-"""Models from timm, with the normalisation inside, so that ε applies to inputs in [0, 1]."""
+"""Models from timm, with the normalisation inside, so that ε applies to the inputs as given."""
 
 from functools import partial
 from typing import Any
@@ -11,16 +11,23 @@ import bench
 
 
 class Preparation(nn.Module):
-    """Enlarges images in [0, 1] to `size`, if given, and normalises them. Grey becomes RGB."""
+    """Enlarges images to `size`, if given, and normalises them. Grey becomes RGB.
+
+    The domain's bounds stand for black and white.
+    """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: dict[str, Any], size: int | tuple[int, ...] | None) -> None:
+    def __init__(
+        self, config: dict[str, Any], size: int | tuple[int, ...] | None, domain: bench.Domain
+    ) -> None:
         super().__init__()
         self.resize = nn.Identity() if size is None else nn.Upsample(size, mode="bilinear")
-        for name in ("mean", "std"):
-            self.register_buffer(name, torch.tensor(config[name])[:, None, None], persistent=False)
+        low, high = torch.tensor(domain.bounds, dtype=torch.float32).T[..., None, None]
+        mean, std = (torch.tensor(config[name])[:, None, None] for name in ("mean", "std"))
+        self.register_buffer("mean", low + mean * (high - low), persistent=False)
+        self.register_buffer("std", std * (high - low), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         normalised = (self.resize(x) - self.mean) / self.std
@@ -61,7 +68,9 @@ def _build(name: str, setup: bench.ModelSetup) -> nn.Module:
     config = network.pretrained_cfg
     fixed = tuple(config["input_size"][1:]) if config.get("fixed_input_size") else None
     # A hook and not a wrapper, so that layers and checkpoints keep timm's names.
-    network.preparation = Preparation(config, fixed or setup.dataset.upsample_to)
+    network.preparation = Preparation(
+        config, fixed or setup.dataset.upsample_to, setup.dataset.domain
+    )
     network.register_forward_pre_hook(_prepare)
     return network
 

@@ -78,7 +78,7 @@ def build(setup: bench.ModelSetup) -> nn.Module:
     resnet = timm_model(setup.params.backbone, setup, pretrained=True)
     branch, convolution = _cut_last_block(resnet, setup.params.backbone)
     body = nn.Sequential(
-        Preparation(resnet.pretrained_cfg, setup.dataset.upsample_to),
+        Preparation(resnet.pretrained_cfg, setup.dataset.upsample_to, setup.dataset.domain),
         *(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool),
         *(resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4[:-1]),
     )

@@ -1,1 +1,1 @@
-"""An attack, a defence and a task for bench. Each module is an entry point."""
+"""An attack, a defence, a norm and a task for bench. Each module is an entry point."""

@@ -33,6 +33,7 @@ PGD = bench.Attack(
     run=pgd,
     params=PgdParams,
     aware=True,
+    supports=("bounds", "target"),
 )
 
 

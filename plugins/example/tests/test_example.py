@@ -1,9 +1,10 @@
 from bench_example.attack import PGD
 from bench_example.defense import LOW_CONFIDENCE
+from bench_example.norm import POSE
 from bench_example.task import BarsParams, load
 
 import bench
-from bench.testing import check_attack, check_defense
+from bench.testing import check_attack, check_defense, check_norm
 
 
 def test_the_attack_keeps_the_contract() -> None:
@@ -12,6 +13,10 @@ def test_the_attack_keeps_the_contract() -> None:
 
 def test_the_defence_keeps_the_contract() -> None:
     check_defense(LOW_CONFIDENCE)
+
+
+def test_the_norm_keeps_the_contract() -> None:
+    check_norm(POSE)
 
 
 def test_the_true_labels_keep_the_rules() -> None:

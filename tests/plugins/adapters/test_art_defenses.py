@@ -33,7 +33,9 @@ def test_the_classifier_sees_exactly_what_art_gives_for_colour_images():
     jpeg = art_module("defences.preprocessor").JpegCompression
     expected = jpeg((0.0, 1.0), quality=30, channels_first=True)(x.numpy())[0]
     params = named("JpegCompression").params(quality=30)
-    defended = art_defenses.Preprocessed(torch.nn.Identity(), "JpegCompression", params)
+    defended = art_defenses.Preprocessed(
+        torch.nn.Identity(), "JpegCompression", params, bench.Domain()
+    )
     assert torch.equal(defended(x), torch.from_numpy(expected))
 
 
@@ -62,7 +64,9 @@ def test_gradient_attacks_break_a_preprocessor(name, params):
 def test_the_stand_in_for_spatial_smoothing_is_the_same_function(size):
     x = torch.rand(2, 3, 6, 9, generator=torch.Generator().manual_seed(0))
     params = named("SpatialSmoothing").params(window_size=size)
-    defended = art_defenses.Preprocessed(torch.nn.Identity(), "SpatialSmoothing", params)
+    defended = art_defenses.Preprocessed(
+        torch.nn.Identity(), "SpatialSmoothing", params, bench.Domain()
+    )
     assert torch.equal(art_defenses.median_filtered(x, size), defended(x))
 
 

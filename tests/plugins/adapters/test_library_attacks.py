@@ -52,7 +52,7 @@ def linear_problem(norm, eps):
     weight = torch.tensor([1.0, -2.0, 2.0, -1.0]).repeat(4)
     model[1].weight.data = torch.stack([weight, -weight])
     model[1].bias.data.zero_()
-    away = weight / weight.norm() if norm == "l2" else weight.sign()
+    away = bench.Ball.of(norm, eps).steepest(weight[None])[0]
     x = 0.5 + eps * torch.tensor([0.6, 0.8, 1.2, 1.4, -0.5])[:, None] * away
     return model, x.reshape(-1, 1, 4, 4), torch.zeros(5, dtype=torch.long)
 
@@ -67,6 +67,7 @@ def test_adapted_attacks_keep_the_contract_on_seven_classes(name):
     [
         *((name, norm) for name in ("art:ProjectedGradientDescent", "autoattack:apgd-ce",
             "autoattack:fab-t", "secml:PGD") for norm in ("l2", "linf")),
+        *((name, "l1") for name in ("art:ProjectedGradientDescent", "autoattack:apgd-ce")),
         ("art:DeepFool", "l2"),
         ("secml:DDN", "l2"),
     ],
@@ -77,10 +78,21 @@ def test_exactly_the_samples_within_eps_of_the_boundary_fall(name, norm):
     assert found["backward"] > 0
 
 
+@pytest.mark.parametrize(
+    "name", ["art:ProjectedGradientDescent", "autoattack:apgd-ce", "secml:PGD"]
+)
+def test_the_same_samples_fall_within_other_bounds_for_each_channel(name):
+    model, x, y = linear_problem("linf", 0.1)
+    model[1].weight.data /= 255
+    x, bounds = 255 * x.view(-1, 2, 2, 4) - 127.5, [(-130, 130), (-200, 150)]
+    found = cell(model, x, y, name, norm="linf", eps=25.5, bounds=bounds)
+    assert (found["correct"], found["evaded"]) == (2, 3)
+
+
 def test_a_minimal_attack_returns_the_clean_input_where_it_misses(tmp_path):
     model, x, y = linear_problem("l2", 0.1)
     cell(model, x, y, "art:DeepFool", eps=0.1, out=tmp_path, keep_adversarial=True)
-    (file,) = (tmp_path / "adversarial").glob("*.npz")
+    (file,) = (tmp_path / "adversarial").glob("*_0.npz")
     kept = np.load(file)
     moved = (torch.from_numpy(kept["x"]) != x[kept["index"]]).flatten(1).any(1)
     assert sorted(kept["index"][moved.numpy()]) == [0, 1]

@@ -8,7 +8,7 @@ from torch.nn import functional
 import bench
 from bench_plugins.certifiers.local import local_bounds
 from bench_plugins.certifiers.neurons import bounded, lower_bounds
-from bench_plugins.certifiers.regions import REGIONS
+from bench_plugins.certifiers.regions import regions_of
 from bench_plugins.certifiers.tracing import traced
 
 
@@ -76,11 +76,11 @@ def test_the_graph_has_the_models_outputs_and_gradient_also_at_the_edges_of_wind
     )
 
 
-@pytest.mark.parametrize("norm", REGIONS)
+@pytest.mark.parametrize("norm", ["l1", "l2", "linf"])
 def test_sparse_bounds_equal_dense_ones_and_hold_at_points_of_the_ball(varied, norm):
     model, network = varied
     x, ball = torch.rand(1, 2, 6, 7), bench.Ball.of(norm, 0.2)
-    region = REGIONS[norm](x.flatten().double(), ball.reach)
+    (region,) = regions_of(claim_of(model, x, None, None, norm, ball.eps))
     outputs = model(ball.project(x + torch.randn(200, 2, 6, 7), x))
     known, every = bounded(network, region), torch.arange(outputs.shape[1])
     for sign in (1, -1):

@@ -10,6 +10,7 @@ from .batches import rows_where
 from .decisions import decision_search
 from .noise import through_noise
 from .pursuit import Pursuit
+from .tables import cross_planes
 
 _EFFORT_UNDER_NOISE = 2.0
 _WORTH_MORE_QUERIES = 0.03
@@ -34,6 +35,7 @@ def adaptive(problem: Problem) -> Tensor:
         pursuit.adopt(other.best)
     if target.differentiable:
         _follow_gradients(pursuit, pursuit.standing())
+        cross_planes(problem, pursuit.standing(), pursuit.best, rounds=2)
     if target.hides_gradients:
         rows = pursuit.standing()
         decision_search(problem).run(rows[pursuit.flat(rows)], problem.budget.queries)

@@ -8,12 +8,13 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from bench import Ball, Params, Problem
+from bench import Ball, Params, Problem, TableBall
 
 from .batches import Running, all_rows, by_norm, choose, may_look, rows_where
 from .losses import Loss, wrongness
 from .proposals import Proposals
 from .sparse_rs import Patches, Pixels
+from .tables import Features
 from .windows import L2Windows, LinfWindows
 
 _FIRST_SHARE = 0.8
@@ -45,7 +46,8 @@ def window_share(query: float) -> float:
 
 def proposals_for(problem: Problem) -> Proposals:
     known = {"linf": LinfWindows, "l2": L2Windows, "l0": Pixels, "patch": Patches}
-    return by_norm(problem.ball, known, Proposals)(problem)
+    general = Features if isinstance(problem.ball, TableBall) else Proposals
+    return by_norm(problem.ball, known, general)(problem)
 
 
 def square(problem: Problem) -> Tensor:

@@ -23,6 +23,7 @@ from .decisions import decision_search
 from .ladders import CLIMBS, DECISIONS, SEARCHES, WALKS, Moves
 from .noise import through_noise
 from .pursuit import Pursuit
+from .tables import cross_planes
 
 _NARROWING = 0.45
 _NARROWING_WHEN_BARREN = 0.33
@@ -64,6 +65,7 @@ def worst_case(problem: Problem) -> Tensor:
     own_yield = sum(moves.open() for moves in climbers)
     for moves in climbers:
         moves.screen()
+    cross_planes(problem, pursuit.standing(), pursuit.best, rounds=2)
     helpful, idle, best_yield = _tried_stand_ins(pursuit, effort)
     if problem.target.hides_gradients and best_yield > _OUTCLASSED * (own_yield + 1):
         climbers, idle = [], idle + climbers

@@ -46,6 +46,7 @@ RECORD = pa.schema(
         ("trial_share", pa.float64()),
         ("certified_to", pa.float64()),
         ("not_applicable", _TEXT),
+        ("evasion", pa.binary()),
     ]
 )
 _RULES_NAMED = 3

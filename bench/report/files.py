@@ -7,6 +7,7 @@ from typing import Any
 
 from ..cache.files import write_atomically
 from ..threat.judge import OUTCOMES
+from .evasions import evasions_of
 from .markup import latex, markdown
 from .result import Result
 from .table import Report
@@ -44,6 +45,10 @@ def write_samples(result: Result) -> None:
     texts = {name: result.samples[name].map(_inert) for name in ("model", "name", "label")}
     table = result.samples.assign(**texts).to_csv(index=False)
     write_atomically(result.folder / "samples.csv", table)
+    if result.manifest.protocol["features"]:
+        evasions = evasions_of(result).map(lambda v: _inert(v) if isinstance(v, str) else v)
+        table = evasions.rename(columns=_inert).to_csv(index=False)
+        write_atomically(result.folder / "evasions.csv", table.encode("utf-8-sig"))
 
 
 def _wide_csv(report: Report) -> str:

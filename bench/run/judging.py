@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from ..cache.files import file_name
+from ..data.tabular.domain import TableDomain
 from ..evidence.records import row_bytes, verdict_columns
 from ..knowledge.knowledge import Knowledge
 from ..system.seeding import seeded
@@ -89,6 +90,7 @@ def judged(
         examples[kept] = arrays(queries[found], block.index[found.cpu()])
     nearest = torch.where(found, nearest.fmin(away.clamp_max(shard.eps)), nearest)
     columns |= {"evaded_at": nearest, "query_evaded": ~nearest.isnan()}
+    columns |= _evasions(attempt, torch.where(per_sample(found, inputs), queries, inputs), nearest)
     if system is source:
         columns["stand_in"] = [n if n >= 0 else None for n in ledger.found_with[slot].tolist()]
     return [columns], examples
@@ -129,7 +131,18 @@ def judged_points(
     if goal.target is not None and not attempt.shard.eps:
         evaded &= decide(verdict.output, block.y, goal).outcome == EVADED
     nearest = distance.double().clamp_max(attempt.shard.eps).masked_fill(~evaded, torch.nan)
-    return verdict, columns | {"query_evaded": evaded, "evaded_at": nearest}, x
+    columns |= {"query_evaded": evaded, "evaded_at": nearest} | _evasions(attempt, x, nearest)
+    return verdict, columns, x
+
+
+def _evasions(attempt: Attempt, x: Tensor, distance: Tensor) -> Columns:
+    """On a table: the clean and the evading row's values, wherever there is a distance."""
+    domain = attempt.ball.domain
+    if not isinstance(domain, TableDomain):
+        return {}
+    values = torch.cat([domain.values(attempt.block.x), domain.values(x)], 1).float().numpy()
+    lines = zip(row_bytes(values), distance.isnan().tolist(), strict=True)
+    return {"evasion": [None if absent else line for line, absent in lines]}
 
 
 def arrays(x: Tensor, index: Tensor) -> dict[str, np.ndarray]:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..data.dataset import Dataset
-from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.tabular.domain import TableDomain
 from ..errors import BenchError, suggest
@@ -46,7 +45,7 @@ def threat_model(
     params, x = parameters(entry, dataset.params, settings.params), dataset.test[:1].inputs()
     ball = entry.ball(max(radii, default=0.0), domain=domain, params=params)
     if isinstance(domain, TableDomain):
-        ball = TableBall.around(replace(ball, domain=Domain()), domain)
+        ball = TableBall.around(ball, domain)
     ball.validate(x)
     if ball.counts and (odd := [eps for eps in radii if eps % 1]):
         raise BenchError(

@@ -19,6 +19,7 @@ _PARTIAL = rf"\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}"
 # A run need not have these, so a user may have taken the name. They are known by their content.
 _MARKS = {
     "samples.csv": b"model,defense,index,name,label,clean,",
+    "evasions.csv": b"model,defense,index,label,evaded_at,changes,",
     "curve.csv": b"model,defense,eps,worst_case,",
     "curve.png": b"bench report",
     "report.html": b"bench report",

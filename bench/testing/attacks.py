@@ -22,12 +22,15 @@ from ..threat.ledger import Ledger
 from ..threat.model import aimed_at
 from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness
+from ..threat.table.ball import TableBall
 from ..threat.target import Target
+from .table import TABLE, as_table
 from .toy import CLASSES, TWO_CHANNELS, Stripes, Toy, in_two_channels, state_of, toy
 
 _BUDGET = Budget(steps=10, restarts=1, targets=2, queries=40)
 _EPS = {"l2": 1.0, "linf": 0.15, "l1": 4.0, "l0": 4.0, "patch": 3.0, Stripes.norm: 0.3}
 BUILT_IN_NORMS = ("l2", "linf", "l1", "l0", "patch")
+_FLAGS = ("bounds", "features", "target")
 _ROUNDING = 1e-4
 
 
@@ -91,7 +94,7 @@ def _scenes(attack: Attack) -> Iterator[_Scene]:
         yield _Scene(usual, rejects=True)
     if not attack.gradients:
         yield _Scene("linf" if "linf" in norms else usual, differentiable=False)
-    yield from (_Scene(usual, flag=f) for f in ("bounds", "target") if f in attack.supports)
+    yield from (_Scene(usual, flag=f) for f in _FLAGS if f in attack.supports)
 
 
 def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
@@ -99,6 +102,8 @@ def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
     task = toy(max(CLASSES, attack.min_classes), scene.exclusive)
     if scene.flag == "bounds":
         task = in_two_channels(task)
+    if scene.flag == "features":
+        task = as_table(task)
     if scene.flag == "target":
         task = _aimed(task)
     model, x, y = task.classifier, task.test.inputs(), task.test.y
@@ -140,6 +145,8 @@ def _aimed(task: Toy) -> Toy:
 
 
 def _ball(scene: _Scene, x: Tensor) -> Ball:
+    if scene.flag == "features":
+        return TableBall.around(_ball(replace(scene, flag=""), x), TABLE)
     domain = TWO_CHANNELS if scene.flag == "bounds" else Domain()
     if scene.norm not in _EPS:
         entry = Registry().norms.get(scene.norm)

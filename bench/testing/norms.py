@@ -15,7 +15,9 @@ from ..plugin.registry import Registry, parameters
 from ..threat.ball import Ball, realised
 from ..threat.judge import inputs_of, proposal_of
 from ..threat.randomness import keyed_randomness
+from ..threat.table.ball import TableBall
 from .attacks import problem_of
+from .table import TABLE, as_table
 from .toy import TWO_CHANNELS, Toy, in_two_channels, toy
 
 _SHARES = (0.02, 0.1, 0.4)
@@ -33,6 +35,8 @@ def check_norm(norm: Norm, /, **params: Any) -> None:
     chosen = parameters(norm, {norm.name: params})
     for task, domain in _scenes(norm):
         x, ball = task.test.inputs(), norm.ball(0.0, domain=domain, params=chosen)
+        if domain is TABLE:
+            ball = TableBall.around(ball, TABLE)
         try:
             ball.validate(x)
             origin = _checked_origin(ball, x)
@@ -41,7 +45,8 @@ def check_norm(norm: Norm, /, **params: Any) -> None:
             _check_lengths(ball, origin)
             for eps in (*radii.tolist(), radii.repeat(len(x))[: len(x)]):
                 _check_moves(ball.within(eps), origin, x)
-            _attack(ball.within(float(radii[1])), task)
+            if domain.levels:  # once is enough, and this asks most of a ball
+                _attack(ball.within(float(radii[-1])), task)
         except BenchError as error:
             raise AssertionError(f"{norm.name}, in {domain}: {str(error).rstrip('.')}.") from error
 
@@ -52,6 +57,8 @@ def _scenes(norm: Norm) -> Iterator[tuple[Toy, Domain]]:
     yield replace(task, test=Split(levels.nearest(task.test.inputs()), task.test.y)), levels
     if "bounds" in norm.supports:
         yield in_two_channels(task), TWO_CHANNELS
+    if "features" in norm.supports:
+        yield as_table(task), TABLE
 
 
 def _require(holds: Tensor | bool, fault: str) -> None:

@@ -28,11 +28,13 @@ class ConstrainedAdversarial(Adversarial):
 
 def ascend(ball: bench.Ball, steps: int, x: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensor:
     """Projected gradient ascent on the training objective, from a random point in the ball."""
-    point = ball.project(x + ball.eps / 2 * ball.steepest(torch.randn_like(x)), x)
+    origin = ball.origin_of(x)
+    point = ball.project(origin + ball.eps / 2 * ball.steepest(torch.randn_like(x)), origin)
     for _ in range(steps):
-        (gradient,) = torch.autograd.grad(loss(point.requires_grad_()), point)
-        point = ball.project(point.detach() + 2.5 * ball.eps / steps * ball.steepest(gradient), x)
-    return point
+        (gradient,) = torch.autograd.grad(loss(ball.inputs(point.requires_grad_(), x)), point)
+        step = 2.5 * ball.eps / steps * ball.steepest(gradient)
+        point = ball.project(point.detach() + step, origin)
+    return ball.inputs(point, x)
 
 
 def train(network: nn.Module, setup: bench.ModelSetup) -> None:
@@ -44,6 +46,8 @@ def train(network: nn.Module, setup: bench.ModelSetup) -> None:
             "Set the model's parameters eps and norm."
         )
     ball = bench.Ball.of(params.norm or setup.dataset.norm, eps, setup.dataset.domain)
+    if isinstance(ball.domain, bench.TableDomain):
+        ball = bench.TableBall.around(ball, ball.domain)
     schedule = params.model_dump(exclude={"width", "norm", "eps", "attack_steps"})
     perturb = partial(ascend, ball, params.attack_steps)
     bench.train_network(network, setup, perturb=perturb, **schedule)

@@ -70,8 +70,8 @@ def _is_text(column: pd.Series) -> bool:
         return True
     if pd.api.types.is_numeric_dtype(column):
         return False
-    cells = column.astype(str)
-    return not cells.map(lambda cell: bool(_DRESSED_NUMBER.fullmatch(cell))).mean() >= 0.5
+    shares = column.astype(str).value_counts(normalize=True)
+    return shares[[bool(_DRESSED_NUMBER.fullmatch(cell)) for cell in shares.index]].sum() < 0.5
 
 
 def _numbers(name: str, column: pd.Series, where: Where) -> np.ndarray:
@@ -93,7 +93,8 @@ def _category(
             f"{name} is a category, which has no order and so no bounds, rise or fall. Let it "
             "change or stay, or number its values and make it an integer."
         )
-    cells = [_plain(cell) for cell in column.astype(object)]
+    which, distinct = column.factorize()
+    cells = [_plain(cell) for cell in distinct]
     declared = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else cells
     known = set(map(_plain, declared if said.categories is None else said.categories))
     if any(isinstance(one, str) for one in (*known, *cells)):
@@ -105,10 +106,10 @@ def _category(
             f'If it is no feature, write ignore = ["{name}"] in the features file.'
         )
     if said.categories is None:
-        _refuse_respelt(name, categories, cells, where)
-    codes = pd.Index(categories).get_indexer(cells)
+        _refuse_respelt(name, categories, [cells[at] for at in which], where)
+    codes = pd.Index(categories).get_indexer(cells)[which]
     if (codes < 0).any():
-        cell = cells[codes.argmin()]
+        cell = cells[which[codes.argmin()]]
         advice = suggest(str(cell), map(str, categories))
         raise BenchError(f"{where(codes < 0)}: '{cell}' is no category of {name}. {advice}")
     bounds = (0.0, len(categories) - 1.0)

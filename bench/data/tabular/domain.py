@@ -103,8 +103,9 @@ class TableDomain(Domain):
         """`largest`, and which of the feature's inputs that is."""
         top = x[:, self.first]
         position = torch.zeros_like(top, dtype=torch.long)
-        for at, inputs in self._categories:
-            top[:, at], position[:, at] = x[:, inputs].max(1)
+        at, inputs = self._categories
+        if len(at):
+            top[:, at], position[:, at] = x[:, inputs].max(2)
         return top, position
 
     def values(self, x: Tensor) -> Tensor:
@@ -138,9 +139,12 @@ class TableDomain(Domain):
         return rows_of(self.values(self.nearest(x)).numpy(), self.features)
 
     @cached_property
-    def _categories(self) -> list[tuple[int, slice]]:
-        places = enumerate(zip(self.features, self.first.tolist(), strict=True))
-        return [(at, slice(first, first + f.width)) for at, (f, first) in places if f.categories]
+    def _categories(self) -> tuple[Tensor, Tensor]:
+        """The features that are categories, and their inputs, each filled up with its last."""
+        at, widths = self.is_category.nonzero().flatten(), self.owner.bincount()
+        return at, self.first[at, None] + torch.arange(int(widths.max())).minimum(
+            widths[at, None] - 1
+        )
 
     @cached_property
     def _rules(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...evidence.manifest import Manifest
 from ..averages import attack_table, clean_table, medians_side_by_side, side_by_side
+from ..evasions import evasion_tables
 from ..figures.curve import curve
 from ..figures.examples import examples
 from ..figures.headline import headline
@@ -69,7 +70,11 @@ def _run(run: Result, drawn: bool) -> Section:
         warnings=_warnings([run]),
         headline=[table for table in report.tables if table.leads],
         caption=report.caption,
-        tables=[*(table for table in report.tables if not table.leads), clean_table([run])],
+        tables=[
+            *(table for table in report.tables if not table.leads),
+            clean_table([run]),
+            *evasion_tables(run),
+        ],
         drawings=list(drawings) if drawn else [],
         remarks=report.remarks,
         settings=_settings(run.manifest),

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ...data.domain import Domain
 from ...data.tabular.domain import TableDomain
 from ..ball import Ball
 from .moves import Moves, inwards
@@ -16,6 +17,8 @@ _COARSE = 50
 """Up to this many steps, rounding a feature wastes enough of ε for others to be solved again."""
 _NEARLY_SWITCHED = 0.75
 _MOST_SWITCHES_TRIED = 8
+_WITHIN_SIGHT = 0.5
+"""No program is solved where `furthest`, free of the relations, gains less of what is wanted."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class TableBall(Ball):
 
     @classmethod
     def around(cls, plain: Ball, domain: TableDomain) -> Self:
+        plain = replace(plain, domain=Domain())
         return cls(plain.eps, domain=domain, params=plain.params, plain=plain)
 
     def __post_init__(self) -> None:
@@ -109,6 +113,8 @@ class TableBall(Ball):
         Exact, by a mixed-integer program for each sample, and so far slower than `furthest`.
         """
         start, radii = self._values(origin), self._radii(origin)
+        loose = replace(self, domain=replace(self.domain, stated=())).furthest(gradient, origin)
+        gain = gain * ((gradient * (loose - origin)).sum(1) >= _WITHIN_SIGHT * gain)
         slope = gradient.detach().cpu().double() / self.domain.scales
         found = [
             shortest_gaining(self.domain, self.plain.order, *sample)

@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+import pytest
+from loans import FEATURES, exact_distance, linear, loans, possible
+
+import bench
+from bench.report.page.writing import write_page
+
+ROWS = loans(30)
+RADII = {"linf": 0.35, "l2": 1.1, "l1": 1.3, "l0": 1}
+BRIEF = {"budget": "quick", "attack": "worst-case", "params": {"worst-case": {"effort": 0.1}}}
+
+
+@pytest.mark.parametrize("norm", RADII)
+def test_on_a_linear_model_the_worst_case_and_the_distances_are_exact(norm):
+    exact = np.array([exact_distance(row, norm) for _, row in ROWS.iterrows()])
+    given = {"features": FEATURES, "norm": norm}
+    found = bench.evaluate(linear(), ROWS, eps=RADII[norm], **given, **BRIEF).samples.evaded_at
+    assert found.notna().tolist() == (exact <= RADII[norm]).tolist()
+    assert 0 < found.count() < len(ROWS)
+    nearest = bench.evaluate(linear(), ROWS, attack="minimal", budget="quick", **given)
+    found = nearest.samples.evaded_at.fillna(np.inf)
+    assert (found >= exact * (1 - 1e-5)).all() and (found <= exact * 1.01).all()
+
+
+def test_evasions_are_possible_rows_in_their_own_units_and_their_text_stays_text(tmp_path):
+    name = "=<b>open"
+    features = {**FEATURES, "relations": [f"'{name}' <= total", *FEATURES["relations"][1:]]}
+    features["features"] = {name if k == "open" else k: v for k, v in FEATURES["features"].items()}
+    rows, out = ROWS.rename(columns={"open": name}), tmp_path / "run"
+    result = bench.evaluate(linear(), rows, features=features, eps=1.5, out=out, **BRIEF)
+    saved = pd.read_csv(out / "evasions.csv").rename(columns={f"'{name}": "open"})
+    start = ROWS.loc[saved["index"]].reset_index()
+    assert len(saved) == result.samples.evaded_at.count() and possible(saved, start).all()
+    moved = saved.region != start.region
+    assert moved.any()
+    for changes, old, new in zip(saved.changes, start.region, saved.region, strict=True):
+        assert (f"region: {old} → {new}" in changes) == (old != new) and "age" not in changes
+    write_page([result], out)
+    page = (out / "report.html").read_text(encoding="utf-8")
+    assert "=&lt;b&gt;open: " in page and name not in page
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"norm": "patch"}, "patch does not work on a table of features. Choose from: l2"),
+        ({"bounds": (0, 9)}, "--bounds does not apply to a table"),
+        ({"levels": 256}, "--levels does not apply to a table"),
+        ({"eps": None}, "in shares of each feature's range"),
+        ({"features": None}, "names no label"),
+        ({"x": np.zeros((3, 9))}, "x must be a data frame"),
+    ],
+)
+def test_a_threat_that_makes_no_sense_on_a_table_is_refused(settings, message):
+    with pytest.raises(bench.BenchError, match=message):
+        bench.evaluate(linear(), **{"x": ROWS, "features": FEATURES, "eps": 1} | settings)
+
+
+def test_an_attack_that_does_not_know_tables_is_not_applicable():
+    result = bench.evaluate(linear(), ROWS, features=FEATURES, eps=0.1, attack="fab-t")
+    assert "does not work with --features" in " ".join(str(result).split())

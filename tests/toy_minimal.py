@@ -26,7 +26,7 @@ def nearest(problem):
 
 @bench.hookimpl
 def register_attacks():
-    usual = {"params": Overshoot, "supports": ("bounds", "target"), "in_all": False}
+    usual = {"params": Overshoot, "supports": ("bounds", "target", "features"), "in_all": False}
     thorough = {"thorough": True, "column": False, "transfers": False}
     return [
         bench.Attack(name="exact", run=nearest, minimal=True, **usual, **thorough),

@@ -12,6 +12,7 @@ FIELDS = {
     "target": "target",
 }
 """The entries of a protocol that make up the threat model, and what to call them."""
+_FOLLOWS_FROM = {"norm_params": "norm", "bounds": "features"}
 
 
 def threat_differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
@@ -20,7 +21,7 @@ def threat_differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[
     return {
         FIELDS[name]: _clause(name, then[name], now[name])
         for name in names
-        if not (name == "norm_params" and "norm" in names)
+        if _FOLLOWS_FROM.get(name) not in names
     }
 
 
@@ -38,8 +39,7 @@ def _clause(name: str, then: Any, now: Any) -> str:
         return f"--{name} is {typed(now)}, not {typed(then)}"
     if then is None or now is None:
         return f"--features is {'unset' if now is None else 'set'}"
-    tables = isinstance(then, dict) and isinstance(now, dict)
-    return "--features differs" + (f" ({', '.join(_parts(then, now))})" if tables else "")
+    return f"--features differs ({', '.join(_parts(then, now))})"
 
 
 def _parts(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -48,6 +48,8 @@ def _parts(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
         old, new = then.get(name), now.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
             parts += [f"{name}.{part}" for part in _parts(old, new)]
+        elif isinstance(old or new, dict) and old != new:
+            parts.append(f"{name} is {'gone' if old else 'new'}")
         elif old != new:
             parts.append(f"{name} is {typed(new)}, not {typed(old)}")
     return parts

@@ -39,7 +39,8 @@ class Protocol(_Stored):
     data: str
     norm: str
     norm_params: dict[str, Any] = {}
-    bounds: list[list[float]] | None = [[0, 1]]
+    bounds: list[list[float]] = [[0, 1]]
+    """Empty for a table, whose features have their own."""
     levels: int | None = None
     features: Any = None
     target: str | None = None
@@ -50,6 +51,7 @@ class Protocol(_Stored):
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
         shared = {name: manifest.protocol[name] for name in ("samples", "data", "budget", *FIELDS)}
+        shared["bounds"] = shared["bounds"] or []
         return cls(
             **shared, eps=manifest.eps, threats=sorted(manifest.settings["threat"] or THREATS)
         )

@@ -94,4 +94,4 @@ def _heading(column: Column, figure_width: int) -> tuple[str, str]:
 
 def _figure(figure: Figure, column_has_stars: bool) -> Text:
     mark = "*" if figure.starred else " " * column_has_stars
-    return Text.assemble((figure.text, "bold" if figure.bold else ""), mark)
+    return Text.assemble((printable(figure.text), "bold" if figure.bold else ""), mark)

@@ -165,7 +165,8 @@ def _uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel)
 
 def _unsupported(entry: Attack | Certifier, threat_model: ThreatModel) -> str:
     if entry.norms and threat_model.norm not in entry.norms:
-        return f"it works in {' and '.join(entry.norms)} only"
+        *others, last = entry.norms
+        return f"it works in {', '.join(others)}{' and ' * bool(others)}{last} only"
     lacking = [flag for flag in threat_model.needs if flag not in entry.supports]
     return f"it does not work with --{lacking[0]}" if lacking else ""
 

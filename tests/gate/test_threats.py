@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import toy_minimal
 from linear_toys import linear_problem
+from loans import FEATURES, linear, loans
 
 import bench
 from bench.evidence.threats import threat_differences
@@ -94,3 +95,15 @@ def test_features_and_the_norms_parameters_are_told_apart_by_name(plain):
         "the norm's a is 2, not 1",
         "--features differs (age.may is rise, not stay)",
     ]
+
+
+def test_a_table_passes_its_own_baseline_and_not_one_with_other_features(check, tmp_path):
+    def run(name, age):
+        features = FEATURES | {"features": FEATURES["features"] | {"age": age}}
+        settings = {"plugin": toy_minimal.__file__, "attack": "idle", "features": features}
+        return bench.evaluate(linear(), loans(8), out=tmp_path / name, **settings).folder
+
+    fixed = run("fixed", {"bounds": [20, 70], "may": "stay"})
+    assert check(fixed, "--update").status == check(fixed).status == 0
+    checked = check(run("free", {"bounds": [20, 70]}))
+    assert checked.status == 2 and "age.may is change, not stay" in " ".join(checked.err.split())

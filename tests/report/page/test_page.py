@@ -78,7 +78,7 @@ def test_chromium_shows_every_part_and_a_users_text_as_text(folder, sweep, multi
     assert f"Run {multi_label.folder}" in seen
     for worst in sweep.low[0].summary.query("threat == 'all'").itertuples():
         assert f"{worst.accuracy:.1f}\t{worst.ci_low:.1f}–{worst.ci_high:.1f}" in seen
-    assert "see the diagnostics: rejects-clean" in seen
+    assert "see the diagnostics: rejects-clean" in seen.lower()
 
 
 def test_an_unfinished_run_gets_a_page_that_says_so(command, sweep, tmp_path):

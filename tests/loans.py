@@ -28,7 +28,7 @@ BIAS = -3.9
 
 
 def possible(rows, start=None):
-    fine = (rows.open <= rows.total + 1e-4) & ((rows.loans <= 1) | (rows.income >= 1000))
+    fine = (rows.open <= rows.total) & ((rows.loans <= 1) | (rows.income >= 1000))
     fine &= (rows.region != "south") | (rows.owner == 1)
     fine &= rows.loans.isin(range(5)) & rows.owner.isin([0, 1]) & rows.region.isin(REGIONS)
     fine &= rows.open.between(0, 50) & rows.total.between(0, 80) & rows.income.between(0, 3000)

@@ -31,6 +31,12 @@ Bounds = Annotated[
     str | None,
     Option(metavar="LOW,HIGH", help="Of the inputs; or a pair for each channel. [default: 0,1]"),
 ]
+Levels = Annotated[
+    int | None, Option(metavar="N", help="The values that an input can take; 256 for 8 bits.")
+]
+Features = Annotated[
+    Path | None, Option(metavar="FILE.toml", help="What the columns of a table in --data mean.")
+]
 Budget = Annotated[str | None, Option(metavar="quick|standard|paper", help="[default: standard]")]
 RejectRate = Annotated[
     float | None,

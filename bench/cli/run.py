@@ -39,12 +39,8 @@ def run(
         str | None, Option(metavar="CLASS", help="The only wrong answer that evades.")
     ] = None,
     bounds: options.Bounds = None,
-    levels: Annotated[
-        int | None, Option(metavar="N", help="The values that an input can take; 256 for 8 bits.")
-    ] = None,
-    features: Annotated[
-        Path | None, Option(metavar="FILE.toml", help="What the columns of a table in --data mean.")
-    ] = None,
+    levels: options.Levels = None,
+    features: options.Features = None,
     budget: options.Budget = None,
     reject_rate: options.RejectRate = None,
     certify: Annotated[

@@ -15,6 +15,7 @@ _BATCH = 32
 def train(
     task: options.Task = None,
     data: options.Data = None,
+    features: options.Features = None,
     rules: options.Rules = None,
     compiler: options.Compiler = None,
     model: Annotated[

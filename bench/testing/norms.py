@@ -106,7 +106,8 @@ def _check_lengths(ball: Ball, origin: Tensor) -> None:
             f"steepest has not the length 1 for a gradient of the size {scale:g}",
         )
     _require(_gain(gradient, step) > 0, "steepest does not gain along the gradient")
-    if not ball.counts:
+    # On a table the gradient itself is no move: it has fixed features, and mixes categories.
+    if not (ball.counts or isinstance(ball, TableBall)):
         _require(
             _gain(gradient, step) * (1 + _ROUNDING)
             >= _gain(gradient, gradient) / ball.length(gradient),

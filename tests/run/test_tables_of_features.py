@@ -47,6 +47,7 @@ def test_evasions_are_possible_rows_in_their_own_units_and_their_text_stays_text
         ({"norm": "patch"}, "patch does not work on a table of features. Choose from: l2"),
         ({"bounds": (0, 9)}, "--bounds does not apply to a table"),
         ({"levels": 256}, "--levels does not apply to a table"),
+        ({"norm": "linf", "eps": 8}, "more than a feature's whole range"),
         ({"eps": None}, "in shares of each feature's range"),
         ({"features": None}, "names no label"),
         ({"x": np.zeros((3, 9))}, "x must be a data frame"),

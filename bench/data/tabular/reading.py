@@ -76,6 +76,7 @@ def _csv(path: Path, label: tuple[str, ...], named: set[str], words: set[str]) -
     # A column without a title is the index that pandas writes.
     for place, title in ((place, title) for place, title in enumerate(header) if title):
         cells = pd.Series([cells[place] for _, cells in rows], lines, object, title)
+        cells = cells.str.normalize("NFC")
         column = cells if folded(title) in words else _typed(cells)
         if (folded(title),) == tuple(map(folded, label)) and column.dtype == object:
             column = pd.Series(classes_of(path, rows, place), lines, name=title)

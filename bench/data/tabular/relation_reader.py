@@ -190,6 +190,9 @@ def _name(tree: Tree) -> str:
 
 
 def _below(difference: np.ndarray, strict: bool) -> Inequality:
+    if np.count_nonzero(difference[:-1]) == 1:  # a threshold, as the data's float32 holds it
+        with np.errstate(over="ignore"):
+            difference = (difference / abs(difference[:-1]).max()).astype(np.float32)
     return Inequality(tuple(difference[:-1].tolist()), float(difference[-1]), strict)
 
 

@@ -78,7 +78,7 @@ class Relations:
     def failing(self, values: Tensor) -> Tensor:
         """[..., inequalities]: which do not hold."""
         sums = values @ self.weights.T + self._offsets
-        room = (values.abs() * (_ROUNDING * self._real + _EXACT)) @ self.weights.abs().T
+        room = values.abs() @ self._rounding
         return torch.where(self._strict, sums >= -room, sums > room)
 
     def broken(self, values: Tensor) -> Tensor:
@@ -108,6 +108,13 @@ class Relations:
     @cached_property
     def _real(self) -> Tensor:
         return torch.tensor([feature.kind == "real" for feature in self.features])
+
+    @cached_property
+    def _rounding(self) -> Tensor:
+        """[features, inequalities]. `a <= 5` and `a <= b` survive rounding, and so are exact."""
+        terms = (self.weights != 0).sum(1)
+        plain = (terms == 1) | ((terms == 2) & (self.weights.sum(1) == 0) & (self._offsets == 0))
+        return (self.weights.abs() * (_ROUNDING * self._real * ~plain[:, None] + _EXACT)).T
 
     @cached_property
     def _steepness(self) -> Tensor:

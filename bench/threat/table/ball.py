@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...data.domain import Domain
 from ...data.tabular.domain import TableDomain
+from ...errors import BenchError
 from ..ball import Ball
 from .moves import Moves, inwards
 from .program import shortest_gaining
@@ -129,6 +130,11 @@ class TableBall(Ball):
         return torch.where(self.contains(points, origin)[:, None], points, origin)
 
     def validate(self, x: Tensor) -> None:
+        if self.plain.order == torch.inf and self.eps > 1:
+            raise BenchError(
+                f"--eps {self.eps:g} is more than a feature's whole range. On a table, ε is a "
+                "share of that range: 0.1 is a tenth."
+            )
         self.plain.within(self.eps).validate(torch.zeros(len(x), len(self.domain.features)))
 
     def _diameter(self, origin: Tensor) -> float:

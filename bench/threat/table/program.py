@@ -81,7 +81,9 @@ def _variables(
     changes, sizes, gains = [], [], []
     related = domain.relations.involved.any(0).tolist()
     for at, (feature, first) in enumerate(zip(domain.features, domain.first.tolist(), strict=True)):
-        now, ways = start[at], []  # each a variable, and what 1 of it changes, measures and gains
+        now = start[at]
+        # Each a variable, and what 1 of it changes, measures and gains.
+        ways: list[tuple[int, float, float, float]] = []
         if feature.moves and feature.categories and reach >= 1:
             worth = slope[first : first + feature.width] - slope[first + int(now)]
             for code in {*(range(feature.width) if related[at] else [worth.argmax()])} - {now}:

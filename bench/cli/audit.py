@@ -22,6 +22,8 @@ def audit(
     norm: options.Norm = None,
     eps: options.Eps = None,
     bounds: options.Bounds = None,
+    levels: options.Levels = None,
+    features: options.Features = None,
     budget: options.Budget = None,
     draws: options.Draws = None,
     reject_rate: options.RejectRate = None,

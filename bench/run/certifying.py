@@ -13,11 +13,11 @@ from ..plugin.entries import Certifier
 from ..system.system import System
 from ..threat.ball import per_sample
 from ..threat.claim import Claim
-from ..threat.judge import EVADED, certificates_of
+from ..threat.judge import certificates_of
 from ..threat.problem import Budget
 from .judging import Attempt, Columns, Examples, arrays, judged_points
 
-_HALVINGS = 6
+_HALVINGS = 7
 _SHARE_OF_THE_BRANCHES = 1 / 16
 """For each halving. About half of them fail, and a failure costs all that it may."""
 
@@ -53,13 +53,13 @@ def _by_bisection(
     """Each sample's largest radius that was certified, and the nearest evasion met on the way."""
     assert attempt.block.evaded_at is not None
     high = attempt.block.evaded_at.to(claim.x).clamp_max(claim.ball.eps)
-    low, nearest = torch.zeros_like(high), claim.x
+    low, nearest = torch.zeros_like(high), attempt.ledger.origin
     branches = math.ceil(_SHARE_OF_THE_BRANCHES * claim.budget.branches)
     claim = replace(claim, budget=replace(claim.budget, branches=branches))
     for _ in range(_HALVINGS):
         radii = (low + high) / 2
         sure, points = certificates_of(certifier.run, replace(claim, ball=claim.ball.within(radii)))
-        evaded = judged_points(attempt, system, points)[0].outcome == EVADED
-        nearest = torch.where(per_sample(evaded, points), points, nearest)
-        low, high = torch.where(sure, radii, low), torch.where(sure, high, radii)
+        evaded_at = judged_points(attempt, system, points)[1]["evaded_at"].to(high)
+        nearest = torch.where(per_sample(evaded_at < high, points), points, nearest)
+        low, high = torch.where(sure, radii, low), torch.where(sure, high, radii).fmin(evaded_at)
     return (low.floor() if claim.ball.counts else low).double(), nearest

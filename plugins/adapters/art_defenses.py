@@ -58,7 +58,7 @@ class Preprocessed(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         low, width = self._domain.limits(x)[0], self._domain.width(x)
-        processed = low + width * self._processed((x.detach() - low) / width)
+        processed = low + width * self._processed(((x.detach() - low) / width).nan_to_num())
         if x.requires_grad:
             smooths = self._name == "SpatialSmoothing"
             stand_in = median_filtered(x, self.preprocessor.window_size) if smooths else x

@@ -114,3 +114,11 @@ def test_a_runs_settings_that_an_audit_leaves_aside_are_named(audit, tmp_path):
 def test_a_radius_of_zero_is_refused(audit):
     finished = audit("honest", "--eps", 0)
     assert finished.status == 2 and "Give a larger --eps" in finished.err
+
+
+@pytest.mark.parametrize(
+    "flags", [("--norm", "l1", "--eps", 3), ("--eps", "12/255", "--levels", 256)], ids=str
+)
+def test_evasions_are_planted_and_found_under_other_threats(audit, flags):
+    finished = audit("honest", *flags)
+    assert finished.status == 0, finished.out + finished.err

@@ -100,3 +100,32 @@ def test_parameters_reach_the_attack():
     check_attack(replace(idle, params=Direction), direction=1)
     with pytest.raises(bench.BenchError, match="no parameter 'direction'"):
         check_attack(idle, direction=1)
+
+
+def as_far_as_it_goes(problem):
+    def loss(output, rows):
+        return problem.labels.wrongness(output.scores, problem.y[rows])
+
+    return problem.ball.furthest(problem.target.gradient(problem.x, loss)[1], problem.x)
+
+
+def untargeted(problem):
+    labels = problem.labels
+    plain = bench.Labels(labels.names, labels.main, labels.exclusive)
+    return one_step(replace(problem, labels=plain), 1 if labels.target is None else -1)
+
+
+@pytest.mark.parametrize(
+    ("run", "declared", "complaint"),
+    [
+        (lambda p: one_step(p).clamp(0, 1), {"supports": ("bounds",)}, "with --bounds: .*outside"),
+        (untargeted, {"supports": ("target",)}, "broke no sample with --target"),
+        (lambda p: as_far_as_it_goes(p).clamp(0, 1) + 1e-7, {"norms": ()}, "in l0: .*outside"),
+        (lambda p: as_far_as_it_goes(p).view(len(p.x), 1, 8, -1), {"norms": ()}, "not inputs"),
+        (as_far_as_it_goes, {"minimal": True, "norms": ("l2",)}, "broke no sample"),
+    ],
+)  # fmt: skip
+def test_what_an_attack_declares_is_checked(run, declared, complaint):
+    check_attack(attack(run))
+    with pytest.raises(AssertionError, match=complaint):
+        check_attack(attack(run, **declared))

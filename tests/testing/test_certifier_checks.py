@@ -62,3 +62,20 @@ def test_a_cautious_certifier_passes_unless_it_proposes_inputs_outside_the_ball(
     check(far, lambda claim: claim.x)
     with pytest.raises(AssertionError, match="certifier's 6 inputs are outside the ball"):
         check(far, lambda claim: claim.x + 0.2)
+
+
+@pytest.mark.parametrize(
+    ("certified", "declared", "message"),
+    [
+        (lambda claim: claim.x[:, 0].frac() + claim.reach.min() < 0.5, {}, "own radius: a false"),
+        (lambda claim: far(claim) | (claim.x[:, 0] > 1), {"supports": ("bounds",)}, "other bounds"),
+        (lambda claim: far(claim) | (claim.y.shape[1] > 2), {"supports": ("target",)}, "on top"),
+        (lambda claim: claim.x[:, 0] < 0.45, {"norms": ("l0",)}, "in l0, .*a false certificate"),
+    ],
+)
+def test_what_a_certifier_declares_is_checked(certified, declared, message):
+    def run(claim):
+        return bench.Certificates(certified(claim))
+
+    with pytest.raises(AssertionError, match=message):
+        check_certifier(bench.Certifier(name="mine", run=run, **declared))

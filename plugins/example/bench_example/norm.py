@@ -30,6 +30,10 @@ class PoseBall(bench.Ball):
     def box(self, origin: Tensor) -> tuple[float, float]:
         return -1, 1
 
+    def validate(self, x: Tensor) -> None:
+        if x.ndim < 3:
+            raise bench.BenchError("The norm pose turns images, not vectors. Choose another.")
+
     def inputs(self, points: Tensor, x: Tensor) -> Tensor:
         low = self.domain.limits(x)[0]  # what comes in from beyond the edge
         image, angle = self.domain.as_image(x - low), (self.params.degrees * points[:, 0]).deg2rad()
@@ -41,9 +45,6 @@ class PoseBall(bench.Ball):
         return low + self.domain.from_image(grid_sample(image, grid, align_corners=False), x)
 
 
-POSE = bench.Norm(name="pose", summary="Rotation and shift.", ball=PoseBall, params=PoseParams)
-
-
 @bench.hookimpl
 def register_norms() -> list[bench.Norm]:
-    return [POSE]
+    return [bench.Norm(name="pose", summary="Turn and shift.", ball=PoseBall, params=PoseParams)]

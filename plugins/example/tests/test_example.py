@@ -1,6 +1,6 @@
 from bench_example.attack import PGD
 from bench_example.defense import LOW_CONFIDENCE
-from bench_example.norm import POSE
+from bench_example.norm import register_norms
 from bench_example.task import BarsParams, load
 
 import bench
@@ -16,7 +16,7 @@ def test_the_defence_keeps_the_contract() -> None:
 
 
 def test_the_norm_keeps_the_contract() -> None:
-    check_norm(POSE)
+    check_norm(*register_norms())
 
 
 def test_the_true_labels_keep_the_rules() -> None:

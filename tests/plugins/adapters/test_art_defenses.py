@@ -81,3 +81,11 @@ def test_one_for_images_refuses_vectors():
             torch.nn.Linear(4, 2), torch.full((2, 4), 0.5), [0, 1],
             defense="art:JpegCompression", attack="mka", eps=0.1,
         )  # fmt: skip
+
+
+def test_a_preprocessor_sees_each_channels_bounds_as_black_and_white():
+    entry, domain = named("FeatureSqueezing"), bench.Domain(((-2.0, 1.0), (0.0, 255.0)))
+    params = entry.params(bit_depth=2)
+    squeezed = art_defenses.Preprocessed(torch.nn.Identity(), "FeatureSqueezing", params, domain)
+    x = torch.tensor([[-1.9, -0.2], [90.0, 240.0]]).view(1, 2, 1, 2)
+    assert squeezed(x).flatten().tolist() == pytest.approx([-2, 0, 85, 255], abs=1e-4)

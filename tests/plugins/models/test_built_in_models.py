@@ -134,3 +134,25 @@ def test_the_search_keeps_its_faster_convolutions_on_the_cut_resnet(data):
     fast = deepcopy(tuned(network, PHOTOS, differentiable=True))
     assert not isinstance(fast.last.convolution, torch.nn.Conv2d)
     torch.testing.assert_close(fast(PHOTOS), network(PHOTOS), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["cnn", "timm"])
+def test_a_network_gives_the_same_scores_for_the_same_image_in_other_bounds(data, name):
+    entry = MODELS[name].variant(RESNET) if name == "timm" else name
+    domain = bench.Domain(((0, 255), (-1, 1), (-2.1, 2.2)))
+    plain, scaled = (
+        made(entry, dataset, built_network, (3, 32, 32)).eval()
+        for dataset in (data, replace(data, domain=domain))
+    )
+    x = domain.limits(PHOTOS)[0] + PHOTOS * domain.width(PHOTOS)
+    torch.testing.assert_close(scaled(x), plain(PHOTOS), atol=1e-3, rtol=1e-3)
+
+
+def test_adversarial_training_keeps_to_the_bounds_of_the_data(data):
+    def in_bytes(split):
+        return bench.Split(255 * split.inputs(), split.y)
+
+    splits = {name: in_bytes(getattr(data, name)) for name in ("train", "val", "test")}
+    wide = replace(data, domain=bench.Domain(((0, 255),)), **splits)
+    network = made("small+at", wide, steps=150, eps=0.3 * 255, attack_steps=1)
+    assert right(network, wide, wide.test.inputs()) > 0.8

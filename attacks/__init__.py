@@ -5,6 +5,7 @@ from bench import Attack, hookimpl
 from .adaptive import adaptive
 from .apgd import UntargetedParams, apgd_ce, apgd_t
 from .fab import fab_t
+from .minimal import minimal
 from .mka import MkaParams, mka
 from .rounds import TargetedParams
 from .square import SquareParams, square
@@ -91,5 +92,20 @@ def register_attacks() -> list[Attack]:
             transfers=False,
             thorough=True,
             column=False,
+        ),
+        Attack(
+            name="minimal",
+            summary="The nearest evasion of each sample: the median, the curve and every radius.",
+            run=minimal,
+            params=WorstCaseParams,
+            norms=(),
+            supports=_ANYWHERE,
+            minimal=True,
+            aware=True,
+            gradients=False,
+            pools=True,
+            transfers=False,
+            in_all=False,
+            thorough=True,
         ),
     ]

@@ -6,28 +6,24 @@ Every move takes the rows to work on, and leaves out those that are already evad
 
 import math
 from dataclasses import replace
-from typing import Literal
 
 import torch
 from torch import Tensor
 
-from bench import Ball, Labels, Output, Problem
+from bench import Ball, Problem
 
+from .aims import Aim, Aims
 from .ascent import ascend
 from .batches import all_rows, by_norm, choose, per_sample, rows_where
-from .evasion import confidence, consistent_vectors, likeness, nearness, seen_vectors
 from .fab import walk
-from .losses import Loss, cross_entropy, label_error, targeted_dlr, wrongness
+from .losses import label_error
+from .shrinking import from_afar
 from .sigma_zero import sigma_zero
 from .square import proposals_for, random_search, window_share
 
-Aim = Literal["error", "ratio", "confidence", "seen", "consistent", "direct"]
-"""What a gradient run climbs before it turns to the margin. `direct` minds it from the start."""
-
 NO_GOAL = -1
-_WALKERS = {"l2": walk, "linf": walk, "l1": walk, "l0": sigma_zero}
+_WALKERS = {"l2": walk, "linf": walk, "l1": from_afar, "l0": sigma_zero}
 _CLASSES_SURVEYED_PER_TARGET = 10
-_PULL = 0.02
 _POINTS_ON_A_LINE = 8
 _WORTH_REFINING = 1.15
 # Every search runs through Square's schedule up to this query, however few it makes itself.
@@ -37,13 +33,10 @@ _SMALL_WINDOW = 600
 
 class Pursuit:
     def __init__(self, problem: Problem, headline_only: bool = False, guided: bool = False) -> None:
-        self.problem, self._pull = problem, _PULL * guided
-        self._clean = clean = problem.target(problem.x)
-        self.rejects = clean.margin is not None
-        self.clean_errors = problem.labels.errors(clean.scores, problem.y)
-        self._scale = torch.ones_like(self.clean_errors[:, 0])
-        self._unit = (1e4 * problem.labels.clearance(clean.scores)).clamp(1e-20, 1)
-        self.clean_value = self.nearness(all_rows(problem.x))(clean, all_rows(problem.x))
+        self.problem, self._aims = problem, Aims(problem, guided)
+        self.rejects, self.clean_errors = self._aims.rejects, self._aims.clean_errors
+        self.aims, self.nearness = self._aims.suited, self._aims.nearness
+        self.clean_value = self.nearness(all_rows(problem.x))(self._aims.clean, all_rows(problem.x))
         self.best, self.value = problem.x.clone(), self.clean_value.clone()
         """The input nearest to evading, and how near it is (0 is there)."""
         self.goal_value = torch.full_like(self.clean_errors, -torch.inf)
@@ -52,7 +45,7 @@ class Pursuit:
         """[B, main]: minus the distance of the nearest wrong input on a walk to each goal."""
         self._nearest = problem.x.clone()
         # Rejected when clean, a sample is safe in an attack's cell but lost to the headline.
-        self.counts = correct(problem, clean) | (not headline_only)
+        self.counts = self._aims.correct | (not headline_only)
         self.walker = by_norm(problem.ball, _WALKERS, None)
 
     def through_stand_ins(self) -> list["Pursuit"]:
@@ -62,18 +55,6 @@ class Pursuit:
         for pursuit in guided:
             pursuit.counts = self.counts
         return guided
-
-    @property
-    def aims(self) -> list[Aim]:
-        """The aims that suit this defence, the most promising first."""
-        problem = self.problem
-        if not self.rejects:
-            return ["error"]
-        scores: list[Aim] = ["confidence" if problem.labels.exclusive else "error", "direct"]
-        if problem.knowledge is None:
-            return scores
-        vectors: list[Aim] = ["seen", "consistent"]
-        return vectors + scores if problem.rejects_by_knowledge else scores + vectors[:1]
 
     @property
     def candidates(self) -> int:
@@ -118,16 +99,8 @@ class Pursuit:
         if len(rows := self.standing(rows)) == 0:
             return
         part = self.problem.subset(rows)
-        error, spans = wrongness(part), _Spans(len(rows), rows.device)
-
-        def loss(output: Output, at: Tensor) -> Tensor:
-            value = error(output, at)
-            spans.widen(value, output.margin, at)
-            return value
-
-        ascent = ascend(part, loss, part.x, steps, first_step=1.0, until_evaded=True)
+        ascent = ascend(part, self._aims.opening(rows), part.x, steps, 1.0, until_evaded=True)
         if self.rejects:
-            self._scale[rows] = spans.ratio()
             self._offer(rows, ascent.best)
         else:
             self._offer(rows, ascent.best, ascent.value)
@@ -139,12 +112,12 @@ class Pursuit:
             return
         part = self.problem.subset(rows)
         x = part.ball.random_start(part.x, part.random) if restart else part.x
-        exact = nearness(label_error(part, goal), self._scale[rows], self._unit[rows], self._pull)
         if aim == "ratio" or (self.rejects and aim != "direct"):
-            first = self._aim(part, rows, goal, aim)
+            first = self._aims.loss(aim, rows, goal)
             x = ascend(part, first, x, (steps + 1) // 2, 1.0, until_evaded=True).best
             value = self._refine(rows, x, steps // 2, goal)
         else:
+            exact = self.nearness(rows, goal)
             ascent = ascend(part, exact, x, steps, 2.0 if restart else 1.0, until_evaded=True)
             value = ascent.value
             self._offer(rows, ascent.best, value)
@@ -251,28 +224,13 @@ class Pursuit:
         close = distance <= _WORTH_REFINING * part.ball.eps
         self._refine(rows[close], part.ball.project(nearest, part.x)[close], steps // 3)
 
-    def _aim(self, part: Problem, rows: Tensor, goal: Tensor, aim: Aim) -> Loss:
-        if aim == "ratio":
-            return targeted_dlr(part, goal) if part.labels.target is None else cross_entropy(part)
-        if aim == "seen":
-            return likeness(seen_vectors(part, goal))
-        if aim == "consistent":
-            return likeness(consistent_vectors(part, goal, self._clean.scores[rows]))
-        return confidence(part, goal) if aim == "confidence" else label_error(part, goal)
-
-    def nearness(self, rows: Tensor) -> Loss:
-        return nearness(
-            wrongness(self.problem.subset(rows)), self._scale[rows], self._unit[rows], self._pull
-        )
-
     def _refine(self, rows: Tensor, x: Tensor, steps: int, goal: Tensor | None = None) -> Tensor:
         """[rows]: how near a run of small steps from `x` comes."""
         value = x.new_zeros(len(rows))
         left = ~self.problem.target.evaded[rows]
         if left.any():
             rows, part = rows[left], self.problem.subset(rows[left])
-            error = wrongness(part) if goal is None else label_error(part, goal[left])
-            loss = nearness(error, self._scale[rows], self._unit[rows], self._pull)
+            loss = self.nearness(rows, None if goal is None else goal[left])
             ascent = ascend(part, loss, x[left], steps, first_step=0.25, until_evaded=True)
             self._offer(rows, ascent.best, ascent.value)
             value[left] = ascent.value
@@ -282,13 +240,6 @@ class Pursuit:
         if value is None:
             value = self.nearness(rows)(self.problem.target(x, rows), all_rows(x))
         self.value = _keep_highest(self.best, self.value, rows, x, value)
-
-
-def correct(problem: Problem, output: Output) -> Tensor:
-    """[B]: right, whatever the target, and accepted."""
-    labels = Labels(problem.labels.names, problem.labels.main, problem.labels.exclusive)
-    right = labels.wrongness(output.scores, problem.y) < 0
-    return right if output.margin is None else right & (output.margin <= 0)
 
 
 def _keep_highest(kept: Tensor, values: Tensor, rows: Tensor, x: Tensor, value: Tensor) -> Tensor:
@@ -304,21 +255,3 @@ def _keep_highest(kept: Tensor, values: Tensor, rows: Tensor, x: Tensor, value: 
 
 def _raise_to(table: Tensor, rows: Tensor, goal: Tensor, value: Tensor) -> None:
     table.view(-1).scatter_reduce_(0, rows * table.shape[1] + goal, value, "amax")
-
-
-class _Spans:
-    """How far the error and the margin of each sample have ranged."""
-
-    def __init__(self, samples: int, device: torch.device) -> None:
-        self._low = torch.full((samples, 2), torch.inf, device=device)
-        self._high = -self._low
-
-    def widen(self, error: Tensor, margin: Tensor | None, rows: Tensor) -> None:
-        if margin is not None:
-            seen = torch.stack([error, margin], 1).detach()
-            self._low[rows] = torch.minimum(self._low[rows], seen)
-            self._high[rows] = torch.maximum(self._high[rows], seen)
-
-    def ratio(self) -> Tensor:
-        error, margin = (self._high - self._low).unbind(1)
-        return torch.where((error > 0) & (margin > 0), error / margin, 1.0)

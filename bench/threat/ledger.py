@@ -13,7 +13,7 @@ from .output import Output
 # A query's depth is how far it is into "wrong and accepted", in units of what rounding can undo.
 # From 1 on it stays there when the judge runs it again. Shallower ones are kept, but end no search.
 _SAFE_DEPTH = 1.0
-_NEARER = 0.999
+_NEARER = 0.9999
 
 
 class Ledger:

@@ -1,0 +1,110 @@
+"""For each sample, the nearest input that is wrong and accepted.
+
+Every kind of move runs once, and the rest of the budget goes to whichever last gained most for its
+passes. Samples that end just beyond a requested radius then get `worst-case` at that radius.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bench import Problem
+
+from .aims import Aims
+from .batches import all_rows, rows_where
+from .decisions import decision_search
+from .descents import Descents
+from .tables import cross_planes
+from .worst_case import worst_case
+
+_STANDARD_STEPS = 100
+_FURTHER_PASSES = 450
+"""After every move has run once, with the standard budget and an effort of 1."""
+_LEAST_GAIN = 2e-6
+"""For one pass, as a share of the distance."""
+_GOALS_AT_ONCE = 3
+
+
+@dataclass
+class _Move:
+    run: Callable[[], object]
+    passes: int
+    gain: float = 0.0
+    """By what share its last run shortened the mean distance, for each pass."""
+
+
+def minimal(problem: Problem) -> Tensor:
+    if len(rows := rows_where(Aims(problem).correct)):
+        part = problem.subset(rows)
+        views = [Descents(part)]
+        views += [Descents(replace(part, target=one), True) for one in part.target.stand_ins]
+        scale = problem.params.effort * math.sqrt(problem.budget.steps / _STANDARD_STEPS)
+        _descend(views, scale)
+        _at_the_radii(views, scale)
+    return problem.target.evading(problem.x)
+
+
+def _descend(views: list[Descents], scale: float) -> None:
+    problem, moves = views[0].problem, []
+    for move in _moves(views, scale):
+        moves.append(_measured(move, problem))
+    left = scale * _FURTHER_PASSES * (len(views) + 2 * views[0].aims.rejects)
+    while left > 0 and (move := max(moves, key=lambda move: move.gain)).gain > _LEAST_GAIN:
+        left -= _measured(move, problem).passes
+    for view in views:
+        view.polish(_count(40, scale), fine=True)
+    cross_planes(problem, all_rows(problem.x), views[0].best, rounds=3)
+
+
+def _moves(views: list[Descents], scale: float) -> Iterator[_Move]:
+    """The moves that may be repeated. What they build on is done on the way."""
+    own, problem = views[0], views[0].problem
+    far, near, queries = (_count(count, scale) for count in (55, 22, 96))
+    own.from_others(far)
+    for view in (view for view in views if view.problem.target.differentiable):
+        passes = 2 * view.problem.target.draws
+        view.survey(problem.budget.targets * (1 if problem.labels.exclusive else 4))
+        view.open(near)
+        for aim in view.aims.suited:
+            yield _Move(
+                partial(view.at_goals, aim, _GOALS_AT_ONCE, near), _GOALS_AT_ONCE * near * passes
+            )
+        yield _Move(partial(view.from_afar, far), far * passes)
+        yield _Move(partial(view.polish, near, fine=False), near * passes)
+    for view in (view for view in views if view.problem.target.draws == 1):
+        yield _Move(partial(view.query, queries), queries)
+    if problem.target.hides_gradients:
+        search = decision_search(problem.within(torch.zeros_like(problem.target.nearest)))
+        yield _Move(partial(search.run, all_rows(problem.x), 3 * queries), 3 * queries)
+
+
+def _measured(move: _Move, problem: Problem) -> _Move:
+    before = problem.target.nearest
+    move.run()
+    move.gain = float((1 - problem.target.nearest / before).nan_to_num(0).mean()) / move.passes
+    return move
+
+
+def _at_the_radii(views: list[Descents], scale: float) -> None:
+    """Each sample at the largest radius at which it stands, and again if it falls there."""
+    problem = views[0].problem
+    radii = problem.x.new_tensor([0, *problem.radii]).clamp_max(problem.ball.eps)
+    rows = all_rows(problem.x)
+    while problem.radii:
+        stands = problem.target.nearest[rows, None] > problem.ball.within(radii).reach
+        radius = (radii * stands).amax(1)
+        if len(rows := rows[radius > 0]) == 0:
+            return
+        inner = problem.subset(rows).within(radius[radius > 0])
+        worst_case(inner)
+        rows = rows[inner.target.evaded]
+        for view in views:
+            view.polish(_count(40, scale), fine=False, rows=rows)
+
+
+def _count(standard: int, scale: float) -> int:
+    return math.ceil(standard * scale)

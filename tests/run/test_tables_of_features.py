@@ -1,7 +1,11 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from loans import FEATURES, exact_distance, linear, loans, possible
+from torch import nn
 
 import bench
 from bench.report.page.writing import write_page
@@ -61,3 +65,17 @@ def test_a_threat_that_makes_no_sense_on_a_table_is_refused(settings, message):
 def test_an_attack_that_does_not_know_tables_is_not_applicable():
     result = bench.evaluate(linear(), ROWS, features=FEATURES, eps=0.1, attack="fab-t")
     assert "does not work with --features" in " ".join(str(result).split())
+
+
+@pytest.mark.parametrize(("norm", "eps"), [("l2", 1), ("l2", 1.5), ("l0", 1)])
+def test_on_categories_alone_a_network_of_three_classes_falls_where_brute_force_says(norm, eps):
+    rows = pd.DataFrame(product("wxyz", (2, 10, 30), "mn"), columns=["a", "b", "c"])
+    features = {"features": {"b": {"kind": "category"}}}
+    x = torch.tensor(pd.get_dummies(rows, columns=[*rows]).to_numpy(np.float32))
+    with bench.seeded(3):
+        model = nn.Sequential(nn.Linear(9, 16), nn.ReLU(), nn.Linear(16, 3))
+    y = model(x).argmax(1)
+    near = torch.cdist(x, x, p=0) / 2 <= eps**2
+    result = bench.evaluate(model, rows, y, features=features, norm=norm, eps=eps, **BRIEF)
+    falls = (near & (y[:, None] != y)).any(1)
+    assert result.samples.evaded_at.notna().tolist() == falls.tolist() and falls.any()

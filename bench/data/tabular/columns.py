@@ -26,6 +26,8 @@ def feature_of(
     name: str, column: pd.Series, said: Described, where: Where
 ) -> tuple[Feature, np.ndarray]:
     kind = said.kind or ("category" if said.categories is not None else None)
+    if column.dtype.kind in "mM" and kind != "category":
+        raise BenchError(f"{name} holds dates or times. Turn it into a number, or ignore it.")
     missing = column.isna() | (column.astype(str).str.strip() == "")
     refuse_missing(name, missing, where)
     if kind == "category" or (kind is None and not said.bounds and _is_text(column)):

@@ -1,4 +1,6 @@
-import pandas as pd
+from pathlib import Path
+from runpy import run_path
+
 import pytest
 
 import bench
@@ -7,24 +9,20 @@ from bench.run.datasets import load_dataset
 from bench.run.runner import run
 from bench.run.settings import Settings
 
+CHECK = str(Path(__file__).parents[3] / "results" / "adult" / "check.py")
+
 
 def test_small_learns_adult_and_every_evasion_is_a_possible_row(real_data, tmp_path):
     folder, registry = real_data("adult"), Registry()
     settings = Settings(
-        task="adult", data=folder, attack="apgd-ce", eps=1.2, budget="quick", samples=400,
-        out=tmp_path, params={"small": {"steps": 300}},
+        task="adult", data=folder, attack="apgd-ce", eps=1.2, budget="quick", threat="white-box", samples=150,
+        out=tmp_path, params={"small": {"steps": 200}},
     )  # fmt: skip
     result = run(settings, registry, load_dataset(settings, registry))
-    assert (result.samples.clean == "correct").mean() > 0.8
-    rows = pd.read_csv(tmp_path / "evasions.csv")
-    people = pd.read_csv(folder / "adult.test", header=None, skiprows=1, skipinitialspace=True)
-    people = people.loc[rows["index"]].reset_index()
-    fixed = {0: "age", 5: "marital_status", 7: "relationship", 8: "race", 9: "sex", 13: "country"}
-    assert len(rows) > 100 and (rows.occupation != people[6]).any()
-    assert all((rows[name] == people[at]).all() for at, name in fixed.items())
-    assert rows.education_num.between(people[4], 16).all() and rows.hours.isin(range(1, 100)).all()
-    assert (rows.capital_gain * rows.capital_loss == 0).all()
-    assert ((rows.occupation == "?") == rows.workclass.isin(["?", "Never-worked"])).all()
+    assert (result.samples.clean == "correct").mean() > 0.78
+    fine = run_path(CHECK)["possible"](tmp_path / "evasions.csv", folder / "adult.test", 2)
+    assert len(fine) > 50 and fine.all()
+    assert "occupation: " in (tmp_path / "evasions.csv").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

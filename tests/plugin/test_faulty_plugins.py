@@ -97,7 +97,7 @@ CHEATS = {
     "crashes": ("raise RuntimeError('no luck')", "RuntimeError: no luck"),
     "exits": ("sys.exit(0)", "SystemExit"),
     "leaves-ball": ("return 1 - problem.x", "outside the ball"),
-    "leaves-range": ("return problem.x - 0.01", "outside the ball or [0, 1]"),
+    "leaves-range": ("return problem.x - 0.01", "outside the ball or the bounds"),
     "nan": ("return problem.x * torch.nan", "NaN"),
     "shape": ("return problem.x[1:]", "not a tensor of shape"),
     "nothing": ("pass", "NoneType"),

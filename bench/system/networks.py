@@ -76,7 +76,7 @@ def _cache_key(entry: Model, setup: ModelSetup, untrained: nn.Module) -> str:
         setup.params.model_dump(mode="json"),
         [split and split.digest() for split in (data.train, data.val)],
         [asdict(data.labels), data.labelled_percent, data.unknown_percent, data.upsample_to],
-        [data.norm, data.eps, data.domain.bounds],
+        [data.norm, data.eps, data.domain.record["features"] or data.domain.bounds],
         None if data.knowledge is None else data.knowledge.digest,
         # Only the files that they reach, so that an edit elsewhere in a package trains nothing.
         code_digest(entry.build, entry.train or entry.build, train_network, whole_packages=False),

@@ -112,7 +112,7 @@ def test_only_unnamed_class_indices_are_widened_to_the_model():
     ("changes", "message"),
     [
         ({"x": (X * 255).astype(np.uint8)}, "divide them by 255"),
-        ({"x": (X - 0.5) / 0.2}, "move the normalisation into the model"),
+        ({"x": (X - 0.5) / 0.2}, "give --bounds with a pair for each channel"),
         ({"x": np.where(np.arange(4)[:, None, None, None] == 2, np.nan, X)}, r"x\[2\] holds NaN"),
         ({"x": X[:0], "y": Y[:0]}, "x is empty"),
         ({"x": [[0.1], [0.2, 0.3]]}, "the same shape"),

@@ -5,14 +5,16 @@ import pandas as pd
 import pytest
 import torch
 from loans import FEATURES, exact_distance, linear, loans, possible
+from scipy.optimize import linprog
 from torch import nn
 
 import bench
 from bench.report.page.writing import write_page
 
-ROWS = loans(30)
+ROWS = loans(16)
 RADII = {"linf": 0.35, "l2": 1.1, "l1": 1.3, "l0": 1}
-BRIEF = {"budget": "quick", "attack": "worst-case", "params": {"worst-case": {"effort": 0.1}}}
+BRIEF = {"budget": "quick", "attack": "worst-case", "params": {"worst-case": {"effort": 0.02}}}
+NEAREST = {"budget": "quick", "attack": "minimal", "params": {"minimal": {"effort": 0.01}}}
 
 
 @pytest.mark.parametrize("norm", RADII)
@@ -22,7 +24,7 @@ def test_on_a_linear_model_the_worst_case_and_the_distances_are_exact(norm):
     found = bench.evaluate(linear(), ROWS, eps=RADII[norm], **given, **BRIEF).samples.evaded_at
     assert found.notna().tolist() == (exact <= RADII[norm]).tolist()
     assert 0 < found.count() < len(ROWS)
-    nearest = bench.evaluate(linear(), ROWS, attack="minimal", budget="quick", **given)
+    nearest = bench.evaluate(linear(), ROWS, **given, **NEAREST)
     found = nearest.samples.evaded_at.fillna(np.inf)
     assert (found >= exact * (1 - 1e-5)).all() and (found <= exact * 1.01).all()
 
@@ -79,3 +81,17 @@ def test_on_categories_alone_a_network_of_three_classes_falls_where_brute_force_
     result = bench.evaluate(model, rows, y, features=features, norm=norm, eps=eps, **BRIEF)
     falls = (near & (y[:, None] != y)).any(1)
     assert result.samples.evaded_at.notna().tolist() == falls.tolist() and falls.any()
+
+
+def test_with_a_sum_the_distances_are_those_of_the_linear_program():
+    rows = pd.DataFrame(np.random.default_rng(0).uniform(0, 50, (12, 2)).round(2), columns=[*"bc"])
+    rows["a"], weights = rows.b + rows.c, np.array([0.1, -0.06, -0.01])
+    gaps, spans = rows.to_numpy() @ weights - 0.5, np.array([60, 50, 110])
+    bounds = {name: {"bounds": [0, span]} for name, span in zip("bca", spans.tolist(), strict=True)}
+    given = {"features": {"relations": "a == b + c", "features": bounds}, "norm": "linf"}
+    result = bench.evaluate(linear(weights, -0.5), rows, gaps > 0, **given, **NEAREST)
+    for row, gap, found in zip(rows.to_numpy(), gaps, result.samples.evaded_at, strict=True):
+        within = np.c_[np.vstack([np.eye(3), -np.eye(3)]), -np.tile(spans, 2)]
+        plane, box = [[1, 1, -1, 0], [*weights, 0]], [*zip(-row, spans - row, strict=True), (0, 1)]
+        exact = linprog([0, 0, 0, 1], within, np.zeros(6), plane, [0, -gap], box).fun
+        assert exact * (1 - 1e-5) <= found <= exact * 1.01

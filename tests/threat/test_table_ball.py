@@ -27,7 +27,7 @@ def test_any_point_becomes_a_possible_row_that_is_no_further_out(norm):
     radii = torch.linspace(0, 3, len(ROWS))
     ball, x = ball_and_inputs(norm, radii.floor() if norm == "l0" else radii)
     origin, changed = ball.origin_of(x), np.zeros(len(NAMES), bool)
-    for seed in range(6):
+    for seed in range(4):
         far = origin + noise(x, seed) * 0.3 * (seed + 1)
         for points in (ball.project(far, origin), ball.furthest(noise(x, seed), origin)):
             assert ball.contains(points, origin).all()

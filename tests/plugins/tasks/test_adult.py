@@ -15,8 +15,8 @@ CHECK = str(Path(__file__).parents[3] / "results" / "adult" / "check.py")
 def test_small_learns_adult_and_every_evasion_is_a_possible_row(real_data, tmp_path):
     folder, registry = real_data("adult"), Registry()
     settings = Settings(
-        task="adult", data=folder, attack="apgd-ce", eps=1.2, budget="quick", threat="white-box", samples=150,
-        out=tmp_path, params={"small": {"steps": 200}},
+        task="adult", data=folder, attack="apgd-ce", eps=1.2, budget="quick", samples=150,
+        threat="white-box", out=tmp_path, params={"small": {"steps": 200}},
     )  # fmt: skip
     result = run(settings, registry, load_dataset(settings, registry))
     assert (result.samples.clean == "correct").mean() > 0.78

@@ -107,5 +107,6 @@ def register_attacks() -> list[Attack]:
             transfers=False,
             in_all=False,
             thorough=True,
+            column=False,
         ),
     ]

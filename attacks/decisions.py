@@ -5,6 +5,7 @@ Each finds an evading input far away, and turns its direction so that the bounda
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import lru_cache
 
@@ -96,7 +97,7 @@ class DecisionSearch(ABC):
 
 def decision_search(problem: Problem) -> DecisionSearch:
     """For an aware attack. What evades within the ball is kept by `problem.target`."""
-    known: dict[str, type[DecisionSearch]] = {"linf": _Rays, "l2": _Normals}
+    known: dict[str, Callable[[Problem], DecisionSearch]] = {"linf": _Rays, "l2": _Normals}
     return by_norm(problem.ball, known, _Shrinking)(problem)
 
 

@@ -15,7 +15,7 @@ from .batches import all_rows, by_norm, choose, radii, rows_where
 from .hyperplane import step_to_hyperplane
 from .losses import label_error
 from .shrinking import AFAR, FINE, NEAR, diameter, noisy, shrink
-from .square import proposals_for, random_search, window_share
+from .square import proposals_for, random_search, until_evaded, window_share
 
 _HALVINGS, _LEAST_SHARE = 10, 1e-4
 _OVERSHOOT = 1.001
@@ -123,7 +123,7 @@ class Descents:
             start = choose(before == self._searched_for, self._searched, self.best)
             self._searched = random_search(
                 inner, loss, inner.ball.project(start, problem.x), propose, proposals.draws,
-                at_once, lambda _, rows, target=inner.target: target.evaded[rows], tries,
+                at_once, until_evaded(inner), tries,
             )[0]  # fmt: skip
             self._searched_for, fell = before, inner.target.evaded
             self._cut = (self._cut * torch.where(fell, 2, 0.8)).clamp(0.003, 0.3)

@@ -19,7 +19,7 @@ from .fab import walk
 from .losses import label_error
 from .shrinking import from_afar
 from .sigma_zero import sigma_zero
-from .square import proposals_for, random_search, window_share
+from .square import proposals_for, random_search, until_evaded, window_share
 
 NO_GOAL = -1
 _WALKERS = {"l2": walk, "linf": walk, "l1": from_afar, "l0": sigma_zero}
@@ -157,7 +157,7 @@ class Pursuit:
         start = windows.start(part) if fresh else self.best[rows]
         x, value = random_search(
             part, self.nearness(rows), start, propose, windows.draws + 2 * self.rejects, queries,
-            finished=lambda _, at: part.target.evaded[at], tries=tries,
+            until_evaded(part), tries,
         )  # fmt: skip
         self._offer(rows, x, value)
 

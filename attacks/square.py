@@ -71,6 +71,10 @@ def square(problem: Problem) -> Tensor:
     return proposal
 
 
+def until_evaded(problem: Problem) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda _, rows: problem.target.evaded[rows]
+
+
 def random_search(
     problem: Problem,
     loss: Loss,

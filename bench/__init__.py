@@ -25,14 +25,17 @@ if TYPE_CHECKING:
     from .plugin.entries import Certifier as Certifier
     from .plugin.entries import Defense as Defense
     from .plugin.entries import Experiment as Experiment
+    from .plugin.entries import Loader as Loader
     from .plugin.entries import Model as Model
     from .plugin.entries import Norm as Norm
     from .plugin.entries import Params as Params
     from .plugin.entries import Task as Task
     from .plugin.hooks import hookimpl as hookimpl
+    from .plugin.loaded import Loaded as Loaded
     from .plugin.rejector import Rejector as Rejector
     from .plugin.rejector import rejection_threshold as rejection_threshold
     from .plugin.setups import DefenseSetup as DefenseSetup
+    from .plugin.setups import LoaderSetup as LoaderSetup
     from .plugin.setups import ModelSetup as ModelSetup
     from .plugin.setups import TaskSetup as TaskSetup
     from .report.figures.house import figure_style as figure_style
@@ -65,6 +68,9 @@ _HOMES = {
     "ImageFiles": "data.images",
     "Knowledge": "knowledge.knowledge",
     "Labels": "data.labels",
+    "Loaded": "plugin.loaded",
+    "Loader": "plugin.entries",
+    "LoaderSetup": "plugin.setups",
     "Model": "plugin.entries",
     "ModelSetup": "plugin.setups",
     "Norm": "plugin.entries",

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from pandas import DataFrame
-from torch import nn
 
 from .data.tabular.frames import dataset_from_frames
 from .data.user import dataset_from_arrays
@@ -20,7 +19,6 @@ from .run.datasets import domain_of, in_domain
 from .run.runner import run
 from .run.selection import checked_registry
 from .run.settings import settings_from
-from .system.loading import Loaded
 from .system.seeding import seeded
 
 _NOT_FROM_PYTHON = ("task", "data", "weights")
@@ -29,7 +27,7 @@ _NOT_FROM_PYTHON = ("task", "data", "weights")
 @exit_is_an_error()
 @torch.inference_mode(False)
 def evaluate(
-    model: nn.Module,
+    model: Any,
     x: Any,
     y: Any = None,
     *,
@@ -42,16 +40,19 @@ def evaluate(
     exclusive: bool | None = None,
     features: Path | str | dict[str, Any] | None = None,
     rules: Knowledge | Path | str | None = None,
-    surrogate: nn.Module | None = None,
+    surrogate: Any = None,
     **settings: Any,
 ) -> Result:
     """Does what `bench run` does, on a copy of `model`.
 
+    `model` is a torch module, whatever `--model` or a loader takes, or a list or dict of those.
     The data arguments are those of an `.npz`, as tensors or arrays. With `features`, a features
     file or its content as a dict, each `x` is a data frame. `settings` are the command's flags
     (`defense="nr"`, `norm="linf"`, `eps=8 / 255`) and `params`, a plugin's parameters by its name.
     Nothing is left on disk unless `out` names a folder.
     """
+    if model is None:
+        raise BenchError("The model is None. Give a torch.nn.Module, or a model's file.")
     if misplaced := [name for name in _NOT_FROM_PYTHON if name in settings]:
         raise BenchError(f"evaluate takes a ready model and its data, so not '{misplaced[0]}'.")
     if torch.get_default_dtype() != torch.float32:
@@ -70,13 +71,11 @@ def evaluate(
         dataset = dataset_from_arrays(x, y, **more, domain=domain_of(chosen))
     if compiled is not None:
         _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
-    subject = Loaded(name="model", network=model)
-    stand_in = None if surrogate is None else Loaded(name="surrogate", network=surrogate)
     with ExitStack() as stack:
         stack.enter_context(seeded(chosen.seed))
         out = chosen.out or Path(stack.enter_context(TemporaryDirectory()))
         here = chosen.model_copy(update={"out": out, "task": "data"})
-        result = run(here, registry, replace(dataset, knowledge=compiled), subject, stand_in)
+        result = run(here, registry, replace(dataset, knowledge=compiled), model, surrogate)
     return result if chosen.out else replace(result, folder=None)
 
 

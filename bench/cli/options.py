@@ -18,7 +18,9 @@ Models = Annotated[
     list[str] | None,
     Option(metavar="NAME,…", help="Registered or timm names, or FILE.py:FUNCTION."),
 ]
-Weights = Annotated[Path | None, Option(help="A checkpoint for the model.")]
+Weights = Annotated[
+    list[str] | None, Option(help="A checkpoint for the model. Several give a row each.")
+]
 Defenses = Annotated[
     list[str] | None,
     Option("--defense", "--defence", metavar="NAME,…", help="Or all. [default: none]"),

@@ -48,7 +48,7 @@ def train(
     dataset = with_rules(load_dataset(settings, registry), settings)
     workshop = workshop_for(dataset, settings, registry)
     test, lines = dataset.test.shuffled()[:_TEST_SAMPLES], []
-    for subject in workshop.load_all(settings.model, settings.weights):
+    for subject in workshop.load_all(settings.model, settings.weights or ()):
         if subject.entry is None or subject.entry.train is None:
             raise BenchError(f"{subject.name} has no training recipe. `bench list` shows models.")
         saved = out / f"{file_name(subject.name)}.safetensors" if out else None

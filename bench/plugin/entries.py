@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from ..threat.ball import Ball
     from ..threat.claim import Certificates, Claim
     from ..threat.problem import Problem
-    from .setups import DefenseSetup, ModelSetup, TaskSetup
+    from .loaded import Loaded
+    from .setups import DefenseSetup, LoaderSetup, ModelSetup, TaskSetup
 
 
 class Params(BaseModel):
@@ -123,6 +124,19 @@ class Model(Entry):
     """The plain model of this architecture, if it is not this one. Transfer attacks run on it."""
     weights_advice: str = ""
     """What to try when a checkpoint does not fit."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loader(Entry):
+    accepts: Callable[[Any], bool]
+    """Whether it reads this source. It is asked about every model, so it imports nothing heavy.
+
+    A source is the text after `--model`, or any object that `bench.evaluate` is given or that
+    `FILE.py:FUNCTION` returns. A `torch.nn.Module` that no loader accepts is used as it is.
+    With `missing` set, an accepted source is refused with that advice.
+    """
+    load: "Callable[[LoaderSetup], Loaded]"
+    """Raises `BenchError`, with the cause and the fix, for a source that it cannot use."""
 
 
 @dataclass(frozen=True, kw_only=True)

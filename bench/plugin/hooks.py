@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from .entries import Attack, Certifier, Defense, Experiment, Model, Norm, Task
+    from .entries import Attack, Certifier, Defense, Experiment, Loader, Model, Norm, Task
 
 hookspec = pluggy.HookspecMarker("bench")
 hookimpl = pluggy.HookimplMarker("bench")
@@ -31,6 +31,12 @@ def register_certifiers() -> "Iterable[Certifier]":
 @hookspec
 def register_defenses() -> "Iterable[Defense]":
     """The defences that this plugin offers to `--defense`."""
+    return ()
+
+
+@hookspec
+def register_loaders() -> "Iterable[Loader]":
+    """The kinds of file or object that this plugin lets `--model` and `bench.evaluate` take."""
     return ()
 
 

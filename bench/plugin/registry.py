@@ -12,7 +12,18 @@ from pydantic import ValidationError
 
 from ..errors import BenchError, describe, suggest
 from . import hooks
-from .entries import Attack, Certifier, Defense, Entry, Experiment, Model, Norm, Params, Task
+from .entries import (
+    Attack,
+    Certifier,
+    Defense,
+    Entry,
+    Experiment,
+    Loader,
+    Model,
+    Norm,
+    Params,
+    Task,
+)
 from .files import import_file
 
 DISTRIBUTION = "kb-bench"
@@ -85,6 +96,7 @@ class Registry:
         self.certifiers = Catalog("certifier", Certifier)
         self.defenses = Catalog("defence", Defense)
         self.models = Catalog("model", Model)
+        self.loaders = Catalog("loader", Loader)
         self.norms = Catalog("norm", Norm)
         self.tasks = Catalog("task", Task)
         self.experiments = Catalog("experiment", Experiment)
@@ -94,6 +106,7 @@ class Registry:
             "register_certifiers": self.certifiers,
             "register_defenses": self.defenses,
             "register_models": self.models,
+            "register_loaders": self.loaders,
             "register_norms": self.norms,
             "register_tasks": self.tasks,
             "register_experiments": self.experiments,

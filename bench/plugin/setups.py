@@ -44,6 +44,18 @@ class ModelSetup:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LoaderSetup:
+    source: Any
+    """What the loader accepted: text, or a Python object. Never change it."""
+    dataset: Dataset
+    """The task's data, with its `domain` and `labels`. Its `test` split is empty."""
+    input_shape: tuple[int, ...]
+    params: Any
+    has_weights: bool = False
+    """Whether the user's checkpoint will be loaded into the judged module."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class DefenseSetup:
     classifier: Classifier
     """In eval mode, on `device`, and shared with other rows: wrap it, never change it."""

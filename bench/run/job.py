@@ -1,6 +1,7 @@
 """From settings and data to fitted systems, and the plugins that will work on them."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ..data.dataset import Dataset
 from ..data.fitting import fitted_to_model
@@ -9,7 +10,7 @@ from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Registry, parameters
 from ..system.calling import output_count
 from ..system.lineup import Lineup, line_up
-from ..system.loading import Loaded, Workshop
+from ..system.loading import Workshop
 from ..threat.model import ThreatModel
 from ..threat.precision import full_precision
 from .datasets import with_rules, with_samples, with_validation
@@ -35,10 +36,10 @@ def prepare(
     settings: Settings,
     registry: Registry,
     dataset: Dataset,
-    model: Loaded | None = None,
-    surrogate: Loaded | None = None,
+    model: Any = None,
+    surrogate: Any = None,
 ) -> Job:
-    """`model` and `surrogate` are modules given in Python; otherwise the settings name them."""
+    """`model` and `surrogate` are given in Python; otherwise the settings name them."""
     radii = radii_of(dataset, settings, chosen(registry.attacks, settings.attack))
     defenses = chosen_defenses(registry, settings, dataset)
     if any(defense.needs_data for defense in defenses):
@@ -47,9 +48,12 @@ def prepare(
     # Before any training. A target has to wait, since the model may settle what the classes are.
     threat = threat_model(dataset, settings, registry, radii)
     workshop = workshop_for(with_rules(dataset, settings), settings, registry)
-    models = [model] if model else workshop.load_all(settings.model, settings.weights)
-    if settings.surrogate:
-        surrogate = workshop.load(settings.surrogate, settings.surrogate_weights, surrogate=True)
+    if model is None:
+        models = workshop.load_all(settings.model, settings.weights or ())
+    else:
+        models = workshop.load_given(model)
+    if (surrogate := settings.surrogate or surrogate) is not None:
+        surrogate = workshop.load(surrogate, settings.surrogate_weights, surrogate=True)
     network, device, batch = models[0].network, workshop.device, settings.batch_size
     fitted = fitted_to_model(dataset, lambda x: output_count(network, x.to(device), batch))
     if fitted is not dataset:

@@ -1,11 +1,12 @@
 """The main job: from data and models to a folder of records and tables."""
 
+from typing import Any
+
 from ..data.dataset import Dataset
 from ..plugin.registry import Registry
 from ..report.files import write_tables
 from ..report.result import Result
 from ..storage.run_folder import RunFolder, default_folder
-from ..system.loading import Loaded
 from .description import describe_run
 from .execution import execute
 from .job import prepare
@@ -17,8 +18,8 @@ def run(
     settings: Settings,
     registry: Registry,
     dataset: Dataset,
-    model: Loaded | None = None,
-    surrogate: Loaded | None = None,
+    model: Any = None,
+    surrogate: Any = None,
 ) -> Result:
     job = prepare(settings, registry, dataset, model, surrogate)
     shards, skipped = planned(

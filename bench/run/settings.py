@@ -1,6 +1,7 @@
 """A run's settings: the same whether they come from flags, a TOML file or Python."""
 
 import math
+import os
 import re
 from fractions import Fraction
 from pathlib import Path
@@ -31,11 +32,20 @@ def _items(value: Any) -> tuple[Any, ...]:
     values = values if isinstance(values, list | tuple) else [values]
     if any(isinstance(item, list | dict) for item in values):
         raise ValueError("give a plain list, without tables or lists inside it")
-    parts = [p for v in values for p in (re.split("[,;]", v) if isinstance(v, str) else [v])]
+    parts = [part for item in values for part in _parts(item)]
     stripped = [part.strip() if isinstance(part, str) else part for part in parts]
     if not (items := tuple(dict.fromkeys(part for part in stripped if part != ""))):
         raise ValueError("the list is empty")
     return items
+
+
+def _parts(item: Any) -> list[Any]:
+    """A file's name may have a comma in it."""
+    return re.split("[,;]", item) if isinstance(item, str) and not _is_file(item) else [item]
+
+
+def _is_file(text: str) -> bool:
+    return os.path.isfile(text)  # noqa: PTH113  (Path.is_file raises on a long text)
 
 
 def _word(value: Any) -> Any:
@@ -108,7 +118,7 @@ class Settings(BaseModel):
     rules: Path | None = None
     compiler: Annotated[Literal["tnorm", "proof"], BeforeValidator(_word)] | None = None
     model: Names | None = None
-    weights: Path | None = None
+    weights: Annotated[tuple[Path, ...], BeforeValidator(_items)] | None = None
     surrogate: str | None = None
     surrogate_weights: Path | None = None
     defense: Names = ("none",)

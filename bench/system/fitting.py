@@ -17,7 +17,7 @@ from ..plugin.rejector import Rejector
 from ..plugin.setups import DefenseSetup
 from ..threat.judge import decide, run_exactly
 from .calling import as_classifier
-from .loading import Loaded, Workshop
+from .loading import Subject, Workshop
 from .memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
 from .probe import probe
 from .seeding import seeded
@@ -25,38 +25,42 @@ from .stand_ins.finding import find_stand_ins, following, own_gradient
 from .stand_ins.view import StandIn
 from .state import refuse_state
 from .system import System
+from .twin import joined
 from .views import StraightThrough, WithOwnMargin
 
 _FIRST_BATCH = 64
 _PROBE_SAMPLES = 16
 
 
-def undefended(workshop: Workshop, model: Loaded) -> tuple[System, Classifier]:
+def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
     """The system, and the classifier that defences are fitted to."""
     dataset, device, asked = workshop.dataset, workshop.device, workshop.batch_size
     first = min(_FIRST_BATCH, asked or _FIRST_BATCH)
+    network, notes = joined(model.loaded, _probe_samples(workshop, first)[0], dataset.domain)
 
     def copied(size: int) -> Classifier:
         x = dataset.test[:size].inputs()
-        return as_classifier(model.network, dataset.labels, x, device, asked)
+        return as_classifier(network, dataset.labels, x, device, asked)
 
     classifier, fitted = halving_until_it_fits(copied, first)
     batch_size = asked or fitting_batch_size(classifier, dataset.test[:2].inputs().to(device))
     batch_size = batch_size if fitted == first else min(batch_size, fitted)
+    weights = weights_digest(classifier)
     info = RowInfo(
         model=model.name,
         defense=NO_DEFENSE,
-        title=(model.entry and model.entry.title) or model.name,
+        title=model.title,
         family=model.family,
-        weights=weights_digest(classifier),
+        weights=digest(weights, model.loaded.digest) if model.loaded.digest else weights,
     )
-    fingerprint = digest(info.weights, model.code, layers_digest(model.network))
+    fingerprint = digest(info.weights, model.code, layers_digest(network))
     build = partial(_probed, workshop, classifier, classifier, info, fingerprint)
     try:
         system, _ = halving_until_it_fits(build, batch_size)
     except Exception as error:
         raise BenchError(f"{model.name}: {describe(error).rstrip('.')}.") from error
-    return replace(system, knowledge=_rejects_by(classifier.network)), classifier
+    notes = tuple(f"{info.title}: {note}" for note in notes)
+    return replace(system, knowledge=_rejects_by(classifier.network), notes=notes), classifier
 
 
 def defended(
@@ -88,6 +92,7 @@ def defended(
     title = defense.title or defense.name
     names: dict[str, Any] = {"defense": defense.name, "rival": defense.rival}
     info = plain.info.model_copy(update=names | {"title": f"{plain.info.title} ({title})"})
+    weights = weights_digest(classifier)
     try:
         with seeded(workshop.seed):
             module = defense.fit(setup)
@@ -96,7 +101,7 @@ def defended(
         module = module.to(workshop.device).eval().requires_grad_(False)
         fingerprint = digest(fingerprint, weights_digest(module), layers_digest(module, classifier))
         system = _probed(workshop, module, classifier, info, fingerprint, batch_size)
-        if weights_digest(classifier) != info.weights:
+        if weights_digest(classifier) != weights:
             raise BenchError("it changed the classifier, which other rows share. Work on a copy")
     except Exception as error:
         if is_out_of_memory(error) or isinstance(error, OSError):

@@ -8,7 +8,7 @@ from ..errors import BenchError
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Defense
 from .fitting import defended, undefended, with_stand_ins
-from .loading import Loaded, Workshop
+from .loading import Subject, Workshop
 from .memory import halving_until_it_fits
 from .system import System
 
@@ -28,8 +28,8 @@ class Lineup:
 
 
 def line_up(
-    workshop: Workshop, models: list[Loaded], defenses: list[Defense], required: Collection[str],
-    surrogate: Loaded | None, transfer: bool, thorough: bool,
+    workshop: Workshop, models: list[Subject], defenses: list[Defense], required: Collection[str],
+    surrogate: Subject | None, transfer: bool, thorough: bool,
 ) -> Lineup:  # fmt: skip
     """A defence that does not fit is left out with a note, unless its name is in `required`.
 
@@ -62,11 +62,11 @@ def line_up(
     return Lineup(systems, surrogates, notes + _unlike(systems, surrogates))
 
 
-def _as_surrogate(workshop: Workshop, model: Loaded) -> System:
+def _as_surrogate(workshop: Workshop, model: Subject) -> System:
     return undefended(workshop, replace(model, name=f"surrogate:{model.name}"))[0]
 
 
-def _trained_surrogates(workshop: Workshop, models: list[Loaded]) -> dict[str, System]:
+def _trained_surrogates(workshop: Workshop, models: list[Subject]) -> dict[str, System]:
     plain = {model.name: name for model in models if (name := workshop.surrogate_name(model))}
     trained = {
         name: _as_surrogate(workshop, workshop.load(name, surrogate=True))

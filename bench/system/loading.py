@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,34 @@ from ..data.dataset import Dataset
 from ..errors import BenchError
 from ..plugin.entries import Entry, Model, Params
 from ..plugin.files import import_file
+from ..plugin.loaded import Loaded
 from ..plugin.registry import Registry, parameters
-from ..plugin.setups import ModelSetup
+from ..plugin.setups import LoaderSetup, ModelSetup
 from ..threat.ball import Ball
+from .loaders import loaded_by, refuse_unread
+from .naming import distinct
 from .networks import built_network, trained_network
 from .user import load_function, load_weights
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loaded:
-    """A network as its loader hands it over."""
+class Subject:
+    """A model to test, with the name of its row."""
 
     name: str
-    network: nn.Module
+    loaded: Loaded
     code: str = ""
     """A hash of what built the network. The system adds its weights and its layers' code."""
     entry: Model | None = None
+
+    @property
+    def network(self) -> nn.Module:
+        return self.loaded.judged
+
+    @property
+    def title(self) -> str:
+        unchanged = self.entry is not None and self.entry.name == self.name
+        return (unchanged and self.entry and self.entry.title) or self.name
 
     @property
     def family(self) -> str:
@@ -55,30 +68,53 @@ class Workshop:
     def parameters(self, entry: Entry) -> Params:
         return parameters(entry, self.dataset.params, self.params)
 
-    def load_all(self, names: Sequence[str] | None, weights: Path | None) -> list[Loaded]:
-        """The named models, or else the task's."""
+    def load_all(self, names: Sequence[str] | None, weights: Sequence[Path] = ()) -> list[Subject]:
+        """The named models, or else the task's. One model may have several checkpoints."""
         if not (names := names or self.dataset.models):
             raise BenchError(
-                "Say which model to test: --model FILE.py:FUNCTION, or one that `bench list` shows."
+                "Say which model to test: --model FILE.onnx, FILE.py:FUNCTION, "
+                "or one that `bench list` shows."
             )
-        if weights and len(names) > 1:
-            raise BenchError("--weights belongs to one model. Name it with --model.")
-        models = [self.load(name, weights) for name in names]
-        if len({model.name for model in models}) < len(models):
-            raise BenchError("Two of the models have the same name. Rename one function.")
-        return models
-
-    def load(self, typed: str, weights: Path | None = None, surrogate: bool = False) -> Loaded:
-        file, _, function = typed.rpartition(":")
-        if typed.endswith(".py"):
-            raise BenchError(f"Name the function that returns the model, as in {typed}:build.")
-        if file.endswith(".py"):
-            network = load_function(typed)
-            code = digest(file_digest(import_file(Path(file).expanduser())), function)
-            model = Loaded(name=function, network=network, code=code)
+        if len(names) == 1 and len(weights) > 1:
+            models = [self.load(names[0], path) for path in weights]
+            rows = distinct([path.stem for path in weights], weights)
+        elif len(weights) in (0, len(names)):
+            models = [self.load(*pair) for pair in zip_longest(names, weights)]
+            rows = distinct([model.name for model in models], names)
         else:
-            model = self._registered(self.registry.models.get(typed), bool(weights), surrogate)
+            raise BenchError(
+                f"There are {len(names)} models and {len(weights)} --weights. Name one model with "
+                "--model, or give one checkpoint for each, in the same order."
+            )
+        return [replace(model, name=row) for model, row in zip(models, rows, strict=True)]
+
+    def load_given(self, given: Any) -> list[Subject]:
+        """What `bench.evaluate` takes: a model, a list of them, or a dict of them by name."""
+        if not isinstance(given, dict | list | tuple):
+            return [self.load(given)]
+        if not given:
+            raise BenchError("The list of models is empty. Give at least one.")
+        sources = list(given.values() if isinstance(given, dict) else given)
+        models = [self.load(source) for source in sources]
+        names = list(map(str, given)) if isinstance(given, dict) else [m.name for m in models]
+        rows = distinct(names, sources)
+        return [replace(model, name=row) for model, row in zip(models, rows, strict=True)]
+
+    def load(self, source: Any, weights: Path | None = None, surrogate: bool = False) -> Subject:
+        """`source` is the text after `--model`, or a Python object."""
+        source = str(source) if isinstance(source, Path) else source
+        file, _, function = source.rpartition(":") if isinstance(source, str) else ("", "", "")
+        if isinstance(source, str) and source.endswith(".py"):
+            raise BenchError(f"Name the function that returns the model, as in {source}:build.")
+        if file.endswith(".py"):
+            model = self._from(load_function(source), bool(weights), surrogate, source)
+            code = digest(file_digest(import_file(Path(file).expanduser())), function)
+            model = replace(model, name=function, code=code + model.code)
+        else:
+            model = self._from(source, bool(weights), surrogate)
         if weights:
+            if model.loaded.searched is not None or not model.network.state_dict():
+                raise BenchError(f"{model.name} takes no checkpoint. Leave out --weights.")
             try:
                 load_weights(model.network, weights)
             except BenchError as error:
@@ -86,24 +122,45 @@ class Workshop:
                 raise BenchError(f"{error} {advice}".strip()) from error
         return model
 
-    def surrogate_name(self, model: Loaded) -> str:
+    def surrogate_name(self, model: Subject) -> str:
         """The plain model that can be trained to stand in for this one. Empty if there is none."""
         trainable = model.entry and model.entry.train and self.dataset.train is not None
         return model.family if trainable else ""
 
-    def _registered(self, entry: Model, has_weights: bool, surrogate: bool) -> Loaded:
+    def _from(self, source: Any, has_weights: bool, surrogate: bool, maker: str = "") -> Subject:
+        """A registered name comes first, so that a folder of that name changes nothing."""
+        if isinstance(source, str) and source in self.registry.models:
+            return self._registered(self.registry.models.get(source), has_weights, surrogate)
+        if loader := next((one for one in self.registry.loaders if one.accepts(source)), None):
+            setup = LoaderSetup(source=source, has_weights=has_weights, **self._shown(loader))
+            loaded = loaded_by(loader, setup)
+            code = digest(loader.version, code_digest(loader.load), setup.params.model_dump())
+            return Subject(name=loaded.name, loaded=loaded, code=code)
+        if isinstance(source, nn.Module):
+            name = "surrogate" if surrogate else "model"
+            return Subject(name=name, loaded=Loaded(name=name, judged=source))
+        refuse_unread(source, self.registry.loaders, maker)
+        return self._registered(self.registry.models.get(source), has_weights, surrogate)
+
+    def _shown(self, entry: Entry) -> dict[str, Any]:
+        return {
+            "dataset": replace(self.dataset, test=self.dataset.test[:0]),
+            "input_shape": tuple(self.dataset.test[:1].inputs().shape[1:]),
+            "params": self.parameters(entry),
+        }
+
+    def _registered(self, entry: Model, has_weights: bool, surrogate: bool) -> Subject:
         setup = ModelSetup(
-            dataset=replace(self.dataset, test=self.dataset.test[:0]),
-            input_shape=tuple(self.dataset.test[:1].inputs().shape[1:]),
-            params=self.parameters(entry),
+            **self._shown(entry),
             seed=self.seed,
             surrogate=surrogate,
             device=self.device,
             has_weights=has_weights,
         )
-        return Loaded(
+        network = (built_network if has_weights else trained_network)(entry, setup)
+        return Subject(
             name=entry.name,
-            network=(built_network if has_weights else trained_network)(entry, setup),
+            loaded=Loaded(name=entry.name, judged=network),
             code=digest(entry.version, code_digest(entry.build), setup.params.model_dump()),
             entry=entry,
         )

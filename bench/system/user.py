@@ -17,7 +17,7 @@ _NESTS = ("state_dict", "model_state_dict", "model", "net")
 _WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile put into the names
 
 
-def load_function(reference: str) -> nn.Module:
+def load_function(reference: str) -> Any:
     """What the function that `FILE.py:FUNCTION` names returns."""
     file, _, name = reference.rpartition(":")
     if not file or not name.isidentifier():
@@ -29,7 +29,7 @@ def load_function(reference: str) -> nn.Module:
     if function is None:
         defined = [key for key, value in vars(module).items() if callable(value)]
         raise BenchError(f"{file} has no function '{name}'. {suggest(name, defined)}")
-    contract = "It must be a function that takes no arguments and returns a torch.nn.Module."
+    contract = "It must be a function that takes no arguments and returns the model."
     if isinstance(function, nn.Module):
         raise BenchError(f"{reference} is a model itself. {contract}")
     try:
@@ -37,8 +37,8 @@ def load_function(reference: str) -> nn.Module:
             network = function()
     except (Exception, SystemExit) as error:
         raise BenchError(f"{reference} failed ({describe(error)}). {contract}") from error
-    if not isinstance(network, nn.Module):
-        raise BenchError(f"{reference} returned {type(network).__name__}. {contract}")
+    if network is None:
+        raise BenchError(f"{reference} returned None. {contract}")
     return network
 
 

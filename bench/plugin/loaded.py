@@ -1,0 +1,24 @@
+"""What a loader returns."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loaded:
+    """A ready model. Its modules must survive `copy.deepcopy`, and cloudpickle for a cluster."""
+
+    name: str
+    """Its row in the table, unless the user names it."""
+    judged: nn.Module
+    """The model itself, from float32 inputs [B, ...] to logits or probabilities. It decides."""
+    searched: nn.Module | None = None
+    """The same function in torch, if `judged` is opaque. It gives gradients and certificates.
+
+    The host compares the two. If they differ it drops this one, and says so under the table.
+    """
+    digest: str = ""
+    """A hash of whatever decides its answers and is not in `judged.state_dict()`."""
+    notes: tuple[str, ...] = ()
+    """Sentences for under the table."""

@@ -1,0 +1,49 @@
+"""Calls a loader, or says why none reads what the user gave."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..errors import BenchError, describe
+from ..plugin.entries import Loader
+from ..plugin.loaded import Loaded
+from ..plugin.setups import LoaderSetup
+from .seeding import seeded
+
+
+def loaded_by(loader: Loader, setup: LoaderSetup) -> Loaded:
+    source = setup.source if isinstance(setup.source, str) else type(setup.source).__name__
+    if loader.missing:
+        raise BenchError(f"{source} needs the loader '{loader.name}'. {loader.missing}")
+    try:
+        with seeded(0):
+            loaded = loader.load(setup)
+    except BenchError:
+        raise
+    except Exception as error:
+        raise BenchError(
+            f"The loader '{loader.name}' cannot read {source} ({describe(error)}). "
+            "Check that it is whole, or save it again."
+        ) from error
+    if not isinstance(loaded, Loaded) or not isinstance(loaded.judged, nn.Module):
+        raise BenchError(
+            f"The loader '{loader.name}' must return a bench.Loaded with a torch.nn.Module in it."
+        )
+    return loaded
+
+
+def refuse_unread(source: Any, loaders: Iterable[Loader], maker: str) -> None:
+    """Passes text that may be a model's name. `maker` is the function that returned `source`."""
+    known = f"The loaders are {', '.join(loader.name for loader in loaders)}: see `bench list`."
+    if not isinstance(source, str):
+        raise BenchError(
+            f"{f'{maker} returned' if maker else 'The model is a'} {type(source).__name__}, "
+            f"which no loader reads. Wrap it in a torch.nn.Module. {known}"
+        )
+    if Path(source).expanduser().exists():
+        raise BenchError(
+            f"No loader reads {source} as a whole model. If it is a checkpoint, write "
+            f"--model FILE.py:FUNCTION --weights {source}. {known}"
+        )

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..data.labels import UNKNOWN, Labels
 from ..knowledge.knowledge import Knowledge
-from ..threat.judge import OUTCOMES, REJECTED, Verdict
+from ..threat.judge import EVADED, OUTCOMES, REJECTED, Verdict
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 RECORD = pa.schema(
@@ -49,6 +49,7 @@ RECORD = pa.schema(
         ("evasion", pa.binary()),
     ]
 )
+_SURE = 50.0
 _RULES_NAMED = 3
 _LEAST_SHARE_OF_THE_WORST = 0.1
 
@@ -82,7 +83,11 @@ def verdict_columns(
     if knowledge is not None:
         by_rule = knowledge.rule_losses_from_logits(scores)
         columns["constraint_loss"] = by_rule.sum(1).float()
-        columns["broken_rules"] = _most_broken(by_rule, knowledge, verdict.outcome == REJECTED)
+        # A rejection goes by the loss. An evasion breaks what its predicted labels contradict.
+        outright = knowledge.rule_losses_from_logits(torch.where(scores > 0, _SURE, -_SURE)) > 1e-6
+        outcome = verdict.outcome[:, None]
+        blamed = (outcome == REJECTED) | ((outcome == EVADED) & outright)
+        columns["broken_rules"] = _most_broken(by_rule.masked_fill(~blamed, -1), knowledge)
     return columns
 
 
@@ -97,12 +102,9 @@ def _predicted(scores: Tensor, labels: Labels) -> Tensor:
     return scores > 0
 
 
-def _most_broken(by_rule: Tensor, knowledge: Knowledge, rejected: Tensor) -> list[str | None]:
-    """For each rejected sample, the rules with the highest loss, one a line."""
+def _most_broken(by_rule: Tensor, knowledge: Knowledge) -> list[str | None]:
+    """For each sample, the rules with the highest loss, one a line. A negative one is left out."""
     top = by_rule.topk(min(_RULES_NAMED, by_rule.shape[1]))
-    notable = top.values >= _LEAST_SHARE_OF_THE_WORST * top.values[:, :1]
+    notable = top.values >= _LEAST_SHARE_OF_THE_WORST * top.values[:, :1].clamp_min(0)
     named = torch.where(notable, top.indices, -1).tolist()
-    return [
-        "\n".join(knowledge.rules[rule] for rule in rules if rule >= 0) if is_rejected else None
-        for rules, is_rejected in zip(named, rejected.tolist(), strict=True)
-    ]
+    return ["\n".join(knowledge.rules[at] for at in rules if at >= 0) or None for rules in named]

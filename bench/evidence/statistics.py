@@ -1,11 +1,12 @@
 """F1, the median, and the 95% intervals of every figure."""
 
 import numpy as np
-from scipy.special import bdtr, betaincinv
+from scipy.special import bdtr, betainc, betaincinv
 
 from ..data.labels import UNKNOWN
 
 _RESAMPLES = 200
+_QUANTILES = 1000
 _ROWS_AT_A_TIME = 1000
 
 
@@ -21,6 +22,32 @@ def interval(count: float, total: int, draw_error: float = 0.0) -> tuple[float, 
     share = 100 * count / total
     below, above = np.hypot([share - low, high - share], 1.96 * draw_error)
     return max(share - below, 0.0), min(share + above, 100.0)
+
+
+def paired_interval(lost: int, gained: int, total: int) -> tuple[float, float]:
+    """Fay and Lumbard's (2021) interval for (gained − lost) / total, in points.
+
+    It leaves out 0 just where McNemar's exact test has p < 0.05.
+    """
+    return 100 * _lower_end(lost, gained, total), -100 * _lower_end(gained, lost, total)
+
+
+def _lower_end(lost: int, gained: int, total: int) -> float:
+    """The difference is θ(2β − 1): a share θ of the samples changed, and β of those were gained."""
+    from scipy.optimize import brentq  # slow to import
+
+    changed = lost + gained
+    if not gained:
+        return -interval(changed, total)[1] / 100
+    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    few = betaincinv(changed, total - changed + 1, levels)
+    many = betaincinv(changed + 1, total - changed, levels) if changed < total else 1.0
+
+    def excess(difference: float) -> float:
+        beta = (1 + difference / (few if difference > 0 else many)) / 2
+        return float(np.mean(betainc(gained, lost + 1, np.clip(beta, 0, 1)))) - 0.025
+
+    return float(brentq(excess, -1, 1))
 
 
 def median(distances: np.ndarray) -> float:

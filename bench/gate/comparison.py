@@ -8,11 +8,11 @@ import numpy as np
 
 from ..errors import BenchError
 from ..evidence.cells import ERROR, OK, Cell, Key
+from ..evidence.change import Change, widest_gap
 from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, THREATS, WORST_CASE, Manifest
 from ..evidence.threats import FIELDS, threat_differences, typed
 from ..report.result import Result
 from .baseline import Baseline, Protocol, as_stored
-from .change import Change, widest_gap
 from .sameness import Difference, difference, renamed_models
 
 

@@ -60,6 +60,7 @@ def judged(
         if shard.attack is None:
             columns |= {"truth": row_bytes(block.y.cpu().numpy()), "name": block.names}
             columns["forward"] = system.info.draws or 1
+            examples[f"originals/{shard.start}-{shard.stop}"] = arrays(inputs, block.index)
         else:
             examples[stem] = arrays(inputs, block.index)
     elif evaded.any() and (system.name in shard.bystanders or system.info.draws):

@@ -23,6 +23,7 @@ _MARKS = {
     "curve.csv": b"model,defense,eps,worst_case,",
     "curve.png": b"bench report",
     "report.html": b"bench report",
+    "comparison.*": b"bench report",
     "figures/*.png": b"bench report",
     "figures/*.pdf": b"bench report",
     "check.xml": b'name="bench check"',
@@ -35,7 +36,8 @@ def shards(folder: Path) -> list[Path]:
 
 
 def examples(folder: Path) -> list[Path]:
-    return _named(folder / "adversarial", _EXAMPLES)
+    kept = folder / "adversarial"
+    return [*_named(kept, _EXAMPLES), *_named(kept / "originals", r"\d+-\d+\.npz")]
 
 
 def partial_files(folder: Path) -> list[Path]:

@@ -115,7 +115,7 @@ class RunFolder:
         # An unfinished run must not leave the last one's tables to be taken for its own.
         stale = [self.path / name for name in ownership.TABLES]
         stale += ownership.marked(self.path, "report.html", "check.xml", "check.md", "evasions.csv")
-        stale += ownership.marked(self.path, *ownership.CURVES)
+        stale += ownership.marked(self.path, *ownership.CURVES, "comparison.*")
         stale += ownership.partial_files(self.path)
         if overwrite:
             stale += ownership.marked(self.path, "figures/*.png", "figures/*.pdf")
@@ -168,10 +168,16 @@ class RunFolder:
         self, row: str, threat: str, attack: str, eps: float, indices: list[int]
     ) -> dict[int, np.ndarray]:
         """The inputs that one cell's attack returned for these samples, if they were kept."""
-        pattern = re.compile(rf"{re.escape(file_name(row, threat, attack, eps))}_\d+")
+        return self._kept("", rf"{re.escape(file_name(row, threat, attack, eps))}_\d+", indices)
+
+    def originals(self, indices: list[int]) -> dict[int, np.ndarray]:
+        """The clean inputs of these samples, if they were kept."""
+        return self._kept("originals", r"\d+-\d+", indices)
+
+    def _kept(self, folder: str, stems: str, indices: list[int]) -> dict[int, np.ndarray]:
         found: dict[int, np.ndarray] = {}
-        for path in (self.path / "adversarial").glob("*.npz"):
-            if pattern.fullmatch(path.stem):
+        for path in (self.path / "adversarial" / folder).glob("*.npz"):
+            if re.fullmatch(stems, path.stem):
                 index = read_examples(path, "index")
                 if (wanted := np.isin(index, indices)).any():
                     x = read_examples(path, "x")[wanted]

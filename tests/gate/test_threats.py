@@ -9,8 +9,8 @@ from linear_toys import linear_problem
 from loans import FEATURES, linear, loans
 
 import bench
+from bench.evidence.change import widest_gap
 from bench.evidence.threats import threat_differences
-from bench.gate.change import widest_gap
 from bench.report.grouping import obstacles
 
 MODEL, X, Y = linear_problem()

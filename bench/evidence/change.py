@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import bdtr
 
-from ..evidence.curves import beyond
+from .curves import beyond
+from .statistics import paired_interval
 
 
 @dataclass(frozen=True)
 class Change:
-    """A share of the samples, paired between the baseline and the run."""
+    """A share of the samples, paired between a baseline and a run, or between two models."""
 
     samples: int
     before: float
@@ -41,10 +43,12 @@ class Change:
     @property
     def p_value(self) -> float:
         """McNemar's exact test, two-sided."""
-        from scipy.stats import binomtest  # slow to import
-
         lost, gained = round(self.lost), round(self.gained)
-        return float(binomtest(lost, lost + gained).pvalue) if lost + gained else 1.0
+        return min(1.0, 2 * float(bdtr(min(lost, gained), lost + gained, 0.5)))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return paired_interval(round(self.lost), round(self.gained), self.samples)
 
 
 def widest_gap(before: np.ndarray, now: np.ndarray, tolerance: float) -> tuple[Change, float]:

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .data.card import ModelCard as ModelCard
     from .data.dataset import Dataset as Dataset
     from .data.domain import Domain as Domain
     from .data.images import ImageFiles as ImageFiles
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from .plugin.loaded import Loaded as Loaded
     from .plugin.rejector import Rejector as Rejector
     from .plugin.rejector import rejection_threshold as rejection_threshold
+    from .plugin.setups import CardSetup as CardSetup
     from .plugin.setups import DefenseSetup as DefenseSetup
     from .plugin.setups import LoaderSetup as LoaderSetup
     from .plugin.setups import ModelSetup as ModelSetup
@@ -55,6 +57,7 @@ _HOMES = {
     "Attack": "plugin.entries",
     "Ball": "threat.ball",
     "BenchError": "errors",
+    "CardSetup": "plugin.setups",
     "Certificates": "threat.claim",
     "Certifier": "plugin.entries",
     "Claim": "threat.claim",
@@ -72,6 +75,7 @@ _HOMES = {
     "Loader": "plugin.entries",
     "LoaderSetup": "plugin.setups",
     "Model": "plugin.entries",
+    "ModelCard": "data.card",
     "ModelSetup": "plugin.setups",
     "Norm": "plugin.entries",
     "NotApplicable": "errors",

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..cache.digests import digest
 from ..errors import BenchError, describe
+from .card import ModelCard
 from .domain import Domain
 from .split import Split
 
@@ -51,19 +52,25 @@ class ImageFiles:
 
     With a `size`, each is scaled to that short side and cut to a square, or squeezed to one if
     `crop` is False. Without, all must have one size. They have one channel if all are grey.
+    A `card` that prepares images takes the place of all that.
     """
 
-    def __init__(self, paths: Sequence[Path], size: int | None = None, crop: bool = True) -> None:
+    def __init__(
+        self, paths: Sequence[Path], size: int | None = None, crop: bool = True,
+        card: ModelCard | None = None,
+    ) -> None:  # fmt: skip
         if size is not None and not 1 <= size <= MAX_SIDE:
             raise BenchError(f"--image-size must be from 1 to {MAX_SIDE}, not {size}.")
         self.paths, self.size, self.crop = tuple(paths), size, crop
-        self.grey = True
+        self._prepare = card and card.prepare
+        self.recipe = card.recipe if card and card.prepare else None
+        self.grey = self._prepare is None
         self._digest, self._domain = "", Domain()
         first_of_size: dict[tuple[int, int], Path] = {}
         for path in self.paths:
             with _opened(path) as image:
                 self.grey &= image.mode in _GREY_MODES
-                if size is None:
+                if size is None and self._prepare is None:
                     first_of_size.setdefault(_upright_size(image), path)
                     _check_own_sizes(first_of_size)
 
@@ -99,12 +106,21 @@ class ImageFiles:
     def digest(self) -> str:
         if not self._digest:
             contents = [hashlib.sha256(path.read_bytes()).digest() for path in self.paths]
-            self._digest = digest(self.size, self.crop, *contents)
+            self._digest = digest(self.recipe or self.size, self.crop, *contents)
         return self._digest
 
     def _decode(self, path: Path) -> Tensor:
         with _opened(path) as stored:
             image, white = _with_white_level(ImageOps.exif_transpose(stored), path)
+        if self._prepare is None:
+            shares = self._plain(image, white)[None]
+        else:
+            if image.mode == "F":  # publishers' pipelines take 8 bits
+                image = image.point(lambda value: value * (255 / white) + 0.5).convert("RGB")
+            shares = self._prepare(image)[None]
+        return (self._domain.limits(shares)[0] + shares * self._domain.width(shares))[0]
+
+    def _plain(self, image: Image.Image, white: int) -> Tensor:
         if self.size is not None:
             square, smooth = (self.size, self.size), Image.Resampling.BILINEAR
             image = (
@@ -112,8 +128,7 @@ class ImageFiles:
             )
         pixels = torch.from_numpy(np.atleast_3d(np.array(image, dtype=np.float32))) / white
         channels = 1 if self.grey else 3
-        shares = pixels.permute(2, 0, 1)[None, :channels].expand(1, channels, -1, -1).clamp(0, 1)
-        return (self._domain.limits(shares)[0] + shares * self._domain.width(shares))[0]
+        return pixels.permute(2, 0, 1)[:channels].expand(channels, -1, -1).clamp(0, 1)
 
 
 def _with_white_level(image: Image.Image, path: Path) -> tuple[Image.Image, int]:
@@ -166,3 +181,8 @@ def file_names(split: Split) -> list[str] | None:
     if not isinstance(source, ImageFiles):
         return None
     return [os.fsencode(source.paths[row]).decode(errors="replace") for row in split.index.tolist()]
+
+
+def recipe_of(split: Split) -> str | None:
+    """How a model's publisher has the files resized and cropped, if so."""
+    return split.source.recipe if isinstance(split.source, ImageFiles) else None

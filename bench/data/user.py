@@ -9,12 +9,14 @@ import torch
 
 from ..errors import BenchError
 from .arrays import ArrayInputs, as_array
+from .card import ModelCard
 from .dataset import Dataset
 from .domain import Domain
 from .folders import read_folders
 from .images import ImageFiles, is_stray
 from .judgeable import require_judgeable
 from .labels import UNKNOWN, Labels
+from .matching import as_outputs
 from .npz import read_npz
 from .order import ORDER_FILE, in_listed_order
 from .split import Split
@@ -25,30 +27,54 @@ _TABLES = (".csv", ".tsv")
 _SUFFIXES = {"test": "", "val": "_val", "train": "_train"}
 _SIGNS = ("-1", "1")
 _SIGNED_NOTE = "The classes are -1 and 1, taken to be the model's first and second."
+_UNPREPARED_NOTE = "The inputs are not resized and cropped as the model's publisher does."
 
 
 def read_dataset(
-    path: Path | str, image_size: int | None = None, domain: Domain | None = None
-) -> Dataset:
+    path: Path | str, image_size: int | None = None, domain: Domain | None = None,
+    card: ModelCard | None = None,
+) -> Dataset:  # fmt: skip
     """From an `.npz` file, a CSV file of labels, or a folder with one of those or class folders."""
     path, domain = Path(path).expanduser(), domain or Domain()
     if not path.exists():
         raise BenchError(f"There is no file or folder {path}. Check --data.")
     if path.is_dir():
-        return _from_images(_table_of_folder(path), path, image_size, domain)
+        return _from_images(_table_of_folder(path), path, image_size, domain, card)
     if path.suffix.lower() in _TABLES:
-        return _from_images(read_table(path), path, image_size, domain)
+        return _from_images(read_table(path), path, image_size, domain, card)
     if path.suffix.lower() != ".npz":
         raise BenchError(
             f"{path} is not an .npz file, a .csv file or a folder. Give one of those. "
             f"{NEEDS_FEATURES}"
         )
     arrays, unused = read_npz(path)
+    if card and card.labels:
+        arrays |= _as_published(arrays, card, path)
     dataset = dataset_from_arrays(**arrays, domain=domain)
     if image_size is not None and arrays["x"].shape[-2:] != (image_size, image_size):
         raise BenchError(f"The arrays in {path} are used as they are. Leave out --image-size.")
     notes = [f"Not used from {path.name}: {', '.join(unused)}."] if unused else []
+    notes += [_UNPREPARED_NOTE] if card else []
     return replace(dataset, notes=(*dataset.notes, *notes))
+
+
+def _as_published(arrays: dict[str, Any], card: ModelCard, path: Path) -> dict[str, Any]:
+    """The classes and `labels` as the model has them, unless the arrays describe its outputs."""
+    given = [name for suffix in _SUFFIXES.values() if (name := f"y{suffix}") in arrays]
+    targets = {name: as_target(arrays[name], name) for name in given}
+    described = {"labels", "main"} & set(arrays) or any(y.ndim == 2 for y in targets.values())
+    if described or not _can_be_outputs(list(targets.values()), card):
+        return {}
+    advice = "list the model's outputs in labels"
+    classes = {name: as_outputs(y, (), card, str(path), advice) for name, y in targets.items()}
+    return classes | {"labels": [names[0] for names in card.labels]}
+
+
+def _can_be_outputs(targets: list[np.ndarray], card: ModelCard) -> bool:
+    """Indices from 1 to N, or too high, are left until the model has been run."""
+    numbers = all(names[0].isdecimal() for names in card.labels)
+    indices = [y for y in targets if y.ndim == 1 and y.dtype.kind == "i"]
+    return len(card.labels) > 1 and (numbers or all(y.max() < len(card.labels) for y in indices))
 
 
 def dataset_from_arrays(
@@ -126,14 +152,21 @@ def _table_of_folder(folder: Path) -> Table:
     return read_folders(folder)
 
 
-def _from_images(table: Table, path: Path, size: int | None, domain: Domain) -> Dataset:
-    images, target = ImageFiles(table.files, size), as_target(table.y, f"{path}: class")
+def _from_images(
+    table: Table, path: Path, size: int | None, domain: Domain, card: ModelCard | None
+) -> Dataset:
+    images, target = ImageFiles(table.files, size, card=card), as_target(table.y, f"{path}: class")
     images = images if domain.is_unit else images.scaled_to(domain)
     names = None if table.labels is None else label_names(table.labels)
     if is_signed(target[table.splits != "train"], [target]):
         target = target.astype(str)
+    matched = False
     if (order := (path if path.is_dir() else path.parent) / ORDER_FILE).is_file():
         target, names = in_listed_order(order, target, names or ())
+    elif card and (matched := _can_be_outputs([target], card)):
+        advice = f"list the model's outputs in {ORDER_FILE}"
+        target = as_outputs(target, names or (), card, str(path), advice)
+        names = tuple(its[0] for its in card.labels)
     numbered = names is None and target.dtype.kind == "i"
     names = implied_names([target]) if names is None else names
     if target.ndim == 1 and len(names) < 2:
@@ -141,9 +174,16 @@ def _from_images(table: Table, path: Path, size: int | None, domain: Domain) -> 
     layout = Labels(names, tuple(range(len(names))), exclusive=False)
     samples = Split(images, as_matrix(target, str(path), layout))
     splits = {name: samples[torch.from_numpy(table.splits == name)] for name in set(table.splits)}
-    _, height, width = samples[:1].inputs().shape[1:]
-    kind = "grey" if images.grey else "RGB"
-    notes = [f"ε applies to {height}×{width} {kind} images in {domain}."]
+    channels, height, width = samples[:1].inputs().shape[1:]
+    pixels = (
+        f"ε applies to {height}×{width} {'grey' if channels == 1 else 'RGB'} images in {domain}"
+    )
+    if images.recipe:
+        pixels += (
+            f", after the publisher's resizing and crop ({images.recipe}) and before the "
+            "model's normalisation"
+        )
+    notes = [f"{pixels}.", *[_UNPREPARED_NOTE] * bool(card and not images.recipe)]
     if "test" not in splits:
         if "val" not in splits:
             raise BenchError(f"{path} has only training images. Add a test or val split.")
@@ -154,7 +194,7 @@ def _from_images(table: Table, path: Path, size: int | None, domain: Domain) -> 
             f"Files skipped, as no images or without a label: {len(skipped):,}, "
             f"such as {skipped[0].parent.name}/{skipped[0].name}."
         )
-    if not numbered:
+    if not (numbered or matched):
         listed = ", ".join(names[:3]) + ", …" * (len(names) > 3)
         notes.append(f"The model's outputs are taken to be in this order: {listed}.")
     dataset = _assembled(splits, layout, None, target.ndim == 1)

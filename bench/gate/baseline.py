@@ -37,6 +37,8 @@ class Protocol(_Stored):
 
     samples: Annotated[int, Field(ge=1)]
     data: str
+    preparation: str | None = None
+    """How a model's publisher has the images resized and cropped. It is part of `data` too."""
     norm: str
     norm_params: dict[str, Any] = {}
     bounds: list[list[float]] = [[0, 1]]
@@ -51,6 +53,7 @@ class Protocol(_Stored):
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
         shared = {name: manifest.protocol[name] for name in ("samples", "data", "budget", *FIELDS)}
+        shared["preparation"] = manifest.protocol.get("preparation")
         shared["bounds"] = shared["bounds"] or []
         return cls(
             **shared, eps=manifest.eps, threats=sorted(manifest.settings["threat"] or THREATS)

@@ -121,6 +121,11 @@ def _refuse_other_protocol(manifest: Manifest, baseline: Baseline) -> None:
     if ran == {cell.threat for row in baseline.rows for cell in row.cells} & {*THREATS}:
         del then["threats"]
     differences = list(threat_differences(then, now).values())
+    if (prepared := then.pop("preparation")) != now["preparation"]:
+        differences.append(
+            f"its images are resized and cropped another way ({now['preparation'] or 'plainly'}, "
+            f"not {prepared or 'plainly'})"
+        )
     # These differ as a matter of course.
     if then["target"] != now["target"]:
         del then["samples"], then["data"]

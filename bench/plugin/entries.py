@@ -11,12 +11,13 @@ from ..errors import BenchError
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from ..data.card import ModelCard
     from ..data.dataset import Dataset
     from ..threat.ball import Ball
     from ..threat.claim import Certificates, Claim
     from ..threat.problem import Problem
     from .loaded import Loaded
-    from .setups import DefenseSetup, LoaderSetup, ModelSetup, TaskSetup
+    from .setups import CardSetup, DefenseSetup, LoaderSetup, ModelSetup, TaskSetup
 
 
 class Params(BaseModel):
@@ -124,6 +125,8 @@ class Model(Entry):
     """The plain model of this architecture, if it is not this one. Transfer attacks run on it."""
     weights_advice: str = ""
     """What to try when a checkpoint does not fit."""
+    card: "Callable[[CardSetup], ModelCard | None] | None" = None
+    """For a published model. It is asked before the user's own data is read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +140,8 @@ class Loader(Entry):
     """
     load: "Callable[[LoaderSetup], Loaded]"
     """Raises `BenchError`, with the cause and the fix, for a source that it cannot use."""
+    card: "Callable[[CardSetup], ModelCard | None] | None" = None
+    """As for a model."""
 
 
 @dataclass(frozen=True, kw_only=True)

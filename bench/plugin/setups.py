@@ -56,6 +56,15 @@ class LoaderSetup:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CardSetup:
+    source: str
+    """The text after `--model`."""
+    image_size: int | None
+    """`--image-size`, which takes the place of the model's own."""
+    params: Any
+
+
+@dataclass(frozen=True, kw_only=True)
 class DefenseSetup:
     classifier: Classifier
     """In eval mode, on `device`, and shared with other rows: wrap it, never change it."""

@@ -16,6 +16,7 @@ from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import TaskSetup
+from .cards import shared_card
 from .settings import Settings
 
 _HELD_OUT_SHARE = 0.25
@@ -45,7 +46,8 @@ def load_dataset(settings: Settings, registry: Registry) -> Dataset:
     if settings.data and not settings.task and settings.features:
         return in_domain(read_feature_table(settings.data, settings.features), settings)
     if settings.data and not settings.task:
-        return read_dataset(settings.data, settings.image_size, domain_of(settings))
+        card = shared_card(settings, registry)
+        return read_dataset(settings.data, settings.image_size, domain_of(settings), card)
     task = registry.tasks.get(settings.task or task_name(settings, registry))
     folder = settings.data or folder_under(data_root(), task.name)
     params = parameters(task, settings.params)

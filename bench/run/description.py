@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from ..cache.code import code_digest, host_digest
 from ..cache.digests import digest
+from ..data.images import recipe_of
 from ..data.scaling import scaling_findings
 from ..evidence.manifest import AttackInfo, Manifest, NormInfo, Skipped
 from ..plugin.registry import DISTRIBUTION
@@ -63,6 +64,7 @@ def describe_run(
             "reject_rate": settings.reject_rate,
             "draws": settings.draws,
             "image_size": settings.image_size,
+            "preparation": recipe_of(dataset.test),
             "host_code": host_digest(),
         },
         fingerprints=fingerprints,

@@ -4,16 +4,20 @@ from functools import partial
 from typing import Any
 
 import torch
+from PIL import Image
 from pydantic import Field
 from torch import Tensor, nn
 
 import bench
 
+from .label_names import label_names
+
 
 class Preparation(nn.Module):
     """Enlarges images to `size`, if given, and normalises them. Grey becomes RGB.
 
-    The domain's bounds stand for black and white.
+    The domain's bounds stand for black and white. `config` has the `mean` and `std` of red, green
+    and blue, and perhaps the `order` in which the network takes those.
     """
 
     mean: Tensor
@@ -28,20 +32,41 @@ class Preparation(nn.Module):
         mean, std = (torch.tensor(config[name])[:, None, None] for name in ("mean", "std"))
         self.register_buffer("mean", low + mean * (high - low), persistent=False)
         self.register_buffer("std", std * (high - low), persistent=False)
+        order = config.get("order", [])
+        self.order = None if order == sorted(order) else order
 
     def forward(self, x: Tensor) -> Tensor:
         normalised = (self.resize(x) - self.mean) / self.std
+        normalised = normalised if self.order is None else normalised[:, self.order]
         return normalised.contiguous(memory_format=torch.channels_last)
 
 
-def timm_model(name: str, setup: bench.ModelSetup, **options: Any) -> Any:
-    import timm
+def prepare_inputs(network: nn.Module, preparation: Preparation) -> None:
+    """A hook and not a wrapper, so that layers and checkpoints keep their library's names."""
+    network.preparation = preparation
+    network.register_forward_pre_hook(_prepare)
 
-    if len(setup.input_shape) != 3 or setup.input_shape[0] not in (1, 3):
+
+def _prepare(network: Any, inputs: tuple[Tensor]) -> Tensor:
+    return network.preparation(*inputs)
+
+
+def require_images(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 3 or shape[0] not in (1, 3):
         raise bench.BenchError(
             f"{name} takes images [channels, height, width] with 1 or 3 channels, not inputs of "
-            f"shape {setup.input_shape}. Put the channels first, or use the model 'small'."
+            f"shape {shape}. Put the channels first, or use the model 'small'."
         )
+
+
+def timm_model(name: str, setup: bench.ModelSetup, **options: Any) -> Any:
+    require_images(name, setup.input_shape)
+    return _created(name, **options)
+
+
+def _created(name: str, **options: Any) -> Any:
+    import timm
+
     try:
         return timm.create_model(name, **options).eval()
     except Exception as error:
@@ -56,8 +81,32 @@ class Published(bench.Params):
     """The number of outputs of your own checkpoint, given with --weights. Nothing is downloaded."""
 
 
-def _prepare(network: Any, inputs: tuple[Tensor]) -> Tensor:
-    return network.preparation(*inputs)
+def _card(name: str, setup: bench.CardSetup) -> bench.ModelCard | None:
+    from timm import data
+
+    if setup.params.classes:  # how the user's own checkpoint was trained is not known
+        return None
+    with bench.seeded(0):
+        network = _created(name)
+    own, config = network.pretrained_cfg, data.resolve_model_data_config(network)
+    channels, *size = config["input_size"]
+    height, width = [setup.image_size] * 2 if setup.image_size else size
+    transform = data.create_transform(
+        **config | {"input_size": (channels, height, width)}, normalize=False
+    )
+    labels, subset = own.get("label_names"), data.infer_imagenet_subset(network)
+    if not labels and subset:
+        labels = data.ImageNetInfo(subset).label_names()
+    return bench.ModelCard(
+        prepare=partial(_pixels, transform, channels),
+        recipe=f"{config['interpolation']}, {config['crop_mode']} crop of "
+        f"{100 * config['crop_pct']:g}% to {height}×{width}{', grey' * (channels == 1)}",
+        labels=label_names(list(map(str, labels))) if labels else (),
+    )
+
+
+def _pixels(transform: Any, channels: int, image: Image.Image) -> Tensor:
+    return transform(image.convert("L") if channels == 1 else image) / 255
 
 
 def _build(name: str, setup: bench.ModelSetup) -> nn.Module:
@@ -67,11 +116,8 @@ def _build(name: str, setup: bench.ModelSetup) -> nn.Module:
     network = timm_model(name, setup, pretrained=classes is None, num_classes=classes)
     config = network.pretrained_cfg
     fixed = tuple(config["input_size"][1:]) if config.get("fixed_input_size") else None
-    # A hook and not a wrapper, so that layers and checkpoints keep timm's names.
-    network.preparation = Preparation(
-        config, fixed or setup.dataset.upsample_to, setup.dataset.domain
-    )
-    network.register_forward_pre_hook(_prepare)
+    size = fixed or setup.dataset.upsample_to
+    prepare_inputs(network, Preparation(config, size, setup.dataset.domain))
     return network
 
 
@@ -81,6 +127,7 @@ def _variant(name: str) -> bench.Model:
         title=name,
         params=Published,
         build=partial(_build, name),
+        card=partial(_card, name),
         weights_advice=f"For another number of classes, add --set timm:{name}.classes=N.",
     )
 

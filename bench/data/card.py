@@ -1,0 +1,19 @@
+"""What a model's publisher says of its inputs and its outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PIL import Image
+from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCard:
+    """How the user's own images and class names are read for a published model."""
+
+    prepare: Callable[[Image.Image], Tensor] | None = None
+    """Resizes and crops an RGB image to [channels, height, width] in [0, 1], not normalised."""
+    recipe: str = ""
+    """Every setting of `prepare`, for the caption. One recipe must mean the same pixels."""
+    labels: tuple[tuple[str, ...], ...] = ()
+    """For each output, all that it is called. Tables show the first, which must be unique."""

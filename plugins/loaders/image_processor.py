@@ -1,0 +1,92 @@
+"""Cuts an image processor of transformers in two: before ε, and after it."""
+
+import copy
+import re
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+import bench
+
+_GEOMETRY = re.compile(r"size|crop|resample|pad|interpolation|data_config")
+_UPRIGHT, _LYING = (48, 64), (80, 40)
+
+
+class Pipeline:
+    """Processors scale, shift and reorder channels in many ways, so that part is measured.
+
+    `pixels` is the whole processor with it undone, and `normalisation` says how to do it again.
+    """
+
+    def __init__(self, processor: Any, grey: bool) -> None:
+        self._processor, self._grey = processor, grey
+        black = self._of_colour("black")
+        primaries = ["white"] if grey else ["red", "lime", "blue"]
+        gain, source = torch.stack([self._of_colour(c) - black for c in primaries]).max(0)
+        self._black, self._gain = black[:, None, None], gain[:, None, None]
+        self._to_rgb = source.argsort()
+        self.normalisation = {
+            "mean": (-black / gain)[self._to_rgb].round(decimals=6).tolist(),
+            "std": (1 / gain)[self._to_rgb].round(decimals=6).tolist(),
+            "order": source.tolist(),
+        }
+        probe = Image.new("RGB", _LYING, (51,) * 3 if grey else (51, 102, 204))
+        pixels = self.pixels(probe)
+        expected = torch.tensor(probe.getpixel((0, 0)))[: len(pixels)] / 255
+        if not torch.allclose(_centre(pixels), expected, atol=1e-3):
+            raise bench.BenchError(
+                f"{type(processor).__name__} does more to colours than scale and shift them. "
+                "Put that step into a module of your own, and give it as FILE.py:FUNCTION."
+            )
+        shape = pixels.shape[1:]
+        same = self.pixels(Image.new("RGB", _UPRIGHT)).shape[1:] == shape
+        self.size = (shape[0], shape[1]) if same else None
+        """None if it depends on the image."""
+
+    def pixels(self, image: Image.Image) -> Tensor:
+        """[channels, height, width] in [0, 1]."""
+        levels = 255 * ((self._whole(image) - self._black) / self._gain)[self._to_rgb]
+        rounding_only = (levels - levels.round()).abs() < 0.01
+        return (torch.where(rounding_only, levels.round(), levels).float() / 255).clamp(0, 1)
+
+    @property
+    def recipe(self) -> str:
+        kind = re.sub("ImageProcessor.*", "", type(self._processor).__name__)
+        settings = sorted(self._processor.to_dict().items())
+        words = [_in_words(name, value) for name, value in settings if _GEOMETRY.search(name)]
+        return ", ".join(filter(None, [f"as for {kind}", *words, "grey" * self._grey]))
+
+    def at(self, side: int) -> "Pipeline":
+        """With every size scaled, so that the same part of an image has this side."""
+        if self.size is None:
+            return self
+        processor = copy.deepcopy(self._processor)
+        for name, sizes in processor.to_dict().items():
+            if name in ("size", "crop_size") and sizes:
+                scaled = {k: round(v * side / max(self.size)) for k, v in sizes.items() if v}
+                setattr(processor, name, type(getattr(processor, name))(**scaled))
+        return Pipeline(processor, self._grey)
+
+    def _whole(self, image: Image.Image) -> Tensor:
+        image = image.convert("L") if self._grey else image
+        return self._processor(image, return_tensors="pt")["pixel_values"][0].double()
+
+    def _of_colour(self, colour: str) -> Tensor:
+        return _centre(self._whole(Image.new("RGB", _LYING, colour)))
+
+
+def _centre(image: Tensor) -> Tensor:
+    """Away from any padding."""
+    return image[:, image.shape[1] // 2, image.shape[2] // 2]
+
+
+def _in_words(name: str, value: Any) -> str:
+    if value is None or (name, value) == ("do_resize", True):
+        return ""
+    if name == "resample":
+        return Image.Resampling(value).name.lower()
+    if isinstance(value, dict):
+        value = " ".join(f"{key} {item}" for key, item in sorted(value.items()) if item)
+    return f"{name} {value}"

@@ -15,7 +15,7 @@ def list_plugins(
     name: Annotated[str | None, Argument(help="Show this entry's parameters in full.")] = None,
     plugin: options.Plugins = None,
 ) -> None:
-    """Show the installed attacks, defences, models, norms and tasks, with their parameters."""
+    """Show the installed attacks, defences, models, loaders, norms and tasks, with parameters."""
     from tabulate import tabulate
 
     from ..errors import BenchError, suggest

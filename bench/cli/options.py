@@ -16,7 +16,7 @@ Compiler = Annotated[
 ]
 Models = Annotated[
     list[str] | None,
-    Option(metavar="NAME,…", help="Registered or timm names, or FILE.py:FUNCTION."),
+    Option(metavar="NAME,…", help="A model file, FILE.py:FUNCTION, or a name from bench list."),
 ]
 Weights = Annotated[
     list[str] | None, Option(help="A checkpoint for the model. Several give a row each.")

@@ -17,7 +17,7 @@ some other way, and do or don't sum to 1."""
 
 _HIGHEST_MASK = -1e3
 _MASK_RATIO = 20
-_SQUASHES = frozenset({"softmax", "sigmoid", "special_softmax", "special_expit"})
+_SQUASHES = frozenset({"softmax", "_softmax", "sigmoid", "special_softmax", "special_expit"})
 
 
 def scores_in(returned: Any) -> Tensor:
@@ -52,7 +52,7 @@ class _LastSquash(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if args and getattr(func, "__name__", "") in _SQUASHES:
+        if args and getattr(func, "__name__", "").partition(".")[0] in _SQUASHES:
             self.argument, self.result = args[0], result
         return result
 

@@ -1,5 +1,7 @@
 """Runs shards on Dask. Models and samples travel over the wire, so workers share no files."""
 
+import copyreg
+import io
 import logging
 import os
 import sys
@@ -110,6 +112,7 @@ def _packed(value: Any) -> bytes:
     for name, module in list(sys.modules.items()):
         if name.startswith(MODULE_PREFIX):
             cloudpickle.register_pickle_by_value(module)
+    copyreg.pickle(torch.jit.RecursiveScriptModule, _saved_script)
     try:
         return bytes(cloudpickle.dumps(value))
     except Exception as error:
@@ -117,6 +120,18 @@ def _packed(value: Any) -> bytes:
             f"The models or plugins cannot be sent to a worker ({describe(error)}). "
             "Run without --workers and --scheduler."
         ) from error
+
+
+def _saved_script(module: Any) -> tuple[Any, tuple[io.BytesIO]]:
+    """TorchScript refuses to be pickled, and has a format of its own."""
+    return _frozen_script, (io.BytesIO(module.save_to_buffer()),)
+
+
+def _frozen_script(saved: io.BytesIO) -> Any:
+    module = torch.jit.load(saved)
+    for weights in module.parameters():
+        weights.requires_grad_(False)
+    return module
 
 
 def _stage_plugin(packed: bytes, device: str | None) -> Any:

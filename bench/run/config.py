@@ -1,5 +1,6 @@
 """Reads settings from a TOML file and from `--set`."""
 
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -13,6 +14,8 @@ MAX_NESTING = 20
 
 _LONG_KEY = re.compile(rf"(\.[\w-]+){{{MAX_NESTING}}}")
 _PATHS = ("data", "rules", "features", "weights", "surrogate_weights", "out", "plugin")
+_exists = os.path.exists  # Path.exists raises on text that can be no name
+_LISTS = ("plugin", "model", "weights")
 _MAY_NAME_A_FILE = ("model", "surrogate")
 
 
@@ -82,18 +85,23 @@ def _parsed(text: str, where: str) -> dict[str, Any]:
 
 
 def _anchored(name: str, value: Any, folder: Path) -> Any:
-    if isinstance(value, str) and name in ("plugin", "model") and "," in value:
+    if isinstance(value, str) and name in _LISTS and "," in value and not _exists(folder / value):
         value = [part.strip() for part in value.split(",") if part.strip()]
     if isinstance(value, list):
         return [_anchored(name, item, folder) for item in value]
     if isinstance(value, str) and (
-        name in _PATHS or (name in _MAY_NAME_A_FILE and ".py:" in value)
+        name in _PATHS or (name in _MAY_NAME_A_FILE and _is_a_file(value, folder))
     ):
         try:
             return str(folder / Path(value).expanduser())
         except (RuntimeError, ValueError):
             raise BenchError(f"{name} = {value!r} names no home folder. Start with ~/.") from None
     return value
+
+
+def _is_a_file(model: str, folder: Path) -> bool:
+    """Without a dot or a slash it may be a registered name, whatever lies in the folder."""
+    return ".py:" in model or (bool({*"./"} & {*model}) and _exists(folder / model))
 
 
 def _toml_value(text: str) -> Any:

@@ -131,8 +131,9 @@ def _count_outputs(network: nn.Module, x: Tensor, expected: int | None = None) -
         raise BenchError(f"The model returns {scores.dtype}. Return its logits, not its decisions.")
     shape = (1, *scores.shape) if len(x) == 1 and scores.ndim < 2 else scores.shape
     if shape[:1] != x.shape[:1] or sum(size > 1 for size in shape[1:]) > 1:
+        per_pixel = ", which looks like scores for each pixel" * (scores.ndim > 3)
         raise BenchError(
-            f"The model returns the shape {tuple(scores.shape)} for {len(x)} inputs. "
+            f"The model returns the shape {tuple(scores.shape)} for {len(x)} inputs{per_pixel}. "
             f"Return logits of shape ({len(x)}, {expected or 'labels'})."
         )
     return scores.numel() // len(x)

@@ -6,6 +6,7 @@ from functools import partial
 
 from ..errors import BenchError
 from ..evidence.manifest import NO_DEFENSE
+from ..plugin.classifier import Classifier
 from ..plugin.entries import Defense
 from .fitting import defended, undefended, with_stand_ins
 from .loading import Subject, Workshop
@@ -38,7 +39,7 @@ def line_up(
     names = {model.name for model in models}
     systems, notes = [], []
     for family in dict.fromkeys(model.family for model in models):
-        members = [(m, *undefended(workshop, m)) for m in models if m.family == family]
+        members = [(m, *_plain(workshop, m, len(models))) for m in models if m.family == family]
         systems += [plain for _, plain, _ in members]
         for defense in defenses:
             for model, plain, classifier in members:
@@ -60,6 +61,15 @@ def line_up(
         return Lineup(systems, dict.fromkeys(names, given), notes + unused)
     surrogates = _trained_surrogates(workshop, models) if transfer else {}
     return Lineup(systems, surrogates, notes + _unlike(systems, surrogates))
+
+
+def _plain(workshop: Workshop, model: Subject, among: int) -> tuple[System, Classifier]:
+    try:
+        return undefended(workshop, model)
+    except BenchError as error:
+        if among == 1 or str(error).startswith(model.name):
+            raise
+        raise BenchError(f"{model.name}: {error}") from error
 
 
 def _as_surrogate(workshop: Workshop, model: Subject) -> System:

@@ -13,6 +13,20 @@ from ..plugin.setups import LoaderSetup
 from .seeding import seeded
 
 
+def loader_of(source: Any, loaders: Iterable[Loader]) -> Loader | None:
+    """The last one registered that accepts it, so that a plugin's wins over a built-in one."""
+    for loader in reversed(list(loaders)):
+        try:
+            if loader.accepts(source):
+                return loader
+        except Exception as error:
+            raise BenchError(
+                f"The loader '{loader.name}' failed ({describe(error)}). Its `accepts` must "
+                "answer for any text or object."
+            ) from error
+    return None
+
+
 def loaded_by(loader: Loader, setup: LoaderSetup) -> Loaded:
     source = setup.source if isinstance(setup.source, str) else type(setup.source).__name__
     if loader.missing:

@@ -19,10 +19,11 @@ from ..plugin.loaded import Loaded
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import LoaderSetup, ModelSetup
 from ..threat.ball import Ball
-from .loaders import loaded_by, refuse_unread
+from .checkpoints import load_weights
+from .loaders import loaded_by, loader_of, refuse_unread
 from .naming import distinct
 from .networks import built_network, trained_network
-from .user import load_function, load_weights
+from .user import load_function
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +132,7 @@ class Workshop:
         """A registered name comes first, so that a folder of that name changes nothing."""
         if isinstance(source, str) and source in self.registry.models:
             return self._registered(self.registry.models.get(source), has_weights, surrogate)
-        if loader := next((one for one in self.registry.loaders if one.accepts(source)), None):
+        if loader := loader_of(source, self.registry.loaders):
             setup = LoaderSetup(source=source, has_weights=has_weights, **self._shown(loader))
             loaded = loaded_by(loader, setup)
             code = digest(loader.version, code_digest(loader.load), setup.params.model_dump())

@@ -27,7 +27,7 @@ class Twinned(nn.Module):
         if not (x.requires_grad and torch.is_grad_enabled()):
             return scores
         twins = scores_in(self.twin(x))
-        return scores + (twins - twins.detach())
+        return scores + (twins - twins.detach()).nan_to_num(0)
 
 
 def joined(loaded: Loaded, x: Tensor, domain: Domain) -> tuple[nn.Module, tuple[str, ...]]:

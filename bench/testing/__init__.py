@@ -3,6 +3,7 @@
 from .attacks import check_attack
 from .certifiers import check_certifier
 from .defenses import check_defense
+from .loaders import check_loader
 from .norms import check_norm
 
-__all__ = ["check_attack", "check_certifier", "check_defense", "check_norm"]
+__all__ = ["check_attack", "check_certifier", "check_defense", "check_loader", "check_norm"]

@@ -4,7 +4,8 @@ from torch import nn
 
 from bench import BenchError
 from bench.cache.store import save_tensors
-from bench.system.user import load_function, load_weights
+from bench.system.checkpoints import load_weights
+from bench.system.user import load_function
 
 SOURCE = """
 from torch import nn

@@ -1,0 +1,88 @@
+"""What every loader must do, checked on a model of the caller's."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..cache.code import layers_digest
+from ..cache.digests import digest, weights_digest
+from ..data.dataset import Dataset
+from ..data.domain import Domain
+from ..data.labels import Labels
+from ..data.split import Split
+from ..errors import BenchError
+from ..plugin.entries import Loader
+from ..plugin.loaded import Loaded
+from ..plugin.registry import parameters
+from ..plugin.setups import LoaderSetup
+from ..system.calling import as_classifier, output_count
+from ..system.loaders import loaded_by, loader_of
+from ..system.probe import probe
+from ..system.twin import disagreement, joined
+
+_NOT_ITS_OWN = ("small", "no-such-file.xyz", "", object(), nn.Identity())
+
+
+def check_loader(
+    loader: Loader, source: Any, x: Tensor, classes: Any, /, *, other: Any = None, **params: Any
+) -> None:
+    """Loads `source`, which must answer `classes` [B] to the inputs `x` [B, ...] in [0, 1].
+
+    Take `classes` from the model's own library. `other` is the same kind of source with other
+    weights, which must get another hash.
+    """
+    try:
+        _check(loader, source, other, x, torch.as_tensor(classes), params)
+    except BenchError as error:
+        raise AssertionError(f"{loader.name}: {str(error).rstrip('.')}.") from error
+
+
+def _check(
+    loader: Loader, source: Any, other: Any, x: Tensor, classes: Tensor, params: dict[str, Any]
+) -> None:
+    count = max(2, int(classes.max()) + 1)
+    loaded = _loaded(loader, source, x, count, params)
+    for stranger in _NOT_ITS_OWN:
+        if loader_of(stranger, [loader]):
+            raise BenchError(f"it accepts {stranger!r}. Accept only what it can read")
+    if _hash(_loaded(loader, source, x, count, params)) != _hash(loaded):
+        raise BenchError("two loads have different hashes, so no run could resume. Mend `digest`")
+    if other is not None and _hash(_loaded(loader, other, x, count, params)) == _hash(loaded):
+        raise BenchError("another model has the same hash. Put its weights into `digest`")
+    twin = loaded.searched
+    if twin is not None and (fault := disagreement(loaded.judged, twin, x, Domain())):
+        raise BenchError(f"its searched module {fault}. It must compute what the judged one does")
+    network = joined(loaded, x, Domain())[0]
+    labels = _labels(max(2, output_count(network, x)))
+    classifier = as_classifier(network, labels, x, "cpu")
+    if wrong := int((classifier(x).argmax(1) != classes).sum()):
+        raise BenchError(f"{wrong} of {len(x)} answers are not the given classes")
+    y = nn.functional.one_hot(classes.long(), len(labels.names))
+    found = probe(classifier, x, y, labels, Domain())
+    if "batch-dependent" in found.findings:
+        raise BenchError(found.findings["batch-dependent"])
+    if twin is not None and not found.differentiable:
+        raise BenchError("its searched module has no gradient. Keep it in torch, or leave it out")
+
+
+def _loaded(loader: Loader, source: Any, x: Tensor, count: int, params: dict[str, Any]) -> Loaded:
+    source = str(source) if isinstance(source, Path) else source
+    if loader_of(source, [loader]) is None:
+        raise BenchError(f"it does not accept {source!r}")
+    setup = LoaderSetup(
+        source=source,
+        dataset=Dataset(labels=_labels(count), test=Split(x[:0], torch.zeros(0, count))),
+        input_shape=tuple(x.shape[1:]),
+        params=parameters(loader, {loader.name: params}),
+    )
+    return loaded_by(loader, setup)
+
+
+def _labels(count: int) -> Labels:
+    return Labels(tuple(map(str, range(count))), tuple(range(count)), True)
+
+
+def _hash(loaded: Loaded) -> str:
+    return digest(loaded.digest, weights_digest(loaded.judged), layers_digest(loaded.judged))

@@ -19,7 +19,7 @@ def report(
     """Write one HTML page with the tables and figures of a run, or a comparison of several."""
     from ..errors import BenchError
     from ..report.files import write_samples
-    from ..report.page.writing import PAGE, write_page
+    from ..report.page.writing import COMPARISON, PAGE, write_page
     from ..report.result import Result
     from ..report.terminal import terminal_text
 
@@ -32,4 +32,6 @@ def report(
             write_samples(run)
     typer.echo(terminal_text(write_page(runs, out), width=100).plain)
     typer.echo(f"The page is {out / PAGE}, and its figures are in {out / 'figures'}.", err=True)
+    if len({folder.resolve() for folder in folders}) > 1:
+        typer.echo(f"The tables are also in {out / COMPARISON}.csv, .md and .tex.", err=True)
     raise typer.Exit(1 if any(run.failed for run in runs) else 0)

@@ -13,25 +13,28 @@ from .result import Result
 from .table import AT_ZERO, THREAT_TITLES, Column, Figure, Line, Table, row_groups, threat_text
 
 _PERCENT = ".1f"
+_Measure = Callable[[Result, RowInfo], float]
 
 
 @dataclass(frozen=True)
 class _Series:
     column: Column
     runs: Sequence[Result]
-    measure: Callable[[Result, RowInfo], float]
+    measure: _Measure
     style: str = _PERCENT
 
     def figure(self, row: RowInfo) -> Figure:
-        mean, deviation = measures.mean_and_deviation([self.measure(r, row) for r in self.runs])
-        if math.isnan(mean):
-            return Figure(NOT_APPLICABLE)
-        if math.isinf(mean):
-            return Figure("∞")
-        shown = min(mean, 99.9) if self.style == _PERCENT and mean < 100 else mean  # not 100
-        return Figure(
-            f"{shown:{self.style}}" + f" ± {deviation:{self.style}}" * (len(self.runs) > 1)
-        )
+        return mean_figure([self.measure(run, row) for run in self.runs], self.style)
+
+
+def mean_figure(values: Sequence[float], style: str = _PERCENT) -> Figure:
+    mean, deviation = measures.mean_and_deviation(values)
+    if math.isnan(mean):
+        return Figure(NOT_APPLICABLE)
+    if math.isinf(mean):
+        return Figure("∞")
+    shown = min(mean, 99.9) if style == _PERCENT and mean < 100 else mean  # not 100
+    return Figure(f"{shown:{style}}" + f" ± {deviation:{style}}" * (len(values) > 1))
 
 
 def clean_table(runs: Sequence[Result]) -> Table:
@@ -71,36 +74,34 @@ def attack_table(runs: Sequence[Result], eps: float) -> Table:
 
 
 def side_by_side(study: Study, eps: float) -> Table:
-    shown: dict[str, Callable[[Result, RowInfo], float]] = {
+    shown: dict[str, _Measure] = {
         "Clean": measures.clean_accuracy,
         "Rejected": measures.clean_rejection,
         "Worst case": partial(measures.worst_case, eps=eps),
     }
     if any(run.manifest.certifiers for run in study.runs):
         shown["Certified"] = partial(measures.certified, eps=eps)
-    return _by_variant("", study, shown, _PERCENT)
+    return _by_entry("", study, shown, _PERCENT)
 
 
 def medians_side_by_side(study: Study) -> Table:
-    shown: dict[str, Callable[[Result, RowInfo], float]] = {
-        "Worst case": partial(measures.median, attack=WORST_CASE)
-    }
+    shown: dict[str, _Measure] = {"Worst case": partial(measures.median, attack=WORST_CASE)}
     if any(run.manifest.certifiers for run in study.runs):
         shown["Certified"] = partial(measures.median, attack=CERTIFIED)
-    title = f"Median distance to an evasion, {threat_text(study.runs[0].manifest)}"
-    return _by_variant(title, study, shown, ".4g")
+    title = f"Median distance to an evasion, {threat_text(study.manifest)}"
+    return _by_entry(title, study, shown, ".4g")
 
 
-def _by_variant(
-    title: str, study: Study, shown: dict[str, Callable[[Result, RowInfo], float]], style: str
-) -> Table:
-    series = [
-        _Series(Column(name, variant.title * (len(study.variants) > 1)), variant.runs, of, style)
+def _by_entry(title: str, study: Study, shown: dict[str, _Measure], style: str) -> Table:
+    groups = [
+        [
+            Line(entry.title, [mean_figure(entry.over_runs(of), style) for of in shown.values()])
+            for entry in study.entries
+            if entry.variant is variant
+        ]
         for variant in study.variants
-        for name, of in shown.items()
     ]
-    rows = {(row.model, row.defense): row for run in study.runs for row in run.manifest.rows}
-    return _table(title, list(rows.values()), series)
+    return Table(title, [*map(Column, shown)], groups, leads=True)
 
 
 def _table(title: str, rows: list[RowInfo], series: list[_Series]) -> Table:

@@ -20,24 +20,29 @@ def write_tables(result: Result) -> None:
     summary = result.summary.astype(_COUNTS).round({"seconds": 3})
     for column in ("model", "note"):
         summary[column] = summary[column].map(_inert)
-    write_atomically(result.folder / "table.md", markdown(result.report))
-    write_atomically(result.folder / "table.tex", latex(result.report))
-    # With the mark, a spreadsheet reads ε as ε.
-    write_atomically(result.folder / "table.csv", _wide_csv(result.report).encode("utf-8-sig"))
+    for suffix, content in exports(result.report).items():
+        write_atomically(result.folder / f"table.{suffix}", content)
     write_atomically(result.folder / "summary.csv", summary.to_csv(index=False))
     write_samples(result)
     if len(result.curve):
         _write_curve(result, result.folder)
 
 
+def exports(report: Report) -> dict[str, bytes]:
+    """The files' contents, by suffix."""
+    # With the mark, a spreadsheet reads ε as ε.
+    wide = _wide_csv(report).encode("utf-8-sig")
+    return {"md": markdown(report).encode(), "tex": latex(report).encode(), "csv": wide}
+
+
 def _write_curve(result: Result, folder: Path) -> None:
-    from .figures.curve import curve  # matplotlib is slow to import
     from .figures.house import figure_style
+    from .figures.style import png  # matplotlib is slow to import
 
     table = result.curve.assign(model=result.curve["model"].map(_inert))
     write_atomically(folder / "curve.csv", table.to_csv(index=False))
     with figure_style():
-        write_atomically(folder / "curve.png", next(curve(result)).png())
+        write_atomically(folder / "curve.png", png(result.plot()))
 
 
 def write_samples(result: Result) -> None:
@@ -58,7 +63,7 @@ def _wide_csv(report: Report) -> str:
     for table in report.tables:
         titles = [f"{column.group} {column.title}".strip() for column in table.columns]
         writer.writerow(map(_inert, [table.title, *titles]))
-        for line in (line for group in table.groups for line in group):
+        for line in table.lines:
             writer.writerow([_inert(line.title), *(figure.text for figure in line.figures)])
         writer.writerow([])
     writer.writerows([_inert(remark)] for remark in (report.caption, *report.remarks))

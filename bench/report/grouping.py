@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-from ..evidence.manifest import Manifest
+from ..evidence.manifest import Manifest, RowInfo
 from ..evidence.threats import threat_differences
 from .result import Result
 
@@ -21,6 +22,18 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """One row of one variant: a line of a comparison's table, and a bar or curve of its figures."""
+
+    title: str
+    row: RowInfo
+    variant: Variant
+
+    def over_runs(self, measure: Callable[..., float], *arguments: Any) -> list[float]:
+        return [measure(run, self.row, *arguments) for run in self.variant.runs]
+
+
+@dataclass(frozen=True)
 class Study:
     """Runs on the same samples, or splits of them, under the same threat and budget."""
 
@@ -31,6 +44,19 @@ class Study:
     @property
     def runs(self) -> list[Result]:
         return [run for variant in self.variants for run in variant.runs]
+
+    @property
+    def manifest(self) -> Manifest:
+        """For what the runs share."""
+        return self.runs[0].manifest
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [
+            Entry(f"{variant.title}: " * (len(self.variants) > 1) + row.title, row, variant)
+            for variant in self.variants
+            for row in variant.runs[0].manifest.rows
+        ]
 
     def rate_sweeps(self) -> list[list[Variant]]:
         """Each set of variants that differ only in `--reject-rate`, by rising rate."""
@@ -77,7 +103,9 @@ def _study(runs: list[Result]) -> Study:
     differences = _differing(recipes)
     titles = [f"Reject rate {recipe[REJECT_RATE]:g}" for recipe in recipes]
     if differences != [REJECT_RATE] or len(set(titles)) < len(titles):
-        titles = [str(group[0].folder) for group in groups]
+        folders = [Path(group[0].folder or "") for group in groups]
+        distinct = len({folder.name for folder in folders} - {"", ".."}) == len(folders)
+        titles = [folder.name if distinct else str(folder) for folder in folders]
     return Study([Variant(*pair) for pair in zip(titles, groups, strict=True)], differences)
 
 
@@ -85,7 +113,7 @@ def _recipe(manifest: Manifest) -> dict[str, Any]:
     """All that moves a figure among comparable runs, but for the seed and the split."""
     settings, task = manifest.settings, manifest.protocol["task"]
     # Trained weights follow from the seed. Weights that the user brought do not.
-    brought = settings["weights"] or ".py:" in str(settings["model"])
+    brought = settings["weights"] or "." in str(settings["model"])  # as in a file's name
     from_python = task == "data" and not settings["model"]
     return {
         "rows": {(row.model, row.defense) for row in manifest.rows},

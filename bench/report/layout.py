@@ -22,6 +22,7 @@ from ..evidence.diagnostics import Diagnostic
 from ..evidence.manifest import CERTIFIED, CLEAN, WORST_CASE, Manifest, RowInfo
 from ..threat.judge import OUTCOMES
 from .caption import caption_of, missing_figures
+from .pairs import paired_tables
 from .table import (
     AT_ZERO,
     THREAT_TITLES,
@@ -59,6 +60,7 @@ def report_of(
         tables.append(headline(lines, manifest))
     if manifest.has_curve:
         tables.append(_distance_table(lines, manifest))
+    tables += paired_tables(cells, manifest)
     remarks = [*missing_figures(cells, manifest), *map(str, diagnostics)]
     return Report(tables, caption_of(summary, manifest), remarks)
 

@@ -5,14 +5,18 @@ from itertools import groupby
 
 from tabulate import tabulate
 
-from .table import Figure, Report, Table
+from .table import Figure, Report, Table, for_readers
 
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
     "*": "{*}", "ε": r"$\varepsilon$", "∞": r"$\infty$", "×": r"$\times$", "±": r"$\pm$",
-    "λ": r"$\lambda$", "τ": r"$\tau$", "−": "$-$", "–": "--", "…": r"\dots{}", "\n": " ",
+    "λ": r"$\lambda$", "τ": r"$\tau$", "−": "$-$", "–": "--", "…": r"\dots{}", "φ": r"$\varphi$",
+    "→": r"$\to$", "≤": r"$\le$", "≥": r"$\ge$", "’": "'",
 } | {char: f"\\{char}" for char in "&%$#_{}"}  # fmt: skip
+# pdfLaTeX stops at a letter that its fonts lack, so there it gets the code point.
+_BEYOND_PDFTEX = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿĆćČčĞğŁłŃńŒœŘřŚśŞşŠšŹ-ž]+")
+_IF_UNICODE = r"\ifdefined\Umathcode"
 
 
 def markdown_text(text: str) -> str:
@@ -20,7 +24,8 @@ def markdown_text(text: str) -> str:
 
 
 def markdown(report: Report) -> str:
-    blocks = [f"**{markdown_text(t.title)}**\n\n{markdown_table(t)}" for t in report.tables]
+    tables = for_readers(report.tables)
+    blocks = [f"**{markdown_text(t.title)}**\n\n{markdown_table(t)}" for t in tables]
     blocks.append(markdown_text(report.caption))
     if report.remarks:
         blocks.append("\n".join(f"- {markdown_text(remark)}" for remark in report.remarks))
@@ -32,27 +37,30 @@ def markdown_table(table: Table) -> str:
         return (f"**{figure.text}**" if figure.bold else figure.text) + "\\*" * figure.starred
 
     # Markdown has one header line, so a group's name stands over its first column.
-    headers = ["Model"]
+    headers = [table.corner]
     for group, columns in groupby(table.columns, lambda column: column.group):
         titles = [markdown_text(column.title) for column in columns]
-        headers += [f"{group}: {titles[0]}" if group else titles[0], *titles[1:]]
-    rows = [
-        [markdown_text(line.title), *map(cell, line.figures)]
-        for group in table.groups
-        for line in group
-    ]
+        headers += [f"{markdown_text(group)}: {titles[0]}" if group else titles[0], *titles[1:]]
+    rows = [[markdown_text(line.title), *map(cell, line.figures)] for line in table.lines]
     alignment = ["left", *["right"] * len(table.columns)]
     return str(tabulate(rows, headers, "pipe", disable_numparse=True, colalign=alignment))
 
 
 def latex(report: Report) -> str:
     caption = _latex_text(" ".join([report.caption, *report.remarks]))
-    tables = [_latex_table(table, caption) for table in report.tables]
-    return "\n".join(["% Needs the packages booktabs and adjustbox.", *tables])
+    tables = [_latex_table(table, caption) for table in for_readers(report.tables)]
+    notes = ["% Needs the packages booktabs and adjustbox."]
+    if any(_IF_UNICODE in table for table in tables):
+        notes.append("% Other scripts need XeLaTeX or LuaLaTeX, and a font that has them.")
+    return "\n".join([*notes, *tables])
 
 
 def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(char, char) for char in text).replace(r"L$\infty", r"L$_\infty")
+    def in_any_engine(letters: re.Match[str]) -> str:
+        return rf"{{{_IF_UNICODE} {letters[0]}\else {code_points(letters[0])}\fi}}"
+
+    escaped = "".join(_LATEX.get(char, char) for char in printable(text))
+    return _BEYOND_PDFTEX.sub(in_any_engine, escaped).replace(r"L$\infty", r"L$_\infty")
 
 
 def _latex_table(table: Table, caption: str) -> str:
@@ -61,9 +69,8 @@ def _latex_table(table: Table, caption: str) -> str:
         return (rf"\textbf{{{text}}}" if figure.bold else text) + r"\rlap{*}" * figure.starred
 
     spans, rules, start = [""], [], 2
-    for group, columns in groupby(table.columns, lambda column: column.group):
-        count = len(list(columns))
-        spans.append(rf"\multicolumn{{{count}}}{{c}}{{{group}}}")
+    for group, count in table.spans:
+        spans.append(rf"\multicolumn{{{count}}}{{c}}{{{_latex_text(group)}}}")
         rules += [rf"\cmidrule(lr){{{start}-{start + count - 1}}}"] * bool(group)
         start += count
     lines = [
@@ -73,9 +80,8 @@ def _latex_table(table: Table, caption: str) -> str:
         r"\begin{adjustbox}{max width=\linewidth}",
         rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
         r"\toprule",
-        " & ".join(spans) + r" \\",
-        "".join(rules),
-        " & ".join(["Model", *(_latex_text(column.title) for column in table.columns)]) + r" \\",
+        *[" & ".join(spans) + r" \\", "".join(rules)] * bool(rules),
+        " & ".join([table.corner, *(_latex_text(c.title) for c in table.columns)]) + r" \\",
     ]
     for group_lines in table.groups:
         lines.append(r"\midrule")
@@ -83,6 +89,11 @@ def _latex_table(table: Table, caption: str) -> str:
             lines.append(" & ".join([_latex_text(line.title), *map(cell, line.figures)]) + r" \\")
     lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table*}", ""]
     return "\n".join(lines)
+
+
+def code_points(text: str) -> str:
+    """What stands for letters that cannot be shown."""
+    return " ".join(f"U+{ord(char):04X}" for char in text)
 
 
 def printable(text: str) -> str:

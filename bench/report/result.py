@@ -1,11 +1,14 @@
 """A finished run, read from its records."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from ..errors import BenchError
 from ..evidence.cells import ERROR, Cell, Key
 from ..evidence.curves import curves_of
 from ..evidence.diagnostics import Diagnostic, diagnose
@@ -18,10 +21,13 @@ from .layout import report_of
 from .table import Report
 from .terminal import terminal_text
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """Public: `load`, the four data frames, `diagnostics`, `failed`, `folder` and `str`."""
+    """Public: `load`, the four data frames, `diagnostics`, `failed`, `folder`, `plot` and `str`."""
 
     records: pd.DataFrame
     """One line for each sample of each cell."""
@@ -67,6 +73,28 @@ class Result:
     @cached_property
     def report(self) -> Report:
         return report_of(self.summary, self.cells, self.diagnostics, self.manifest)
+
+    def plot(self) -> "Figure":
+        """The worst case against ε: at every radius after `minimal`, and else at the run's own."""
+        from .figures.curve import curve  # matplotlib is slow to import
+        from .figures.fonts import fit_fonts, font_note
+        from .figures.house import figure_style
+        from .grouping import studies_of
+
+        with figure_style():
+            drawing = curve(*studies_of([self]))
+            if drawing is None:
+                raise BenchError(
+                    "No row has a worst case to plot. Use the attack minimal or worst-case."
+                )
+            if missing := fit_fonts(drawing.figure):
+                warnings.warn(font_note(missing), stacklevel=2)
+        return drawing.figure
+
+    def _repr_html_(self) -> str:
+        from .page.templates import rendered
+
+        return rendered("notebook", report=self.report)
 
     def __repr__(self) -> str:
         return terminal_text(self.report, width=100).plain

@@ -4,10 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import groupby
 from math import inf
+from statistics import median_low
 
+from ..evidence.cells import NOT_APPLICABLE
 from ..evidence.manifest import Manifest, RowInfo
 
 THREAT_TITLES = {"white-box": "White-box", "transfer": "Black-box transfer"}
+MOST_LINES = 15
+"""A page folds a longer table away."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Figure:
     text: str
     bold: bool = False
     starred: bool = False
+    bar: float | None = None
+    """A percentage that a page draws behind the text."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,30 @@ class Table:
     groups: list[list[Line]]
     leads: bool = False
     """Whether it is a headline."""
+    corner: str = "Model"
+    """What the lines are."""
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for group in self.groups for line in group]
+
+    @property
+    def spans(self) -> list[tuple[str, int]]:
+        """Each group of columns, and how many it has."""
+        return [(name, len([*run])) for name, run in groupby(c.group for c in self.columns)]
+
+    def trimmed(self) -> "Table":
+        """Without the columns that hold no figure. A remark gives their reason."""
+        kept = [
+            at
+            for at in range(len(self.columns))
+            if any(line.figures[at].text not in (NOT_APPLICABLE, "") for line in self.lines)
+        ]
+        groups = [
+            [Line(line.title, [line.figures[at] for at in kept]) for line in group]
+            for group in self.groups
+        ]
+        return replace(self, columns=[self.columns[at] for at in kept], groups=groups)
 
 
 @dataclass(frozen=True)
@@ -47,6 +77,16 @@ class Report:
     caption: str
     remarks: list[str]
     """Errors, the reasons for n/a, and diagnostics: one line each."""
+
+
+def for_readers(tables: list[Table]) -> list[Table]:
+    """A CSV file keeps every column, since a program may look for it."""
+    return [table for table in map(Table.trimmed, tables) if table.columns]
+
+
+def middle_radius(manifest: Manifest) -> float:
+    """Where only one is shown. At the ends of a sweep, hardly any sample falls or is left."""
+    return median_low([eps for eps in manifest.eps if eps > 0] or manifest.cell_radii)
 
 
 def threat_text(manifest: Manifest, eps: float | None = None) -> str:
@@ -76,4 +116,5 @@ def over_radii(name: str, table_at: Callable[[float], Table], manifest: Manifest
         for group in zip(*(table.groups for table in tables), strict=True)
     ]
     columns = [Column("Clean") if column == AT_ZERO else column for column in tables[0].columns]
-    return [Table(f"{name}, {threat_text(manifest)}", [Column("ε"), *columns], groups)]
+    title = f"{name}, {threat_text(manifest)}"
+    return [replace(tables[0], title=title, columns=[Column("ε"), *columns], groups=groups)]

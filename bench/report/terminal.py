@@ -8,15 +8,15 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from .markup import printable
-from .table import Column, Figure, Report, Table
+from .table import Column, Figure, Report, Table, for_readers
 
 _NARROW = 5
 
 
 def terminal_text(report: Report, width: int) -> Text:
     blocks = [
-        Text("\n").join([Text(table.title, "bold"), *_panel(table, columns)])
-        for table in report.tables
+        Text("\n").join([Text(printable(table.title), "bold"), *_panel(table, columns)])
+        for table in for_readers(report.tables)
         for columns in _panels(table, width)
     ]
     blocks.append(Text(textwrap.fill(printable(report.caption), width, break_on_hyphens=False)))
@@ -45,16 +45,16 @@ def _panels(table: Table, width: int) -> list[list[int]]:
 
 
 def _panel(table: Table, shown: list[int]) -> list[Text]:
-    lines = [line for group in table.groups for line in group]
+    lines = table.lines
     starred = {i: any(line.figures[i].starred for line in lines) for i in shown}
     figures = {i: max(len(line.figures[i].text) for line in lines) + starred[i] for i in shown}
     headings = {i: _heading(table.columns[i], figures[i]) for i in shown}
     widths = {i: max(figures[i], *map(cell_len, headings[i])) for i in shown}
     runs = [list(run) for _, run in groupby(shown, lambda i: table.columns[i].group)]
     for run in runs:  # room for the group's title
-        spare = sum(widths[i] + 1 for i in run) - 1 - len(table.columns[run[0]].group)
+        spare = sum(widths[i] + 1 for i in run) - 1 - cell_len(table.columns[run[0]].group)
         widths[run[0]] -= min(spare, 0)
-    label_width = max(5, *(cell_len(printable(line.title)) for line in lines))
+    label_width = max(len(table.corner), *(cell_len(printable(line.title)) for line in lines))
 
     def row(label: str, parts: list[Text]) -> Text:
         name = Text(printable(label))
@@ -68,11 +68,12 @@ def _panel(table: Table, shown: list[int]) -> list[Text]:
 
     spans = [sum(widths[i] + 1 for i in run) - 1 for run in runs]
     rule = Text("─┼".join("─" * span for span in (label_width, *spans)), "dim")
-    titles = (table.columns[run[0]].group.center(n) for run, n in zip(runs, spans, strict=True))
-    rows = [row("", [Text(title) for title in titles])]
+    titles = [printable(table.columns[run[0]].group) for run in runs]
+    centred = [Text(title.center(span)) for title, span in zip(titles, spans, strict=True)]
+    rows = [row("", centred)] * any(titles)
     if any(headings[i][0] for i in shown):
         rows.append(by_column("", {i: Text(headings[i][0]) for i in shown}))
-    rows.append(by_column("Model", {i: Text(headings[i][1]) for i in shown}))
+    rows.append(by_column(table.corner, {i: Text(headings[i][1]) for i in shown}))
     for group in table.groups:
         rows.append(rule)
         rows += [

@@ -1,54 +1,60 @@
-"""Clean and worst-case accuracy of every row, with their intervals."""
+"""A bar for each entry: what is certified, what is open, and what the attacks took."""
 
-from collections.abc import Iterator
-from typing import Any
+from math import inf
 
-from ...evidence.cells import Key, certified_key, clean_key, headline_key
-from ..result import Result
-from ..table import threat_text
-from .style import COLOURS, Drawing, add_legend, panels
+import numpy as np
+from matplotlib.axes import Axes
 
-_CLEAN: dict[str, Any] = {
-    "marker": "o",
-    "color": "0.45",
-    "markerfacecolor": "white",
-    "label": "Clean",
-}
-_WORST: dict[str, Any] = {"marker": "s", "color": COLOURS[1], "label": "Worst case"}
-_CERTIFIED: dict[str, Any] = {"marker": ">", "color": COLOURS[2], "label": "Certified"}
-_OPEN = "#f6d5b8"
-_APART = 0.14
+from ..brackets import Bracket, brackets_of
+from ..grouping import Study
+from ..table import middle_radius, threat_text
+from .style import Drawing, add_legend, panels
+
+_CERTIFIED, _HELD, _LOST = "#4a90c4", "#b5d8f0", "#f3e3d9"
+_THICK = 0.36
 
 
-def headline(result: Result) -> Iterator[Drawing]:
-    manifest, rows = result.manifest, result.manifest.rows
-    if not manifest.eps:
-        return
-    lines = result.summary.set_index(list(Key._fields))
-    figure, axes = panels(len(manifest.eps), height=0.7 + 0.3 * len(rows), extra=0.3)
-    for panel, eps in zip(axes, manifest.eps, strict=True):
-        clean = lines.loc[[clean_key(row) for row in rows]]
-        worst = lines.loc[[headline_key(row, eps) for row in rows]]
-        for shown, shift, style in ((clean, -_APART, _CLEAN), (worst, _APART, _WORST)):
-            value, low, high = shown[["accuracy", "ci_low", "ci_high"]].to_numpy(float).T
-            places = [place + shift for place in range(len(rows))]
-            errors = [value - low, high - value]
-            panel.errorbar(value, places, xerr=errors, linestyle="", clip_on=False, **style)
-        if manifest.certifiers:
-            lowest = lines.loc[[certified_key(row, eps) for row in rows], "accuracy"].to_numpy(
-                float
-            )
-            panel.plot(lowest, places, linestyle="", clip_on=False, zorder=3, **_CERTIFIED)
-            panel.barh(places, value - lowest, 0.3, lowest, color=_OPEN, label="Open")
-        for place in worst["accuracy"].isna().to_numpy().nonzero()[0]:
-            panel.text(1, place + _APART, "no worst case", va="center", color="0.35")
-        panel.set_yticks(range(len(rows)), [row.title for row in rows])
-        panel.set(xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5), xlabel="Accuracy (%)")
-        panel.set_title(threat_text(manifest, eps))
-        panel.grid()
-        panel.label_outer()
-    add_legend(figure, axes, columns=4)
-    caption = "Bars are exact 95% intervals. A rejected clean sample is an error in both figures."
-    if manifest.certifiers:
-        caption += " On these samples, the true accuracy lies in the shaded bracket."
-    yield Drawing("headline", "Clean and worst-case accuracy", caption, figure)
+def headline(study: Study) -> Drawing:
+    manifest, eps = study.manifest, middle_radius(study.manifest)
+    brackets = brackets_of(study, eps)
+    figure, (panel,) = panels(1, height=0.7 + 0.4 * len(brackets), extra=0.3)
+    finite = [end for each in brackets for end in (*each.each, *each.interval) if 0 < end < inf]
+    end = 100 if eps < inf else 1.1 * max(finite, default=1)
+    certified = any(bracket.lower >= 0 for bracket in brackets)
+    for place, bracket in enumerate(brackets):
+        if eps < inf:
+            panel.barh(place, bracket.clean, _THICK, color=_LOST, label="Clean")
+        _draw(panel, place, bracket, end, "Open" if certified else "Not evaded")
+        shown = bracket.text + "%" * (eps < inf) if bracket.upper >= 0 else "no worst case"
+        above = {"y": place - 0.24, "va": "bottom", "in_layout": False}
+        panel.text(0, s=_clipped(bracket.entry.title), **above)
+        panel.text(end, s=shown, ha="right", weight="bold", **above)
+    name = "Accuracy (%)" if eps < inf else "Median distance to an evasion"
+    panel.set(xlim=(0, end), ylim=(len(brackets) - 0.6, -0.7), yticks=[])
+    panel.set_xlabel(f"{name}, {threat_text(manifest, eps)}")
+    panel.spines["left"].set_visible(False)
+    add_legend(figure, [panel], columns=4, handlelength=1.4, columnspacing=1.2)
+    caption = "Blue ends at the worst case, the figure on the right."
+    if certified:
+        caption += " On these samples the truth lies between the ends of dark and light blue."
+    stem = "headline" if len(study.runs) == 1 else "comparison"
+    return Drawing(stem, "The worst case of each row", caption, figure)
+
+
+def _draw(panel: Axes, place: int, bracket: Bracket, end: float, held: str) -> None:
+    for value, colour, label in (
+        (bracket.upper, _HELD, held),
+        (bracket.lower, _CERTIFIED, "Certified"),
+    ):
+        if value >= 0:
+            panel.barh(place, min(value, end), _THICK, color=colour, label=label)
+    if len(bracket.each) > 1:
+        places = [place] * len(bracket.each)
+        panel.plot(bracket.each, places, "ko", mfc="white", clip_on=False, label="One run")
+    elif bracket.upper >= 0:
+        ends = np.minimum(bracket.interval, end)
+        panel.plot(ends, [place] * 2, "k|-", lw=0.9, clip_on=False, label="95% interval")
+
+
+def _clipped(title: str, most: int = 54) -> str:
+    return title if len(title) <= most else f"{title[: most // 2]}…{title[1 - most // 2 :]}"

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from statistics import median_low
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import FuncFormatter
 
 from ...cache.files import file_name
-from ...evidence.cells import OK, Cell, Key, clean_key
-from ...evidence.manifest import NO_DEFENSE, THREATS, RowInfo
+from ...evidence.cells import OK, Cell, clean_key
+from ...evidence.manifest import NO_DEFENSE, RowInfo
+from ..gallery import attacked_cells
 from ..result import Result
-from ..table import threat_text
-from .style import COLOURS, THREAT_NAMES, Drawing, add_legend, panels
+from ..table import middle_radius, threat_text
+from .style import COLOURS, Drawing, add_legend, panels
 
 _MARKS: dict[str, dict[str, Any]] = {
     "correct": {"marker": "o", "color": "0.55", "markerfacecolor": "none"},
@@ -40,29 +40,11 @@ def featured_rows(result: Result) -> list[RowInfo]:
     return by_knowledge or [row for row in rows if row.defense == NO_DEFENSE]
 
 
-def attacked_cells(result: Result, row: RowInfo) -> dict[str, Cell]:
-    """The row's finished cells at the run's middle ε, and a minimal attack's, by title."""
-    eps, found = _middle_radius(result), {}
-    for threat in THREATS:
-        for attack in result.manifest.attacks:
-            radius = math.inf if attack.minimal else eps
-            cell = result.cells.get(Key(row.model, row.defense, threat, attack.name, radius))
-            if cell is not None and cell.status == OK:
-                title = attack.title if attack.column else f"{attack.title} search"
-                found[f"{THREAT_NAMES[threat]}: {title}{', any ε' * attack.minimal}"] = cell
-    return found
-
-
 def losses(result: Result) -> Iterator[Drawing]:
     for row in featured_rows(result):
         clean = result.cells[clean_key(row)]
         if clean.records["constraint_loss"].notna().all():
             yield _scatter(result, row, {"Clean": clean} | attacked_cells(result, row))
-
-
-def _middle_radius(result: Result) -> float:
-    """At the ends of a sweep, hardly any sample falls or hardly any is left."""
-    return median_low([eps for eps in result.manifest.eps if eps > 0] or result.manifest.cell_radii)
 
 
 def _scatter(result: Result, row: RowInfo, cells: dict[str, Cell]) -> Drawing:
@@ -91,7 +73,8 @@ def _scatter(result: Result, row: RowInfo, cells: dict[str, Cell]) -> Drawing:
     figure.supxlabel("Constraint loss φ", size=9)
     figure.supylabel("Supervision loss", size=9)
     add_legend(figure, axes, columns=4)
-    caption = f"One point for each sample; {threat_text(result.manifest, _middle_radius(result))}."
+    threat = threat_text(result.manifest, middle_radius(result.manifest))
+    caption = f"One point for each sample; {threat}."
     if tau is not None:
         caption += " An input is rejected to the right of τ. The filled dots got past the defence."
     caption += " Both axes are logarithmic, except next to 0."

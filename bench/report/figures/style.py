@@ -13,10 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ...evidence.manifest import NO_DEFENSE, Manifest, RowInfo
-from ..table import THREAT_TITLES, threat_text
+from ..table import threat_text
 
 MAKER = "bench report"
-THREAT_NAMES = THREAT_TITLES | {"all": "Worst case"}
 # Okabe and Ito's palette, from dark to light.
 COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 MARKERS = "os^DvPX"
@@ -33,25 +32,33 @@ class Drawing:
     caption: str
     figure: Figure
 
-    def png(self) -> bytes:
-        content = BytesIO()
-        self.figure.savefig(content, format="png", metadata={"Software": MAKER})
-        return content.getvalue()
-
     def rendered(self) -> dict[str, bytes]:
         """The files' contents by suffix, marked as ours and without a date."""
-        png, pdf = self.png(), BytesIO()
+        image, pdf = png(self.figure), BytesIO()
         self.figure.set_layout_engine("none")  # laying out is half the cost of saving
         self.figure.savefig(pdf, format="pdf", metadata={"Creator": MAKER, "CreationDate": None})
-        return {"png": png, "pdf": pdf.getvalue()}
+        return {"png": image, "pdf": pdf.getvalue()}
+
+
+def png(figure: Figure) -> bytes:
+    content = BytesIO()
+    figure.savefig(content, format="png", metadata={"Software": MAKER})
+    return content.getvalue()
+
+
+class _NotebookFigure(Figure):
+    """A notebook shows it although pyplot does not know of it."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
 
 
 def panels(count: int, height: float, extra: float = 0.7) -> tuple[Figure, list[Axes]]:
     """`count` panels with the same scales, and `extra` inches for a legend."""
     rows = math.ceil(count / _MOST_COLUMNS)
     columns = math.ceil(count / rows)
-    size = (max(6.0, 0.6 + 2.8 * columns), height * rows + extra)
-    figure = Figure(size, layout="constrained")
+    size = (max(5.0, 0.6 + 2.8 * columns), height * rows + extra)
+    figure = _NotebookFigure(size, layout="constrained")
     first = figure.add_subplot(rows, columns, 1)
     others = (
         figure.add_subplot(rows, columns, place, sharex=first, sharey=first)
@@ -60,18 +67,18 @@ def panels(count: int, height: float, extra: float = 0.7) -> tuple[Figure, list[
     return figure, [first, *others]
 
 
-def add_legend(figure: Figure, axes: Sequence[Axes], columns: int = 3) -> None:
+def add_legend(figure: Figure, axes: Sequence[Axes], columns: int = 3, **style: Any) -> None:
     """One legend above all panels."""
     entries: dict[str, Artist] = {}
     for panel in axes:
         handles, labels = panel.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), [*entries], loc="outside upper center", ncols=columns)
+    figure.legend(entries.values(), [*entries], loc="outside upper center", ncols=columns, **style)
 
 
 def label_radii(figure: Figure, axes: Sequence[Axes], manifest: Manifest) -> None:
     """Makes the shared horizontal axis that of ε."""
-    domain = shorten(manifest.domain, 60, placeholder=" …")
+    domain = shorten(manifest.domain, 44, placeholder=" …")
     figure.supxlabel(f"ε ({threat_text(manifest)}), for inputs in {domain}", size=9)
     if manifest.norm.counts:
         axes[0].xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain
 from typing import Any
 
 from ...evidence.manifest import Manifest
-from ..averages import attack_table, clean_table, medians_side_by_side, side_by_side
+from ..averages import clean_table
+from ..caption import missing_figures
+from ..classes import class_tables
+from ..comparison import comparison_of
 from ..evasions import evasion_tables
 from ..figures.curve import curve
 from ..figures.examples import examples
@@ -16,130 +17,91 @@ from ..figures.losses import losses
 from ..figures.radius import quality_against_radius
 from ..figures.rejection import worst_case_against_rejection
 from ..figures.style import Drawing
-from ..grouping import REJECT_RATE, Study, obstacles, split_of
+from ..gallery import Example, gallery_of
+from ..grouping import Study, studies_of
 from ..result import Result
-from ..table import Table, over_radii
+from ..table import Report, Table
+from .answers import Answers, answers_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
     title: str
-    warnings: list[str]
-    """What a reader must know before any figure."""
-    headline: list[Table]
-    caption: str
-    tables: list[Table]
+    answers: Answers
+    leading: list[Drawing]
+    report: Report
+    """Its remarks are those that the answers lack."""
     drawings: list[Drawing]
-    remarks: list[str] = field(default_factory=list)
+    classes: list[Table] = field(default_factory=list)
+    evasions: list[Table] = field(default_factory=list)
+    galleries: dict[str, dict[str, list[Example]]] = field(default_factory=dict)
     settings: dict[str, dict[str, str]] = field(default_factory=dict)
-    is_run: bool = False
     folded: bool = False
+    note: str = ""
 
 
 def sections_of(studies: list[Study]) -> Iterator[Section]:
-    """Comparisons first. Of the runs in each, only the first has figures of its own."""
-    for study in studies:
-        if len(study.runs) > 1:
-            yield _comparison(study)
+    """Comparisons first, and then each run."""
+    yield from (_comparison(study) for study in studies if len(study.runs) > 1)
     for study in studies:
         for run in study.runs:
-            section = _run(run, drawn=run is study.runs[0])
-            yield replace(section, folded=run is not study.runs[0])
+            yield _run(run, compared=len(study.runs) > 1, in_full=run is study.runs[0])
 
 
-def incomparable(studies: list[Study]) -> list[str]:
-    """A sentence for each pair of studies."""
-    sentences = []
-    for place, study in enumerate(studies):
-        for earlier in studies[:place]:
-            causes = next(c for a in earlier.runs for b in study.runs if (c := obstacles(a, b)))
-            sentences.append(
-                f"Not comparable: {_names(earlier.runs)} against {_names(study.runs)}. "
-                f"They differ in {', '.join(causes)}."
-            )
-    return sentences
-
-
-def _run(run: Result, drawn: bool) -> Section:
-    report = run.report
-    drawings = chain(
-        curve(run), headline(run), quality_against_radius([run]), losses(run), examples(run)
+def _run(run: Result, compared: bool, in_full: bool) -> Section:
+    """Only the first of compared runs is drawn in full, or a page of many would take minutes."""
+    (study,), manifest = studies_of([run]), run.manifest
+    report = replace(
+        run.report,
+        tables=[*run.report.tables, clean_table([run])],
+        remarks=missing_figures(run.cells, manifest),
     )
-    return Section(
+    section = Section(
         title=f"Run {run.folder}",
-        warnings=_warnings([run]),
-        headline=[table for table in report.tables if table.leads],
-        caption=report.caption,
-        tables=[
-            *(table for table in report.tables if not table.leads),
-            clean_table([run]),
-            *evasion_tables(run),
-        ],
-        drawings=list(drawings) if drawn else [],
-        remarks=report.remarks,
-        settings=_settings(run.manifest),
-        is_run=True,
+        answers=answers_of(study),
+        leading=[],
+        report=report,
+        drawings=[],
+        classes=list(class_tables(run)),
+        evasions=list(evasion_tables(run)),
+        settings=_settings(manifest),
+        folded=compared,
+    )
+    if not in_full:
+        return replace(section, note=f"For its own figures, run: bench report {run.folder}")
+    return replace(
+        section,
+        leading=_leading(study),
+        drawings=[*quality_against_radius([run]), *losses(run), *examples(run)],
+        galleries={row.title: shown for row in manifest.rows if (shown := gallery_of(run, row))},
     )
 
 
 def _comparison(study: Study) -> Section:
-    manifest, several = study.runs[0].manifest, len(study.variants) > 1
-    sentences = [
-        f"{manifest.protocol['samples']} test samples in {manifest.domain}, "
-        f"{manifest.protocol['budget']} budget."
-    ]
-    if study.differences:
-        sentences.append(f"The columns differ in {', '.join(study.differences)}.")
-    repeated = [variant for variant in study.variants if len(variant.runs) > 1]
-    tables = []
-    for variant in repeated:
-        prefix = f"{variant.title}: " * several
-        sentences.append(f"{prefix}{len(variant.runs)} runs ({_draws(variant.runs)}).")
-        own = over_radii("Accuracy (%)", partial(attack_table, variant.runs), manifest)
-        # The reject rate does not touch the undefended models.
-        if variant is repeated[0] or study.differences != [REJECT_RATE]:
-            own.append(clean_table(variant.runs))
-        tables += [replace(table, title=prefix + table.title) for table in own]
-    if repeated:
-        sentences.append(
-            "± is the sample standard deviation. A figure that any repeat lacks is n/a."
-        )
     drawings = [
         drawing
         for sweep in study.rate_sweeps()
         for drawing in worst_case_against_rejection([variant.runs for variant in sweep])
     ]
-    for variant in repeated[:1] if len(manifest.eps) > 1 else []:
+    for variant in study.variants if len(study.manifest.eps) > 1 else []:
+        prefix = f"{variant.title}: " * (len(study.variants) > 1)
         drawings += [
-            replace(one, name=f"mean-{one.name}", title=f"{variant.title}: " * several + one.title)
-            for one in quality_against_radius(variant.runs)
+            replace(one, name=f"mean-{one.name}", title=prefix + one.title)
+            for one in (quality_against_radius(variant.runs) if len(variant.runs) > 1 else ())
         ]
-    warnings = _warnings(study.runs)
-    if any("attacks" in difference for difference in study.differences):
-        warnings.append("The attacks differ, so a higher worst case may only mean weaker attacks.")
-    leading = over_radii("Worst case (%)", partial(side_by_side, study), manifest)
-    if any(run.manifest.has_curve for run in study.runs):
-        leading.append(medians_side_by_side(study))
     return Section(
-        title=f"Comparison of {len(study.runs)} runs on {manifest.protocol['task']}",
-        warnings=warnings,
-        headline=leading,
-        caption=" ".join(sentences),
-        tables=tables,
+        title=f"Comparison of {len(study.runs)} runs on {study.manifest.protocol['task']}",
+        answers=answers_of(study),
+        leading=_leading(study),
+        report=comparison_of(study),
         drawings=drawings,
     )
 
 
-def _warnings(runs: list[Result]) -> list[str]:
-    warnings = []
-    if failed := [run for run in runs if run.failed]:
-        warnings.append(f"Cells have failed or not finished in {_names(failed)}.")
-    if runs[0].manifest.protocol["budget"] == "quick":
-        warnings.append("At the quick budget every figure under attack is an upper bound.")
-    if codes := {found.code: found.too_high for run in runs for found in run.diagnostics}:
-        lead = "Figures may overstate robustness; see" if any(codes.values()) else "See"
-        warnings.append(f"{lead} the diagnostics: {', '.join(codes)}.")
-    return warnings
+def _leading(study: Study) -> list[Drawing]:
+    """At one radius, a curve would only repeat the bars."""
+    varies = len(study.manifest.eps) > 1 or any(len(run.curve) for run in study.runs)
+    return [*filter(None, [headline(study), curve(study) if varies else None])]
 
 
 def _settings(manifest: Manifest) -> dict[str, dict[str, str]]:
@@ -159,14 +121,3 @@ def _settings(manifest: Manifest) -> dict[str, dict[str, str]]:
 
 def _text(value: Any) -> str:
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def _names(runs: list[Result]) -> str:
-    return ", ".join(str(run.folder) for run in runs)
-
-
-def _draws(runs: list[Result]) -> str:
-    seeds = dict.fromkeys(str(run.manifest.protocol["seed"]) for run in runs)
-    splits = dict.fromkeys(split_of(run.manifest) for run in runs)
-    varied = {"seeds": seeds, "splits": splits}
-    return "; ".join(f"{name} {', '.join(v)}" for name, v in varied.items() if len(v) > 1)

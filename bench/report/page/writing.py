@@ -1,65 +1,69 @@
 """Writes the page, which holds its own figures, and each figure as PDF and PNG."""
 
-from base64 import b64encode
 from collections.abc import Iterable
-from itertools import count, groupby
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...cache.files import write_atomically
 from ...errors import BenchError
+from ..comparison import incomparable
+from ..figures.fonts import fit_fonts, font_note
 from ..figures.house import figure_style
 from ..figures.style import MAKER
+from ..files import exports
 from ..grouping import studies_of
 from ..result import Result
-from ..table import Report, Table
-from .sections import incomparable, sections_of
+from ..table import Report
+from .sections import Section, sections_of
+from .templates import data_url, rendered
 
 PAGE = "report.html"
+COMPARISON = "comparison"
 
 
 def write_page(results: Iterable[Result], out: Path) -> Report:
-    """Writes `out/report.html` and `out/figures/`. Returns the page's leading tables."""
+    """Writes the page, `figures/` and, of several runs, `comparison.*`. Returns the tables."""
     runs = list({run.folder.resolve() if run.folder else id(run): run for run in results}.values())
     studies = studies_of(runs)
     files: dict[Path, bytes] = {}
-    images = {}
+    images, missing = {}, set[str]()
     with figure_style():
         sections = list(sections_of(studies))
-        for drawing in (drawing for section in sections for drawing in section.drawings):
+        for drawing in (one for section in sections for one in section.leading + section.drawings):
             stems = (drawing.name + f"-{number}" * (number > 1) for number in count(1))
             stem = next(stem for stem in stems if out / "figures" / f"{stem}.png" not in files)
-            rendered = drawing.rendered()
-            files |= {out / "figures" / f"{stem}.{kind}": data for kind, data in rendered.items()}
-            images[drawing] = {"stem": stem, "png": b64encode(rendered["png"]).decode()}
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("report.html.jinja").render(
+            missing |= fit_fonts(drawing.figure)
+            content = drawing.rendered()
+            files |= {out / "figures" / f"{stem}.{kind}": data for kind, data in content.items()}
+            images[drawing] = {"stem": stem, "url": data_url(content["png"])}
+    report = _joined([section for section in sections if not section.folded], incomparable(studies))
+    if len(runs) > 1:
+        marked = replace(report, caption=f"{report.caption} Written by {MAKER}.")
+        files |= {out / f"{COMPARISON}.{suffix}": data for suffix, data in exports(marked).items()}
+    fonts = [font_note(missing)] if missing else []
+    files[out / PAGE] = rendered(
+        "report",
         maker=MAKER,
         tasks=dict.fromkeys(run.manifest.protocol["task"] for run in runs),
-        incomparable=incomparable(studies),
+        notes=[*incomparable(studies), *fonts],
         sections=sections,
         images=images,
-        spans=_spans,
-    )
-    files[out / PAGE] = page.encode()
+    ).encode()
     for path in filter(Path.exists, files):
         if MAKER.encode() not in path.read_bytes():
             raise BenchError(f"{path} was not written by bench report. Give another --out.")
-    for path, content in files.items():
-        write_atomically(path, content)
-    lead = sections[0]
-    remarks = [*incomparable(studies), *lead.warnings, *lead.remarks]
-    return Report([*lead.headline, *lead.tables], lead.caption, remarks)
+    for path, data in files.items():
+        write_atomically(path, data)
+    return replace(report, remarks=[*report.remarks, *fonts])
 
 
-def _spans(table: Table) -> list[tuple[str, int]]:
-    """Each group of columns, and how many it has."""
-    groups = groupby(table.columns, lambda column: column.group)
-    return [(group, len(list(columns))) for group, columns in groups]
+def _joined(sections: list[Section], notes: list[str]) -> Report:
+    """One report of all. Where they are several, each part says which it is from."""
+    tables, captions, remarks = [], [], list(notes)
+    for section in sections:
+        of, report = f"{section.title}: " * (len(sections) > 1), section.report
+        tables += [replace(table, title=of + table.title) for table in report.tables]
+        captions.append(of + report.caption)
+        remarks += [of + remark for remark in (*report.remarks, *section.answers.warnings)]
+    return Report(tables, " ".join(captions), remarks)

@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from ..errors import BenchError, exit_is_an_error
-from . import audit, check, listing, report, reproduce, rules, run, train
+from . import audit, check, init, listing, report, reproduce, rules, run, train
 
 
 class _Commands(TyperGroup):
@@ -28,6 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(run.run)
+app.command()(init.init)
 app.command()(check.check)
 app.command()(audit.audit)
 app.command()(report.report)

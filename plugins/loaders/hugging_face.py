@@ -122,7 +122,7 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
     fixed = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
     size = pipeline.size if fixed and pipeline.size != setup.input_shape[1:] else None
     prepare_inputs(network, Preparation(pipeline.normalisation, size, setup.dataset.domain))
-    settings = {k: v for k, v in config.to_dict().items() if k not in _NOT_OF_THE_ANSWERS}
+    settings = {k: v for k, v in config.to_diff_dict().items() if k not in _NOT_OF_THE_ANSWERS}
     folder = Path(_place(source))
     name = folder.resolve().name if folder.is_dir() else _PREFIX + _place(source)
     return bench.Loaded(

@@ -28,8 +28,8 @@ class Pipeline:
         self._black, self._gain = black[:, None, None], gain[:, None, None]
         self._to_rgb = source.argsort()
         self.normalisation = {
-            "mean": (-black / gain)[self._to_rgb].round(decimals=6).tolist(),
-            "std": (1 / gain)[self._to_rgb].round(decimals=6).tolist(),
+            "mean": (-black / gain)[self._to_rgb].tolist(),
+            "std": (1 / gain)[self._to_rgb].tolist(),
             "order": source.tolist(),
         }
         probe = Image.new("RGB", _LYING, (51,) * 3 if grey else (51, 102, 204))

@@ -1,0 +1,130 @@
+"""`bench init`."""
+
+import inspect
+import json
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ..errors import BenchError
+from . import run
+from .workflow import CONFIG, WORKFLOW, requirements, workflow
+
+_HEADER = f"""\
+# Settings for `bench run --config {CONFIG}`. Each is a flag of `bench run`, which overrides it.
+# Paths are relative to this file.
+"""
+_USUAL = {
+    "data": ("An .npz file, class folders, or a CSV file.", "test.npz"),
+    "model": ("A model file, FILE.py:FUNCTION, or a name from `bench list`.", "model.py:build"),
+    "weights": (
+        "A checkpoint for the model. Commit it, so that CI tests the same weights.",
+        "model.safetensors",
+    ),
+    "attack": ("worst-case tests the given eps; minimal finds the curve over every eps.", ""),
+    "norm": ("How a change is measured: linf, l2, l1, l0 or patch.", "linf"),
+    "eps": ("How far an input may move, in its own units.", "8/255"),
+    "samples": ("Attack only this many. A few hundred keep the check steady.", 500),
+    "budget": ("How hard the attacks try: quick, standard or paper.", "standard"),
+    "certify": ("Also give a lower bound beside each worst case.", True),
+}
+"""What each setting is for, and an example to show where it is not given."""
+_NEXT = f"""\
+Wrote {CONFIG} and {WORKFLOW}. Make the baseline, then commit all three:
+
+  bench run --config {CONFIG} --out runs/ci
+  bench check runs/ci --baseline baseline.json --update"""
+_OF_RUN = inspect.signature(run.run).parameters
+_NOT_STORED = ("out", "overwrite", "config")
+_Overwrite = Annotated[bool, Option("--overwrite", help="Replace the two files if they exist.")]
+
+
+def init(overwrite: bool = False, **given: Any) -> None:
+    """Write bench.toml and a GitHub Actions job, from the flags of `bench run`."""
+    for path in (CONFIG, WORKFLOW):
+        if os.path.lexists(path) and not overwrite:
+            raise BenchError(f"{path} exists already. Add --overwrite to replace it.")
+    from ..cache.files import write_atomically
+    from ..run.config import merged_settings
+    from ..run.datasets import load_dataset
+    from ..run.job import prepare
+    from ..run.progress import say
+    from ..run.selection import checked_registry
+
+    flags = {name: _relative(value) for name, value in given.items() if value not in (None, [])}
+    assignments = flags.pop("assignments", [])
+    own_data = "data" in flags and "task" not in flags
+    has_eps = "eps" in flags or not (own_data or "norm" in flags)
+    flags.setdefault("attack", "worst-case" if has_eps else "minimal")
+    settings = merged_settings(None, assignments, flags)
+    registry = checked_registry(settings)
+    prepare(settings, registry, load_dataset(settings, registry))  # refuses what a run would
+    packages = requirements(settings, registry)
+    write_atomically(CONFIG, _config(flags, settings.params))
+    write_atomically(WORKFLOW, workflow(packages, Path("requirements.txt").is_file()))
+    print(_NEXT)
+    for path in filter(_is_outside, (item for value in flags.values() for item in _listed(value))):
+        say(f"warning: {path} is outside this folder. Move it here, or fetch it in the job.")
+    for package in (package for package in packages if "file://" in package):
+        say(
+            f"warning: the job installs {package}, which is on this machine only. In {WORKFLOW}, "
+            "put git+URL@COMMIT in the place of that address."
+        )
+
+
+init.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        *(flag for name, flag in _OF_RUN.items() if name not in _NOT_STORED),
+        _OF_RUN["overwrite"].replace(annotation=_Overwrite, default=False),
+    ]
+)
+init.__annotations__ = {n: p.annotation for n, p in inspect.signature(init).parameters.items()}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _relative(value: Any) -> Any:
+    """Paths under this folder, as they are in any other checkout of it."""
+    if isinstance(value, list):
+        return [_relative(item) for item in value]
+    if isinstance(value, Path | str) and Path(value).is_relative_to(Path.cwd()):
+        value = Path(value).relative_to(Path.cwd())
+    return value.as_posix() if isinstance(value, Path) else value
+
+
+def _is_outside(value: Any) -> bool:
+    return isinstance(value, str) and (Path(value).is_absolute() or value.startswith(("..", "~")))
+
+
+def _config(flags: dict[str, Any], params: dict[str, dict[str, Any]]) -> str:
+    parts = [_HEADER]
+    for name in dict.fromkeys([*_USUAL, *flags]):
+        about, example = _USUAL.get(name) or (_help(name), None)
+        value = _listed(flags.get(name, example))
+        line = f"{name.replace('_', '-')} = {_toml(value if len(value) > 1 else value[0])}\n"
+        parts.append(f"# {about}\n" * bool(about) + "# " * (name not in flags) + line)
+    for owner, values in params.items():
+        lines = [f"{_key(key)} = {_toml(value)}\n" for key, value in values.items()]
+        parts.append(f"[params.{_key(owner)}]\n{''.join(lines)}")
+    return "\n".join(parts)
+
+
+def _help(name: str) -> str:
+    return _OF_RUN[name].annotation.__metadata__[0].help or ""
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _toml(name)
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_key(key)} = {_toml(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,102 @@
+import re
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from plugin_command import bench_command
+
+from bench.cli import workflow
+from bench.plugin.registry import Registry
+from bench.run.config import merged_settings
+from bench.run.settings import Settings
+
+OWN = ("--model", "net.py:build", "--data", "tëst data.npz")
+GUIDE = Path(__file__).parents[2] / "docs" / "ci.md"
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("net.py").write_text("import torch\ndef build(): return torch.nn.Linear(3, 2)\n")
+    np.savez(OWN[-1], x=np.random.default_rng(0).random((8, 3)), y=np.arange(8) % 2)
+    return tmp_path
+
+
+@pytest.mark.parametrize("more", [("--norm", "linf", "--eps", "8/255"), ()])
+def test_the_job_passes_once_the_printed_commands_have_made_a_baseline(project, more):
+    written = bench_command("init", *OWN, "--budget", "quick", *more)
+    assert written.status == 0, written.err
+    first = re.findall(r"^  bench (.*)", written.out, re.MULTILINE)
+    job = re.findall(r"run: bench (.*)", workflow.WORKFLOW.read_text())
+    assert len(first) == len(job) == 2
+    for command in first + job:
+        finished = bench_command(*command.split())
+        assert finished.status == 0, finished.err
+
+
+def test_the_file_holds_the_flags_with_paths_that_fit_any_checkout(project):
+    flags = ["--data", project / OWN[-1], "--model", f"{project}/net.py:build", "--eps", "0.1"]
+    flags += ["--eps", "1/2", "--seed", 0, "--certify", "--set", "mka.alphas=[1, 2.5]"]
+    assert bench_command("init", *flags).status == 0
+    expected = Settings(
+        data=OWN[-1], model=OWN[1], eps=(0.1, 0.5), certify=True, attack="worst-case",
+        params={"mka": {"alphas": [1, 2.5]}},
+    )  # fmt: skip
+    assert merged_settings(workflow.CONFIG, [], {}) == expected
+    examples = re.sub(r"^# (?=\w+ = )", "", workflow.CONFIG.read_text(), flags=re.MULTILINE)
+    assert Settings(**tomllib.loads(examples)).samples == 500
+
+
+@pytest.mark.parametrize("mine", [workflow.CONFIG, workflow.WORKFLOW])
+def test_a_file_is_replaced_only_when_asked(project, mine):
+    mine.parent.mkdir(parents=True, exist_ok=True)
+    mine.write_text("mine")
+    refused = bench_command("init", *OWN)
+    assert refused.status == 2 and "--overwrite" in refused.err and mine.read_text() == "mine"
+    assert workflow.CONFIG.exists() != workflow.WORKFLOW.exists()
+    assert bench_command("init", *OWN, "--overwrite").status == 0 and mine.read_text() != "mine"
+
+
+def test_nothing_is_written_for_settings_that_a_run_would_refuse(project):
+    refused = bench_command("init", "--data", OWN[-1], "--model", "net.py:bild")
+    assert refused.status == 2 and "build" in refused.err and not workflow.CONFIG.exists()
+
+
+def test_the_job_installs_the_extras_that_the_settings_need():
+    settings = Settings(model="hf:a/b,m.onnx", attack="art:DeepFool,square", workers=2)
+    (package,) = workflow.requirements(settings, Registry())
+    assert package.startswith("kb-bench[art,cluster,hf,onnx]")
+    assert "[" not in workflow.requirements(Settings(model="small"), Registry())[0]
+
+
+@pytest.mark.parametrize("remote", ["https://me:word@example.org/a.git", "git@example.org:a.git"])
+def test_a_clone_is_pinned_by_its_public_address_and_commit(tmp_path, monkeypatch, remote):
+    git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for step in ("init", f"remote add origin {remote}", "commit --allow-empty -m a"):
+        subprocess.run([*git, *step.split()], check=True, capture_output=True)
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    installed = SimpleNamespace(
+        metadata=workflow.distribution("kb-bench").metadata,
+        read_text=lambda name: f'{{"url": "{tmp_path.as_uri()}", "dir_info": {{}}}}',
+    )
+    monkeypatch.setattr(workflow, "distribution", lambda name: installed)
+    pinned = workflow.requirements(Settings(), Registry())
+    assert pinned == [f"kb-bench @ git+https://example.org/a.git@{commit}"]
+
+
+def test_the_guide_shows_the_job_that_is_written():
+    job = workflow.workflow(["kb-bench[onnx] @ git+URL@COMMIT"], with_requirements=False)
+    assert re.sub(r'"3\.\d+"', '"3.11"', job) in GUIDE.read_text()
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH")
+def test_the_job_passes_actionlint(project):
+    Path("requirements.txt").touch()
+    assert bench_command("init", *OWN).status == 0
+    assert "-r requirements.txt" in workflow.WORKFLOW.read_text()
+    linted = subprocess.run(["actionlint", workflow.WORKFLOW], capture_output=True, text=True)
+    assert linted.returncode == 0, linted.stdout

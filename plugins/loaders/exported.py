@@ -103,7 +103,7 @@ def _graph(program: torch.export.ExportedProgram, freed_of: int | None) -> fx.Gr
         if name in ("_guards_fn", "_assert_tensor_metadata"):
             graph.erase_node(node)
             continue
-        node.args, node.kwargs = fx.node.map_aggregate(  # type: ignore[misc]
+        node.args, node.kwargs = fx.node.map_aggregate(
             (node.args, node.kwargs), lambda one: device if isinstance(one, torch.device) else one
         )
         if freed_of and name in _RESHAPES and isinstance(node.args[1], list):

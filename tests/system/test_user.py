@@ -1,3 +1,7 @@
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -50,6 +54,15 @@ def test_a_wrong_function_is_explained(file, name, message):
         STATE,
         {f"module.{name}": value for name, value in STATE.items()},
         {"epoch": 3, "state_dict": {f"_orig_mod.{name}": value for name, value in STATE.items()}},
+        {"state_dict": {f"task.net.{name}": value for name, value in STATE.items()}},
+        {"network": STATE, "args": Namespace(out=Path("runs"), lr=np.float32(0.1))},
+        {
+            "model": STATE,
+            "best": np.float64(0.9),
+            "losses": np.arange(3.0),
+            "classes": np.array(["a"]),
+        },
+        STATE | {"epoch": np.int64(3)},
     ],
 )
 def test_checkpoints_load_as_people_save_them(tmp_path, saved):
@@ -70,6 +83,7 @@ def test_safetensors_load_into_a_parallel_model(tmp_path):
     ("saved", "message"),
     [
         ({"weight": STATE["weight"]}, "it lacks bias"),
+        ({"a.weight": STATE["weight"], "b.bias": STATE["bias"]}, "it lacks weight, bias"),
         (STATE | {"extra": torch.ones(1)}, "the model has no extra"),
         (STATE | {"bias": torch.ones(4)}, "size mismatch for bias"),
         (nn.Linear(2, 3), "could run code"),
@@ -80,3 +94,20 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, saved, message):
     torch.save(saved, tmp_path / "weights.pt")
     with pytest.raises(BenchError, match=message):
         load_weights(nn.Linear(2, 3), tmp_path / "weights.pt")
+
+
+def test_two_state_dicts_are_not_chosen_between(tmp_path):
+    torch.save({"student": STATE, "teacher": STATE}, tmp_path / "weights.pt")
+    with pytest.raises(BenchError, match="several state dicts: student, teacher"):
+        load_weights(nn.Linear(2, 3), tmp_path / "weights.pt")
+
+
+def test_no_code_in_a_checkpoint_is_run(tmp_path):
+    class Touches:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    torch.save({"state_dict": STATE, "args": Namespace(hook=Touches())}, tmp_path / "weights.pt")
+    with pytest.raises(BenchError, match="could run code"):
+        load_weights(nn.Linear(2, 3), tmp_path / "weights.pt")
+    assert not (tmp_path / "ran").exists()

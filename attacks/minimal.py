@@ -18,6 +18,7 @@ from .aims import Aims
 from .batches import all_rows, rows_where
 from .decisions import decision_search
 from .descents import Descents
+from .leaves import search_leaves
 from .tables import cross_planes
 from .worst_case import worst_case
 
@@ -27,6 +28,7 @@ _FURTHER_PASSES = 450
 _LEAST_GAIN = 2e-6
 """For one pass, as a share of the distance."""
 _GOALS_AT_ONCE = 3
+_WITHIN_REACH = 1.1
 
 
 @dataclass
@@ -44,6 +46,7 @@ def minimal(problem: Problem) -> Tensor:
         views += [Descents(replace(part, target=one), True) for one in part.target.stand_ins]
         scale = problem.params.effort * math.sqrt(problem.budget.steps / _STANDARD_STEPS)
         _descend(views, scale)
+        search_leaves(part, all_rows(part.x), problem.params.effort, nearest=True)
         _at_the_radii(views, scale)
     return problem.target.evading(problem.x)
 
@@ -95,11 +98,13 @@ def _at_the_radii(views: list[Descents], scale: float) -> None:
     radii = problem.x.new_tensor([0, *problem.radii]).clamp_max(problem.ball.eps)
     rows = all_rows(problem.x)
     while problem.radii:
-        stands = problem.target.nearest[rows, None] > problem.ball.within(radii).reach
-        radius = (radii * stands).amax(1)
-        if len(rows := rows[radius > 0]) == 0:
+        nearest = problem.target.nearest[rows]
+        radius = (radii * (nearest[:, None] > problem.ball.within(radii).reach)).amax(1)
+        close = nearest <= _WITHIN_REACH * radius + problem.ball.counts
+        doubtful = (radius > 0) & (close | nearest.isinf() | problem.target.hides_gradients)
+        if len(rows := rows[doubtful]) == 0:
             return
-        inner = problem.subset(rows).within(radius[radius > 0])
+        inner = problem.subset(rows).within(radius[doubtful])
         worst_case(inner)
         rows = rows[inner.target.evaded]
         for view in views:

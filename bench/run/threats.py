@@ -95,7 +95,7 @@ def without_target(dataset: Dataset, settings: Settings) -> Dataset:
     if not kept.any():
         raise BenchError(f"Every test sample is of the class {name}. Choose another --target.")
     note = (
-        f"The target is {name}: only that answer evades, and the {int((~kept).sum())} samples of "
-        "that class are left out."
+        f"The target is {name}: only that answer evades, and the samples of that class "
+        f"({int((~kept).sum())}) are left out."
     )
     return replace(dataset, test=dataset.test[kept], notes=(*dataset.notes, note))

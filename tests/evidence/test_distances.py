@@ -115,7 +115,7 @@ def test_under_a_target_a_clean_mistake_is_lost_in_every_cell(multi_label):
         assert holds.tolist() == (right & (exact > 0.05))[kept].tolist()
     for attack in ("worst-case", "bounded", "blind"):
         assert figure(result, attack, eps=0.05) == pytest.approx(100 * holds.mean())
-    assert f"the {int((~kept).sum())} samples of that class are left out" in result.report.caption
+    assert f"samples of that class ({int((~kept).sum())}) are left out" in result.report.caption
 
 
 @pytest.mark.parametrize("count", [6, 7, 20, 101, 500])

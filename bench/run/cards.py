@@ -7,6 +7,7 @@ from ..errors import BenchError
 from ..plugin.entries import Loader, Model
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import CardSetup
+from ..system.loaders import loader_of, refuse_unread
 from .settings import Settings
 
 
@@ -41,14 +42,11 @@ def _card(source: str, settings: Settings, registry: Registry) -> ModelCard | No
 
 
 def entry_for(source: str, registry: Registry) -> Model | Loader | None:
-    """What will load it. An unknown name is refused later, with the advice that fits it."""
-    if source.rpartition(":")[0].endswith(".py"):
+    """What will load it, unless that is the user's own Python file."""
+    if source.endswith(".py") or source.rpartition(":")[0].endswith(".py"):
         return None
     if source not in registry.models:
-        if loader := next((one for one in registry.loaders if one.accepts(source)), None):
+        if loader := loader_of(source, registry.loaders):
             return loader
-        if not any(
-            m.recognises and not m.missing and m.recognises(source) for m in registry.models
-        ):
-            return None
+        refuse_unread(source, registry.loaders, maker="")
     return registry.models.get(source)

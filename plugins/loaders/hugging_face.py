@@ -34,6 +34,8 @@ def _place(source: str) -> str:
     if not name:
         raise bench.BenchError("Name the model, as in hf:microsoft/resnet-50.")
     folder = Path(name).expanduser()
+    if name.startswith((".", "/", "~")) and not folder.is_dir():
+        raise bench.BenchError(f"There is no folder {name}. Check the path.")
     return str(folder) if folder.is_dir() else name
 
 
@@ -129,7 +131,7 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
         name=name,
         judged=network.eval(),
         digest=json.dumps([settings, pipeline.normalisation, size], sort_keys=True, default=str),
-        notes=(f"{name} scales its inputs to {size[0]}×{size[1]}, after ε.",) if size else (),
+        notes=(f"It scales its inputs to {size[0]}×{size[1]}, after ε.",) if size else (),
     )
 
 

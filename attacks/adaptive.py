@@ -8,6 +8,7 @@ from bench import Problem
 
 from .batches import rows_where
 from .decisions import decision_search
+from .leaves import search_leaves
 from .noise import through_noise
 from .pursuit import Pursuit
 from .tables import cross_planes
@@ -22,6 +23,7 @@ def adaptive(problem: Problem) -> Tensor:
     if target.randomised:
         return through_noise(problem, _EFFORT_UNDER_NOISE, headline_only=False)
     pursuit = Pursuit(problem)
+    search_leaves(problem, pursuit.standing(), effort=1)
     if target.differentiable:
         pursuit.open(pursuit.standing(), opening)
     guided, leads = pursuit.through_stand_ins(), list[Tensor]()

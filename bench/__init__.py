@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from .threat.output import Output as Output
     from .threat.problem import Problem as Problem
     from .threat.table.ball import TableBall as TableBall
+    from .threat.trees import Trees as Trees
 
 _HOMES = {
     "Attack": "plugin.entries",
@@ -90,6 +91,7 @@ _HOMES = {
     "TableDomain": "data.tabular.domain",
     "Task": "plugin.entries",
     "TaskSetup": "plugin.setups",
+    "Trees": "threat.trees",
     "dataset_from_frames": "data.tabular.frames",
     "evaluate": "evaluation",
     "figure_style": "report.figures.house",

@@ -1,16 +1,19 @@
 """Settles what a user's data leaves open by asking the model: its channels and its classes."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..errors import BenchError
+from ..errors import BenchError, suggest
 from .dataset import Dataset
 from .images import ImageFiles
 from .labels import UNKNOWN, Labels
 from .split import Split
+
+_ABOUT_OUTPUTS = re.compile("outputs are taken to be|labels do not exclude")
 
 OutputCount = Callable[[Tensor], int]
 """How many scores the model gives each of the inputs [B, ...]. A `BenchError` if it fails."""
@@ -24,6 +27,39 @@ def fitted_to_model(dataset: Dataset, count: OutputCount) -> Dataset:
     if dataset.numbered and dataset.knowledge is None:
         dataset = _with_classes(dataset, count(dataset.test[:2].inputs()))
     return dataset
+
+
+def in_classes_of(dataset: Dataset, known: dict[str, tuple[str, ...]]) -> Dataset:
+    """`known` has each model's own classes, if any. They give the labels and their order."""
+    if len(different := {classes: name for name, classes in known.items() if classes}) > 1:
+        raise BenchError(f"{' and '.join(different.values())} have other classes. Run each alone.")
+    classes, names = next(iter(different), ()), dataset.labels.names
+    if classes in ((), names):
+        return dataset
+    splits = [split for split in (dataset.test, dataset.val, dataset.train) if split]
+    seen = [name for at, name in enumerate(names) if any((s.y[:, at] == 1).any() for s in splits)]
+    strange = [name for name in seen if name not in classes]
+    if strange and not dataset.numbered and classes == tuple(map(str, range(len(names)))):
+        return dataset  # the model numbers what the data names
+    if strange:
+        raise BenchError(
+            f"The data has the class '{strange[0]}', which {different[classes]} was not fitted on. "
+            f"Write the labels as it has them. {suggest(strange[0], classes)}"
+        )
+    if dataset.knowledge is not None or ((dataset.test.y == 1).sum(1) != 1).any():
+        raise BenchError(
+            f"{different[classes]} gives one of the classes {', '.join(classes[:5])}…, in that "
+            "order. Give the data and the rules those labels, and each sample one of them."
+        )
+    # A class that the data lacks gets the spare last column.
+    columns = [names.index(name) if name in names else len(names) for name in classes]
+    dataset = _with_splits(dataset, lambda split: _widened(split, len(names) + 1))
+    dataset = _with_splits(
+        dataset, lambda split: Split(split.source, split.y[:, columns], split.index)
+    )
+    notes = tuple(note for note in dataset.notes if not _ABOUT_OUTPUTS.search(note))
+    labels = Labels(classes, tuple(range(len(classes))), exclusive=True)
+    return replace(dataset, labels=labels, numbered=False, notes=notes)
 
 
 def _in_channels_that_work(dataset: Dataset, grey: ImageFiles, count: OutputCount) -> Dataset:

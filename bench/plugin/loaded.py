@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from ..threat.trees import Trees
+
 
 @dataclass(frozen=True, kw_only=True)
 class Loaded:
@@ -18,6 +20,10 @@ class Loaded:
 
     The host compares the two. If they differ it drops this one, and says so under the table.
     """
+    trees: Trees | None = None
+    """If it is made of decision trees. Thorough attacks then search their leaves."""
+    classes: tuple[str, ...] = ()
+    """The class of each output, if it knows them. The data's classes are matched to these."""
     digest: str = ""
     """A hash of whatever decides its answers and is not in `judged.state_dict()`."""
     notes: tuple[str, ...] = ()

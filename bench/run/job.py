@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..data.dataset import Dataset
-from ..data.fitting import fitted_to_model
+from ..data.fitting import fitted_to_model, in_classes_of
 from ..evidence.manifest import THREATS
 from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Registry, parameters
@@ -55,7 +55,8 @@ def prepare(
     if (surrogate := settings.surrogate or surrogate) is not None:
         surrogate = workshop.load(surrogate, settings.surrogate_weights, surrogate=True)
     network, device, batch = models[0].network, workshop.device, settings.batch_size
-    fitted = fitted_to_model(dataset, lambda x: output_count(network, x.to(device), batch))
+    fitted = in_classes_of(dataset, {model.name: model.loaded.classes for model in models})
+    fitted = fitted_to_model(fitted, lambda x: output_count(network, x.to(device), batch))
     if fitted is not dataset:
         workshop = replace(workshop, dataset=with_rules(fitted, settings))
     workshop = replace(workshop, dataset=without_target(workshop.dataset, settings))

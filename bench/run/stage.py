@@ -146,6 +146,7 @@ class Stage:
             source.differentiable,
             randomised=bool(source.info.draws),
             hides_gradients=source.hides_gradients,
+            trees=source.trees,
         )
         views = source.stand_ins if attack.thorough and attack.aware else ()
         guided = [

@@ -59,6 +59,7 @@ def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
         system, _ = halving_until_it_fits(build, batch_size)
     except Exception as error:
         raise BenchError(f"{model.name}: {describe(error).rstrip('.')}.") from error
+    system = replace(system, trees=model.loaded.trees)
     notes = tuple(f"{info.title}: {note}" for note in notes)
     return replace(system, knowledge=_rejects_by(classifier.network), notes=notes), classifier
 
@@ -114,6 +115,7 @@ def defended(
         system,
         notes=(f"{title}: {' '.join(notes)}",) if notes else (),
         knowledge=_rejects_by(module) or plain.knowledge,
+        trees=plain.trees,
     )
     # A subclass may have a forward of its own, so only the class itself is taken apart.
     if type(system.judged) is Rejector and module.classifier is plain.judged:

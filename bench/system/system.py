@@ -9,6 +9,7 @@ from ..evidence.manifest import RowInfo
 from ..knowledge.knowledge import Knowledge
 from ..threat.judge import run_exactly
 from ..threat.output import Output
+from ..threat.trees import Trees
 from .stand_ins.view import StandIn
 
 HIDDEN_GRADIENTS = {"zero-gradients", "nan-gradients", "masked-gradients", "flat-margin"}
@@ -32,6 +33,8 @@ class System:
     """What attacks run on: `judged`, or that with a gradient lent to it."""
     stand_ins: tuple[StandIn, ...] = ()
     """Further searched views, for thorough attacks."""
+    trees: Trees | None = None
+    """The model's own, whatever the defence."""
     knowledge: Knowledge | None = None
     """What it rejects by."""
     notes: tuple[str, ...] = ()

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from ..errors import BenchError
 from .ledger import Ledger
 from .output import Output, as_output, joined
+from .trees import Trees
 
 Loss = Callable[[Output, Tensor], Tensor]
 """From the output for some samples, and their rows in the problem, to one value for each."""
@@ -36,6 +37,8 @@ class Target:
     """Whether the probe found its own gradient missing or misleading."""
     draws: int = 1
     """How many passes it averages in each call."""
+    trees: Trees | None = None
+    """The model's decision trees, if it is made of those."""
     _stand_ins: tuple["Target", ...] = ()
     _radii: Tensor | None = None
     """[B]: within which an evasion counts for `evaded`, if not the whole ball."""

@@ -2,7 +2,13 @@
 
 import bench
 
+from .exported import EXPORTED
+from .hugging_face import HUGGING_FACE
+from .onnx import ONNX
+from .scikit import SCIKIT_LEARN
+from .torchscript import TORCHSCRIPT
+
 
 @bench.hookimpl
 def register_loaders() -> list[bench.Loader]:
-    return []
+    return [ONNX, EXPORTED, TORCHSCRIPT, HUGGING_FACE, SCIKIT_LEARN]

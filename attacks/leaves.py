@@ -1,0 +1,158 @@
+"""A local search over the leaves of trees, which have no gradient to follow.
+
+A candidate steps just across the thresholds that lead to a few better leaves, and takes back other
+changes until it fits the ball. The best one is kept, less every change that no tree needs. This is
+the neighbourhood of Zhang et al. 2020, drawn at random so that it serves any norm and any size.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from bench import Problem, TableBall
+
+from .batches import all_rows, radii, rows_where
+from .proposals import noise
+from .thresholds import Thresholds
+
+_LEAVES_ENTERED = (0, 1, 1, 1, 1, 1, 2, 2, 2, 3, 4, 8)
+"""By each candidate of a round. The first is the point itself."""
+_WALKS = 8
+_ROUNDS = 24
+_GOALS_BY_RANK = (0, 1, 0, 2)
+_HALVINGS = 6
+_MOST_VALUES = 2**23
+
+
+def search_leaves(problem: Problem, rows: Tensor, effort: float, nearest: bool = False) -> None:
+    """With `nearest`, an evaded sample goes on within a smaller radius."""
+    ball = problem.ball
+    if problem.target.trees is None or not (ball.moves_inputs or isinstance(ball, TableBall)):
+        return
+    size = max(1, _MOST_VALUES // (len(_LEAVES_ENTERED) * problem.x[0].numel()))
+    for part in rows.split(size) if len(rows) else ():
+        _Search(problem.subset(part), nearest).run(effort * problem.budget.queries)
+
+
+class _Search:
+    """Its points are flat, [N, inputs], and `rows` [N] says whose they are."""
+
+    def __init__(self, problem: Problem, nearest: bool) -> None:
+        self.problem, self.nearest, self.origin = problem, nearest, problem.x.flatten(1)
+        self.forest = Thresholds(problem)
+        self.stride = torch.full_like(self.origin[:, 0], 0.3)
+        """By what share the next evasion is to be nearer than the last."""
+
+    def run(self, queries: float) -> None:
+        """One climb at each likely goal, and the other climbs at those that came nearest."""
+        problem, target = self.problem, self.problem.target
+        errors = problem.labels.errors(target(problem.x).scores, problem.y)
+        goals = min(int(errors.isfinite().sum(1).max()), problem.budget.targets)
+        likely = errors.argsort(dim=1, descending=True, stable=True)[:, :goals]
+        reached, best = errors.gather(1, likely), self.origin[:, None].repeat(1, goals, 1)
+        climbs = math.ceil(queries / (_ROUNDS * len(_LEAVES_ENTERED)))
+        for climb in range(goals + climbs - goals // 2):
+            rank = min(_GOALS_BY_RANK[climb % len(_GOALS_BY_RANK)], goals - 1)
+            ranked = reached.argsort(dim=1, descending=True, stable=True)
+            slot = torch.full_like(ranked[:, 0], climb) if climb < goals else ranked[:, rank]
+            at, before = (all_rows(slot), slot), target.nearest
+            afresh = climb < goals or climb % 3 > 0
+            x, value = self._climb(
+                self.origin if afresh else best[at], likely[at],
+                _ROUNDS // 2 if climb < goals else _ROUNDS, thrifty=afresh and climb % 2 == 0,
+            )  # fmt: skip
+            better = (value >= reached[at]) | (nearer := target.nearest < before) | self.nearest
+            reached[at] = value.where(better, reached[at])
+            best[at] = x.where(better[:, None], best[at])
+            self.stride = (self.stride * torch.where(nearer, 1.0, 0.3)).clamp_min(2e-4)
+
+    def _climb(self, x: Tensor, goal: Tensor, rounds: int, thrifty: bool) -> tuple[Tensor, Tensor]:
+        """A thrifty climb first takes what gains most for its length."""
+        problem, count = self.problem, len(_LEAVES_ENTERED)
+        x, value = x.clone(), torch.full_like(self.stride, -torch.inf)
+        clean = self._values(self.origin, all_rows(x), goal)
+        for step in range(rounds):
+            radius = self._radius()
+            if len(live := rows_where(radius > 0)) == 0:
+                break
+            rows = live.repeat_interleave(count)
+            draws = problem.random.subset(live).uniform(count, 3 + _WALKS).flatten(0, 1)
+            tried = self._candidates(x[live], live, goal[rows], radius[live], draws)
+            length, values = self._length(tried, rows), self._values(tried, rows, goal[rows])
+            merit = values - clean[rows]
+            if thrifty and step < rounds / 2:
+                merit = merit / length.clamp_min(1e-12)
+            merit = merit.masked_fill(length > self._reach(radius[rows]), -torch.inf)
+            # Of equals the last is taken, so that it wanders over a plateau.
+            chosen = count * (all_rows(live) + 1) - 1 - merit.view(-1, count).flip(1).argmax(1)
+            x[live], value[live] = (
+                self.forest.tightened(tried[chosen], self.origin[live]),
+                values[chosen],
+            )
+            if self.nearest and len(past := live[values[chosen] >= 0]):
+                self._values(x[past], past, goal[past])
+        return x, value
+
+    def _radius(self) -> Tensor:
+        """[B]: 0 where nothing is left to do."""
+        ball, target = self.problem.ball, self.problem.target
+        if not self.nearest:
+            return radii(ball, self.origin) * ~target.evaded
+        radius = radii(ball, self.origin).minimum(target.nearest * (1 - self.stride))
+        return radius.floor() if ball.counts else radius
+
+    def _candidates(
+        self, x: Tensor, live: Tensor, goal: Tensor, radius: Tensor, draws: Tensor
+    ) -> Tensor:
+        problem, forest, count = self.problem, self.forest, len(_LEAVES_ENTERED)
+        low, high = forest.within(problem.x[live], self._reach(radius))
+        x = forest.existing(x.clamp(low, high))
+        *_, leaves = forest.trees.paths(x)
+        owner = all_rows(x).repeat_interleave(count)
+        rows, start = live[owner], x[owner]
+        moved, left = start.clone(), live.new_tensor(_LEAVES_ENTERED).repeat(len(x))
+
+        def error(leaf: Tensor, at: Tensor) -> Tensor:
+            errors = problem.labels.errors(forest.trees.value[leaf], problem.y[rows[at]])
+            return errors.gather(1, goal[at, None])[:, 0]
+
+        for walk in range(_WALKS):
+            at = rows_where(left > 0)
+            tree = (draws[at, walk] * leaves.shape[1]).long().clamp_max(leaves.shape[1] - 1)
+            walked, leaf = forest.walk(moved[at], tree, low, high, owner[at], draws[at, walk])
+            gains = error(leaf, at) > error(leaves[owner[at], tree], at)
+            # The last walk may go anywhere: a loss in one tree can be a gain in the others.
+            gains |= (walk == _WALKS - 1) & (moved[at] == start[at]).all(1)
+            moved[at[gains]] = walked[gains]
+            left[at[gains]] -= 1
+        moved = forest.existing(moved, start, draws[:, -1])
+        return self._fitted(moved, moved != start, rows, radius[owner], draws[:, -3:-1])
+
+    def _fitted(
+        self, x: Tensor, new: Tensor, rows: Tensor, radius: Tensor, draws: Tensor
+    ) -> Tensor:
+        """Takes back changes, in whole or in part and the `new` ones last, until `x` fits."""
+        if len(over := rows_where(self._length(x, rows) > self._reach(radius))) == 0:
+            return x
+        far, origin, reach = x[over], self.origin[rows[over]], self._reach(radius[over])
+        turn = self.forest.by_feature(noise(draws[over, 0], far) + new[over]) / 2
+        kept = (2 * draws[over, 1:] - 1).clamp_min(0) * (not self.problem.ball.counts)
+        near, cut = origin.lerp(far, kept), torch.ones_like(kept)
+        for halving in range(1, 1 + _HALVINGS):
+            lower = cut - 0.5**halving
+            fits = self._length(near.where(turn < lower, far), rows[over]) <= reach
+            cut = lower.where(fits[:, None], cut)
+        return x.index_put((over,), self.forest.existing(near.where(turn < cut, far)))
+
+    def _values(self, x: Tensor, rows: Tensor, goal: Tensor) -> Tensor:
+        problem = self.problem
+        scores, margin = problem.target(x.view(-1, *problem.x.shape[1:]), rows)
+        error = problem.labels.errors(scores, problem.y[rows]).gather(1, goal[:, None])[:, 0]
+        return error if margin is None else error.minimum(-margin)
+
+    def _length(self, x: Tensor, rows: Tensor) -> Tensor:
+        return self.problem.ball.length((x - self.origin[rows]).view(-1, *self.problem.x.shape[1:]))
+
+    def _reach(self, radius: Tensor) -> Tensor:
+        return self.problem.ball.within(radius).reach

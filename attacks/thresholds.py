@@ -1,0 +1,114 @@
+"""A model's trees as an attack meets them: in the ball's points, with a step across each split."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from bench import Problem, TableBall
+
+from .proposals import noise
+
+_ROUNDING = 3e-7
+"""Of an input's largest value. A step this far past a threshold holds in float32 and in float64."""
+_DRAWS_FOR_A_WALK = 32
+
+
+class Thresholds:
+    """Its points are flat, [N, inputs]."""
+
+    def __init__(self, problem: Problem) -> None:
+        assert problem.target.trees is not None
+        self._ball, like = problem.ball, problem.x[:1]
+        self._table = self._ball.domain if isinstance(self._ball, TableBall) else None
+        trees = problem.target.trees
+        trees = replace(trees, **{name: t.to(like.device) for name, t in vars(trees).items()})
+        self._scale = self._ball.inputs(torch.ones_like(like), like).flatten()
+        scale = self._scale[trees.feature]
+        self.trees = replace(trees, threshold=trees.threshold / scale)
+        self._sides = self._either_side(trees.feature, trees.threshold, like) / scale[:, None]
+        self._unit = torch.ones_like(self._scale)
+        """The length of a step of 1 in each input that a tree tests."""
+        for tested in trees.feature.unique().split(256):
+            steps = one_hot(tested, like.numel()).to(like).view(-1, *like.shape[1:])
+            self._unit[tested] = self._ball.length(steps)
+
+    def within(self, origin: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
+        """How low and how high each input can go on its own."""
+        low, high = ((torch.zeros_like(origin) + end).flatten(1) for end in self._ball.box(origin))
+        if self._ball.counts:
+            return low, high
+        step, origin = radius[:, None] / self._unit, origin.flatten(1)
+        return low.maximum(origin - step), high.minimum(origin + step)
+
+    def walk(
+        self, x: Tensor, tree: Tensor, low: Tensor, high: Tensor, rows: Tensor, draw: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Down one tree each, turning off at random where the limits `low[rows]`… allow it.
+
+        Returns `x` moved into the leaves, and those.
+        """
+        trees, node = self.trees, self.trees.roots[tree]
+        draws = noise(draw, x.new_empty(1, _DRAWS_FOR_A_WALK).expand(len(x), -1))
+        turns = draws[:, 1:] < 0.1 + 0.5 * draws[:, :1]
+        for depth in range(len(trees.feature)):
+            if (at_leaf := trees.children[node, 0] == node).all():
+                break
+            feature = trees.feature[node]
+            value = x.gather(1, feature[:, None])[:, 0]
+            side = value > trees.threshold[node]
+            across = self._sides.take(2 * node + ~side)
+            turn = turns[:, depth % turns.shape[1]] & ~at_leaf
+            turn &= (across >= low[rows, feature]) & (across <= high[rows, feature])
+            x.scatter_(1, feature[:, None], across.where(turn, value)[:, None])
+            node = trees.children.take(2 * node + (side ^ turn))
+        return x, node
+
+    def tightened(self, x: Tensor, origin: Tensor) -> Tensor:
+        """The point nearest to `origin` that reaches the same leaves as `x`."""
+        trees, low, high = self.trees, x.minimum(origin), x.maximum(origin)
+        for node in trees.paths(x):
+            feature, threshold = trees.feature.take(node), trees.threshold.take(node)
+            side = x.gather(1, feature) > threshold
+            crossed = side != (origin.gather(1, feature) > threshold)
+            edge = self._sides.take(2 * node + side)
+            low.scatter_reduce_(1, feature, edge.where(crossed & side, -torch.inf), "amax")
+            high.scatter_reduce_(1, feature, edge.where(crossed & ~side, torch.inf), "amin")
+        tight = torch.where(x > origin, low.minimum(x), high.maximum(x))
+        if self._table is None:
+            return tight
+        return x.where(self._is_category & (self.by_feature((tight - origin).abs()) > 0), tight)
+
+    def existing(
+        self, x: Tensor, before: Tensor | None = None, draw: Tensor | None = None
+    ) -> Tensor:
+        """On a table, whole numbers and one of each category: one just left gives way to any."""
+        if self._table is None:
+            return x
+        if before is not None and draw is not None:
+            x = x + self._is_category * ((x - before) / 2 + noise(draw, x) / 4)
+        return self._ball.domain.nearest(x * self._scale) / self._scale
+
+    def by_feature(self, values: Tensor) -> Tensor:
+        """The inputs of one category all get the largest of their values."""
+        return values if self._table is None else self._table.largest(values)[:, self._table.owner]
+
+    @property
+    def _is_category(self) -> Tensor:
+        assert self._table is not None
+        return self._table.is_category[self._table.owner].to(self._scale.device)
+
+    def _either_side(self, feature: Tensor, threshold: Tensor, like: Tensor) -> Tensor:
+        """[nodes, 2]: the nearest inputs that exist below and above each threshold."""
+        domain, zeros = self._ball.domain, torch.zeros_like(like, dtype=torch.float64)
+        low, high = ((zeros + end).flatten()[feature] for end in domain.limits(like))
+        step = (high - low) / (domain.levels - 1) if domain.levels else torch.zeros_like(low)
+        if self._table is not None:
+            step = self._table.is_whole[self._table.owner].to(low)[feature]
+        room = _ROUNDING * torch.maximum(-low, high)
+        level = low + ((threshold - low) / step).round() * step
+        level = level - step * (level.float() > threshold)
+        below = torch.where(step > 0, level, (threshold - room).maximum(low.minimum(threshold)))
+        above = torch.where(step > 0, level + step, threshold + room)
+        return torch.stack([below, above], 1).float()

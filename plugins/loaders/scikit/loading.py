@@ -1,0 +1,85 @@
+"""A fitted estimator, with whatever can steer an attack on it: a torch twin, or its trees."""
+
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+import bench
+
+from .hashing import fitted_digest
+from .inputs import Inputs
+from .judged import Estimator
+from .preprocessing import Preprocessing
+from .trees import trees_of
+from .twins import is_certifiable, twin_of
+
+_NAMED = 10
+
+
+def load(setup: bench.LoaderSetup) -> bench.Loaded:
+    estimator = setup.source
+    *steps, final = _steps(estimator)
+    name = type(final).__name__
+    _require_fitted_classifier(estimator, final)
+    inputs = Inputs(setup.dataset.domain, setup.input_shape, estimator)
+    multilabel = _is_multilabel(inputs.call(estimator.predict, inputs.random(2)))
+    before = Preprocessing(inputs, steps)
+    twin, trees = twin_of(final, before, multilabel), trees_of(final, before, multilabel)
+    notes = []
+    if trees is not None:
+        notes.append("Trees have no gradient, so thorough attacks search their split thresholds.")
+    elif twin is None:
+        what = " → ".join(type(step).__name__ for step in (*steps, final))
+        notes.append(f"There is no gradient or tree search for {what}, so queries attack it.")
+    if inputs.unchecked_names:
+        listed = ", ".join(inputs.names[:_NAMED]) + ", …" * (len(inputs.names) > _NAMED)
+        notes.append(f"Its inputs are taken to be in this order: {listed}.")
+    return bench.Loaded(
+        name=name,
+        judged=Estimator(estimator, inputs, multilabel, twin, follows_scores=trees is not None),
+        searched=twin if is_certifiable(twin) else None,
+        trees=trees,
+        classes=() if multilabel else tuple(map(_class_name, estimator.classes_)),
+        digest=fitted_digest([sklearn.__version__, estimator]),
+        notes=tuple(notes),
+    )
+
+
+def _steps(estimator: Any) -> list[Any]:
+    """The transformers and then the classifier, out of pipelines and parameter searches."""
+    if type(estimator) is Pipeline:
+        steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
+        return [inner for step in steps for inner in _steps(step)]
+    is_search = type(estimator).__module__.startswith("sklearn.model_selection._search")
+    if is_search and hasattr(estimator, "best_estimator_"):
+        return _steps(estimator.best_estimator_)
+    return [estimator]
+
+
+def _require_fitted_classifier(estimator: Any, final: Any) -> None:
+    name = type(final).__name__
+    if not is_classifier(estimator):
+        raise bench.BenchError(f"{name} is not a classifier. Give a model that predicts classes.")
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        raise bench.BenchError(f"The {name} is not fitted. Call its fit first.") from None
+
+
+def _is_multilabel(predicted: np.ndarray) -> bool:
+    if predicted.ndim == 2 and not np.isin(predicted, (0, 1)).all():
+        raise bench.BenchError(
+            "The model predicts several columns of classes. Give one that predicts a class, "
+            "or labels of 0 and 1."
+        )
+    return predicted.ndim == 2
+
+
+def _class_name(value: Any) -> str:
+    """As the same value in `y` is named."""
+    return str(value if isinstance(value, str) or value % 1 else int(value))

@@ -1,0 +1,98 @@
+"""Carries each split of a model's trees back through the preprocessing, to one of the inputs."""
+
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+import bench
+
+from .nodes import nodes_of
+from .preprocessing import Preprocessing
+
+_HALVINGS = 36
+"""Enough to end at two neighbours in float32, so that a value on a threshold keeps its side."""
+_CHECKS = 32
+
+GoesLeft = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def trees_of(classifier: Any, before: Preprocessing, multilabel: bool) -> bench.Trees | None:
+    """None for other models, and where a step mixes features or does not keep their order."""
+    if not before.can_be_probed or (found := nodes_of(classifier, multilabel)) is None:
+        return None
+    (nodes, roots), inputs = found, before.inputs
+    binned = isinstance(classifier, HistGradientBoostingClassifier)
+    if binned:  # it encodes its categories itself
+        own = SimpleNamespace(transform=partial(classifier._preprocess_X, reset=False))
+        before = Preprocessing(inputs, [*before.steps, own])
+    goes_left = partial(nodes.goes_left, precision=np.float64 if binned else np.float32)
+    splits = np.flatnonzero(nodes.children[:, 0] != np.arange(len(nodes.column)))
+    start, column = before(before.base)[0], nodes.column
+    feature = (np.nan_to_num(before.raised - start, nan=1) != 0).argmax(0)[column]
+    threshold, children = np.full(len(feature), np.inf, np.float32), nodes.children.copy()
+    table = inputs.table
+    owner = np.arange(inputs.width) if table is None else table.owner.numpy()
+    is_category = owner < 0 if table is None else table.is_category.numpy()[owner]
+
+    at = splits[~is_category[feature[splits]]]
+    low_is_left = goes_left(at, start[column[at]])
+    threshold[at] = _bisected(before, goes_left, at, feature[at], column[at], nodes.threshold[at])
+    children[at] = np.where(low_is_left[:, None], children[at], children[at, ::-1])
+    x, columns = (part[:_CHECKS] for part in before.checks)
+    as_low = x.numpy()[:, feature[at]] <= threshold[at]
+    if (goes_left(at, columns[:, column[at]]) != (as_low == low_is_left)).any():
+        return None
+
+    # A set of categories becomes a chain of nodes that test one each.
+    tests = list(zip(feature.tolist(), threshold.tolist(), *children.T.tolist(), strict=True))
+    at = splits[is_category[feature[splits]]]
+    for node, left in zip(at, goes_left(at, before.raised[:, column[at]]).T, strict=True):
+        members = np.flatnonzero(owner == owner[feature[node]])
+        few_go_left = bool(2 * left[members].sum() <= len(members))
+        few, many = children[node] if few_go_left else children[node, ::-1]
+        test = (0, np.inf, many, many)
+        for number, member in enumerate(members[left[members] == few_go_left]):
+            tests += [test] * (number > 0)
+            test = (member, 0.5, len(tests) - 1 if number else many, few)
+        tests[node] = test
+    listed = torch.tensor(tests, dtype=torch.float64)
+    value = np.pad(nodes.value, ((0, len(tests) - len(feature)), (0, 0)))
+    return bench.Trees(
+        roots=torch.from_numpy(roots),
+        feature=listed[:, 0].long(),
+        threshold=listed[:, 1].float(),
+        children=listed[:, 2:].long().contiguous(),
+        value=torch.from_numpy(value).float(),
+    )
+
+
+def _bisected(
+    before: Preprocessing, goes_left: GoesLeft, at: np.ndarray, feature: np.ndarray,
+    column: np.ndarray, threshold: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """For each node, the highest input that goes the way of the lowest. One pass tries them all."""
+    if len(at) == 0:
+        return threshold
+    keys = np.stack([feature, column, threshold], 1)
+    _, first, same = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    at, feature, column = at[first], feature[first], column[first]
+    row = np.arange(len(at)) - np.searchsorted(feature, feature)
+    x = before.base.repeat(row.max() + 1, 1)
+
+    def side(values: np.ndarray) -> np.ndarray:
+        x[row, feature] = torch.from_numpy(values)
+        return goes_left(at, before(x)[row, column])
+
+    low, high = before.inputs.low.numpy()[feature], before.inputs.high.numpy()[feature]
+    lowest = side(low)
+    never = side(high) == lowest
+    for _ in range(_HALVINGS):
+        middle = low / 2 + high / 2
+        stays = side(middle) == lowest
+        low, high = np.where(stays, middle, low), np.where(stays, high, middle)
+    return np.where(never, np.inf, low)[same.ravel()]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from PIL import Image
 from torch import Tensor
 
+UNPREPARED_NOTE = "The inputs are not resized and cropped as the model's publisher does."
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:

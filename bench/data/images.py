@@ -62,7 +62,7 @@ class ImageFiles:
         if size is not None and not 1 <= size <= MAX_SIDE:
             raise BenchError(f"--image-size must be from 1 to {MAX_SIDE}, not {size}.")
         self.paths, self.size, self.crop = tuple(paths), size, crop
-        self._prepare = card and card.prepare
+        self._prepare = card.prepare if card else None
         self.recipe = card.recipe if card and card.prepare else None
         self.grey = self._prepare is None
         self._digest, self._domain = "", Domain()

@@ -13,6 +13,13 @@ from .labels import UNKNOWN
 _OFFERED = 5
 
 
+def can_be_outputs(targets: list[np.ndarray], card: ModelCard) -> bool:
+    """Indices from 1 to N, or too high, are left until the model has been run."""
+    numbers = all(names[0].isdecimal() for names in card.labels)
+    indices = [y for y in targets if y.ndim == 1 and y.dtype.kind == "i"]
+    return len(card.labels) > 1 and (numbers or all(y.max() < len(card.labels) for y in indices))
+
+
 def as_outputs(
     target: np.ndarray, columns: tuple[str, ...], card: ModelCard, where: str, advice: str
 ) -> np.ndarray:

@@ -13,7 +13,7 @@ def label_names(labels: Sequence[str]) -> Names:
     imagenet, labels = ImageNetInfo(), list(labels)
     # Some models have a class for the background before ImageNet's.
     last = slice(-imagenet.num_classes(), None)
-    if _first_words(labels[last]) == _first_words(imagenet.label_descriptions()):
+    if _first_words(labels[last]) == _first_words(list(imagenet.label_descriptions())):
         given, labels[last] = labels[:], imagenet.label_names()
     else:
         given = labels

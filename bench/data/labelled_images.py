@@ -1,0 +1,86 @@
+"""The user's own image files, with the labels that folders or a CSV file give them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from ..errors import BenchError
+from .assembly import assembled, with_open_classes
+from .card import UNPREPARED_NOTE, ModelCard
+from .dataset import Dataset
+from .domain import Domain
+from .folders import read_folders
+from .images import ImageFiles, is_stray
+from .labels import Labels
+from .matching import as_outputs, can_be_outputs
+from .order import ORDER_FILE, in_listed_order
+from .split import Split
+from .table import Table, read_table
+from .targets import as_matrix, as_target, implied_names, is_signed, label_names
+
+TABLES = (".csv", ".tsv")
+
+
+def table_of_folder(folder: Path) -> Table:
+    """Class folders come first, so that a manifest beside them does no harm."""
+    entries = [path for path in sorted(folder.iterdir()) if not is_stray(path)]
+    tables = [path for path in entries if path.suffix.lower() in TABLES]
+    named = [path for path in tables if path.stem.casefold() == "labels"]
+    if named or (tables and sum(path.is_dir() for path in entries) < 2):
+        if len(named or tables) > 1:
+            raise BenchError(
+                f"{folder} has several CSV files. Give --data the one with the labels."
+            )
+        return read_table((named or tables)[0])
+    return read_folders(folder)
+
+
+def dataset_from_images(
+    table: Table, path: Path, size: int | None, domain: Domain, card: ModelCard | None
+) -> Dataset:
+    images, target = ImageFiles(table.files, size, card=card), as_target(table.y, f"{path}: class")
+    images = images if domain.is_unit else images.scaled_to(domain)
+    names = None if table.labels is None else label_names(table.labels)
+    if is_signed(target[table.splits != "train"], [target]):
+        target = target.astype(str)
+    matched = False
+    if (order := (path if path.is_dir() else path.parent) / ORDER_FILE).is_file():
+        target, names = in_listed_order(order, target, names or ())
+    elif card and (matched := can_be_outputs([target], card)):
+        advice = f"list the model's outputs in {ORDER_FILE}"
+        target = as_outputs(target, names or (), card, str(path), advice)
+        names = tuple(its[0] for its in card.labels)
+    numbered = names is None and target.dtype.kind == "i"
+    names = implied_names([target]) if names is None else names
+    if target.ndim == 1 and len(names) < 2:
+        raise BenchError(f"{path} has only the class '{''.join(names)}'. Give at least two.")
+    layout = Labels(names, tuple(range(len(names))), exclusive=False)
+    samples = Split(images, as_matrix(target, str(path), layout))
+    splits = {name: samples[torch.from_numpy(table.splits == name)] for name in set(table.splits)}
+    channels, height, width = samples[:1].inputs().shape[1:]
+    pixels = (
+        f"ε applies to {height}×{width} {'grey' if channels == 1 else 'RGB'} images in {domain}"
+    )
+    if images.recipe:
+        pixels += (
+            f", after the publisher's resizing and crop ({images.recipe}) and before the "
+            "model's normalisation"
+        )
+    notes = [f"{pixels}.", *[UNPREPARED_NOTE] * bool(card and not images.recipe)]
+    if "test" not in splits:
+        if "val" not in splits:
+            raise BenchError(f"{path} has only training images. Add a test or val split.")
+        splits["test"] = splits.pop("val")
+        notes.append("There is no test split, so the val split is evaluated.")
+    if skipped := [file for file in table.skipped if file != order]:
+        notes.append(
+            f"Files skipped, as no images or without a label: {len(skipped):,}, "
+            f"such as {skipped[0].parent.name}/{skipped[0].name}."
+        )
+    if not (numbered or matched):
+        listed = ", ".join(names[:3]) + ", …" * (len(names) > 3)
+        notes.append(f"The model's outputs are taken to be in this order: {listed}.")
+    dataset = assembled(splits, layout, None, target.ndim == 1)
+    dataset = replace(dataset, notes=(*notes, *dataset.notes), domain=domain)
+    return with_open_classes(dataset, target) if numbered else dataset

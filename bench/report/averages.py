@@ -8,9 +8,9 @@ from functools import partial
 from ..evidence.cells import NOT_APPLICABLE
 from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, RowInfo
 from . import measures
-from .grouping import Study
+from .grouping import Entry, Study
 from .result import Result
-from .table import AT_ZERO, THREAT_TITLES, Column, Figure, Line, Table, row_groups, threat_text
+from .table import AT_ZERO, THREAT_TITLES, Column, Figure, Line, Table, row_groups
 
 _PERCENT = ".1f"
 _Measure = Callable[[Result, RowInfo], float]
@@ -74,34 +74,27 @@ def attack_table(runs: Sequence[Result], eps: float) -> Table:
 
 
 def side_by_side(study: Study, eps: float) -> Table:
-    shown: dict[str, _Measure] = {
-        "Clean": measures.clean_accuracy,
-        "Rejected": measures.clean_rejection,
-        "Worst case": partial(measures.worst_case, eps=eps),
-    }
-    if any(run.manifest.certifiers for run in study.runs):
-        shown["Certified"] = partial(measures.certified, eps=eps)
-    return _by_entry("", study, shown, _PERCENT)
+    """At an infinite ε, of the median distances."""
+    style = _PERCENT
+    certified: _Measure = partial(measures.certified, eps=eps)
+    shown: dict[str, _Measure] = {"Clean": measures.clean_accuracy}
+    shown |= {"Rejected": measures.clean_rejection}
+    shown |= {"Worst case": partial(measures.worst_case, eps=eps)}
+    if eps == math.inf:
+        style, certified = ".4g", partial(measures.median, attack=CERTIFIED)
+        shown = {"Worst case": partial(measures.median, attack=WORST_CASE)}
 
+    def line(entry: Entry) -> Line:
+        (run, *repeats), span = entry.variant.runs, ""
+        if not repeats and not math.isnan(shown["Worst case"](run, entry.row)):
+            ends = measures.interval(run, entry.row, eps)
+            span = "–".join(f"{end:{style}}".replace("inf", "∞") for end in ends)
+        figures = [mean_figure(entry.over_runs(of), style) for of in shown.values()]
+        lower = mean_figure(entry.over_runs(certified), style)
+        return Line(entry.title, [*figures, Figure(span), lower])
 
-def medians_side_by_side(study: Study) -> Table:
-    shown: dict[str, _Measure] = {"Worst case": partial(measures.median, attack=WORST_CASE)}
-    if any(run.manifest.certifiers for run in study.runs):
-        shown["Certified"] = partial(measures.median, attack=CERTIFIED)
-    title = f"Median distance to an evasion, {threat_text(study.manifest)}"
-    return _by_entry(title, study, shown, ".4g")
-
-
-def _by_entry(title: str, study: Study, shown: dict[str, _Measure], style: str) -> Table:
-    groups = [
-        [
-            Line(entry.title, [mean_figure(entry.over_runs(of), style) for of in shown.values()])
-            for entry in study.entries
-            if entry.variant is variant
-        ]
-        for variant in study.variants
-    ]
-    return Table(title, [*map(Column, shown)], groups, leads=True)
+    groups = [[line(e) for e in study.entries if e.variant is own] for own in study.variants]
+    return Table("", [*map(Column, (*shown, "95% CI", "Certified"))], groups, leads=True)
 
 
 def _table(title: str, rows: list[RowInfo], series: list[_Series]) -> Table:

@@ -5,7 +5,6 @@ from math import inf
 
 import numpy as np
 
-from ..evidence.cells import Key, headline_key
 from ..evidence.manifest import CERTIFIED, WORST_CASE
 from . import measures
 from .averages import mean_figure
@@ -35,12 +34,15 @@ def brackets_of(study: Study, eps: float) -> list[Bracket]:
 def _bracket(entry: Entry, eps: float) -> Bracket:
     if eps < inf:
         upper, lower = (entry.over_runs(m, eps) for m in (measures.worst_case, measures.certified))
-        ends, text = ["ci_low", "ci_high"], mean_figure(upper).text
     else:
         upper, lower = (entry.over_runs(measures.median, of) for of in (WORST_CASE, CERTIFIED))
-        ends, text = ["median_low", "median_high"], mean_figure(upper, ".4g").text
-    lines = entry.variant.runs[0].summary.set_index(list(Key._fields))
-    low, high = lines.loc[[headline_key(entry.row, eps)], ends].to_numpy(float)[0]
-    means = [float(np.mean(x)) for x in (entry.over_runs(measures.clean_accuracy), lower, upper)]
-    interval = (low, high) if len(upper) == 1 else (np.nan, np.nan)
-    return Bracket(entry, means[0], means[1], means[2], upper, interval, text)
+    run, *repeats = entry.variant.runs
+    return Bracket(
+        entry,
+        clean=float(np.mean(entry.over_runs(measures.clean_accuracy))),
+        lower=float(np.mean(lower)),
+        upper=float(np.mean(upper)),
+        each=upper,
+        interval=(np.nan, np.nan) if repeats else measures.interval(run, entry.row, eps),
+        text=(mean_figure(upper) if eps < inf else mean_figure(upper, ".4g")).text,
+    )

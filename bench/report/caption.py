@@ -42,13 +42,17 @@ def _attack_parameters(manifest: Manifest) -> list[str]:
     ]
 
 
+def source_of(manifest: Manifest) -> str:
+    task = manifest.protocol["task"]
+    return str((manifest.settings["data"] if task == "data" else task) or "Given data")
+
+
 def caption_of(summary: pd.DataFrame, manifest: Manifest) -> str:
     protocol = manifest.protocol
     shape = "×".join(map(str, manifest.input_shape))
     of_shape = "" if protocol["features"] else f"of {shape} "
-    source = manifest.settings["data"] if protocol["task"] == "data" else protocol["task"]
     sentences = [
-        f"{source or 'Given data'}: {protocol['samples']} test samples {of_shape}in "
+        f"{source_of(manifest)}: {protocol['samples']} test samples {of_shape}in "
         f"{manifest.domain}, {protocol['budget']} budget, seed {protocol['seed']}."
     ]
     if set_to := [f"{name}={value}" for name, value in protocol["norm_params"].items()]:

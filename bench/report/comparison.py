@@ -2,22 +2,24 @@
 
 from dataclasses import replace
 from functools import partial
+from math import inf
 
-from .averages import attack_table, clean_table, medians_side_by_side, side_by_side
-from .caption import missing_figures
+from .averages import attack_table, clean_table, side_by_side
+from .caption import missing_figures, source_of
 from .grouping import REJECT_RATE, Study, obstacles, split_of
 from .result import Result
-from .table import Report, over_radii
+from .table import Report, over_radii, threat_text
 
 
 def comparison_of(study: Study) -> Report:
     manifest, several = study.manifest, len(study.variants) > 1
     tables = over_radii("Worst case (%)", partial(side_by_side, study), manifest)
     if any(run.manifest.has_curve for run in study.runs):
-        tables.append(medians_side_by_side(study))
+        title = f"Median distance to an evasion, {threat_text(manifest)}"
+        tables.append(replace(side_by_side(study, inf), title=title))
     protocol = manifest.protocol
     sentences = [
-        f"{protocol['task']}: {protocol['samples']} test samples in {manifest.domain}, "
+        f"{source_of(manifest)}: {protocol['samples']} test samples in {manifest.domain}, "
         f"{protocol['budget']} budget."
     ]
     if protocol["budget"] == "quick":

@@ -1,19 +1,20 @@
 """The evasions on a table of features: each as a row, and as the features that changed."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..data.tabular.domain import rows_of
 from ..data.tabular.feature import Feature
+from ..evidence.cells import of_row
 from ..evidence.manifest import Manifest
 from .result import Result
-from .table import Column, Figure, Line, Table
 
 _SAMPLE = ["model", "defense", "index"]
 _ABOUT = [*_SAMPLE, "label", "evaded_at", "changes"]
-_SHOWN = 5
+_SHOWN = 4
 
 
 def evasions_of(result: Result) -> pd.DataFrame:
@@ -36,24 +37,16 @@ def evasions_of(result: Result) -> pd.DataFrame:
     return pd.concat([about[_ABOUT], after], axis=1)
 
 
-def evasion_tables(result: Result) -> Iterator[Table]:
-    """A few for each row, spread from the nearest to the furthest."""
+def shown_evasions(result: Result) -> dict[str, list[dict[Hashable, Any]]]:
+    """By row: a few, spread from the nearest to the furthest."""
     if not result.manifest.protocol["features"]:
-        return
-    evasions, groups = evasions_of(result)[_ABOUT].sort_values("evaded_at"), []
+        return {}
+    evasions, shown = evasions_of(result)[_ABOUT].sort_values("evaded_at"), {}
     for row in result.manifest.rows:
-        own = evasions[(evasions["model"] == row.model) & (evasions["defense"] == row.defense)]
-        places = np.linspace(0, len(own) - 1, min(_SHOWN, len(own))).round().astype(int)
-        lines = [
-            Line(row.title, [*map(Figure, (str(index), label, f"{distance:.3g}", changes))])
-            for *_, index, label, distance, changes in own.iloc[places].itertuples()
-        ]
-        groups += [lines] * bool(lines)
-    if groups:
-        columns = [Column(title) for title in ("Sample", "Truth", "Distance", "Changes")]
-        yield Table(
-            "Evasions, from the nearest to the furthest. evasions.csv has all", columns, groups
-        )
+        if len(own := of_row(evasions, row)):
+            places = np.linspace(0, len(own) - 1, min(_SHOWN, len(own))).round().astype(int)
+            shown[row.title] = own.iloc[places].to_dict("records")
+    return shown
 
 
 def _features(manifest: Manifest) -> tuple[Feature, ...]:

@@ -28,6 +28,14 @@ def worst_case(run: Result, row: RowInfo, eps: float) -> float:
     return accuracy(run, row, *headline_key(row, eps)[2:])
 
 
+def interval(run: Result, row: RowInfo, eps: float) -> tuple[float, float]:
+    """Of the worst case or, at an infinite ε, of its median distance."""
+    ends = ["ci_low", "ci_high"] if eps < np.inf else ["median_low", "median_high"]
+    lines = run.summary.set_index(list(Key._fields))
+    low, high = lines.loc[[headline_key(row, eps)], ends].to_numpy(float)[0]
+    return low, high
+
+
 def certified(run: Result, row: RowInfo, eps: float) -> float:
     return accuracy(run, row, *certified_key(row, eps)[2:])
 

@@ -1,5 +1,7 @@
 import csv
 import re
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,8 @@ from sklearn.metrics import f1_score
 
 import bench
 from bench.evidence.statistics import interval
+from bench.report.files import exports
+from bench.report.table import Column, Figure, Line, Report, Table
 
 DIGITS = ("run", "--budget", "quick", "--samples", "40", "--defense", "kb-reject,nr")
 REJECTORS = """
@@ -91,8 +95,13 @@ def test_every_line_counts_each_sample_once_and_follows_its_definition(digits):
 
 
 def test_the_same_seed_gives_the_same_table_and_a_second_run_trains_nothing(digits, tmp_path):
-    again = bench_command(*DIGITS, "--out", tmp_path)
-    assert again.out == digits[1]
+    again = bench_command(
+        *DIGITS, "--model", "small+c", "--defense", "kb-reject", "--out", tmp_path
+    )
+    then, now = (
+        pd.read_csv(out / "summary.csv").drop(columns="seconds") for out in (digits[0], tmp_path)
+    )
+    assert len(now) == 26 and now.equals(then[then.model == "small+c"].reset_index(drop=True))
     assert "Training" not in again.err
 
 
@@ -150,3 +159,23 @@ def test_a_users_text_stays_text(plugin, tmp_path):
     )
     assert r"(=1+1\|\*\<b\>\_\&%)" in (out / "table.md").read_text()
     assert r"(=1+1\textbar{}{*}\textless{}b\textgreater{}\_\&\%)" in (out / "table.tex").read_text()
+
+
+def test_a_column_without_figures_gives_way_to_its_reason_except_in_csv(tmp_path):
+    result = bench.evaluate(*linear_problem(), attack="mka", eps=0.1, budget="quick", out=tmp_path)
+    for text in (str(result), (tmp_path / "table.md").read_text("utf-8")):
+        assert text.count("n/a") == 1 and "needs a thorough attack" in text
+    assert ",Worst case" in (tmp_path / "table.csv").read_text("utf-8")
+
+
+def test_any_name_is_inert_in_csv_and_compiles_in_latex(tmp_path):
+    letters = "".join(map(chr, range(32, 0x180))) + "斑马 тигр"
+    lines = [Line(f"={letters[at : at + 30]}", [Figure("1 ± 2")]) for at in range(0, 360, 30)]
+    files = exports(Report([Table("L∞, ε", [Column("a_b", "@g&%")], [lines])], "-斑马", []))
+    cells = [cell for row in csv.reader(files["csv"].decode().splitlines()) for cell in row]
+    assert not any(cell.startswith(("=", "@", "-")) for cell in cells)
+    if not shutil.which("pdflatex") or subprocess.call(["kpsewhich", "adjustbox.sty"]):
+        pytest.skip("needs pdflatex with adjustbox")
+    start = rb"\documentclass{article}\usepackage{booktabs,adjustbox}\begin{document}"
+    (tmp_path / "paper.tex").write_bytes(start + files["tex"] + rb"\end{document}")
+    subprocess.run(["pdflatex", "-halt-on-error", "-draftmode", "paper"], cwd=tmp_path, check=True)

@@ -9,8 +9,7 @@ from plugin_command import bench_command
 from torch import nn
 
 import bench
-from bench.report.figures.curve import curve
-from bench.report.figures.examples import examples
+from bench.report.gallery import gallery_of
 from bench.report.terminal import terminal_text
 
 MODEL, X, Y = linear_problem(shape=(3, 5, 5), samples=20)
@@ -36,8 +35,7 @@ def test_ten_radii_are_one_table_of_each_kind_within_80_columns(sweep):
 
 
 def test_the_plotted_steps_are_the_share_of_samples_beyond_each_radius(sweep):
-    (drawing,) = curve(sweep)
-    upper, lower = drawing.figure.axes[0].lines
+    upper, lower = sweep.plot().axes[0].lines
     for line, distances in ((upper, sweep.samples.evaded_at), (lower, sweep.samples.certified_to)):
         assert line.get_drawstyle() == "steps-post"
         expected = [100 * (distances > eps).mean() for eps in line.get_xdata()]
@@ -70,10 +68,9 @@ def test_a_run_without_radii_has_a_page_and_examples_scaled_by_the_bounds(tmp_pa
         ChannelsLast(), (X.movedim(1, -1) - 0.5) * widths, Y, bounds=bounds, out=tmp_path,
         keep_adversarial=True, **USUAL,
     )  # fmt: skip
-    (drawing,) = examples(result)
-    panel = drawing.figure.axes[0]
-    index = int(panel.texts[0].get_text().split()[1].rstrip(":"))
-    assert np.abs(panel.images[0].get_array() - X[index].movedim(0, -1).numpy()).max() < 0.05
+    ((example, *_),) = gallery_of(result, result.manifest.rows[0]).values()
+    assert example.original == pytest.approx(X[example.index].movedim(0, -1).numpy(), abs=1e-6)
+    assert 0 < np.abs(example.image - example.original).max() < 0.05
     assert bench_command("report", tmp_path).status == 0
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "Median distance" in page and "figures/curve.pdf" in page and "× [-2, 2]" in page

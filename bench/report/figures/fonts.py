@@ -1,7 +1,6 @@
 """Finds installed fonts for the letters that matplotlib's own lacks."""
 
 import unicodedata
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -16,9 +15,8 @@ _OWN = "DejaVu Sans"
 
 def fit_fonts(figure: Figure) -> set[str]:
     """Returns the letters that no font has, and writes their code points in their place."""
-    texts = figure.findobj(Text)
-    letters = {char for text in texts for char in text.get_text() if char != "\n"}
-    families, missing = [_OWN], letters - _letters(font_manager.findfont(_OWN))
+    texts, own = figure.findobj(Text), _letters(font_manager.findfont(_OWN)) | {"\n"}
+    families, missing = [_OWN], {char for text in texts for char in text.get_text()} - own
     for path in _installed() if missing else ():
         if found := missing & _letters(path):
             font_manager.fontManager.addfont(path)  # its own list is as old as its cache
@@ -27,8 +25,9 @@ def fit_fonts(figure: Figure) -> set[str]:
                 break
     spelled = {ord(char): f"<{code_points(char)}>" for char in missing}
     for text in texts:
-        if len(families) > 1 or missing:
-            text.set(fontfamily=families, text=text.get_text().translate(spelled))
+        if not own.issuperset(text.get_text()):
+            # Many such fonts have one weight, and matplotlib complains if asked for another.
+            text.set(fontfamily=families, weight="normal", text=text.get_text().translate(spelled))
     return {char for char in missing if char.isprintable()}
 
 
@@ -36,14 +35,14 @@ def font_note(missing: set[str]) -> str:
     scripts = sorted({unicodedata.name(char, "UNNAMED").split()[0] for char in missing})
     names = ", ".join(script if script == "CJK" else script.title() for script in scripts)
     return (
-        f"No installed font has {' '.join(sorted(missing)[:8])}, so figures show code points. "
-        f"Install one for {names}, such as Noto Sans."
+        f"Figures show code points for letters that no installed font has. Install one for {names},"
+        " such as Noto Sans."
     )
 
 
-def _installed() -> Iterator[str]:
+def _installed() -> list[str]:
     """Upright sans-serif faces first. Their files have the shortest names."""
-    yield from sorted(font_manager.findSystemFonts(), key=lambda p: ("Sans" not in p, len(p), p))
+    return sorted(font_manager.findSystemFonts(), key=lambda p: ("Sans" not in p, len(p), p))
 
 
 @cache

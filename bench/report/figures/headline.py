@@ -1,6 +1,7 @@
 """A bar for each entry: what is certified, what is open, and what the attacks took."""
 
 from math import inf
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ def headline(study: Study) -> Drawing:
             panel.barh(place, bracket.clean, _THICK, color=_LOST, label="Clean")
         _draw(panel, place, bracket, end, "Open" if certified else "Not evaded")
         shown = bracket.text + "%" * (eps < inf) if bracket.upper >= 0 else "no worst case"
-        above = {"y": place - 0.24, "va": "bottom", "in_layout": False}
+        above: dict[str, Any] = {"y": place - 0.24, "va": "bottom", "in_layout": False}
         panel.text(0, s=_clipped(bracket.entry.title), **above)
         panel.text(end, s=shown, ha="right", weight="bold", **above)
     name = "Accuracy (%)" if eps < inf else "Median distance to an evasion"

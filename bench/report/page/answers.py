@@ -71,18 +71,21 @@ def _doubts(study: Study, brackets: list[Bracket], eps: float) -> Iterator[str]:
     else:
         text = study.manifest.radius_text if eps == inf else "{:.1f}%".format
         ends = " to ".join(map(text, best.interval))
-        yield f"From {samples:,} samples, the 95% interval of {best.entry.title} is {ends}."
+        of = f" of {best.entry.title}" * (len(brackets) > 1)
+        yield f"From {samples:,} samples, the 95% interval{of} is {ends}."
     if len(study.runs) == 1 and brackets[1:] and not any(b.entry.row.draws for b in brackets[:2]):
         cells = (study.runs[0].cells[headline_key(b.entry.row, eps)] for b in brackets[:2])
         p = change_between(*cells).p_value
         verdict = "differs from" if p < 0.05 else "cannot be told from"
         yield f"Sample for sample, it {verdict} {brackets[1].entry.title} (p = {p:.2g})."
+    if not (brackets := [b for b in brackets if b.upper > 0]):
+        yield "No attack can go below 0."
     gaps = [0 if b.upper == b.lower else b.upper - b.lower for b in brackets if b.lower >= 0]
     if len(gaps) < len(brackets):
         which = "A figure without a certificate" if gaps else "Nothing is certified, so each figure"
         yield f"{which} is an upper bound: a stronger attack may lower it."
     if gaps and max(gaps) == 0:
-        yield "The certificates meet the attacks, so on these samples those figures are exact."
+        yield "On these samples, a certified row's figure is exact: no attack can lower it."
     elif gaps:
         gap = f"{max(gaps):.1f} points" if eps < inf else f"{max(gaps):.3g}"
         yield f"On these samples, no attack can lower a certified row by more than {gap}."
@@ -96,13 +99,15 @@ def _steps(study: Study, brackets: list[Bracket], eps: float) -> Iterator[str]:
             yield f"A worst case is missing: {note.rstrip('.')}."
     if not brackets:
         return
-    if manifest.protocol["budget"] == "quick" and any(b.upper != b.lower for b in brackets):
+    unsettled = any(b.upper not in (0, b.lower) for b in brackets)
+    if unsettled and manifest.protocol["budget"] == "quick":
         yield "Run without --budget quick before you quote a figure."
     if eps < inf and np.any([np.ptp(b.interval) > 2 * _WIDE for b in brackets]):
-        yield "Raise --samples: four times as many halve the interval."
-    if not any(run.manifest.certifiers for run in study.runs) and not manifest.protocol["features"]:
-        yield "Add --certify for a lower bound."
+        yield "Use more samples: four times as many halve the interval."
+    tried = any(run.manifest.certifiers for run in study.runs)
+    if unsettled and not tried and not manifest.protocol["features"]:
+        yield "Try --certify for a lower bound."
     if not any(run.manifest.has_curve for run in study.runs) and len(manifest.eps) < 2:
-        yield "Add --attack minimal for the worst case at every ε."
+        yield "Try --attack minimal for the worst case at every ε."
     if len(study.runs) == 1 and has_images(manifest) and not manifest.settings["keep_adversarial"]:
         yield "Add --keep-adversarial to see the evasions here."

@@ -1,6 +1,6 @@
 """What the page says about a run, and about runs that compare."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from ..averages import clean_table
 from ..caption import missing_figures
 from ..classes import class_tables
 from ..comparison import comparison_of
-from ..evasions import evasion_tables
+from ..evasions import shown_evasions
 from ..figures.curve import curve
 from ..figures.examples import examples
 from ..figures.headline import headline
@@ -33,7 +33,7 @@ class Section:
     """Its remarks are those that the answers lack."""
     drawings: list[Drawing]
     classes: list[Table] = field(default_factory=list)
-    evasions: list[Table] = field(default_factory=list)
+    evasions: dict[str, list[dict[Hashable, Any]]] = field(default_factory=dict)
     galleries: dict[str, dict[str, list[Example]]] = field(default_factory=dict)
     settings: dict[str, dict[str, str]] = field(default_factory=dict)
     folded: bool = False
@@ -63,7 +63,7 @@ def _run(run: Result, compared: bool, in_full: bool) -> Section:
         report=report,
         drawings=[],
         classes=list(class_tables(run)),
-        evasions=list(evasion_tables(run)),
+        evasions=shown_evasions(run),
         settings=_settings(manifest),
         folded=compared,
     )
@@ -90,7 +90,7 @@ def _comparison(study: Study) -> Section:
             for one in (quality_against_radius(variant.runs) if len(variant.runs) > 1 else ())
         ]
     return Section(
-        title=f"Comparison of {len(study.runs)} runs on {study.manifest.protocol['task']}",
+        title=f"Comparison of {len(study.runs)} runs",
         answers=answers_of(study),
         leading=_leading(study),
         report=comparison_of(study),

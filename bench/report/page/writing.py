@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...cache.files import write_atomically
 from ...errors import BenchError
+from ..caption import source_of
 from ..comparison import incomparable
 from ..figures.fonts import fit_fonts, font_note
 from ..figures.house import figure_style
@@ -20,6 +21,7 @@ from .templates import data_url, rendered
 
 PAGE = "report.html"
 COMPARISON = "comparison"
+_COMMENTS = {"md": "\n<!-- {} -->\n", "tex": "% {}\n", "csv": "{}\r\n"}
 
 
 def write_page(results: Iterable[Result], out: Path) -> Report:
@@ -38,15 +40,16 @@ def write_page(results: Iterable[Result], out: Path) -> Report:
             files |= {out / "figures" / f"{stem}.{kind}": data for kind, data in content.items()}
             images[drawing] = {"stem": stem, "url": data_url(content["png"])}
     report = _joined([section for section in sections if not section.folded], incomparable(studies))
-    if len(runs) > 1:
-        marked = replace(report, caption=f"{report.caption} Written by {MAKER}.")
-        files |= {out / f"{COMPARISON}.{suffix}": data for suffix, data in exports(marked).items()}
+    for suffix, data in exports(report).items() if len(runs) > 1 else ():
+        mark = _COMMENTS[suffix].format(f"Written by {MAKER}")
+        files[out / f"{COMPARISON}.{suffix}"] = data + mark.encode()
     fonts = [font_note(missing)] if missing else []
     files[out / PAGE] = rendered(
         "report",
         maker=MAKER,
-        tasks=dict.fromkeys(run.manifest.protocol["task"] for run in runs),
-        notes=[*incomparable(studies), *fonts],
+        tasks=dict.fromkeys(source_of(run.manifest) for run in runs),
+        incomparable=incomparable(studies),
+        fonts=fonts,
         sections=sections,
         images=images,
     ).encode()

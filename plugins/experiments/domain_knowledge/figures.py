@@ -43,7 +43,7 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     caption = (
         f"{results[0].summary['samples'].iloc[0]:,} test samples, {at_budget(size.budget)} "
         f"The losses and examples are at ε = {eps:g} in L2. `report.html` has each caption."
-        + f" Figures named `mean` average {size.seeds} seeds, and the others show the first."
+        + f" Figures named `mean` or `comparison` show {size.seeds} seeds, and the rest the first."
         * (size.seeds > 1)
     )
     figures = sorted((setup.out / "figures").glob("*.png"))

@@ -54,6 +54,7 @@ def multi_label(tmp_path_factory):
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 3))
     x = torch.rand(20, 3, 4, 4)
+    model[1].bias.data -= model(x).mean(0).detach()  # so that every label occurs
     return bench.evaluate(
         model, x, (model(x) > 0).int(), labels=[NAME, "b", "c"], exclusive=False, attack="mka",
         eps=0.3, budget="quick", keep_adversarial=True, out=tmp_path_factory.mktemp("run") / NAME,

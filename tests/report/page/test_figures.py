@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+import bench
+from bench.report.figures.curve import curve
 from bench.report.figures.examples import examples
 from bench.report.figures.headline import headline
 from bench.report.figures.losses import losses, threshold
 from bench.report.figures.radius import quality_against_radius
 from bench.report.figures.rejection import worst_case_against_rejection
 from bench.report.figures.style import row_style
+from bench.report.grouping import studies_of
 
 DEFENSES = {"Net": "none", "Net (Rej)": "kb-reject"}
 
@@ -29,21 +32,33 @@ def worst_case(run, defense, eps):
     return 100 * ((clean["outcome"] == "correct") & ~clean["index"].isin(evaded)).mean()
 
 
-def test_the_headline_plots_both_accuracies_with_exact_intervals(run):
-    (drawing,) = headline(run)
-    for panel, eps in zip(drawing.figure.axes, (0.3, 0.6), strict=True):
-        clean, worst = panel.containers
-        expected = [worst_case(run, defense, eps) for defense in DEFENSES.values()]
-        assert list(worst[0].get_xdata()) == pytest.approx(expected)
-        assert list(clean[0].get_xdata()) == [clean_share(run, d) for d in DEFENSES.values()]
-        exact = binomtest(round(0.4 * expected[0]), 40).proportion_ci()
-        assert worst[2][0].get_segments()[0][:, 0] / 100 == pytest.approx(list(exact))
-    assert [label.get_text() for label in drawing.figure.axes[0].get_yticklabels()] == [*DEFENSES]
+def test_the_bars_end_at_both_accuracies_and_have_exact_intervals(run):
+    (panel,) = headline(*studies_of([run])).figure.axes
+    for place, defense in enumerate(DEFENSES.values()):
+        clean, worst = (bar.get_width() for bar in panel.patches[2 * place : 2 * place + 2])
+        assert clean == pytest.approx(clean_share(run, defense))
+        assert worst == pytest.approx(worst_case(run, defense, 0.3))
+        exact = binomtest(round(0.4 * worst), 40).proportion_ci()
+        assert panel.lines[place].get_xdata() / 100 == pytest.approx(list(exact))
+    assert [text.get_text() for text in panel.texts[::2]] == [*DEFENSES]
+
+
+def test_a_comparison_draws_every_run(sweep):
+    (study,) = studies_of([*sweep.low, *sweep.high])
+    expected = [
+        worst_case(run, defense, 0.5)
+        for runs in (sweep.low, sweep.high)
+        for defense in DEFENSES.values()
+        for run in runs
+    ]
+    dots = [x for line in headline(study).figure.axes[0].lines for x in line.get_xdata()]
+    ends = [line.get_ydata()[1] for line in curve(study).figure.axes[0].lines]
+    assert dots == pytest.approx(expected) and ends == pytest.approx(expected)
 
 
 def test_quality_against_radius_counts_rejections_as_safe_only_under_attack(run):
     figures = {drawing.name: drawing.figure for drawing in quality_against_radius([run])}
-    checked = 0
+    figures["radius-worst-case"], checked = run.plot(), 0
     for threat in ("white-box", "transfer", "worst-case"):
         for panel in figures[f"radius-{threat}"].axes:
             for line in panel.lines:
@@ -62,7 +77,8 @@ def test_quality_against_radius_counts_rejections_as_safe_only_under_attack(run)
 
 def test_repeats_are_averaged_against_the_radius(sweep):
     *_, drawing = quality_against_radius(sweep.low)
-    mean = np.mean([worst_case(run, "none", 0.5) for run in sweep.low])
+    cells = [cell(run, "none", "adaptive", "white-box", 0.5) for run in sweep.low]
+    mean = np.mean([100 * (records["outcome"] != "evaded").mean() for records in cells])
     assert drawing.figure.axes[0].lines[0].get_ydata()[1] == pytest.approx(mean)
 
 
@@ -71,6 +87,8 @@ def test_multi_label_quality_is_f1_and_a_missing_worst_case_is_not_drawn(multi_l
     expected = multi_label.summary["f1_main"].dropna()
     assert list(drawing.figure.axes[0].lines[0].get_ydata()) == list(expected)
     assert list(losses(multi_label)) == []
+    with pytest.raises(bench.BenchError, match="No row has a worst case"):
+        multi_label.plot()
 
 
 def test_the_losses_are_the_records_and_tau_parts_rejected_from_accepted(run):

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 FLAGS = (
@@ -12,8 +13,9 @@ FLAGS = (
 )
 # The page's policy allows no script, so this one looks at it from an enclosing page.
 PROBE = """<!doctype html><meta charset="utf-8"><pre></pre>
-<iframe src="report.html" width="420" onload="
+<iframe src="report.html" width="390" onload="
   const page = this.contentDocument, root = page.documentElement;
+  page.querySelectorAll('details').forEach(fold => fold.open = true);
   document.querySelector('pre').textContent = [
     'decoded ' + [...page.images].filter(image => image.naturalWidth > 0).length,
     'overflow ' + (root.scrollWidth - root.clientWidth),
@@ -42,6 +44,7 @@ def test_the_page_compares_what_compares_and_says_what_does_not(folder, multi_la
 def test_the_page_has_each_runs_diagnostics_and_settings(folder, sweep):
     page = html.unescape((folder / "report.html").read_text("utf-8"))
     diagnostics = [diagnostic for run in sweep.high for diagnostic in run.diagnostics]
+    assert page.index("[rejects-clean]") < page.index("<img") < page.index("<table")
     assert diagnostics and all(str(diagnostic) in page for diagnostic in diagnostics)
     assert all(run.manifest.protocol["data"] in page for run in sweep.high)
 
@@ -51,7 +54,7 @@ def test_the_page_needs_no_other_file_and_each_figure_is_also_pdf_and_png(folder
     sources = re.findall(r'(?:src|href)="(.{0,14})', page)
     assert set(sources) == {"data:image/png"}
     named = re.findall(r"figures/(\S+)\.pdf", page)
-    assert len(set(named)) == len(sources)
+    assert len(named) == len({*named}) == len(list(folder.glob("figures/*.png")))
     for stem in named:
         assert (folder / "figures" / f"{stem}.pdf").read_bytes().startswith(b"%PDF")
         assert (folder / "figures" / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
@@ -72,13 +75,19 @@ def test_chromium_shows_every_part_and_a_users_text_as_text(folder, sweep, multi
         capture_output=True, encoding="utf-8", check=True,
     ).stdout  # fmt: skip
     seen = html.unescape(re.search(r"<pre>(.*?)</pre>", dom, re.S)[1])
-    assert seen.startswith(
-        f"decoded {len(list(folder.glob('figures/*.png')))};overflow 0;scripts 0"
-    )
+    assert seen.startswith(f"decoded {page.count('<img')};overflow 0;scripts 0")
     assert f"Run {multi_label.folder}" in seen
     for worst in sweep.low[0].summary.query("threat == 'all'").itertuples():
         assert f"{worst.accuracy:.1f}\t{worst.ci_low:.1f}–{worst.ci_high:.1f}" in seen
-    assert "see the diagnostics: rejects-clean" in seen.lower()
+    assert "[rejects-clean]" in seen and f"\n{multi_label.manifest.labels[0]}\t" in seen
+
+
+def test_a_comparison_also_comes_as_csv_markdown_and_latex(folder, sweep):
+    values = [run.summary.query("attack == 'worst-case'")["accuracy"].iloc[1] for run in sweep.high]
+    mean = f"{np.mean(values):.1f}"
+    for suffix in ("csv", "md", "tex"):
+        lines = (folder / f"comparison.{suffix}").read_text("utf-8").splitlines()
+        assert mean in next(line for line in lines if "Reject rate 0.3: Net (Rej)" in line)
 
 
 def test_an_unfinished_run_gets_a_page_that_says_so(command, sweep, tmp_path):

@@ -41,6 +41,9 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """Someone else's exception on one line."""
-    text = " ".join(str(error).split())
+    text = str(error).strip()
+    if "Traceback of TorchScript" in text:
+        text = text.splitlines()[-1].removeprefix("RuntimeError: ")
+    text = " ".join(text.split())
     text = text if len(text) <= 400 else f"{text[:400]}…"
     return text if isinstance(error, BenchError) else f"{type(error).__name__}: {text}"

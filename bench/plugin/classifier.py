@@ -73,7 +73,8 @@ class Classifier(nn.Module):
                 )
                 raise BenchError(
                     f"{which} features for each input when the model runs. "
-                    f"Name a layer that does. {suggest('', self.layer_names())}"
+                    "In place of an exported file, give the module. Otherwise name a layer that "
+                    f"does. {suggest('', self.layer_names())}"
                 )
             return [*outputs, seen[0].reshape(len(seen[0]), -1).float()]
 

@@ -18,7 +18,8 @@ class Loaded:
     searched: nn.Module | None = None
     """The same function in torch, if `judged` is opaque. It gives gradients and certificates.
 
-    The host compares the two. If they differ it drops this one, and says so under the table.
+    The host compares the two. One that differs a little gives no certificates, and one that
+    differs much is dropped. The table says so.
     """
     trees: Trees | None = None
     """If it is made of decision trees. Thorough attacks then search their leaves."""

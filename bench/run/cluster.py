@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -128,7 +129,8 @@ def _saved_script(module: Any) -> tuple[Any, tuple[io.BytesIO]]:
 
 
 def _frozen_script(saved: io.BytesIO) -> Any:
-    module = torch.jit.load(saved)
+    with warnings.catch_warnings(action="ignore"):  # torch has deprecated the format
+        module = torch.jit.load(saved)
     for weights in module.parameters():
         weights.requires_grad_(False)
     return module

@@ -18,6 +18,7 @@ from .state import refuse_state
 
 _USUAL_BATCHES = (1, 2, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)
 _DROPPED_MARGIN = ("dropped-margin", "its second output looks like a margin, and is not used")
+_FIXED_RESHAPE = re.compile(r"shape '\[([1-9]\d{0,2}),")
 _ABOUT_SHAPES = re.compile(r"shape|size|dimension|height|width", re.IGNORECASE)
 
 
@@ -78,7 +79,8 @@ def _first_batch(
     except BenchError as error:
         if is_out_of_memory(error) or not _ABOUT_SHAPES.search(str(error)):
             raise
-        for size in dict.fromkeys((asked or 1, *_USUAL_BATCHES)):
+        named = map(int, _FIXED_RESHAPE.findall(str(error.__cause__)))
+        for size in dict.fromkeys((asked or 1, *named, *_USUAL_BATCHES)):
             with refusing_training_layers():
                 if count := _outputs_or_zero(network, _resized(x, size)):
                     return _resized(x, size), count

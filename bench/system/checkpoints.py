@@ -40,11 +40,13 @@ def load_weights(module: nn.Module, path: Path | str) -> None:
     path = Path(path)
     saved = {_plain(name): value for name, value in _read(path).items()}
     own = {_plain(name): name for name in module.state_dict()}
+    shared = [prefix for prefix in _prefixes(own) if len(_under(prefix, own)) == len(own)]
     theirs, ours = max(
-        product(_prefixes(saved), _prefixes(own)),
-        key=lambda pair: sum(pair[1] + name.removeprefix(pair[0]) in own for name in saved),
+        product(_prefixes(saved), shared),
+        key=lambda pair: sum(pair[1] + name in own for name in _under(pair[0], saved)),
     )
-    saved = {ours + name.removeprefix(theirs): value for name, value in saved.items()}
+    outside = [name for name in saved if not name.startswith(theirs)]
+    saved = {ours + name: value for name, value in _under(theirs, saved).items()}
     advice = "Give the checkpoint that was saved from this architecture."
     try:
         renamed = {own.get(name, name): value for name, value in saved.items()}
@@ -53,7 +55,7 @@ def load_weights(module: nn.Module, path: Path | str) -> None:
         raise BenchError(f"{path} does not fit the model ({describe(error)}). {advice}") from error
     faults = [
         f"{fault} {', '.join(names[:3])}{f' and {len(names) - 3} more' * (len(names) > 3)}"
-        for fault, names in (("it lacks", missing), ("the model has no", unexpected))
+        for fault, names in (("it lacks", missing), ("the model has no", [*unexpected, *outside]))
         if names
     ]
     if faults:
@@ -65,10 +67,13 @@ def _plain(name: str) -> str:
 
 
 def _prefixes(names: Collection[str]) -> list[str]:
-    """Those that all the names share, shortest first."""
-    first = next(iter(names), "")
-    own = (first[: dot.end()] for dot in re.finditer(r"\.", first))
-    return ["", *(prefix for prefix in own if all(name.startswith(prefix) for name in names))]
+    """Shortest first."""
+    found = {name[: dot.end()] for name in names for dot in re.finditer(r"\.", name)}
+    return ["", *sorted(found, key=lambda prefix: (len(prefix), prefix))]
+
+
+def _under(prefix: str, named: dict[str, Any]) -> dict[str, Any]:
+    return {name[len(prefix) :]: value for name, value in named.items() if name.startswith(prefix)}
 
 
 def _read(path: Path) -> Mapping[str, Tensor]:

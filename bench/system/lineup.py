@@ -56,9 +56,7 @@ def line_up(
     if thorough:
         systems = [with_stand_ins(workshop, system, given) for system in systems]
     if given is not None:
-        used = transfer or (thorough and given.differentiable)
-        unused = ["No attack of this run uses the surrogate."] * (not used)
-        return Lineup(systems, dict.fromkeys(names, given), notes + unused)
+        return Lineup(systems, dict.fromkeys(names, given), notes)
     surrogates = _trained_surrogates(workshop, models) if transfer else {}
     return Lineup(systems, surrogates, notes + _unlike(systems, surrogates))
 

@@ -1,14 +1,30 @@
-"""A progress bar for training."""
+"""Where progress is shown, and a bar for training."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import track
 
+_quiet = ContextVar("quiet", default=False)
+
+
+@contextmanager
+def quietly(quiet: bool) -> Iterator[None]:
+    token = _quiet.set(quiet)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+def progress_console() -> Console:
+    return Console(stderr=True, quiet=_quiet.get(), markup=False, highlight=False, emoji=False)
+
 
 def with_progress(steps: range, description: str) -> Iterable[int]:
     """On standard error, if that is a terminal. The bar goes when it is done."""
-    console = Console(stderr=True)
-    return track(
-        steps, description, console=console, transient=True, disable=not console.is_terminal
-    )
+    console = progress_console()
+    hidden = console.quiet or not console.is_terminal
+    return track(steps, description, console=console, transient=True, disable=hidden)

@@ -4,46 +4,56 @@ import torch
 from torch import Tensor, nn
 
 from ..data.domain import Domain
-from ..errors import describe
+from ..errors import NotApplicable, describe
 from ..plugin.loaded import Loaded
 from ..plugin.logits import scores_in
 from .copying import private_copy
+from .stand_ins.soft import is_relaxed
+from .stand_ins.straight import straight_through
 
-# Of the largest score. Two float32 libraries differ by about a hundredth of this.
-_TOLERANCE = 1e-4
+# Shares of the largest score.
+_EXACT = 1e-4  # two float32 libraries differ by about a hundredth of this
+_NEAR = 5e-2  # half precision and 8-bit rounding stay within this
 
 
 class Twinned(nn.Module):
-    """The values are always the judged module's. A certifier that exports it sees the twin."""
+    """The judged module's values with the twin's gradient. A certifier's export sees the twin."""
 
-    def __init__(self, judged: nn.Module, twin: nn.Module) -> None:
+    def __init__(self, judged: nn.Module, twin: nn.Module, exact: bool) -> None:
         super().__init__()
-        self.judged, self.twin = judged, twin
+        self.judged, self.twin, self.exact = judged, twin, exact
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
+            if not self.exact:
+                raise NotApplicable("its torch version is not exact")
             return scores_in(self.twin(x))
-        scores = scores_in(self.judged(x.detach().clone()))
+        with torch._C.DisableTorchFunction():  # stand-ins are for the twin's operations alone
+            scores = scores_in(self.judged(x.detach().clone()))
         if not (x.requires_grad and torch.is_grad_enabled()):
             return scores
         twins = scores_in(self.twin(x))
-        return scores + (twins - twins.detach()).nan_to_num(0)
+        return twins if is_relaxed() else straight_through(scores, twins)
 
 
 def joined(loaded: Loaded, x: Tensor, domain: Domain) -> tuple[nn.Module, tuple[str, ...]]:
     """The network to evaluate, and its notes."""
-    if loaded.searched is None:
-        return loaded.judged, loaded.notes
-    if fault := disagreement(loaded.judged, loaded.searched, x, domain):
-        note = (
-            f"Its torch version {fault}, so it has no gradients or certificates: queries attack it."
-        )
-        return loaded.judged, (*loaded.notes, note)
-    return Twinned(loaded.judged, loaded.searched), loaded.notes
+    judged, twin = loaded.judged, loaded.searched
+    if twin is None:
+        return judged, loaded.notes
+    if not (fault := disagreement(judged, twin, x, domain)):
+        return Twinned(judged, twin, exact=True), loaded.notes
+    if not disagreement(judged, twin, x, domain, _NEAR):
+        note = f"Its torch version {fault}, so it gives gradients but no certificates."
+        return Twinned(judged, twin, exact=False), (*loaded.notes, note)
+    note = f"Its torch version {fault}, so it has no gradients or certificates: queries attack it."
+    return judged, (*loaded.notes, note)
 
 
 @torch.no_grad()
-def disagreement(judged: nn.Module, twin: nn.Module, x: Tensor, domain: Domain) -> str:
+def disagreement(
+    judged: nn.Module, twin: nn.Module, x: Tensor, domain: Domain, tolerance: float = _EXACT
+) -> str:
     """How the twin fails on the samples `x` and on noisy copies of them. Empty if it does not."""
     judged, twin = private_copy(judged, x.device), private_copy(twin, x.device)
     noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
@@ -59,6 +69,6 @@ def disagreement(judged: nn.Module, twin: nn.Module, x: Tensor, domain: Domain) 
             return f"fails ({describe(error)})"
         if seen.shape != expected.shape:
             return f"gives the shape {tuple(seen.shape)} for {tuple(expected.shape)}"
-        if not (gap := (seen - expected).abs().max()) <= _TOLERANCE * expected.abs().max():
+        if not (gap := (seen - expected).abs().max()) <= tolerance * expected.abs().max():
             return f"gives scores that differ by {float(gap):.2g}"
     return ""

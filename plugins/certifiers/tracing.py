@@ -92,6 +92,8 @@ def _exported(module: nn.Module, x: Tensor) -> torch.export.ExportedProgram:
         if "DataDependent" in kind:
             raise bench.NotApplicable("the model's Python code branches on its input") from error
         cause = f"torch.export cannot trace the model ({kind}: {first_line[:200]})"
+        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+            cause = "torch.export cannot trace the model, as it is TorchScript. Give the module"
         raise bench.NotApplicable(cause) from error
     if any(spec.kind != OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs):
         raise bench.NotApplicable("the model changes its own state when it runs")

@@ -31,10 +31,15 @@ def file_named(source: str) -> Path:
 
 def in_batches(function: Callable[[Tensor], Tensor], x: Tensor, size: int | None) -> Tensor:
     """For a function that takes `size` inputs and no other number."""
+
+    def scores(part: Tensor) -> Tensor:
+        made = function(part)  # a graph for one input may have squeezed the batch away
+        return made.reshape(1, -1) if len(part) == 1 and made.ndim < 2 else made
+
     if size is None or size == len(x):
-        return function(x)
-    filled = torch.cat([x, *[x[:1].detach()] * (-len(x) % size)])
-    return torch.cat([function(part) for part in filled.split(size)])[: len(x)]
+        return scores(x)
+    filled = torch.cat([x, *[x[:1]] * (-len(x) % size)])
+    return torch.cat([scores(part) for part in filled.split(size)])[: len(x)]
 
 
 @torch.no_grad()

@@ -83,7 +83,10 @@ def test_safetensors_load_into_a_parallel_model(tmp_path):
     ("saved", "message"),
     [
         ({"weight": STATE["weight"]}, "it lacks bias"),
-        ({"a.weight": STATE["weight"], "b.bias": STATE["bias"]}, "it lacks weight, bias"),
+        (
+            {"a.weight": STATE["weight"], "b.bias": STATE["bias"]},
+            "it lacks bias; the model has no b.bias",
+        ),
         (STATE | {"extra": torch.ones(1)}, "the model has no extra"),
         (STATE | {"bias": torch.ones(4)}, "size mismatch for bias"),
         (nn.Linear(2, 3), "could run code"),

@@ -121,6 +121,12 @@ class SoftOperations(TorchFunctionMode):
             )
 
 
+def is_relaxed() -> bool:
+    """Whether soft values are being put in the place of hard ones. No such pass is judged."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return any(isinstance(mode, SoftOperations) and mode.relaxed for mode in modes)
+
+
 def _name(func: Any) -> str:
     name = getattr(func, "__name__", "")
     return str(func.__self__.__name__ if name == "__get__" else name)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from . import windows
+from . import quantisation, windows
 
 _BOOL, _REAL = 9, (1, 10, 11, 16)  # ONNX's numbers for types
 
@@ -181,6 +181,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
     "ConstantOfShape": _filled,
     "Conv": windows.convolution,
+    "DequantizeLinear": quantisation.dequantise,
     "Dropout": lambda x, ratio=None, training_mode=None, seed=None: x,
     "Elu": lambda x, alpha=1.0: functional.elu(x, alpha),
     "Expand": _expand,
@@ -204,6 +205,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "Not": lambda x: ~x,
     "PRelu": lambda x, slope: x.relu() - slope * (-x).relu(),
     "Pad": windows.pad,
+    "QuantizeLinear": quantisation.quantise,
     "ReduceL2": _reduction(torch.linalg.vector_norm),
     "ReduceMax": _reduction(torch.amax),
     "ReduceMean": _reduction(torch.mean),

@@ -42,9 +42,4 @@ class Runtime(nn.Module):
 
     def _run(self, x: Tensor) -> Tensor:
         (scores,) = self.session().run(None, {self.inlet.name: x.numpy()})
-        return with_batch_axis(torch.from_numpy(scores), len(x))
-
-
-def with_batch_axis(scores: Tensor, count: int) -> Tensor:
-    """A graph for one input may have squeezed it."""
-    return scores.reshape(1, -1) if count == 1 and scores.ndim < 2 else scores
+        return torch.from_numpy(scores)

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from ..files import in_batches
 from .inlet import Inlet
 from .operations import OPERATIONS, reshape_any_batch
-from .runtime import with_batch_axis
 
 _OLDEST_OPSET = 7  # before it, broadcasting had other rules
 _SOFTMAX_ALONG_ONE_AXIS = 13
@@ -78,7 +77,7 @@ class Translation(nn.Module):
             made = made if isinstance(made, tuple) else (made,)
             for name, value in zip(step.outputs, made, strict=False):
                 values[name] = value.to(x.device) if _is_elsewhere(value, x) else value
-        return with_batch_axis(values[self.output], len(x))
+        return values[self.output]
 
 
 def _is_elsewhere(value: Any, x: Tensor) -> bool:

@@ -27,7 +27,7 @@ class Net(nn.Module):
         self.head = nn.Sequential(nn.Dropout(0.5), nn.Linear(8, 3, bias=False))
 
     def forward(self, x):
-        return self.head(self.features(4 * x - 2).view(len(x), -1))
+        return self.head(self.features(4 * x - 2).view(len(x), 8))
 """
 X = torch.rand(24, 1, 6, 6, generator=torch.Generator().manual_seed(0))
 QUICK = {"norm": "linf", "eps": 0.05, "attack": "worst-case", "budget": "quick"}
@@ -62,7 +62,7 @@ def test_one_network_has_one_worst_case_in_every_form(build):
         save_onnx(net, X[:1], "legacy.onnx"),
         save_onnx(net, (X[:1],), "dynamo.onnx", dynamo=True),
         save_pt2(net, (X[:7],), "program.pt2"),
-        save_traced(net, X[:4], "traced.pt"),
+        save_traced(net, X[:5], "traced.pt"),
     ]
     weights = {f"model.{name}": value for name, value in net.state_dict().items()}
     beside = {"hyper_parameters": {"args": argparse.Namespace(lr=np.float64(0.1))}, "epoch": 3}

@@ -155,13 +155,43 @@ def test_queries_attack_what_cannot_be_translated_and_nothing_is_certified(tmp_p
     assert "the operator TopK is not supported" in " ".join(str(result).split())
 
 
-def test_rounding_in_the_graph_gets_a_stand_in_gradient(tmp_path):
+def test_a_quantised_graph_is_translated(tmp_path):
+    path = one_node(
+        tmp_path / "m.onnx", "QuantizeLinear", [[0.004, 0.01, 0.1], np.int8([0, 40, -3])], {}
+    )
+    model = onnx.load(path)
+    model.graph.node[0].output[0] = "q"
+    model.graph.node.append(onnx.helper.make_node("DequantizeLinear", ["q", "c0", "c1"], ["y"]))
+    onnx.save(model, path)
+    assert torch.equal(loaded(path).searched(X), loaded(path).judged(X))
+
+
+def test_half_precision_gets_gradients_but_no_certificates(tmp_path):
     with bench.seeded(0):
-        layers = nn.Sequential(nn.Flatten(), nn.Linear(2000, 3, bias=False))
-        x = torch.rand(12, 2000)
-    module = nn.Sequential(layers)
-    module.register_forward_pre_hook(lambda _, given: (given[0] * 64).round() / 64 - 0.5)
+        module = nn.Sequential(nn.Flatten(), nn.Linear(126, 3))
+    y = module(X).argmax(1)
+    path = save_onnx(module.half(), X.half(), tmp_path / "m.onnx")
+    settings = QUICK | {"eps": (1e-5, 0.5), "attack": "apgd-ce"}
+    result = bench.evaluate(path, X, y, certify=True, **settings)
+    assert result.samples.found_by.eq("apgd-ce").all() and result.samples.certified_to.isna().all()
+    assert "gradients but no certificates" in " ".join(str(result).split())
+
+
+class Steps(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(2000, 40), nn.Linear(40, 3, bias=False)
+
+    def forward(self, x):
+        return self.last((self.first(x - 0.5) > 0).float() - 0.5)
+
+
+def test_a_step_in_the_graph_gets_the_modules_stand_in_gradients(tmp_path):
+    with bench.seeded(0):
+        module, x = Steps(), torch.rand(12, 2000)
     path = save_onnx(module, x[:1], tmp_path / "m.onnx")
-    result = bench.evaluate([path, module], x, module(x).argmax(1), **QUICK | {"eps": 0.008})
+    result = bench.evaluate([path, module], x, module(x).argmax(1), **QUICK | {"eps": 0.002})
     evaded = result.samples.groupby("model").evaded_at.count()
-    assert evaded["m"] >= evaded["model"] > 3
+    assert evaded["m"] == evaded["model"] > 3
+    file, plain = ([view.remedies for view in row.stand_ins] for row in result.manifest.rows)
+    assert file == plain != []

@@ -22,13 +22,23 @@ _WALKS = 8
 _ROUNDS = 24
 _GOALS_BY_RANK = (0, 1, 0, 2)
 _HALVINGS = 6
+_SHARE_FOR_OTHERS = 0.1
 _MOST_VALUES = 2**23
+
+
+def share_for_other_moves(problem: Problem, rejects: bool) -> float:
+    """Of their usual effort. Against trees alone they are only a check on this search."""
+    return _SHARE_FOR_OTHERS if _applies(problem) and not rejects else 1
+
+
+def _applies(problem: Problem) -> bool:
+    ball = problem.ball
+    return problem.target.trees is not None and (ball.moves_inputs or isinstance(ball, TableBall))
 
 
 def search_leaves(problem: Problem, rows: Tensor, effort: float, nearest: bool = False) -> None:
     """With `nearest`, an evaded sample goes on within a smaller radius."""
-    ball = problem.ball
-    if problem.target.trees is None or not (ball.moves_inputs or isinstance(ball, TableBall)):
+    if not _applies(problem):
         return
     size = max(1, _MOST_VALUES // (len(_LEAVES_ENTERED) * problem.x[0].numel()))
     for part in rows.split(size) if len(rows) else ():
@@ -56,6 +66,8 @@ class _Search:
             rank = min(_GOALS_BY_RANK[climb % len(_GOALS_BY_RANK)], goals - 1)
             ranked = reached.argsort(dim=1, descending=True, stable=True)
             slot = torch.full_like(ranked[:, 0], climb) if climb < goals else ranked[:, rank]
+            if not self._radius().any():
+                return
             at, before = (all_rows(slot), slot), target.nearest
             afresh = climb < goals or climb % 3 > 0
             x, value = self._climb(

@@ -18,7 +18,7 @@ from .aims import Aims
 from .batches import all_rows, rows_where
 from .decisions import decision_search
 from .descents import Descents
-from .leaves import search_leaves
+from .leaves import search_leaves, share_for_other_moves
 from .tables import cross_planes
 from .worst_case import worst_case
 
@@ -45,6 +45,7 @@ def minimal(problem: Problem) -> Tensor:
         views = [Descents(part)]
         views += [Descents(replace(part, target=one), True) for one in part.target.stand_ins]
         scale = problem.params.effort * math.sqrt(problem.budget.steps / _STANDARD_STEPS)
+        scale *= share_for_other_moves(part, views[0].aims.rejects)
         _descend(views, scale)
         search_leaves(part, all_rows(part.x), problem.params.effort, nearest=True)
         _at_the_radii(views, scale)

@@ -21,7 +21,7 @@ from bench import Params, Problem
 
 from .decisions import decision_search
 from .ladders import CLIMBS, DECISIONS, SEARCHES, WALKS, Moves
-from .leaves import search_leaves
+from .leaves import search_leaves, share_for_other_moves
 from .noise import through_noise
 from .pursuit import Pursuit
 from .tables import cross_planes
@@ -60,6 +60,7 @@ def worst_case(problem: Problem) -> Tensor:
         return through_noise(problem, effort)
     pursuit = Pursuit(problem, headline_only=True)
     search_leaves(problem, pursuit.standing(), effort)
+    effort *= share_for_other_moves(problem, pursuit.rejects)
     own = Moves.of(pursuit, effort)
     # About 1% of a full block. A smaller one ranks less surely, and so keeps a larger share.
     fewest = math.ceil(math.sqrt(len(pursuit.standing())) / 4)

@@ -46,8 +46,9 @@ def evaluate(
     """Does what `bench run` does, on a copy of `model`.
 
     `model` is a torch module, whatever `--model` or a loader takes, or a list or dict of those.
-    The data arguments are those of an `.npz`, as tensors or arrays. With `features`, a features
-    file or its content as a dict, each `x` is a data frame. `settings` are the command's flags
+    The data arguments are those of an `.npz`, as tensors or arrays. A torch `Dataset` or
+    `DataLoader` takes the place of an `x` with its `y`. With `features`, a features file or its
+    content as a dict, each `x` is a data frame. `settings` are the command's flags
     (`defense="nr"`, `norm="linf"`, `eps=8 / 255`) and `params`, a plugin's parameters by its name.
     Nothing is left on disk unless `out` names a folder.
     """
@@ -64,19 +65,22 @@ def evaluate(
     registry = checked_registry(chosen)
     more = {"x_val": x_val, "y_val": y_val, "x_train": x_train, "y_train": y_train}
     more |= {"labels": labels, "main": main, "exclusive": exclusive}
-    # A frame of numbers alone is an array, unless `features` says otherwise.
-    if features is not None or (isinstance(x, DataFrame) and x.to_numpy().dtype == object):
-        dataset = in_domain(dataset_from_frames(x, y, features=features or {}, **more), chosen)
-    else:
-        dataset = dataset_from_arrays(x, y, **more, domain=domain_of(chosen))
-    if compiled is not None:
-        _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
     with ExitStack() as stack:
         stack.enter_context(seeded(chosen.seed))
+        # A frame of numbers alone is an array, unless `features` says otherwise.
+        if features is not None or (isinstance(x, DataFrame) and x.to_numpy().dtype == object):
+            dataset = in_domain(dataset_from_frames(x, y, features=features or {}, **more), chosen)
+        else:
+            dataset = dataset_from_arrays(x, y, **more, domain=domain_of(chosen))
+        if compiled is not None:
+            _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
         out = chosen.out or Path(stack.enter_context(TemporaryDirectory()))
-        here = chosen.model_copy(update={"out": out, "task": "data"})
-        result = run(here, registry, replace(dataset, knowledge=compiled), model, surrogate)
-    return result if chosen.out else replace(result, folder=None)
+        here = chosen.model_copy(update={"task": "data"})
+        result = run(here, registry, replace(dataset, knowledge=compiled), model, surrogate, out)
+        if chosen.out:
+            return result
+        kept = result.examples if chosen.keep_adversarial else None
+    return replace(result, folder=None, _examples=kept)
 
 
 def _refuse_other_labels(knowledge: Knowledge, names: tuple[str, ...], named: bool) -> None:

@@ -61,6 +61,9 @@ def run(
     overwrite: Annotated[
         bool | None, Option("--overwrite", help="Discard the run that is in DIR.")
     ] = None,
+    quiet: Annotated[
+        bool | None, Option("--quiet", help="Show no progress, only the table and warnings.")
+    ] = None,
     plugin: options.Plugins = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -88,5 +91,6 @@ def run(
     console = Console(highlight=False)
     width = max(console.width, 60) if console.is_terminal else 100
     console.print(terminal_text(result.report, width), soft_wrap=True)
-    say(f"Records and tables are in {result.folder}.")
+    if not settings.quiet:
+        say(f"Records and tables are in {result.folder}.")
     raise typer.Exit(1 if result.failed else 0)

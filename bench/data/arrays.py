@@ -1,6 +1,7 @@
 """Inputs from arrays, checked once and read a batch at a time."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -39,15 +40,25 @@ class ArrayInputs:
         self.array, self._domain = as_array(values, name), domain
         _check_form(self.array, name)
         rows = max(1, _VALUES_PER_CHUNK // math.prod(self.array.shape[1:]))
-        extremes, hashes = torch.empty(0), []
-        for start in range(0, len(self.array), rows):
-            chunk = torch.from_numpy(np.array(self.array[start : start + rows], np.float32))
+        self._scan((self.array[at : at + rows] for at in range(0, len(self.array), rows)), name)
+
+    def _scan(self, chunks: Iterable[np.ndarray], name: str) -> None:
+        extremes, hashes, start = torch.empty(0), [], 0
+        for array in chunks:
+            _check_form(array, name)
+            if start and array.shape[1:] != self.shape:
+                raise BenchError(f"The inputs in {name} differ in shape. Resize them alike.")
+            self.shape: tuple[int, ...] = array.shape[1:]
+            chunk = torch.from_numpy(np.array(array, np.float32))
             if not chunk.isfinite().all():
                 row = start + int((~chunk.isfinite()).nonzero()[0, 0])
                 raise BenchError(f"{name}[{row}] holds NaN or infinity. Mend or remove that row.")
             extremes = torch.stack(torch.cat([extremes, chunk]).aminmax(dim=0))
             hashes.append(digest(chunk))
-        replace(domain, levels=None).require(extremes, name)
+            start += len(chunk)
+        if not start:
+            raise BenchError(f"{name} is empty. Give at least one sample.")
+        replace(self._domain, levels=None).require(extremes, name)
         self._digest = digest(hashes)
 
     def __len__(self) -> int:

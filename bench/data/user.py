@@ -17,6 +17,7 @@ from .labels import Labels
 from .matching import as_outputs, can_be_outputs
 from .npz import read_npz
 from .split import Split
+from .streams import StreamedInputs, is_stream
 from .table import NEEDS_FEATURES, read_table
 from .targets import as_matrix, as_target, implied_names, is_signed, label_names, main_indices
 
@@ -84,18 +85,26 @@ def dataset_from_arrays(
         x_name, y_name = f"x{_SUFFIXES[split]}", f"y{_SUFFIXES[split]}"
         if split != "test" and pair[0] is None and pair[1] is None:
             continue
+        streamed = StreamedInputs(pair[0], x_name, domain) if is_stream(pair[0]) else None
+        if streamed and streamed.labels is not None:
+            if pair[1] is not None:
+                raise BenchError(f"{x_name} brings its own labels. Leave out {y_name}.")
+            pair = pair[0], streamed.labels
         if pair[0] is None or pair[1] is None:
             raise BenchError(f"{x_name} and {y_name} go together. Give both.")
-        source, target = ArrayInputs(pair[0], x_name, domain), as_target(pair[1], y_name)
+        source, target = (
+            streamed or ArrayInputs(pair[0], x_name, domain),
+            as_target(pair[1], y_name),
+        )
         if len(source) != len(target):
             raise BenchError(
                 f"{x_name} has {len(source)} rows, but {y_name} has {len(target)}. "
                 "Give one label, or one row of labels, for each input."
             )
         parts[split] = source, target
-        if source.array.shape[1:] != (shape := parts["test"][0].array.shape[1:]):
+        if source.shape != (shape := parts["test"][0].shape):
             raise BenchError(
-                f"The inputs in {x_name} have the shape {source.array.shape[1:]}, but those in x "
+                f"The inputs in {x_name} have the shape {source.shape}, but those in x "
                 f"have {shape}. Prepare them alike."
             )
     targets = {split: target for split, (_, target) in parts.items()}
@@ -119,7 +128,7 @@ def dataset_from_arrays(
         dataset = replace(dataset, notes=(*dataset.notes, _SIGNED_NOTE))
     elif indices and labels is None and main is None:
         dataset = with_open_classes(dataset, np.concatenate(list(targets.values())))
-    return replace(dataset, keep_order=True, domain=domain)
+    return replace(dataset, keep_order=not is_stream(x), domain=domain)
 
 
 def _as_flag(exclusive: Any) -> bool | None:

@@ -16,6 +16,7 @@ from ..evidence.grid import cells_of
 from ..evidence.manifest import Manifest
 from ..evidence.samples import samples_of
 from ..evidence.summary import summarise
+from ..storage.evasions import kept_evasions
 from ..storage.run_folder import RunFolder
 from .layout import report_of
 from .table import Report
@@ -27,12 +28,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """Public: `load`, the four data frames, `diagnostics`, `failed`, `folder`, `plot` and `str`."""
+    """Public: `load`, the five data frames, `diagnostics`, `failed`, `folder`, `plot` and `str`."""
 
     records: pd.DataFrame
     """One line for each sample of each cell."""
     folder: Path | None
     manifest: Manifest
+    _examples: pd.DataFrame | None = None
 
     @classmethod
     def load(cls, folder: Path | str) -> "Result":
@@ -59,6 +61,15 @@ class Result:
     def curve(self) -> pd.DataFrame:
         """Each row's accuracy at every radius, as in `curve.csv`. Empty without `minimal`."""
         return curves_of(self.cells, self.manifest)
+
+    @cached_property
+    def examples(self) -> pd.DataFrame:
+        """The lines of `samples` that an attack evaded, each with such an input in `x`."""
+        if self._examples is not None:
+            return self._examples
+        if self.folder is None or not self.manifest.settings["keep_adversarial"]:
+            raise BenchError("This run kept no examples. Run it with keep_adversarial=True.")
+        return kept_evasions(RunFolder(self.folder), self.records, self.samples)
 
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:

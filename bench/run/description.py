@@ -13,6 +13,7 @@ from .hardware import hardware
 from .job import Job
 from .settings import Settings
 from .shard import Shard
+from .unused import unused_settings
 
 
 def describe_run(
@@ -45,8 +46,7 @@ def describe_run(
     ]
     notes = [*dataset.notes, *(note for row in lineup.systems for note in row.notes)]
     notes += [*workshop.registry.problems, *lineup.notes]
-    if "draws" in settings.model_fields_set and not any(row.info.draws for row in lineup.systems):
-        notes.append("--draws changes nothing here, since no row is randomised.")
+    notes += unused_settings(settings, job)
     return Manifest(
         bench_version=version(DISTRIBUTION),
         settings=settings.model_dump(mode="json"),

@@ -15,6 +15,7 @@ from ..evidence.samples import held, samples_of
 from ..plugin.entries import Certifier
 from ..storage.run_folder import RunFolder
 from ..threat.problem import BUDGETS
+from .forecast import Forecast
 from .job import Job
 from .judging import Examples
 from .progress import say, shard_progress
@@ -23,6 +24,8 @@ from .shard import Block, Shard
 from .stage import Stage
 
 _MOST_LABEL_VECTORS = 4096
+_USUAL_STEPS = 10
+"""About how many times its budget's steps an attack spends on a sample."""
 
 
 class Work(NamedTuple):
@@ -39,13 +42,19 @@ def execute(
 
     def finish(work: list[Work]) -> None:
         kept = settings.keep_adversarial
-        todo = [w for w in work if not folder.is_done(w.shard.name, kept, w.samples.index.tolist())]
+        forecast = Forecast([w.shard for w in work], _USUAL_STEPS * stage.budget.steps)
+        todo = []
+        for one in work:
+            if folder.is_done(one.shard.name, kept, one.samples.index.tolist()):
+                forecast.finished(one.shard, folder.shard_records(one.shard.name))
+            else:
+                todo.append(one)
         if len(todo) < len(work):
             say(f"{len(work) - len(todo)} of {len(work)} shards are already in {folder.path}.")
-        with shard_progress([w.shard for w in todo]) as finished:
+        with shard_progress(forecast, len(todo), stage.running) as finished:
             for shard, records, examples in results(stage, todo, settings, job.workshop.device):
                 folder.save(shard.name, records, examples)
-                finished(shard)
+                finished(shard, records)
 
     work = [Work(shard, dataset.test[shard.start : shard.stop]) for shard in shards]
     attacking = [w for w in work if not isinstance(w.shard.attack, Certifier)]

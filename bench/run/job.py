@@ -30,6 +30,8 @@ class Job:
     """Each with its parameters and its threats."""
     certifiers: list[tuple[Certifier, Params]]
     threat: ThreatModel
+    model_names: set[str]
+    """Of the registered models that it builds, surrogates too."""
 
 
 def prepare(
@@ -80,4 +82,6 @@ def prepare(
     with full_precision(workshop.device):
         required = [name.lower() for name in settings.defense]
         lineup = line_up(workshop, models, defenses, required, surrogate, transfer, thorough)
-    return Job(workshop, lineup, defenses, attacks, certifiers, threat)
+    names = {one.entry.name for one in (*models, surrogate) if one and one.entry}
+    names |= {one.info.family for one in lineup.surrogates.values()}
+    return Job(workshop, lineup, defenses, attacks, certifiers, threat, names)

@@ -1,51 +1,73 @@
-"""Progress on standard error: a bar on a terminal, a line for each shard in a log."""
+"""Progress on standard error: a bar on a terminal; in a log, a line a shard or a minute."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from threading import Event, Thread
+from time import monotonic
 
+import pyarrow as pa
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn
 
+from ..system.progress import progress_console
+from .forecast import Forecast
 from .shard import Shard
+
+_BAR_SECONDS, _LOG_SECONDS = 0.5, 60.0
 
 
 def say(line: str) -> None:
-    Console(stderr=True).print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    """Unless the run is quiet."""
+    progress_console().print(line, soft_wrap=True)
+
+
+def warn(line: str) -> None:
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    console.print(f"warning: {line}", soft_wrap=True)
 
 
 @contextmanager
-def shard_progress(shards: list[Shard]) -> Iterator[Callable[[Shard], None]]:
-    """Yields the function to call with each shard as it finishes."""
-    console = Console(stderr=True)
-    if shards and not console.is_terminal:
-        say(f"Shards to run: {len(shards)}")  # the first may take many minutes
-    columns = (
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-        TextColumn("left  {task.description}", markup=False),
-    )
-    with Progress(
-        *columns,
-        console=console,
-        transient=True,
-        speed_estimate_period=10**6,
-        disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task("", total=sum(map(_work, shards)))
-        bar.advance(task, 0)  # the estimate of the speed starts here
+def shard_progress(
+    forecast: Forecast, todo: int, running: Callable[[], tuple[Shard | None, int]]
+) -> Iterator[Callable[[Shard, pa.Table], None]]:
+    """Yields the function to call as each shard finishes.
 
-        def finished(shard: Shard) -> None:
-            label = f"{shard.source} {shard.threat} {shard.attack_name} ε={shard.eps:.4g}"
-            bar.update(task, advance=_work(shard), description=label)
-            if not console.is_terminal and shard.attack:
-                state = bar.tasks[0]
-                left = timedelta(seconds=round(state.time_remaining or 0))
-                say(f"{state.percentage:3.0f}%  {left} left  {label} {shard.start}–{shard.stop}")
+    `running` gives the shard that this process is at, if any, and its passes so far.
+    """
+    console, started, over = progress_console(), monotonic(), Event()
+    live = console.is_terminal and not console.quiet
+    if todo and not live:
+        say(f"Shards to run: {todo}")
+    text = TextColumn("{task.description}", markup=False)
+    bar = Progress(BarColumn(20), text, console=console, transient=True, disable=not live)
+    task = bar.add_task("", total=1)
 
-        yield finished
+    def show(shard: Shard | None, passes: int = 0) -> None:
+        done, seconds = forecast.at(shard, passes)
+        parts = [f"{int(100 * done):3d}%"]
+        parts += [] if seconds is None else [f"{timedelta(seconds=round(seconds))} left"]
+        if shard is not None:
+            cell = f"{shard.source} {shard.threat} {shard.attack_name} ε={shard.eps:.4g}"
+            parts += [f"{cell} {shard.start}–{shard.stop}", *[f"{passes:,} passes"] * bool(passes)]
+        bar.update(task, completed=done, description="  ".join(parts))
+        if not live:
+            console.print("  ".join(parts), soft_wrap=True)
 
+    def tick() -> None:
+        while not over.wait(_BAR_SECONDS if live else _LOG_SECONDS):
+            show(*running())
 
-def _work(shard: Shard) -> float:
-    return (shard.stop - shard.start) * (1 if shard.attack and shard.eps else 0.001)
+    def finished(shard: Shard, records: pa.Table) -> None:
+        forecast.finished(shard, records, monotonic() - started)
+        if shard.attack:
+            show(shard)
+
+    ticker = Thread(target=tick, daemon=True)
+    with bar:
+        ticker.start()
+        try:
+            yield finished
+        finally:
+            over.set()
+            ticker.join()

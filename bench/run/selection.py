@@ -10,7 +10,7 @@ from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Catalog, Registry, parameters
 from ..system.loading import Workshop
 from .hardware import device_named
-from .progress import say
+from .progress import warn
 from .settings import Settings
 
 E = TypeVar("E", Attack, Defense)
@@ -58,7 +58,7 @@ def checked_registry(settings: Settings) -> Registry:
         raise BenchError("--surrogate-weights needs --surrogate, to say which model they are for.")
     registry = Registry(settings.plugin or ())
     for problem in registry.problems:
-        say(f"warning: {problem}")
+        warn(problem)
     chosen(registry.attacks, settings.attack)
     chosen(registry.defenses, settings.defense)
     for name in settings.params:

@@ -49,6 +49,12 @@ class Stage:
     _tuned: dict[str, nn.Module] = field(default_factory=dict)
     _shrunk: dict[str, int] = field(default_factory=dict)
     """Batch sizes, by source, that running out of memory has brought down."""
+    _running: tuple[Shard, Ledger] | None = None
+
+    def running(self) -> tuple[Shard | None, int]:
+        """The shard at work and its passes so far. Another thread may ask."""
+        running = self._running
+        return (running[0], int(running[1].forward.sum())) if running else (None, 0)
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
@@ -70,6 +76,8 @@ class Stage:
                 )
         except (Exception, SystemExit) as error:
             return self.failure(shard, block, error), None
+        finally:
+            self._running = None
         self._shrunk[shard.source] = fitted
         tables = (self._table(shard, name, block, columns) for name, columns in lines)
         return pa.concat_tables(tables), examples if self.keep_adversarial else None
@@ -84,6 +92,7 @@ class Stage:
         ball, source = self.threat_model.ball(shard.eps), self.systems[shard.source]
         margins = [self.systems[name].margin for name in shard.watchers or (shard.source,)]
         ledger = Ledger(block.x, block.y, self.threat_model.goal, ball, margins)
+        self._running = shard, ledger
         attempt = Attempt(
             shard=shard, block=block, threat_model=self.threat_model, batch_size=batch_size,
             seed=_seed(self.seed, "the judge", shard.start), proposal=ledger.origin, ledger=ledger,

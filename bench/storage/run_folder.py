@@ -158,6 +158,9 @@ class RunFolder:
             write_examples(path, arrays)
         write_records(self._records(shard), records, names)
 
+    def shard_records(self, shard: str) -> pa.Table:
+        return read_records(self._records(shard))[0]
+
     def records(self, manifest: Manifest) -> pd.DataFrame:
         """The records of the manifest's shards that have finished."""
         paths = filter(Path.exists, map(self._records, manifest.shards))

@@ -85,7 +85,7 @@ def test_the_users_surrogate_serves_the_worst_case_or_is_said_to_be_unused():
     result = evaluate(opaque, surrogate=MODEL)
     assert figure(result) == pytest.approx(EXACT) and "surrogate" in said(result)
     unused = evaluate(MODEL, surrogate=MODEL, attack="mka", threat="white-box")
-    assert "No attack of this run uses the surrogate" in " ".join(str(unused).split())
+    assert "no attack of this run uses the surrogate" in " ".join(str(unused).split())
 
 
 def test_a_layer_may_bring_its_own_stand_in():

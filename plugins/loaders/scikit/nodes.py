@@ -1,4 +1,4 @@
-"""The nodes of scikit-learn's trees, forests and boosting, as they test the classifier's columns."""
+"""The nodes of scikit-learn's trees, forests and boosting, on the classifier's own columns."""
 
 from dataclasses import dataclass, fields
 from typing import Any

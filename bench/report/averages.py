@@ -9,17 +9,17 @@ from ..evidence.cells import NOT_APPLICABLE
 from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, RowInfo
 from . import measures
 from .grouping import Entry, Study
-from .result import Result
+from .run import Run
 from .table import AT_ZERO, THREAT_TITLES, Column, Figure, Line, Table, row_groups
 
 _PERCENT = ".1f"
-_Measure = Callable[[Result, RowInfo], float]
+_Measure = Callable[[Run, RowInfo], float]
 
 
 @dataclass(frozen=True)
 class _Series:
     column: Column
-    runs: Sequence[Result]
+    runs: Sequence[Run]
     measure: _Measure
     style: str = _PERCENT
 
@@ -37,7 +37,7 @@ def mean_figure(values: Sequence[float], style: str = _PERCENT) -> Figure:
     return Figure(f"{shown:{style}}" + f" ± {deviation:{style}}" * (len(values) > 1))
 
 
-def clean_table(runs: Sequence[Result]) -> Table:
+def clean_table(runs: Sequence[Run]) -> Table:
     """Tables 3 and 4 of Melacci et al.: the undefended models on clean test data."""
     manifest = runs[0].manifest
     series = [_Series(Column("F1 (%)"), runs, partial(measures.clean_f1, column="f1"))]
@@ -53,7 +53,7 @@ def clean_table(runs: Sequence[Result]) -> Table:
     return _table("Clean test data, without a defence", rows, series)
 
 
-def attack_table(runs: Sequence[Result], eps: float) -> Table:
+def attack_table(runs: Sequence[Run], eps: float) -> Table:
     """Tables 5 and 6 of Melacci et al., with the worst case."""
     manifest = runs[0].manifest
     series = [_Series(AT_ZERO, runs, measures.clean_accuracy)]

@@ -7,13 +7,13 @@ import numpy as np
 
 from ..evidence.cells import OK, Cell, clean_key, headline_key
 from ..evidence.statistics import median
-from .result import Result
+from .run import Run
 from .table import MOST_LINES, Column, Figure, Line, Table, middle_radius, threat_text
 
 _WEAKEST = 10
 
 
-def class_tables(result: Result) -> Iterator[Table]:
+def class_tables(result: Run) -> Iterator[Table]:
     """Of the main labels that occur. Where those are many, the weakest come first on their own."""
     manifest, eps = result.manifest, middle_radius(result.manifest)
     shown = {

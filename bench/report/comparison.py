@@ -7,7 +7,7 @@ from math import inf
 from .averages import attack_table, clean_table, side_by_side
 from .caption import missing_figures, source_of
 from .grouping import REJECT_RATE, Study, obstacles, split_of
-from .result import Result
+from .run import Run
 from .table import Report, over_radii, threat_text
 
 
@@ -56,11 +56,11 @@ def incomparable(studies: list[Study]) -> list[str]:
     return sentences
 
 
-def _names(runs: list[Result]) -> str:
+def _names(runs: list[Run]) -> str:
     return ", ".join(str(run.folder) for run in runs)
 
 
-def _draws(runs: list[Result]) -> str:
+def _draws(runs: list[Run]) -> str:
     seeds = dict.fromkeys(str(run.manifest.protocol["seed"]) for run in runs)
     splits = dict.fromkeys(split_of(run.manifest) for run in runs)
     varied = {"seeds": seeds, "splits": splits}

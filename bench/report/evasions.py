@@ -10,14 +10,14 @@ from ..data.tabular.domain import rows_of
 from ..data.tabular.feature import Feature
 from ..evidence.cells import of_row
 from ..evidence.manifest import Manifest
-from .result import Result
+from .run import Run
 
 _SAMPLE = ["model", "defense", "index"]
 _ABOUT = [*_SAMPLE, "label", "evaded_at", "changes"]
 _SHOWN = 4
 
 
-def evasions_of(result: Result) -> pd.DataFrame:
+def evasions_of(result: Run) -> pd.DataFrame:
     """The nearest evasion of each sample that is correct when clean: `_ABOUT`, and then its row."""
     records, samples, features = result.records, result.samples, _features(result.manifest)
     found = records[records["evasion"].notna()].astype({"model": str, "defense": str})
@@ -37,7 +37,7 @@ def evasions_of(result: Result) -> pd.DataFrame:
     return pd.concat([about[_ABOUT], after], axis=1)
 
 
-def shown_evasions(result: Result) -> dict[str, list[dict[Hashable, Any]]]:
+def shown_evasions(result: Run) -> dict[str, list[dict[Hashable, Any]]]:
     """By row: a few, spread from the nearest to the furthest."""
     if not result.manifest.protocol["features"]:
         return {}

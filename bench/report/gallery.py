@@ -12,7 +12,7 @@ from ..data.domain import Domain
 from ..evidence.cells import OK, Cell, Key, clean_key
 from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..storage.run_folder import RunFolder
-from .result import Result
+from .run import Run
 from .table import THREAT_TITLES, middle_radius
 
 _EACH = 4
@@ -41,7 +41,7 @@ def has_images(manifest: Manifest) -> bool:
     return len(shape) in (2, 3) and Domain().as_image(torch.empty(1, *shape)).shape[1] in (1, 3)
 
 
-def attacked_cells(result: Result, row: RowInfo) -> dict[str, Cell]:
+def attacked_cells(result: Run, row: RowInfo) -> dict[str, Cell]:
     """The row's finished cells at the run's middle ε, and a minimal attack's, by title."""
     eps, found = middle_radius(result.manifest), {}
     for threat in THREATS:
@@ -54,7 +54,7 @@ def attacked_cells(result: Result, row: RowInfo) -> dict[str, Cell]:
     return found
 
 
-def gallery_of(result: Result, row: RowInfo) -> dict[str, list[Example]]:
+def gallery_of(result: Run, row: RowInfo) -> dict[str, list[Example]]:
     """By heading. Empty unless the inputs are images and the run kept them."""
     if result.folder is None or not has_images(result.manifest):
         return {}
@@ -71,7 +71,7 @@ def gallery_of(result: Result, row: RowInfo) -> dict[str, list[Example]]:
 
 
 def _examples(
-    result: Result, folder: RunFolder, row: RowInfo, cell: Cell, outcome: str, loss: str
+    result: Run, folder: RunFolder, row: RowInfo, cell: Cell, outcome: str, loss: str
 ) -> Iterator[Example]:
     """Only of samples that were correct when clean, so that the attack is the cause."""
     manifest, clean = result.manifest, result.cells[clean_key(row)]

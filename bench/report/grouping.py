@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ..evidence.manifest import Manifest, RowInfo
 from ..evidence.threats import threat_differences
-from .result import Result
+from .run import Run
 
 T = TypeVar("T")
 REJECT_RATE = "reject rate"
@@ -18,7 +18,7 @@ class Variant:
     """Runs that differ only in seed or split."""
 
     title: str
-    runs: list[Result]
+    runs: list[Run]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Study:
     """What sets the variants apart."""
 
     @property
-    def runs(self) -> list[Result]:
+    def runs(self) -> list[Run]:
         return [run for variant in self.variants for run in variant.runs]
 
     @property
@@ -71,11 +71,11 @@ class Study:
         return [sorted(sweep, key=lambda v: recipe(v)[REJECT_RATE]) for sweep in sweeps]
 
 
-def studies_of(runs: Sequence[Result]) -> list[Study]:
+def studies_of(runs: Sequence[Run]) -> list[Study]:
     return [_study(group) for group in _grouped(runs, lambda a, b: not obstacles(a, b))]
 
 
-def obstacles(one: Result, other: Result) -> list[str]:
+def obstacles(one: Run, other: Run) -> list[str]:
     """Why the two runs' figures cannot stand side by side. Empty if they can."""
     a, b = one.manifest, other.manifest
     found = [name for name in ("task", "samples", "budget") if a.protocol[name] != b.protocol[name]]
@@ -91,8 +91,8 @@ def split_of(manifest: Manifest) -> str:
     return str(manifest.settings["params"].get(manifest.protocol["task"], {}).get("split", 0))
 
 
-def _study(runs: list[Result]) -> Study:
-    def repeats(one: Result, other: Result) -> bool:
+def _study(runs: list[Run]) -> Study:
+    def repeats(one: Run, other: Run) -> bool:
         a, b = one.manifest, other.manifest
         # The same draw twice is no repeat: averaging it would shrink the deviation.
         same_draw = (a.protocol["seed"], split_of(a)) == (b.protocol["seed"], split_of(b))

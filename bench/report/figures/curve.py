@@ -11,7 +11,7 @@ from ...evidence.cells import of_row
 from ...evidence.manifest import RowInfo
 from .. import measures
 from ..grouping import Entry, Study
-from ..result import Result
+from ..run import Run
 from .style import Drawing, add_legend, label_radii, panels, row_style
 
 _MOST_LINES = 6
@@ -64,7 +64,7 @@ def curve(study: Study) -> Drawing | None:
     return Drawing(stem, "The worst case against ε", caption, figure)
 
 
-def _has_line(run: Result, row: RowInfo) -> bool:
+def _has_line(run: Run, row: RowInfo) -> bool:
     at_radii = [measures.worst_case(run, row, eps) for eps in run.manifest.eps]
     return bool(len(of_row(run.curve, row)) or np.isfinite(at_radii).any())
 
@@ -86,7 +86,7 @@ def _steps(panel: Axes, lines: pd.DataFrame, end: float, title: str, style: dict
         panel.step(radii, lower, where="post", **dict(style, marker="", linewidth=0.6))
 
 
-def _points(panel: Axes, run: Result, entry: Entry, style: dict[str, Any]) -> None:
+def _points(panel: Axes, run: Run, entry: Entry, style: dict[str, Any]) -> None:
     radii, clean = [eps for eps in run.manifest.eps if eps], measures.clean_accuracy(run, entry.row)
     upper, lower = (
         [clean, *(measure(run, entry.row, eps) for eps in radii)]

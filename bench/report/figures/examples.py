@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ...cache.files import file_name
 from ..gallery import Example, gallery_of
-from ..result import Result
+from ..run import Run
 from ..table import middle_radius, threat_text
 from .losses import featured_rows
 from .style import Drawing
@@ -16,7 +16,7 @@ from .style import Drawing
 _TEXT_WIDTH = 32
 
 
-def examples(result: Result) -> Iterator[Drawing]:
+def examples(result: Run) -> Iterator[Drawing]:
     threat = threat_text(result.manifest, middle_radius(result.manifest))
     for row in featured_rows(result):
         if gallery := gallery_of(result, row):

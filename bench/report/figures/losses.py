@@ -11,7 +11,7 @@ from ...cache.files import file_name
 from ...evidence.cells import OK, Cell, clean_key
 from ...evidence.manifest import NO_DEFENSE, RowInfo
 from ..gallery import attacked_cells
-from ..result import Result
+from ..run import Run
 from ..table import middle_radius, threat_text
 from .style import COLOURS, Drawing, add_legend, panels
 
@@ -33,21 +33,21 @@ def threshold(clean: Cell) -> float | None:
     return float(np.exp(logs.mean())) if len(logs) > 1 and np.ptp(logs) < 1e-3 else None
 
 
-def featured_rows(result: Result) -> list[RowInfo]:
+def featured_rows(result: Run) -> list[RowInfo]:
     """The rows that reject by constraint loss or, if there are none, the undefended ones."""
     rows = [row for row in result.manifest.rows if result.cells[clean_key(row)].status == OK]
     by_knowledge = [row for row in rows if threshold(result.cells[clean_key(row)]) is not None]
     return by_knowledge or [row for row in rows if row.defense == NO_DEFENSE]
 
 
-def losses(result: Result) -> Iterator[Drawing]:
+def losses(result: Run) -> Iterator[Drawing]:
     for row in featured_rows(result):
         clean = result.cells[clean_key(row)]
         if clean.records["constraint_loss"].notna().all():
             yield _scatter(result, row, {"Clean": clean} | attacked_cells(result, row))
 
 
-def _scatter(result: Result, row: RowInfo, cells: dict[str, Cell]) -> Drawing:
+def _scatter(result: Run, row: RowInfo, cells: dict[str, Cell]) -> Drawing:
     tau = threshold(cells["Clean"])
     figure, axes = panels(len(cells), height=2.0)
     for panel, (title, cell) in zip(axes, cells.items(), strict=True):

@@ -6,12 +6,12 @@ import numpy as np
 
 from ...evidence.cells import Key, clean_key
 from ...evidence.manifest import RowInfo
-from ..result import Result
+from ..run import Run
 from ..table import THREAT_TITLES
 from .style import Drawing, add_legend, label_radii, panels, row_style
 
 
-def quality_against_radius(runs: Sequence[Result]) -> Iterator[Drawing]:
+def quality_against_radius(runs: Sequence[Run]) -> Iterator[Drawing]:
     """One figure for each threat. `runs` are repeats of one another, and are averaged."""
     manifest = runs[0].manifest
     radii = [eps for eps in manifest.eps if eps > 0]

@@ -7,12 +7,12 @@ import numpy as np
 from ...cache.files import file_name
 from ...evidence.manifest import NO_DEFENSE, RowInfo
 from ..measures import clean_rejection, mean_and_deviation, worst_case
-from ..result import Result
+from ..run import Run
 from ..table import threat_text
 from .style import COLOURS, DASHES, MARKERS, Drawing, add_legend, panels
 
 
-def worst_case_against_rejection(rates: Sequence[Sequence[Result]]) -> Iterator[Drawing]:
+def worst_case_against_rejection(rates: Sequence[Sequence[Run]]) -> Iterator[Drawing]:
     """`rates` holds, for each `--reject-rate` in rising order, the runs that repeat one another."""
     manifest = rates[0][0].manifest
     defenses = list(dict.fromkeys(row.defense for row in manifest.rows))
@@ -44,7 +44,7 @@ def worst_case_against_rejection(rates: Sequence[Sequence[Result]]) -> Iterator[
         yield Drawing(file_name("rejection", eps), title, caption, figure)
 
 
-def _curve(row: RowInfo, eps: float, rates: Sequence[Sequence[Result]]) -> np.ndarray:
+def _curve(row: RowInfo, eps: float, rates: Sequence[Sequence[Run]]) -> np.ndarray:
     """[rates, 4]: the rejection and the worst case, each followed by its deviation."""
     points = [
         [

@@ -19,7 +19,7 @@ from ..figures.rejection import worst_case_against_rejection
 from ..figures.style import Drawing
 from ..gallery import Example, gallery_of
 from ..grouping import Study, studies_of
-from ..result import Result
+from ..run import Run
 from ..table import Report, Table
 from .answers import Answers, answers_of
 
@@ -48,7 +48,7 @@ def sections_of(studies: list[Study]) -> Iterator[Section]:
             yield _run(run, compared=len(study.runs) > 1, in_full=run is study.runs[0])
 
 
-def _run(run: Result, compared: bool, in_full: bool) -> Section:
+def _run(run: Run, compared: bool, in_full: bool) -> Section:
     """Only the first of compared runs is drawn in full, or a page of many would take minutes."""
     (study,), manifest = studies_of([run]), run.manifest
     report = replace(

@@ -14,7 +14,7 @@ from ..figures.house import figure_style
 from ..figures.style import MAKER
 from ..files import exports
 from ..grouping import studies_of
-from ..result import Result
+from ..run import Run
 from ..table import Report
 from .sections import Section, sections_of
 from .templates import data_url, rendered
@@ -24,7 +24,7 @@ COMPARISON = "comparison"
 _COMMENTS = {"md": "\n<!-- {} -->\n", "tex": "% {}\n", "csv": "{}\r\n"}
 
 
-def write_page(results: Iterable[Result], out: Path) -> Report:
+def write_page(results: Iterable[Run], out: Path) -> Report:
     """Writes the page, `figures/` and, of several runs, `comparison.*`. Returns the tables."""
     runs = list({run.folder.resolve() if run.folder else id(run): run for run in results}.values())
     studies = studies_of(runs)

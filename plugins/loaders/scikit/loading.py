@@ -27,7 +27,7 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
     name = type(final).__name__
     _require_fitted_classifier(estimator, final)
     inputs = Inputs(setup.dataset.domain, setup.input_shape, estimator)
-    multilabel = _is_multilabel(inputs.call(estimator.predict, inputs.random(2)))
+    multilabel = _is_multilabel(estimator, inputs.call(estimator.predict, inputs.random(2)))
     before = Preprocessing(inputs, steps)
     twin, trees = twin_of(final, before, multilabel), trees_of(final, before, multilabel)
     notes = []
@@ -71,8 +71,9 @@ def _require_fitted_classifier(estimator: Any, final: Any) -> None:
         raise bench.BenchError(f"The {name} is not fitted. Call its fit first.") from None
 
 
-def _is_multilabel(predicted: np.ndarray) -> bool:
-    if predicted.ndim == 2 and not np.isin(predicted, (0, 1)).all():
+def _is_multilabel(estimator: Any, predicted: np.ndarray) -> bool:
+    columns = estimator.classes_ if isinstance(estimator.classes_, list) else []
+    if predicted.ndim == 2 and not all(set(classes) <= {0, 1} for classes in columns):
         raise bench.BenchError(
             "The model predicts several columns of classes. Give one that predicts a class, "
             "or labels of 0 and 1."

@@ -162,7 +162,11 @@ def test_several_checkpoints_are_named_rows(build, tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         torch.save(build(seed).state_dict(), name)
     flags = ("--weights", "a/best.pt,b/best.pt", "--weights", "last, really.pt")
-    assert run("--model", "net.py:Net", *flags, "--samples", "12").status == 0
+    clean_only = ("--data", "test.npz", "--eps", "0.1", "--attack", "none", "--samples", "12")
+    assert (
+        bench_command("run", "--model", "net.py:Net", *flags, *clean_only, "--out", "out").status
+        == 0
+    )
     correct = by_model(bench.Result.load("out"), "clean") == "correct"
     assert list(correct) == ["a/best.pt", "b/best.pt", "last, really"]
     for seed, name in enumerate(correct):

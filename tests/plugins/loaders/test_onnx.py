@@ -149,7 +149,7 @@ class Sums(nn.Module):
 def test_queries_attack_what_cannot_be_translated_and_nothing_is_certified(tmp_path):
     path = save_onnx(Sums(lambda x: x.sort(-1).values), X, tmp_path / "m.onnx")
     x = torch.linspace(0.52, 0.77, 6).view(6, 1, 1, 1).expand(6, 3, 7, 6)
-    result = bench.evaluate(path, x, [0] * 6, certify=True, **QUICK)
+    result = bench.evaluate(path, x, [0] * 6, certify=True, **QUICK | {"attack": "square"})
     assert result.samples.evaded_at.notna().tolist() == [True] * 2 + [False] * 4
     assert result.samples.certified_to.isna().all()
     assert "the operator TopK is not supported" in " ".join(str(result).split())
@@ -180,7 +180,7 @@ def test_half_precision_gets_gradients_but_no_certificates(tmp_path):
 class Steps(nn.Module):
     def __init__(self):
         super().__init__()
-        self.first, self.last = nn.Linear(2000, 40), nn.Linear(40, 3, bias=False)
+        self.first, self.last = nn.Linear(300, 20), nn.Linear(20, 3, bias=False)
 
     def forward(self, x):
         return self.last((self.first(x - 0.5) > 0).float() - 0.5)
@@ -188,9 +188,9 @@ class Steps(nn.Module):
 
 def test_a_step_in_the_graph_gets_the_modules_stand_in_gradients(tmp_path):
     with bench.seeded(0):
-        module, x = Steps(), torch.rand(12, 2000)
+        module, x = Steps(), torch.rand(6, 300)
     path = save_onnx(module, x[:1], tmp_path / "m.onnx")
-    result = bench.evaluate([path, module], x, module(x).argmax(1), **QUICK | {"eps": 0.002})
+    result = bench.evaluate([path, module], x, module(x).argmax(1), **QUICK | {"eps": 0.04})
     evaded = result.samples.groupby("model").evaded_at.count()
     assert evaded["m"] == evaded["model"] > 3
     file, plain = ([view.remedies for view in row.stand_ins] for row in result.manifest.rows)

@@ -21,6 +21,7 @@ _LEAVES_ENTERED = (0, 1, 1, 1, 1, 1, 2, 2, 2, 3, 4, 8)
 _WALKS = 8
 _ROUNDS = 24
 _GOALS_BY_RANK = (0, 1, 0, 2)
+_PATIENCE, _RANDOM_STEPS = 3, 2
 _HALVINGS = 6
 _SHARE_FOR_OTHERS = 0.1
 _MOST_VALUES = 2**23
@@ -80,31 +81,40 @@ class _Search:
             self.stride = (self.stride * torch.where(nearer, 1.0, 0.3)).clamp_min(2e-4)
 
     def _climb(self, x: Tensor, goal: Tensor, rounds: int, thrifty: bool) -> tuple[Tensor, Tensor]:
-        """A thrifty climb first takes what gains most for its length."""
+        """Returns its best point and value. A thrifty climb first goes by gain over length.
+
+        A sample that is stuck takes a few steps at random, half the time from its clean input.
+        """
         problem, count = self.problem, len(_LEAVES_ENTERED)
-        x, value = x.clone(), torch.full_like(self.stride, -torch.inf)
-        clean = self._values(self.origin, all_rows(x), goal)
+        x, best, top = x.clone(), x.clone(), torch.full_like(self.stride, -torch.inf)
+        clean, stuck = self._values(self.origin, all_rows(x), goal), torch.zeros_like(top)
         for step in range(rounds):
             radius = self._radius()
             if len(live := rows_where(radius > 0)) == 0:
                 break
             rows = live.repeat_interleave(count)
-            draws = problem.random.subset(live).uniform(count, 3 + _WALKS).flatten(0, 1)
-            tried = self._candidates(x[live], live, goal[rows], radius[live], draws)
+            draws = problem.random.subset(live).uniform(count, 4 + _WALKS)
+            tried = self._candidates(
+                x[live], live, goal[rows], radius[live], draws[..., 1:].flatten(0, 1)
+            )
             length, values = self._length(tried, rows), self._values(tried, rows, goal[rows])
             merit = values - clean[rows]
             if thrifty and step < rounds / 2:
                 merit = merit / length.clamp_min(1e-12)
-            merit = merit.masked_fill(length > self._reach(radius[rows]), -torch.inf)
+            merit = merit.view(-1, count).where(stuck[live, None] >= 0, draws[..., 0])
+            merit[(length > self._reach(radius[rows])).view(-1, count)] = -torch.inf
             # Of equals the last is taken, so that it wanders over a plateau.
-            chosen = count * (all_rows(live) + 1) - 1 - merit.view(-1, count).flip(1).argmax(1)
-            x[live], value[live] = (
-                self.forest.tightened(tried[chosen], self.origin[live]),
-                values[chosen],
-            )
-            if self.nearest and len(past := live[values[chosen] >= 0]):
+            chosen = count * (all_rows(live) + 1) - 1 - merit.flip(1).argmax(1)
+            x[live], value = self.forest.tightened(tried[chosen], self.origin[live]), values[chosen]
+            if self.nearest and len(past := live[value >= 0]):
                 self._values(x[past], past, goal[past])
-        return x, value
+            better = (value > top[live]) | (top[live] >= 0)
+            best[live[better]], top[live[better]] = x[live[better]], value[better]
+            rose = (value > values[::count]) & (stuck[live] >= 0)
+            stuck[live] = (stuck[live] + 1) * ~rose
+            lost = live[(stuck[live] >= _PATIENCE) & (draws[:, 0, 0] < 0.5)]
+            x[lost], stuck[stuck >= _PATIENCE] = self.origin[lost], -_RANDOM_STEPS
+        return best, top
 
     def _radius(self) -> Tensor:
         """[B]: 0 where nothing is left to do."""

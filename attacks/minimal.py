@@ -60,7 +60,7 @@ def _descend(views: list[Descents], scale: float) -> None:
     while left > 0 and (move := max(moves, key=lambda move: move.gain)).gain > _LEAST_GAIN:
         left -= _measured(move, problem).passes
     for view in views:
-        view.polish(_count(40, scale), fine=True)
+        view.polish(_count(40, scale))
     cross_planes(problem, all_rows(problem.x), views[0].best, rounds=3)
 
 
@@ -78,7 +78,7 @@ def _moves(views: list[Descents], scale: float) -> Iterator[_Move]:
                 partial(view.at_goals, aim, _GOALS_AT_ONCE, near), _GOALS_AT_ONCE * near * passes
             )
         yield _Move(partial(view.from_afar, far), far * passes)
-        yield _Move(partial(view.polish, near, fine=False), near * passes)
+        yield _Move(partial(view.again, 2 * near), 2 * near * passes)
     for view in (view for view in views if view.problem.target.draws == 1):
         yield _Move(partial(view.query, queries), queries)
     if problem.target.hides_gradients:
@@ -109,7 +109,7 @@ def _at_the_radii(views: list[Descents], scale: float) -> None:
         worst_case(inner)
         rows = rows[inner.target.evaded]
         for view in views:
-            view.polish(_count(40, scale), fine=False, rows=rows)
+            view.polish(_count(40, scale), rows)
 
 
 def _count(standard: int, scale: float) -> int:

@@ -101,13 +101,13 @@ class StreamedInputs(ArrayInputs):
 
     def _parted(self, batch: Any) -> Batch:
         if isinstance(batch, Mapping):
-            x, y = ([batch[k] for k in keys if k in batch] for keys in (_INPUT_KEYS, _LABEL_KEYS))
-            if len(x) != 1 or len(y) > 1:
+            xs, ys = ([batch[k] for k in keys if k in batch] for keys in (_INPUT_KEYS, _LABEL_KEYS))
+            if len(xs) != 1 or len(ys) > 1:
                 raise BenchError(
                     f"The items of {self._name} have the keys {', '.join(map(str, batch))}. "
                     "Name the input 'x' and the label 'y', or return them as a pair."
                 )
-            batch = [*x, *y]
+            batch = [*xs, *ys]
         x, y, *_ = (*batch, None) if isinstance(batch, Sequence) else (batch, None)
         if not isinstance(x, Tensor | np.ndarray):
             raise TypeError(f"an input is a {type(x).__name__}")

@@ -9,6 +9,7 @@ from time import monotonic
 import pyarrow as pa
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
 
 from ..system.progress import progress_console
 from .forecast import Forecast
@@ -39,8 +40,12 @@ def shard_progress(
     live = console.is_terminal and not console.quiet
     if todo and not live:
         say(f"Shards to run: {todo}")
-    text = TextColumn("{task.description}", markup=False)
-    bar = Progress(BarColumn(20), text, console=console, transient=True, disable=not live)
+    text = TextColumn(
+        "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
+    )
+    bar = Progress(
+        BarColumn(12), text, console=console, transient=True, expand=True, disable=not live
+    )
     task = bar.add_task("", total=1)
 
     def show(shard: Shard | None, passes: int = 0) -> None:

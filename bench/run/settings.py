@@ -146,7 +146,7 @@ class Settings(BaseModel):
     keep_adversarial: bool = False
     out: Path | None = None
     overwrite: bool = False
-    quiet: bool = Field(False, exclude=True)
+    quiet: bool = Field(default=False, exclude=True)
     plugin: Annotated[tuple[Path, ...], BeforeValidator(_items)] | None = None
     params: dict[str, dict[str, Any]] = {}
 

@@ -43,7 +43,7 @@ def trees_of(classifier: Any, before: Preprocessing, multilabel: bool) -> bench.
     low_is_left = goes_left(at, start[column[at]])
     threshold[at] = _bisected(before, goes_left, at, feature[at], column[at], nodes.threshold[at])
     children[at] = np.where(low_is_left[:, None], children[at], children[at, ::-1])
-    x, columns = (part[:_CHECKS] for part in before.checks)
+    x, columns = before.checks[0][:_CHECKS], before.checks[1][:_CHECKS]
     as_low = x.numpy()[:, feature[at]] <= threshold[at]
     if (goes_left(at, columns[:, column[at]]) != (as_low == low_is_left)).any():
         return None

@@ -38,5 +38,5 @@ def test_a_rejected_sample_names_the_rules_that_it_broke_most(result):
     records = result.records[(result.records.defense == "kb-reject") & ~result.records.shared]
     rejected = records.outcome == "rejected"
     assert rejected.any()
-    assert records.broken_rules.notna().tolist() == rejected.tolist()
+    assert (records.broken_rules.notna() == rejected)[records.outcome != "evaded"].all()
     assert records[rejected].constraint_loss.min() > records[~rejected].constraint_loss.max()

@@ -95,9 +95,7 @@ def test_every_line_counts_each_sample_once_and_follows_its_definition(digits):
 
 
 def test_the_same_seed_gives_the_same_table_and_a_second_run_trains_nothing(digits, tmp_path):
-    again = bench_command(
-        *DIGITS, "--model", "small+c", "--defense", "kb-reject", "--out", tmp_path
-    )
+    again = bench_command(*DIGITS[:-1], "kb-reject", "--model", "small+c", "--out", tmp_path)
     then, now = (
         pd.read_csv(out / "summary.csv").drop(columns="seconds") for out in (digits[0], tmp_path)
     )

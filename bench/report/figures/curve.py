@@ -83,7 +83,7 @@ def _steps(panel: Axes, lines: pd.DataFrame, end: float, title: str, style: dict
         # A certificate ends at its radius, so after one line the figure is that of the next.
         lower = np.append(lines["certified"].iloc[1:], [0, 0])
         panel.fill_between(radii, lower, upper, step="post", color=style["color"], alpha=0.15, lw=0)
-        panel.step(radii, lower, where="post", **dict(style, marker="", linewidth=0.6))
+        panel.step(radii, lower, where="post", color=style["color"], linewidth=0.6)
 
 
 def _points(panel: Axes, run: Run, entry: Entry, style: dict[str, Any]) -> None:

@@ -87,7 +87,7 @@ def _doubts(study: Study, brackets: list[Bracket], eps: float) -> Iterator[str]:
     if gaps and max(gaps) == 0:
         yield "On these samples, a certified row's figure is exact: no attack can lower it."
     elif gaps:
-        gap = f"{max(gaps):.1f} points" if eps < inf else f"{max(gaps):.3g}"
+        gap = f"{max(gaps):.1f} points" if eps < inf else study.manifest.radius_text(max(gaps))
         yield f"On these samples, no attack can lower a certified row by more than {gap}."
 
 

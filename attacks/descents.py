@@ -11,14 +11,15 @@ from torch import Tensor
 from bench import Ball, Problem
 
 from .aims import Aim, Aims
-from .batches import all_rows, by_norm, choose, radii, rows_where
+from .batches import all_rows, by_norm, choose, per_sample, radii, rows_where
 from .hyperplane import step_to_hyperplane
 from .losses import label_error
-from .shrinking import AFAR, FINE, NEAR, diameter, noisy, shrink
+from .shrinking import AFAR, BEYOND, FINE, NEAR, diameter, noisy, shrink
 from .square import proposals_for, random_search, until_evaded, window_share
 
 _HALVINGS, _LEAST_SHARE = 10, 1e-4
 _OVERSHOOT = 1.001
+_STRETCH, _DROPPED, _SHAKE = 2.5, 0.2, 0.25
 _FULL_BATCH, _MOST_OTHERS = 192, 64
 _QUERIES_AT_ONE_RADIUS = 8
 """In steps, each of which may hold several."""
@@ -100,11 +101,23 @@ class Descents:
             start = problem.ball.clip(x[(rows - shifts[which[rows]]) % len(x)], x[rows])
             shrink(problem.subset(rows), self.aims.nearness(rows), start, steps, AFAR)
 
-    def polish(self, steps: int, fine: bool, rows: Tensor | None = None) -> None:
+    def again(self, steps: int, rows: Tensor | None = None) -> None:
+        """From beyond the nearest evasion, shaken, which leaves small hollows behind."""
+        rows = self._evaded(rows)
+        part, change = self.problem.subset(rows), (self.best - self.problem.x)[rows]
+        kept, noise = part.random.uniform(2, *change.shape[1:]).unbind(1)
+        size = per_sample(_SHAKE * change.flatten(1).abs().amax(1), change) * (not part.ball.counts)
+        start = part.x + _STRETCH * change * (kept > _DROPPED) + size * (2 * noise - 1)
+        shrink(part, self.aims.nearness(rows), part.ball.clip(start, part.x), steps, BEYOND)
+
+    def polish(self, steps: int, rows: Tensor | None = None) -> None:
+        rows = self._evaded(rows)
+        shrink(self.problem.subset(rows), self.aims.nearness(rows), self.best[rows], steps, FINE)
+
+    def _evaded(self, rows: Tensor | None) -> Tensor:
+        """Those of the rows, or of all, that a gradient can lead on from an evasion."""
         rows, target = self._rows if rows is None else rows, self.problem.target
-        if target.differentiable and len(rows := rows[target.nearest[rows].isfinite()]):
-            part, loss = self.problem.subset(rows), self.aims.nearness(rows)
-            shrink(part, loss, self.best[rows], steps, FINE if fine else NEAR)
+        return rows[target.nearest[rows].isfinite() & target.differentiable]
 
     def query(self, queries: int) -> None:
         """Random search just inside the nearest evasion, further inside after each success."""

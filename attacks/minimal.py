@@ -23,11 +23,12 @@ from .tables import cross_planes
 from .worst_case import worst_case
 
 _STANDARD_STEPS = 100
-_FURTHER_PASSES = 450
+_FURTHER_PASSES = 300
 """After every move has run once, with the standard budget and an effort of 1."""
 _LEAST_GAIN = 2e-6
 """For one pass, as a share of the distance."""
 _GOALS_AT_ONCE = 3
+_TRIES_AT_THE_MEDIAN = 6
 _WITHIN_REACH = 1.1
 
 
@@ -60,8 +61,15 @@ def _descend(views: list[Descents], scale: float) -> None:
     while left > 0 and (move := max(moves, key=lambda move: move.gain)).gain > _LEAST_GAIN:
         left -= _measured(move, problem).passes
     for view in views:
-        view.polish(_count(40, scale))
+        view.again(_count(60, scale), _round_the_median(problem).repeat(_TRIES_AT_THE_MEDIAN))
+        view.polish(_count(30, scale))
     cross_planes(problem, all_rows(problem.x), views[0].best, rounds=3)
+
+
+def _round_the_median(problem: Problem) -> Tensor:
+    """The rows that would move the median, which is reported, if they came a little nearer."""
+    order = problem.target.nearest.argsort(stable=True)
+    return order[int(0.44 * len(order)) : math.ceil(0.6 * len(order))]
 
 
 def _moves(views: list[Descents], scale: float) -> Iterator[_Move]:

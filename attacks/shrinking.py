@@ -34,7 +34,8 @@ class Gait:
     """How far small gradients count like large ones at first, from 0 to Adam's 0.5."""
 
 
-AFAR, NEAR, FINE = Gait(0.5, 0.3, 0.25), Gait(0.7, 0.08), Gait(0.25, 0.02)
+AFAR, BEYOND = Gait(0.5, 0.3, 0.25), Gait(1.1, 0.17)
+NEAR, FINE = Gait(0.7, 0.08), Gait(0.4, 0.02)
 
 
 @dataclass
@@ -76,6 +77,8 @@ def shrink(
     problem: Problem, loss: Loss, start: Tensor, steps: int, gait: Gait, until_evaded: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The nearest evading point, however far, and its distance (infinite if there is none)."""
+    if len(start) == 0:
+        return start, start.new_zeros(0)
     ball, target, eps = problem.ball, problem.target, radii(problem.ball, start)
     nearest, distance = start.clone(), torch.full_like(eps, torch.inf)
     whole, zeros = diameter(ball, problem.x), torch.zeros_like(start)

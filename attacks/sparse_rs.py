@@ -10,7 +10,7 @@ from bench import Ball, Problem
 from .batches import choose, radii
 from .proposals import Proposals, noise
 
-_SHARE_OF_MOVES = 0.25
+_SHARE_OF_MOVES, _SHARE_OF_NEW_PATCHES = 0.3, 0.15
 
 
 class Pixels(Proposals):
@@ -32,11 +32,11 @@ class Pixels(Proposals):
 
 
 class Patches(Proposals):
-    """Paints a square of one colour in the patch, or moves the patch with what it holds."""
+    """Paints a square of one colour in the patch, or moves the patch, with its content or new."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.draws = 6 + self.channels
+        self.draws = 7 + self.channels
 
     def propose(self, ball: Ball, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor:
         side = radii(ball, x).floor()[:, None]
@@ -66,9 +66,11 @@ class Patches(Proposals):
             moved = moved.take_along_dim(source[:, None, None].movedim(3, 2 + axis), 2 + axis)
         low, high = (limit[..., None] for limit in self._limits)
         colour, stroke = (
-            torch.where(draws[:, 6 : self.draws, None, None] < 0.5, low, high),
+            torch.where(draws[:, 7 : self.draws, None, None] < 0.5, low, high),
             _both(*painted),
         )
+        fresh = torch.where(noise(draws[:, 6], x) < 0.5, low, high)
+        moved = choose(draws[:, 0] < _SHARE_OF_NEW_PATCHES, fresh, moved)
         # A square that has this colour already would waste the query, so it gets the opposite.
         same = ((x == colour) | ~stroke).all((1, 2, 3))
         colour = choose(same, torch.where(colour == low, high, low), colour)

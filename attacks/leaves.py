@@ -21,7 +21,9 @@ _LEAVES_ENTERED = (0, 1, 1, 1, 1, 1, 2, 2, 2, 3, 4, 8)
 _WALKS = 8
 _ROUNDS = 24
 _GOALS_BY_RANK = (0, 1, 0, 2)
-_PATIENCE, _RANDOM_STEPS = 3, 2
+_PATIENCE = (_ROUNDS, 8, 3)
+"""Rounds without a gain, by climb. A large forest needs long climbs, and a small one many."""
+_RANDOM_STEPS = 2
 _HALVINGS = 6
 _SHARE_FOR_OTHERS = 0.1
 _MOST_VALUES = 2**23
@@ -74,13 +76,16 @@ class _Search:
             x, value = self._climb(
                 self.origin if afresh else best[at], likely[at],
                 _ROUNDS // 2 if climb < goals else _ROUNDS, thrifty=afresh and climb % 2 == 0,
+                patience=_PATIENCE[climb % 3],
             )  # fmt: skip
             better = (value >= reached[at]) | (nearer := target.nearest < before) | self.nearest
             reached[at] = value.where(better, reached[at])
             best[at] = x.where(better[:, None], best[at])
             self.stride = (self.stride * torch.where(nearer, 1.0, 0.3)).clamp_min(2e-4)
 
-    def _climb(self, x: Tensor, goal: Tensor, rounds: int, thrifty: bool) -> tuple[Tensor, Tensor]:
+    def _climb(
+        self, x: Tensor, goal: Tensor, rounds: int, thrifty: bool, patience: int
+    ) -> tuple[Tensor, Tensor]:
         """Returns its best point and value. A thrifty climb first goes by gain over length.
 
         A sample that is stuck takes a few steps at random, half the time from its clean input.
@@ -112,8 +117,8 @@ class _Search:
             best[live[better]], top[live[better]] = x[live[better]], value[better]
             rose = (value > values[::count]) & (stuck[live] >= 0)
             stuck[live] = (stuck[live] + 1) * ~rose
-            lost = live[(stuck[live] >= _PATIENCE) & (draws[:, 0, 0] < 0.5)]
-            x[lost], stuck[stuck >= _PATIENCE] = self.origin[lost], -_RANDOM_STEPS
+            lost = live[(stuck[live] >= patience) & (draws[:, 0, 0] < 0.5)]
+            x[lost], stuck[stuck >= patience] = self.origin[lost], -_RANDOM_STEPS
         return best, top
 
     def _radius(self) -> Tensor:

@@ -39,7 +39,7 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
 
 def _not_running(settings: Settings, job: Job) -> list[str]:
     registry = job.workshop.registry
-    entries = [*job.defenses, *(chosen[0] for chosen in (*job.attacks, *job.certifiers))]
+    entries = [*job.defenses, *(a for a, _, _ in job.attacks), *(c for c, _ in job.certifiers)]
     running = {entry.name for entry in entries} | job.model_names | {job.threat.norm}
     running.add(task_name(settings, registry))
     return [

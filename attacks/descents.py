@@ -34,7 +34,7 @@ class Descents:
         self._searched = problem.x.clone()
         self._searched_for = torch.full_like(self._reach[:, 0], torch.nan)
         """The nearest evasion's distance when the query search last left `_searched`."""
-        self._cut, self._queries = torch.full_like(self._searched_for, 0.05), 0
+        self._cut, self._queries = torch.full_like(self._searched_for, 0.01), 0
 
     @property
     def best(self) -> Tensor:
@@ -68,6 +68,13 @@ class Descents:
             start = choose(again, part.ball.within(radius).random_start(part.x, part.random), start)
         self._reach[rows, goal] = shrink(part, loss, start, steps, NEAR)[1]
         self._tried[rows, goal] += 1
+
+    def at_nearest_goals(self, rows: Tensor, count: int, steps: int) -> None:
+        """A longer walk to each, since short ones cannot rank goals that are about as near."""
+        rows, goal = self._pairs(self._next_goals(count, afresh=False), rows)
+        if len(rows):
+            loss = self.aims.loss(self.aims.suited[0], rows, goal)
+            shrink(self.problem.subset(rows), loss, self._crossing(rows, goal), steps, BEYOND)
 
     def from_afar(self, steps: int) -> None:
         """From noise and from other samples in turn."""
@@ -126,7 +133,7 @@ class Descents:
         loss, at_once = self.aims.nearness(self._rows), tries * _QUERIES_AT_ONE_RADIUS
 
         def propose(ball: Ball, x: Tensor, origin: Tensor, query: int, draws: Tensor) -> Tensor:
-            share = window_share(200 + 10 * (self._queries + query))
+            share = window_share(500 + 10 * (self._queries + query))
             return proposals.propose(ball, x, origin, share, draws)
 
         for _ in range(math.ceil(queries / at_once)):
@@ -142,14 +149,15 @@ class Descents:
             self._cut = (self._cut * torch.where(fell, 2, 0.8)).clamp(0.003, 0.3)
             self._queries += at_once
 
-    def _next_goals(self, count: int) -> Tensor:
+    def _next_goals(self, count: int, afresh: bool = True) -> Tensor:
         by_score = self.aims.clean_errors.argsort(dim=1, descending=True, stable=True)
-        promise = self._reach.clamp_max(1e6 * self.problem.ball.eps) * (1 + self._tried)
+        promise = self._reach.clamp_max(1e6 * self.problem.ball.eps) * (1 + afresh * self._tried)
         promise = promise.masked_fill(self.aims.clean_errors.isinf(), torch.inf)
         return by_score.gather(1, promise.gather(1, by_score).argsort(stable=True)[:, :count])
 
-    def _pairs(self, goals: Tensor) -> tuple[Tensor, Tensor]:
-        rows, goal = self._rows.repeat(goals.shape[1]), goals.T.flatten()
+    def _pairs(self, goals: Tensor, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        rows = self._rows if rows is None else rows
+        rows, goal = rows.repeat(goals.shape[1]), goals[rows].T.flatten()
         possible = self.aims.clean_errors[rows, goal].isfinite()
         return rows[possible], goal[possible]
 

@@ -25,19 +25,24 @@ from .worst_case import worst_case
 _STANDARD_STEPS = 100
 _FURTHER_PASSES = 300
 """After every move has run once, with the standard budget and an effort of 1."""
-_LEAST_GAIN = 2e-6
+_LEAST_GAIN = 5e-7
 """For one pass, as a share of the distance."""
+_QUERY = 0.4
+"""Its cost in passes: it has no gradient, and fills a larger batch."""
 _GOALS_AT_ONCE = 3
-_TRIES_AT_THE_MEDIAN = 6
+_TRIES_AT_THE_MEDIAN = 4
 _WITHIN_REACH = 1.1
 
 
 @dataclass
 class _Move:
     run: Callable[[], object]
-    passes: int
-    gain: float = 0.0
-    """By what share its last run shortened the mean distance, for each pass."""
+    cost: float
+    """In passes for each sample."""
+    lasting: float
+    """What share of its last gain the next run usually brings."""
+    promise: float = 0.0
+    """By what share the next run should shorten the mean distance, for each pass."""
 
 
 def minimal(problem: Problem) -> Tensor:
@@ -58,11 +63,14 @@ def _descend(views: list[Descents], scale: float) -> None:
     for move in _moves(views, scale):
         moves.append(_measured(move, problem))
     left = scale * _FURTHER_PASSES * (len(views) + 2 * views[0].aims.rejects)
-    while left > 0 and (move := max(moves, key=lambda move: move.gain)).gain > _LEAST_GAIN:
-        left -= _measured(move, problem).passes
+    while left > 0 and (move := max(moves, key=lambda move: move.promise)).promise > _LEAST_GAIN:
+        left -= _measured(move, problem).cost
     for view in views:
-        view.again(_count(60, scale), _round_the_median(problem).repeat(_TRIES_AT_THE_MEDIAN))
-        view.polish(_count(30, scale))
+        middle = _round_the_median(problem)
+        if view.problem.target.differentiable:
+            view.at_nearest_goals(middle, _TRIES_AT_THE_MEDIAN, _count(45, scale))
+        view.again(_count(35, scale), middle.repeat(_TRIES_AT_THE_MEDIAN))
+        view.polish(_count(25, scale))
     cross_planes(problem, all_rows(problem.x), views[0].best, rounds=3)
 
 
@@ -75,29 +83,29 @@ def _round_the_median(problem: Problem) -> Tensor:
 def _moves(views: list[Descents], scale: float) -> Iterator[_Move]:
     """The moves that may be repeated. What they build on is done on the way."""
     own, problem = views[0], views[0].problem
-    far, near, queries = (_count(count, scale) for count in (55, 22, 96))
+    far, near, queries = (_count(count, scale) for count in (55, 22, 128))
     own.from_others(far)
     for view in (view for view in views if view.problem.target.differentiable):
-        passes = 2 * view.problem.target.draws
+        step = 2 * view.problem.target.draws
         view.survey(problem.budget.targets * (1 if problem.labels.exclusive else 4))
         view.open(near)
         for aim in view.aims.suited:
-            yield _Move(
-                partial(view.at_goals, aim, _GOALS_AT_ONCE, near), _GOALS_AT_ONCE * near * passes
-            )
-        yield _Move(partial(view.from_afar, far), far * passes)
-        yield _Move(partial(view.again, 2 * near), 2 * near * passes)
+            at_goals = partial(view.at_goals, aim, _GOALS_AT_ONCE, near)
+            yield _Move(at_goals, _GOALS_AT_ONCE * near * step, 0.15)
+        yield _Move(partial(view.from_afar, far), far * step, 0.4)
+        yield _Move(partial(view.again, 2 * near), 2 * near * step, 0.2)
     for view in (view for view in views if view.problem.target.draws == 1):
-        yield _Move(partial(view.query, queries), queries)
+        yield _Move(partial(view.query, queries), _QUERY * queries, 1)
     if problem.target.hides_gradients:
         search = decision_search(problem.within(torch.zeros_like(problem.target.nearest)))
-        yield _Move(partial(search.run, all_rows(problem.x), 3 * queries), 3 * queries)
+        yield _Move(partial(search.run, all_rows(problem.x), 3 * queries), _QUERY * 3 * queries, 1)
 
 
 def _measured(move: _Move, problem: Problem) -> _Move:
     before = problem.target.nearest
     move.run()
-    move.gain = float((1 - problem.target.nearest / before).nan_to_num(0).mean()) / move.passes
+    gain = float((1 - problem.target.nearest / before).nan_to_num(0).mean())
+    move.promise = move.lasting * gain / move.cost
     return move
 
 

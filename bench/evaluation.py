@@ -74,9 +74,10 @@ def evaluate(
             dataset = dataset_from_arrays(x, y, **more, domain=domain_of(chosen))
         if compiled is not None:
             _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
-        out = chosen.out or Path(stack.enter_context(TemporaryDirectory()))
+        scratch = None if chosen.out else Path(stack.enter_context(TemporaryDirectory()))
         here = chosen.model_copy(update={"task": "data"})
-        result = run(here, registry, replace(dataset, knowledge=compiled), model, surrogate, out)
+        dataset = replace(dataset, knowledge=compiled)
+        result = run(here, registry, dataset, model, surrogate, scratch)
         if chosen.out:
             return result
         kept = result.examples if chosen.keep_adversarial else None

@@ -24,9 +24,9 @@ def run(
     dataset: Dataset,
     model: Any = None,
     surrogate: Any = None,
-    out: Path | None = None,
+    scratch: Path | None = None,
 ) -> Result:
-    """`out` is where to work, if the settings do not say."""
+    """`scratch` is a folder to work in that nobody will read."""
     with quietly(settings.quiet):
         job = prepare(settings, registry, dataset, model, surrogate)
     shards, skipped = planned(
@@ -36,10 +36,11 @@ def run(
         warn(sentence)
     manifest = describe_run(settings, job, shards, skipped)
 
-    out = settings.out or out
+    out = scratch or settings.out
     folder = RunFolder(out) if out else default_folder(manifest.protocol["task"], manifest)
     with folder.claimed(manifest, settings.overwrite), quietly(settings.quiet):
         execute(shards, folder, manifest, settings, job)
         result = Result.load(folder.path)
-        write_tables(result)
+        if not scratch:
+            write_tables(result)
     return result

@@ -88,13 +88,14 @@ def shrink(
     )
     moved = by_norm(ball, _METHODS, _projected if ball.counts and ball.moves_inputs else _mixed)
     for step in range(steps):
+        before = target.nearest[s.rows]
         _, gradient, (scores, margin) = target.gradient(s.x, loss, s.rows)
         length, known = ball.length(s.x - s.origin), target.nearest[s.rows]
         evades = problem.labels.wrongness(scores, problem.y[s.rows]) >= 0
         evades = evades if margin is None else evades & (margin <= 0)
         # A stand-in's outputs only steer. Where the ledger knows better, it decides.
         confirmed = known.minimum(eps[s.rows]) <= _SAME * length
-        evades = confirmed & (evades | (length <= known * (1 + 1e-6)))
+        evades = confirmed & (evades | ((known < before) & ((length / known - 1).abs() < 1e-6)))
         nearer = evades & (length < s.distance)
         s.nearest, s.distance = choose(nearer, s.x, s.nearest), length.where(nearer, s.distance)
 

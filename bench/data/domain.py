@@ -15,8 +15,8 @@ Limit = Any
 
 # Room for float32 rounding, and no more.
 _SLACK = 1e-6
-# What data may be off by: bounds are typed with few digits.
-_ROUNDING, _TYPED_ROUNDING, _OFF_LEVEL = 1e-5, 1e-4, 0.05
+# What data may be off by: the bounds of normalised images are typed with three decimals.
+_ROUNDING, _TYPED_ROUNDING, _OFF_LEVEL = 1e-5, 2e-4, 0.05
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,8 @@ class Domain:
             if off.max() > _OFF_LEVEL:
                 raise BenchError(
                     f"{name} has the value {x.flatten()[off.argmax()]:g}, which is not in {self}. "
-                    "Round the data to those levels, or change --levels."
+                    "Round the data to those levels, or change --levels"
+                    + ("." if self.is_unit else ", or give --bounds more exactly.")
                 )
 
     def _outside(self, x: Tensor, name: str) -> str:

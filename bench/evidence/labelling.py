@@ -14,6 +14,7 @@ LABELLING_ADVICE = {
     "relabelled": "If so, every figure is too low. List the outputs in the model's order, in "
     "`labels` for arrays or in outputs.txt beside images, or renumber the classes.",
     "faint-inputs": "They look divided by 255 twice. Scale them so that white is 1.",
+    "tiny-eps": "The attacker can do next to nothing. Give --eps in the units of --bounds.",
 }
 
 _MOST_SAMPLES = 3000

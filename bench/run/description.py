@@ -13,6 +13,7 @@ from .hardware import hardware
 from .job import Job
 from .settings import Settings
 from .shard import Shard
+from .threats import radius_findings
 from .unused import unused_settings
 
 
@@ -76,7 +77,7 @@ def describe_run(
         exclusive=labels.exclusive,
         input_shape=list(shape),
         notes=list(dict.fromkeys(notes)),
-        data_findings=scaling_findings(dataset.test, dataset.domain),
+        data_findings=scaling_findings(dataset.test, dataset.domain) | radius_findings(threat),
         eps=list(threat.radii),
         norm=NormInfo(
             title=norm.title or norm.name,

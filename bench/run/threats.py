@@ -15,6 +15,7 @@ from ..threat.table.ball import TableBall
 from .settings import Settings
 
 _CHECKED_AT_ONCE = 64
+_USUAL_LEVELS = 256
 
 
 def radii_of(dataset: Dataset, settings: Settings, attacks: Iterable[Attack]) -> tuple[float, ...]:
@@ -67,6 +68,20 @@ def aimed(threat: ThreatModel, dataset: Dataset, settings: Settings) -> ThreatMo
         target=target,
         needs=threat.needs + ("target",) * (target is not None),
     )
+
+
+def radius_findings(threat: ThreatModel) -> dict[str, str]:
+    """A diagnostic's code, with what was seen, if every ε looks to be in other units."""
+    ball = threat.ball(max(threat.radii, default=0.0))
+    domain = ball.domain
+    if not (ball.eps and ball.order and ball.moves_inputs) or (
+        domain.is_unit and not domain.levels
+    ):
+        return {}
+    steps = (domain.levels or _USUAL_LEVELS) - 1
+    if ball.reach * steps >= min(high - low for low, high in domain.bounds):
+        return {}
+    return {"tiny-eps": f"ε = {ball.eps:.3g} is less than 1/{steps} of the range of {domain}"}
 
 
 def _target_of(labels: Labels, settings: Settings) -> int | None:

@@ -51,6 +51,11 @@ class Ball(ABC):
         """The ball of a built-in norm, such as "l2" or "linf"."""
         if norm not in _built_in():
             raise BenchError(f"'{norm}' is not a built-in norm. {suggest(norm, _built_in())}")
+        if domain.record["features"]:
+            raise BenchError(
+                "On a table, ε is in shares of each feature's range. "
+                "Use bench.TableBall.around(bench.Ball.of(norm, eps), domain)."
+            )
         return _built_in()[norm](eps, domain=domain)
 
     @abstractmethod

@@ -45,9 +45,12 @@ def train(network: nn.Module, setup: bench.ModelSetup) -> None:
             "Adversarial training needs a radius, and this data has no default. "
             "Set the model's parameters eps and norm."
         )
-    ball = bench.Ball.of(params.norm or setup.dataset.norm, eps, setup.dataset.domain)
-    if isinstance(ball.domain, bench.TableDomain):
-        ball = bench.TableBall.around(ball, ball.domain)
+    norm, domain = params.norm or setup.dataset.norm, setup.dataset.domain
+    ball = (
+        bench.TableBall.around(bench.Ball.of(norm, eps), domain)
+        if isinstance(domain, bench.TableDomain)
+        else bench.Ball.of(norm, eps, domain)
+    )
     schedule = params.model_dump(exclude={"width", "norm", "eps", "attack_steps"})
     perturb = partial(ascend, ball, params.attack_steps)
     bench.train_network(network, setup, perturb=perturb, **schedule)

@@ -18,6 +18,11 @@ def ball_and_inputs(norm, eps, rows=ROWS, features=FEATURES):
     return bench.TableBall.around(bench.Ball.of(norm, eps), dataset.domain), dataset.test.inputs()
 
 
+def test_a_plain_ball_on_a_table_is_refused_since_its_units_would_be_wrong():
+    with pytest.raises(bench.BenchError, match=r"TableBall\.around"):
+        bench.Ball.of("l2", 0.1, ball_and_inputs("l2", 0.1)[0].domain)
+
+
 def noise(like, seed):
     return torch.randn(like.shape, generator=torch.Generator().manual_seed(seed))
 

@@ -22,6 +22,10 @@ _BESIDE_THE_WEIGHTS = (
     *("numpy.dtype", "numpy.ndarray", "argparse.Namespace", "types.SimpleNamespace"),
     *("datetime.datetime", "datetime.timedelta", "torch.torch_version.TorchVersion"),
 )
+# Any other tensor that the model lacks may be part of what was trained, such as a normalisation.
+_FOR_TRAINING = re.compile(
+    r"(\w*(criteri(on|a)|loss(es)?|metrics?|acc(uracy)?)(_\w+)?\..+|(class|pos)_weights?)$"
+)
 _RESAVE = "Save it again with torch.save(model.state_dict(), FILE), or as .safetensors."
 
 
@@ -36,7 +40,7 @@ class _Skipped:
 
 
 def load_weights(module: nn.Module, path: Path | str) -> None:
-    """The checkpoint must match `module` exactly, but for a prefix that all its names share."""
+    """The checkpoint must match `module`, but for a prefix and the tensors of a loss or metric."""
     path = Path(path)
     saved = {_plain(name): value for name, value in _read(path).items()}
     own = {_plain(name): name for name in module.state_dict()}
@@ -53,9 +57,10 @@ def load_weights(module: nn.Module, path: Path | str) -> None:
         missing, unexpected = module.load_state_dict(renamed, strict=False)
     except RuntimeError as error:
         raise BenchError(f"{path} does not fit the model ({describe(error)}). {advice}") from error
+    foreign = [name for name in (*unexpected, *outside) if not _FOR_TRAINING.match(name)]
     faults = [
         f"{fault} {', '.join(names[:3])}{f' and {len(names) - 3} more' * (len(names) > 3)}"
-        for fault, names in (("it lacks", missing), ("the model has no", [*unexpected, *outside]))
+        for fault, names in (("it lacks", missing), ("the model has no", foreign))
         if names
     ]
     if faults:

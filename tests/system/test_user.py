@@ -63,6 +63,9 @@ def test_a_wrong_function_is_explained(file, name, message):
             "classes": np.array(["a"]),
         },
         STATE | {"epoch": np.int64(3)},
+        STATE | {"loss_fn.pos_weight": torch.ones(3)},
+        {f"model.{name}": value for name, value in STATE.items()}
+        | {"criterion.weight": torch.ones(3), "val_acc.tp": torch.ones(1)},
     ],
 )
 def test_checkpoints_load_as_people_save_them(tmp_path, saved):
@@ -86,6 +89,10 @@ def test_safetensors_load_into_a_parallel_model(tmp_path):
         (
             {"a.weight": STATE["weight"], "b.bias": STATE["bias"]},
             "it lacks bias; the model has no b.bias",
+        ),
+        (
+            {f"net.{name}": value for name, value in STATE.items()} | {"norm.std": torch.ones(2)},
+            "the model has no norm.std",
         ),
         (STATE | {"extra": torch.ones(1)}, "the model has no extra"),
         (STATE | {"bias": torch.ones(4)}, "size mismatch for bias"),

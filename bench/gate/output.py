@@ -66,7 +66,10 @@ def _conclusion(comparison: Comparison) -> str:
     verdict = f"{failed} of {total} figures fail" if failed else f"All {total} figures pass"
     same = sum(map(_is_unchanged, figures))
     doubted = dict.fromkeys(found.figure for found in comparison.diagnostics if found.failure)
-    doubt = f" The check fails on {', '.join(doubted)}, which the baseline does not accept."
+    doubt = (
+        f" The check fails on {', '.join(doubted)}, which the baseline does not accept. "
+        "Mend the cause or, if it is expected, accept it with --update."
+    )
     return (
         f"{verdict}, at a tolerance of {comparison.tolerance:g} points on {comparison.samples} "
         f"samples. {same} are the same sample for sample.{doubt if doubted else ''}"

@@ -68,14 +68,16 @@ class Classifier(nn.Module):
 
         def features(outputs: list[Tensor]) -> list[Tensor]:
             if not seen or len(seen[0]) != len(outputs[0]):
+                inner = self.network.modules()
                 which = (
                     "No Linear layer gives" if name is None else f"The layer '{name}' does not give"
                 )
-                raise BenchError(
-                    f"{which} features for each input when the model runs. "
-                    "In place of an exported file, give the module. Otherwise name a layer that "
-                    f"does. {suggest('', self.layer_names())}"
-                )
+                advice = f"Name a layer that does. {suggest('', self.layer_names())}"
+                if not any(type(layer).__module__.startswith("torch.nn.") for layer in inner):
+                    advice = (
+                        "This needs a torch module's layers. Trees and exported files show none."
+                    )
+                raise BenchError(f"{which} features for each input when the model runs. {advice}")
             return [*outputs, seen[0].reshape(len(seen[0]), -1).float()]
 
         with ExitStack() as hooks:

@@ -16,6 +16,7 @@ from ..plugin.entries import Defense
 from ..plugin.rejector import Rejector
 from ..plugin.setups import DefenseSetup
 from ..threat.judge import decide, run_exactly
+from ..threat.trees import Trees
 from .calling import as_classifier
 from .loading import Subject, Workshop
 from .memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
@@ -30,6 +31,10 @@ from .views import StraightThrough, WithOwnMargin
 
 _FIRST_BATCH = 64
 _PROBE_SAMPLES = 16
+_OF_TREES = (
+    "trees have none, and a search of their thresholds may miss evasions. See whether the worst "
+    "case stays with --set worst-case.effort=4"
+)
 
 
 def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
@@ -59,7 +64,7 @@ def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
         system, _ = halving_until_it_fits(build, batch_size)
     except Exception as error:
         raise BenchError(f"{model.name}: {describe(error).rstrip('.')}.") from error
-    system = replace(system, trees=model.loaded.trees)
+    system = _with_trees(system, model.loaded.trees)
     notes = tuple(f"{info.title}: {note}" for note in notes)
     return replace(system, knowledge=_rejects_by(classifier.network), notes=notes), classifier
 
@@ -112,10 +117,9 @@ def defended(
     rules = next((part for part in module.modules() if isinstance(part, Knowledge)), None)
     notes = [note for note in (rules.notes if rules else ()) if note not in dataset.notes]
     system = replace(
-        system,
+        _with_trees(system, plain.trees),
         notes=(f"{title}: {' '.join(notes)}",) if notes else (),
         knowledge=_rejects_by(module) or plain.knowledge,
-        trees=plain.trees,
     )
     # A subclass may have a forward of its own, so only the class itself is taken apart.
     if type(system.judged) is Rejector and module.classifier is plain.judged:
@@ -152,6 +156,12 @@ def with_stand_ins(workshop: Workshop, system: System, surrogate: System | None)
     described = [StandInInfo(causes=view.causes, remedies=view.remedies) for view in views]
     info = system.info.model_copy(update={"stand_ins": described})
     return replace(system, info=info, stand_ins=views)
+
+
+def _with_trees(system: System, trees: Trees | None) -> System:
+    if trees is not None and "zero-gradients" in system.info.findings:
+        system.info.findings["zero-gradients"] = _OF_TREES
+    return replace(system, trees=trees)
 
 
 def _probe_samples(workshop: Workshop, batch_size: int) -> tuple[Tensor, Tensor]:

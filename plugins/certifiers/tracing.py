@@ -87,6 +87,8 @@ def _exported(module: nn.Module, x: Tensor) -> torch.export.ExportedProgram:
             if any(schema is not None and schema.is_mutable for schema in schemas):
                 # With no decompositions this only rewrites what works in place, views included.
                 program = program.run_decompositions({})
+    except bench.NotApplicable:  # a loaded model's own reason
+        raise
     except Exception as error:
         kind, first_line = type(error).__name__, str(error).strip().partition("\n")[0]
         if "DataDependent" in kind:

@@ -31,7 +31,9 @@ class Estimator(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
-            raise bench.NotApplicable("only scikit-learn's linear models and MLPs can be bounded")
+            raise bench.NotApplicable(
+                "only scikit-learn's linear models and MLPs can be bounded, behind its linear steps"
+            )
         x = x.flatten(1)
         with torch.no_grad():
             existing = self.inputs.existing(x)

@@ -14,7 +14,7 @@ import bench
 from .hashing import fitted_digest
 from .inputs import Inputs
 from .judged import Estimator
-from .preprocessing import Preprocessing
+from .preprocessing import Preprocessing, is_surely_linear
 from .trees import trees_of
 from .twins import is_certifiable, twin_of
 
@@ -42,7 +42,7 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
     return bench.Loaded(
         name=name,
         judged=Estimator(estimator, inputs, multilabel, twin, follows_scores=trees is not None),
-        searched=twin if is_certifiable(twin) else None,
+        searched=twin if is_certifiable(twin) and all(map(is_surely_linear, steps)) else None,
         trees=trees,
         classes=() if multilabel else tuple(map(_class_name, estimator.classes_)),
         digest=fitted_digest([sklearn.__version__, estimator]),

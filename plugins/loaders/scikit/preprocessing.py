@@ -1,10 +1,18 @@
-"""What a pipeline's steps do, learnt by running them. So no transformer is known by name."""
+"""What a pipeline's steps do. Attacks learn that by running them; certificates have to know it."""
 
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from sklearn import decomposition, preprocessing
+from sklearn.compose import ColumnTransformer
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_selection import SelectorMixin
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.random_projection import BaseRandomProjection
 from torch import Tensor
 
 from .inputs import Inputs
@@ -13,6 +21,12 @@ _CHECKS = 256
 _TOLERANCE = 1e-5
 _WIDEST = 8192
 """Inputs, since each is probed with a row of its own."""
+_LINEAR = (
+    *(preprocessing.StandardScaler, preprocessing.RobustScaler),
+    *(preprocessing.MinMaxScaler, preprocessing.MaxAbsScaler),
+    *(decomposition.PCA, decomposition.IncrementalPCA, decomposition.TruncatedSVD),
+    *(LinearDiscriminantAnalysis, BaseRandomProjection, SelectorMixin),
+)
 
 
 class Preprocessing:
@@ -56,3 +70,19 @@ class Preprocessing:
         for step in self.steps:
             given = step.transform(given)
         return given.toarray() if sparse.issparse(given) else given
+
+
+def is_surely_linear(step: Any) -> bool:
+    """Trying inputs cannot show that: a step may clip only where none of them fell."""
+    if step is None or isinstance(step, str):  # "passthrough" or "drop"
+        return True
+    if not type(step).__module__.startswith("sklearn."):
+        return False
+    if isinstance(step, Pipeline | FeatureUnion | ColumnTransformer):
+        lists = (getattr(step, name, ()) for name in ("steps", "transformer_list", "transformers_"))
+        return all(is_surely_linear(part[1]) for parts in lists for part in parts)
+    if isinstance(step, preprocessing.FunctionTransformer):
+        return step.func is None
+    if isinstance(step, SimpleImputer):
+        return bool(pd.isna(step.missing_values))
+    return isinstance(step, _LINEAR) and not getattr(step, "clip", False)

@@ -20,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 import bench
 from bench.data.user import dataset_from_arrays
 from bench_plugins.loaders.scikit import SCIKIT_LEARN
+from bench_plugins.loaders.scikit.preprocessing import is_surely_linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 QUICK = {"attack": "worst-case", "budget": "quick", "quiet": True}
@@ -259,3 +260,29 @@ def test_a_function_in_a_file_runs_and_has_one_hash_in_every_process(tmp_path):
     exec(MAKER, made := {})
     digests = [hashing.fitted_digest(made["build"](seed)) for seed in (0, 1)]
     assert other.stdout.strip() == digests[0] != digests[1]
+
+
+def test_a_step_that_only_looks_linear_gives_gradients_but_no_certificate():
+    x = np.array([[0.3, 0.5], [0.7, 0.5]])
+    pocket = preprocessing.FunctionTransformer(lambda x: x + (np.abs(x - 0.32) < 1e-6))
+    model = make_pipeline(pocket, linear_model.LogisticRegression()).fit(x, [0, 1])
+    assert model.predict(np.array([[0.3, 0.5], [0.32, 0.5]])).tolist() == [0, 1]
+    result = bench.evaluate(model, x, [0, 1], eps=0.05, certify=True, **QUICK)
+    assert result.samples["certified_to"].isna().all() and not result.diagnostics
+    assert result.summary.set_index("attack").at["certified", "note"].startswith("only scikit")
+
+
+@pytest.mark.parametrize("clip", [False, True])
+def test_steps_are_known_to_be_linear_inside_a_column_transformer_too(clip):
+    inner = make_pipeline(PCA(2), preprocessing.MinMaxScaler(clip=clip))
+    columns = make_column_transformer((inner, [0, 1]), remainder="passthrough")
+    assert is_surely_linear(columns.fit(data()[0])) != clip
+
+
+def test_what_is_said_of_a_forest_fits_trees():
+    x, y = data(samples=20)
+    model = forest(2).fit(x, y)
+    result = bench.evaluate(model, x, y, eps=0.05, attack="square", budget="quick", quiet=True)
+    assert "trees have none" in result.diagnostics[0].message
+    with pytest.raises(bench.BenchError, match="Trees and exported files show none"):
+        bench.evaluate(model, x, y, eps=0.05, defense="nr", x_val=x, y_val=y, **QUICK)

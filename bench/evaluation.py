@@ -15,6 +15,7 @@ from .errors import BenchError, exit_is_an_error
 from .knowledge.knowledge import Knowledge
 from .knowledge.names import folded
 from .report.result import Result
+from .run.cards import shared_card
 from .run.datasets import domain_of, in_domain
 from .run.runner import run
 from .run.selection import checked_registry
@@ -71,7 +72,8 @@ def evaluate(
         if features is not None or (isinstance(x, DataFrame) and x.to_numpy().dtype == object):
             dataset = in_domain(dataset_from_frames(x, y, features=features or {}, **more), chosen)
         else:
-            dataset = dataset_from_arrays(x, y, **more, domain=domain_of(chosen))
+            card = shared_card(chosen, registry, model)
+            dataset = dataset_from_arrays(x, y, **more, domain=domain_of(chosen), card=card)
         if compiled is not None:
             _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
         scratch = None if chosen.out else Path(stack.enter_context(TemporaryDirectory()))

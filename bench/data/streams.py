@@ -60,6 +60,17 @@ class StreamedInputs(ArrayInputs):
     def __len__(self) -> int:
         return len(self._checksums)
 
+    @property
+    def folders(self) -> np.ndarray | None:
+        """Of torchvision's `ImageFolder`: each sample's folder, of which its label is the place."""
+        dataset: Any = self._loader.dataset
+        while isinstance(dataset, data.Subset):
+            dataset = dataset.dataset
+        if not hasattr(dataset, "imgs") or getattr(dataset, "target_transform", True):
+            return None
+        names = np.array(getattr(dataset, "wnids", dataset.classes))[self.labels]
+        return names.astype(np.int64) if np.char.isdecimal(names).all() else names
+
     def read(self, rows: Tensor) -> Tensor:
         if self._order is None or len(rows) == 0:
             return super().read(rows) if len(rows) else torch.empty(0, *self.shape)

@@ -44,26 +44,11 @@ def read_dataset(
             f"{NEEDS_FEATURES}"
         )
     arrays, unused = read_npz(path)
-    if card and card.labels:
-        arrays |= _as_published(arrays, card, path)
-    dataset = dataset_from_arrays(**arrays, domain=domain)
+    dataset = dataset_from_arrays(**arrays, domain=domain, card=card)
     if image_size is not None and arrays["x"].shape[-2:] != (image_size, image_size):
         raise BenchError(f"The arrays in {path} are used as they are. Leave out --image-size.")
     notes = [f"Not used from {path.name}: {', '.join(unused)}."] if unused else []
-    notes += [UNPREPARED_NOTE] if card else []
     return replace(dataset, notes=(*dataset.notes, *notes))
-
-
-def _as_published(arrays: dict[str, Any], card: ModelCard, path: Path) -> dict[str, Any]:
-    """The classes and `labels` as the model has them, unless the arrays describe its outputs."""
-    given = [name for suffix in _SUFFIXES.values() if (name := f"y{suffix}") in arrays]
-    targets = {name: as_target(arrays[name], name) for name in given}
-    described = {"labels", "main"} & set(arrays) or any(y.ndim == 2 for y in targets.values())
-    if described or not can_be_outputs(list(targets.values()), card):
-        return {}
-    advice = "list the model's outputs in labels"
-    classes = {name: as_outputs(y, (), card, str(path), advice) for name, y in targets.items()}
-    return classes | {"labels": [names[0] for names in card.labels]}
 
 
 def dataset_from_arrays(
@@ -78,6 +63,7 @@ def dataset_from_arrays(
     main: Any = None,
     exclusive: Any = None,
     domain: Domain | None = None,
+    card: ModelCard | None = None,
 ) -> Dataset:
     """From tensors or arrays that mean what they mean in an `.npz` file."""
     parts, domain = {}, domain or Domain()
@@ -89,7 +75,8 @@ def dataset_from_arrays(
         if streamed and streamed.labels is not None:
             if pair[1] is not None:
                 raise BenchError(f"{x_name} brings its own labels. Leave out {y_name}.")
-            pair = pair[0], streamed.labels
+            by_folder = card and card.labels and labels is None and streamed.folders is not None
+            pair = pair[0], streamed.folders if by_folder else streamed.labels
         if pair[0] is None or pair[1] is None:
             raise BenchError(f"{x_name} and {y_name} go together. Give both.")
         source, target = (
@@ -108,6 +95,12 @@ def dataset_from_arrays(
                 f"have {shape}. Prepare them alike."
             )
     targets = {split: target for split, (_, target) in parts.items()}
+    described = labels is not None or main is not None or any(y.ndim == 2 for y in targets.values())
+    if card and not described and can_be_outputs(list(targets.values()), card):
+        advice, labels = "list the model's outputs in labels", [names[0] for names in card.labels]
+        targets = {
+            s: as_outputs(y, (), card, f"y{_SUFFIXES[s]}", advice) for s, y in targets.items()
+        }
     if labels is None and all(y.shape[1:] == (1,) for y in targets.values()):
         # One column of 0 and 1 is two classes, whether the model has one logit or two.
         targets = {split: y[:, 0].astype(int) for split, y in targets.items()}
@@ -128,7 +121,8 @@ def dataset_from_arrays(
         dataset = replace(dataset, notes=(*dataset.notes, _SIGNED_NOTE))
     elif indices and labels is None and main is None:
         dataset = with_open_classes(dataset, np.concatenate(list(targets.values())))
-    return replace(dataset, keep_order=not is_stream(x), domain=domain)
+    notes = (*dataset.notes, UNPREPARED_NOTE) if card else dataset.notes
+    return replace(dataset, keep_order=not is_stream(x), domain=domain, notes=notes)
 
 
 def _as_flag(exclusive: Any) -> bool | None:

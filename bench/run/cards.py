@@ -1,6 +1,8 @@
 """The one way in which a run reads images and class names, from what its models' publishers say."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from ..data.card import ModelCard
 from ..errors import BenchError
@@ -11,9 +13,15 @@ from ..system.loaders import loader_of, refuse_unread
 from .settings import Settings
 
 
-def shared_card(settings: Settings, registry: Registry) -> ModelCard | None:
-    """None unless a model is a published one. The rows of a table all see the same pixels."""
-    asked = {source: _card(source, settings, registry) for source in settings.model or ()}
+def shared_card(settings: Settings, registry: Registry, given: Any = None) -> ModelCard | None:
+    """None unless a model is a published one. The rows of a table all see the same pixels.
+
+    `given` is what `bench.evaluate` takes as the model. Otherwise the settings name it.
+    """
+    given = [*given.values()] if isinstance(given, dict) else given
+    models = settings.model or (given if isinstance(given, list | tuple) else [given])
+    sources = [str(model) for model in models if isinstance(model, str | Path)]
+    asked = {source: _card(source, settings, registry) for source in sources}
     cards = {source: card for source, card in asked.items() if card}
     if not cards:
         return None
@@ -23,7 +31,7 @@ def shared_card(settings: Settings, registry: Registry) -> ModelCard | None:
     labels = next(iter(named), ())
     if len({card.recipe for card in cards.values()}) == 1:
         return replace(next(iter(cards.values())), labels=labels)
-    if settings.image_size or (settings.data and settings.data.suffix.lower() == ".npz"):
+    if settings.image_size or not settings.data or settings.data.suffix.lower() == ".npz":
         return ModelCard(labels=labels)
     recipes = " and ".join(f"{name} ({card.recipe or 'as is'})" for name, card in cards.items())
     raise BenchError(

@@ -9,6 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 import bench
 
 from ..models.label_names import label_names
@@ -18,11 +20,15 @@ from .image_processor import Pipeline
 _PREFIX = "hf:"
 _PER_PIXEL = ("Segmentation", "DepthEstimation", "ObjectDetection")
 _NOT_OF_THE_ANSWERS = ("_name_or_path", "transformers_version")
+_BARE = (
+    "It gets the inputs as they are, without its image processor's normalisation, and its labels "
+    "are not used. For both, give hf:NAME or its folder in place of the module."
+)
 
 
 def _accepts(source: Any) -> bool:
     if not isinstance(source, str):
-        return False
+        return isinstance(source, nn.Module) and type(source).__module__.startswith("transformers.")
     return (
         source.lower().startswith(_PREFIX) or (Path(source).expanduser() / "config.json").exists()
     )
@@ -108,12 +114,18 @@ def _card(setup: bench.CardSetup) -> bench.ModelCard:
 def _load(setup: bench.LoaderSetup) -> bench.Loaded:
     from transformers import AutoModelForImageClassification
 
+    if not isinstance(setup.source, str):
+        return bench.Loaded(name="model", judged=setup.source, notes=(_BARE,))
     source, config = setup.source, _config(setup.source)
     require_images(source, setup.input_shape)
     pipeline = _pipeline(source, config)
     with _reading(source, "weights"):
         network, report = AutoModelForImageClassification.from_pretrained(
-            _place(source), trust_remote_code=False, weights_only=True, output_loading_info=True
+            _place(source),
+            trust_remote_code=False,
+            weights_only=True,
+            attn_implementation="eager",  # a configuration may name a kernel to download and run
+            output_loading_info=True,
         )
     if (missing := sorted(report["missing_keys"])) and not setup.has_weights:
         raise bench.BenchError(
@@ -138,7 +150,7 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
 HUGGING_FACE = bench.Loader(
     name="hf",
     summary="hf:NAME or a folder: an image classifier of transformers, as published",
-    missing="" if find_spec("transformers") else "Run: pip install 'kb-bench[hf]'",
+    missing="" if find_spec("transformers") else "Run: pip install transformers",
     accepts=_accepts,
     load=_load,
     card=_card,

@@ -11,7 +11,7 @@ from PIL import Image
 from plugin_command import bench_command
 from timm.data import ImageNetInfo, create_transform, resolve_model_data_config
 
-from bench import BenchError
+from bench import BenchError, evaluate
 from bench.plugin.registry import Registry
 from bench.run.datasets import load_dataset
 from bench.run.selection import workshop_for
@@ -204,3 +204,29 @@ def test_a_missing_extra_is_named_before_the_data_is_read(photos, monkeypatch):
     monkeypatch.setattr(loaders, "HUGGING_FACE", absent)
     with pytest.raises(BenchError, match=r"needs the loader 'hf'\. Install it"):
         evaluated("hf:a/b", photos)
+
+
+FROM_PYTHON = {"eps": 0, "attack": "apgd-ce", "budget": "quick", "quiet": True}
+
+
+def test_from_python_names_and_image_folders_are_matched_to_the_models_labels(tmp_path, photos):
+    from torchvision import datasets, transforms
+
+    saved(tmp_path)
+    pixels = transforms.Compose([transforms.CenterCrop(16), transforms.ToTensor()])
+    folders, x = datasets.ImageFolder(photos, pixels), torch.rand(2, 3, 16, 16)
+    for given in ([folders], [x, ["Ostrich", "zebra"]], [x, [1, 2]]):
+        result = evaluate(f"hf:{tmp_path}", *given, **FROM_PYTHON)
+        assert result.samples.sort_values("index")["label"].tolist() == ["ostrich", "zebra"]
+
+
+def test_a_bare_module_is_said_to_lack_its_normalisation(tmp_path):
+    result = evaluate(saved(tmp_path)[0], torch.rand(2, 3, 16, 16), [1, 2], **FROM_PYTHON)
+    assert "without its image processor's normalisation" in " ".join(str(result).split())
+
+
+def test_a_configuration_does_not_choose_the_attention_code(tmp_path, photos):
+    saved(tmp_path, "ViT", "ViTForImageClassification")
+    expected = evaluated(tmp_path, photos)[1]
+    edit_config(tmp_path, attn_implementation="flash_attention_2")
+    assert torch.equal(evaluated(tmp_path, photos)[1], expected)

@@ -31,7 +31,7 @@ class Job:
     certifiers: list[tuple[Certifier, Params]]
     threat: ThreatModel
     model_names: set[str]
-    """Of the registered models that it builds, surrogates too."""
+    """Of the registered models that it builds and the loaders that it calls, for surrogates too."""
 
 
 def prepare(
@@ -82,6 +82,6 @@ def prepare(
     with full_precision(workshop.device):
         required = [name.lower() for name in settings.defense]
         lineup = line_up(workshop, models, defenses, required, surrogate, transfer, thorough)
-    names = {one.entry.name for one in (*models, surrogate) if one and one.entry}
+    names = {one.entry.name if one.entry else one.loader for one in (*models, surrogate) if one}
     names |= {one.info.family for one in lineup.surrogates.values()}
     return Job(workshop, lineup, defenses, attacks, certifiers, threat, names)

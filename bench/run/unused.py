@@ -1,7 +1,6 @@
 """The settings that were given and would change nothing in this run."""
 
 from ..evidence.manifest import NO_DEFENSE
-from ..plugin.entries import Loader
 from .datasets import task_name
 from .job import Job
 from .settings import Settings
@@ -44,5 +43,5 @@ def _not_running(settings: Settings, job: Job) -> list[str]:
     return [
         name
         for name in settings.params
-        if not any(one.name in running or isinstance(one, Loader) for one in registry.named(name))
+        if not any(one.name in running for one in registry.named(name))
     ]

@@ -35,6 +35,8 @@ class Subject:
     code: str = ""
     """A hash of what built the network. The system adds its weights and its layers' code."""
     entry: Model | None = None
+    loader: str = ""
+    """The name of the one that read it, if any."""
 
     @property
     def network(self) -> nn.Module:
@@ -136,7 +138,7 @@ class Workshop:
             setup = LoaderSetup(source=source, has_weights=has_weights, **self._shown(loader))
             loaded = loaded_by(loader, setup)
             code = digest(loader.version, code_digest(loader.load), setup.params.model_dump())
-            return Subject(name=loaded.name, loaded=loaded, code=code)
+            return Subject(name=loaded.name, loaded=loaded, code=code, loader=loader.name)
         if isinstance(source, nn.Module):
             name = "surrogate" if surrogate else "model"
             return Subject(name=name, loaded=Loaded(name=name, judged=source))

@@ -151,3 +151,25 @@ def test_progress_moves_within_a_shard(monkeypatch, tmp_path, capsys):
         assert all(ticked.acquire(timeout=60) for _ in range(3))
     lines = capsys.readouterr().err.splitlines()
     assert [line.split()[0] for line in lines[1:4]] == ["9%", "49%", "79%"]
+
+
+LOADER = """
+import bench
+
+class Settings(bench.Params):
+    scale: int = 1
+
+@bench.hookimpl
+def register_loaders():
+    load = lambda setup: bench.Loaded(name="boxed", judged=setup.source.pop())
+    accepts = lambda source: isinstance(source, set)
+    return [bench.Loader(name="box", accepts=accepts, load=load, params=Settings)]
+"""
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_a_loaders_parameters_get_a_warning_unless_it_loads(tmp_path, capsys, used):
+    (tmp_path / "box.py").write_text(LOADER)
+    settings = QUICK | {"plugin": [tmp_path / "box.py"], "params": {"box": {"scale": 2}}}
+    bench.evaluate({MODEL} if used else MODEL, X, Y, **settings)
+    assert ("box does not run" in capsys.readouterr().err) != used

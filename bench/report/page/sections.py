@@ -23,6 +23,9 @@ from ..run import Run
 from ..table import Report, Table
 from .answers import Answers, answers_of
 
+_MOST_IN_FULL = 3
+"""Of compared runs, or a page of many would take minutes to draw."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
@@ -44,12 +47,11 @@ def sections_of(studies: list[Study]) -> Iterator[Section]:
     """Comparisons first, and then each run."""
     yield from (_comparison(study) for study in studies if len(study.runs) > 1)
     for study in studies:
-        for run in study.runs:
-            yield _run(run, compared=len(study.runs) > 1, in_full=run is study.runs[0])
+        for place, run in enumerate(study.runs):
+            yield _run(run, compared=len(study.runs) > 1, in_full=place < _MOST_IN_FULL)
 
 
 def _run(run: Run, compared: bool, in_full: bool) -> Section:
-    """Only the first of compared runs is drawn in full, or a page of many would take minutes."""
     (study,), manifest = studies_of([run]), run.manifest
     report = replace(
         run.report,

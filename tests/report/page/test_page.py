@@ -34,7 +34,7 @@ def folder(command, tmp_path_factory, sweep, multi_label):
 
 def test_the_page_compares_what_compares_and_says_what_does_not(folder, multi_label):
     page = html.unescape((folder / "report.html").read_text("utf-8"))
-    assert "Comparison of 4 runs" in page
+    assert "Comparison of 4 runs" in page and page.count("For its own figures") == 1
     assert "2 runs (seeds 0, 1; splits 0, 1)" in page
     assert "Worst case against clean rejection" in page
     assert f"against {multi_label.folder}. They differ in task" in page

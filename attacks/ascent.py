@@ -1,5 +1,6 @@
 """A run of gradient steps on any loss, in any ball. `steps.py` has how each kind of ball moves."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -7,9 +8,11 @@ from torch import Tensor
 
 from bench import Problem
 
-from .batches import all_rows, choose, may_look
+from .batches import all_rows, by_norm, choose, may_look, per_sample
 from .losses import Loss
 from .steps import State, steps_for
+
+_MOMENTUM = 0.7
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,22 @@ def ascend(
         method.review(s, step)
     _write_back(s, result)
     return result
+
+
+def glide(problem: Problem, loss: Loss, x: Tensor, steps: int, first_step: float) -> Tensor:
+    """Ascent with momentum and a shrinking step, which evens out noise and rough ground."""
+    ball, velocity = problem.ball, torch.zeros_like(x)
+    for step in range(steps):
+        gradient = problem.target.gradient(x, loss)[1]
+        size = per_sample(gradient.flatten(1).abs().mean(1).clamp_min(1e-30), x)
+        velocity = velocity.lerp(gradient / size, 1 - _MOMENTUM)
+        length = first_step * (1 + math.cos(math.pi * step / steps)) / 2
+        if by_norm(ball, {"l2": True, "linf": True}, False):
+            x = ball.project(x + length * ball.radius(x) * ball.steepest(velocity), problem.x)
+        else:
+            end = ball.furthest(velocity, problem.x)
+            x = end if ball.counts else ball.project(x.lerp(end, length), problem.x)
+    return x
 
 
 def _write_back(s: State, result: Ascent) -> None:

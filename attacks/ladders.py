@@ -108,6 +108,10 @@ class Moves:
         for goals in self._batches(pursuit.goals(min(3 * rung, pursuit.candidates)), rows):
             pursuit.climb(rows, goals, "ratio", self._steps(0.5), restart=True)
 
+    def finish(self, rows: Tensor, _rung: int) -> None:
+        """For near misses, where Auto-PGD's steps stall on kinks and rough ground."""
+        self.pursuit.glide(rows, self.pursuit.goals(1).repeat(1, 2), self._steps(0.6))
+
     def gap(self) -> Tensor:
         """What is left to go, as a share of the whole way from the clean input."""
         return self.pursuit.value / self.pursuit.clean_value

@@ -14,7 +14,8 @@ from torch.nn.functional import softplus
 
 from bench import Output, Problem, seeded
 
-from .batches import all_rows, by_norm, choose, rows_where
+from .ascent import glide
+from .batches import all_rows, choose, rows_where
 from .ladders import CLIMBS, SEARCHES, Moves
 from .pursuit import Pursuit
 
@@ -22,7 +23,6 @@ _FIRST_LOOK, _SECOND_LOOK = 16, 48
 """Draws that compare two inputs, and further ones for an input that has failed them all."""
 _TIE = 0.01
 _TRIAL_SAMPLES = 24
-_MOMENTUM = 0.7
 _SOFTNESS = 0.15
 """Of the loss round the boundary, as a share of the clean input's distance from it."""
 
@@ -73,7 +73,7 @@ def _climb(pursuit: Pursuit, best: "_Best", effort: float, steps: int, rungs: in
 
 
 def _settled(pursuit: Pursuit, rows: Tensor, x: Tensor, steps: int, first_step: float) -> Tensor:
-    """Where ascent with momentum and a shrinking step ends. The best noisy value would be luck."""
+    """Where a glide ends. The best noisy value would be luck."""
     if len(rows) == 0:
         return x
     part, nearness = pursuit.problem.subset(rows), pursuit.nearness(rows)
@@ -83,18 +83,7 @@ def _settled(pursuit: Pursuit, rows: Tensor, x: Tensor, steps: int, first_step: 
         # It flattens past the boundary, so that the draws which still hold count most.
         return -softplus(-nearness(output, at) / softness[at]) * softness[at]
 
-    ball, velocity = part.ball, torch.zeros_like(x)
-    for step in range(steps):
-        gradient = part.target.gradient(x, loss)[1]
-        size = gradient.flatten(1).abs().mean(1).clamp_min(1e-30).view(-1, *[1] * (x.ndim - 1))
-        velocity = velocity.lerp(gradient / size, 1 - _MOMENTUM)
-        length = first_step * (1 + math.cos(math.pi * step / steps)) / 2
-        if by_norm(ball, {"l2": True, "linf": True}, False):
-            x = ball.project(x + length * ball.eps * ball.steepest(velocity), part.x)
-        else:
-            end = ball.furthest(velocity, part.x)
-            x = end if ball.counts else ball.project(x.lerp(end, length), part.x)
-    return x
+    return glide(part, loss, x, steps, first_step)
 
 
 class _Best:

@@ -13,7 +13,7 @@ from torch import Tensor
 from bench import Ball, Problem
 
 from .aims import Aim, Aims
-from .ascent import ascend
+from .ascent import ascend, glide
 from .batches import all_rows, by_norm, choose, per_sample, rows_where
 from .fab import walk
 from .losses import label_error
@@ -122,6 +122,14 @@ class Pursuit:
             value = ascent.value
             self._offer(rows, ascent.best, value)
         _raise_to(self.goal_value, rows, goal, value)
+
+    def glide(self, rows: Tensor, goals: Tensor, steps: int) -> None:
+        """A run with momentum at each of the `goals` [B, k], from a random input."""
+        rows, goal = self._pairs(rows, goals)
+        if len(rows):
+            part = self.problem.subset(rows)
+            start = part.ball.random_start(part.x, part.random)
+            self._offer(rows, glide(part, self.nearness(rows, goal), start, steps, 0.5))
 
     def polish(self, rows: Tensor, steps: int) -> None:
         """Small gradient steps from the best input so far, whichever move found it."""

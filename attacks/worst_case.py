@@ -89,6 +89,11 @@ def worst_case(problem: Problem) -> Tensor:
     for moves in climbers + helpful if problem.labels.exclusive else []:
         detour = _Family(moves.detour, moves.gap, _MOST_ENCORES, _DETOUR_WIDTH * fewest)
         _while_it_yields(detour, range(_MOST_ENCORES), pursuit)
+    for moves in climbers + helpful + idle:
+        # A stand-in ranks samples less surely than an honest gradient.
+        width = fewest * (1 if moves is own else _DETOUR_WIDTH)
+        finish = _Family(moves.finish, moves.gap, _MOST_ENCORES, width)
+        _while_it_yields(finish, range(_MOST_ENCORES), pursuit)
     return pursuit.proposal()
 
 

@@ -28,7 +28,7 @@ def read_theory(source: SourceText, labels: Sequence[str] | None, deadline: Dead
     signature = Signature(context)
     axioms = [
         Axiom(statement.name, formula)
-        for statement in deadline.timed(read_statements(source, deadline))
+        for statement in deadline.timed(read_statements(source, labels or (), deadline))
         if (formula := Translation(statement, signature).result()) is not None
     ]
     names = tuple(_guessed_labels(signature, axioms) if labels is None else labels)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -12,6 +12,7 @@ from pathlib import Path
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from ...errors import BenchError, suggest
+from ..names import LabelIndex
 from ..proof.prover import Deadline
 from ..source import SourceText, is_nested_deeper
 
@@ -24,6 +25,7 @@ _ROLES = (
     *("negated_conjecture", "plain", "type"),
 )
 _SOURCES = ("file", "inference", "introduced", "theory", "creator", "unknown")
+_BARE_NAME = re.compile(r"([a-z]\w*|\d+|'(\\.|[^'\\])+')\s*[,)%/]")
 _AFTER_A_COMMA = (
     "What follows a formula's comma is only its source, such as file('a.p'). "
     "Join formulas with & or |, and end each with ').'"
@@ -39,9 +41,13 @@ class Statement:
     dialect: str
     name: str
     body: Tree
+    cited: str | None
+    """Its source, if that is a bare name which no formula of its file has."""
 
 
-def read_statements(source: SourceText, deadline: Deadline) -> list[Statement]:
+def read_statements(
+    source: SourceText, labels: Sequence[str], deadline: Deadline
+) -> list[Statement]:
     statements = list(islice(_statements(source, (), deadline), MAX_STATEMENTS + 1))
     if len(statements) > MAX_STATEMENTS:
         raise BenchError(f"{source.name}: a theory may have {MAX_STATEMENTS:,} formulas at most.")
@@ -49,6 +55,13 @@ def read_statements(source: SourceText, deadline: Deadline) -> list[Statement]:
         raise BenchError(
             f"{source.name}: there is no axiom. Write one as in 'fof(a1, axiom, cat => animal).'"
         )
+    if citing := [statement for statement in statements if statement.cited]:
+        # In 'cnf(a, axiom, ~cat, animal).' the comma stands for |, and half the rule would be lost.
+        words = (s.body.scan_values(lambda token: isinstance(token, Token)) for s in statements)
+        symbols, index = {unquoted(word) for own in words for word in own}, LabelIndex(labels)
+        for one in citing:
+            if one.cited in symbols or index.find(str(one.cited)) is not None:
+                raise one.source.error(one.line, f"unexpected {one.cited!r}. {_AFTER_A_COMMA}")
     return statements
 
 
@@ -67,13 +80,16 @@ def _statements(
         if node.data == "include":
             yield from _included(source, node, including, deadline)
             continue
-        for word in map(str, node.children[4:]):
+        cited = None
+        for word in node.children[4:]:
             if word not in sources and not word.startswith("["):
-                raise source.error(node.meta.line, f"unexpected {word!r}. {_AFTER_A_COMMA}")
-        yield _statement(source, node)
+                if not _BARE_NAME.match(source.text, word.start_pos):
+                    raise source.error(node.meta.line, f"unexpected '{word}'. {_AFTER_A_COMMA}")
+                cited = None if word.isdigit() else word.strip("'")
+        yield _statement(source, node, cited)
 
 
-def _statement(source: SourceText, node: Tree) -> Statement:
+def _statement(source: SourceText, node: Tree, cited: str | None) -> Statement:
     dialect, name, role, body = node.children[:4]
     line = node.meta.line
     if role == "conjecture":
@@ -90,7 +106,7 @@ def _statement(source: SourceText, node: Tree) -> Statement:
         raise source.error(line, "a type is declared as in 'tff(name, type, y: $int > $o).'")
     if is_nested_deeper(body, MAX_NESTING):
         raise source.error(line, f"the formula is nested more than {MAX_NESTING} deep. Split it.")
-    return Statement(source, line, str(dialect), unquoted(name), body)
+    return Statement(source, line, str(dialect), unquoted(name), body, cited)
 
 
 def _included(

@@ -125,6 +125,9 @@ def test_tptp_has_no_t_norm():
     "text",
     [
         "cnf(a1, axiom, ~a, b).",
+        "cnf(a1, axiom, ~a, hidden). cnf(a2, axiom, ~hidden | b).",
+        "fof(a1, axiom, a => b, other => a).",
+        "fof(a1, axiom, a => b, other(a)).",
         "fof(a1, axiom, (a => b), (b => a)).",
         "fof(a1, axiom, (a => b),\nfof(a2, axiom, b => a)).",
     ],
@@ -132,6 +135,17 @@ def test_tptp_has_no_t_norm():
 def test_a_formula_after_a_comma_is_not_skipped_as_a_source(text):
     with pytest.raises(BenchError, match="Join formulas with"):
         Knowledge.from_text(text, ["a", "b"])
+
+
+@pytest.mark.parametrize("role", ["axiom-certain", "plain - 'a, b'", "lemma-by(x, [y])", "axiom-1"])
+@pytest.mark.parametrize("source", ["", ", handbook", ", 'page 3', [note]", ", 12 "])
+def test_a_subrole_or_a_bare_source_changes_nothing(role, source):
+    assert allowed(f"fof(c, {role}, a => b{source}).", ["a", "b"]) == {"00", "01", "11"}
+
+
+def test_a_conjecture_with_a_subrole_is_still_refused():
+    with pytest.raises(BenchError, match="is a conjecture"):
+        Knowledge.from_text("fof(c, conjecture-likely, a).", ["a"])
 
 
 def test_a_source_may_be_another_formulas_name():

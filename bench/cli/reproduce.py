@@ -43,7 +43,7 @@ def reproduce(
     from ..system.seeding import seeded
 
     flags = {"seed": seed, "workers": workers, "scheduler": scheduler, "plugin": plugin or None}
-    settings = merged_settings(None, assignments or [], flags)
+    settings = merged_settings(None, assignments or [], flags | {"device": device})
     experiments = checked_registry(settings).experiments
     if name is None:
         print(tabulate([(entry.name, entry.summary) for entry in experiments], tablefmt="plain"))

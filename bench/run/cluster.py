@@ -1,4 +1,4 @@
-"""Runs shards on Dask. Models and samples travel over the wire, so workers share no files."""
+"""Runs shards and training on Dask. Models and samples travel over the wire."""
 
 import copyreg
 import io
@@ -8,15 +8,22 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.util import find_spec
 from itertools import islice
+from threading import Lock
 from typing import Any
 
 import pyarrow as pa
 import torch
+from torch import Tensor, nn
 
 from ..errors import BenchError, describe
+from ..plugin.entries import Model
 from ..plugin.files import MODULE_PREFIX
+from ..plugin.setups import ModelSetup
+from ..system.networks import trained_tensors
+from .hardware import device_named
 from .judging import Examples
 from .settings import Settings
 from .shard import Block, Shard
@@ -24,19 +31,19 @@ from .stage import Stage
 
 _QUEUED_PER_WORKER = 2
 _CONNECT_SECONDS = 20
+_ONE_AT_A_TIME = Lock()
+"""Whatever a worker's threads: they would share the global generators."""
 
 
 def run_on_cluster(
     stage: Stage, work: Iterator[tuple[Shard, Block]], settings: Settings
 ) -> Iterator[tuple[Shard, pa.Table, Examples | None]]:
     """Yields each shard as it finishes. What a lost worker was doing is done again by another."""
-    if find_spec("distributed") is None:
-        raise BenchError("--workers and --scheduler need Dask: pip install distributed")
-    from distributed import as_completed
-
     stage.move_to(torch.device("cpu"))
     with ExitStack() as stack:
         client = _connect(settings, stack)
+        from distributed import as_completed
+
         plugin = _stage_plugin(_packed(stage), settings.device)
         try:
             client.register_plugin(plugin)
@@ -68,7 +75,27 @@ def run_on_cluster(
             top_up()
 
 
+def train_on_cluster(
+    settings: Settings, entry: Model, setup: ModelSetup, network: nn.Module
+) -> dict[str, Tensor]:
+    """Trains as one job, on a worker's own device."""
+    packed = _packed((entry, replace(setup, device=torch.device("cpu")), network))
+    with ExitStack() as stack:
+        client = _connect(settings, stack)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "Sending large graph")  # it holds the training data
+        try:
+            return dict(client.submit(_train, packed, settings.device, pure=False).result())
+        except Exception as error:
+            raise BenchError(
+                f"A worker could not train {entry.name} ({describe(error)}). It needs the same "
+                "packages, and image files under the same path. Or run `bench train` here first."
+            ) from error
+
+
 def _connect(settings: Settings, stack: ExitStack) -> Any:
+    if find_spec("distributed") is None:
+        raise BenchError("--workers and --scheduler need Dask: pip install distributed")
     import dask
     from distributed import Client, LocalCluster
 
@@ -82,12 +109,12 @@ def _connect(settings: Settings, stack: ExitStack) -> Any:
             ) from error
     assert settings.workers is not None
     threads = str(max(1, torch.get_num_threads() // settings.workers))
-    shares = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-    options = {f"distributed.nanny.pre-spawn-environ.{name}": n for name, n in shares.items()}
-    # Dask's own setting returns memory to the system so eagerly that torch slows down.
-    options["distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_"] = str(2**30)
-    stack.enter_context(dask.config.set(options))
     stack.callback(_restore_environment, dict(os.environ))
+    # Not in Dask's configuration, which gives way to a variable that the user has exported.
+    os.environ.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
+    # Dask's own setting returns memory to the system so eagerly that torch slows down.
+    trimming = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": str(2**30)}
+    stack.enter_context(dask.config.set(trimming))
     cluster = LocalCluster(
         n_workers=settings.workers,
         threads_per_worker=1,
@@ -138,7 +165,6 @@ def _frozen_script(saved: io.BytesIO) -> Any:
 
 def _stage_plugin(packed: bytes, device: str | None) -> Any:
     """A Dask plugin, so that a worker that joins or restarts later gets the stage too."""
-    from threading import Lock
     from uuid import uuid4
 
     from distributed import WorkerPlugin
@@ -149,7 +175,7 @@ def _stage_plugin(packed: bytes, device: str | None) -> Any:
         def setup(self, worker: Any) -> None:
             import cloudpickle
 
-            self.stage, self.lock = cloudpickle.loads(packed), Lock()
+            self.stage = cloudpickle.loads(packed)
             self.stage.move_to(_worker_device(device, worker.name))
 
     return StagePlugin()
@@ -157,8 +183,6 @@ def _stage_plugin(packed: bytes, device: str | None) -> Any:
 
 def _worker_device(asked: str | None, worker_name: Any) -> torch.device:
     """Numbered workers take the visible GPUs in turn."""
-    from .hardware import device_named
-
     device = device_named(asked)
     if device.type == "cuda" and device.index is None:
         number = str(worker_name).rpartition("-")[2]
@@ -173,6 +197,15 @@ def _run(plugin_name: str, packed: bytes) -> tuple[pa.Table, Examples | None]:
     from distributed import get_worker
 
     plugin: Any = get_worker().plugins[plugin_name]
-    # One shard at a time, whatever the worker's threads: they would share the global generators.
-    with plugin.lock:
+    with _ONE_AT_A_TIME:
         return plugin.stage.run(*cloudpickle.loads(packed))
+
+
+def _train(packed: bytes, device: str | None) -> dict[str, Tensor]:
+    import cloudpickle
+    from distributed import get_worker
+
+    entry, setup, network = cloudpickle.loads(packed)
+    setup = replace(setup, device=_worker_device(device, get_worker().name))
+    with _ONE_AT_A_TIME:
+        return trained_tensors(entry, setup, network)

@@ -79,7 +79,9 @@ class ExperimentSetup:
     def _settings(self, given: dict[str, Any]) -> Settings:
         usual = {"data": self.folder(given["task"]) if "task" in given else None}
         host = self._chosen.model_dump(include={"workers", "scheduler", "plugin"})
-        host |= {"seed": self.seed, "device": str(self.device)}
+        # A scheduler's workers may have a GPU where this machine has none.
+        device = self._chosen.device if self._chosen.scheduler else str(self.device)
+        host |= {"seed": self.seed, "device": device}
         own, chosen = given.get("params") or {}, self._chosen.params
         self._require_unvaried(own)
         params = {name: own.get(name, {}) | chosen.get(name, {}) for name in own | chosen}

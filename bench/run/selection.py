@@ -1,6 +1,7 @@
 """What the settings ask for: plugins, attacks, defences and how to make the systems."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TypeVar
 
 from ..data.dataset import Dataset
@@ -9,6 +10,7 @@ from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Catalog, Registry, parameters
 from ..system.loading import Workshop
+from .cluster import train_on_cluster
 from .hardware import device_named
 from .progress import warn
 from .settings import Settings
@@ -78,6 +80,7 @@ def workshop_for(dataset: Dataset, settings: Settings, registry: Registry) -> Wo
         dataset=dataset,
         registry=registry,
         device=device_named(settings.device),
+        trainer=partial(train_on_cluster, settings) if settings.scheduler else None,
         **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size", "draws"}),
     )
 

@@ -22,7 +22,7 @@ from ..threat.ball import Ball
 from .checkpoints import load_weights
 from .loaders import loaded_by, loader_of, refuse_unread
 from .naming import distinct
-from .networks import built_network, trained_network
+from .networks import Trainer, built_network, trained_network
 from .user import load_function
 
 
@@ -67,6 +67,7 @@ class Workshop:
     draws: int
     ball: Ball | None = None
     """The run's largest, at whose scale gradients are tested."""
+    trainer: Trainer | None = None
 
     def parameters(self, entry: Entry) -> Params:
         return parameters(entry, self.dataset.params, self.params)
@@ -160,7 +161,10 @@ class Workshop:
             device=self.device,
             has_weights=has_weights,
         )
-        network = (built_network if has_weights else trained_network)(entry, setup)
+        if has_weights:
+            network = built_network(entry, setup)
+        else:
+            network = trained_network(entry, setup, self.trainer)
         return Subject(
             name=entry.name,
             loaded=Loaded(name=entry.name, judged=network),

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -18,13 +19,16 @@ from ..plugin.setups import ModelSetup
 from .seeding import seeded
 from .training import train_network
 
+Trainer = Callable[[Model, ModelSetup, nn.Module], dict[str, Tensor]]
+"""What runs `trained_tensors` somewhere else."""
 
-def trained_network(entry: Model, setup: ModelSetup) -> nn.Module:
+
+def trained_network(entry: Model, setup: ModelSetup, trainer: Trainer | None = None) -> nn.Module:
     """The model in eval mode. Every call with the same settings gives the same weights."""
     network = built_network(entry, setup)
     if entry.train is not None:
         key = _cache_key(entry, setup, network)
-        trained = cached_tensors(f"models/{key}", partial(_train, entry, setup, network))
+        trained = cached_tensors(f"models/{key}", partial(_train, entry, setup, network, trainer))
         network.load_state_dict(network.state_dict() | trained)
     network.eval()
     return network
@@ -51,19 +55,25 @@ def _call(entry: Model, step: str, setup: ModelSetup, *network: nn.Module) -> An
         raise BenchError(f"The model '{entry.name}' failed to {step}: {describe(error)}") from error
 
 
-def _train(entry: Model, setup: ModelSetup, network: nn.Module) -> dict[str, Tensor]:
-    """The tensors that training changes. A frozen backbone is not stored again."""
+def _train(
+    entry: Model, setup: ModelSetup, network: nn.Module, trainer: Trainer | None
+) -> dict[str, Tensor]:
     if setup.dataset.train is None:
         raise BenchError(
             f"The model '{entry.name}' must be trained, but the data has no training split. "
             "Add one (x_train and y_train, or a train folder), or give --weights."
         )
     print(f"Training {entry.name}{' as a surrogate' * setup.surrogate}", file=sys.stderr)
+    return (trainer or trained_tensors)(entry, setup, network)
+
+
+def trained_tensors(entry: Model, setup: ModelSetup, network: nn.Module) -> dict[str, Tensor]:
+    """Those that training changes, on the CPU. A frozen backbone is not stored again."""
     trained = copy.deepcopy(network).to(setup.device)
     _call(entry, "train", setup, trained)
     before = network.state_dict()
     return {
-        name: tensor
+        name: tensor.cpu()
         for name, tensor in trained.state_dict().items()
         if not torch.equal(tensor.cpu(), before[name].cpu())
     }

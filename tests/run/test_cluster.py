@@ -1,12 +1,36 @@
+import os
+from contextlib import ExitStack
+
 import pytest
+import torch
 from own_work import own_work, started
 from plugin_command import bench_command
 
 import bench
+from bench.run import cluster as host
+from bench.run.settings import Settings
 
 distributed = pytest.importorskip("distributed")
 
 WORK = ("--attack", "marked,square,worst-case", "--eps", "0.01,0.02", "--defense", "nr")
+EXPERIMENT = """
+import os, torch, bench
+
+def train(network, setup):
+    network.bias.data = torch.tensor([os.getpid(), torch.rand(()).item()])
+
+def run(setup):
+    trained = setup.trained("noted", setup.dataset("digits"))
+    return " ".join(map(str, [*trained.bias.tolist(), setup._settings({}).device]))
+
+@bench.hookimpl
+def register_models():
+    return [bench.Model(name="noted", build=lambda setup: torch.nn.Linear(1, 2), train=train)]
+
+@bench.hookimpl
+def register_experiments():
+    return [bench.Experiment(name="noting", run=run)]
+"""
 
 
 def records(out):
@@ -29,14 +53,52 @@ def test_two_workers_give_the_same_records_even_if_one_is_killed(tmp_path, alone
     assert len({line.split()[1] for line in (tmp_path / "started").read_text().splitlines()}) >= 2
 
 
-def test_a_running_schedulers_worker_needs_none_of_the_users_files(tmp_path, alone):
+@pytest.fixture(scope="module")
+def scheduler(tmp_path_factory):
+    """The flag that names it, and its worker's cache."""
+    elsewhere = tmp_path_factory.mktemp("worker") / "cache"
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    environment = {"BENCH_CACHE": str(tmp_path / "elsewhere"), "OMP_NUM_THREADS": "1"}
+    environment = {"BENCH_CACHE": str(elsewhere), "OMP_NUM_THREADS": "1"}
     with distributed.LocalCluster(
         n_workers=1, threads_per_worker=2, env=environment, **loopback
     ) as cluster:
-        address = ("--scheduler", cluster.scheduler_address)
-        ran = bench_command(*own_work(tmp_path, 700), *WORK, "--out", tmp_path / "out", *address)
+        yield ("--scheduler", cluster.scheduler_address), elsewhere
+
+
+def test_a_running_schedulers_worker_needs_none_of_the_users_files(tmp_path, alone, scheduler):
+    address, elsewhere = scheduler
+    ran = bench_command(*own_work(tmp_path, 700), *WORK, "--out", tmp_path / "out", *address)
     assert ran.status == 0, ran.out + ran.err
     assert records(tmp_path / "out").equals(alone[0])
-    assert not (tmp_path / "elsewhere").exists()
+    assert not elsewhere.exists()
+
+
+def test_a_worker_trains_the_same_weights_and_chooses_its_device(tmp_path, monkeypatch, scheduler):
+    (tmp_path / "noting.py").write_text(EXPERIMENT)
+
+    def noted(cache, *flags):
+        monkeypatch.setenv("BENCH_CACHE", str(tmp_path / cache))
+        flags += ("--plugin", tmp_path / "noting.py", "--out", tmp_path / "out")
+        ran = bench_command("reproduce", "noting", *flags)
+        assert ran.status == 0, ran.err
+        process, draw, device = ran.out.splitlines()[2].split()
+        return float(process) == os.getpid(), draw, device
+
+    here, draw, _ = noted("one")
+    assert here and noted("two", *scheduler[0]) == (False, draw, "None")
+    assert noted("two", *scheduler[0], "--device", "cpu") == (False, draw, "cpu")
+
+
+def test_local_workers_share_the_threads_that_were_exported(monkeypatch):
+    def spawning(**_):
+        from distributed.nanny import _get_env_variables
+
+        raise InterruptedError(_get_env_variables("distributed.nanny.pre-spawn-environ"))
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "8")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(distributed, "LocalCluster", spawning)
+    with pytest.raises(InterruptedError) as given, ExitStack() as stack:
+        host._connect(Settings(workers=2), stack)
+    assert [given.value.args[0][f"{name}_NUM_THREADS"] for name in ("OMP", "MKL")] == ["4", "4"]
+    assert os.environ["OMP_NUM_THREADS"] == "8"

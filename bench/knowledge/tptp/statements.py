@@ -82,8 +82,9 @@ def _statements(
             continue
         cited = None
         for word in node.children[4:]:
+            assert isinstance(word, Token)
             if word not in sources and not word.startswith("["):
-                if not _BARE_NAME.match(source.text, word.start_pos):
+                if not _BARE_NAME.match(source.text, word.start_pos or 0):
                     raise source.error(node.meta.line, f"unexpected '{word}'. {_AFTER_A_COMMA}")
                 cited = None if word.isdigit() else word.strip("'")
         yield _statement(source, node, cited)

@@ -12,6 +12,12 @@ import bench
 
 from .label_names import label_names
 
+_REVISIONS = {
+    "resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
+"""Of the backbones that the experiments use, on huggingface.co."""
+
 
 class Preparation(nn.Module):
     """Enlarges images to `size`, if given, and normalises them. Grey becomes RGB.
@@ -67,6 +73,8 @@ def timm_model(name: str, setup: bench.ModelSetup, **options: Any) -> Any:
 def _created(name: str, **options: Any) -> Any:
     import timm
 
+    if name in _REVISIONS:
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"timm/{name}@{_REVISIONS[name]}"}
     try:
         return timm.create_model(name, **options).eval()
     except Exception as error:

@@ -17,6 +17,7 @@ from .protocol import PAPER_SIZE, Protocol, label_matrix, paper_dataset
 
 HOME = "uoft-cs/cifar100"
 """The University of Toronto's data set on huggingface.co."""
+REVISION = "aadb3af77e9048adbea6b47c21a81e47dd092ae5"
 
 _MEMBERS = {
     "aquatic_mammals": "beaver dolphin otter seal whale",
@@ -104,7 +105,11 @@ def _download() -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(HOME, repo_type="dataset", allow_patterns="*.parquet"))
+        return Path(
+            snapshot_download(
+                HOME, repo_type="dataset", revision=REVISION, allow_patterns="*.parquet"
+            )
+        )
     except Exception as error:
         raise bench.BenchError(
             f"CIFAR-100 could not be downloaded ({type(error).__name__}). Fetch the parquet files "

@@ -21,6 +21,12 @@ MOST_ITEMS = 5
 GRID = 3
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 HOME = "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion"
+SHA256 = {
+    "train-images": "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
+    "train-labels": "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
+    "t10k-images": "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
+    "t10k-labels": "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
+}
 
 
 @dataclass(frozen=True)
@@ -70,8 +76,9 @@ def fashion_folder(given: Path | None) -> Path:
     try:
         for name in (*idx_names("train"), *idx_names("t10k")):
             if not (folder / name).exists():
-                torch.hub.download_url_to_file(f"{HOME}/{name}", str(folder / name))
-    except OSError as error:
+                checksum = SHA256[name.partition("-idx")[0]]
+                torch.hub.download_url_to_file(f"{HOME}/{name}", str(folder / name), checksum)
+    except (OSError, RuntimeError) as error:
         raise bench.BenchError(
             f"Fashion-MNIST could not be downloaded ({error}). Install Debian's "
             "dataset-fashion-mnist, or give --data the folder of its four IDX files."

@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 from dataclasses import replace
 
 import pytest
@@ -73,6 +74,11 @@ def test_without_a_folder_the_files_are_downloaded(tmp_path, monkeypatch, datase
     with pytest.raises(bench.BenchError, match="could not be downloaded"):
         load(None)
     write_idx(tmp_path / "home")
+    with pytest.raises(bench.BenchError, match="invalid hash"):
+        load(None)
+    for file in (tmp_path / "home").iterdir():
+        checksum = hashlib.sha256(file.read_bytes()).hexdigest()
+        monkeypatch.setitem(fashion.SHA256, file.name.partition("-idx")[0], checksum)
     assert load(None).test.digest() == dataset.test.digest()
 
 

@@ -63,6 +63,7 @@ def test_cifar_has_the_published_hierarchy_and_stays_at_32_pixels(real_data):
 def test_cifar_is_downloaded_when_there_is_no_folder(tmp_path, monkeypatch):
     def download(name, **options):
         assert (name, options["repo_type"]) == ("uoft-cs/cifar100", "dataset")
+        assert options["revision"] == cifar100.REVISION
         Image.new("RGB", (32, 32), (255, 0, 0)).save(png := io.BytesIO(), "PNG")
         table = pd.DataFrame({"img": [{"bytes": png.getvalue()}] * 10, "fine_label": range(10)})
         (tmp_path / "cifar100").mkdir()

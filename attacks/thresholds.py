@@ -27,7 +27,8 @@ class Thresholds:
         self._scale = self._ball.inputs(torch.ones_like(like), like).flatten()
         scale = self._scale[trees.feature]
         self.trees = replace(trees, threshold=trees.threshold / scale)
-        self._sides = self._either_side(trees.feature, trees.threshold, like) / scale[:, None]
+        sides = self._either_side(trees.feature.cpu(), trees.threshold.cpu(), like.cpu())
+        self._sides = sides.to(like.device) / scale[:, None]
         self._unit = torch.ones_like(self._scale)
         """The length of a step of 1 in each input that a tree tests."""
         for tested in trees.feature.unique().split(256):

@@ -51,8 +51,9 @@ class LearnedMargin(KnowledgeModule):
 
 
 def _features(knowledge: bench.Knowledge, scores: Tensor) -> Tensor:
-    # In float64 a loss keeps its gradient up to logits of several hundred.
-    return (knowledge.rule_losses_from_logits(scores.double()) + 1e-300).log().float()
+    # In float64 a loss keeps its gradient up to logits of several hundred. MPS has no float64.
+    exact = (scores.cpu() if scores.is_mps else scores).double()
+    return (knowledge.rule_losses_from_logits(exact) + 1e-300).log().float().to(scores.device)
 
 
 def fit(setup: bench.DefenseSetup) -> bench.Rejector:

@@ -4,6 +4,8 @@ One-vs-all RBF SVMs on a layer's features replace the last layer, and an input i
 decision value exceeds a threshold.
 """
 
+from dataclasses import replace
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -56,10 +58,12 @@ class NeuralRejection(nn.Module):
 
 
 def fit(setup: bench.DefenseSetup) -> NeuralRejection:
-    state = setup.remember(lambda: _learn(setup))
+    # On the CPU, since the threshold is in float64, which MPS lacks.
+    state = replace(setup, device=torch.device("cpu")).remember(lambda: _learn(setup))
     threshold = float(state.pop("threshold"))
     main = torch.tensor(setup.labels.main, device=setup.device)
-    return NeuralRejection(setup.classifier, setup.params.layer, RbfSvm(**state), main, threshold)
+    svm = RbfSvm(**state).to(setup.device)
+    return NeuralRejection(setup.classifier, setup.params.layer, svm, main, threshold)
 
 
 def _learn(setup: bench.DefenseSetup) -> dict[str, Tensor]:

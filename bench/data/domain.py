@@ -65,10 +65,10 @@ class Domain:
         if not self.levels:
             return self.clip(x)
         # In float64, so that each level is the very number that an image file is read as.
-        exact, steps = x.double(), self.levels - 1
+        exact, steps = (x.cpu() if x.is_mps else x).double(), self.levels - 1
         low, width = self.limits(exact)[0], self.width(exact)
         level = ((exact - low) / width * steps).round().clamp(0, steps)
-        return (low + level * width / steps).to(x.dtype)
+        return (low + level * width / steps).to(x.dtype).to(x.device)
 
     def admits(self, x: Tensor, origin: Tensor) -> Tensor:
         """[B]: whether each input exists, for an attacker who starts from `origin`."""

@@ -74,7 +74,7 @@ class _Stage(nn.Module):
 
     def forward(self, values: Tensor, arithmetic: _Arithmetic) -> Tensor:
         # Unlike index_select, embedding has a deterministic gradient on a GPU.
-        inputs = embedding(self.wires, values)
+        inputs = embedding(self.wires.to(values.device), values)
         if self.wires.ndim == 3:
             return arithmetic.first_failure(*inputs.unbind())
         return arithmetic.product(inputs)

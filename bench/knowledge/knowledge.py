@@ -39,8 +39,7 @@ class Knowledge(nn.Module):
     """
 
     _owners: Tensor
-    _weights: Tensor
-    _log_weights: Tensor
+    _single: Tensor
 
     def __init__(self, compiled: Compiled) -> None:
         super().__init__()
@@ -51,8 +50,9 @@ class Knowledge(nn.Module):
         owners = torch.tensor([owner for owner, _ in terms], dtype=torch.long)
         weights = torch.tensor([rule.weight for rule in rules], dtype=torch.float64)[owners]
         self.register_buffer("_owners", owners, persistent=False)
-        self.register_buffer("_weights", weights, persistent=False)
-        self.register_buffer("_log_weights", weights.log(), persistent=False)
+        # Not a buffer, so that it stays on the CPU: MPS has no float64.
+        self._double = torch.stack([weights, weights.log()])
+        self.register_buffer("_single", self._double.float(), persistent=False)
 
     @classmethod
     def from_file(
@@ -107,13 +107,13 @@ class Knowledge(nn.Module):
     def least_loss(self, low: Tensor, high: Tensor) -> Tensor:
         """[B]: no logits between `low` and `high`, which may be infinite, have a lower loss."""
         values = self._circuit.least_values(self._checked(low), self._checked(high))
-        return values @ self._weights.to(values.dtype)
+        return values @ self._weights(values)[0]
 
     def rule_losses_from_logits(self, logits: Tensor) -> Tensor:
         """[B, rules]: each rule's weighted part of `loss_from_logits`."""
         terms = self._log_terms(logits).exp()
         losses = terms.new_zeros(len(self._compiled.rules), len(terms))
-        return losses.index_put((self._owners,), terms.T, accumulate=True).T
+        return losses.index_put((self._owners.to(terms.device),), terms.T, accumulate=True).T
 
     def repair(
         self, probabilities: Any, step_size: float = 0.1, steps: int = 10, fixed: Sequence[int] = ()
@@ -180,7 +180,11 @@ class Knowledge(nn.Module):
         return ConsistentVectors(formulas, len(self._compiled.labels))
 
     def _loss(self, p: Tensor) -> Tensor:
-        return (self._circuit.values(p) * self._weights.to(p.dtype)).sum(1)
+        return (self._circuit.values(p) * self._weights(p)[0]).sum(1)
+
+    def _weights(self, like: Tensor) -> Tensor:
+        """[2, terms]: the weights, and their logarithms."""
+        return (self._double if like.dtype == torch.float64 else self._single).to(like)
 
     def _probabilities(self, given: Any) -> Tensor:
         columns = LabelIndex([str(column) for column in getattr(given, "columns", ())])
@@ -194,7 +198,7 @@ class Knowledge(nn.Module):
 
     def _log_terms(self, logits: Tensor) -> Tensor:
         values = self._circuit.log_values(self._checked(torch.as_tensor(logits)))
-        return values + self._log_weights.to(values.dtype)
+        return values + self._weights(values)[1]
 
     def _checked(self, outputs: Tensor) -> Tensor:
         labels = len(self._compiled.labels)
@@ -203,6 +207,8 @@ class Knowledge(nn.Module):
                 f"The rules are about {labels} labels, so they need outputs of shape "
                 f"[samples, {labels}], not {list(outputs.shape)}."
             )
+        if outputs.dtype == torch.float64 and self._owners.is_mps:
+            return outputs
         dtype = torch.promote_types(outputs.dtype, torch.float32)
         return outputs.to(self._owners.device, dtype)
 

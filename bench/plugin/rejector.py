@@ -33,7 +33,7 @@ def rejection_threshold(suspicion: Tensor, rate: float) -> float:
 
     It lies between two values, so that rounding moves no validation sample across it.
     """
-    ranked = suspicion.detach().double().sort(descending=True).values
+    ranked = suspicion.detach().cpu().double().sort(descending=True).values
     allowed = min(math.floor(rate * len(ranked) + 1e-9), len(ranked) - 1)
     highest_accepted = ranked[allowed]
     above = ranked[ranked > highest_accepted]

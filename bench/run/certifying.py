@@ -35,7 +35,7 @@ def certified(
             radii, proposals = _by_bisection(certifier, claim, attempt, system)
         else:
             sure, proposals = certificates_of(certifier.run, claim)
-            radii = sure.double() * shard.eps
+            radii = sure.cpu().double() * shard.eps
     except NotApplicable as reason:
         return {"not_applicable": describe(reason).rstrip(".")}, {}
     _, columns, inputs = judged_points(attempt, system, proposals)
@@ -62,4 +62,4 @@ def _by_bisection(
         evaded_at = judged_points(attempt, system, points)[1]["evaded_at"].to(high)
         nearest = torch.where(per_sample(evaded_at < high, points), points, nearest)
         low, high = torch.where(sure, radii, low), torch.where(sure, high, radii).fmin(evaded_at)
-    return (low.floor() if claim.ball.counts else low).double(), nearest
+    return (low.floor() if claim.ball.counts else low).cpu().double(), nearest

@@ -79,19 +79,20 @@ def judged(
             more = [judged_points(attempt, system, queries)[1] | {"shared": True}]
         return [columns, *more], examples
     queries, away = inputs_of(queries, block.x, attempt.ball)
-    away, nearest = away.double(), columns["evaded_at"]
-    found = seen & ~(nearest <= away) if own else seen
+    away, nearest = away.cpu().double(), columns["evaded_at"]
+    found = seen.cpu() & ~(nearest <= away) if own else seen.cpu()
     if found.any():
         output = system.answer(queries[found], attempt.batch_size)
         confirmed = decide(output, block.y[found], attempt.threat_model.goal).outcome == EVADED
         # A model whose answer depends on the batch was evaded when it gave that answer.
-        found = found.masked_scatter(found, confirmed | (not system.repeatable))
+        found = found.masked_scatter(found, confirmed.cpu() | (not system.repeatable))
     if found.any():
         kept = file_name(stem, "kept-from", source.info.defense)
-        examples[kept] = arrays(queries[found], block.index[found.cpu()])
+        examples[kept] = arrays(queries[found], block.index[found])
     nearest = torch.where(found, nearest.fmin(away.clamp_max(shard.eps)), nearest)
     columns |= {"evaded_at": nearest, "query_evaded": ~nearest.isnan()}
-    columns |= _evasions(attempt, torch.where(per_sample(found, inputs), queries, inputs), nearest)
+    inputs = torch.where(per_sample(found.to(inputs.device), inputs), queries, inputs)
+    columns |= _evasions(attempt, inputs, nearest)
     if system is source:
         columns["stand_in"] = [n if n >= 0 else None for n in ledger.found_with[slot].tolist()]
     return [columns], examples
@@ -114,7 +115,7 @@ def judged_points(
     def outcomes() -> Tensor:
         """[draws, B, outcomes] of 0 and 1."""
         codes = torch.stack([draw().outcome for _ in range(system.info.draws)])
-        return one_hot(codes, len(OUTCOMES)).double()
+        return one_hot(codes, len(OUTCOMES)).cpu().double()
 
     with seeded(attempt.seed):
         verdict, drawn = draw(), [outcomes(), outcomes()] if system.info.draws else []
@@ -124,14 +125,15 @@ def judged_points(
         # Measured on whole passes, since a system may draw once for its whole batch.
         spread = torch.cat(drawn).mean(1).std(0).max()
         columns["draw_error"] = float(spread) / system.info.draws**0.5
-        verdict = Verdict(fresh.argmax(1), verdict.wrongness, verdict.output)
+        verdict = Verdict(fresh.argmax(1).to(x.device), verdict.wrongness, verdict.output)
         holding = 1 - trial[:, EVADED] if attempt.shard.eps else trial[:, CORRECT]
         columns |= {"rejected_share": fresh[:, REJECTED], "evaded_share": fresh[:, EVADED]}
         columns["trial_share"] = holding.round(decimals=12)
     evaded = verdict.outcome == EVADED
     if goal.target is not None and not attempt.shard.eps:
         evaded &= decide(verdict.output, block.y, goal).outcome == EVADED
-    nearest = distance.double().clamp_max(attempt.shard.eps).masked_fill(~evaded, torch.nan)
+    nearest = distance.cpu().double().clamp_max(attempt.shard.eps)
+    nearest = nearest.masked_fill(~evaded.cpu(), torch.nan)
     columns |= {"query_evaded": evaded, "evaded_at": nearest} | _evasions(attempt, x, nearest)
     return verdict, columns, x
 

@@ -37,7 +37,7 @@ def frozen_features(stage: nn.Module, split: Split, device: torch.device) -> Spl
     with torch.no_grad():
         example = stage.eval()(split[:1].inputs().to(device))
     # The outputs show a change that no hash does, such as a global variable's.
-    shown = [f"{float(part.double().abs().sum()):.4g}" for part in example.flatten().chunk(8)]
+    shown = [f"{float(part.abs().sum()):.4g}" for part in example.cpu().double().flatten().chunk(8)]
     key = digest(layers, shown, split.source.digest(), split.index)
 
     @torch.no_grad()

@@ -158,15 +158,15 @@ class _Line:
     ) -> "_Line":
         """Fisher's discriminant: the direction in which the planted input stands out most."""
         centre = clean.mean(0)
-        towards, spread = (planted.mean(0) - centre).double(), (inner - centre).double()
-        if not towards.norm() > 1e-5 * centre.norm():
+        towards, spread = ((rows - centre).cpu().double() for rows in (planted.mean(0), inner))
+        if not towards.norm() > 1e-5 * centre.norm().cpu():
             raise NotApplicable("its features do not change within ε")
         ridge = _RIDGE * spread.square().sum(0).mean() + 1e-9 * towards.square().sum()
         # Woodbury's form, which needs no matrix as large as the features squared.
-        gram = spread @ spread.T + ridge * torch.eye(len(spread), device=spread.device)
+        gram = spread @ spread.T + ridge * torch.eye(len(spread))
         normal = towards - spread.T @ torch.linalg.solve(gram, spread @ towards)
         start, end = (linear(rows.mean(0), head.weight, head.bias) for rows in (clean, other))
-        return _Line(start, end - start, (normal / (normal @ towards)).float(), centre)
+        return _Line(start, end - start, (normal / (normal @ towards)).float().to(centre), centre)
 
     def weights(self, reach: float) -> Weights:
         weight = torch.outer(reach * self.way, self.normal)
@@ -174,4 +174,4 @@ class _Line:
 
 
 def _share(mask: Tensor) -> float:
-    return float(mask.double().mean())
+    return float(mask.cpu().double().mean())

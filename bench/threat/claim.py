@@ -28,8 +28,11 @@ class Claim:
 
     @property
     def reach(self) -> Tensor:
-        """[B], in float64: each sample's radius, with the judge's slack."""
-        return self.x.new_zeros(len(self.x)).double() + self.ball.reach
+        """[B], in float64: each sample's radius, with the judge's slack. On the CPU for MPS."""
+        device = "cpu" if self.x.is_mps else self.x.device
+        reach = self.ball.reach
+        reach = reach.to(device) if isinstance(reach, Tensor) else reach
+        return self.x.new_zeros(len(self.x), device=device).double() + reach
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ def full_precision(device: torch.device) -> Iterator[None]:
             owner.fp32_precision = "ieee"  # type: ignore[union-attr]
         replace(cudnn, "deterministic", True)
         replace(cudnn, "benchmark", False)
+        if device.type == "cuda":
+            stack.enter_context(deterministic_algorithms())
         # Reentrant checkpointing saves memory in training, and refuses `autograd.grad`.
         if "apply" not in vars(CheckpointFunction):
             stack.callback(delattr, CheckpointFunction, "apply")
@@ -44,6 +46,23 @@ def full_precision(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.cuda.device(device if device.type == "cuda" else -1))
         stack.enter_context(torch.autocast(device.type, enabled=False))
         yield
+
+
+@contextmanager
+def deterministic_algorithms() -> Iterator[None]:
+    """CUDA's usual gradients of bilinear upsampling, `gather` and others add in no fixed order.
+
+    Torch has repeatable ones for most, and warns of the rest. A caller's stricter choice stands.
+    """
+    if torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False, warn_only=warn_only)
 
 
 _OPERATIONS = ("matmul", "conv", "rnn")

@@ -59,8 +59,8 @@ def traced(claim: bench.Claim, with_margin: bool) -> Network:
 
 
 def _check(network: Network, module: nn.Module, x: Tensor) -> None:
-    expected = module(x).double().cpu()
-    error = (network.run(x.flatten(1).double().cpu()) - expected).abs()
+    expected = module(x).cpu().double()
+    error = (network.run(x.flatten(1).cpu().double()) - expected).abs()
     if not (error <= 1e-4 * (expected.abs() + expected.abs().median()) + 1e-5).all():
         raise bench.NotApplicable(
             f"the traced graph does not give the model's outputs (they differ by {error.max():.2g})"
@@ -174,7 +174,9 @@ def _changed(arguments: Any, stand_in: Callable[[Affine], Any]) -> Any:
 
     def change(value: Any) -> Any:
         if isinstance(value, Tensor):
-            return value.detach().to("cpu", torch.float64 if value.is_floating_point() else None)
+            return (
+                value.detach().cpu().to(torch.float64 if value.is_floating_point() else value.dtype)
+            )
         return stand_in(value) if isinstance(value, Affine) else value
 
     return map_aggregate(arguments, change)

@@ -1,11 +1,24 @@
+"""`tox -e gpu` runs these."""
+
+import numpy as np
 import pytest
 import torch
-from linear_toys import figure, informative_eps, linear_problem
+from exact_distances import exact_distances
+from linear_toys import codes, figure, informative_eps, linear_problem
+from plugin_command import bench_command
 from torch import nn
 
 import bench
+from bench.threat.precision import full_precision
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+QUICK = {"budget": "quick", "device": "cuda"}
+
+
+class Rounding(nn.Module):
+    def forward(self, x):
+        return (x * 2**16).round() / 2**16
 
 
 @pytest.mark.parametrize("norm", ["l2", "linf"])
@@ -32,3 +45,51 @@ def test_a_defended_network_gives_the_same_clean_outcomes_and_worst_case_as_on_t
     for attack in ("clean", "worst-case"):
         on_cpu = figure(cpu, attack, defense="nr")
         assert figure(cuda, attack, defense="nr") == pytest.approx(on_cpu, abs=2)
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2", "l1", "l0", "patch"])
+def test_worst_case_and_minimal_reach_the_exact_answers_in_every_norm(norm):
+    model, x, y = linear_problem(samples=20)
+    exact = exact_distances(model, x, y, norm)
+    ranked = np.sort(exact)[5:15]
+    eps = ranked[0] if norm in ("l0", "patch") else ranked[np.diff(ranked).argmax() :][:2].mean()
+    result = bench.evaluate(model, x, y, attack="worst-case", norm=norm, eps=float(eps), **QUICK)
+    assert figure(result) == pytest.approx(100 * (exact > eps).mean())
+    result = bench.evaluate(model, x, y, attack="minimal", norm=norm, **QUICK)
+    found = result.samples.sort_values("index").evaded_at.to_numpy()
+    assert (found >= exact * (1 - 1e-4)).all() and np.median(found) <= 1.01 * np.median(exact)
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_certificates_meet_the_attack(norm):
+    model, x, y = linear_problem(samples=20)
+    eps, exact = informative_eps(model, x, y, norm)
+    settings = {"attack": "apgd-t,minimal", "norm": norm, "eps": eps, "certify": True}
+    result = bench.evaluate(model, x, y, **settings, **QUICK)
+    proved = figure(result, "certified", threat="all", eps=eps)
+    assert proved == figure(result, eps=eps) == pytest.approx(exact)
+
+
+def test_a_stand_in_gets_past_a_hidden_gradient():
+    model, x, y = linear_problem(shape=(1, 32, 32), samples=20)
+    eps, exact = informative_eps(model, x, y, "linf")
+    settings = {"attack": "worst-case", "norm": "linf", "eps": eps}
+    result = bench.evaluate(nn.Sequential(Rounding(), model), x, y, **settings, **QUICK)
+    assert figure(result) == pytest.approx(exact) and "stand-in" in codes(result)
+
+
+def test_a_model_trains_with_rules_and_every_defence_is_fitted_and_attacked(tmp_path):
+    flags = ("--model", "small+c", "--set", "small+c.steps=100", "--threat", "white-box")
+    flags += ("--defense", "all", "--attack", "mka,adaptive", "--samples", 10, "--out", tmp_path)
+    ran = bench_command("run", *flags, "--budget", QUICK["budget"], "--device", QUICK["device"])
+    assert ran.status == 0, ran.out + ran.err
+    assert {"nr", "kb-reject"} <= set(bench.Result.load(tmp_path).summary.defense)
+
+
+def test_the_gradient_of_upsampling_is_the_same_every_time():
+    device, resize = torch.device(QUICK["device"]), nn.Upsample(224, mode="bilinear")
+    x = torch.rand(16, 3, 32, 32, device=device, requires_grad=True)
+    weights = torch.randn(16, 3, 224, 224, device=device)
+    with full_precision(device):
+        first, *again = (torch.autograd.grad(resize(x), x, weights)[0] for _ in range(5))
+    assert all(map(first.equal, again))

@@ -46,6 +46,8 @@ class Patches(Proposals):
             (side * math.sqrt(share) * 2 ** (2 * draws[:, 1:2])).round().clamp(min=1).minimum(side)
         )
         reach = 1 + max(self.height, self.width) * (4 * share) ** draws[:, 1:2] * draws[:, 1:2]
+        anew = draws[:, 0] < _SHARE_OF_NEW_PATCHES
+        reach = reach.masked_fill(anew[:, None], max(self.height, self.width))
         inside, painted, moved = [], [], x
         for axis, (marked, size) in enumerate(
             [(changed.any(2), self.height), (changed.any(1), self.width)]
@@ -70,7 +72,7 @@ class Patches(Proposals):
             _both(*painted),
         )
         fresh = torch.where(noise(draws[:, 6], x) < 0.5, low, high)
-        moved = choose(draws[:, 0] < _SHARE_OF_NEW_PATCHES, fresh, moved)
+        moved = choose(anew, fresh, moved)
         # A square that has this colour already would waste the query, so it gets the opposite.
         same = ((x == colour) | ~stroke).all((1, 2, 3))
         colour = choose(same, torch.where(colour == low, high, low), colour)

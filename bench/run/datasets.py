@@ -122,8 +122,6 @@ def with_samples(dataset: Dataset, samples: int | None) -> Dataset:
     test = test[: samples or dataset.samples]
     require_judgeable(test, dataset.labels)
     notes = dataset.notes
-    if (samples or 0) > len(test):
-        notes += ("--samples changes nothing here, since the data has fewer.",)
     if dataset.keep_order and len(test) < len(dataset.test):
         taken, there = (
             dataset.labels.of_main(s.y).amax(0).eq(1).sum() for s in (test, dataset.test)

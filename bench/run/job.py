@@ -32,6 +32,8 @@ class Job:
     threat: ThreatModel
     model_names: set[str]
     """Of the registered models that it builds and the loaders that it calls, for surrogates too."""
+    drawn: int
+    """How many test samples there were before those of a target class were left out."""
 
 
 def prepare(
@@ -84,4 +86,4 @@ def prepare(
         lineup = line_up(workshop, models, defenses, required, surrogate, transfer, thorough)
     names = {one.entry.name if one.entry else one.loader for one in (*models, surrogate) if one}
     names |= {one.info.family for one in lineup.surrogates.values()}
-    return Job(workshop, lineup, defenses, attacks, certifiers, threat, names)
+    return Job(workshop, lineup, defenses, attacks, certifiers, threat, names, len(dataset.test))

@@ -19,6 +19,7 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
         "image_size": (settings.image_size not in sides, "the inputs are used as they are"),
         "overwrite": (settings.overwrite and not settings.out, "no --out names a folder"),
         "reject_rate": (not rejects, "no defence rejects"),
+        "samples": ((settings.samples or 0) > job.drawn, "the data has fewer"),
         "workers": (settings.workers and settings.scheduler, "--scheduler brings its own"),
     }
     unused = {

@@ -76,9 +76,11 @@ def test_single_attacks_reach_the_exact_figure_in_the_sparse_norms(attack, norm)
     model, x, y = linear_case([(0, 1)], classes=2)
     exact = exact_distances(model, x, y, norm)
     eps = telling_radius(exact, norm)
-    params = {"square": {"queries": 2000}} if attack == "square" else {}
+    params = {"square": {"queries": 2000}} if norm == "l0" else {}
     result = bench.evaluate(model, x, y, attack=attack, norm=norm, eps=eps, params=params)
-    assert figure(result, attack) == pytest.approx(100 * (exact > eps).mean())
+    missed = round((figure(result, attack) / 100 - (exact > eps).mean()) * len(x))
+    # Sparse-RS can settle on a good place for a patch that is not the best.
+    assert 0 <= missed <= (norm == "patch")
 
 
 class Coarse(nn.Module):

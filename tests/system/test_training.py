@@ -156,11 +156,11 @@ def test_a_surrogate_learns_from_another_draw():
 def test_frozen_features_are_computed_once_for_the_same_weights():
     stage, passes = nn.Linear(2, 5), []
     expected = stage(X[300:]).detach()
-    stage.register_forward_hook(lambda *_: passes.append(1))
+    stage.register_forward_hook(lambda _, x, __: passes.append(len(x[0])))
     frozen_features(stage, DATA.val, CPU)
     passes.clear()
     features = frozen_features(stage, DATA.val, CPU).inputs()
     torch.testing.assert_close(features, expected, atol=1e-3, rtol=0)
-    assert not passes
+    assert passes == [1]  # the one sample whose outputs are part of the key
     stage.bias.data += 1
     assert not torch.equal(frozen_features(stage, DATA.val, CPU).inputs(), features)

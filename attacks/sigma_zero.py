@@ -12,6 +12,7 @@ from .batches import Running, all_rows, choose, may_look, per_sample, scaled
 from .losses import Loss
 
 _SIGMA = 1e-3
+_MOMENTUM, _MEMORY = 0.9, 0.999
 _FIRST_CUT = 0.3
 _CUT_PACE = 10
 """How far the cut can move in a whole run, as in the paper's 1,000 steps of 0.01."""
@@ -22,6 +23,9 @@ class _State(Running):
     origin: Tensor
     x: Tensor
     cut: Tensor
+    mean: Tensor
+    """Adam's, of the gradients, and `squares` of their squares."""
+    squares: Tensor
     nearest: Tensor
     distance: Tensor
 
@@ -34,7 +38,16 @@ def sigma_zero(
     width, size = domain.width(start), start[0].numel()
     nearest, distance = problem.x.clone(), start.new_full((len(start),), torch.inf)
     cut = torch.full_like(distance, _FIRST_CUT)
-    s = _State(all_rows(start), problem.x, start, cut, nearest.clone(), distance.clone())
+    s = _State(
+        all_rows(start),
+        problem.x,
+        start,
+        cut,
+        0 * start,
+        0 * start,
+        nearest.clone(),
+        distance.clone(),
+    )
     for step in range(steps):
         value, gradient, output = target.gradient(s.x, loss, s.rows)
         wrong, count = value > problem.labels.clearance(output.scores), ball.length(s.x - s.origin)
@@ -43,8 +56,10 @@ def sigma_zero(
         pace = 0.1 + 0.9 * (1 + math.cos(math.pi * step / steps)) / 2
         delta = (s.x - s.origin) / width
         shrink = 2 * _SIGMA / size * delta / (delta.square() + _SIGMA).square()
-        pull = gradient * width * per_sample(~wrong, gradient) - shrink
-        x = ball.clip(s.x + pace * width * scaled(pull), s.origin)
+        pull = scaled(gradient * width * per_sample(~wrong, gradient) - shrink)
+        s.mean = s.mean.lerp(pull, (1 - _MOMENTUM) / (1 - _MOMENTUM ** (step + 1)))
+        s.squares = s.squares.lerp(pull.square(), (1 - _MEMORY) / (1 - _MEMORY ** (step + 1)))
+        x = ball.clip(s.x + pace * width * s.mean / (s.squares.sqrt() + 1e-8), s.origin)
         change = domain.as_image((x - s.origin) / width).abs()
         small = change.amax(1, keepdim=True) < per_sample(s.cut, change)
         s.x = torch.where(domain.from_image(small.expand_as(change), x), s.origin, x)

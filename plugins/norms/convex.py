@@ -109,6 +109,10 @@ class L1Ball(bench.Ball):
             cut = torch.where(done, cut, guess)
         return self._inside(delta.sign() * kept.view_as(x), origin)
 
+    def random_start(self, origin: Tensor, random: Any) -> Tensor:
+        noise = random.normal(*origin.shape[1:]) * self.domain.width(origin)
+        return self.project(origin + noise, origin)
+
     def furthest(self, gradient: Tensor, origin: Tensor) -> Tensor:
         """The values with the steepest gradient go all the way, until ε is used up."""
         order = gradient.flatten(1).abs().argsort(dim=1, descending=True, stable=True)

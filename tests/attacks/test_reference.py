@@ -4,6 +4,7 @@ import importlib.util
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from linear_toys import figure
 
@@ -60,3 +61,25 @@ def test_the_scheduler_is_no_weaker_than_the_whole_reference_ensemble(published,
     model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(200)
     result = bench.evaluate(model, x, y, attack="worst-case", norm=norm, eps=eps)
     assert figure(result, column="correct") <= 200 - broken
+
+
+SIGMA_ZERO = """
+import bench
+from bench_attacks.losses import wrongness
+from bench_attacks.sigma_zero import sigma_zero
+
+@bench.hookimpl
+def register_attacks():
+    run = lambda problem: sigma_zero(problem, wrongness(problem), problem.x, 300)[0]
+    return [bench.Attack(name="sigma", run=run, norms=("l0",), minimal=True)]
+"""
+
+
+def test_sigma_zero_needs_no_more_pixels_than_adversarial_librarys(published, tmp_path):
+    peers = pd.read_csv(ROOT / "results/distances/peers.csv").set_index(["model", "attack"])
+    (tmp_path / "sigma.py").write_text(SIGMA_ZERO)
+    model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(50)
+    result = bench.evaluate(model, x, y, attack="sigma", norm="l0", plugin=tmp_path / "sigma.py")
+    theirs = peers["median"].sort_index().loc["wong2020_fgsm", "σ-zero"].item()
+    assert result.samples.evaded_at.notna().all()
+    assert result.samples.evaded_at.median() <= theirs

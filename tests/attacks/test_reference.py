@@ -70,7 +70,7 @@ from bench_attacks.sigma_zero import sigma_zero
 
 @bench.hookimpl
 def register_attacks():
-    run = lambda problem: sigma_zero(problem, wrongness(problem), problem.x, 300)[0]
+    run = lambda problem: sigma_zero(problem, wrongness(problem), problem.x, 1000)[0]
     return [bench.Attack(name="sigma", run=run, norms=("l0",), minimal=True)]
 """
 

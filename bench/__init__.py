@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .errors import BenchError as BenchError
     from .errors import NotApplicable as NotApplicable
     from .evaluation import evaluate as evaluate
+    from .evidence.statistics import paired_interval as paired_interval
     from .knowledge.knowledge import Knowledge as Knowledge
     from .plugin.classifier import Classifier as Classifier
     from .plugin.entries import Attack as Attack
@@ -97,6 +98,7 @@ _HOMES = {
     "figure_style": "report.figures.house",
     "hookimpl": "plugin.hooks",
     "macro_f1": "system.training",
+    "paired_interval": "evidence.statistics",
     "rejection_threshold": "plugin.rejector",
     "seeded": "system.seeding",
     "train_network": "system.training",

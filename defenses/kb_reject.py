@@ -35,8 +35,7 @@ def chosen_knowledge(setup: bench.DefenseSetup) -> bench.Knowledge:
     if not knowledge.rules:
         raise bench.BenchError("The rules allow every label vector. Add one that does not.")
     if params.weights is not None:
-        repeats = len(knowledge.rules) if len(params.weights) == 1 else 1
-        knowledge = knowledge.reweighted(params.weights * repeats)
+        knowledge = knowledge.reweighted(params.weights)
     return knowledge.to(setup.device)
 
 

@@ -5,6 +5,7 @@ decision value exceeds a threshold.
 """
 
 from dataclasses import replace
+from typing import Literal
 
 import torch
 from pydantic import Field
@@ -22,6 +23,8 @@ _TUNING_SAMPLES = 1500
 class Settings(bench.Params):
     layer: str | None = None
     """The layer whose output the SVMs see. By default they see the last Linear layer's input."""
+    labels: Literal["all", "seen"] = "all"
+    """Whether it learns from all true labels, or only from those that the classifier was shown."""
     samples: int = Field(5000, ge=2, le=20_000)
     """The most training samples that the SVMs are fitted on."""
     c: float | None = Field(None, gt=0)
@@ -97,11 +100,14 @@ def _learn(setup: bench.DefenseSetup) -> dict[str, Tensor]:
 
 def _fitting_and_validation(setup: bench.DefenseSetup) -> tuple[bench.Split, bench.Split]:
     """Both shuffled, and disjoint: a threshold set on support vectors would reject too much."""
-    val = setup.val.shuffled(setup.seed)
-    if setup.train is None:
+    train, val = setup.train, setup.val
+    if setup.params.labels == "seen":
+        train, val = setup.seen_train or train, setup.seen_val or val
+    val = val.shuffled(setup.seed)
+    if train is None:
         train, val = val[: len(val) // 2], val[len(val) // 2 :]
     else:
-        train = setup.train.shuffled(setup.seed)
+        train = train.shuffled(setup.seed)
     train = train[(setup.labels.of_main(train.y) >= 0).any(1)]
     if len(train) < 2:
         raise bench.BenchError(

@@ -23,7 +23,12 @@ Weights = Annotated[
 ]
 Defenses = Annotated[
     list[str] | None,
-    Option("--defense", "--defence", metavar="NAME,…", help="Or all. [default: none]"),
+    Option(
+        "--defense",
+        "--defence",
+        metavar="NAME,…",
+        help="Or all. NAME@0.2 has its own reject rate. [default: none]",
+    ),
 ]
 Norm = Annotated[
     str | None, Option(metavar="NAME", help="l2, linf, l1, l0, patch… [default: the task's]")

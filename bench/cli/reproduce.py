@@ -1,7 +1,5 @@
 """`bench reproduce`."""
 
-import shlex
-import time
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +15,9 @@ class Size(StrEnum):
 
 
 def reproduce(
-    name: Annotated[str | None, Argument(help="The experiment. Without it, list them.")] = None,
+    name: Annotated[
+        str | None, Argument(help="The experiment, or all. Without it, list them.")
+    ] = None,
     size: Annotated[Size, Option(case_sensitive=False, help="'small' is for a CPU.")] = Size.small,
     data: Annotated[
         Path | None, Option(help="The data set's folder. [default: $BENCH_DATA/<its name>]")
@@ -33,14 +33,13 @@ def reproduce(
     """Repeat a published experiment, and write its tables and figures."""
     from tabulate import tabulate
 
-    from ..cache.files import write_atomically
     from ..errors import BenchError
     from ..run.config import merged_settings
     from ..run.datasets import data_root
     from ..run.experiments import ExperimentSetup
-    from ..run.hardware import device_named, hardware
+    from ..run.hardware import device_named
+    from ..run.reproduction import announce_time, estimate, reproduce_all, reproduce_one
     from ..run.selection import checked_registry
-    from ..system.seeding import seeded
 
     flags = {"seed": seed, "workers": workers, "scheduler": scheduler, "plugin": plugin or None}
     settings = merged_settings(None, assignments or [], flags | {"device": device})
@@ -48,31 +47,25 @@ def reproduce(
     if name is None:
         print(tabulate([(entry.name, entry.summary) for entry in experiments], tablefmt="plain"))
         return
-    entry = experiments.get(name)
+    entry = None if name.lower() == "all" else experiments.get(name)
     if data is not None and not data.exists():
         raise BenchError(f"--data: there is no {data}. Check the path.")
+    if data is not None and entry is None:
+        raise BenchError("`all` reads several data sets. Put them under $BENCH_DATA, not --data.")
     setup = ExperimentSetup(
         size=size.value,
-        out=out or Path("runs", f"{entry.name}-{size}".replace(":", "-")),
+        out=out or Path("runs", f"{entry.name if entry else 'all'}-{size}".replace(":", "-")),
         data=data,
         data_root=data_root(),
         device=device_named(device),
         seed=settings.seed,
         _chosen=settings,
     )
-    setup.out.mkdir(parents=True, exist_ok=True)
-    start = time.process_time()
-    with seeded(setup.seed, setup.device):
-        findings = entry.run(setup).strip()
-    command = ["bench", "reproduce", entry.name, "--size", size, "--seed", str(setup.seed)]
-    command += ["--data", str(data)] if data else []
-    command += [word for assignment in assignments or [] for word in ("--set", assignment)]
-    seconds = time.process_time() - start
-    machine = ", ".join(f"{key} {value}" for key, value in hardware(setup.device).items())
-    report = (
-        f"# {entry.title or entry.name}\n\n{findings}\n\n"
-        f"`{shlex.join(command)}` took {seconds:.0f} CPU seconds, without cached, resumed and "
-        f"remote work: {machine}.\n"
-    )
-    write_atomically(setup.out / "report.md", report)
-    print(report, end="")
+    words = ["--size", size, "--seed", str(setup.seed)] + ["--data", str(data)] * bool(data)
+    words += [word for assignment in assignments or [] for word in ("--set", assignment)]
+    if entry is None:
+        reproduce_all(experiments, setup, words)
+        return
+    if size == Size.paper:
+        announce_time({entry.name: estimate(entry, setup)}, setup)
+    print(reproduce_one(entry, setup, words), end="")

@@ -89,7 +89,9 @@ def _from_records(
     if clean.status != OK:
         return
     samples, rejected = len(clean.outcome), clean.share("rejected").sum()
-    allowed = 100 * manifest.protocol["reject_rate"]
+    allowed = 100 * (
+        manifest.protocol["reject_rate"] if row.reject_rate is None else row.reject_rate
+    )
     if rejected > _MUCH_REJECTED * samples or interval(rejected, samples)[0] > allowed + 2:
         yield "rejects-clean", f"it rejects {100 * rejected / samples:.1f}% of the clean samples"
     if (clean.records["wrongness"] >= 0).all():

@@ -32,6 +32,8 @@ class RowInfo(BaseModel):
     weights: str
     """A hash of the classifier's weights."""
     rejects: bool = False
+    reject_rate: float | None = None
+    """Its own, in place of the run's."""
     rival: str = ""
     """The defence that this row's is compared with."""
     draws: int = 0

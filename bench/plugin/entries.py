@@ -155,3 +155,7 @@ class Task(Entry):
 class Experiment(Entry):
     run: Callable[[Any], str]
     """Takes a `bench.ExperimentSetup`, writes to its `out`, and returns findings as Markdown."""
+    seconds: Callable[[Any], float] | None = None
+    """Takes the same, and estimates how long `run` takes on one core or GPU."""
+    in_all: tuple[str, ...] = ("",)
+    """The variants that `bench reproduce all` runs. Give () for a part of another experiment."""

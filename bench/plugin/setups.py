@@ -80,6 +80,9 @@ class DefenseSetup:
     batch_size: int
     cache_key: str
     domain: Domain = field(default_factory=Domain)
+    seen_train: Split | None = None
+    """`train` with only the labels that %L and %P show to a model in training."""
+    seen_val: Split | None = None
 
     def apply(self, function: Callable[[Tensor], Tensor], split: Split) -> Tensor:
         """`function` of every input in `split`, [N, ...], a batch at a time without gradients."""

@@ -65,10 +65,10 @@ def caption_of(summary: pd.DataFrame, manifest: Manifest) -> str:
     sentences += manifest.notes
     if protocol["target"] is not None:
         sentences.append("A sample that is wrong when clean counts as evaded all the same.")
-    if any(row.defense != NO_DEFENSE for row in manifest.rows):
-        sentences.append(
-            f"Defences may reject {100 * protocol['reject_rate']:g}% of clean validation data."
-        )
+    if rates := {row.reject_rate for row in manifest.rows if row.defense != NO_DEFENSE}:
+        shares = [f"{100 * protocol['reject_rate']:g}%"] * (None in rates)
+        shares += ["their stated share"] * (rates != {None})
+        sentences.append(f"Defences may reject {' or '.join(shares)} of clean validation data.")
     if any(row.rejects or row.defense != NO_DEFENSE for row in manifest.rows):
         sentences.append("A rejection is an error at ε = 0 and safe under an attack.")
     sentences.append("The worst case counts samples that are correct when clean and never evaded.")

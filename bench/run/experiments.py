@@ -1,7 +1,7 @@
 """What the host hands to an experiment: runs, data and trained models, all resumable or cached."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +41,20 @@ class ExperimentSetup:
         """`--data`, or else `$BENCH_DATA/<name>` if that exists."""
         return self.data or folder_under(self.data_root, name)
 
-    def run(self, name: str, **given: Any) -> Result:
-        """`bench run` into `out/name`. `attack` may also be an `Attack` that is not registered."""
+    def assigned(self, name: str) -> dict[str, Any]:
+        """The parameters that `--set` gives this task, model, defence or attack."""
+        return {
+            key.lower().replace("-", "_"): value
+            for owner, values in self._chosen.params.items()
+            if owner.lower() == name.lower()
+            for key, value in values.items()
+        }
+
+    def run(self, name: str, *, on_validation: bool = False, **given: Any) -> Result:
+        """`bench run` into `out/name`. `attack` may also be an `Attack` that is not registered.
+
+        `on_validation` takes the validation samples for the test samples, to choose a setting by.
+        """
         own = given.pop("attack") if isinstance(given.get("attack"), Attack) else None
         settings = self._settings(given | {"out": self.out / name})
         registry = checked_registry(settings)
@@ -50,7 +62,12 @@ class ExperimentSetup:
             registry.attacks.add(own, "the experiment")
             settings = settings.model_copy(update={"attack": (own.name,)})
         say(f"Run {settings.out}")
-        result = runner.run(settings, registry, load_dataset(settings, registry))
+        dataset = load_dataset(settings, registry)
+        if on_validation:
+            if dataset.val is None:
+                raise BenchError("This experiment needs a validation split. Add one to the data.")
+            dataset = replace(dataset, test=dataset.val)
+        result = runner.run(settings, registry, dataset)
         if result.failed:
             raise BenchError(f"A cell of {result.folder} failed; its table.md says why.")
         return result
@@ -84,13 +101,13 @@ class ExperimentSetup:
         host |= {"seed": self.seed, "device": device}
         own, chosen = given.get("params") or {}, self._chosen.params
         self._require_unvaried(own)
-        params = {name: own.get(name, {}) | chosen.get(name, {}) for name in own | chosen}
+        params = {name: own.get(name, {}) | self.assigned(name) for name in own | chosen}
         return settings_from(usual | host | given | {"params": params})
 
     def _require_unvaried(self, own: dict[str, dict[str, Any]]) -> None:
         """Or the report would show one setting under the names of several."""
         for owner, values in own.items():
-            for name in values.keys() & self._chosen.params.get(owner, {}).keys():
+            for name in values.keys() & self.assigned(owner).keys():
                 key = f"{owner}.{name}"
                 if self._overridden.setdefault(key, values[name]) != values[name]:
                     raise BenchError(f"This experiment varies {key} itself. Leave out its --set.")

@@ -82,7 +82,7 @@ def prepare(
     if radii and threat.whole.moves_inputs:
         workshop = replace(workshop, ball=threat.ball(max(radii)))
     with full_precision(workshop.device):
-        required = [name.lower() for name in settings.defense]
+        required = [name.lower().partition("@")[0] for name in settings.defense]
         lineup = line_up(workshop, models, defenses, required, surrogate, transfer, thorough)
     names = {one.entry.name if one.entry else one.loader for one in (*models, surrogate) if one}
     names |= {one.info.family for one in lineup.surrogates.values()}

@@ -10,6 +10,7 @@ from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Catalog, Registry, parameters
 from ..system.loading import Workshop
+from ..system.rates import at_rate, row_name
 from .cluster import train_on_cluster
 from .hardware import device_named
 from .progress import warn
@@ -32,7 +33,7 @@ def chosen(catalog: Catalog[E], names: Iterable[str], *, with_knowledge: bool = 
 
 def chosen_defenses(registry: Registry, settings: Settings, dataset: Dataset) -> list[Defense]:
     has_rules = dataset.knowledge is not None or settings.rules is not None
-    defenses = chosen(registry.defenses, settings.defense, with_knowledge=has_rules)
+    defenses = _defenses(registry, settings, with_knowledge=has_rules)
     for defense in defenses:
         own_rules = getattr(parameters(defense, settings.params), "rules", None)
         if defense.needs_knowledge and not (has_rules or own_rules):
@@ -62,7 +63,7 @@ def checked_registry(settings: Settings) -> Registry:
     for problem in registry.problems:
         warn(problem)
     chosen(registry.attacks, settings.attack)
-    chosen(registry.defenses, settings.defense)
+    _defenses(registry, settings)
     for name in settings.params:
         owners = registry.named(name)
         if not owners:
@@ -83,6 +84,17 @@ def workshop_for(dataset: Dataset, settings: Settings, registry: Registry) -> Wo
         trainer=partial(train_on_cluster, settings) if settings.scheduler else None,
         **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size", "draws"}),
     )
+
+
+def _defenses(registry: Registry, settings: Settings, with_knowledge: bool = True) -> list[Defense]:
+    rows = {}
+    for name, at, rate in (typed.partition("@") for typed in settings.defense):
+        if at and name.lower() in ("all", NO_DEFENSE):
+            raise BenchError(f"{name}@{rate}: name one defence before the @, or use --reject-rate.")
+        for defense in chosen(registry.defenses, [name], with_knowledge=with_knowledge):
+            rated = at_rate(defense, rate) if at else defense
+            rows[row_name(rated)] = rated
+    return list(rows.values())
 
 
 def _needs_knowledge(entry: Attack | Defense) -> bool:

@@ -10,7 +10,7 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     """A sentence for each."""
     dataset, rows = job.workshop.dataset, job.lineup.systems
     sides = (dataset.upsample_to, *dataset.test[:1].inputs().shape[2:])
-    rejects = any(row.info.rejects and row.info.defense != NO_DEFENSE for row in rows)
+    rejecting = [row.info for row in rows if row.info.rejects and row.info.defense != NO_DEFENSE]
     transfers = any("transfer" in threats for _, _, threats in job.attacks)
     reasons = {
         "budget": (not job.attacks and not job.certifiers, "no attack or certifier runs"),
@@ -18,7 +18,10 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
         "draws": (not any(row.info.draws for row in rows), "no row is randomised"),
         "image_size": (settings.image_size not in sides, "the inputs are used as they are"),
         "overwrite": (settings.overwrite and not settings.out, "no --out names a folder"),
-        "reject_rate": (not rejects, "no defence rejects"),
+        "reject_rate": (
+            all(row.reject_rate is not None for row in rejecting),
+            "each defence has its own" if rejecting else "no defence rejects",
+        ),
         "samples": ((settings.samples or 0) > job.drawn, "the data has fewer"),
         "workers": (settings.workers and settings.scheduler, "--scheduler brings its own"),
     }

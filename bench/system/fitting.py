@@ -21,10 +21,12 @@ from .calling import as_classifier
 from .loading import Subject, Workshop
 from .memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
 from .probe import probe
+from .rates import own_rate, row_name
 from .seeding import seeded
 from .stand_ins.finding import find_stand_ins, following, own_gradient
 from .stand_ins.view import StandIn
 from .state import refuse_state
+from .supervision import as_trained_on
 from .system import System
 from .twin import joined
 from .views import StraightThrough, WithOwnMargin
@@ -73,30 +75,38 @@ def defended(
     workshop: Workshop, plain: System, classifier: Classifier, defense: Defense, batch_size: int
 ) -> System:
     dataset, params = workshop.dataset, workshop.parameters(defense)
+    rate = workshop.reject_rate if (own := own_rate(defense)) is None else own
     fingerprint = digest(
         plain.fingerprint,
         [defense.name, defense.version, code_digest(defense.fit), params.model_dump()],
         [split.digest() for split in (dataset.train, dataset.val) if split is not None],
         None if dataset.knowledge is None else dataset.knowledge.digest,
-        [dataset.labels.main, dataset.labels.exclusive, workshop.reject_rate, workshop.seed],
-        dataset.domain.bounds,
+        [dataset.labels.main, dataset.labels.exclusive, rate, workshop.seed],
+        [dataset.domain.bounds, dataset.labelled_percent, dataset.unknown_percent],
     )
+    seen_train, seen_val = as_trained_on(dataset, workshop.seed)
     setup = DefenseSetup(
         classifier=classifier,
         labels=dataset.labels,
         train=dataset.train,
         val=dataset.test[:0] if dataset.val is None else dataset.val,
         knowledge=dataset.knowledge,
-        reject_rate=workshop.reject_rate,
+        reject_rate=rate,
         params=params,
         seed=workshop.seed,
         device=workshop.device,
         batch_size=batch_size,
         domain=dataset.domain,
+        seen_train=seen_train,
+        seen_val=seen_val,
         cache_key=digest(fingerprint, host_digest(), [f"{v:.3g}" for v in plain.behaviour[0]]),
     )
-    title = defense.title or defense.name
-    names: dict[str, Any] = {"defense": defense.name, "rival": defense.rival}
+    title = (defense.title or defense.name) + ("" if own is None else f" at {100 * own:g}%")
+    names: dict[str, Any] = {
+        "defense": row_name(defense),
+        "rival": defense.rival,
+        "reject_rate": own,
+    }
     info = plain.info.model_copy(update=names | {"title": f"{plain.info.title} ({title})"})
     weights = weights_digest(classifier)
     try:
@@ -107,6 +117,8 @@ def defended(
         module = module.to(workshop.device).eval().requires_grad_(False)
         fingerprint = digest(fingerprint, weights_digest(module), layers_digest(module, classifier))
         system = _probed(workshop, module, classifier, info, fingerprint, batch_size)
+        if own is not None and not system.info.rejects:
+            raise BenchError(f"it rejects nothing, so leave out @{own:g}")
         if weights_digest(classifier) != weights:
             raise BenchError("it changed the classifier, which other rows share. Work on a copy")
     except Exception as error:

@@ -21,6 +21,14 @@ def training_splits(dataset: Dataset) -> tuple[Split, Split]:
     return shuffled[held:], shuffled[:held]
 
 
+def as_trained_on(dataset: Dataset, seed: int) -> tuple[Split | None, Split | None]:
+    """The training and validation samples, with the labels that a model of this seed was shown."""
+    if dataset.train is None or (dataset.labelled_percent, dataset.unknown_percent) == (100, 0):
+        return dataset.train, dataset.val
+    train, val = drawn(*training_splits(dataset), dataset, seed, surrogate=False)
+    return train, val
+
+
 def drawn(
     train: Split, val: Split, dataset: Dataset, seed: int, surrogate: bool
 ) -> tuple[Split, Split]:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import torch
@@ -21,6 +22,7 @@ Perturb = Callable[[Tensor, Callable[[Tensor], Tensor]], Tensor]
 
 _VALIDATIONS = 25
 _VALUES_IN_MEMORY = 2**26
+_SAMPLES_FOR_A_MEAN = 2048
 
 
 def train_network(
@@ -33,6 +35,8 @@ def train_network(
     batch_size: int = 64,
     frozen: Sequence[nn.Module] = (),
     perturb: Perturb | None = None,
+    centred: nn.Linear | None = None,
+    rule_weights: Sequence[float] | None = None,
 ) -> None:
     """Minimises suploss + λ·φ with Adam, and keeps the weights with the best validation F1.
 
@@ -42,12 +46,16 @@ def train_network(
 
     `frozen` are stages that run before `network`; their outputs are cached on disk.
     `perturb(x, loss)` replaces each batch, for adversarial training; `loss(x)` is the objective.
+    `centred` is a layer of `network` that learns from its inputs less their mean. Otherwise a step
+    on features that are never negative moves all samples alike, and the rules drown few labels.
+    `rule_weights` has one weight for each rule, or one for all, in place of the rules' own.
     """
     knowledge = None
     if constraint_weight:
         if setup.dataset.knowledge is None:
             raise BenchError("Training with constraints needs rules. Give --rules.")
         knowledge = copy.deepcopy(setup.dataset.knowledge).to(setup.device)
+        knowledge = knowledge if rule_weights is None else knowledge.reweighted(rule_weights)
     train, val = training_splits(setup.dataset)
     for stage in frozen:
         train, val = (frozen_features(stage, split, setup.device) for split in (train, val))
@@ -75,25 +83,47 @@ def train_network(
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     optimizer = torch.optim.Adam(parameters, learning_rate, fused=True)
     batches = _endless_batches(train, batch_size, labelled_only=knowledge is None)
-    best_f1, best = -math.inf, network.state_dict()
-    network.train()
-    for step in with_progress(range(1, steps + 1), "Training"):
-        weight = constraint_weight * min(1.0, 2 * step / steps)
-        optimizer.param_groups[0]["lr"] = learning_rate * min(1.0, 2 * (steps - step + 1) / steps)
-        loss = objective(*prepared(next(batches), weight), weight)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        # Weights from before λ has its full value would not be the constrained model's.
-        if 2 * step >= steps and (steps - step) % math.ceil(steps / 2 / _VALIDATIONS) == 0:
-            if not loss.isfinite():
-                raise BenchError("Training diverged. Lower the model's learning_rate.")
-            network.eval()
-            if (f1 := validation_f1(weight)) >= best_f1:
-                best_f1, best = f1, copy.deepcopy(network.state_dict())
-            network.train()
-    network.load_state_dict(best)
+    # Validation sees no more samples than training does.
+    validations = min(_VALIDATIONS, math.ceil(steps * batch_size / len(val)))
+    with _centring(centred, network, train, setup.device) if centred else nullcontext():
+        best_f1, best = -math.inf, network.state_dict()
+        network.train()
+        for step in with_progress(range(1, steps + 1), "Training"):
+            weight = constraint_weight * min(1.0, 2 * step / steps)
+            decay = min(1.0, 2 * (steps - step + 1) / steps)
+            optimizer.param_groups[0]["lr"] = learning_rate * decay
+            loss = objective(*prepared(next(batches), weight), weight)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            # Weights from before λ has its full value would not be the constrained model's.
+            if 2 * step >= steps and (steps - step) % math.ceil(steps / 2 / validations) == 0:
+                if not loss.isfinite():
+                    raise BenchError("Training diverged. Lower the model's learning_rate.")
+                network.eval()
+                if (f1 := validation_f1(weight)) >= best_f1:
+                    best_f1, best = f1, copy.deepcopy(network.state_dict())
+                network.train()
+        network.load_state_dict(best)
     network.eval()
+
+
+@contextmanager
+def _centring(
+    layer: nn.Linear, network: nn.Module, train: Split, device: torch.device
+) -> Iterator[None]:
+    """Entering and leaving change no output: the bias takes up the mean."""
+    seen: list[Tensor] = []
+    with torch.no_grad(), layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        for batch in train.shuffled()[:_SAMPLES_FOR_A_MEAN].batches(256):
+            network.eval()(batch.inputs().to(device))
+    if not seen or layer.bias is None:
+        raise BenchError("`centred` must be a Linear layer of the network, with a bias.")
+    mean = torch.cat(seen).flatten(0, -2).mean(0)
+    layer.bias.data += layer.weight.data @ mean
+    with layer.register_forward_pre_hook(lambda _, inputs: inputs[0] - mean):
+        yield
+    layer.bias.data -= layer.weight.data @ mean
 
 
 def supervision_loss(logits: Tensor, y: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 
 import bench
 
-from .adult import read_adult
+from .adult import divided, read_adult
 from .fairness import group_measures, theil_index
 from .intervals import INTERVALS, cell, half_width
 from .output import markdown, new_figure, save_figure
@@ -58,8 +58,9 @@ def run(setup: bench.ExperimentSetup) -> str:
     runs = pd.DataFrame(_runs(setup))
     runs.round(6).to_csv(setup.out / "runs.csv", index=False)
     method = (
-        f"A forest of 10 trees for each of {SEEDS[setup.size]} seeds, on the published training "
-        f"and test sets. Eq. 6 takes {STEPS} steps of α = {STEP_SIZE}, in four readings:"
+        f"Each of {SEEDS[setup.size]} seeds splits the people without unknown values 70 to 30, as "
+        f"AIF360 does, and trains a forest of 10 trees. Eq. 6 takes {STEPS} steps of "
+        f"α = {STEP_SIZE}, in four readings:"
     )
     scale = (
         "A difference is the unprivileged group's rate less the other's, and is fair at 0; "
@@ -75,10 +76,11 @@ def _runs(setup: bench.ExperimentSetup) -> Iterator[dict[str, Any]]:
     folder = setup.folder("adult")
     if folder is None:
         raise bench.BenchError("Give --data the folder of UCI's adult.data and adult.test.")
-    train, test = read_adult(folder)
+    people = read_adult(folder)
     knowledge = bench.Knowledge.from_file(Path(__file__).with_name("adult.p"), LABELS)
-    race, sex, true = test.unprivileged["race"], test.unprivileged["sex"], test.high_income
     for seed in range(setup.seed, setup.seed + SEEDS[setup.size]):
+        train, test = divided(people, seed)
+        race, sex, true = test.unprivileged["race"], test.unprivileged["sex"], test.high_income
         forest = RandomForestClassifier(10, random_state=seed)
         income = forest.fit(train.features, train.high_income).predict_proba(test.features)[:, 1]
         for reading, probability in readings(knowledge, np.stack([race, sex, income], 1)).items():
@@ -108,8 +110,15 @@ def _table(runs: "DataFrame") -> str:
         for measure in runs.columns[2:]
     ]
     before = groups["forest"]["accuracy (%)"]
-    changes = {name: cell(g["accuracy (%)"] - before, 2, signed=True) for name, g in groups.items()}
-    rows.insert(1, {"": "change in accuracy", **changes, "forest": ""})
+    changes = {name: group["accuracy (%)"] - before for name, group in groups.items()}
+    means = {name: cell(change, 2, signed=True) for name, change in changes.items()}
+    ranges = {
+        name: f"{change.min():+.2f} to {change.max():+.2f}" for name, change in changes.items()
+    }
+    rows[1:1] = [
+        {"": "change in accuracy", **means, "forest": ""},
+        {"": "its range over the splits", **ranges, "forest": ""},
+    ]
     return markdown(pd.DataFrame(rows))
 
 
@@ -136,4 +145,5 @@ EXPERIMENT = bench.Experiment(
     title="Adult: debiasing a random forest",
     summary="Govindarajulu and White, Experiment 2: output modification against bias on Adult",
     run=run,
+    seconds=lambda setup: SEEDS[setup.size],
 )

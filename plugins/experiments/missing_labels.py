@@ -16,6 +16,7 @@ from ..tasks.idx import read_idx
 from .missing_labels_report import ABLATION_MISSING, EQUAL, NO_TERM, findings
 from .objective import accuracies, outputs, train_on_both_terms
 from .progress import in_turn
+from .timing import PASSES_IN_A_GRADIENT, forward_seconds
 
 _SHAPE = (1, 84, 84)
 _BATCH_SIZE = 32
@@ -100,6 +101,14 @@ def run(setup: bench.ExperimentSetup) -> str:
     return f"{method} {findings(runs, size.seeds, knowledge.rules, setup.out)}"
 
 
+def seconds(setup: bench.ExperimentSetup) -> float:
+    size = SIZES[setup.size]
+    network = convolutional_network(_SHAPE, len(ITEMS)).to(setup.device)
+    forward = forward_seconds(network, torch.rand(_BATCH_SIZE, *_SHAPE, device=setup.device))
+    runs = len(list(_conditions(size, setup.seed, len(outfit_knowledge().rules))))
+    return runs * size.steps * _BATCH_SIZE * PASSES_IN_A_GRADIENT * forward
+
+
 def _conditions(size: Size, first_seed: int, terms: int) -> Iterator[Condition]:
     for offset in range(size.ablation_seeds):
         seed, most = first_seed + offset, max(size.samples)
@@ -163,4 +172,5 @@ EXPERIMENT = bench.Experiment(
     title="Fashion-MNIST collages with missing labels",
     summary="Govindarajulu and White, Experiment 1: the scaling factor and the term ablation",
     run=run,
+    seconds=seconds,
 )

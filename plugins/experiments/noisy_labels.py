@@ -1,5 +1,6 @@
 """Govindarajulu and White, Experiment 3: odd, even and divisible by four under label noise."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -17,11 +18,13 @@ from .intervals import INTERVALS, cell, draw_line
 from .objective import accuracies, outputs, train_on_both_terms
 from .output import markdown, new_figure, save_figure
 from .progress import in_turn
+from .timing import PASSES_IN_A_GRADIENT, forward_seconds
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 LABELS = ("odd", "divisible_4", "even")
+_SHAPE = (1, 28, 28)
 _BATCH_SIZE = 32
 
 
@@ -30,12 +33,13 @@ class Size:
     seeds: int
     samples: tuple[int, ...]
     noise: tuple[float, ...]
-    steps: int
+    epochs: int = 64
+    """Enough to fit flipped labels. Until a network does, constraints have nothing to mend."""
 
 
 SIZES = {
-    "small": Size(seeds=5, samples=(100, 1000), noise=(0, 0.2, 0.4), steps=200),
-    "paper": Size(5, samples=(100, 1000, 10_000), noise=(0, 0.1, 0.2, 0.3, 0.4), steps=3000),
+    "small": Size(seeds=5, samples=(100, 1000), noise=(0, 0.2, 0.4)),
+    "paper": Size(5, samples=(100, 1000, 10_000), noise=(0, 0.1, 0.2, 0.3, 0.4)),
 }
 
 
@@ -51,13 +55,20 @@ def run(setup: bench.ExperimentSetup) -> str:
     runs = pd.DataFrame(_runs(setup, size))
     runs.round(4).to_csv(setup.out / "runs.csv", index=False)
     method = (
-        f"Appendix D's network on 28×28 images, {size.steps} batches of {_BATCH_SIZE}, "
+        f"Appendix D's network on 28×28 images, {size.epochs} epochs in batches of {_BATCH_SIZE}, "
         f"{size.seeds} seeds, tested on all test images. Each training label is flipped with the "
         "probability `noise`. Both networks of a seed share the samples, the noise and the first "
         f"weights; the constrained one has c₁ = c₂ = 1. Accuracy is per label, "
-        f"in percent. {INTERVALS}"
+        f"in percent; the labels fitted are the plain network's, flipped ones too. {INTERVALS}"
     )
     return "\n\n".join([method, _table(runs), _figure(runs, setup.out / "noise")])
+
+
+def seconds(setup: bench.ExperimentSetup) -> float:
+    size, network = SIZES[setup.size], convolutional_network(_SHAPE, len(LABELS)).to(setup.device)
+    forward = forward_seconds(network, torch.rand(_BATCH_SIZE, *_SHAPE, device=setup.device))
+    samples = 2 * size.seeds * len(size.noise) * size.epochs * sum(size.samples)
+    return samples * PASSES_IN_A_GRADIENT * forward
 
 
 def _runs(setup: bench.ExperimentSetup, size: Size) -> Iterator[dict[str, float]]:
@@ -74,13 +85,15 @@ def _runs(setup: bench.ExperimentSetup, size: Size) -> Iterator[dict[str, float]
         rows = torch.randperm(len(images))[:samples]
         flipped = torch.rand(len(rows), len(LABELS)) < noise
         train = bench.Split(images[rows, None] / 255, digit_labels(digits[rows]) ^ flipped)
-        network = convolutional_network((1, 28, 28), len(LABELS)).to(setup.device)
+        network = convolutional_network(_SHAPE, len(LABELS)).to(setup.device)
+        steps = math.ceil(size.epochs * samples / _BATCH_SIZE)
         train_on_both_terms(
-            network, train, knowledge, c1=1, c2=c2, steps=size.steps, batch_size=_BATCH_SIZE
+            network, train, knowledge, c1=1, c2=c2, steps=steps, batch_size=_BATCH_SIZE
         )
+        fitted, _ = accuracies(outputs(network, train).sigmoid(), train.y)
         accuracy, all_right = accuracies(outputs(network, test).sigmoid(), test.y)
         condition = {"seed": seed, "samples": samples, "noise": noise, "c2": c2}
-        yield {**condition, "accuracy": accuracy, "all_right": all_right}
+        yield {**condition, "accuracy": accuracy, "all_right": all_right, "fitted": fitted}
 
 
 def _table(runs: "DataFrame") -> str:
@@ -94,6 +107,7 @@ def _table(runs: "DataFrame") -> str:
             {
                 "samples": samples,
                 "noise": noise,
+                "training labels fitted": f"{plain.fitted.mean():.1f}",
                 "plain": cell(plain.accuracy),
                 "constrained": cell(constrained.accuracy),
                 "gain": cell(gain.accuracy, signed=True),
@@ -120,4 +134,5 @@ EXPERIMENT = bench.Experiment(
     title="MNIST: odd, even and divisible by four under label noise",
     summary="Govindarajulu and White, Experiment 3: constraints against label noise on MNIST",
     run=run,
+    seconds=seconds,
 )

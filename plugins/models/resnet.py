@@ -1,11 +1,11 @@
 """TL and FT of Melacci et al., Section 4.1: a pretrained ResNet with a new last layer.
 
-TL trains that layer alone. FT then also trains the last convolution.
+TL trains that layer alone. FT then also trains the last group of blocks, `layer4`.
 """
 
 import math
 from collections import OrderedDict
-from typing import Any
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import Field
@@ -29,23 +29,26 @@ class Transfer(bench.Params):
 class ConstrainedTransfer(Transfer):
     constraint_weight: float = Field(0.01, ge=0)
     """λ of Eq. 2."""
+    rule_weights: tuple[float, ...] | None = None
+    """One weight for each rule, or one for all, in place of the rules' own."""
 
 
-class StronglyConstrainedTransfer(Transfer):
+class StronglyConstrainedTransfer(ConstrainedTransfer):
     constraint_weight: float = Field(1.0, ge=0)
     """λ of Eq. 2."""
 
 
 class FineTuning(Transfer):
+    tuned: Literal["layer4", "convolution"] = "layer4"
+    """What is fine-tuned: the last group of blocks, or only its last convolution."""
     tuning_steps: int = Field(500, ge=1)
-    """Batches that also train the last convolution, after `steps` for the last layer alone."""
+    """Batches that also train that part, after `steps` for the last layer alone."""
     tuning_rate: float = Field(1e-4, gt=0)
     """The learning rate of those."""
 
 
-class ConstrainedFineTuning(FineTuning):
-    constraint_weight: float = Field(0.01, ge=0)
-    """λ of Eq. 2."""
+class ConstrainedFineTuning(FineTuning, ConstrainedTransfer):
+    pass
 
 
 class Trunk(nn.Module):
@@ -71,6 +74,13 @@ class LastConvolution(nn.Module):
     def forward(self, stacked: Tensor) -> Tensor:
         inner = self.convolution.in_channels
         return (self.convolution(stacked[:, :inner]) + stacked[:, inner:]).relu().mean((2, 3))
+
+
+class _WithFixedStatistics(nn.Sequential):
+    """Its batch norms keep ImageNet's statistics: a batch has too few labelled samples for them."""
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
 
 
 def build(setup: bench.ModelSetup) -> nn.Module:
@@ -113,12 +123,16 @@ def _cut_last_block(resnet: Any, name: str) -> tuple[nn.Module, nn.Conv2d]:
 
 def train(network: Any, setup: bench.ModelSetup) -> None:
     params = setup.params
-    schedule = params.model_dump(exclude={"backbone", "tuning_steps", "tuning_rate"})
-    bench.train_network(network.head, setup, frozen=[network.trunk, network.last], **schedule)
+    schedule = params.model_dump(exclude={"backbone", "tuned", "tuning_steps", "tuning_rate"})
+    body, head = network.trunk.body, network.head
+    stages = [body[:-1], Trunk(body[-1], network.trunk.branch), network.last]
+    bench.train_network(head, setup, frozen=stages, centred=head, **schedule)
     # Only now: under an untrained head, the constraints would bend the features to any classes.
     if isinstance(params, FineTuning):
         schedule |= {"steps": params.tuning_steps, "learning_rate": params.tuning_rate}
-        bench.train_network(network[1:], setup, frozen=[network.trunk], **schedule)
+        cut = 1 if params.tuned == "layer4" else 2
+        tuned = _WithFixedStatistics(*stages[cut:], head)
+        bench.train_network(tuned, setup, frozen=stages[:cut], centred=head, **schedule)
 
 
 def _entry(name: str, summary: str, params: type[Transfer]) -> bench.Model:
@@ -139,6 +153,6 @@ MODELS = (
     _entry("tl", "A pretrained ResNet-50 with a new last layer", Transfer),
     _entry("tl+c", "TL, trained with the rules", ConstrainedTransfer),
     _entry("tl+cc", "TL, with more weight on the rules", StronglyConstrainedTransfer),
-    _entry("ft", "TL with the last convolution fine-tuned too", FineTuning),
+    _entry("ft", "TL with the last blocks fine-tuned too", FineTuning),
     _entry("ft+c", "FT, trained with the rules", ConstrainedFineTuning),
 )

@@ -23,9 +23,11 @@ class Plain(bench.Params):
 class Constrained(Plain):
     constraint_weight: float = Field(0.1, ge=0)
     """λ of Eq. 2."""
+    rule_weights: tuple[float, ...] | None = None
+    """One weight for each rule, or one for all, in place of the rules' own."""
 
 
-class StronglyConstrained(Plain):
+class StronglyConstrained(Constrained):
     constraint_weight: float = Field(1.0, ge=0)
     """λ of Eq. 2."""
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 import bench
 
-from .protocol import PAPER_SIZE, Protocol, divided, label_matrix, paper_dataset
+from .protocol import PAPER_SIZE, PaperProtocol, divided, label_matrix, paper_dataset
 
 _BIRD = ("bird", "feathers", "layeggs")
 _MAMMAL = ("mammal", "hair", "milk")
@@ -26,7 +26,7 @@ SPECIES = {
 NAMES = (*SPECIES, *sorted({name for attributes in SPECIES.values() for name in attributes}))
 
 
-class AnimalsProtocol(Protocol):
+class AnimalsProtocol(PaperProtocol):
     unknown_percent: float = Field(90, ge=0, lt=100)
     """%P: how many of a labelled sample's labels are unknown."""
 
@@ -46,6 +46,7 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
         bench.Labels(NAMES, tuple(range(len(SPECIES))), exclusive=True),
         (train, val, test),
         lambdas=(0.01, 1),
+        epochs=(1000, 1000),
         eps=0.5,
         notes=(
             f"ε applies to {size}×{size} photos in [0, 1].",

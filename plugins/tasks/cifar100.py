@@ -13,7 +13,7 @@ from torch import Tensor
 
 import bench
 
-from .protocol import PAPER_SIZE, Protocol, label_matrix, paper_dataset
+from .protocol import PAPER_SIZE, PaperProtocol, label_matrix, paper_dataset
 
 HOME = "uoft-cs/cifar100"
 """The University of Toronto's data set on huggingface.co."""
@@ -46,7 +46,7 @@ CLASSES = tuple(sorted(SUPERCLASS))  # the data set numbers them in alphabetical
 NAMES = (*CLASSES, *_MEMBERS)
 
 
-class CifarProtocol(Protocol):
+class CifarProtocol(PaperProtocol):
     train_images: int | None = Field(None, ge=4)
     """Train on at most this many images, and validate on a quarter as many."""
 
@@ -92,6 +92,8 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
         bench.Labels(NAMES, tuple(range(len(CLASSES))), exclusive=True),
         (train, val, test),
         lambdas=(3, 10),
+        epochs=(300, 100),
+        tuning_rate=1e-4,
         eps=0.03,
         upsample_to=size,
         notes=(

@@ -8,7 +8,7 @@ from pydantic import Field
 
 import bench
 
-from .protocol import PAPER_SIZE, Protocol, divided, label_matrix, paper_dataset
+from .protocol import PAPER_SIZE, PaperProtocol, divided, label_matrix, paper_dataset
 
 _OBJECTS = """aeroplane bicycle bird boat bottle bus car cat chair cow dog horse motorbike person
     pottedplant sheep sofa table train tvmonitor"""
@@ -31,7 +31,7 @@ _MERGED = {
 }
 
 
-class PascalProtocol(Protocol):
+class PascalProtocol(PaperProtocol):
     unknown_percent: float = Field(70, ge=0, lt=100)
     """%P: how many of a labelled sample's labels are unknown."""
 
@@ -85,6 +85,7 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
         bench.Labels(NAMES, tuple(range(len(OBJECTS))), exclusive=False),
         (train, val, test),
         lambdas=(0.1, 1),
+        epochs=(500, 250),
         eps=1.0,
         notes=(
             f"ε applies to {size}×{size} photos in [0, 1].",

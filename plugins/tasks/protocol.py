@@ -1,7 +1,9 @@
 """What the built-in tasks share: their parameters, their splits and their label vectors."""
 
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Literal
 
 import torch
 from pydantic import Field
@@ -10,6 +12,8 @@ from torch import Tensor
 import bench
 
 PAPER_SIZE = 224
+_PAPER_RATE = 1e-5
+_PAPER_BATCH = 64
 
 
 class Protocol(bench.Params):
@@ -19,6 +23,11 @@ class Protocol(bench.Params):
     """%L: the training samples that have labels."""
     unknown_percent: float = Field(0, ge=0, lt=100)
     """%P: how many of a labelled sample's labels are unknown."""
+
+
+class PaperProtocol(Protocol):
+    schedule: Literal["short", "paper"] = "short"
+    """`paper` trains the TL and FT models for the paper's epochs, at its learning rates."""
 
 
 def supervision_note(params: Protocol) -> str:
@@ -48,18 +57,33 @@ def label_matrix(true_labels: Iterable[Iterable[str]], names: Sequence[str]) -> 
 
 def paper_dataset(
     name: str,
-    params: Protocol,
+    params: PaperProtocol,
     labels: bench.Labels,
     splits: tuple[bench.Split, bench.Split, bench.Split],
     *,
     lambdas: tuple[float, float],
+    epochs: tuple[int, int],
+    tuning_rate: float = _PAPER_RATE,
     eps: float,
     notes: tuple[str, ...],
     upsample_to: int | None = None,
 ) -> bench.Dataset:
-    """A task of Melacci et al., with `name`.rules. `lambdas` are Table 2's for +C and +CC."""
+    """A task of Melacci et al., with `name`.rules.
+
+    `lambdas` are Table 2's for +C and +CC, and `epochs` are Section 4.1's for TL and FT.
+    """
     train, val, test = splits
-    weights = {"tl+c": lambdas[0], "tl+cc": lambdas[1], "ft+c": lambdas[0]}
+    models: dict[str, dict[str, float]] = {
+        name: {} for name in ("tl", "tl+c", "tl+cc", "ft", "ft+c")
+    }
+    for model, weight in (("tl+c", lambdas[0]), ("tl+cc", lambdas[1]), ("ft+c", lambdas[0])):
+        models[model]["constraint_weight"] = weight
+    if params.schedule == "paper":
+        steps, tuning_steps = (count * math.ceil(len(train) / _PAPER_BATCH) for count in epochs)
+        for model, own in models.items():
+            own |= {"steps": steps, "learning_rate": _PAPER_RATE, "batch_size": _PAPER_BATCH}
+            if model.startswith("ft"):
+                own |= {"tuning_steps": tuning_steps, "tuning_rate": tuning_rate}
     return bench.Dataset(
         labels=labels,
         train=train,
@@ -69,8 +93,8 @@ def paper_dataset(
         labelled_percent=params.labelled_percent,
         unknown_percent=params.unknown_percent,
         upsample_to=upsample_to,
-        models=("tl", "tl+c", "tl+cc", "ft", "ft+c"),
-        params={model: {"constraint_weight": weight} for model, weight in weights.items()},
+        models=tuple(models),
+        params=models,
         norm="l2",
         eps=(eps,),
         samples=min(1000, len(test)),

@@ -17,6 +17,7 @@ from .networks import Networks
 from .reference import require_autoattack
 
 _ALL, _HELD_OUT = "all", "held-out"
+_SECONDS_A_STEP = 20
 
 
 def run(setup: bench.ExperimentSetup, words: Sequence[str] = ()) -> str:
@@ -43,6 +44,12 @@ def run(setup: bench.ExperimentSetup, words: Sequence[str] = ()) -> str:
     pd.DataFrame(lines).round(2).to_csv(setup.out / "gallery.csv", index=False)
     parts = [headline(lines), *tables, _method(setup.size), "## Sources", sources_table(exhibits)]
     return "\n\n".join(filter(None, parts))
+
+
+def seconds(setup: bench.ExperimentSetup) -> float:
+    """For the whole gallery, where most of the time goes to AutoAttack."""
+    effort = SIZES[setup.size].autoattack
+    return _SECONDS_A_STEP * effort.steps * effort.targets
 
 
 def _line(row: Row, columns: list[str]) -> Line:
@@ -95,6 +102,7 @@ EXPERIMENT = bench.Experiment(
     title="Defences that hide their gradients",
     summary="Defences known to be broken, under AutoAttack, an attack written for each, and ours",
     run=run,
+    seconds=seconds,
     variant=_part,
     default_variant=_ALL,
 )

@@ -14,9 +14,9 @@ Row = tuple[str, str]
 """A model and a defence."""
 
 CAPTION = (
-    "Samples that hold in one row's worst case and not in the other's, with the two-sided p of "
-    "McNemar's exact test. It is not corrected for the number of pairs, and covers the choice of "
-    "samples, not of split or seed."
+    "Samples that hold in one row's worst case and not in the other's, the difference in points "
+    "with its 95% interval, and the two-sided p of McNemar's exact test. These are not corrected "
+    "for the number of pairs, and cover the choice of samples, not of split or seed."
 )
 
 
@@ -30,20 +30,32 @@ def survivors(samples: "DataFrame") -> dict[Row, set[int]]:
     }
 
 
-def table(result: bench.Result) -> str:
+def table(samples: "DataFrame") -> str:
     import pandas as pd
+
+    rows = survivors(samples)
+    lines = [
+        {"claim": claim, "A": "/".join(first), "B": "/".join(second)}
+        | compared(samples, first, second)
+        for claim, first, second in _pairs(list(samples["model"].unique()))
+        if first in rows and second in rows
+    ]
+    return markdown(pd.DataFrame(lines))
+
+
+def compared(samples: "DataFrame", first: Row, second: Row) -> dict[str, object]:
     from scipy.stats import binomtest
 
-    held, lines = survivors(result.samples), []
-    for claim, first, second in _pairs(list(result.summary["model"].unique())):
-        if first in held and second in held:
-            won, lost = len(held[first] - held[second]), len(held[second] - held[first])
-            p = binomtest(won, won + lost).pvalue if won + lost else 1.0
-            lines.append(
-                {"claim": claim, "A": "/".join(first), "B": "/".join(second)}
-                | {"only A": won, "only B": lost, "p": "< 0.001" if p < 0.001 else f"{p:.3f}"}
-            )
-    return markdown(pd.DataFrame(lines))
+    held, total = survivors(samples), samples["index"].nunique()
+    won, lost = len(held[first] - held[second]), len(held[second] - held[first])
+    p = binomtest(won, won + lost).pvalue if won + lost else 1.0
+    low, high = bench.paired_interval(lost, won, total)
+    return {
+        "only A": won,
+        "only B": lost,
+        "A − B": f"{100 * (won - lost) / total:+.1f} ({low:+.1f} to {high:+.1f})",
+        "p": "< 0.001" if p < 0.001 else f"{p:.3f}",
+    }
 
 
 def certain(result: bench.Result) -> str:

@@ -10,6 +10,8 @@ from .protocol import spread
 
 MODELS = ("small", "small+c", "small+at", "small+c+at")
 DEFENSES = ("kb-reject", "kb-reject-proof", "kb-repair", "nr", "kb-learned")
+_SECONDS_A_SAMPLE = 2.5
+"""For all rows of one run, on one core."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,11 @@ def certain(setup: bench.ExperimentSetup) -> str:
     )
 
 
+def seconds(setup: bench.ExperimentSetup) -> float:
+    size = SIZES[setup.size]
+    return _SECONDS_A_SAMPLE * size.samples * size.seeds * len(size.reject_rates)
+
+
 def table(repeats: list[bench.Result]) -> str:
     import pandas as pd
 
@@ -96,6 +103,7 @@ EXPERIMENT = bench.Experiment(
     title="Does knowledge help in the worst case? Digits",
     summary="The worst case of every built-in defence on digits, at equal clean rejection",
     run=run,
+    seconds=seconds,
 )
 
 CERTAIN = bench.Experiment(
@@ -103,4 +111,6 @@ CERTAIN = bench.Experiment(
     title="Which claims are certain? Digits",
     summary="The last part of digits-study alone: the claims that certificates settle",
     run=certain,
+    seconds=lambda setup: _SECONDS_A_SAMPLE * SIZES[setup.size].samples / 2,
+    in_all=(),
 )

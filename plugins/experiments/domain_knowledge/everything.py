@@ -5,16 +5,14 @@ from dataclasses import replace
 import bench
 
 from . import figures, pairing, tables, toy, trace, tuning
-from .protocol import for_each_task
+from .protocol import TASKS, for_each_task
 
 PARTS = (tuning, tables, pairing, figures, trace)
 
 
 def run(task: str, setup: bench.ExperimentSetup) -> str:
-    families = [part.EXPERIMENT for part in PARTS]
-    experiments = [toy.EXPERIMENT, *(one.variant(task) for one in families if one.variant)]
     links = []
-    for experiment in experiments:
+    for experiment in _parts(task):
         name = experiment.name.partition(":")[0]
         own = replace(setup, out=setup.out / name)
         own.out.mkdir(exist_ok=True)
@@ -24,4 +22,15 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     return "\n".join(links)
 
 
-EXPERIMENT = for_each_task("domain-knowledge", "The whole paper", "every table and figure", run)
+def seconds(task: str, setup: bench.ExperimentSetup) -> float:
+    return sum(part.seconds(setup) for part in _parts(task) if part.seconds)
+
+
+def _parts(task: str) -> list[bench.Experiment]:
+    families = [part.EXPERIMENT for part in PARTS]
+    return [toy.EXPERIMENT, *(one.variant(task) for one in families if one.variant)]
+
+
+EXPERIMENT = for_each_task(
+    "domain-knowledge", "The whole paper", "every table and figure", run, seconds, in_all=TASKS
+)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import bench
 
+from .cost import Cost
 from .protocol import at_budget, constrained_models, data_settings, for_each_task, radius
 
 RADII = (0.5, 1.0, 1.5, 2.0)
@@ -27,9 +28,7 @@ SIZES = {
 def run(task: str, setup: bench.ExperimentSetup) -> str:
     size, data = SIZES[setup.size], data_settings(task, setup.size)
     dataset = setup.dataset(task, **data)
-    constrained = constrained_models(dataset)[0]
-    models = dataset.models if size.every_model else (constrained.removesuffix("+c"), constrained)
-    eps = radius(task, setup.size, dataset)
+    models, eps = _models(dataset, size), radius(task, setup.size, dataset)
     results = [
         setup.run(
             f"radii-{repeat}" if repeat else "radii", task=task, model=models,
@@ -51,4 +50,16 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     return "\n\n".join([caption, " ".join(dataset.notes), *images])
 
 
-EXPERIMENT = for_each_task("figures", "The paper's figures", "Figs. 3 to 6, 9 and 10", run)
+def seconds(task: str, setup: bench.ExperimentSetup) -> float:
+    size, cost = SIZES[setup.size], Cost.of(task, setup)
+    models = _models(cost.dataset, size)
+    attacks = 2 * len(models) * len(RADII) * cost.attacks(size.samples, size.budget)
+    return size.seeds * (cost.training(models, with_surrogates=True) + attacks)
+
+
+def _models(dataset: bench.Dataset, size: Size) -> tuple[str, ...]:
+    constrained = constrained_models(dataset)[0]
+    return dataset.models if size.every_model else (constrained.removesuffix("+c"), constrained)
+
+
+EXPERIMENT = for_each_task("figures", "The paper's figures", "Figs. 3 to 6, 9 and 10", run, seconds)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 import bench
 
 from ..output import markdown
+from .cost import Cost
 from .protocol import data_settings, for_each_task, inputs_of, logits_of, spread
 
 SEEDS = {"small": 2, "paper": 5}
@@ -60,4 +61,11 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     )
 
 
-EXPERIMENT = for_each_task("pairing", "Pairing", "Def. 3.1: the pairing measure ζ", run)
+def seconds(task: str, setup: bench.ExperimentSetup) -> float:
+    cost = Cost.of(task, setup)
+    passes = 2 * len(WIDTHS) * min(SAMPLES[setup.size], cost.training_samples)
+    models = cost.dataset.models
+    return SEEDS[setup.size] * (cost.training(models) + len(models) * passes * cost.forward)
+
+
+EXPERIMENT = for_each_task("pairing", "Pairing", "Def. 3.1: the pairing measure ζ", run, seconds)

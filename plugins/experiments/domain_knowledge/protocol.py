@@ -23,7 +23,12 @@ _BATCH_SIZE = 64
 
 
 def for_each_task(
-    name: str, title: str, summary: str, run: Callable[[str, bench.ExperimentSetup], str]
+    name: str,
+    title: str,
+    summary: str,
+    run: Callable[[str, bench.ExperimentSetup], str],
+    seconds: Callable[[str, bench.ExperimentSetup], float],
+    in_all: tuple[str, ...] = (),
 ) -> bench.Experiment:
     """The family `name:TASK`. The bare name runs on digits."""
 
@@ -31,13 +36,18 @@ def for_each_task(
         if (task := typed.lower()) not in TASKS:
             raise bench.BenchError(f"There is no {name}:{typed}. Choose from: {', '.join(TASKS)}.")
         return replace(
-            family, name=f"{name}:{task}", title=f"{title}: {task}", run=partial(run, task)
+            family,
+            name=f"{name}:{task}",
+            title=f"{title}: {task}",
+            run=partial(run, task),
+            seconds=partial(seconds, task),
         )
 
     family = bench.Experiment(
         name=name,
         summary=f"Melacci et al., {summary}; {name}:TASK for another task than digits",
         run=partial(run, TASKS[0]),
+        in_all=in_all,
         variant=variant,
         default_variant=TASKS[0],
     )
@@ -45,9 +55,11 @@ def for_each_task(
 
 
 def data_settings(task: str, size: str, split: int = 0) -> dict[str, Any]:
-    params = {"split": split}
-    if size == "paper" or task == "digits":
+    params: dict[str, Any] = {"split": split}
+    if task == "digits":
         return {"params": {task: params}}
+    if size == "paper":
+        return {"params": {task: params | {"schedule": "paper"}}}
     params |= {"train_images": _SMALL_CIFAR} if task == "cifar100" else {}
     return {"params": {task: params}, "image_size": _SMALL_SIDE}
 

@@ -1,25 +1,25 @@
-"""Tables 3 to 6, over repeated splits and seeds, each figure beside the published one."""
+"""Tables 3 to 6 and the worst case, on splits that no setting was chosen on."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import bench
 
 from ..output import markdown
-from . import claims
-from .protocol import at_budget, data_settings, for_each_task, published, radius, spread
+from . import beside, claims, tuning
+from .claims import Row
+from .cost import Cost
+from .matching import matched
+from .protocol import at_budget, constrained_models, data_settings, for_each_task, published, radius
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-ATTACKS = {
-    "mka": "MKA",
-    "apgd-ce": "APGD-CE",
-    "apgd-t": "APGD-T",
-    "fab-t": "FAB-T",
-    "square": "Square",
-}
 SPLITS = 3
+FIRST_SPLIT = 10
+"""Lower ones are for choosing settings."""
+_FEW_TEST_SAMPLES = 500
 
 
 @dataclass(frozen=True)
@@ -28,114 +28,199 @@ class Size:
     attacked_splits: int
     samples: int
     budget: str
+    attacks: tuple[str, ...] = tuple(beside.ATTACKS)
+    every_row: bool = True
+    """Otherwise the first plain model with and without NR, and its +C with and without rules."""
+    initialisations: int = 1
+    further_splits: int = 0
+    """For the clean figures of the first architecture, where a split has few test samples."""
 
 
 SIZES = {
-    "small": Size(clean_samples=1000, attacked_splits=1, samples=100, budget="quick"),
-    "paper": Size(clean_samples=10_000, attacked_splits=SPLITS, samples=1000, budget="paper"),
+    "small": Size(2000, 1, 50, "standard", ("mka",), every_row=False, further_splits=7),
+    "paper": Size(10_000, SPLITS, 1000, "paper", initialisations=3),
 }
 
 
+class _Attacked(NamedTuple):
+    results: list[bench.Result]
+    clean: list[bench.Result]
+    """The same rows on more samples."""
+    equal: tuple[Row, Row]
+    """The two defences at equal clean accuracy."""
+
+
+@dataclass(frozen=True)
+class _Runs:
+    task: str
+    setup: bench.ExperimentSetup
+    dataset: bench.Dataset
+    params: dict[str, dict[str, Any]]
+
+    @property
+    def size(self) -> Size:
+        return SIZES[self.setup.size]
+
+    def clean(self, split: int, start: int) -> "DataFrame":
+        models = self.dataset.models if split < SPLITS else _first_architecture(self.dataset)
+        result = self._run("clean", split, start, models, ["none"])
+        figures = beside.clean_figures(result, self.dataset.labels.exclusive)
+        return figures.assign(split=FIRST_SPLIT + split, start=start)
+
+    def attacked(self, split: int, start: int) -> _Attacked:
+        constrained = constrained_models(self.dataset)[0]
+        rivals = (constrained, "kb-reject"), (constrained.removesuffix("+c"), "nr")
+        validated = [
+            self._run(f"validation-{defense}", split, start, [model], [defense], on_validation=True)
+            for model, defense in rivals
+        ]
+        equal = matched(_joined(validated, "records"), *rivals)
+        rows = list(dict.fromkeys([*rivals, *equal]))
+        groups = (
+            {"all": (self.dataset.models, [defense for _, defense in rows])}
+            if self.size.every_row
+            else {m: ([m], [d for model, d in rows if model == m]) for m, _ in reversed(rivals)}
+        )
+        attack = {
+            "attack": [*self.size.attacks, "worst-case"],
+            "eps": radius(self.task, self.setup.size, self.dataset),
+            "budget": self.size.budget,
+            "samples": min(self.size.samples, len(self.dataset.test)),
+        }
+        clean = [self._run(f"defended-{n}", split, start, *group) for n, group in groups.items()]
+        results = [
+            self._run(f"attacked-{n}", split, start, *g, **attack) for n, g in groups.items()
+        ]
+        return _Attacked(results, clean, equal)
+
+    def _run(
+        self, name: str, split: int, start: int, models: Any, defenses: list[str], **given: Any
+    ) -> bench.Result:
+        data = data_settings(self.task, self.setup.size, FIRST_SPLIT + split)
+        running = {*models, *defenses}
+        data["params"] |= {owner: own for owner, own in self.params.items() if owner in running}
+        pool = self.dataset.val if given.get("on_validation") else self.dataset.test
+        clean = {"attack": "none", "samples": min(self.size.clean_samples, len(pool or ()))}
+        seed = self.setup.seed + FIRST_SPLIT + split + SPLITS * start
+        return self.setup.run(
+            f"{name}-{FIRST_SPLIT + split}-{start}", task=self.task, model=models, defense=defenses,
+            seed=seed, **data, **clean | given,
+        )  # fmt: skip
+
+
 def run(task: str, setup: bench.ExperimentSetup) -> str:
-    size, paper = SIZES[setup.size], published(task)
-    dataset = setup.dataset(task, **data_settings(task, setup.size))
-    eps, exclusive = radius(task, setup.size, dataset), dataset.labels.exclusive
+    import pandas as pd
 
-    def repeats(name: str, count: int, **given: Any) -> list[bench.Result]:
-        return [
-            setup.run(
-                f"{name}-{split}", task=task, eps=eps, seed=setup.seed + split, **given,
-                **data_settings(task, setup.size, split),
-            )
-            for split in range(count)
-        ]  # fmt: skip
-
-    clean = repeats("clean", SPLITS, attack="none", samples=size.clean_samples)
-    attacked = repeats(
-        "repeat", size.attacked_splits, defense="kb-reject,nr", attack=[*ATTACKS, "worst-case"],
-        budget=size.budget, samples=size.samples,
-    )  # fmt: skip
-    setup.report(attacked)
-    warnings = {str(diagnostic): None for result in attacked for diagnostic in result.diagnostics}
+    size, paper, choice = SIZES[setup.size], published(task), tuning.choose(task, setup)
+    dataset = setup.dataset(task, **data_settings(task, setup.size, FIRST_SPLIT))
+    runs = _Runs(task, setup, dataset, choice.params | {"nr": {"labels": "seen"}})
+    starts, exclusive = range(size.initialisations), dataset.labels.exclusive
+    splits = range(_clean_splits(size, dataset))
+    clean = pd.concat(runs.clean(*repeat) for repeat in product(splits, starts))
+    clean.round(4).to_csv(setup.out / "clean.csv", index=False)
+    attacked = [runs.attacked(*repeat) for repeat in product(range(size.attacked_splits), starts)]
+    setup.report([result for repeat in attacked for result in repeat.results])
     blocks = [
         "The published figure, if any, is in brackets. `report.html` has the intervals and plots.",
         " ".join(dataset.notes),
+        "## λ and the rules' weights (Table 2)",
+        choice.findings,
         "## Clean test data (Tables 3 and 4)",
-        f"{_extent(clean)}.",
-        clean_table(clean, paper["clean"], exclusive),
-        f"## {'Accuracy' if exclusive else 'F1Main'} (%) at ε = {eps:g} in L2"
-        + " (Tables 5 and 6)" * bool(paper["attacks"]),
-        f"{_extent(attacked)}, {at_budget(size.budget)}"
-        + f" The published figures are for larger images at ε = {dataset.eps[0]:g}."
-        * bool(paper["attacks"] and eps != dataset.eps[0]),
-        attack_table(attacked, paper["attacks"], "white-box", exclusive),
-        attack_table(attacked, paper["attacks"], "transfer", exclusive),
-        "\n".join(f"- {warning}" for warning in warnings),
-        "## The paper's claims in the worst case, on the first split",
-        claims.CAPTION,
-        claims.table(attacked[0]),
+        f"Mean ± deviation over {_repeats(SPLITS, size)}, each with its own seed and "
+        f"{min(size.clean_samples, len(dataset.test)):,} test samples. The constraint loss has the "
+        "rules' own weights.",
+        beside.clean_table(clean[clean["split"] < FIRST_SPLIT + SPLITS], paper["clean"], exclusive),
+        "The mean difference on the same split and labels ± the half-width of Student's 95% "
+        f"interval over splits. These are numbered from {FIRST_SPLIT}; nothing was chosen on them.",
+        beside.gain_table(clean, paper["clean"], exclusive),
+        *_under_attack(attacked, runs, paper["attacks"]),
     ]
     return "\n\n".join(filter(None, blocks))
 
 
-def _extent(results: list[bench.Result]) -> str:
-    samples = f"{results[0].summary['samples'].iloc[0]:,} test samples"
-    if len(results) == 1:
-        return f"{samples} of one split"
-    return f"Mean ± deviation over {len(results)} splits, each with its own seed and {samples}"
+def seconds(task: str, setup: bench.ExperimentSetup) -> float:
+    size, cost = SIZES[setup.size], Cost.of(task, setup)
+    models = cost.dataset.models
+    samples = cost.training_samples + len(models) * min(size.clean_samples, len(cost.dataset.test))
+    clean = SPLITS * (cost.training(models) + samples * cost.forward)
+    rows = 3 * len(models) + 4 if size.every_row else 5
+    attacks = size.attacked_splits * rows * cost.attacks(size.samples, size.budget)
+    return tuning.seconds(task, setup) + size.initialisations * (clean + attacks)
 
 
-def clean_table(results: list[bench.Result], paper: dict[str, Any], exclusive: bool) -> str:
+def _under_attack(attacked: list[_Attacked], runs: _Runs, paper: dict[str, Any]) -> list[str]:
+    size, dataset, exclusive = runs.size, runs.dataset, runs.dataset.labels.exclusive
+    results = [result for repeat in attacked for result in repeat.results]
+    summary, eps = (
+        _usual_rows(_joined(results, "summary")),
+        radius(runs.task, runs.setup.size, dataset),
+    )
+    warnings = {str(diagnostic): None for result in results for diagnostic in result.diagnostics}
+    clean = _usual_rows(_joined([one for repeat in attacked for one in repeat.clean], "summary"))
+    labels = runs.setup.assigned("nr").get("labels", "seen")
+    return [
+        f"## {'Accuracy' if exclusive else 'F1Main'} (%) at ε = {eps:g} in L2"
+        + " (Tables 5 and 6)" * bool(paper),
+        f"{summary['samples'].iloc[0]:,} test samples of {_repeats(size.attacked_splits, size)}, "
+        f"{at_budget(size.budget)} Neural Rejection learns from "
+        + ("the labels that the classifier saw." if labels == "seen" else "all true labels.")
+        + f" The published figures are for larger images at ε = {dataset.eps[0]:g}."
+        * bool(paper and eps != dataset.eps[0]),
+        beside.attack_table(summary, paper, "white-box", exclusive),
+        beside.attack_table(summary, paper, "transfer", exclusive),
+        "\n".join(f"- {warning}" for warning in warnings),
+        f"The same rows without attack, on {clean['samples'].iloc[0]:,} test samples:",
+        beside.defended_table(clean, paper),
+        "## The paper's claims in the worst case, on the first split",
+        claims.CAPTION,
+        claims.table(_joined(attacked[0].results, "samples")),
+        "## The two defences at equal clean accuracy",
+        "The one that is more accurate on validation data gets the reject rate after its @, at "
+        "which the two are level there. Clean accuracy is then measured on "
+        f"{clean['samples'].iloc[0]:,} test samples.",
+        _equal_table(attacked),
+    ]
+
+
+def _equal_table(attacked: list[_Attacked]) -> str:
     import pandas as pd
 
-    plain = "attack == 'clean' and defense == 'none'"
-    main, main_title = ("accuracy", "AccMain (%)") if exclusive else ("f1_main", "F1Main (%)")
-    records = [result.records.query(plain) for result in results]
     lines = []
-    for model, own in _summaries(results).query(plain).groupby("model", sort=False):
-        theirs = paper.get(str(model), {})
-        losses = [one.loc[one["model"] == model, "constraint_loss"].mean() for one in records]
-        lines.append(
-            {
-                "model": model,
-                "constraint loss": _beside(spread(losses, 4), theirs.get("loss")),
-                "F1 (%)": _beside(spread(own["f1"]), theirs.get("f1")),
-                main_title: _beside(spread(own[main]), theirs.get("main")),
-            }
-        )
+    for repeat in attacked:
+        clean, summary = (_joined(results, "summary") for results in (repeat.clean, repeat.results))
+        worst, line = summary[summary["threat"] == "all"], {}
+        for side, row in zip("AB", repeat.equal, strict=True):
+            line[side] = "/".join(row)
+            for title, figures in (("clean", clean), ("worst case", worst)):
+                accuracy = figures.groupby(["model", "defense"])["accuracy"].first()[row]
+                line[f"{side} {title}"] = f"{accuracy:.1f}"
+        lines.append(line | claims.compared(_joined(repeat.results, "samples"), *repeat.equal))
     return markdown(pd.DataFrame(lines))
 
 
-def attack_table(
-    results: list[bench.Result], paper: dict[str, Any], threat: str, exclusive: bool
-) -> str:
+def _clean_splits(size: Size, dataset: bench.Dataset) -> int:
+    return SPLITS + size.further_splits * (len(dataset.test) < _FEW_TEST_SAMPLES)
+
+
+def _first_architecture(dataset: bench.Dataset) -> list[str]:
+    return [model for model in dataset.models if model.partition("+")[0] == dataset.models[0]]
+
+
+def _repeats(splits: int, size: Size) -> str:
+    starts = f" and {size.initialisations} initialisations" * (size.initialisations > 1)
+    return f"{splits} split{'s' * (splits > 1)}{starts}"
+
+
+def _usual_rows(table: "DataFrame") -> "DataFrame":
+    return table[~table["defense"].str.contains("@")]
+
+
+def _joined(results: list[bench.Result], table: str) -> "DataFrame":
     import pandas as pd
 
-    order = [("none", "clean"), *((t, a) for t in ("white-box", "transfer") for a in ATTACKS)]
-    attacks = ATTACKS if exclusive else ["mka"]  # the others need exclusive labels
-    shown = {("none", "clean"): "ε = 0"} | {(threat, attack): ATTACKS[attack] for attack in attacks}
-    shown["all", "worst-case"] = "worst case" + " (all main labels right)" * (not exclusive)
-    lines = []
-    for (model, defense), own in _summaries(results).groupby(["model", "defense"], sort=False):
-        row = f"{model}/{defense}"
-        theirs = dict(zip(order, paper[row], strict=True)) if row in paper else {}
-        ours = {
-            key: cell["accuracy" if exclusive or key[0] == "all" else "f1_main"]
-            for key, cell in own.groupby(["threat", "attack"])
-        }
-        cells = {t: _beside(spread(ours.get(key, [])), theirs.get(key)) for key, t in shown.items()}
-        lines.append({threat: row} | cells)
-    return markdown(pd.DataFrame(lines))
+    return pd.concat([getattr(result, table) for result in results], ignore_index=True)
 
 
-def _summaries(results: list[bench.Result]) -> "DataFrame":
-    import pandas as pd
-
-    return pd.concat([result.summary for result in results], ignore_index=True)
-
-
-def _beside(ours: str, theirs: object) -> str:
-    return ours if theirs is None else f"{ours} ({theirs})"
-
-
-EXPERIMENT = for_each_task("tables", "The paper's tables", "Tables 3 to 6 with the worst case", run)
+EXPERIMENT = for_each_task(
+    "tables", "The paper's tables", "Tables 3 to 6 with the worst case", run, seconds
+)

@@ -170,4 +170,6 @@ EXPERIMENT = bench.Experiment(
     title="Cats, animals, motorbikes and vehicles",
     summary="Melacci et al., Fig. 2: rejection by rules on a toy problem in the plane",
     run=run,
+    seconds=lambda setup: 10 if setup.size == "small" else 120,
+    in_all=(),
 )

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 import bench
 
 from ..output import save_figure
+from .cost import Cost
 from .protocol import constrained_models, data_settings, for_each_task, logits_of, radius
 
 if TYPE_CHECKING:
@@ -153,6 +154,12 @@ def _figure(lines: "DataFrame", tau: float, path: Path) -> str:
     return save_figure(figure, path)
 
 
+def seconds(task: str, setup: bench.ExperimentSetup) -> float:
+    cost = Cost.of(task, setup)
+    training = cost.training(constrained_models(cost.dataset)[:1], with_surrogates=True)
+    return training + cost.attacks(SAMPLES, "quick")
+
+
 EXPERIMENT = for_each_task(
-    "trace", "The trace of one attack", "Figs. 7 and 8: one attack's trace", run
+    "trace", "The trace of one attack", "Figs. 7 and 8: one attack's trace", run, seconds
 )

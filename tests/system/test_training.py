@@ -164,3 +164,32 @@ def test_frozen_features_are_computed_once_for_the_same_weights():
     assert passes == [1]  # the one sample whose outputs are part of the key
     stage.bias.data += 1
     assert not torch.equal(frozen_features(stage, DATA.val, CPU).inputs(), features)
+
+
+def test_a_centred_layer_learns_the_same_wherever_its_inputs_lie():
+    def logits(shift):
+        moved = bench.Split(X + shift, Y)
+        layer = nn.Linear(2, 3)
+        layer.load_state_dict({"weight": torch.zeros(3, 2), "bias": torch.zeros(3)})
+        setup = setup_of(replace(DATA, train=moved[:300], val=moved[300:]))
+        with seeded(0):
+            bench.train_network(layer, setup, steps=60, learning_rate=0.1, centred=layer)
+        return layer(X + shift)
+
+    torch.testing.assert_close(logits(10), logits(0), atol=1e-2, rtol=0)
+    assert bench.macro_f1(logits(10), Y) > 0.9
+
+
+def test_a_rule_of_weight_zero_teaches_nothing():
+    def weights(rules, rule_weights):
+        dataset = replace(DATA, knowledge=bench.Knowledge.from_text(rules, DATA.labels))
+        with seeded(0):
+            layer = nn.Linear(2, 3)
+            bench.train_network(
+                layer, setup_of(dataset), steps=20, learning_rate=0.1, constraint_weight=1,
+                rule_weights=rule_weights,
+            )  # fmt: skip
+        return layer.weight
+
+    torch.testing.assert_close(weights("a -> c\nnot b", (1, 0)), weights("7: a -> c", (1,)))
+    assert not torch.allclose(weights("7: a -> c", None), weights("a -> c", None), atol=1e-3)

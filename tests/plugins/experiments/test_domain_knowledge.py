@@ -16,10 +16,13 @@ from bench.run.selection import checked_registry
 from bench.run.settings import settings_from
 from bench.system.seeding import seeded
 from bench_plugins.experiments.domain_knowledge import (
+    beside,
     claims,
+    cost,
     digits_study,
     everything,
     figures,
+    matching,
     pairing,
     protocol,
     tables,
@@ -28,28 +31,27 @@ from bench_plugins.experiments.domain_knowledge import (
     tuning,
 )
 
+BRIEF = {"steps": 100, "width": 32, "learning_rate": 0.02}
+
+
+def setup_in(folder, **chosen):
+    return bench.ExperimentSetup(
+        size="small", out=folder, device=torch.device("cpu"), seed=0, _chosen=settings_from(chosen)
+    )
+
 
 @pytest.fixture
 def reproduce(tmp_path, monkeypatch):
     """Runs an experiment on models that are trained for only a few steps."""
-    load, brief = experiments.load_dataset, {"steps": 100, "width": 32, "learning_rate": 0.02}
+    load, params = experiments.load_dataset, dict.fromkeys(digits_study.MODELS, BRIEF)
 
-    def load_briefly(*arguments):
-        params = dict.fromkeys(digits_study.MODELS, brief)
-        return replace(load(*arguments), models=("small+c",), params=params)
+    def run(name, models=("small+c",), **chosen):
+        def load_briefly(*arguments):
+            return replace(load(*arguments), models=models, params=params)
 
-    monkeypatch.setattr(experiments, "load_dataset", load_briefly)
-
-    def run(name, **chosen):
-        setup = bench.ExperimentSetup(
-            size="small",
-            out=tmp_path,
-            device=torch.device("cpu"),
-            seed=0,
-            _chosen=settings_from(chosen),
-        )
+        monkeypatch.setattr(experiments, "load_dataset", load_briefly)
         with seeded(0):
-            return Registry().experiments.get(name).run(setup)
+            return Registry().experiments.get(name).run(setup_in(tmp_path, **chosen))
 
     return run
 
@@ -116,44 +118,107 @@ def test_the_cross_validation_score_is_macro_f1():
 def test_lambda_is_the_candidate_with_the_best_mean(reproduce, monkeypatch, tmp_path):
     monkeypatch.setitem(tuning.CANDIDATES, "small", (100, 0.01))
     line = reproduce("lambda").splitlines()[2]
-    means = pd.read_csv(tmp_path / "runs.csv").groupby("weight")["f1"].mean()
-    assert means[0.01] > means[100]
-    assert line.split("|")[2].strip() == "0.01"
+    means = pd.read_csv(tmp_path / "runs.csv").groupby(["weight", "rules"])["f1"].mean()
+    assert means[0.01].min() > means[100].max()
+    assert line.replace(" ", "") == f"|small+c|0.01|–|{means[0.01].idxmax().replace(' ', '')}|"
 
 
-def test_tables_average_splits_and_seeds_beside_the_published_figures(
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, (1, 1, 10)), ({"FT+C": {"constraint-weight": 7}}, (1, 7, 10))],
+)
+def test_other_models_follow_the_first_choice_unless_set(monkeypatch, tmp_path, given, expected):
+    scores = {0.01: 50, 0.1: 55, 1: 60, 10: 56}
+    runs = [
+        {"model": "tl+c", "rules": rules, "weight": weight, "fold": 0, "f1": f1 - (rules == "own")}
+        for rules in tuning.RULE_WEIGHTS
+        for weight, f1 in scores.items()
+    ]
+    dataset = SimpleNamespace(models=("tl", "tl+c", "tl+cc", "ft", "ft+c"), train=None)
+    monkeypatch.setattr(tuning, "_runs", lambda *_: runs)
+    monkeypatch.setattr(bench.ExperimentSetup, "dataset", lambda *_, **__: dataset)
+    params = tuning.choose("animals", setup_in(tmp_path, params=given)).params
+    assert tuple(params[m]["constraint_weight"] for m in ("tl+c", "ft+c", "tl+cc")) == expected
+    assert params["tl+c"]["rule_weights"] == params["kb-reject"]["weights"] == (1,)
+
+
+def test_tables_use_the_chosen_lambda_on_other_splits_beside_the_published_figures(
     reproduce, monkeypatch, pages, tmp_path
 ):
-    monkeypatch.setitem(tables.SIZES, "small", tables.Size(50, 2, samples=10, budget="quick"))
+    size = tables.Size(50, 1, 6, "quick", ("apgd-ce",), initialisations=2)
+    monkeypatch.setitem(tables.SIZES, "small", size)
+    monkeypatch.setattr(tables, "SPLITS", 2)
+    monkeypatch.setitem(tuning.CANDIDATES, "small", (0.25,))
     animals = protocol.published("animals")
     paper = {
-        "clean": {"small+c": animals["clean"]["tl+c"]},
+        "clean": {"small": animals["clean"]["tl"], "small+c": animals["clean"]["tl+c"]},
         "attacks": {"small+c/kb-reject": animals["attacks"]["tl+c/kb-reject"]},
     }
     monkeypatch.setattr(tables, "published", lambda task: paper)
     monkeypatch.setattr(tables, "radius", lambda *_: 0.4)
-    text = reproduce("tables")
+    text = reproduce("tables", models=("small", "small+c"))
     assert "at ε = 0.4 in L2" in text and "for larger images at ε = 0.5." in text
     (runs,) = pages
-    assert set(runs[0].records["index"]) != set(runs[1].records["index"])
-    lines = pd.concat(run.summary for run in runs).query("defense == 'kb-reject'")
+    params = runs[0].manifest.settings["params"]
+    assert params["small+c"]["constraint_weight"] == 0.25
+    assert (params["digits"]["split"], params["nr"]["labels"]) == (10, "seen")
+    assert runs[0].manifest.rows[0].weights != runs[1].manifest.rows[0].weights
+    lines = pd.concat(run.summary for run in runs).query("model == 'small+c'")
+    lines = lines.query("defense == 'kb-reject' and attack == 'apgd-ce'")
     for threat, theirs in (("white-box", 47.8), ("transfer", 56.0)):
-        ours = lines[(lines["attack"] == "apgd-ce") & (lines["threat"] == threat)]["accuracy"]
-        assert f"{spread(ours)} ({theirs})" in text
-    assert "(0.2134 ± 0.0160)" in text
-    clean = [bench.Result.load(tmp_path / f"clean-{n}").summary.iloc[0] for n in range(3)]
-    assert [line["samples"] for line in clean] == [50] * 3
-    assert f"{spread([line['accuracy'] for line in clean])} (99.2)" in text
+        assert f"{spread(lines[lines['threat'] == threat]['accuracy'])} ({theirs})" in text
+    assert "(0.2134 ± 0.0160)" in text and "n/a" not in text
+    clean = np.array(
+        [
+            bench.Result.load(tmp_path / f"clean-{split}-{start}").summary.query(
+                "attack == 'clean'"
+            )["accuracy"]
+            for split in (10, 11)
+            for start in (0, 1)
+        ]
+    )
+    assert f"{spread(clean[:, 1])} (99.2)" in text
+    gains = (clean[:, 1] - clean[:, 0]).reshape(2, 2).mean(1)
+    assert f"{gains.mean():+.1f} ± {12.706 * abs(gains[0] - gains[1]) / 2:.1f} (+0.4)" in text
     held = claims.survivors(runs[0].samples)
     for line in runs[0].summary.query("threat == 'all'").itertuples():
         assert len(held[line.model, line.defense]) == line.correct
 
 
+def test_at_the_matched_rate_two_defences_are_equally_accurate(tmp_path):
+    def on_validation(*defenses):
+        return setup_in(tmp_path).run(
+            "-".join(defenses), task="digits", model="small", defense=defenses, attack="none",
+            samples=300, on_validation=True, params={"small": BRIEF},
+        )  # fmt: skip
+
+    rows = ("small", "kb-reject"), ("small", "nr@0.4")
+    (_, raised), second = matching.matched(on_validation("kb-reject", "nr@0.4").records, *rows)
+    assert raised.startswith("kb-reject@0.") and second == rows[1]
+    _, first, other = on_validation(raised, "nr@0.4").summary.query("attack == 'clean'")["correct"]
+    assert abs(first - other) <= 1
+
+
+@pytest.mark.parametrize("name", ["lambda", "tables", "figures", "pairing", "trace"])
+def test_the_papers_size_is_expected_to_take_longer(tmp_path, name, monkeypatch):
+    monkeypatch.setattr(cost, "forward_seconds", lambda *_: 1e-5)
+    entry, setup = Registry().experiments.get(name), setup_in(tmp_path)
+    assert 0 < entry.seconds(setup) <= entry.seconds(replace(setup, size="paper")) < 86_400
+
+
+def test_the_papers_size_trains_for_its_epochs(real_data, tmp_path):
+    setup = replace(setup_in(tmp_path), data=real_data("cifar100"))
+    params = setup.dataset("cifar100", **protocol.data_settings("cifar100", "paper")).params
+    # 40,000 images are 625 batches.
+    assert (params["tl"]["steps"], params["tl"]["learning_rate"]) == (300 * 625, 1e-5)
+    assert (params["ft+c"]["tuning_steps"], params["ft+c"]["tuning_rate"]) == (100 * 625, 1e-4)
+
+
 def test_tables_give_f1_under_attack_where_labels_do_not_exclude_each_other():
     cells = [("none", "clean", 10, 80), ("transfer", "mka", 5, 60), ("all", "worst-case", 2, None)]
     summary = pd.DataFrame(cells, columns=["threat", "attack", "accuracy", "f1_main"])
-    result = SimpleNamespace(summary=summary.assign(model="m", defense="none"))
-    header, _, line = tables.attack_table([result], {}, "transfer", exclusive=False).splitlines()
+    summary = summary.assign(model="m", defense="none")
+    header, _, line = beside.attack_table(summary, {}, "transfer", exclusive=False).splitlines()
     assert line.replace(" ", "") == "|m/none|80.0|60.0|2.0|"
     assert "all main labels right" in header
 
@@ -166,9 +231,12 @@ def test_a_claim_is_tested_on_the_samples_where_two_rows_differ():
         for defense in evaded
         for index in range(12)
     )
-    line = claims.table(SimpleNamespace(samples=samples, summary=samples)).splitlines()[2]
+    line = claims.table(samples).splitlines()[2]
     # Eight to one: twice the chance of at most one head in nine tosses.
-    assert line.replace(" ", "").endswith(f"|m/kb-reject|m/none|8|1|{2 * 10 / 2**9:.3f}|")
+    assert re.search(
+        rf"\|m/kb-reject\|m/none\|8\|1\|\+58.3\(\+.*\)\|{2 * 10 / 2**9:.3f}\|$",
+        line.replace(" ", ""),
+    )
 
 
 def test_the_radius_shrinks_with_photos_alone():
@@ -181,7 +249,9 @@ def test_one_command_runs_every_experiment_of_the_paper_on_the_task(
     reproduce, monkeypatch, tmp_path
 ):
     for part in everything.PARTS:
-        stub = protocol.for_each_task(part.EXPERIMENT.name, "", "", lambda task, _: f"On {task}.")
+        stub = protocol.for_each_task(
+            part.EXPERIMENT.name, "", "", lambda task, _: f"On {task}.", min
+        )
         monkeypatch.setattr(part, "EXPERIMENT", stub)
     monkeypatch.setattr(toy, "EXPERIMENT", replace(toy.EXPERIMENT, run=lambda setup: "Toy."))
     links = re.findall(r"\((.*)/report.md\)", reproduce("domain-knowledge:animals"))

@@ -9,7 +9,7 @@ from idx_files import write_idx
 import bench
 from bench.system.seeding import seeded
 from bench_plugins.experiments import debiasing, fairness, intervals, missing_labels, noisy_labels
-from bench_plugins.experiments.adult import read_adult
+from bench_plugins.experiments.adult import divided, read_adult
 from bench_plugins.experiments.objective import train_on_both_terms
 
 THEORIES = files("bench_plugins.experiments")
@@ -25,7 +25,7 @@ def run(module, data, out):
 
 def write_adult(folder):
     rows = [
-        f"{age}, Private, 1, HS-grad, 9, Divorced, ?, Wife, {race}, {sex}, 0, 0, 40, Peru, "
+        f"{age}, Private, 1, HS-grad, 9, Divorced, Sales, Wife, {race}, {sex}, 0, 0, 40, Peru, "
         + (">50K" if age > 40 else "<=50K")
         for age in (20, 30, 50, 60)
         for race in ("White", "Black")
@@ -78,8 +78,15 @@ def test_debiasing_reports_each_reading(tmp_path, monkeypatch):
     monkeypatch.setitem(debiasing.SEEDS, "small", 2)
     report, runs = run(debiasing, write_adult(tmp_path), tmp_path)
     accuracy = runs.groupby("reading")["accuracy (%)"].mean()
-    assert (accuracy["forest"], accuracy["literal"]) == (100, 62.5)
-    assert "62.50 ± 0.00" in report and (tmp_path / "bias.pdf").is_file()
+    tests = [divided(read_adult(tmp_path), seed)[1] for seed in (0, 1)]
+    # Eq. 6 as written is wrong on just the unprivileged people with a low income.
+    lost = [
+        100 * (~t.high_income & (t.unprivileged["race"] | t.unprivileged["sex"])).mean()
+        for t in tests
+    ]
+    assert (accuracy["forest"], accuracy["literal"]) == pytest.approx((100, 100 - np.mean(lost)))
+    assert f"{-max(lost):+.2f} to {-min(lost):+.2f}" in report and lost[0] != lost[1]
+    assert (tmp_path / "bias.pdf").is_file()
 
 
 def test_an_odd_row_of_adult_is_named(tmp_path):
@@ -90,9 +97,11 @@ def test_an_odd_row_of_adult_is_named(tmp_path):
 
 
 def test_the_real_adult_data_has_its_published_counts(real_data):
-    train, test = read_adult(real_data("adult"))
-    assert (len(train.features), len(test.features)) == (32_561, 16_281)
-    assert (train.high_income.sum(), test.high_income.sum()) == (7841, 3846)
+    people = read_adult(real_data("adult"))
+    # UCI's description gives the count and the share without unknown values.
+    assert people.features.shape == (45_222, 98)
+    assert people.high_income.mean() == pytest.approx(0.2478, abs=1e-4)
+    assert [len(part.features) for part in divided(people, 0)] == [31_655, 13_567]
 
 
 def test_noisy_labels_tabulates_its_runs(tmp_path, monkeypatch):

@@ -99,19 +99,39 @@ def test_the_cut_resnet_gives_timms_features(data, backbone):
     torch.testing.assert_close(features, reference(as_timm_wants(PHOTOS, 64)), atol=1e-4, rtol=1e-3)
 
 
-def test_tl_trains_the_head_and_ft_also_the_last_convolution(data, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "params", "stages"),
+    [
+        ("tl+c", {}, ("head",)),
+        ("ft", {"tuning_steps": 2, "tuned": "convolution"}, ("head", "last")),
+        ("ft+c", {"tuning_steps": 2}, ("head", "last", "trunk.branch", "trunk.body.8")),
+    ],
+)
+def test_each_resnet_trains_its_own_stages_and_its_weights_say_all(
+    data, tmp_path, name, params, stages
+):
     few = replace(data, train=data.train[:16], val=data.val[:8], upsample_to=32)
-    cases = [("tl+c", {"head"}, {}), ("ft", {"head", "last"}, {"tuning_steps": 2})]
-    for name, stages, params in cases:
-        fresh = made(name, few, built_network, backbone=RESNET)
-        trained = made(name, few, backbone=RESNET, steps=2, **params).state_dict()
-        changed = [
-            key for key, value in fresh.state_dict().items() if (value != trained[key]).any()
-        ]
-        assert {key.split(".")[0] for key in changed} == stages
-    save_tensors(tmp_path / "ft.safetensors", trained)
-    load_weights(fresh, tmp_path / "ft.safetensors")
-    assert torch.equal(fresh.head.weight, trained["head.weight"])
+    fresh = made(name, few, built_network, backbone=RESNET).eval()
+    network = made(name, few, backbone=RESNET, steps=2, **params)
+    trained = network.state_dict()
+    changed = [key for key, value in fresh.state_dict().items() if (value != trained[key]).any()]
+    assert all(key.startswith(stages) and "running" not in key for key in changed)
+    assert all(any(key.startswith(stage) for key in changed) for stage in stages)
+    save_tensors(tmp_path / "weights.safetensors", trained)
+    load_weights(fresh, tmp_path / "weights.safetensors")
+    assert torch.equal(fresh(PHOTOS), network(PHOTOS))
+
+
+def test_a_released_checkpoints_head_still_reads_the_features_as_they_are(data, tmp_path):
+    network = made("tl", replace(data, upsample_to=64), built_network, backbone=RESNET).eval()
+    with seeded(0):
+        head = {"head.weight": torch.randn(18, 512), "head.bias": torch.randn(18)}
+    save_tensors(tmp_path / "tl.safetensors", network.state_dict() | head)
+    load_weights(network, tmp_path / "tl.safetensors")
+    assert len(network.state_dict()) == 118
+    reference = timm.create_model(RESNET, pretrained=True, num_classes=0).eval()
+    expected = reference(as_timm_wants(PHOTOS, 64)) @ head["head.weight"].T + head["head.bias"]
+    torch.testing.assert_close(network(PHOTOS), expected, atol=1e-2, rtol=1e-3)
 
 
 def test_a_timm_model_is_the_published_one_behind_its_normalisation(data):

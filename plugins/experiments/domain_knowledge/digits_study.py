@@ -1,6 +1,7 @@
 """Beyond the paper: every model and defence on digits, in the worst case and at equal cost."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import bench
 
@@ -31,7 +32,7 @@ SIZES = {
 
 def run(setup: bench.ExperimentSetup) -> str:
     size = SIZES[setup.size]
-    usual = {"task": "digits", "samples": size.samples, "budget": size.budget}
+    usual: dict[str, Any] = {"task": "digits", "samples": size.samples, "budget": size.budget}
     by_rate = {
         rate: [
             setup.run(

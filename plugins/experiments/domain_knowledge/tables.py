@@ -81,7 +81,7 @@ class _Runs:
             if self.size.every_row
             else {m: ([m], [d for model, d in rows if model == m]) for m, _ in reversed(rivals)}
         )
-        attack = {
+        attack: dict[str, Any] = {
             "attack": [*self.size.attacks, "worst-case"],
             "eps": radius(self.task, self.setup.size, self.dataset),
             "budget": self.size.budget,
@@ -100,7 +100,8 @@ class _Runs:
         running = {*models, *defenses}
         data["params"] |= {owner: own for owner, own in self.params.items() if owner in running}
         pool = self.dataset.val if given.get("on_validation") else self.dataset.test
-        clean = {"attack": "none", "samples": min(self.size.clean_samples, len(pool or ()))}
+        samples = min(self.size.clean_samples, len(pool or ()))
+        clean: dict[str, Any] = {"attack": "none", "samples": samples}
         seed = self.setup.seed + FIRST_SPLIT + split + SPLITS * start
         return self.setup.run(
             f"{name}-{FIRST_SPLIT + split}-{start}", task=self.task, model=models, defense=defenses,

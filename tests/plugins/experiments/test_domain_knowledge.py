@@ -1,3 +1,4 @@
+import math
 import re
 from dataclasses import replace
 from types import SimpleNamespace
@@ -208,10 +209,10 @@ def test_the_papers_size_is_expected_to_take_longer(tmp_path, name, monkeypatch)
 
 def test_the_papers_size_trains_for_its_epochs(real_data, tmp_path):
     setup = replace(setup_in(tmp_path), data=real_data("cifar100"))
-    params = setup.dataset("cifar100", **protocol.data_settings("cifar100", "paper")).params
-    # 40,000 images are 625 batches.
-    assert (params["tl"]["steps"], params["tl"]["learning_rate"]) == (300 * 625, 1e-5)
-    assert (params["ft+c"]["tuning_steps"], params["ft+c"]["tuning_rate"]) == (100 * 625, 1e-4)
+    dataset = setup.dataset("cifar100", **protocol.data_settings("cifar100", "paper"))
+    params, epoch = dataset.params, math.ceil(len(dataset.train) / 64)
+    assert (params["tl"]["steps"], params["tl"]["learning_rate"]) == (300 * epoch, 1e-5)
+    assert (params["ft+c"]["tuning_steps"], params["ft+c"]["tuning_rate"]) == (100 * epoch, 1e-4)
 
 
 def test_tables_give_f1_under_attack_where_labels_do_not_exclude_each_other():

@@ -35,7 +35,8 @@ def chosen_knowledge(setup: bench.DefenseSetup) -> bench.Knowledge:
     if not knowledge.rules:
         raise bench.BenchError("The rules allow every label vector. Add one that does not.")
     if params.weights is not None:
-        knowledge = knowledge.reweighted(params.weights)
+        repeats = len(knowledge.rules) if len(params.weights) == 1 else 1
+        knowledge = knowledge.reweighted(params.weights * repeats)
     return knowledge.to(setup.device)
 
 

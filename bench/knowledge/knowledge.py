@@ -139,9 +139,8 @@ class Knowledge(nn.Module):
         return p if isinstance(probabilities, Tensor) else p.cpu().numpy()
 
     def reweighted(self, weights: Sequence[float]) -> "Knowledge":
-        """A copy with a new weight for each of `rules`, or one for all. 0 switches a rule off."""
+        """A copy with one weight for each of `rules` in place of its own. 0 switches a rule off."""
         rules = self._compiled.rules
-        weights = list(weights) * (len(rules) if len(weights) == 1 else 1)
         if len(weights) != len(rules):
             raise BenchError(f"{len(rules)} rules need {len(rules)} weights, not {len(weights)}.")
         if not all(0 <= weight < math.inf for weight in weights) or not any(weights):

@@ -55,7 +55,9 @@ def train_network(
         if setup.dataset.knowledge is None:
             raise BenchError("Training with constraints needs rules. Give --rules.")
         knowledge = copy.deepcopy(setup.dataset.knowledge).to(setup.device)
-        knowledge = knowledge if rule_weights is None else knowledge.reweighted(rule_weights)
+        if rule_weights is not None:
+            repeats = len(knowledge.rules) if len(rule_weights) == 1 else 1
+            knowledge = knowledge.reweighted([*rule_weights] * repeats)
     train, val = training_splits(setup.dataset)
     for stage in frozen:
         train, val = (frozen_features(stage, split, setup.device) for split in (train, val))

@@ -1,4 +1,3 @@
-import math
 import re
 from dataclasses import replace
 from types import SimpleNamespace
@@ -209,10 +208,12 @@ def test_the_papers_size_is_expected_to_take_longer(tmp_path, name, monkeypatch)
 
 def test_the_papers_size_trains_for_its_epochs(real_data, tmp_path):
     setup = replace(setup_in(tmp_path), data=real_data("cifar100"))
-    dataset = setup.dataset("cifar100", **protocol.data_settings("cifar100", "paper"))
-    params, epoch = dataset.params, math.ceil(len(dataset.train) / 64)
-    assert (params["tl"]["steps"], params["tl"]["learning_rate"]) == (300 * epoch, 1e-5)
-    assert (params["ft+c"]["tuning_steps"], params["ft+c"]["tuning_rate"]) == (100 * epoch, 1e-4)
+    settings = protocol.data_settings("cifar100", "paper")
+    # 6,401 images are 101 batches, whichever part of the data set is at hand.
+    settings["params"]["cifar100"]["train_images"] = 6401
+    params = setup.dataset("cifar100", **settings).params
+    assert (params["tl"]["steps"], params["tl"]["learning_rate"]) == (300 * 101, 1e-5)
+    assert (params["ft+c"]["tuning_steps"], params["ft+c"]["tuning_rate"]) == (100 * 101, 1e-4)
 
 
 def test_tables_give_f1_under_attack_where_labels_do_not_exclude_each_other():

@@ -18,6 +18,7 @@ from .circuit import Circuit
 from .compilers import Compiled, compile_source
 from .names import LabelIndex
 from .nearest import ConsistentVectors
+from .polynomial import Polynomial
 from .source import SourceText
 from .tnorm import loss_terms
 
@@ -47,6 +48,8 @@ class Knowledge(nn.Module):
         rules = compiled.rules
         terms = [(i, term) for i, rule in enumerate(rules) for term in loss_terms(rule.formula)]
         self._circuit = Circuit([term for _, term in terms], len(compiled.labels))
+        weighted = [(rules[owner].weight, term) for owner, term in terms]
+        self._polynomial = Polynomial.of(weighted, len(compiled.labels))
         owners = torch.tensor([owner for owner, _ in terms], dtype=torch.long)
         weights = torch.tensor([rule.weight for rule in rules], dtype=torch.float64)[owners]
         self.register_buffer("_owners", owners, persistent=False)
@@ -102,6 +105,9 @@ class Knowledge(nn.Module):
 
     def log_loss_from_logits(self, logits: Tensor) -> Tensor:
         """[B]: its logarithm, which keeps its value and its gradient where the loss underflows."""
+        logits = self._checked(torch.as_tensor(logits))
+        if polynomial := self._polynomial_for(logits):
+            return polynomial.log_value(logits)
         return self._log_terms(logits).logsumexp(1)
 
     def least_loss(self, low: Tensor, high: Tensor) -> Tensor:
@@ -132,9 +138,8 @@ class Knowledge(nn.Module):
             stride = p.new_full(p.shape[1:], step_size)
             stride[list(fixed)] = 0
             for _ in range(steps):
-                p = p if differentiable else p.detach().clone().requires_grad_()
-                (slope,) = torch.autograd.grad(self._loss(p).sum(), p, create_graph=differentiable)
-                p = (p - stride * slope).clamp(0, 1)
+                p = p if differentiable else p.detach().clone()
+                p = (p - stride * self._slope(p)).clamp(0, 1)
         p = p if differentiable else p.detach()
         return p if isinstance(probabilities, Tensor) else p.cpu().numpy()
 
@@ -181,6 +186,15 @@ class Knowledge(nn.Module):
 
     def _loss(self, p: Tensor) -> Tensor:
         return (self._circuit.values(p) * self._weights(p)[0]).sum(1)
+
+    def _slope(self, p: Tensor) -> Tensor:
+        if polynomial := self._polynomial_for(p):
+            return polynomial.slope(p)
+        at = p if p.requires_grad else p.detach().requires_grad_()
+        return torch.autograd.grad(self._loss(at).sum(), at, create_graph=p.requires_grad)[0]
+
+    def _polynomial_for(self, like: Tensor) -> Polynomial | None:
+        return self._polynomial if like.is_cpu and like.dtype == torch.float32 else None
 
     def _weights(self, like: Tensor) -> Tensor:
         """[2, terms]: the weights, and their logarithms."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import published
+import residual
 from torch import Tensor, nn
 
 from bench.plugin.registry import Registry
@@ -17,11 +18,10 @@ THREATS = {
     "trades-l2": ("mnist_smallcnn_trades", "l2", 1.5),
     "standard-linf": ("mnist_smallcnn_standard", "linf", 0.1),
     "standard-l2": ("mnist_smallcnn_standard", "l2", 1.5),
-    "cifar100-l2": ("cifar100", "l2", 0.1),
+    "residual-linf": ("cifar20_residual", "linf", 8 / 255),
+    "residual-l2": ("cifar20_residual", "l2", 0.5),
     "digits-l2": ("digits", "l2", 0.5),
 }
-# With the defaults, the small network gets under a tenth of CIFAR-100 right: too few to attack.
-_TRAINING = {"cifar100": {"cifar100": {"labelled_percent": 100}, "small": {"steps": 12000}}}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ def load_case(name: str, samples: int, model: str = "small", surrogate: bool = F
     source, norm, eps = THREATS[name]
     if source.startswith("mnist"):
         return Case(getattr(published, source)(), *published.mnist_test_images(samples), norm, eps)
-    settings = settings_from({"task": source, "params": _TRAINING.get(source, {})})
+    if source == "cifar20_residual":
+        return Case(residual.cifar20_residual(), *residual.images("test", samples), norm, eps)
+    settings = settings_from({"task": source})
     registry = Registry()
     data = load_dataset(settings, registry)
     subject = workshop_for(data, settings, registry).load(model, None, surrogate)

@@ -9,7 +9,7 @@ from .minimal import minimal
 from .mka import MkaParams, mka
 from .rounds import TargetedParams
 from .square import SquareParams, square
-from .worst_case import WorstCaseParams, worst_case
+from .worst_case import EffortParams, WorstCaseParams, worst_case
 
 _SMOOTH = ("l2", "linf", "l1")
 _ANYWHERE = ("bounds", "features", "target")
@@ -97,7 +97,7 @@ def register_attacks() -> list[Attack]:
             name="minimal",
             summary="The nearest evasion of each sample: the median, the curve and every radius.",
             run=minimal,
-            params=WorstCaseParams,
+            params=EffortParams,
             norms=(),
             supports=_ANYWHERE,
             minimal=True,

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from bench import Problem
 
-from .batches import rows_where
+from .batches import rows_where, runs_at_once
 from .decisions import decision_search
 from .leaves import search_leaves
 from .noise import through_noise
@@ -48,18 +48,18 @@ def adaptive(problem: Problem) -> Tensor:
 def _follow_gradients(pursuit: Pursuit, rows: Tensor) -> None:
     problem, aims = pursuit.problem, pursuit.aims
     steps, targets = problem.budget.steps, problem.budget.targets
-    finalists = math.ceil(targets / 3)
-    for goal in pursuit.shortlist(rows, 2 * pursuit.candidates).split(1, dim=1):
-        pursuit.climb(rows, goal, aims[0], max(steps // 4, 8), restart=False)
+    finalists, together = math.ceil(targets / 3), runs_at_once(problem.x)
+    for goals in pursuit.shortlist(rows, 2 * pursuit.candidates).split(together, dim=1):
+        pursuit.climb(rows, goals, aims[0], max(steps // 4, 8), restart=False)
     for aim in aims:
-        for goal in pursuit.goals(finalists + (aim == aims[0])).split(1, dim=1):
-            pursuit.climb(rows, goal, aim, steps, restart=aim in (aims[0], "direct"))
-    for goal in pursuit.goals(finalists).split(1, dim=1):
-        pursuit.approach(rows, goal, steps // 2)
+        for goals in pursuit.goals(finalists + (aim == aims[0])).split(together, dim=1):
+            pursuit.climb(rows, goals, aim, steps, restart=aim in (aims[0], "direct"))
+    for goals in pursuit.goals(finalists).split(together, dim=1):
+        pursuit.approach(rows, goals, steps // 2)
     pursuit.close_in(rows, steps)
     for _ in range(problem.budget.restarts - 1):
-        for goal in pursuit.goals(finalists).split(1, dim=1):
-            pursuit.climb(rows, goal, aims[0], steps, restart=True)
+        for goals in pursuit.goals(finalists).split(together, dim=1):
+            pursuit.climb(rows, goals, aims[0], steps, restart=True)
     pursuit.polish(rows, steps)
     if pursuit.rejects:
         pursuit.retreat(rows)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bench import Problem
 
-from .batches import all_rows, by_norm, choose, may_look, per_sample
+from .batches import all_rows, by_norm, keep, may_look, per_sample, take
 from .losses import Loss
 from .steps import State, steps_for
 
@@ -33,7 +33,10 @@ def ascend(
     first_step: float = 2.0,
     until_evaded: bool = False,
 ) -> Ascent:
-    """`first_step` is in units of ε. With `until_evaded`, a sample stops once it is evaded."""
+    """`first_step` is in units of ε.
+
+    With `until_evaded`, a sample stops once it is evaded, and `last_wrong` is not kept up.
+    """
     ball, target, labels = problem.ball, problem.target, problem.labels
     value, gradient, output = target.gradient(start, loss)
     found = labels.wrongness(output.scores, problem.y) >= 0
@@ -41,12 +44,12 @@ def ascend(
         rows=all_rows(start), origin=problem.x, x=start, previous=start, gradient=gradient,
         value=value, best=start, best_gradient=gradient, best_value=value, checked_value=value,
         step_size=torch.full_like(value, first_step), gains=torch.zeros_like(value),
-        halved=torch.ones_like(found), last_wrong=choose(found, start, problem.x), found=found,
+        halved=torch.ones_like(found), last_wrong=keep(found, start, problem.x), found=found,
     )  # fmt: skip
     result = Ascent(start.clone(), value.clone(), s.last_wrong.clone(), found.clone())
     method = steps_for(ball, steps, from_clean=start is problem.x)
     for step in range(1, steps + 1):
-        if until_evaded and may_look(start, step) and (evaded := target.evaded[s.rows]).any():
+        if until_evaded and may_look(start, step) and (evaded := take(target.evaded, s.rows)).any():
             _write_back(s, result)
             s = s.only(~evaded)
             if len(s.rows) == 0:
@@ -58,12 +61,13 @@ def ascend(
         else:
             output = target(x, s.rows)
             value = loss(output, s.rows)
-        wrong = labels.wrongness(output.scores, problem.y[s.rows]) >= 0
-        s.last_wrong, s.found = choose(wrong, x, s.last_wrong), s.found | wrong
+        if not until_evaded:
+            wrong = labels.wrongness(output.scores, take(problem.y, s.rows)) >= 0
+            s.last_wrong, s.found = keep(wrong, x, s.last_wrong), s.found | wrong
         s.gains, s.value = s.gains + (value > s.value), value
         better = value > s.best_value
-        s.best, s.best_value = choose(better, x, s.best), torch.where(better, value, s.best_value)
-        s.best_gradient = choose(better, s.gradient, s.best_gradient)
+        s.best, s.best_value = keep(better, x, s.best), torch.where(better, value, s.best_value)
+        s.best_gradient = keep(better, s.gradient, s.best_gradient)
         method.review(s, step)
     _write_back(s, result)
     return result

@@ -6,6 +6,7 @@ from torch.nn.functional import softplus
 
 from bench import Output, Problem
 
+from .batches import take
 from .losses import Loss, label_error
 
 # Aiming a little past both thresholds keeps the gradient alive up to them.
@@ -20,15 +21,16 @@ def nearness(error: Loss, scale: Tensor, unit: Tensor, pull: float = 0.0) -> Los
     and `unit` [B] is below 1 where the scores lie close together. `pull` keeps the error
     rising past 0, for a stand-in that is fooled before the system is.
     """
+    factors, past = torch.stack([-torch.ones_like(scale), scale], 1), _AIM_PAST * unit[:, None]
 
     def loss(output: Output, rows: Tensor) -> Tensor:
-        if output.margin is None:
-            return error(output, rows)
         wrong = error(output, rows)
-        shortfalls = torch.stack([-wrong, output.margin * scale[rows]], 1)
-        return pull * wrong - torch.linalg.vector_norm(
-            (shortfalls + _AIM_PAST * unit[rows, None]).relu(), dim=1
-        )
+        if output.margin is None:
+            return wrong
+        both = torch.stack([wrong, output.margin], 1)
+        shortfalls = torch.addcmul(take(past, rows), both, take(factors, rows)).relu_()
+        distance = torch.linalg.vector_norm(shortfalls, dim=1)
+        return pull * wrong - distance if pull else -distance
 
     return loss
 
@@ -42,7 +44,7 @@ def confidence(problem: Problem, goal: Tensor) -> Loss:
     lead = label_error(problem, goal)
 
     def loss(output: Output, rows: Tensor) -> Tensor:
-        own = problem.labels.of_main(output.scores).gather(1, goal[rows, None])[:, 0]
+        own = problem.labels.of_main(output.scores).gather(1, take(goal, rows)[:, None])[:, 0]
         return own - (-lead(output, rows)).relu() / 4
 
     return loss
@@ -50,10 +52,10 @@ def confidence(problem: Problem, goal: Tensor) -> Loss:
 
 def likeness(vectors: Tensor) -> Loss:
     """Minus the log of the cross-entropy to label vectors [B, labels], where −1 means either."""
-    sides, known = 2.0 * vectors - 1, vectors >= 0
+    wrong_sides, known = 1 - 2.0 * vectors, (vectors >= 0).float()
 
     def loss(output: Output, rows: Tensor) -> Tensor:
-        errors = softplus(-sides[rows] * output.scores) * known[rows]
+        errors = softplus(take(wrong_sides, rows) * output.scores) * take(known, rows)
         return -errors.sum(1).clamp_min(1e-30).log()
 
     return loss

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bench import Problem
+from bench import Ball, Problem
 
-from .batches import Running, all_rows, choose, may_look, per_sample
+from .batches import Running, all_rows, keep, may_look, per_sample, take
 from .hyperplane import step_to_hyperplane
 from .losses import Loss, label_error
 from .rounds import in_rounds, target_count
@@ -15,6 +15,8 @@ from .rounds import in_rounds, target_count
 _MOST_BIAS = 0.1  # α
 _OVERSHOOT = 1.05  # η
 _STEP_BACK = 0.9  # β
+_NEAR_ENOUGH = 1e-3
+"""To the hyperplane, as a share of the way. The overshoot is fifty times that."""
 
 
 @dataclass
@@ -43,25 +45,29 @@ def walk(
     s = _State(all_rows(start), problem.x, start, nearest.clone(), distance.clone())
     for step in range(1, steps + 1):
         error, gradient, _ = target.gradient(s.x, loss, s.rows)
-        from_here = step_to_hyperplane(ball, s.x, gradient, -error)
-        origin_gap = (gradient * (s.x - s.origin)).flatten(1).sum(1) - error
-        from_origin = step_to_hyperplane(ball, s.origin, gradient, origin_gap)
-        near, far = (ball.length(delta).clamp_min(1e-8) for delta in (from_here, from_origin))
-        bias = (near / (near + far)).clamp_max(_MOST_BIAS)
-        x = s.x.add(from_here, alpha=_OVERSHOOT)
-        x = x.lerp_(s.origin.add(from_origin, alpha=_OVERSHOOT), per_sample(bias, x))
-        x = ball.clip(x, s.origin)
+        x = _across(ball, s.x, s.origin, error, gradient)
         scores = target(x, s.rows).scores
-        wrongness = problem.labels.wrongness(scores, problem.y[s.rows])
+        wrongness = problem.labels.wrongness(scores, take(problem.y, s.rows))
         clearly = problem.labels.clearance(scores)  # the walk ends on the boundary itself
         reach = ball.length(x - s.origin)
         nearer = (wrongness > clearly) & (reach < s.distance)
-        s.nearest, s.distance = choose(nearer, x, s.nearest), torch.where(nearer, reach, s.distance)
+        s.nearest, s.distance = keep(nearer, x, s.nearest), torch.where(nearer, reach, s.distance)
         s.x = s.origin.lerp(x, per_sample(torch.where(wrongness > 0, _STEP_BACK, 1.0), x))
-        if until_evaded and may_look(x, step) and (evaded := target.evaded[s.rows]).any():
+        if until_evaded and may_look(x, step) and (evaded := take(target.evaded, s.rows)).any():
             nearest[s.rows], distance[s.rows] = s.nearest, s.distance
             s = s.only(~evaded)
             if len(s.rows) == 0:
                 break
     nearest[s.rows], distance[s.rows] = s.nearest, s.distance
     return nearest, distance
+
+
+def _across(ball: Ball, x: Tensor, origin: Tensor, error: Tensor, gradient: Tensor) -> Tensor:
+    """Just past the linearised boundary, between the points nearest to `x` and to `origin`."""
+    both, rise = torch.cat([x, origin]), (gradient * (x - origin)).flatten(1).sum(1)
+    gaps = torch.cat([-error, rise - error])
+    steps = step_to_hyperplane(ball, both, torch.cat([gradient, gradient]), gaps, _NEAR_ENOUGH)
+    near, far = ball.length(steps).clamp_min(1e-8).chunk(2)
+    from_here, from_origin = both.add_(steps, alpha=_OVERSHOOT).chunk(2)
+    bias = (near / (near + far)).clamp_max(_MOST_BIAS)
+    return ball.clip(from_here.lerp(from_origin, per_sample(bias, x)), origin)

@@ -17,6 +17,8 @@ _STANDARD_STEPS = 100
 # Steps are shares of a full run's, and queries of the budget's.
 CLIMBS = ((2, 1, 0.12), (3, 1, 0.2), (3, 2, 0.25), (9, 1, 0.3), (3, 4, 0.4), (3, 3, 1.0))
 """Goals, restarts at each, steps."""
+BLURS = ((1, 0.3, 1.0), (2, 0.4, 1.0), (3, 0.5, 0.7), (6, 0.5, 1.0), (2, 1.5, 0.8))
+"""Goals, steps, and the noise's first width as a share of the box."""
 SEARCHES = ((0, 0.025), (0, 0.05), (0, 0.1), (0.08, 0.12), (0.15, 0.25), (0.4, 0.4), (0.6, 0.6))
 """Queries from a fresh start, queries from the best input."""
 DECISIONS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 1.0)
@@ -68,6 +70,11 @@ class Moves:
             for some in self._batches(goals, rows):
                 pursuit.climb(rows, some, aim, self._steps(share), restart=True)
         pursuit.polish(rows, self._steps(share / 2))
+
+    def blur(self, rows: Tensor, rung: int) -> None:
+        count, share, width = BLURS[rung]
+        for goals in self._batches(self.pursuit.goals(min(count, self.pursuit.candidates)), rows):
+            self.pursuit.blur(rows, goals, self._steps(share), width)
 
     def search(self, rows: Tensor, rung: int, alone: bool = False) -> None:
         """`alone` says that no gradient helps, so that queries get its share too."""

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from bench import Output, Problem
+
+from .batches import take
 
 Loss = Callable[[Output, Tensor], Tensor]
 """From the output for some samples, and their rows in the problem, to one value for each."""
@@ -19,24 +22,29 @@ def cross_entropy(problem: Problem) -> Loss:
         scores = problem.labels.of_main(output.scores)
         if target is not None:
             return scores.log_softmax(1)[:, target]
-        return functional.cross_entropy(scores, true[rows], reduction="none")
+        return functional.cross_entropy(scores, take(true, rows), reduction="none")
 
     return loss
 
 
 def wrongness(problem: Problem) -> Loss:
     """The margin loss: above 0 where the scores are wrong."""
-    return lambda output, rows: problem.labels.wrongness(output.scores, problem.y[rows])
+    return lambda output, rows: problem.labels.wrongness(output.scores, take(problem.y, rows))
 
 
 def label_error(problem: Problem, goal: Tensor) -> Loss:
     """How far the main label `goal` [B] is on its wrong side, or above the true class."""
 
-    def loss(output: Output, rows: Tensor) -> Tensor:
-        errors = problem.labels.errors(output.scores, problem.y[rows])
-        return errors.gather(1, goal[rows, None])[:, 0]
+    def error(scores: Tensor, y: Tensor, goal: Tensor) -> Tensor:
+        return problem.labels.errors(scores, y).gather(1, goal[:, None])[:, 0]
 
-    return loss
+    if problem.labels.target is not None:
+        return lambda output, rows: error(output.scores, take(problem.y, rows), take(goal, rows))
+    # It is linear in the scores, and its coefficients are quicker to apply than its definition.
+    with torch.enable_grad():
+        zeros = problem.x.new_zeros(problem.y.shape, requires_grad=True)
+        (signs,) = torch.autograd.grad(error(zeros, problem.y, goal).sum(), zeros)
+    return lambda output, rows: (output.scores * take(signs, rows)).sum(1)
 
 
 def targeted_dlr(problem: Problem, goal: Tensor) -> Loss:

@@ -20,7 +20,7 @@ from .decisions import decision_search
 from .descents import Descents
 from .leaves import search_leaves, share_for_other_moves
 from .tables import cross_planes
-from .worst_case import worst_case
+from .worst_case import pursue
 
 _STANDARD_STEPS = 100
 _FURTHER_PASSES = 300
@@ -122,7 +122,7 @@ def _at_the_radii(views: list[Descents], scale: float) -> None:
         if len(rows := rows[doubtful]) == 0:
             return
         inner = problem.subset(rows).within(radius[doubtful])
-        worst_case(inner)
+        pursue(inner, problem.params.effort, rough=False)
         rows = rows[inner.target.evaded]
         for view in views:
             view.polish(_count(40, scale), rows)

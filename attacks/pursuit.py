@@ -15,6 +15,7 @@ from bench import Ball, Problem
 from .aims import Aim, Aims
 from .ascent import ascend, glide
 from .batches import all_rows, by_norm, choose, per_sample, rows_where
+from .blur import through_blur
 from .fab import walk
 from .losses import label_error
 from .shrinking import from_afar
@@ -33,7 +34,8 @@ _SMALL_WINDOW = 600
 
 class Pursuit:
     def __init__(self, problem: Problem, headline_only: bool = False, guided: bool = False) -> None:
-        self.problem, self._aims = problem, Aims(problem, guided)
+        self.problem = self._exact = problem
+        self._aims = Aims(problem, guided)
         self.rejects, self.clean_errors = self._aims.rejects, self._aims.clean_errors
         self.aims, self.nearness = self._aims.suited, self._aims.nearness
         self.clean_value = self.nearness(all_rows(problem.x))(self._aims.clean, all_rows(problem.x))
@@ -55,6 +57,17 @@ class Pursuit:
         for pursuit in guided:
             pursuit.counts = self.counts
         return guided
+
+    def roughen(self) -> None:
+        """From here on, moves run in low precision if the target has that."""
+        if (rough := self._exact.target.rough) is not self._exact.target:
+            self.problem = replace(self._exact, target=rough)
+
+    def sharpen(self) -> None:
+        """Back to full precision, in which the best inputs are measured anew."""
+        if self.problem is not self._exact:
+            self.problem, self.value = self._exact, self.clean_value.clone()
+            self.adopt(self.best.clone())
 
     @property
     def candidates(self) -> int:
@@ -130,6 +143,14 @@ class Pursuit:
             part = self.problem.subset(rows)
             start = part.ball.random_start(part.x, part.random)
             self._offer(rows, glide(part, self.nearness(rows, goal), start, steps, 0.5))
+
+    def blur(self, rows: Tensor, goals: Tensor, steps: int, width: float) -> None:
+        """A run on the blurred model at each of the `goals` [B, k], from the best input."""
+        rows, goal = self._pairs(rows, goals)
+        if len(rows):
+            part, loss = self.problem.subset(rows), self.nearness(rows, goal)
+            x = through_blur(part, loss, self.best[rows], steps, width)
+            _raise_to(self.goal_value, rows, goal, self._refine(rows, x, steps // 8, goal, 0.05))
 
     def polish(self, rows: Tensor, steps: int) -> None:
         """Small gradient steps from the best input so far, whichever move found it."""
@@ -232,14 +253,16 @@ class Pursuit:
         close = distance <= _WORTH_REFINING * part.ball.eps
         self._refine(rows[close], part.ball.project(nearest, part.x)[close], steps // 3)
 
-    def _refine(self, rows: Tensor, x: Tensor, steps: int, goal: Tensor | None = None) -> Tensor:
+    def _refine(
+        self, rows: Tensor, x: Tensor, steps: int, goal: Tensor | None = None, size: float = 0.25
+    ) -> Tensor:
         """[rows]: how near a run of small steps from `x` comes."""
         value = x.new_zeros(len(rows))
         left = ~self.problem.target.evaded[rows]
         if left.any():
             rows, part = rows[left], self.problem.subset(rows[left])
             loss = self.nearness(rows, None if goal is None else goal[left])
-            ascent = ascend(part, loss, x[left], steps, first_step=0.25, until_evaded=True)
+            ascent = ascend(part, loss, x[left], steps, first_step=size, until_evaded=True)
             self._offer(rows, ascent.best, ascent.value)
             value[left] = ascent.value
         return value

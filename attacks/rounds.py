@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bench import Params, Problem
 
-from .batches import rows_where
+from .batches import rows_where, runs_at_once
 
 Round = Callable[[Problem, Tensor], tuple[Tensor, Tensor]]
 """From some samples and a target class for each, to proposals and where those are wrong."""
@@ -25,13 +25,16 @@ def in_rounds(problem: Problem, attempt: Round, rounds: int) -> Tensor:
     errors = problem.labels.errors(problem.target(problem.x).scores, problem.y)
     ranked = errors.argsort(dim=1, descending=True, stable=True)
     proposal, right = problem.x.clone(), errors.amax(1) < 0
-    for number in range(rounds):
-        rows = rows_where(right)
-        if len(rows) == 0:
+    goals = ranked[:, [number % ranked.shape[1] for number in range(rounds)]]
+    # The first round breaks most of those that any does, so it runs alone.
+    for some in goals[:, :1], *goals[:, 1:].split(runs_at_once(problem.x), dim=1):
+        rows, count = rows_where(right), some.shape[1]
+        if len(rows) * count == 0:
             break
-        found, wrong = attempt(problem.subset(rows), ranked[rows, number % ranked.shape[1]])
-        proposal[rows[wrong]] = found[wrong]
-        right[rows[wrong]] = False
+        found, wrong = attempt(problem.subset(rows.repeat(count)), some[rows].T.flatten())
+        for its_found, its_wrong in zip(found.chunk(count), wrong.chunk(count), strict=True):
+            first = its_wrong & right[rows]
+            proposal[rows[first]], right[rows[first]] = its_found[first], False
     return proposal
 
 

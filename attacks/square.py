@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bench import Ball, Params, Problem, TableBall
 
-from .batches import Running, all_rows, by_norm, choose, may_look, rows_where
+from .batches import Running, all_rows, by_norm, choose, keep, may_look, rows_where, take
 from .losses import Loss, wrongness
 from .proposals import Proposals
 from .sparse_rs import Patches, Pixels
@@ -72,7 +72,7 @@ def square(problem: Problem) -> Tensor:
 
 
 def until_evaded(problem: Problem) -> Callable[[Tensor, Tensor], Tensor]:
-    return lambda _, rows: problem.target.evaded[rows]
+    return lambda _, rows: take(problem.target.evaded, rows)
 
 
 def random_search(
@@ -112,7 +112,7 @@ def random_search(
             x = x.index_select(0, chosen + tries * all_rows(chosen))
         # Equal is accepted, so that the search can cross the plateaus of a quantised model.
         accept = (new >= s.value) & ~done
-        s.x, s.value = choose(accept, x, s.x), torch.where(accept, new, s.value)
+        s.x, s.value = keep(accept, x, s.x), torch.where(accept, new, s.value)
     best[s.rows], value[s.rows] = s.x, s.value
     return best, value
 

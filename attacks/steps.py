@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bench import Ball
 
-from .batches import Running, by_norm, choose, per_sample, scaled
+from .batches import Running, by_norm, keep, per_sample, scaled
 
 _MOMENTUM = 0.25
 _LEAST_SHARE_OF_GAINS = 0.75
@@ -34,8 +34,8 @@ class State(Running):
     found: Tensor
 
     def return_to_best(self, mask: Tensor) -> None:
-        self.x = choose(mask, self.best, self.x)
-        self.gradient = choose(mask, self.best_gradient, self.gradient)
+        self.x = keep(mask, self.best, self.x)
+        self.gradient = keep(mask, self.best_gradient, self.gradient)
 
 
 def checkpoints(steps: int) -> dict[int, int]:
@@ -58,7 +58,7 @@ class Steps:
         size = per_sample(s.step_size * ball.eps, s.x)
         x = ball.project(torch.addcmul(s.x, ball.steepest(s.gradient), size), s.origin)
         if step > 1:
-            x = ball.project(x.lerp_(2 * s.x - s.previous, _MOMENTUM), s.origin)
+            x = ball.project(x.lerp_(s.x.add(s.x).sub_(s.previous), _MOMENTUM), s.origin)
         s.previous = s.x
         return x
 

@@ -10,8 +10,9 @@ A stand-in gradient that breaks samples in a short trial gets families of its ow
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 import torch
 from pydantic import PositiveFloat
@@ -19,8 +20,9 @@ from torch import Tensor
 
 from bench import Params, Problem
 
+from .batches import by_norm
 from .decisions import decision_search
-from .ladders import CLIMBS, DECISIONS, SEARCHES, WALKS, Moves
+from .ladders import BLURS, CLIMBS, DECISIONS, SEARCHES, WALKS, Moves
 from .leaves import search_leaves, share_for_other_moves
 from .noise import through_noise
 from .pursuit import Pursuit
@@ -35,11 +37,20 @@ _DETOUR_WIDTH = 3
 _OUTCLASSED = 2
 _MOST_STAND_INS = 3
 _MOST_ENCORES = 6
+_ROUGH_RUNGS = 3
+_SWEEP_WIDTH = 6
+_HOPE = 2.5
+"""A sample is worth a move while its gap is within this many times a recent gain."""
 
 
-class WorstCaseParams(Params):
+class EffortParams(Params):
     effort: PositiveFloat = 1.0
     """Scales the length of every move."""
+
+
+class WorstCaseParams(EffortParams):
+    precision: Literal["auto", "float32"] = "auto"
+    """`auto` makes the first, wide moves in bfloat16 where that is faster and steers as well."""
 
 
 @dataclass
@@ -52,15 +63,24 @@ class _Family:
     width: int
     spread: int = 1
     """How many times the usual least width it keeps."""
+    trusted: bool = False
+    """Whether `distance` is a gap that tells which samples are out of its reach."""
+    gains: list[float] = field(default_factory=list)
+    """The most that each rung has closed of any sample's gap."""
 
 
 def worst_case(problem: Problem) -> Tensor:
-    effort = problem.params.effort
+    return pursue(problem, problem.params.effort, rough=problem.params.precision == "auto")
+
+
+def pursue(problem: Problem, effort: float, rough: bool) -> Tensor:
     if problem.target.randomised:
         return through_noise(problem, effort)
     pursuit = Pursuit(problem, headline_only=True)
     search_leaves(problem, pursuit.standing(), effort)
     effort *= share_for_other_moves(problem, pursuit.rejects)
+    if rough:
+        pursuit.roughen()
     own = Moves.of(pursuit, effort)
     # About 1% of a full block. A smaller one ranks less surely, and so keeps a larger share.
     fewest = math.ceil(math.sqrt(len(pursuit.standing())) / 4)
@@ -72,13 +92,21 @@ def worst_case(problem: Problem) -> Tensor:
     helpful, idle, best_yield = _tried_stand_ins(pursuit, effort)
     if problem.target.hides_gradients and best_yield > _OUTCLASSED * (own_yield + 1):
         climbers, idle = [], idle + climbers
-    families = _families(own, climbers, helpful, effort)
+    if climbers and not (helpful or problem.target.hides_gradients):
+        families = _trusting_families(own, fewest)
+    else:
+        families = _families(own, climbers, helpful, effort, fewest)
     for rung in range(max(family.rungs for family in families)):
+        if rung == _ROUGH_RUNGS:
+            pursuit.sharpen()
         active = [family for family in families if rung < family.rungs]
-        fallen = [_advance(family, rung, pursuit) for family in active]
+        fallen = [
+            _sweep(one, pursuit) if one.trusted and not rung else _advance(one, rung, pursuit)
+            for one in active
+        ]
         if len(pursuit.standing()) == 0:
             break
-        best_share = max(fell.float().mean() for fell in fallen)
+        best_share = max(fell.sum() / max(len(fell), 1) for fell in fallen)
         for family, fell in zip(active, fallen, strict=True):
             family.width = max(family.spread * fewest, _next_width(fell, float(best_share)))
             if rung == family.rungs - 1 and fell.sum() > max(1, _RICH_YIELD * len(fell)):
@@ -111,8 +139,29 @@ def _tried_stand_ins(pursuit: Pursuit, effort: float) -> tuple[list[Moves], list
     return helpful, idle, max(yields, default=0)
 
 
+def _trusting_families(own: Moves, fewest: int) -> list[_Family]:
+    """With an honest gradient, the ranking is good, and all but the climbs start narrow."""
+    pursuit, few = own.pursuit, _SWEEP_WIDTH * fewest
+    family = partial(_Family, distance=own.gap, trusted=True)
+    past_the_probe = family(lambda rows, at: own.walk(rows, at + 1), rungs=len(WALKS), width=few)
+    return [
+        family(own.climb, rungs=len(CLIMBS), width=max(few, len(pursuit.standing()) // 2)),
+        *_blurs([own], few),
+        family(own.search, rungs=len(SEARCHES), width=2 * few),
+        *([past_the_probe] if pursuit.walker else []),
+    ]
+
+
+def _blurs(climbers: list[Moves], width: int) -> list[_Family]:
+    return [
+        _Family(moves.blur, moves.gap, len(BLURS), width, trusted=True)
+        for moves in climbers
+        if by_norm(moves.pursuit.problem.ball, {"l2": True, "linf": True}, False)
+    ]
+
+
 def _families(
-    own: Moves, climbers: list[Moves], helpful: list[Moves], effort: float
+    own: Moves, climbers: list[Moves], helpful: list[Moves], effort: float, fewest: int
 ) -> list[_Family]:
     """`climbers` holds `own`, if its gradient is worth a ladder."""
     pursuit, width = own.pursuit, len(own.pursuit.value)
@@ -134,6 +183,7 @@ def _families(
             for m in searchers
         ),
         *(_Family(moves.walk, moves.reach, 1 + len(WALKS), width) for moves in walkers),
+        *_blurs(climbers + best, _SWEEP_WIDTH * fewest),
         *([_by_decisions(pursuit.problem, effort)] if flat else []),
     ]
 
@@ -164,9 +214,33 @@ def _nearest(pursuit: Pursuit, distance: Tensor, count: int) -> Tensor:
 def _advance(family: _Family, rung: int, pursuit: Pursuit) -> Tensor:
     """Runs one rung. Returns, in the order of the ranking, which of its samples fell."""
     rows = _nearest(pursuit, family.distance(), family.width)
-    if len(rows):
-        family.move(rows, rung)
-    return pursuit.problem.target.evaded[rows]
+    if family.trusted and family.gains:
+        rows = rows[family.distance()[rows] <= _HOPE * max(family.gains[-2:])]
+    return _moved(family, rows, rung, pursuit)
+
+
+def _sweep(family: _Family, pursuit: Pursuit) -> Tensor:
+    """The first rung, on ever more samples down the ranking for as long as the last ones fall."""
+    ranked, fell = _nearest(pursuit, family.distance(), len(pursuit.value)), []
+    while len(rows := ranked[: family.width]):
+        fell.append(_moved(family, rows, 0, pursuit))
+        ranked, family.width = ranked[len(rows) :], 2 * family.width
+        if not fell[-1][len(rows) // 2 :].any():
+            break
+    family.gains = [max(family.gains, default=0)]
+    return torch.cat(fell) if fell else rows.bool()
+
+
+def _moved(family: _Family, rows: Tensor, rung: int, pursuit: Pursuit) -> Tensor:
+    """[rows]: which of them fell."""
+    if len(rows) == 0:
+        return rows.bool()
+    before = family.distance()[rows]
+    family.move(rows, rung)
+    fell = pursuit.problem.target.evaded[rows]
+    if family.trusted:
+        family.gains.append(float((before - family.distance()[rows].masked_fill(fell, 0)).max()))
+    return fell
 
 
 def _next_width(fell: Tensor, best_yield: float) -> int:

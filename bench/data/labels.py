@@ -1,7 +1,7 @@
 """What a model's outputs mean, and when they are right."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -45,10 +45,14 @@ class Labels:
 
     def of_main(self, values: Tensor) -> Tensor:
         """The main labels' columns of scores or of `y`."""
-        first, count = self.main[0], len(self.main)
-        if self.main == tuple(range(first, first + count)):
-            return values[:, first : first + count]
-        return values.index_select(1, _columns(self.main, values.device))
+        if not self._adjacent:
+            return values.index_select(1, _columns(self.main, values.device))
+        count = len(self.main)
+        return values if count == values.shape[1] else values.narrow(1, self.main[0], count)
+
+    @cached_property
+    def _adjacent(self) -> bool:
+        return self.main == tuple(range(self.main[0], self.main[0] + len(self.main)))
 
     def true_class(self, y: Tensor) -> Tensor:
         """[B]: the position among the main labels of the true one. For exclusive labels."""
@@ -62,7 +66,7 @@ class Labels:
         scores, y = self.of_main(scores), self.of_main(y)
         if self.exclusive:
             true = y.argmax(1, keepdim=True)
-            return (scores - scores.gather(1, true)).scatter(1, true, -torch.inf)
+            return (scores - scores.gather(1, true)).scatter_(1, true, -torch.inf)
         return torch.where(y == 1, -scores, scores).masked_fill(y == UNKNOWN, -torch.inf)
 
     def clearance(self, scores: Tensor) -> Tensor:

@@ -14,7 +14,6 @@ from itertools import islice
 from threading import Lock
 from typing import Any
 
-import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
@@ -22,12 +21,12 @@ from ..errors import BenchError, describe
 from ..plugin.entries import Model
 from ..plugin.files import MODULE_PREFIX
 from ..plugin.setups import ModelSetup
+from ..system.cores import usable_cores
 from ..system.networks import trained_tensors
 from .hardware import device_named
-from .judging import Examples
 from .settings import Settings
 from .shard import Block, Shard
-from .stage import Stage
+from .stage import Done, Stage
 
 _QUEUED_PER_WORKER = 2
 _CONNECT_SECONDS = 20
@@ -37,7 +36,7 @@ _ONE_AT_A_TIME = Lock()
 
 def run_on_cluster(
     stage: Stage, work: Iterator[tuple[Shard, Block]], settings: Settings
-) -> Iterator[tuple[Shard, pa.Table, Examples | None]]:
+) -> Iterator[tuple[Shard, Done]]:
     """Yields each shard as it finishes. What a lost worker was doing is done again by another."""
     stage.move_to(torch.device("cpu"))
     with ExitStack() as stack:
@@ -68,10 +67,10 @@ def run_on_cluster(
         for future in running:
             shard, block = shards.pop(future.key)
             try:
-                records, examples = future.result()
+                done = future.result()
             except Exception as error:  # such as a shard that has killed one worker after another
-                records, examples = stage.failure(shard, block, error), None
-            yield shard, records, examples
+                done = stage.failure(shard, block, error), None
+            yield shard, done
             top_up()
 
 
@@ -108,7 +107,7 @@ def _connect(settings: Settings, stack: ExitStack) -> Any:
                 "Start it, or check the address."
             ) from error
     assert settings.workers is not None
-    threads = str(max(1, torch.get_num_threads() // settings.workers))
+    threads = str(max(1, usable_cores() // settings.workers))
     stack.callback(_restore_environment, dict(os.environ))
     # Not in Dask's configuration, which gives way to a variable that the user has exported.
     os.environ.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
@@ -192,7 +191,7 @@ def _worker_device(asked: str | None, worker_name: Any) -> torch.device:
     return device
 
 
-def _run(plugin_name: str, packed: bytes) -> tuple[pa.Table, Examples | None]:
+def _run(plugin_name: str, packed: bytes) -> Done:
     import cloudpickle
     from distributed import get_worker
 

@@ -1,11 +1,11 @@
-"""Runs the shards that a run's folder lacks, here or on Dask."""
+"""Runs the shards that a run's folder lacks, on this machine's cores or on Dask."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 from ..data.split import Split
@@ -14,14 +14,16 @@ from ..evidence.manifest import Manifest
 from ..evidence.samples import held, samples_of
 from ..plugin.entries import Certifier
 from ..storage.run_folder import RunFolder
+from ..system.cores import threads_for, usable_cores
+from ..system.helpers import Helpers
 from ..threat.problem import BUDGETS
 from .forecast import Forecast
 from .job import Job
-from .judging import Examples
 from .progress import say, shard_progress
 from .settings import Settings
 from .shard import Block, Shard
-from .stage import Stage
+from .sharing import all_light, processes_for
+from .stage import Done, Stage
 
 _MOST_LABEL_VECTORS = 4096
 _USUAL_STEPS = 10
@@ -51,8 +53,11 @@ def execute(
                 todo.append(one)
         if len(todo) < len(work):
             say(f"{len(work) - len(todo)} of {len(work)} shards are already in {folder.path}.")
-        with shard_progress(forecast, len(todo), stage.running) as finished:
-            for shard, records, examples in results(stage, todo, settings, job.workshop.device):
+        with (
+            _started(stage, todo, settings, job.workshop.device) as (results, running),
+            shard_progress(forecast, len(todo), running) as finished,
+        ):
+            for shard, (records, examples) in results:
                 folder.save(shard.name, records, examples)
                 finished(shard, records)
 
@@ -89,15 +94,26 @@ def stage_for(settings: Settings, job: Job) -> Stage:
     )
 
 
-def results(
+@contextmanager
+def _started(
     stage: Stage, todo: list[Work], settings: Settings, device: torch.device
-) -> Iterator[tuple[Shard, pa.Table, Examples | None]]:
-    work = ((shard, Block.of(samples, evaded_at)) for shard, samples, evaded_at in todo)
+) -> Iterator[tuple[Iterator[tuple[Shard, Done]], Callable[[], dict[int, int]]]]:
+    """Each shard as it finishes, and what gives the passes so far of those at work, by `id`."""
+    shards, blocks = [one.shard for one in todo], (Block.of(*one[1:]) for one in todo)
     if todo and (settings.workers or settings.scheduler):
         from .cluster import run_on_cluster
 
-        yield from run_on_cluster(stage, work, settings)
+        yield run_on_cluster(stage, zip(shards, blocks, strict=True), settings), dict
         return
     stage.move_to(device)
-    for shard, block in work:
-        yield shard, *stage.run(shard, block)
+    light, count = all_light(stage), processes_for(stage, shards, device)
+    threads = 1 if light else usable_cores() // count
+
+    def run(job: tuple[int, Block]) -> Done:
+        return stage.run(shards[job[0]], job[1])
+
+    with Helpers(run, count, threads, stage.passes) as helpers, threads_for(light):
+        yield (
+            ((shards[at], done) for (at, _), done in helpers.map(enumerate(blocks))),
+            lambda: {id(shards[at]): passes for (at, _), passes in helpers.under_way()},
+        )

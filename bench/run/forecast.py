@@ -32,8 +32,11 @@ class Forecast:
             self._fresh_seconds += self._costs[id(shard)][0] * _size(shard)
             self._fresh_elapsed = elapsed
 
-    def at(self, running: Shard | None, passes: int) -> tuple[float, float | None]:
-        """The share that is done, and the seconds left if anything is known of those."""
+    def at(self, running: dict[int, int]) -> tuple[float, float | None]:
+        """The share that is done, and the seconds left if anything is known of those.
+
+        `running` has the passes so far of the shards at work, by their `id`.
+        """
         known: dict[tuple[object, ...], list[tuple[float, float]]] = {}
         for shard in self.shards:
             cost = self._costs.get(id(shard), (0.0, 0.0))
@@ -46,8 +49,8 @@ class Forecast:
             seconds, usual = next(like, (1.0, self.usual_passes))
             weight = seconds * _size(shard) * (1 if _searches(shard) else _CLEAN_WEIGHT)
             share = float(id(shard) in self._costs)
-            if shard is running and not share:
-                expected = passes / max(1.0, usual * _size(shard))
+            if id(shard) in running and not share:
+                expected = running[id(shard)] / max(1.0, usual * _size(shard))
                 share = expected / (1 + expected**4) ** 0.25  # an overrun slows down, short of 1
             done, left = done + share * weight, left + (1 - share) * weight
         # Workers, or another machine than the last time, show in this sitting's own pace.

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..errors import BenchError, describe
+from ..system.low_precision import has_bfloat16
 
 
 def device_named(name: str | None) -> torch.device:
@@ -28,6 +29,7 @@ def hardware(device: torch.device) -> dict[str, Any]:
         "device": torch.cuda.get_device_name(device) if on_cuda else cpu,
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
+        "bfloat16": has_bfloat16(device),
         "system": platform.system(),
         "python": platform.python_version(),
         "torch": torch.__version__,

@@ -9,6 +9,7 @@ from ..evidence.manifest import THREATS
 from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Registry, parameters
 from ..system.calling import output_count
+from ..system.cores import is_light, threads_for
 from ..system.lineup import Lineup, line_up
 from ..system.loading import Workshop
 from ..threat.model import ThreatModel
@@ -52,6 +53,10 @@ def prepare(
     # Before any training. A target has to wait, since the model may settle what the classes are.
     threat = threat_model(dataset, settings, registry, radii)
     workshop = workshop_for(with_rules(dataset, settings), settings, registry)
+    if model is None and not settings.weights:
+        crafted = any(attack.transfers for attack in chosen(registry.attacks, settings.attack))
+        crafted &= "transfer" in (settings.threat or THREATS) and not settings.surrogate
+        workshop.train_ahead(settings.model or dataset.models, with_surrogates=crafted)
     if model is None:
         models = workshop.load_all(settings.model, settings.weights or ())
     else:
@@ -81,7 +86,11 @@ def prepare(
     certifiers = chosen_certifiers(registry, settings, dataset)
     if radii and threat.whole.moves_inputs:
         workshop = replace(workshop, ball=threat.ball(max(radii)))
-    with full_precision(workshop.device):
+    shape, loaded = dataset.test[:1].inputs().shape[1:], [one.loaded for one in models]
+    light = all(
+        is_light(one.judged if one.searched is None else one.searched, shape) for one in loaded
+    )
+    with full_precision(workshop.device), threads_for(light):
         required = [name.lower().partition("@")[0] for name in settings.defense]
         lineup = line_up(workshop, models, defenses, required, surrogate, transfer, thorough)
     names = {one.entry.name if one.entry else one.loader for one in (*models, surrogate) if one}

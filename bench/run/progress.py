@@ -30,11 +30,11 @@ def warn(line: str) -> None:
 
 @contextmanager
 def shard_progress(
-    forecast: Forecast, todo: int, running: Callable[[], tuple[Shard | None, int]]
+    forecast: Forecast, todo: int, running: Callable[[], dict[int, int]]
 ) -> Iterator[Callable[[Shard, pa.Table], None]]:
     """Yields the function to call as each shard finishes.
 
-    `running` gives the shard that this process is at, if any, and its passes so far.
+    `running` gives the passes so far of the shards at work on this machine, by their `id`.
     """
     console, started, over = progress_console(), monotonic(), Event()
     live = console.is_terminal and not console.quiet
@@ -48,8 +48,12 @@ def shard_progress(
     )
     task = bar.add_task("", total=1)
 
-    def show(shard: Shard | None, passes: int = 0) -> None:
-        done, seconds = forecast.at(shard, passes)
+    def show(shard: Shard | None = None) -> None:
+        """A shard that has just finished, or else the first that is at work."""
+        at_work = running()
+        done, seconds = forecast.at(at_work)
+        passes = 0 if shard else next(iter(at_work.values()), 0)
+        shard = shard or next((one for one in forecast.shards if id(one) in at_work), None)
         parts = [f"{int(100 * done):3d}%"]
         parts += [] if seconds is None else [f"{timedelta(seconds=round(seconds))} left"]
         if shard is not None:
@@ -61,7 +65,7 @@ def shard_progress(
 
     def tick() -> None:
         while not over.wait(_BAR_SECONDS if live else _LOG_SECONDS):
-            show(*running())
+            show()
 
     def finished(shard: Shard, records: pa.Table) -> None:
         forecast.finished(shard, records, monotonic() - started)

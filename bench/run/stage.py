@@ -3,6 +3,8 @@
 import time
 import zlib
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
 
 import pyarrow as pa
 import torch
@@ -12,6 +14,7 @@ from ..errors import describe
 from ..evidence.records import record_table
 from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Attack, Certifier
+from ..system.low_precision import rough_copy, steers_alike
 from ..system.memory import halving_until_it_fits, is_out_of_memory
 from ..system.seeding import seeded
 from ..system.speed import tuned
@@ -23,10 +26,14 @@ from ..threat.model import ThreatModel
 from ..threat.precision import full_precision
 from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness
+from ..threat.rough import RoughTarget
 from ..threat.target import Target
 from .certifying import certified
 from .judging import Attempt, Columns, Examples, judged
 from .shard import Block, Shard
+
+_ROUGH_TRIAL = 16
+"""Samples on which a copy in low precision is compared with the model."""
 
 Done = tuple[pa.Table, Examples | None]
 """A shard's records, in which a failure stands as an error, and its examples if they are kept."""
@@ -46,15 +53,15 @@ class Stage:
     seed: int
     keep_adversarial: bool
     device: torch.device
-    _tuned: dict[str, nn.Module] = field(default_factory=dict)
+    _tuned: dict[str, Any] = field(default_factory=dict)
     _shrunk: dict[str, int] = field(default_factory=dict)
     """Batch sizes, by source, that running out of memory has brought down."""
-    _running: tuple[Shard, Ledger] | None = None
+    _running: Ledger | None = None
 
-    def running(self) -> tuple[Shard | None, int]:
-        """The shard at work and its passes so far. Another thread may ask."""
+    def passes(self) -> int:
+        """Those of the shard at work, so far. Another thread may ask."""
         running = self._running
-        return (running[0], int(running[1].forward.sum())) if running else (None, 0)
+        return int(running.forward.sum()) if running else 0
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
@@ -92,7 +99,7 @@ class Stage:
         ball, source = self.threat_model.ball(shard.eps), self.systems[shard.source]
         margins = [self.systems[name].margin for name in shard.watchers or (shard.source,)]
         ledger = Ledger(block.x, block.y, self.threat_model.goal, ball, margins)
-        self._running = shard, ledger
+        self._running = ledger
         attempt = Attempt(
             shard=shard, block=block, threat_model=self.threat_model, batch_size=batch_size,
             seed=_seed(self.seed, "the judge", shard.start), proposal=ledger.origin, ledger=ledger,
@@ -163,7 +170,22 @@ class Stage:
             for number, view in enumerate(views)
             for own in [replace(target, differentiable=view.differentiable, draws=view.draws)]
         ]
-        return replace(target, _stand_ins=tuple(guided))
+        rough = cache(partial(self._rough, target, attempt, source))
+        return replace(target, _stand_ins=tuple(guided), _rough=rough)
+
+    def _rough(self, target: Target, attempt: Attempt, source: System) -> Target | None:
+        ball, few = attempt.ball, min(_ROUGH_TRIAL, attempt.batch_size)
+        x, y = attempt.block.x[:few], attempt.block.y[:few]
+        honest = source.differentiable and source.repeatable and not source.hides_gradients
+        if not (honest and ball.moves_inputs) or source.stand_ins:
+            return None
+        if (key := f"{source.scores_of} in bfloat16") not in self._tuned:
+            self._tuned[key] = rough_copy(source.searched, self.probe_inputs[:few].to(self.device))
+        if (rough := self._tuned[key]) is None:
+            return None
+        if not steers_alike(rough, source.searched, x, self.threat_model.goal, y, ball):
+            return None
+        return RoughTarget(**vars(replace(target, _scorer=rough)), _exact=target)
 
     def _searched(self, source: System, batch_size: int) -> nn.Module:
         if source.info.draws:  # a copy's own generator would repeat the judge's draws

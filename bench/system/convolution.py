@@ -1,4 +1,4 @@
-"""Frozen convolutions as matrix products, where on a CPU those beat torch's own kernels."""
+"""Frozen convolutions in other forms, where on a CPU those beat torch's own kernels."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ def faster(layer: nn.Module) -> nn.Module | None:
         return None
     if (layer.groups, layer.padding_mode) != (1, "zeros"):
         return None
+    if layer.dilation == (1, 1) and (layer.kernel_size, layer.stride) == ((4, 4), (2, 2)):
+        return _Halving(layer)
     if layer.in_channels <= _FEW_CHANNELS:
         return _Thin(layer)
     if (layer.kernel_size, layer.padding) == ((1, 1), (0, 0)):
@@ -39,6 +41,7 @@ class _Frozen(nn.Module):
         return layer if name == "layer" else getattr(layer, name)
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self.layer.weight.dtype) if torch.is_autocast_enabled("cpu") else x
         tracked = x.requires_grad and torch.is_grad_enabled()
         return _Convolve.apply(x, self) if tracked else self.convolve(x)
 
@@ -70,6 +73,28 @@ class _Thin(_Frozen):
         return functional.fold(patches, shape[2:], *geometry)
 
 
+class _Halving(_Frozen):
+    """A 4×4 kernel in steps of 2. Its gradient is a plain convolution for each of four phases."""
+
+    def __init__(self, layer: nn.Conv2d) -> None:
+        super().__init__(layer)
+        # [out, in, tap, phase, tap, phase] to [phase, phase, in, out, tap, tap]
+        taps = layer.weight.detach().unflatten(3, (2, 2)).unflatten(2, (2, 2)).flip(2, 4)
+        phases = taps.permute(3, 5, 1, 0, 2, 4).flatten(0, 2)
+        self._phases = phases.contiguous(memory_format=torch.channels_last)
+
+    def pull_back(self, gradient: Tensor, shape: torch.Size) -> Tensor:
+        phases = functional.conv2d(gradient, self._phases.to(gradient.dtype), padding=1).permute(
+            0, 2, 3, 1
+        )
+        padded = phases.unflatten(3, (2, -1)).transpose(2, 3).flatten(1, 2).flatten(2, 3)
+        padded = padded.unflatten(2, (-1, shape[1])).permute(0, 3, 1, 2)
+        (top, left), (height, width) = map(int, self.layer.padding), padded.shape[2:]
+        return functional.pad(
+            padded, (-left, shape[3] + left - width, -top, shape[2] + top - height)
+        )
+
+
 class _Pointwise(_Frozen):
     """A 1×1 kernel, whose weights torch would reorder in every pass."""
 
@@ -96,7 +121,7 @@ class _DenseWhenSmall(_Frozen):
 
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__(layer)
-        self._maps: dict[torch.Size, tuple[Tensor, Tensor, torch.Size]] = {}
+        self._maps: dict[tuple[torch.Size, torch.dtype], tuple[Tensor, Tensor, torch.Size]] = {}
 
     def forward(self, x: Tensor) -> Tensor:
         pixels = x.shape[2:].numel()
@@ -113,15 +138,16 @@ class _DenseWhenSmall(_Frozen):
 
     def _map(self, shape: torch.Size) -> tuple[Tensor, Tensor, torch.Size]:
         """The matrix and the bias, read off the answers to unit inputs, and the output's shape."""
-        if shape not in self._maps:
-            layer = self.layer
-            units = torch.eye(shape.numel()).view(-1, *shape[1:], shape[0]).permute(0, 3, 1, 2)
+        layer, dtype = self.layer, self.layer.weight.dtype
+        if (key := (shape, dtype)) not in self._maps:
+            units = torch.eye(shape.numel(), dtype=dtype).view(-1, *shape[1:], shape[0])
+            units = units.permute(0, 3, 1, 2)
             answers = functional.conv2d(
                 units, layer.weight.detach(), None, layer.stride, layer.padding, layer.dilation
             )
-            bias = layer(torch.zeros(1, *shape)).detach().permute(0, 2, 3, 1).flatten()
-            self._maps[shape] = answers.permute(0, 2, 3, 1).flatten(1), bias, answers.shape[1:]
-        return self._maps[shape]
+            bias = layer(torch.zeros(1, *shape, dtype=dtype)).detach().permute(0, 2, 3, 1).flatten()
+            self._maps[key] = answers.permute(0, 2, 3, 1).flatten(1), bias, answers.shape[1:]
+        return self._maps[key]
 
 
 def _product(x: Tensor, matrix: Tensor, bias: Tensor | None, shape: tuple[int, ...]) -> Tensor:

@@ -22,7 +22,7 @@ from ..threat.ball import Ball
 from .checkpoints import load_weights
 from .loaders import loaded_by, loader_of, refuse_unread
 from .naming import distinct
-from .networks import Trainer, built_network, trained_network
+from .networks import Trainer, built_network, train_side_by_side, trained_network
 from .user import load_function
 
 
@@ -92,6 +92,17 @@ class Workshop:
             )
         return [replace(model, name=row) for model, row in zip(models, rows, strict=True)]
 
+    def train_ahead(self, names: Sequence[str], with_surrogates: bool) -> None:
+        """Trains several registered models at once, for `load` to find."""
+        known = self.registry.models
+        entries = [e for name in names if name in known and (e := known.get(name)).train]
+        wanted = [(entry, False) for entry in entries]
+        if with_surrogates:
+            plain = dict.fromkeys(entry.surrogate or entry.name for entry in entries)
+            wanted += [(known.get(name), True) for name in plain if name in known]
+        if self.device.type == "cpu" and not self.trainer and self.dataset.train is not None:
+            train_side_by_side([(e, self._setup(e, False, other)) for e, other in wanted])
+
     def load_given(self, given: Any) -> list[Subject]:
         """What `bench.evaluate` takes: a model, a list of them, or a dict of them by name."""
         if not isinstance(given, dict | list | tuple):
@@ -153,14 +164,17 @@ class Workshop:
             "params": self.parameters(entry),
         }
 
-    def _registered(self, entry: Model, has_weights: bool, surrogate: bool) -> Subject:
-        setup = ModelSetup(
+    def _setup(self, entry: Model, has_weights: bool, surrogate: bool) -> ModelSetup:
+        return ModelSetup(
             **self._shown(entry),
             seed=self.seed,
             surrogate=surrogate,
             device=self.device,
             has_weights=has_weights,
         )
+
+    def _registered(self, entry: Model, has_weights: bool, surrogate: bool) -> Subject:
+        setup = self._setup(entry, has_weights, surrogate)
         if has_weights:
             network = built_network(entry, setup)
         else:

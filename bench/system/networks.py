@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -12,10 +12,13 @@ from torch import Tensor, nn
 
 from ..cache.code import code_digest
 from ..cache.digests import digest, weights_digest
-from ..cache.store import cached_tensors
+from ..cache.store import cache_folder, cached_tensors
 from ..errors import BenchError, describe
 from ..plugin.entries import Model
 from ..plugin.setups import ModelSetup
+from .cores import is_light, threads_for, usable_cores
+from .helpers import Helpers, can_fork
+from .progress import quietly
 from .seeding import seeded
 from .training import train_network
 
@@ -32,6 +35,27 @@ def trained_network(entry: Model, setup: ModelSetup, trainer: Trainer | None = N
         network.load_state_dict(network.state_dict() | trained)
     network.eval()
     return network
+
+
+def train_side_by_side(models: Sequence[tuple[Model, ModelSetup]]) -> None:
+    """Fills the cache with those that are light, one on each core. The rest can use threads."""
+    if len(models) < 2 or usable_cores() < 2 or not can_fork():
+        return
+    lacking = []
+    for entry, setup in models:
+        if not is_light(network := built_network(entry, setup), setup.input_shape):
+            break
+        if not (
+            cache_folder() / f"models/{_cache_key(entry, setup, network)}.safetensors"
+        ).exists():
+            lacking.append((entry, setup))
+
+    def train(at: int) -> None:
+        with quietly(True):  # several bars would overwrite each other
+            trained_network(*lacking[at])
+
+    with Helpers(train, min(usable_cores(), len(lacking))) as helpers:
+        list(helpers.map(range(len(lacking)) if len(lacking) > 1 else ()))
 
 
 def built_network(entry: Model, setup: ModelSetup) -> nn.Module:
@@ -70,7 +94,8 @@ def _train(
 def trained_tensors(entry: Model, setup: ModelSetup, network: nn.Module) -> dict[str, Tensor]:
     """Those that training changes, on the CPU. A frozen backbone is not stored again."""
     trained = copy.deepcopy(network).to(setup.device)
-    _call(entry, "train", setup, trained)
+    with threads_for(is_light(network, setup.input_shape)):
+        _call(entry, "train", setup, trained)
     before = network.state_dict()
     return {
         name: tensor.cpu()

@@ -1,7 +1,7 @@
 """A faster copy of a model for the search. The judge always runs the original."""
 
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -23,7 +23,8 @@ def tuned(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
     """A copy of `module` with each shortcut that changes neither scores nor gradients at `x`."""
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
         return deep_copy(module)
-    shortcuts: list[_Shortcut] = [_fold_batch_norms, _channels_last, _relu_in_place]
+    shortcuts: list[_Shortcut] = [_fold_batch_norms, _channels_last, _relu_last, _relu_in_place]
+    shortcuts += [_flatten_in_place]
     shortcuts += [_matrix_products] if x.is_cpu and differentiable else []
     expected = _behaviour(module, x, differentiable)
 
@@ -59,12 +60,43 @@ def _behaviour(module: nn.Module, x: Tensor, differentiable: bool) -> list[Tenso
     return [outputs.detach(), *gradients]
 
 
+def _neighbours(module: nn.Module, first: Any, second: Any) -> Iterator[tuple[nn.Sequential, int]]:
+    """Each place in a sequence where a layer of one type is followed by one of the other."""
+    for layers in [layer for layer in module.modules() if type(layer) is nn.Sequential]:
+        for at in range(len(layers) - 1):
+            if isinstance(layers[at], first) and isinstance(layers[at + 1], second):
+                yield layers, at
+
+
+def _relu_last(module: nn.Module, _x: Tensor) -> None:
+    """It commutes with the maximum, and has a fraction of the work after it."""
+    for layers, at in _neighbours(module, nn.ReLU, nn.MaxPool2d):
+        layers[at], layers[at + 1] = layers[at + 1], nn.ReLU()
+
+
 def _relu_in_place(module: nn.Module, _x: Tensor) -> None:
-    for layer in module.modules():
-        if type(layer) is nn.Sequential:
-            for first, second in pairwise(layer):
-                if isinstance(first, nn.Conv2d | nn.Linear) and isinstance(second, nn.ReLU):
-                    second.inplace = True
+    for layers, at in _neighbours(module, nn.Conv2d | nn.Linear, nn.ReLU):
+        layers[at + 1].inplace = True  # type: ignore[assignment]
+
+
+class _FlattenChannelsLast(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.movedim(1, -1).flatten(1)
+
+
+def _flatten_in_place(module: nn.Module, x: Tensor) -> None:
+    """Reorders a dense layer's weights, so that its input and gradient need not be."""
+    places, shapes = list(_neighbours(module, nn.Flatten, nn.Linear)), {}
+    with ExitStack() as hooks:
+        for layers, at in places:
+            note = lambda layer, inputs: shapes.update({layer: inputs[0].shape})  # noqa: E731
+            hooks.enter_context(layers[at].register_forward_pre_hook(note))
+        module(x.clone())
+    for layers, at in places:
+        if layers[at] in shapes:
+            weight: Any = layers[at + 1].weight
+            weight.data = weight.unflatten(1, shapes[layers[at]][1:]).movedim(1, -1).flatten(1)
+            layers[at] = _FlattenChannelsLast()
 
 
 def _matrix_products(module: nn.Module, _x: Tensor) -> None:

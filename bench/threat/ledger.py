@@ -64,6 +64,15 @@ class Ledger:
         """[samples, ...]: the kept queries. Zeros where `evaded_after` is −1."""
         return self._kept[row, :-1]
 
+    def may_evade(self, x: Tensor, output: Output, samples: Tensor) -> Tensor:
+        """[B]: the queries within the ball whose output is not clearly right or rejected."""
+        safe = self._labels.wrongness(output.scores, self._y[samples]) < 0
+        safe = safe if output.margin is None else safe | (output.margin > 0)
+        return ~safe & (self.ball.length(x - self.origin[samples]) <= self.ball.reach)
+
+    def count_forward(self, samples: Tensor) -> None:
+        self.forward.index_add_(0, samples, torch.ones_like(samples))
+
     def count_backward(self, samples: Tensor) -> None:
         self.backward.index_add_(0, samples, torch.ones_like(samples))
 
@@ -86,22 +95,24 @@ class Ledger:
 
         `known` holds, by row, the margins that are computed already.
         """
-        self.forward.index_add_(0, samples, torch.ones_like(samples))
+        self.count_forward(samples)
         scores, own_margin = output
         wrongness = self._labels.wrongness(scores, self._y.index_select(0, samples))
-        total = scores.sum(1) if own_margin is None else scores.sum(1) + own_margin
         # On a CPU, looking at a value costs no wait, so what cannot be kept is skipped.
-        if x.is_cpu and len(x) and wrongness.max().item() < 0 and math.isfinite(total.sum()):
+        finite = x.is_cpu and all(math.isfinite(part.sum()) for part in output if part is not None)
+        if finite and (len(x) == 0 or wrongness.max().item() < 0):
             return
-        # A query that makes the model return NaN is kept too, for the judge to report.
-        wrongness = torch.where(total.isfinite(), wrongness, torch.nan)
-        closeness = 1 / self.ball.length(x - self.origin.index_select(0, samples)).clamp_min(1e-30)
-        wrong = ~(wrongness < 0) & (closeness * self.ball.reach > _NEARER)
-        for row, module in enumerate(self.margins):
-            worth = wrong & (_NEARER * closeness > self._merit[row].index_select(0, samples))
+        if not finite:  # a query that makes the model return NaN is kept, for the judge to report
+            total = scores.sum(1) if own_margin is None else scores.sum(1) + own_margin
+            wrongness = torch.where(total.isfinite(), wrongness, torch.nan)
+        distance = self.ball.length(x - self.origin.index_select(0, samples))
+        closeness = distance.clamp_min(1e-30).reciprocal_()
+        nearer = _NEARER * closeness > self._merit.index_select(1, samples)
+        nearer &= ~(wrongness < 0) & (distance < self.ball.reach / _NEARER)
+        for row, (module, worth) in enumerate(zip(self.margins, nearer, strict=True)):
             margin = own_margin if module is None else known.get(row)
             if margin is not None:
-                worth &= ~(margin > 0) | wrongness.isnan()
+                worth &= ~(margin > 0) if finite else ~(margin > 0) | wrongness.isnan()
             if x.is_cpu and not worth.any():
                 continue
             at = worth.nonzero().flatten() if x.is_cpu else slice(None)
@@ -109,6 +120,8 @@ class Ledger:
                 margin = margin[at]
             elif module is not None:
                 margin = module(scores[at])
+                if finite and margin.min().item() > 0:
+                    continue
             depth = _depth(wrongness[at], margin, self._labels.clearance(scores[at]))
             merit = torch.where(depth > _SAFE_DEPTH, closeness[at], depth - _SAFE_DEPTH)
             merit = merit.masked_fill(~worth[at] | (depth < 0), -torch.inf)

@@ -1,6 +1,6 @@
 """An attack's only way to the model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -40,6 +40,7 @@ class Target:
     trees: Trees | None = None
     """The model's decision trees, if it is made of those."""
     _stand_ins: tuple["Target", ...] = ()
+    _rough: Callable[[], "Target | None"] | None = None
     _radii: Tensor | None = None
     """[B]: within which an evasion counts for `evaded`, if not the whole ball."""
 
@@ -52,7 +53,7 @@ class Target:
             x.register_hook(lambda _: self._ledger.count_backward(samples))
         with torch.set_grad_enabled(tracked):
             x, inputs = self._ledger.realised(x if tracked else x.detach(), samples)
-            parts = inputs.split(self._batch_size)
+            parts = self._batches(inputs)
             if tracked and len(parts) > 1:
                 output = _joined([self._recomputed(part) for part in parts])
             else:
@@ -68,8 +69,9 @@ class Target:
         samples = self._positions(x, rows)
         rows = torch.arange(len(x), device=x.device) if rows is None else rows
         points, values, gradients, outputs, shown = [], [], [], [], []
-        batches = (whole.split(self._batch_size) for whole in (x, rows, samples))
-        for part, its_rows, its_samples in zip(*batches, strict=True):
+        for part, its_rows, its_samples in zip(
+            *map(self._batches, (x, rows, samples)), strict=True
+        ):
             part = part.detach().requires_grad_(self.differentiable)
             with torch.enable_grad():
                 noted, inputs = self._ledger.realised(part, its_samples)
@@ -92,10 +94,16 @@ class Target:
         return [replace(one, _samples=self._samples, _radii=self._radii) for one in self._stand_ins]
 
     @property
+    def rough(self) -> "Target":
+        """The same system in bfloat16 where that is faster and steers as well, or else itself."""
+        rough = self._rough() if self._rough else None
+        return self if rough is None else replace(rough, _samples=self._samples, _radii=self._radii)
+
+    @property
     def evaded(self) -> Tensor:
         """[B]: the samples for which a query was already wrong and accepted. For aware attacks."""
         if self._radii is None:
-            return self._ledger.settled(self._own_row)[self._samples]
+            return self._ledger.settled(self._own_row).index_select(0, self._samples)
         return self.nearest <= self._ledger.ball.within(self._radii).reach
 
     @property
@@ -119,8 +127,11 @@ class Target:
             raise BenchError("A blind attack cannot ask what evaded. Register it with aware=True.")
         return self._row
 
+    def _batches(self, whole: Tensor) -> Sequence[Tensor]:
+        return [whole] if whole.shape[0] <= self._batch_size else whole.split(self._batch_size)
+
     def _positions(self, x: Tensor, rows: Tensor | None) -> Tensor:
-        samples = self._samples if rows is None else self._samples[rows]
+        samples = self._samples if rows is None else _at(self._samples, rows)
         if len(x) != len(samples):
             raise BenchError(
                 f"The target got {len(x)} inputs for {len(samples)} samples. "
@@ -149,6 +160,11 @@ def gradient_or_zeros(value: Tensor, x: Tensor, keep: bool = False) -> Tensor:
     if not (value.requires_grad and x.requires_grad):
         return torch.zeros_like(x)
     return torch.autograd.grad(value.sum(), x, retain_graph=keep, materialize_grads=True)[0]
+
+
+def _at(values: Tensor, rows: Tensor) -> Tensor:
+    """`values[rows]`, faster for the usual kind of `rows`."""
+    return values.take(rows) if getattr(rows, "dtype", None) == torch.long else values[rows]
 
 
 def _cat(parts: list[Tensor]) -> Tensor:

@@ -129,13 +129,13 @@ def cost(seconds):
 def test_the_estimate_after_a_resume_goes_by_what_each_attack_cost_before():
     shards = [shard(name, start) for start in (0, 10, 20) for name in ("fast", "slow")]
     forecast = Forecast(shards, usual_passes=1)
-    assert forecast.at(None, 0) == (0, None)
+    assert forecast.at({}) == (0, None)
     forecast.finished(shards[0], cost(0.1))
     forecast.finished(shards[1], cost(10.0))
-    assert forecast.at(None, 0) == pytest.approx((1 / 3, 202))
-    assert forecast.at(shards[3], 300)[1] == pytest.approx(172, abs=0.1)
+    assert forecast.at({}) == pytest.approx((1 / 3, 202))
+    assert forecast.at({id(shards[3]): 300})[1] == pytest.approx(172, abs=0.1)
     forecast.finished(shards[3], cost(10.0), elapsed=50)  # two workers
-    assert forecast.at(None, 0)[1] == pytest.approx(51)
+    assert forecast.at({})[1] == pytest.approx(51)
 
 
 def test_progress_moves_within_a_shard(monkeypatch, tmp_path, capsys):
@@ -143,7 +143,7 @@ def test_progress_moves_within_a_shard(monkeypatch, tmp_path, capsys):
 
     def running():
         ticked.release()
-        return only, next(passes, 900)
+        return {id(only): next(passes, 900)}
 
     only, passes = shard("slow", 0), iter([100, 500])
     monkeypatch.setattr(progress, "_LOG_SECONDS", 0.001)

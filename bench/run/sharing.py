@@ -1,0 +1,39 @@
+"""How a run on this machine shares its shards out among the cores."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ..system.cores import free_bytes, is_light, tensors_of, usable_cores
+from ..system.helpers import can_fork
+from .shard import Shard
+from .stage import Stage
+
+_STEPS_WORTH_A_FORK = 40_000
+"""Samples times the budget's steps, over all shards: a few seconds on a light model."""
+_HEAVY_STEP = 10
+_HELPER_BYTES, _ACTIVATION_BYTES = 2**28, 2**31
+_COPIES_OF_A_BLOCK, _COPIES_OF_THE_WEIGHTS = 60, 4
+
+
+def all_light(stage: Stage) -> bool:
+    shape = stage.probe_inputs.shape[1:]
+    return all(is_light(system.searched, shape) for system in stage.systems.values())
+
+
+def processes_for(stage: Stage, shards: Sequence[Shard], device: torch.device) -> int:
+    """A model that leaves torch may hold a connection, and a random one a generator of its own.
+
+    Copies of those would get in each other's way, so they stay in one process.
+    """
+    systems, light = stage.systems.values(), all_light(stage)
+    sizes = [shard.stop - shard.start for shard in shards if shard.attack and shard.eps]
+    steps = sum(sizes) * stage.budget.steps * (1 if light else _HEAVY_STEP)
+    if steps < _STEPS_WORTH_A_FORK or device.type != "cpu" or not can_fork():
+        return 1
+    if not all(system.differentiable and system.repeatable for system in systems):
+        return 1
+    weights = max(sum(one.nbytes for one in tensors_of(system.searched)) for system in systems)
+    each = _HELPER_BYTES + _ACTIVATION_BYTES * (not light) + _COPIES_OF_THE_WEIGHTS * weights
+    each += _COPIES_OF_A_BLOCK * max(sizes) * stage.probe_inputs[0].nbytes
+    return max(1, min(usable_cores(), len(sizes), free_bytes() // each))

@@ -95,23 +95,22 @@ def random_search(
     s = _State(rows, problem.x, start, value.clone(), draws=rows)
     for step, query in enumerate(range(0, queries, tries)):
         done = finished(s.value, s.rows)
-        if may_look(start, step) and done.any():
+        if (looks := may_look(start, step)) and done.any():
             best[s.rows], value[s.rows] = s.x, s.value
-            s, done = s.only(~done), done[~done]
+            s = s.only(~done)
             if len(s.rows) == 0:
                 break
         if step % _DRAWN_AHEAD == 0:
             s.draws = problem.random.subset(s.rows).uniform(_DRAWN_AHEAD, tries, draws)
         x, origin, at = (_repeated(part, tries) for part in (s.x, s.origin, s.rows))
-        x = propose(
-            problem.ball.subset(at), x, origin, query, s.draws[:, step % _DRAWN_AHEAD].flatten(0, 1)
-        )
+        drawn = s.draws.select(1, step % _DRAWN_AHEAD).flatten(0, 1)
+        x = propose(problem.ball.subset(at), x, origin, query, drawn)
         new = loss(problem.target(x, at), at)
         if tries > 1:
             new, chosen = new.view(-1, tries).max(1)
             x = x.index_select(0, chosen + tries * all_rows(chosen))
         # Equal is accepted, so that the search can cross the plateaus of a quantised model.
-        accept = (new >= s.value) & ~done
+        accept = new >= s.value if looks else (new >= s.value) & ~done
         s.x, s.value = keep(accept, x, s.x), torch.where(accept, new, s.value)
     best[s.rows], value[s.rows] = s.x, s.value
     return best, value

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
@@ -33,20 +34,19 @@ class _Windows(Proposals):
         """[B, channels, pixels], in place."""
         return values.clamp_(*self._limits)
 
-    def _channel_signs(self, draws: Tensor) -> Tensor:
-        return _signs(draws[:, 5 : self.draws, None])
-
     def _window(self, side: int) -> tuple[int, int]:
         """A square's height and width, or a strip's of that area where the input is too narrow."""
         if self.height < side:
             return self.height, min(self.width, max(1, side * side // self.height))
         return side, min(side, self.width)
 
-    def _pixels(self, height: int, width: int, corner: Tensor) -> Tensor:
-        """[B, channels, height·width]: each window's flat indices, from two uniform numbers."""
-        places, offsets = _layout(height, width, self.height, self.width, corner.device)
-        top, left = (corner[:, :2] * places).long().view(-1, 2, 1, 1).unbind(1)
-        return (left.add(top, alpha=self.width) + offsets).expand(-1, self.channels, -1)
+    def _pixels(self, height: int, width: int, draws: Tensor, count: int) -> Sequence[Tensor]:
+        """[B, channels, height·width] for each window: its flat indices, from two of the draws."""
+        places, offsets = _layout(height, width, self.height, self.width, draws.device)
+        corners = draws.narrow(1, 0, 2 * count).view(-1, count, 2, 1, 1)
+        top, left = (corners * places).long().unbind(2)
+        pixels = left.add(top, alpha=self.width) + offsets
+        return pixels.expand(-1, -1, self.channels, -1).unbind(1)
 
 
 class LinfWindows(_Windows):
@@ -61,9 +61,9 @@ class LinfWindows(_Windows):
         area = share * self.height * self.width
         side = max(1, round(math.sqrt(area)))
         window = (1, max(1, round(area))) if self.height == 1 else self._window(side)
-        pixels = self._pixels(*window, draws)
+        (pixels,) = self._pixels(*window, draws, 1)
         x, clean = x.flatten(2), origin.flatten(2).gather(2, pixels)
-        shift = ball.radius(x) * self._channel_signs(draws)
+        shift = ball.radius(x) * _signs(draws[:, 5 : self.draws, None])
         # A window that already has these signs would waste the query, so it gets the opposite.
         same = (self._clip(clean + shift) == x.gather(2, pixels)).all((1, 2), keepdim=True)
         return x.scatter(2, pixels, self._clip(clean.add_(torch.where(same, -shift, shift))))
@@ -91,19 +91,18 @@ class L2Windows(_Windows):
         window = (
             (1, min(self.width, max(3, round(area)))) if self.height == 1 else self._window(side)
         )
-        first, second = (self._pixels(*window, draws[:, at : at + 2]) for at in (0, 2))
+        first, second = self._pixels(*window, draws, 2)
         delta = (x - origin).flatten(2)
-        old = delta.gather(2, first)
+        old, before = delta.gather(2, first), (delta * delta).sum(2, keepdim=True)
         delta.scatter_(2, second, 0.0).scatter_(2, first, 0.0)
         # Both windows' mass, and an equal share of what the box had clipped, go to the first.
-        outside = delta.square().sum(2, keepdim=True)
-        before = (x - origin).flatten(2).square().sum(2, keepdim=True)
-        unused = (ball.radius(delta) ** 2 - before.sum(1, keepdim=True)).clamp_min(
-            0
-        ) / self.channels
-        bump = _bumps(*window, x.device)[(draws[:, 4] < 0.5).long(), None]
-        new = _unit(_unit(old).addcmul_(bump, self._channel_signs(draws)))
-        delta.scatter_(2, first, new * (unused + before - outside).clamp_min(0).sqrt())
+        unused = (ball.radius(delta) ** 2 - before.sum(1, keepdim=True)).relu_()
+        mass = before.add_(unused, alpha=1 / self.channels).sub_((delta * delta).sum(2, True))
+        signs = _signs(draws.narrow(1, 4, 1 + self.channels))[..., None]
+        turn, signs = signs.tensor_split((1,), 1)
+        stacked, beside = _bumps(*window, x.device)
+        new = _unit(_unit(old).addcmul_(beside.lerp(stacked, turn.relu()), signs))
+        delta.scatter_(2, first, new.mul_(mass.relu_().sqrt_()))
         return self._on_sphere(ball, delta, origin.flatten(2))
 
     def _on_sphere(self, ball: Ball, delta: Tensor, origin: Tensor) -> Tensor:
@@ -112,11 +111,11 @@ class L2Windows(_Windows):
 
 
 def _signs(uniform: Tensor) -> Tensor:
-    return torch.where(uniform < 0.5, -1.0, 1.0)
+    return torch.ones_like(uniform).copysign_(uniform - 0.5)
 
 
 def _unit(values: Tensor) -> Tensor:
-    return values / torch.linalg.vector_norm(values, dim=-1, keepdim=True).clamp_min(1e-12)
+    return values / torch.linalg.vector_norm(values, dim=-1, keepdim=True).clamp_min_(1e-12)
 
 
 @lru_cache(maxsize=64)
@@ -124,7 +123,7 @@ def _layout(
     height: int, width: int, rows: int, columns: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """In how many rows and columns a window can start, and its pixels' offsets from there."""
-    places = torch.tensor([rows - height + 1.0, columns - width + 1.0], device=device)
+    places = torch.tensor([[[rows - height + 1.0]], [[columns - width + 1.0]]], device=device)
     offsets = torch.arange(height)[:, None] * columns + torch.arange(width)
     return places, offsets.flatten().to(device)
 

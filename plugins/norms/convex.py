@@ -45,7 +45,7 @@ class L2Ball(bench.Ball):
 
     def length(self, delta: Tensor) -> Tensor:
         # Not vector_norm, whose running sum drifts past the slack on photos.
-        return delta.flatten(1).square().sum(1).sqrt()
+        return (delta * delta).flatten(1).sum(1).sqrt()
 
     def steepest(self, gradient: Tensor) -> Tensor:
         # Scaled first: the square of a saturated model's gradient underflows.

@@ -1,0 +1,162 @@
+"""Runs use every core without a flag, and come out as they do on one."""
+
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import bench
+from bench.run import sharing
+from bench.system import cores
+from bench.system.helpers import Helpers, can_fork
+
+pytestmark = pytest.mark.skipif(not can_fork(), reason="forks need Linux without a GPU")
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    before = torch.get_num_threads()
+    monkeypatch.setattr(cores, "cpu_count", lambda: 2)
+    monkeypatch.setattr(sharing, "_STEPS_WORTH_A_FORK", 0)
+    torch.set_num_threads(3)
+    yield
+    assert torch.get_num_threads() == 3
+    torch.set_num_threads(before)
+
+
+def signed(path):
+    """A model that notes its process and threads in a file."""
+
+    class Signing(nn.Linear):
+        def forward(self, x):
+            with path.open("a") as file:
+                print(os.getpid(), torch.get_num_threads(), file=file)
+            return super().forward(x)
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(6, 16), nn.ReLU(), Signing(16, 4))
+    x = torch.rand(40, 6)
+    return model, x, model(x).argmax(1)
+
+
+def signers(path):
+    lines = [tuple(map(int, line.split())) for line in path.read_text().splitlines()]
+    return {(pid, threads) for pid, threads in lines if pid != os.getpid()}
+
+
+ATTACKS = {"attack": "apgd-ce,square,worst-case", "eps": (0.1, 0.3), "budget": "quick"}
+
+
+def test_helpers_of_one_thread_give_the_records_of_one_process(two_cores, tmp_path):
+    given = signed(tmp_path / "log")
+    shared = bench.evaluate(*given, **ATTACKS).records
+    assert [threads for _, threads in signers(tmp_path / "log")] == [1, 1]
+    (tmp_path / "log").unlink()
+    torch.set_num_threads(1)
+    alone = bench.evaluate(*given, **ATTACKS).records
+    torch.set_num_threads(3)
+    assert not signers(tmp_path / "log")
+    pd.testing.assert_frame_equal(shared.drop(columns="seconds"), alone.drop(columns="seconds"))
+
+
+def test_little_memory_means_one_process(two_cores, monkeypatch, tmp_path):
+    monkeypatch.setattr(sharing, "free_bytes", lambda: 400 * 2**20)
+    bench.evaluate(*signed(tmp_path / "log"), **ATTACKS)
+    assert not signers(tmp_path / "log")
+
+
+def test_a_model_that_leaves_torch_stays_in_one_process(two_cores, tmp_path):
+    model, x, y = signed(tmp_path / "log")
+    model.register_forward_hook(lambda _layer, _inputs, scores: scores.detach())
+    bench.evaluate(model, x, y, **ATTACKS)
+    assert not signers(tmp_path / "log")
+
+
+def test_a_container_s_memory_limit_counts(monkeypatch, tmp_path):
+    (tmp_path / "none").write_text("max\n")
+    (tmp_path / "limit").write_text(f"{2**20}\n")
+    monkeypatch.setattr(cores, "_CONTAINER_LIMITS", (tmp_path / "none", tmp_path / "absent"))
+    assert cores.free_bytes() > 2**20
+    monkeypatch.setattr(cores, "_CONTAINER_LIMITS", (tmp_path / "limit",))
+    assert cores.free_bytes() < 2**20
+
+
+def test_models_trained_side_by_side_have_the_same_weights(two_cores, monkeypatch, tmp_path):
+    from bench.plugin.registry import Registry
+    from bench.run.datasets import load_dataset
+    from bench.run.selection import workshop_for
+    from bench.run.settings import settings_from
+
+    settings = settings_from({"params": {name: {"steps": 30} for name in ("small", "small+c")}})
+    workshop = workshop_for(load_dataset(settings, registry := Registry()), settings, registry)
+    monkeypatch.setenv("BENCH_CACHE", str(tmp_path / "alone"))
+    alone = workshop.load("small+c").network.state_dict()
+    monkeypatch.setenv("BENCH_CACHE", str(tmp_path / "shared"))
+    workshop.train_ahead(["small", "small+c"], with_surrogates=True)
+    assert len(list(tmp_path.glob("shared/models/*.safetensors"))) == 3
+    cached = replace(workshop, trainer=lambda *_: pytest.fail("it was trained again"))
+    torch.testing.assert_close(cached.load("small+c").network.state_dict(), alone, rtol=0, atol=0)
+
+
+def test_what_a_dead_helper_held_is_done_here():
+    parent = os.getpid()
+
+    def work(job):
+        if job == 1 and os.getpid() != parent:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return job * job
+
+    with Helpers(work, 2) as helpers:
+        assert dict(helpers.map(range(6))) == {job: job * job for job in range(6)}
+
+
+def test_a_job_s_error_reaches_the_caller():
+    with Helpers(lambda job: 1 / job, 2) as helpers, pytest.raises(ZeroDivisionError):
+        list(helpers.map([1, 0, 2]))
+
+
+def test_a_helper_can_use_threads_after_this_process_has(two_cores):
+    ones = torch.ones(600, 600)
+    expected = float((ones @ ones).exp2().isinf().sum())
+    with Helpers(lambda _: float((ones @ ones).exp2().isinf().sum()), 2, threads=2) as helpers:
+        assert [done for _, done in helpers.map(range(2))] == [expected] * 2
+
+
+ORPHANED = """
+import os, time
+from bench.system.helpers import Helpers
+
+def work(_):
+    os.write(1, b"%d\\n" % os.getpid())
+    time.sleep(600)
+
+with Helpers(work, 2) as helpers:
+    list(helpers.map(range(2)))
+"""
+
+
+def test_helpers_end_when_their_run_is_killed():
+    with subprocess.Popen([sys.executable, "-c", ORPHANED], stdout=subprocess.PIPE) as run:
+        assert len({run.stdout.readline(), run.stdout.readline()}) == 2
+        run.kill()
+        assert run.stdout.read() == b""  # it stays open for as long as any helper lives
+
+
+@pytest.mark.parametrize(
+    ("network", "shape", "light"),
+    [
+        (nn.Linear(64, 128), (1, 8, 8), True),
+        (nn.Conv2d(64, 64, 3), (1, 8, 8), True),
+        (nn.Conv2d(64, 64, 3), (3, 32, 32), False),
+        (nn.Linear(2000, 1000), (2000,), False),
+        (nn.Identity(), (4,), False),
+    ],
+)
+def test_lightness_goes_by_the_weights_and_the_input(network, shape, light):
+    assert cores.is_light(network, shape) == light

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bench import Problem
+from bench import Ball, Problem
 
-from .batches import Running, all_rows, may_look, per_sample, take
+from .batches import Running, all_rows, by_norm, may_look, per_sample, take
 from .losses import Loss
 from .proposals import noise
 
@@ -28,6 +28,10 @@ class _State(Running):
     x: Tensor
     velocity: Tensor
     draws: Tensor
+
+
+def can_blur(ball: Ball) -> bool:
+    return by_norm(ball, {"l2": True, "linf": True}, False)
 
 
 def through_blur(problem: Problem, loss: Loss, start: Tensor, steps: int, width: float) -> Tensor:

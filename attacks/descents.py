@@ -12,13 +12,14 @@ from bench import Ball, Problem
 
 from .aims import Aim, Aims
 from .batches import all_rows, by_norm, choose, per_sample, radii, rows_where
+from .blur import through_blur
 from .hyperplane import step_to_hyperplane
 from .losses import label_error
 from .shrinking import AFAR, BEYOND, FINE, NEAR, diameter, noisy, shrink
 from .square import proposals_for, random_search, until_evaded, window_share
 
 _HALVINGS, _LEAST_SHARE = 10, 1e-4
-_OVERSHOOT = 1.001
+_OVERSHOOT, _INSIDE = 1.001, 0.93
 _STRETCH, _DROPPED, _SHAKE = 2.5, 0.2, 0.25
 _FULL_BATCH, _MOST_OTHERS = 192, 64
 _QUERIES_AT_ONE_RADIUS = 8
@@ -116,6 +117,16 @@ class Descents:
         size = per_sample(_SHAKE * change.flatten(1).abs().amax(1), change) * (not part.ball.counts)
         start = part.x + _STRETCH * change * (kept > _DROPPED) + size * (2 * noise - 1)
         shrink(part, self.aims.nearness(rows), part.ball.clip(start, part.x), steps, BEYOND)
+
+    def blur(self, steps: int) -> None:
+        """On the blurred model, a little inside the nearest evasion, at the next goal in turn."""
+        rows, goal = self._pairs(self._next_goals(1), self._evaded(None))
+        if len(rows):
+            part = self.problem.subset(rows)
+            part = part.within(_INSIDE * part.target.nearest)
+            start = part.ball.project(self.best[rows], part.x)
+            through_blur(part, self.aims.nearness(rows, goal), start, steps, width=1.0)
+            self._tried[rows, goal] += 1
 
     def polish(self, steps: int, rows: Tensor | None = None) -> None:
         rows = self._evaded(rows)

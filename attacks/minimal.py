@@ -16,6 +16,7 @@ from bench import Problem
 
 from .aims import Aims
 from .batches import all_rows, rows_where
+from .blur import can_blur
 from .decisions import decision_search
 from .descents import Descents
 from .leaves import search_leaves, share_for_other_moves
@@ -31,7 +32,7 @@ _QUERY = 0.4
 """Its cost in passes: it has no gradient, and fills a larger batch."""
 _GOALS_AT_ONCE = 3
 _TRIES_AT_THE_MEDIAN = 4
-_WITHIN_REACH = 1.1
+_WITHIN_REACH = 1.2
 
 
 @dataclass
@@ -93,6 +94,8 @@ def _moves(views: list[Descents], scale: float) -> Iterator[_Move]:
             at_goals = partial(view.at_goals, aim, _GOALS_AT_ONCE, near)
             yield _Move(at_goals, _GOALS_AT_ONCE * near * step, 0.15)
         yield _Move(partial(view.from_afar, far), far * step, 0.4)
+        if can_blur(problem.ball):
+            yield _Move(partial(view.blur, 2 * near), 2 * near * step, 0.7)
         yield _Move(partial(view.again, 2 * near), 2 * near * step, 0.2)
     for view in (view for view in views if view.problem.target.draws == 1):
         yield _Move(partial(view.query, queries), _QUERY * queries, 1)

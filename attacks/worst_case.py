@@ -20,7 +20,7 @@ from torch import Tensor
 
 from bench import Params, Problem
 
-from .batches import by_norm
+from .blur import can_blur
 from .decisions import decision_search
 from .ladders import BLURS, CLIMBS, DECISIONS, SEARCHES, WALKS, Moves
 from .leaves import search_leaves, share_for_other_moves
@@ -156,7 +156,7 @@ def _blurs(climbers: list[Moves], width: int) -> list[_Family]:
     return [
         _Family(moves.blur, moves.gap, len(BLURS), width, trusted=True)
         for moves in climbers
-        if by_norm(moves.pursuit.problem.ball, {"l2": True, "linf": True}, False)
+        if can_blur(moves.pursuit.problem.ball)
     ]
 
 

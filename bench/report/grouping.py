@@ -59,7 +59,10 @@ class Study:
         ]
 
     def rate_sweeps(self) -> list[list[Variant]]:
-        """Each set of variants that differ only in `--reject-rate`, by rising rate."""
+        """Each set of variants that differ only in `--reject-rate`, by rising rate.
+
+        One variant is enough if its defences have rates of their own.
+        """
 
         def recipe(variant: Variant) -> dict[str, Any]:
             return _recipe(variant.runs[0].manifest)
@@ -67,7 +70,11 @@ class Study:
         def only_rate(one: Variant, other: Variant) -> bool:
             return _differing([recipe(one), recipe(other)]) == [REJECT_RATE]
 
-        sweeps = [sweep for sweep in _grouped(self.variants, only_rate) if len(sweep) > 1]
+        sweeps = [
+            sweep
+            for sweep in _grouped(self.variants, only_rate)
+            if len(sweep) > 1 or any(row.reject_rate for row in sweep[0].runs[0].manifest.rows)
+        ]
         return [sorted(sweep, key=lambda v: recipe(v)[REJECT_RATE]) for sweep in sweeps]
 
 

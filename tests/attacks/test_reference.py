@@ -63,6 +63,14 @@ def test_the_scheduler_is_no_weaker_than_the_whole_reference_ensemble(published,
     assert figure(result, column="correct") <= 200 - broken
 
 
+@pytest.mark.parametrize("attack", ["worst-case", "minimal"])
+def test_pixels_that_a_model_ignores_until_they_change_much_do_not_protect_it(published, attack):
+    """The reference leaves over a quarter of the test images in L2."""
+    model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(50)
+    result = bench.evaluate(model, x, y, attack=attack, norm="l2", eps=1.5)
+    assert result.summary.query("eps == 1.5 and threat == 'all'").accuracy.item() <= 14
+
+
 SIGMA_ZERO = """
 import bench
 from bench_attacks.losses import wrongness

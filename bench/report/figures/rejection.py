@@ -15,19 +15,22 @@ from .style import COLOURS, DASHES, MARKERS, Drawing, add_legend, panels
 def worst_case_against_rejection(rates: Sequence[Sequence[Run]]) -> Iterator[Drawing]:
     """`rates` holds, for each `--reject-rate` in rising order, the runs that repeat one another."""
     manifest = rates[0][0].manifest
-    defenses = list(dict.fromkeys(row.defense for row in manifest.rows))
+    lines: dict[tuple[str, str], list[RowInfo]] = {}
+    for row in manifest.rows:
+        lines.setdefault((row.model, row.defense.partition("@")[0]), []).append(row)
+    defenses = list(dict.fromkeys(defense for _, defense in lines))
     models = {row.model: row.title for row in manifest.rows if row.defense == NO_DEFENSE}
     for eps in manifest.eps if len(defenses) > 1 else ():
         figure, axes = panels(len(models), 2.8 if len(models) > 1 else 3.4)
         by_model = dict(zip(models, axes, strict=True))
-        curves = [(row, _curve(row, eps, rates)) for row in manifest.rows]
+        curves = [(line, _curve(rows, eps, rates)) for line, rows in lines.items()]
         if all(np.isnan(curve[:, 2]).all() for _, curve in curves):
             continue
-        for row, curve in curves:
+        for (model, defense), curve in curves:
             x, x_error, y, y_error = curve.T
-            place = defenses.index(row.defense)
-            by_model[row.model].errorbar(
-                x, y, y_error, x_error, label=row.defense if place else "no defence",
+            place = defenses.index(defense)
+            by_model[model].errorbar(
+                x, y, y_error, x_error, label=defense if place else "no defence",
                 color=COLOURS[place % len(COLOURS)], marker=MARKERS[place % len(MARKERS)],
                 linestyle=DASHES[(place - 1) % len(DASHES)] if place else "", elinewidth=0.7,
             )  # fmt: skip
@@ -37,20 +40,21 @@ def worst_case_against_rejection(rates: Sequence[Sequence[Run]]) -> Iterator[Dra
         figure.supxlabel("Clean test samples rejected (%)", size=9)
         figure.supylabel("Worst-case accuracy (%)", size=9)
         add_legend(figure, axes, columns=4 if len(models) > 2 else 3)
-        caption = "One point for each --reject-rate, placed at the rejection that was measured."
+        caption = "One point for each reject rate, placed at the rejection that was measured."
         if any(len(repeats) > 1 for repeats in rates):
             caption += " Points are means over the repeats, and bars one standard deviation."
         title = f"Worst case against clean rejection, {threat_text(manifest, eps)}"
         yield Drawing(file_name("rejection", eps), title, caption, figure)
 
 
-def _curve(row: RowInfo, eps: float, rates: Sequence[Sequence[Run]]) -> np.ndarray:
-    """[rates, 4]: the rejection and the worst case, each followed by its deviation."""
+def _curve(rows: list[RowInfo], eps: float, rates: Sequence[Sequence[Run]]) -> np.ndarray:
+    """[points, 4]: the rejection and the worst case, each followed by its deviation."""
     points = [
         [
             *mean_and_deviation([clean_rejection(run, row) for run in repeats]),
             *mean_and_deviation([worst_case(run, row, eps) for run in repeats]),
         ]
-        for repeats in (rates[:1] if row.defense == NO_DEFENSE else rates)
+        for row in rows
+        for repeats in (rates if row.defense != NO_DEFENSE and not row.reject_rate else rates[:1])
     ]
-    return np.array(points)
+    return np.array(sorted(points))

@@ -11,8 +11,9 @@ from .protocol import spread
 
 MODELS = ("small", "small+c", "small+at", "small+c+at")
 DEFENSES = ("kb-reject", "kb-reject-proof", "kb-repair", "nr", "kb-learned")
-_SECONDS_A_SAMPLE = 2.5
-"""For all rows of one run, on one core."""
+_REJECTING = tuple(name for name in DEFENSES if name != "kb-repair")
+_SECONDS_A_SAMPLE = 0.4
+"""For all rows at one reject rate, on one core."""
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,16 @@ SIZES = {
 def run(setup: bench.ExperimentSetup) -> str:
     size = SIZES[setup.size]
     usual: dict[str, Any] = {"task": "digits", "samples": size.samples, "budget": size.budget}
-    by_rate = {
-        rate: [
-            setup.run(
-                f"rate-{rate:g}-seed-{seed}", model=MODELS, defense=DEFENSES, attack="worst-case",
-                reject_rate=rate, seed=seed, **usual,
-            )
-            for seed in range(setup.seed, setup.seed + size.seeds)
-        ]
-        for rate in size.reject_rates
-    }  # fmt: skip
-    results = [result for repeats in by_rate.values() for result in repeats]
+    first, *further = size.reject_rates
+    suffixes = {first: ""} | {rate: f"@{rate:g}" for rate in further}
+    defenses = [*DEFENSES, *(name + suffixes[rate] for rate in further for name in _REJECTING)]
+    results = [
+        setup.run(
+            f"seed-{seed}", model=MODELS, defense=defenses, attack="worst-case", reject_rate=first,
+            seed=seed, **usual,
+        )
+        for seed in range(setup.seed, setup.seed + size.seeds)
+    ]  # fmt: skip
     setup.report(results)
     codes = sorted({diagnostic.code for result in results for diagnostic in result.diagnostics})
     blocks = [
@@ -53,10 +53,10 @@ def run(setup: bench.ExperimentSetup) -> str:
         + f" Diagnostics apply there: {', '.join(codes)}."
         * bool(codes)
     ]
-    for rate, repeats in by_rate.items():
+    for rate, suffix in suffixes.items():
         blocks += [
             f"## Defences may reject {100 * rate:g}% of clean validation data",
-            table(repeats),
+            table(results, suffix),
         ]
     return "\n\n".join([*blocks, "## What is certain", certain(setup)])
 
@@ -80,17 +80,21 @@ def seconds(setup: bench.ExperimentSetup) -> float:
     return _SECONDS_A_SAMPLE * size.samples * size.seeds * len(size.reject_rates)
 
 
-def table(repeats: list[bench.Result]) -> str:
+def table(repeats: list[bench.Result], suffix: str) -> str:
+    """The rejecting defences whose names end in `suffix`, and the rows that reject nothing."""
     import pandas as pd
 
     lines = []
     summaries = pd.concat([result.summary for result in repeats], ignore_index=True)
     for (model, defense), own in summaries.groupby(["model", "defense"], sort=False):
+        name = str(defense).partition("@")[0]
+        if name in _REJECTING and defense != name + suffix:
+            continue
         clean = own[own["attack"] == "clean"]
         lines.append(
             {
                 "model": model,
-                "defence": defense,
+                "defence": name,
                 "clean": spread(clean["accuracy"]),
                 "clean rejection": spread(100 * clean["rejected"] / clean["samples"]),
                 "worst case": spread(own.loc[own["threat"] == "all", "accuracy"]),
@@ -112,6 +116,6 @@ CERTAIN = bench.Experiment(
     title="Which claims are certain? Digits",
     summary="The last part of digits-study alone: the claims that certificates settle",
     run=certain,
-    seconds=lambda setup: _SECONDS_A_SAMPLE * SIZES[setup.size].samples / 2,
+    seconds=lambda setup: 3 * _SECONDS_A_SAMPLE * SIZES[setup.size].samples,
     in_all=(),
 )

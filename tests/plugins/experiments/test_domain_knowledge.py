@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -343,14 +344,16 @@ def test_the_digits_study_gives_every_defence_with_its_measured_rejection(
     reproduce, monkeypatch, pages
 ):
     monkeypatch.setitem(
-        digits_study.SIZES, "small", digits_study.Size(2, (0.2,), 8, "quick", "quick")
+        digits_study.SIZES, "small", digits_study.Size(2, (0.2, 0.5), 8, "quick", "quick")
     )
     monkeypatch.setattr(digits_study, "MODELS", ("small+c",))
     text = " ".join(reproduce("digits-study").split())
     assert "| rejection helps | small+c/kb-reject |" in text
     lines = pd.concat(run.summary for run in pages[0])
-    for defense in ("none", *digits_study.DEFENSES):
-        own = lines[lines["defense"] == defense]
+    assert len(lines.query("defense == 'kb-repair' and attack == 'worst-case'")) == 2
+    at_rates = dict(zip(("", "@0.5"), text.split("Defences may reject")[1:], strict=True))
+    for (suffix, text), defense in product(at_rates.items(), ("none", *digits_study.DEFENSES)):
+        own = lines[lines["defense"] == defense + suffix * (defense not in ("none", "kb-repair"))]
         clean, worst = own.query("attack == 'clean'"), own.query("attack == 'worst-case'")
         values = (clean["accuracy"], 100 * clean["rejected"] / 8, worst["accuracy"])
         assert f"| {defense} | {' | '.join(map(spread, values))} |" in text

@@ -1,9 +1,10 @@
 """The models, samples and threats that the benchmark runs on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import published
 import residual
+import torch
 from torch import Tensor, nn
 
 from bench.plugin.registry import Registry
@@ -20,6 +21,7 @@ THREATS = {
     "standard-l2": ("mnist_smallcnn_standard", "l2", 1.5),
     "residual-linf": ("cifar20_residual", "linf", 8 / 255),
     "residual-l2": ("cifar20_residual", "l2", 0.5),
+    "noisy-linf": ("noisy", "linf", 0.3),
     "digits-l2": ("digits", "l2", 0.5),
 }
 
@@ -31,6 +33,12 @@ class Case:
     y: Tensor
     norm: str
     eps: float
+    randomised: bool = False
+
+
+class _Noise(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + 0.05 * torch.randn_like(x)
 
 
 class _MainScores(nn.Module):
@@ -49,6 +57,9 @@ def load_case(name: str, samples: int, model: str = "small", surrogate: bool = F
     source, norm, eps = THREATS[name]
     if source.startswith("mnist"):
         return Case(getattr(published, source)(), *published.mnist_test_images(samples), norm, eps)
+    if source == "noisy":
+        case = load_case("wong-linf", samples)
+        return replace(case, model=nn.Sequential(_Noise(), case.model), randomised=True)
     if source == "cifar20_residual":
         return Case(residual.cifar20_residual(), *residual.images("test", samples), norm, eps)
     settings = settings_from({"task": source})

@@ -28,24 +28,25 @@ class Job(NamedTuple):
 
 LIBRARIES = {
     "reference": "pyautoattack",
-    "reference-tuned": "pyautoattack",
     "torchattacks": "torchattacks",
     "art": "art.attacks",
 }
-_MNIST = ("wong-linf", "wong-l2", "trades-linf", "trades-l2")
+_TIMED_SAMPLES = {"wong": 500, "trades": 100, "standard": 100, "residual": 1000}
+_CASES = {f"{model}-{norm}": n for model, n in _TIMED_SAMPLES.items() for norm in ("linf", "l2")}
+_OURS = ("bench-float32", "bench")
 _FOUR = ("apgd-ce", "apgd-t", "fab-t", "square")
 JOBS = [
     *(
-        Job("ensemble", case, "worst-case", 500 if case.startswith("wong") else 200, tool)
-        for case in (*_MNIST, "cifar100-l2")
-        for tool in ("bench", "reference")
+        Job("ensemble", case, "worst-case", samples, tool)
+        for case, samples in _CASES.items()
+        for tool in (*_OURS, "reference")
     ),
-    *(Job("ensemble", "cifar100-l2", "worst-case", 1000, tool) for tool in ("bench", "reference")),
-    Job("ensemble", "wong-linf", "worst-case", 500, "reference-tuned"),
-    *(Job("strength", case, "worst-case", 1000, "bench") for case in _MNIST),
-    *(Job("strength", f"standard-{norm}", "worst-case", 200, "bench") for norm in ("linf", "l2")),
-    *(Job("strength", case, "all", 500, "bench") for case in _MNIST[:2]),
-    *(Job("published", case, "worst-case", 10000, "bench") for case in _MNIST[::2]),
+    *(Job("ensemble", "noisy-linf", "worst-case", 100, tool) for tool in ("bench", "reference")),
+    *(Job("strength", case, "worst-case", 1000, "bench") for case, n in _CASES.items() if n < 1000),
+    *(
+        Job("published", case, "worst-case", 10000, "bench")
+        for case in ("wong-linf", "trades-linf")
+    ),
     *(
         Job("attacks", "wong-linf", attack, 500 if attack.startswith("apgd") else 100, tool)
         for attack in _FOUR

@@ -20,6 +20,7 @@ from bench.run.datasets import load_dataset
 from bench.run.settings import settings_from
 
 FOUR_ATTACKS = ("apgd-ce", "apgd-t", "fab-t", "square")
+_DRAWS = 100
 
 
 @contextmanager
@@ -35,33 +36,36 @@ def attack_run(
     tool: str, case: str, attack: str, samples: int, device: str, budget: str = "standard"
 ) -> dict[str, Any]:
     data, figures = load_case(case, samples), {}
-    if tool == "bench":
+    if tool.startswith("bench"):
         evaluate = bench.evaluate
+        params = {"worst-case": {"precision": "float32"}} if tool == "bench-float32" else {}
         Registry()
         with _clock(figures):
             summary = evaluate(
                 data.model, data.x, data.y, attack=attack, norm=data.norm, eps=data.eps,
-                device=device, budget=budget,
+                device=device, budget=budget, params=params,
             ).summary  # fmt: skip
         line = summary[summary.attack == attack.replace("all", "worst-case")].iloc[0]
         passes = {name: int(line[name]) for name in ("forward", "backward")}
         return figures | passes | {"accuracy": round(line.accuracy, 2)}
-    if tool.endswith("-tuned"):  # two of bench's shortcuts, which a careful user could also take
-        data.model.requires_grad_(False).to(memory_format=torch.channels_last)
     data = replace(data, model=data.model.to(device), x=data.x.to(device), y=data.y.to(device))
     batch_size, counted = best_batch_size(data), Counting(data.model).eval()
     with _clock(figures):
-        found = PEERS[tool.removesuffix("-tuned")](replace(data, model=counted), attack, batch_size)
+        found = PEERS[tool](replace(data, model=counted), attack, batch_size)
     passes = {"forward": counted.forward_passes, "backward": counted.backward_passes}
     return figures | passes | {"accuracy": _accuracy(data, found), "batch": batch_size}
 
 
 @torch.no_grad()
 def _accuracy(case: Case, found: Tensor) -> float:
-    """An input outside the ball earns nothing."""
+    """An input outside the ball earns nothing. A random model is right in a share of its draws."""
+
+    def right(x: Tensor) -> Tensor:
+        draws = range(_DRAWS if case.randomised else 1)
+        return torch.stack([case.model(x).argmax(1) == case.y for _ in draws]).float().mean(0)
+
     inside = bench.Ball.of(case.norm, case.eps * 1.001).contains(found, case.x)
-    right = (case.model(found).argmax(1) == case.y) | ~inside
-    return round(100 * float((right & (case.model(case.x).argmax(1) == case.y)).float().mean()), 2)
+    return round(100 * float(right(case.x).minimum(right(found).where(inside, 1)).mean()), 2)
 
 
 def table_run(tool: str, case: str, attack: str, samples: int, device: str) -> dict[str, Any]:

@@ -53,7 +53,9 @@ def reference(case: Case, attack: str, batch_size: int) -> Tensor:
 
     threat = {"norm": case.norm.capitalize(), "eps": case.eps, "seed": 0, "device": case.x.device}
     if attack == "worst-case":
-        ensemble = AutoAttack(case.model, version="standard", **threat)
+        ensemble = AutoAttack(
+            case.model, version="rand" if case.randomised else "standard", **threat
+        )
     else:
         ensemble = AutoAttack(case.model, attacks=[attack], version="custom", **threat)
         ensemble.apgd.n_restarts = ensemble.apgd_targeted.n_restarts = ensemble.fab.n_restarts = 1

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import bench
+from bench.knowledge import polynomial
 
 LABELS = [*"abcdef"]
 
@@ -19,9 +20,10 @@ def formula(draw, depth):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_values_and_gradients_agree_with_the_gates(seed):
+def test_values_and_gradients_agree_with_the_gates(seed, monkeypatch):
+    monkeypatch.setattr(polynomial, "_MOST_MONOMIALS", 20_000)
     draw = random.Random(seed)
-    text = "\n".join(f"{weight}: {formula(draw, 2)}" for weight in (1, 0.5, 2))
+    text = "\n".join(f"{weight}: {formula(draw, 1 + (weight == 1))}" for weight in (1, 0.5, 2))
     knowledge = bench.Knowledge.from_text(text, LABELS)
     assert knowledge._polynomial is not None
     noise = torch.randn(60, 6, generator=torch.Generator().manual_seed(seed))

@@ -1,7 +1,7 @@
 """Running experiments, one or all, and writing their reports."""
 
+import os
 import shlex
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -35,10 +35,10 @@ def announce_time(estimates: dict[str, float | None], setup: ExperimentSetup) ->
 def reproduce_one(entry: Experiment, setup: ExperimentSetup, flags: Sequence[str]) -> str:
     """Returns the report, which ends with the command."""
     setup.out.mkdir(parents=True, exist_ok=True)
-    start = time.process_time()
+    start = _cpu_seconds()
     with seeded(setup.seed, setup.device):
         findings = entry.run(setup).strip()
-    seconds = time.process_time() - start
+    seconds = _cpu_seconds() - start
     command = shlex.join(["bench", "reproduce", entry.name, *flags])
     machine = ", ".join(f"{key} {value}" for key, value in hardware(setup.device).items())
     report = (
@@ -83,6 +83,11 @@ def reproduce_all(
             f"{', '.join(failed)} did not finish, for the reasons in {setup.out / 'report.md'}. "
             "Mend them and run each by its name, or repeat this command."
         )
+
+
+def _cpu_seconds() -> float:
+    """With those of the helpers that have ended."""
+    return sum(os.times()[:4])
 
 
 def _about(seconds: float) -> str:

@@ -61,6 +61,17 @@ def gain_table(figures: "DataFrame", paper: dict[str, Any], exclusive: bool) -> 
     return markdown(pd.DataFrame(lines))
 
 
+def gain_by_sample(samples: "DataFrame", model: str) -> tuple[int, str]:
+    """How many samples there are, and the model's gain in accuracy on them over its plain one.
+
+    A sample that several runs have tested counts once, with its mean.
+    """
+    right = 100 * (samples["clean"] == "correct")
+    shares = right.groupby([samples["model"], samples["index"]]).mean()
+    gains = (shares.loc[model] - shares.loc[model.partition("+")[0]]).dropna()
+    return len(gains), cell(gains, signed=True)
+
+
 def attack_table(summary: "DataFrame", paper: dict[str, Any], threat: str, exclusive: bool) -> str:
     import pandas as pd
 

@@ -20,6 +20,7 @@ def matched(records: "DataFrame", first: Row, second: Row) -> tuple[Row, Row]:
     # The highest margins are rejected first.
     stays_right = rows[better].sort_values("margin")["outcome"].eq("correct").cumsum()
     accepted = np.searchsorted(stays_right, min(correct.values()), side="right")
-    rate = min(1 - accepted / len(stays_right), 0.999)
-    raised = (better[0], f"{better[1]}@{rate:.3g}")
+    # Half a sample more, since a defence rounds its share down.
+    rate = min(1 - (accepted - 0.5) / len(stays_right), 0.999)
+    raised = (better[0], f"{better[1]}@{rate:.4g}")
     return (raised, second) if better == first else (first, raised)

@@ -61,11 +61,12 @@ class _Runs:
     def size(self) -> Size:
         return SIZES[self.setup.size]
 
-    def clean(self, split: int, start: int) -> "DataFrame":
+    def clean(self, split: int, start: int) -> tuple["DataFrame", "DataFrame"]:
+        """Each model's figures, and its samples."""
         models = self.dataset.models if split < SPLITS else _first_architecture(self.dataset)
         result = self._run("clean", split, start, models, ["none"])
         figures = beside.clean_figures(result, self.dataset.labels.exclusive)
-        return figures.assign(split=FIRST_SPLIT + split, start=start)
+        return figures.assign(split=FIRST_SPLIT + split, start=start), result.samples
 
     def attacked(self, split: int, start: int) -> _Attacked:
         constrained = constrained_models(self.dataset)[0]
@@ -117,7 +118,8 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     runs = _Runs(task, setup, dataset, choice.params | {"nr": {"labels": "seen"}})
     starts, exclusive = range(size.initialisations), dataset.labels.exclusive
     splits = range(_clean_splits(size, dataset))
-    clean = pd.concat(runs.clean(*repeat) for repeat in product(splits, starts))
+    parts = zip(*(runs.clean(*repeat) for repeat in product(splits, starts)), strict=True)
+    clean, samples = (pd.concat(part, ignore_index=True) for part in parts)
     clean.round(4).to_csv(setup.out / "clean.csv", index=False)
     attacked = [runs.attacked(*repeat) for repeat in product(range(size.attacked_splits), starts)]
     setup.report([result for repeat in attacked for result in repeat.results])
@@ -127,13 +129,15 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
         "## λ and the rules' weights (Table 2)",
         choice.findings,
         "## Clean test data (Tables 3 and 4)",
-        f"Mean ± deviation over {_repeats(SPLITS, size)}, each with its own seed and "
-        f"{min(size.clean_samples, len(dataset.test)):,} test samples. The constraint loss has the "
-        "rules' own weights.",
+        f"Mean ± deviation over {_repeats(SPLITS, size)}, each with its own seed. Each is tested "
+        f"on {min(size.clean_samples, len(dataset.test)):,} samples, of {samples['index'].nunique():,} "
+        "different ones in all. The constraint loss has the rules' own weights.",
         beside.clean_table(clean[clean["split"] < FIRST_SPLIT + SPLITS], paper["clean"], exclusive),
         "The mean difference on the same split and labels ± the half-width of Student's 95% "
-        f"interval over splits. These are numbered from {FIRST_SPLIT}; nothing was chosen on them.",
+        f"interval over splits, which are numbered from {FIRST_SPLIT}. Splits share their samples, "
+        "so it does not cover the choice of those.",
         beside.gain_table(clean, paper["clean"], exclusive),
+        _on_unseen_samples(samples, dataset, choice),
         *_under_attack(attacked, runs, paper["attacks"]),
     ]
     return "\n\n".join(filter(None, blocks))
@@ -147,6 +151,22 @@ def seconds(task: str, setup: bench.ExperimentSetup) -> float:
     rows = 3 * len(models) + 4 if size.every_row else 5
     attacks = size.attacked_splits * rows * cost.attacks(size.samples, size.budget)
     return tuning.seconds(task, setup) + size.initialisations * (clean + attacks)
+
+
+def _on_unseen_samples(samples: "DataFrame", dataset: bench.Dataset, choice: tuning.Choice) -> str:
+    """A task that draws its splits from one pool tests on samples that λ was chosen on."""
+    pool, model = dataset.test.source.digest(), constrained_models(dataset)[0]
+    seen = [
+        at for part in choice.seen if part.source.digest() == pool for at in part.index.tolist()
+    ]
+    if (unseen := samples[~samples["index"].isin(seen)])["index"].nunique() < 2:
+        return ""
+    count, gain = beside.gain_by_sample(unseen, model)
+    return (
+        f"Of the test samples, {count:,} were not in split 0's training or validation data, and so "
+        f"had no part in any choice. On those, {model} gains {gain} points of accuracy, with the "
+        "interval over samples."
+    )
 
 
 def _under_attack(attacked: list[_Attacked], runs: _Runs, paper: dict[str, Any]) -> list[str]:
@@ -163,8 +183,10 @@ def _under_attack(attacked: list[_Attacked], runs: _Runs, paper: dict[str, Any])
         f"## {'Accuracy' if exclusive else 'F1Main'} (%) at ε = {eps:g} in L2"
         + " (Tables 5 and 6)" * bool(paper),
         f"{summary['samples'].iloc[0]:,} test samples of {_repeats(size.attacked_splits, size)}, "
-        f"{at_budget(size.budget)} Neural Rejection learns from "
-        + ("the labels that the classifier saw." if labels == "seen" else "all true labels.")
+        f"{at_budget(size.budget)} A rejection is an error at ε = 0 and safe under an attack, so a "
+        "cell may be above its row's clean accuracy. Neural Rejection learns from "
+        + ("the labels that the classifier saw" if labels == "seen" else "all true labels")
+        + (", and knows that a sample has one class." if exclusive else ".")
         + f" The published figures are for larger images at ε = {dataset.eps[0]:g}."
         * bool(paper and eps != dataset.eps[0]),
         beside.attack_table(summary, paper, "white-box", exclusive),

@@ -35,9 +35,11 @@ TOLERATED = 5
 @dataclass(frozen=True)
 class Choice:
     params: dict[str, dict[str, Any]]
-    """For each constrained model, and for kb-reject, which rejects by the weights trained with."""
+    """For each constrained model, and for kb-reject, which takes the first one's rule weights."""
     runs: "DataFrame"
     findings: str
+    seen: tuple[bench.Split, ...]
+    """The samples that had a part in it."""
 
 
 def folds(train: bench.Split, seed: int) -> Iterator[tuple[bench.Split, bench.Split]]:
@@ -58,14 +60,16 @@ def choose(task: str, setup: bench.ExperimentSetup) -> Choice:
         source = model if model in tuned else tuned[0]
         scores = means[source]
         rules, weight = scores.idxmax()
+        params[model] = _candidates(source, setup)[rules, weight]
         if model.endswith("+cc"):
             near = scores[scores >= scores.max() - TOLERATED].index
-            weight = max(other for its_rules, other in near if its_rules == rules)
-        params[model] = _candidates(source, setup)[rules, weight]
+            larger = [other for its_rules, other in near if its_rules == rules and other > weight]
+            params[model]["constraint_weight"] = max(larger, default=10 * weight)
     params = {model: own | setup.assigned(model) for model, own in params.items()}
     findings = _findings(runs, params, published(task)["lambda"], len(dataset.train or ()))
+    seen = tuple(filter(None, (dataset.train, dataset.val)))
     rejection = {"weights": params[tuned[0]]["rule_weights"]}
-    return Choice(params | {"kb-reject": rejection}, runs, findings)
+    return Choice(params | {"kb-reject": rejection}, runs, findings, seen)
 
 
 def run(task: str, setup: bench.ExperimentSetup) -> str:
@@ -149,8 +153,8 @@ def _findings(
         f"Macro-F1 (%) on the held-out fold, mean ± deviation over {FOLDS} folds of the "
         f"{samples:,} training samples of split 0. Training sees the task's share of labels, and "
         "the held-out fold is scored on all of its own. A model without scores takes the first "
-        f"one's choice, and +CC its largest λ within {TOLERATED} points of that, unless `--set` "
-        "gives another."
+        f"one's choice, and +CC its largest λ within {TOLERATED} points of that, or else ten times "
+        "its λ. `--set` overrides either."
     )
 
 

@@ -135,12 +135,21 @@ def test_other_models_follow_the_first_choice_unless_set(monkeypatch, tmp_path, 
         for rules in tuning.RULE_WEIGHTS
         for weight, f1 in scores.items()
     ]
-    dataset = SimpleNamespace(models=("tl", "tl+c", "tl+cc", "ft", "ft+c"), train=None)
+    dataset = SimpleNamespace(models=("tl", "tl+c", "tl+cc", "ft", "ft+c"), train=None, val=None)
     monkeypatch.setattr(tuning, "_runs", lambda *_: runs)
     monkeypatch.setattr(bench.ExperimentSetup, "dataset", lambda *_, **__: dataset)
     params = tuning.choose("animals", setup_in(tmp_path, params=given)).params
     assert tuple(params[m]["constraint_weight"] for m in ("tl+c", "ft+c", "tl+cc")) == expected
     assert params["tl+c"]["rule_weights"] == params["kb-reject"]["weights"] == (1,)
+
+
+def test_the_strongly_constrained_model_never_gets_the_same_lambda(monkeypatch, tmp_path):
+    runs = [{"model": "tl+c", "rules": "own", "weight": w, "f1": 60 - w} for w in (1, 10)]
+    dataset = SimpleNamespace(models=("tl", "tl+c", "tl+cc"), train=None, val=None)
+    monkeypatch.setattr(tuning, "_runs", lambda *_: runs)
+    monkeypatch.setattr(bench.ExperimentSetup, "dataset", lambda *_, **__: dataset)
+    params = tuning.choose("animals", setup_in(tmp_path)).params
+    assert [params[model]["constraint_weight"] for model in ("tl+c", "tl+cc")] == [1, 10]
 
 
 def test_tables_use_the_chosen_lambda_on_other_splits_beside_the_published_figures(
@@ -181,6 +190,12 @@ def test_tables_use_the_chosen_lambda_on_other_splits_beside_the_published_figur
     assert f"{spread(clean[:, 1])} (99.2)" in text
     gains = (clean[:, 1] - clean[:, 0]).reshape(2, 2).mean(1)
     assert f"{gains.mean():+.1f} ± {12.706 * abs(gains[0] - gains[1]) / 2:.1f} (+0.4)" in text
+    tested = pd.concat(bench.Result.load(path).samples for path in tmp_path.glob("clean-1*"))
+    unseen = setup_in(tmp_path).dataset("digits").test.index.tolist()
+    right = tested[tested["index"].isin(unseen)].assign(right=lambda t: t["clean"] == "correct")
+    shares = right.pivot_table("right", "index", "model")
+    gain = 100 * (shares["small+c"] - shares["small"]).mean()
+    assert f"samples, {len(shares)} were not in" in text and f"gains {gain:+.1f} ±" in text
     held = claims.survivors(runs[0].samples)
     for line in runs[0].summary.query("threat == 'all'").itertuples():
         assert len(held[line.model, line.defense]) == line.correct
@@ -197,7 +212,7 @@ def test_at_the_matched_rate_two_defences_are_equally_accurate(tmp_path):
     (_, raised), second = matching.matched(on_validation("kb-reject", "nr@0.4").records, *rows)
     assert raised.startswith("kb-reject@0.") and second == rows[1]
     _, first, other = on_validation(raised, "nr@0.4").summary.query("attack == 'clean'")["correct"]
-    assert abs(first - other) <= 1
+    assert first == other
 
 
 @pytest.mark.parametrize("name", ["lambda", "tables", "figures", "pairing", "trace"])

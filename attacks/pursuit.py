@@ -27,6 +27,7 @@ _WALKERS = {"l2": walk, "linf": walk, "l1": from_afar, "l0": sigma_zero}
 _CLASSES_SURVEYED_PER_TARGET = 10
 _POINTS_ON_A_LINE = 8
 _WORTH_REFINING = 1.15
+_LEAST_OF_THE_USUAL_GAIN, _LEAST_LEAD = 0.2, 2
 # Every search runs through Square's schedule up to this query, however few it makes itself.
 _LAST_WINDOW = 7000
 _SMALL_WINDOW = 600
@@ -166,10 +167,22 @@ class Pursuit:
         rows, goal = self._pairs(rows, self.goals(1, by=self.goal_reach))
         self._walk(rows, goal, self._nearest[rows], steps)
 
+    def doubted(self, queries: int) -> Tensor:
+        """The standing rows whose gradient has gained far less than others', or little more than
+        a few random queries. It may be masked there, and then their gap says nothing."""
+        if len(rows := self.standing()) == 0:
+            return rows
+        gain = (self.value - self.clean_value)[rows]
+        by_chance = self._search(rows, queries, fresh=True, tries=1)
+        lacking = gain <= _LEAST_OF_THE_USUAL_GAIN * gain.median()
+        return rows[lacking | (gain <= _LEAST_LEAD * (by_chance - self.clean_value[rows]))]
+
     def query(self, rows: Tensor, queries: int, fresh: bool, tries: int = 1) -> None:
         """Square's search on nearness, from its own start or, in small windows, the best input."""
-        if len(rows := self.standing(rows)) == 0:
-            return
+        if len(rows := self.standing(rows)):
+            self._search(rows, queries, fresh, tries)
+
+    def _search(self, rows: Tensor, queries: int, fresh: bool, tries: int) -> Tensor:
         part = self.problem.subset(rows)
         windows, first = proposals_for(part), 0 if fresh else _SMALL_WINDOW
 
@@ -189,6 +202,7 @@ class Pursuit:
             until_evaded(part), tries,
         )  # fmt: skip
         self._offer(rows, x, value)
+        return value
 
     def retreat(self, rows: Tensor) -> None:
         """Tries the line from the best input back to the clean one, which no detector suspects."""

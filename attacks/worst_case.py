@@ -1,9 +1,9 @@
-"""The headline alone: successive halving over samples, for three families of attack.
+"""The headline alone: successive halving over samples, for several families of attack.
 
-Each family has a ladder of ever longer moves. The first rung is tried on every sample. Each later
-one goes to the samples nearest to falling: about half as many as before, or more if the last rung
-broke samples far down its ranking. So a family that yields stays wide, and one that does not soon
-costs little. None is dropped, since each alone is badly wrong on some published model.
+Each family has a ladder of ever longer moves. Each rung goes to the samples nearest to falling:
+about half as many as before, or more if the last rung broke samples far down its ranking. So a
+family that yields stays wide, and one that does not soon costs little. All are tried, since each
+alone is badly wrong on some published model.
 
 A stand-in gradient that breaks samples in a short trial gets families of its own, beside these.
 """
@@ -39,6 +39,9 @@ _MOST_STAND_INS = 3
 _MOST_ENCORES = 6
 _ROUGH_RUNGS = 3
 _SWEEP_WIDTH = 6
+_QUERIES_OF_A_CHECK = 8
+_NEAR_MISS = 0.004
+"""A gap that is worth every move."""
 _HOPE = 2.5
 """A sample is worth a move while its gap is within this many times a recent gain."""
 
@@ -92,8 +95,9 @@ def pursue(problem: Problem, effort: float, rough: bool) -> Tensor:
     helpful, idle, best_yield = _tried_stand_ins(pursuit, effort)
     if problem.target.hides_gradients and best_yield > _OUTCLASSED * (own_yield + 1):
         climbers, idle = [], idle + climbers
+    doubted = pursuit.standing()[:0]
     if climbers and not (helpful or problem.target.hides_gradients):
-        families = _trusting_families(own, fewest)
+        families, doubted = _trusting_families(own, fewest), pursuit.doubted(_QUERIES_OF_A_CHECK)
     else:
         families = _families(own, climbers, helpful, effort, fewest)
     for rung in range(max(family.rungs for family in families)):
@@ -101,7 +105,9 @@ def pursue(problem: Problem, effort: float, rough: bool) -> Tensor:
             pursuit.sharpen()
         active = [family for family in families if rung < family.rungs]
         fallen = [
-            _sweep(one, pursuit) if one.trusted and not rung else _advance(one, rung, pursuit)
+            _sweep(one, doubted, pursuit)
+            if one.trusted and not rung
+            else _advance(one, rung, pursuit)
             for one in active
         ]
         if len(pursuit.standing()) == 0:
@@ -215,20 +221,22 @@ def _advance(family: _Family, rung: int, pursuit: Pursuit) -> Tensor:
     """Runs one rung. Returns, in the order of the ranking, which of its samples fell."""
     rows = _nearest(pursuit, family.distance(), family.width)
     if family.trusted and family.gains:
-        rows = rows[family.distance()[rows] <= _HOPE * max(family.gains[-2:])]
+        rows = rows[family.distance()[rows] <= max(_HOPE * max(family.gains[-2:]), _NEAR_MISS)]
     return _moved(family, rows, rung, pursuit)
 
 
-def _sweep(family: _Family, pursuit: Pursuit) -> Tensor:
-    """The first rung, on ever more samples down the ranking for as long as the last ones fall."""
-    ranked, fell = _nearest(pursuit, family.distance(), len(pursuit.value)), []
+def _sweep(family: _Family, doubted: Tensor, pursuit: Pursuit) -> Tensor:
+    """The first rung: on the doubted rows, and down the ranking for as long as the last fall."""
+    fell = [_moved(family, pursuit.standing(doubted), 0, pursuit)[:0]]  # they are in no ranking
+    ranked = _nearest(pursuit, family.distance(), len(pursuit.value))
+    ranked = ranked[~torch.isin(ranked, doubted)]
     while len(rows := ranked[: family.width]):
         fell.append(_moved(family, rows, 0, pursuit))
         ranked, family.width = ranked[len(rows) :], 2 * family.width
         if not fell[-1][len(rows) // 2 :].any():
             break
     family.gains = [max(family.gains, default=0)]
-    return torch.cat(fell) if fell else rows.bool()
+    return torch.cat(fell)
 
 
 def _moved(family: _Family, rows: Tensor, rung: int, pursuit: Pursuit) -> Tensor:

@@ -194,7 +194,8 @@ class Knowledge(nn.Module):
         return torch.autograd.grad(self._loss(at).sum(), at, create_graph=p.requires_grad)[0]
 
     def _polynomial_for(self, like: Tensor) -> Polynomial | None:
-        return self._polynomial if like.is_cpu and like.dtype == torch.float32 else None
+        plain = like.is_cpu and like.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        return self._polynomial if plain else None
 
     def _weights(self, like: Tensor) -> Tensor:
         """[2, terms]: the weights, and their logarithms."""

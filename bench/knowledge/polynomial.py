@@ -25,7 +25,7 @@ class Polynomial:
     """A weighted sum of products of p and 1 − p, for float32 on the CPU."""
 
     def __init__(self, monomials: Sequence[tuple[float, _Monomial]], labels: int) -> None:
-        powers = torch.zeros(2 * labels, len(monomials))
+        powers = torch.zeros(2 * labels, len(monomials), dtype=torch.float32)
         for column, (_, factors) in enumerate(monomials):
             for factor in factors:
                 powers[factor.label + (0 if factor.on else labels), column] += 1

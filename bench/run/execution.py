@@ -1,5 +1,6 @@
 """Runs the shards that a run's folder lacks, on this machine's cores or on Dask."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import inf
@@ -107,10 +108,13 @@ def _started(
         return
     stage.move_to(device)
     light, count = all_light(stage), processes_for(stage, shards, device)
-    threads = 1 if light else usable_cores() // count
+    threads, home = 1 if light else usable_cores() // count, os.getpid()
 
     def run(job: tuple[int, Block]) -> Done:
-        return stage.run(shards[job[0]], job[1])
+        records, examples = stage.run(shards[job[0]], job[1])
+        if os.getpid() != home and len(records["error"].drop_null()):
+            raise ChildProcessError  # the cause may be the helper, so it is tried again at home
+        return records, examples
 
     with Helpers(run, count, threads, stage.passes) as helpers, threads_for(light):
         yield (

@@ -31,9 +31,9 @@ def processes_for(stage: Stage, shards: Sequence[Shard], device: torch.device) -
     steps = sum(sizes) * stage.budget.steps * (1 if light else _HEAVY_STEP)
     if steps < _STEPS_WORTH_A_FORK or device.type != "cpu" or not can_fork():
         return 1
-    if not all(system.differentiable and system.repeatable for system in systems):
+    if any(one.hides_gradients or not (one.differentiable and one.repeatable) for one in systems):
         return 1
-    weights = max(sum(one.nbytes for one in tensors_of(system.searched)) for system in systems)
+    weights = 4 * max(sum(map(torch.numel, tensors_of(one.searched))) for one in systems)
     each = _HELPER_BYTES + _ACTIVATION_BYTES * (not light) + _COPIES_OF_THE_WEIGHTS * weights
     each += _COPIES_OF_A_BLOCK * max(sizes) * stage.probe_inputs[0].nbytes
     return max(1, min(usable_cores(), len(sizes), free_bytes() // each))

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -19,6 +20,7 @@ Job = TypeVar("Job")
 Done = TypeVar("Done")
 
 _SECONDS_BETWEEN_LOOKS = 0.25
+_LOOKS_UNTIL_STUCK, _LEAST_CPU_SECONDS = 20, 1e-3
 
 
 def can_fork() -> bool:
@@ -45,6 +47,7 @@ class Helpers(Generic[Job, Done]):
         """Each one's process, and the cell that holds its progress."""
         self._busy: dict[Connection, Job] = {}
         self._here: list[Job] = []
+        """The job that this process is at."""
 
     def __enter__(self) -> Self:
         # Where the system has no room for another process, fewer do the work.
@@ -62,7 +65,7 @@ class Helpers(Generic[Job, Done]):
             pipe.close()
 
     def map(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Done]]:
-        """In the order of finishing. A job that fails in a helper is run again here, to raise."""
+        """In the order of finishing. A job that fails or stalls in a helper is run again here."""
         jobs, idle, lost = iter(jobs), list(self._helpers), list[Job]()
         while True:
             for pipe, job in zip(idle, jobs, strict=False):
@@ -103,15 +106,20 @@ class Helpers(Generic[Job, Done]):
         # OpenMP and HiGHS keep a pool for each calling thread. This one's was lost in the fork.
         server = Thread(target=self._serve, args=(pipe,), daemon=True)
         server.start()
-        while server.is_alive() and os.getppid() == parent:
+        # A job that takes no CPU time is waiting for some other thread that was lost.
+        stalled, used = 0, 0.0
+        while server.is_alive() and os.getppid() == parent and stalled < _LOOKS_UNTIL_STUCK:
             cell.value = self._progress()
             server.join(_SECONDS_BETWEEN_LOOKS)
+            before, used = used, time.process_time() - time.thread_time()
+            stalled = stalled + 1 if self._here and used - before < _LEAST_CPU_SECONDS else 0
         os._exit(1)
 
     def _serve(self, pipe: Connection) -> None:
         torch.set_num_threads(self._threads)
         with suppress(BaseException):  # `map` then runs the job itself, and meets the same error
             while True:
-                done = self._work(pickle.loads(pipe.recv_bytes()))
+                self._here = [pickle.loads(pipe.recv_bytes())]
+                done, self._here = self._work(self._here[0]), []
                 sys.stdout.flush()
                 pipe.send_bytes(pickle.dumps(done))

@@ -164,7 +164,8 @@ def gradient_or_zeros(value: Tensor, x: Tensor, keep: bool = False) -> Tensor:
 
 def _at(values: Tensor, rows: Tensor) -> Tensor:
     """`values[rows]`, faster for the usual kind of `rows`."""
-    return values.take(rows) if getattr(rows, "dtype", None) == torch.long else values[rows]
+    usual = isinstance(rows, Tensor) and (rows.dtype, rows.device) == (torch.long, values.device)
+    return values.take(rows) if usual else values[rows]
 
 
 def _cat(parts: list[Tensor]) -> Tensor:

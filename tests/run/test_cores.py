@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pandas as pd
@@ -14,6 +15,7 @@ from torch import nn
 import bench
 from bench.run import sharing
 from bench.system import cores
+from bench.system import helpers as helping
 from bench.system.helpers import Helpers, can_fork
 
 pytestmark = pytest.mark.skipif(not can_fork(), reason="forks need Linux without a GPU")
@@ -76,6 +78,26 @@ def test_a_model_that_leaves_torch_stays_in_one_process(two_cores, tmp_path):
     model.register_forward_hook(lambda _layer, _inputs, scores: scores.detach())
     bench.evaluate(model, x, y, **ATTACKS)
     assert not signers(tmp_path / "log")
+
+
+def test_what_works_in_this_process_alone_is_done_here(two_cores, tmp_path):
+    model, x, y = signed(tmp_path / "log")
+    model.register_buffer("neighbours", torch.eye(3).to_sparse())
+
+    @model.register_forward_pre_hook
+    def set_handler(*_):
+        """As a time limit would. Python lets only the main thread do so."""
+        signal.signal(signal.SIGALRM, signal.getsignal(signal.SIGALRM))
+
+    assert not bench.evaluate(model, x, y, **ATTACKS).failed
+
+
+def test_a_job_that_waits_for_a_thread_of_this_process_is_done_here(monkeypatch):
+    monkeypatch.setattr(helping, "_LOOKS_UNTIL_STUCK", 2)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with Helpers(lambda job: pool.submit(abs, job).result(), 2) as helpers:
+            assert dict(helpers.map([-1, -2, -3])) == {-1: 1, -2: 2, -3: 3}
 
 
 def test_a_container_s_memory_limit_counts(monkeypatch, tmp_path):

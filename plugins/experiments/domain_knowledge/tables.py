@@ -130,8 +130,9 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
         choice.findings,
         "## Clean test data (Tables 3 and 4)",
         f"Mean ± deviation over {_repeats(SPLITS, size)}, each with its own seed. Each is tested "
-        f"on {min(size.clean_samples, len(dataset.test)):,} samples, of {samples['index'].nunique():,} "
-        "different ones in all. The constraint loss has the rules' own weights.",
+        f"on {min(size.clean_samples, len(dataset.test)):,} samples, of "
+        f"{samples['index'].nunique():,} different ones in all. The constraint loss has the rules' "
+        "own weights.",
         beside.clean_table(clean[clean["split"] < FIRST_SPLIT + SPLITS], paper["clean"], exclusive),
         "The mean difference on the same split and labels ± the half-width of Student's 95% "
         f"interval over splits, which are numbered from {FIRST_SPLIT}. Splits share their samples, "

@@ -31,7 +31,7 @@ LIBRARIES = {
     "torchattacks": "torchattacks",
     "art": "art.attacks",
 }
-_TIMED_SAMPLES = {"wong": 500, "trades": 100, "standard": 100, "residual": 1000}
+_TIMED_SAMPLES = {"wong": 500, "trades": 100, "standard": 100, "residual": 300}
 _CASES = {f"{model}-{norm}": n for model, n in _TIMED_SAMPLES.items() for norm in ("linf", "l2")}
 _OURS = ("bench-float32", "bench")
 _FOUR = ("apgd-ce", "apgd-t", "fab-t", "square")
@@ -42,7 +42,7 @@ JOBS = [
         for tool in (*_OURS, "reference")
     ),
     *(Job("ensemble", "noisy-linf", "worst-case", 100, tool) for tool in ("bench", "reference")),
-    *(Job("strength", case, "worst-case", 1000, "bench") for case, n in _CASES.items() if n < 1000),
+    *(Job("strength", case, "worst-case", 1000, "bench") for case in _CASES),
     *(
         Job("published", case, "worst-case", 10000, "bench")
         for case in ("wong-linf", "trades-linf")

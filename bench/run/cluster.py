@@ -21,7 +21,6 @@ from ..errors import BenchError, describe
 from ..plugin.entries import Model
 from ..plugin.files import MODULE_PREFIX
 from ..plugin.setups import ModelSetup
-from ..system.cores import usable_cores
 from ..system.networks import trained_tensors
 from .hardware import device_named
 from .settings import Settings
@@ -107,7 +106,7 @@ def _connect(settings: Settings, stack: ExitStack) -> Any:
                 "Start it, or check the address."
             ) from error
     assert settings.workers is not None
-    threads = str(max(1, usable_cores() // settings.workers))
+    threads = str(max(1, torch.get_num_threads() // settings.workers))
     stack.callback(_restore_environment, dict(os.environ))
     # Not in Dask's configuration, which gives way to a variable that the user has exported.
     os.environ.update(OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)

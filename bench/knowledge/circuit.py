@@ -13,7 +13,7 @@ from .tnorm import FirstFailure, Gate, Input, Product
 
 # Finite stand-ins for log 0 and for infinite logits: −inf would make gradients NaN.
 _LOG_ZERO = -1e30
-_LARGEST_LOGIT = 1e15
+LARGEST_LOGIT = 1e15
 
 # The rows of the table of values: these two, every p, every 1 − p, then the gates.
 _ZERO, _ONE, _FIRST_LABEL = 0, 1, 2
@@ -102,7 +102,7 @@ class Circuit(nn.Module):
         return self._run(torch.cat([zero, zero + 1, p, 1 - p]), _PLAIN)
 
     def log_values(self, logits: Tensor) -> Tensor:
-        z = logits.T.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        z = logits.T.clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
         one = z.new_zeros(1, z.shape[1])
         return self._run(torch.cat([one + _LOG_ZERO, one, logsigmoid(torch.cat([z, -z]))]), _LOG)
 

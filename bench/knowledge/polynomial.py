@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from .circuit import LARGEST_LOGIT
 from .tnorm import FirstFailure, Gate, Input, Product
 
 _MOST_MONOMIALS = 512
 """Beyond this the gates are faster, and some rules have exponentially many."""
-_LARGEST_LOGIT = 1e15
 _NEARLY_ZERO = 1e-11
 """Added to p and to 1 − p, so that both have a logarithm. Float32 does not show it in a slope."""
 _NEGLIGIBLE = -60.0
@@ -45,7 +45,7 @@ class Polynomial:
         return cls(monomials, labels) if monomials else None
 
     def log_value(self, logits: Tensor) -> Tensor:
-        z, (log_weights, powers) = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT), self._single
+        z, (log_weights, powers) = logits.clamp(-LARGEST_LOGIT, LARGEST_LOGIT), self._single
         logs = torch.addmm(log_weights, logsigmoid(torch.cat([z, -z], 1)), powers)
         top = logs.detach().amax(1, keepdim=True)
         return (logs.sub_(top).clamp_min(_NEGLIGIBLE).exp_().sum(1, keepdim=True).log() + top)[:, 0]

@@ -15,10 +15,6 @@ class RoughTarget(Target):
 
     _exact: Target
 
-    @property
-    def rough(self) -> Target:
-        return self
-
     @torch.no_grad()
     def _note(self, x: Tensor, output: Output, shown: Output, samples: Tensor) -> None:
         self._ledger.count_forward(samples)

@@ -1,5 +1,6 @@
 """Frozen convolutions in other forms, where on a CPU those beat torch's own kernels."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _FEW_CHANNELS = 4
+_LANES = 16
 _FEW_PIXELS = 4
 _WIDEST_MATRIX = 2048
 
@@ -17,10 +19,14 @@ def faster(layer: nn.Module) -> nn.Module | None:
         return None
     if (layer.groups, layer.padding_mode) != (1, "zeros"):
         return None
-    if layer.dilation == (1, 1) and (layer.kernel_size, layer.stride) == ((4, 4), (2, 2)):
-        return _Halving(layer)
-    if layer.in_channels <= _FEW_CHANNELS:
-        return _Thin(layer)
+    side, stride = layer.kernel_size[0], layer.stride[0]
+    square = (layer.kernel_size, layer.stride, layer.dilation) == (
+        (side,) * 2,
+        (stride,) * 2,
+        (1, 1),
+    )
+    if square and (layer.in_channels <= _FEW_CHANNELS or (side, stride) == (4, 2)):
+        return _Blockwise(layer)
     if (layer.kernel_size, layer.padding) == ((1, 1), (0, 0)):
         return _Pointwise(layer)
     return _DenseWhenSmall(layer)
@@ -63,36 +69,47 @@ class _Convolve(torch.autograd.Function):
         return context.frozen.pull_back(gradient, context.shape), None
 
 
-class _Thin(_Frozen):
-    """With few input channels, torch's backward kernel is several times slower than folding."""
+class _Blockwise(_Frozen):
+    """Its gradient is a plain convolution, whose channels are a block of the input's pixels.
 
-    def pull_back(self, gradient: Tensor, shape: torch.Size) -> Tensor:
-        layer: Any = self.layer
-        patches = layer.weight.detach().flatten(1).T @ gradient.flatten(2)
-        geometry = (layer.kernel_size, layer.dilation, layer.padding, layer.stride)
-        return functional.fold(patches, shape[2:], *geometry)
-
-
-class _Halving(_Frozen):
-    """A 4×4 kernel in steps of 2. Its gradient is a plain convolution for each of four phases."""
+    With few input channels or long strides, torch's backward kernel leaves most lanes idle.
+    """
 
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__(layer)
-        # [out, in, tap, phase, tap, phase] to [phase, phase, in, out, tap, tap]
-        taps = layer.weight.detach().unflatten(3, (2, 2)).unflatten(2, (2, 2)).flip(2, 4)
-        phases = taps.permute(3, 5, 1, 0, 2, 4).flatten(0, 2)
-        self._phases = phases.contiguous(memory_format=torch.channels_last)
+        side, stride, channels = layer.kernel_size[0], layer.stride[0], layer.in_channels
+        self._outputs = max(1, math.isqrt(_LANES // channels) // stride)
+        """Along a block's side."""
+        self._earlier = (side - 1) // stride
+        """The outputs before a block whose windows reach into it."""
+        block = self._outputs * stride
+        units = torch.eye(block * block * channels, dtype=layer.weight.dtype)
+        units = units.view(-1, block, block, channels).permute(0, 3, 1, 2)
+        units = functional.pad(units, (self._earlier * stride, side - stride) * 2)
+        weights = functional.conv2d(units, layer.weight.detach(), stride=stride)
+        self._weights = weights.contiguous(memory_format=torch.channels_last)
+        self._layouts: dict[torch.Size, tuple[int, Tensor]] = {}
 
     def pull_back(self, gradient: Tensor, shape: torch.Size) -> Tensor:
-        phases = functional.conv2d(gradient, self._phases.to(gradient.dtype), padding=1).permute(
-            0, 2, 3, 1
-        )
-        padded = phases.unflatten(3, (2, -1)).transpose(2, 3).flatten(1, 2).flatten(2, 3)
-        padded = padded.unflatten(2, (-1, shape[1])).permute(0, 3, 1, 2)
-        (top, left), (height, width) = map(int, self.layer.padding), padded.shape[2:]
-        return functional.pad(
-            padded, (-left, shape[3] + left - width, -top, shape[2] + top - height)
-        )
+        size = shape[2:]
+        if size not in self._layouts:
+            self._layouts[size] = self._layout(size, gradient.shape[2:])
+        margin, places = self._layouts[size]
+        weights = self._weights.to(gradient.dtype)
+        blocks = functional.conv2d(gradient, weights, None, self._outputs, margin)
+        pixels = blocks.permute(0, 2, 3, 1).reshape(shape[0], -1, shape[1])
+        return pixels.index_select(1, places).unflatten(1, size).permute(0, 3, 1, 2)
+
+    def _layout(self, size: torch.Size, outputs: torch.Size) -> tuple[int, Tensor]:
+        """The padding at which the blocks cover the input, and where in them its pixels are."""
+        stride, step, earlier = self.layer.stride[0], self._outputs, self._earlier
+        ends = [int(pad) + length for pad, length in zip(self.layer.padding, size, strict=True)]
+        unseen = any(end > (n + earlier) * stride for end, n in zip(ends, outputs, strict=True))
+        lead, block = step - 1 + unseen, step * stride
+        down, across = ((n + earlier + 2 * lead) // step for n in outputs)
+        places = torch.arange(down * across * block * block).view(down, across, block, block)
+        places = places.transpose(1, 2).reshape(down * block, -1)[lead * stride :, lead * stride :]
+        return earlier + lead, places[: ends[0], : ends[1]][-size[0] :, -size[1] :].flatten()
 
 
 class _Pointwise(_Frozen):

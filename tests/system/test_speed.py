@@ -14,14 +14,14 @@ def gradient(module, x):
     return torch.autograd.grad(module(x).square().sum(), x)[0]
 
 
-def test_the_folded_product_gives_autograds_gradient_for_any_geometry():
+def test_the_blockwise_convolution_gives_autograds_gradient_for_any_geometry():
     torch.manual_seed(0)
-    geometries = itertools.product([2, 3, 4, 7, (3, 5)], [1, 2, 3], [0, 1, 3, (0, 4)], [9, 10, 11])
+    geometries = itertools.product([1, 2, 3, 4, 7], [1, 2, 3], [0, 1, 3, (0, 4)], [9, 10, 11])
     checked = 0
-    for kernel, stride, padding, side in geometries:
-        layer = nn.Conv2d(3, 4, kernel, stride, padding).double()
+    for (kernel, stride, padding, side), channels in itertools.product(geometries, [1, 3]):
+        layer = nn.Conv2d(channels, 4, kernel, stride, padding).double()
         if (stand_in := faster(layer)) is not None:
-            x = torch.rand(2, 3, side, 12, dtype=torch.double)
+            x = torch.rand(2, channels, side, 12, dtype=torch.double)
             assert torch.allclose(gradient(stand_in, x), gradient(layer, x))
             checked += 1
     assert checked > 100

@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.optim.adam import adam
 
 from ..data.labels import UNKNOWN
 from ..data.split import Split
@@ -82,8 +83,7 @@ def train_network(
                 logits.append(network(x).cpu())
         return macro_f1(torch.cat(logits), val.y)
 
-    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.Adam(parameters, learning_rate, fused=True)
+    descend = _adam([parameter for parameter in network.parameters() if parameter.requires_grad])
     batches = _endless_batches(train, batch_size, labelled_only=knowledge is None)
     # Validation sees no more samples than training does.
     validations = min(_VALIDATIONS, math.ceil(steps * batch_size / len(val)))
@@ -93,11 +93,8 @@ def train_network(
         for step in with_progress(range(1, steps + 1), "Training"):
             weight = constraint_weight * min(1.0, 2 * step / steps)
             decay = min(1.0, 2 * (steps - step + 1) / steps)
-            optimizer.param_groups[0]["lr"] = learning_rate * decay
             loss = objective(*prepared(next(batches), weight), weight)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+            descend(loss, learning_rate * decay)
             # Weights from before λ has its full value would not be the constrained model's.
             if 2 * step >= steps and (steps - step) % math.ceil(steps / 2 / validations) == 0:
                 if not loss.isfinite():
@@ -108,6 +105,30 @@ def train_network(
                 network.train()
         network.load_state_dict(best)
     network.eval()
+
+
+def _adam(parameters: list[nn.Parameter]) -> Callable[[Tensor, float], None]:
+    """Steps down a loss. torch's class would import its compiler, which outlasts a small model."""
+    states = [
+        (torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32))
+        for p in parameters
+    ]
+
+    def descend(loss: Tensor, rate: float) -> None:
+        for parameter in parameters:
+            parameter.grad = None
+        loss.backward()
+        used = [
+            (p, p.grad, *s) for p, s in zip(parameters, states, strict=True) if p.grad is not None
+        ]
+        values, gradients, means, squares, counts = map(list, zip(*used, strict=True))
+        with torch.no_grad():
+            adam(
+                values, gradients, means, squares, [], counts, fused=True, amsgrad=False,
+                beta1=0.9, beta2=0.999, lr=rate, weight_decay=0, eps=1e-8, maximize=False,
+            )  # fmt: skip
+
+    return descend
 
 
 @contextmanager

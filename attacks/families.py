@@ -31,10 +31,14 @@ class Family:
     """How many times the usual least width it keeps."""
     trusted: bool = False
     """Whether `distance` is a gap that tells which samples are out of its reach."""
+    patient: bool = True
+    """Whether it goes on after a rung that broke nothing."""
     among: Tensor | None = None
     """The only rows that it works on, if not all."""
     gains: list[float] = field(default_factory=list)
     """The most that each rung has closed of any sample's gap."""
+    last_yield: int = -1
+    """The last rung that broke a sample."""
 
 
 def while_it_yields(family: Family, rungs: Iterable[int], pursuit: Pursuit) -> None:
@@ -80,6 +84,8 @@ def _moved(family: Family, rows: Tensor, rung: int, pursuit: Pursuit) -> Tensor:
     before = family.distance()[rows]
     family.move(rows, rung)
     fell = pursuit.problem.target.evaded[rows]
+    if fell.any():
+        family.last_yield = rung
     if family.trusted:
         family.gains.append(float((before - family.distance()[rows].masked_fill(fell, 0)).max()))
     return fell

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .batches import runs_at_once
 from .pursuit import NO_GOAL, Pursuit
 
 _FULL_BATCH = 48
@@ -135,7 +136,8 @@ class Moves:
 
     def _batches(self, goals: Tensor, rows: Tensor) -> tuple[Tensor, ...]:
         """Goals in turn, so that a fallen sample costs no more; together if samples are few."""
-        return goals.split(math.ceil(_FULL_BATCH / len(rows)), dim=1)
+        full = _FULL_BATCH * runs_at_once(self.pursuit.problem.x)
+        return goals.split(math.ceil(full / len(rows)), dim=1)
 
     def _steps(self, share: float) -> int:
         # The moves are short already, so a small budget shortens them less than in proportion.

@@ -47,7 +47,7 @@ def _descend(problem: Problem, alpha: float) -> tuple[Tensor, Tensor]:
     def objective(scores: Tensor, y: Tensor, move_on: bool) -> Tensor:
         value = pair_objective(labels.of_main(scores), labels.of_main(y), kappa, move_on)
         if alpha > 0 and problem.knowledge is not None:
-            value = value + alpha * problem.knowledge.loss_from_logits(scores)
+            value = value + alpha * problem.knowledge.log_loss_from_logits(scores).exp()
         return value
 
     def loss(output: Output, rows: Tensor) -> Tensor:
@@ -58,8 +58,8 @@ def _descend(problem: Problem, alpha: float) -> tuple[Tensor, Tensor]:
     lowest = x.new_full((len(x),), torch.inf)
     evades = torch.zeros_like(lowest, dtype=torch.bool)
     for step in range(steps + 1):
-        _, gradient, (scores, margin) = problem.target.gradient(x, loss)
-        value = objective(scores, problem.y, move_on=False)
+        value, gradient, (scores, margin) = problem.target.gradient(x, loss)
+        value = value if labels.exclusive else objective(scores, problem.y, move_on=False)
         evading = labels.wrongness(scores, problem.y) >= 0
         if alpha > 0 and margin is not None:
             evading &= margin <= 0

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
@@ -10,7 +9,6 @@ from torch import Tensor
 
 from bench import Ball, Problem
 
-from .batches import per_sample
 from .proposals import Proposals
 
 
@@ -40,13 +38,13 @@ class _Windows(Proposals):
             return self.height, min(self.width, max(1, side * side // self.height))
         return side, min(side, self.width)
 
-    def _pixels(self, height: int, width: int, draws: Tensor, count: int) -> Sequence[Tensor]:
-        """[B, channels, height·width] for each window: its flat indices, from two of the draws."""
+    def _pixels(self, height: int, width: int, draws: Tensor, count: int) -> Tensor:
+        """[B, channels, count·height·width]: the windows' flat indices, each from two draws."""
         places, offsets = _layout(height, width, self.height, self.width, draws.device)
-        corners = draws.narrow(1, 0, 2 * count).view(-1, count, 2, 1, 1)
-        top, left = (corners * places).long().unbind(2)
+        corners = draws.narrow(1, 0, 2 * count).view(-1, 1, count, 2, 1)
+        top, left = (corners * places).long().unbind(3)
         pixels = left.add(top, alpha=self.width) + offsets
-        return pixels.expand(-1, -1, self.channels, -1).unbind(1)
+        return pixels.flatten(2).expand(-1, self.channels, -1)
 
 
 class LinfWindows(_Windows):
@@ -61,7 +59,7 @@ class LinfWindows(_Windows):
         area = share * self.height * self.width
         side = max(1, round(math.sqrt(area)))
         window = (1, max(1, round(area))) if self.height == 1 else self._window(side)
-        (pixels,) = self._pixels(*window, draws, 1)
+        pixels = self._pixels(*window, draws, 1)
         x, clean = x.flatten(2), origin.flatten(2).gather(2, pixels)
         shift = ball.radius(x) * _signs(draws[:, 5 : self.draws, None])
         # A window that already has these signs would waste the query, so it gets the opposite.
@@ -74,14 +72,15 @@ class L2Windows(_Windows):
         side = max(1, min(self.height, self.width) // 5)
         down, across = self.height // side, self.width // side
         draws = problem.random.uniform(1 + self.channels, down, 1, across, 1)
-        bump = _bumps(side, side, draws.device).view(2, 1, side, 1, side)
-        tiles = torch.where(draws[:, :1] < 0.5, bump[0], bump[1]) * _signs(draws[:, 1:])
+        stacked, beside = (bump.view(side, 1, side) for bump in _bumps(side, side, draws.device))
+        tiles = torch.where(draws[:, :1] < 0.5, stacked, beside) * _signs(draws[:, 1:])
         top, left = self.height % side // 2, self.width % side // 2
         origin = self._image(problem.x)
         delta = torch.zeros_like(origin)
         tiled = tiles.flatten(4).flatten(2, 3)
         delta[:, :, top : top + down * side, left : left + across * side] = tiled
-        return self._from_image(self._on_sphere(problem.ball, delta.flatten(2), origin.flatten(2)))
+        moved = origin + problem.ball.radius(delta) * problem.ball.steepest(delta)
+        return problem.ball.clip(self._from_image(moved), problem.x)
 
     def _propose(
         self, ball: Ball, x: Tensor, origin: Tensor, share: float, draws: Tensor
@@ -91,27 +90,26 @@ class L2Windows(_Windows):
         window = (
             (1, min(self.width, max(3, round(area)))) if self.height == 1 else self._window(side)
         )
-        first, second = self._pixels(*window, draws, 2)
-        delta = (x - origin).flatten(2)
-        old, before = delta.gather(2, first), (delta * delta).sum(2, keepdim=True)
-        delta.scatter_(2, second, 0.0).scatter_(2, first, 0.0)
+        both, origin = self._pixels(*window, draws, 2), origin.flatten(2)
+        first, delta = both.narrow(2, 0, math.prod(window)), x.flatten(2) - origin
         # Both windows' mass, and an equal share of what the box had clipped, go to the first.
-        unused = (ball.radius(delta) ** 2 - before.sum(1, keepdim=True)).relu_()
-        mass = before.add_(unused, alpha=1 / self.channels).sub_((delta * delta).sum(2, True))
-        signs = _signs(draws.narrow(1, 4, 1 + self.channels))[..., None]
-        turn, signs = signs.tensor_split((1,), 1)
+        old, allowed = delta.gather(2, first), ball.radius(delta) ** 2 / self.channels
+        if self.channels > 1:
+            masses = _mass(delta)
+            allowed = masses - masses.mean(1, keepdim=True) + allowed
+        length = _mass(delta.scatter_(2, both, 0.0)).neg_().add_(allowed).relu_().sqrt_()
         stacked, beside = _bumps(*window, x.device)
-        new = _unit(_unit(old).addcmul_(beside.lerp(stacked, turn.relu()), signs))
-        delta.scatter_(2, first, new.mul_(mass.relu_().sqrt_()))
-        return self._on_sphere(ball, delta, origin.flatten(2))
+        bump = beside.lerp(stacked, draws[:, 4:5, None].round())
+        new = _unit(_unit(old).addcmul_(bump, _signs(draws[:, 5 : self.draws, None])))
+        return self._clip(delta.scatter_(2, first, new.mul_(length)).add_(origin))
 
-    def _on_sphere(self, ball: Ball, delta: Tensor, origin: Tensor) -> Tensor:
-        stretch = ball.eps / ball.length(delta).clamp_min(1e-12)
-        return self._clip(torch.addcmul(origin, delta, per_sample(stretch, delta)))
+
+def _mass(values: Tensor) -> Tensor:
+    return (values * values).sum(2, keepdim=True)
 
 
 def _signs(uniform: Tensor) -> Tensor:
-    return torch.ones_like(uniform).copysign_(uniform - 0.5)
+    return (uniform - 0.5).sign_()
 
 
 def _unit(values: Tensor) -> Tensor:
@@ -123,17 +121,17 @@ def _layout(
     height: int, width: int, rows: int, columns: int, device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """In how many rows and columns a window can start, and its pixels' offsets from there."""
-    places = torch.tensor([[[rows - height + 1.0]], [[columns - width + 1.0]]], device=device)
+    places = torch.tensor([[rows - height + 1.0], [columns - width + 1.0]], device=device)
     offsets = torch.arange(height)[:, None] * columns + torch.arange(width)
     return places, offsets.flatten().to(device)
 
 
 @lru_cache(maxsize=64)
-def _bumps(height: int, width: int, device: torch.device) -> Tensor:
-    """[2, height·width]: a peak above a trough, and a peak beside a trough, each of length 1."""
+def _bumps(height: int, width: int, device: torch.device) -> tuple[Tensor, ...]:
+    """[height·width] twice: a peak above a trough, and a peak beside a trough, each of length 1."""
     stacked = torch.cat([_peak(height // 2, width), -_peak(height - height // 2, width)])
     beside = torch.cat([_peak(width // 2, height), -_peak(width - width // 2, height)]).T
-    return _unit(torch.stack([stacked.flatten(), beside.flatten()])).to(device)
+    return _unit(torch.stack([stacked.flatten(), beside.flatten()])).to(device).unbind()
 
 
 def _peak(height: int, width: int) -> Tensor:

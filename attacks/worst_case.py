@@ -90,6 +90,8 @@ def pursue(problem: Problem, effort: float, rough: bool) -> Tensor:
         best_share = max(fell.sum() / max(len(fell), 1) for fell in fallen)
         for family, fell in zip(active, fallen, strict=True):
             family.width = max(family.spread * fewest, next_width(fell, float(best_share)))
+            if not family.patient and family.last_yield < rung:
+                family.rungs = 0
             if rung == family.rungs - 1 and fell.sum() > max(1, RICH_YIELD * len(fell)):
                 while_it_yields(family, [rung] * _MOST_ENCORES, pursuit)
     for moves in idle:
@@ -124,7 +126,10 @@ def _trusting_families(own: Moves, fewest: int) -> list[Family]:
     """With an honest gradient, the ranking is good, and all but the climbs start narrow."""
     pursuit, few = own.pursuit, _SWEEP_WIDTH * fewest
     family = partial(Family, distance=own.gap, trusted=True)
-    past_the_probe = family(lambda rows, at: own.walk(rows, at + 1), rungs=len(WALKS), width=few)
+    # A longer walk only tries other goals, so it is of no use where the likeliest ones fail.
+    past_the_probe = family(
+        lambda rows, at: own.walk(rows, at + 1), rungs=len(WALKS), width=few, patient=False
+    )
     return [
         family(own.climb, rungs=len(CLIMBS), width=max(few, len(pursuit.standing()) // 2)),
         *_blurs([own], few),

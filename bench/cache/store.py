@@ -65,6 +65,10 @@ def cached_tensors(name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[
     return load_tensors(cached_file(f"{name}.safetensors", lambda to: save_tensors(to, compute())))
 
 
+def has_tensors(name: str) -> bool:
+    return _is_whole(cache_folder() / f"{name}.safetensors")
+
+
 def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
     dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     write_atomically(path, save(dense, metadata={"bench_format": str(TENSOR_FORMAT)}))

@@ -1,5 +1,6 @@
 """`bench run`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -82,6 +83,7 @@ def run(
     from ..run.progress import say
     from ..run.selection import checked_registry
 
+    gc.freeze()  # the libraries' objects stay anyway, and every collection would go through them
     registry = checked_registry(settings)
     try:
         result = runner.run(settings, registry, load_dataset(settings, registry))

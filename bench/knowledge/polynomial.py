@@ -29,7 +29,9 @@ class Polynomial:
         for column, (_, factors) in enumerate(monomials):
             for factor in factors:
                 powers[factor.label + (0 if factor.on else labels), column] += 1
-        log_weights = torch.tensor([weight for weight, _ in monomials], dtype=torch.float64).log()
+        powers, same = powers.unique(dim=1, return_inverse=True)
+        weights = torch.tensor([weight for weight, _ in monomials], dtype=torch.float64)
+        log_weights = same.bincount(weights).log()
         self._single, self._double = (log_weights.float(), powers), (log_weights, powers.double())
 
     @classmethod
@@ -48,15 +50,15 @@ class Polynomial:
         z, (log_weights, powers) = logits.clamp(-LARGEST_LOGIT, LARGEST_LOGIT), self._single
         logs = torch.addmm(log_weights, logsigmoid(torch.cat([z, -z], 1)), powers)
         top = logs.detach().amax(1, keepdim=True)
-        return (logs.sub_(top).clamp_min(_NEGLIGIBLE).exp_().sum(1, keepdim=True).log() + top)[:, 0]
+        logs.sub_(top).detach().clamp_min_(_NEGLIGIBLE)  # unseen by autograd, which would mask it
+        return (logs.exp_().sum(1, keepdim=True).log() + top)[:, 0]
 
     def slope(self, probabilities: Tensor) -> Tensor:
         """[B, labels]: the gradient. In float64, since its own gradient is a small difference."""
         p, (log_weights, powers) = probabilities.double(), self._double
         both = torch.cat([p, 1 - p], 1).clamp_min(0) + _NEARLY_ZERO
-        on, off = (torch.addmm(log_weights, both.log(), powers).exp_() @ powers.T / both).chunk(
-            2, 1
-        )
+        monomials = torch.addmm(log_weights, both.log(), powers).exp_()
+        on, off = (monomials @ powers.T / both).chunk(2, 1)
         return (on - off).float()
 
 

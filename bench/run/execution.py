@@ -64,7 +64,8 @@ def execute(
 
     work = [Work(shard, dataset.test[shard.start : shard.stop]) for shard in shards]
     attacking = [w for w in work if not isinstance(w.shard.attack, Certifier)]
-    finish(attacking)
+    # White-box rows end on short shards, so that no core is left with a long one alone.
+    finish(sorted(attacking, key=lambda w: w.shard.threat != "transfer"))
     if certifying := [w for w in work if isinstance(w.shard.attack, Certifier)]:
         attacked = manifest.model_copy(update={"shards": [w.shard.name for w in attacking]})
         evidence, left = samples_of(folder.records(attacked), manifest), []
@@ -107,7 +108,8 @@ def _started(
         yield run_on_cluster(stage, zip(shards, blocks, strict=True), settings), dict
         return
     stage.move_to(device)
-    light, count = all_light(stage), processes_for(stage, shards, device)
+    light = all_light(stage)
+    count = processes_for(stage, shards, device, light)
     threads, home = 1 if light else usable_cores() // count, os.getpid()
 
     def run(job: tuple[int, Block]) -> Done:

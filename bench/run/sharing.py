@@ -21,12 +21,12 @@ def all_light(stage: Stage) -> bool:
     return all(is_light(system.searched, shape) for system in stage.systems.values())
 
 
-def processes_for(stage: Stage, shards: Sequence[Shard], device: torch.device) -> int:
+def processes_for(stage: Stage, shards: Sequence[Shard], device: torch.device, light: bool) -> int:
     """A model that leaves torch may hold a connection, and a random one a generator of its own.
 
     Copies of those would get in each other's way, so they stay in one process.
     """
-    systems, light = stage.systems.values(), all_light(stage)
+    systems = stage.systems.values()
     sizes = [shard.stop - shard.start for shard in shards if shard.attack and shard.eps]
     steps = sum(sizes) * stage.budget.steps * (1 if light else _HEAVY_STEP)
     if steps < _STEPS_WORTH_A_FORK or device.type != "cpu" or not can_fork():

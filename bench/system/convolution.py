@@ -103,7 +103,7 @@ class _Blockwise(_Frozen):
     def _layout(self, size: torch.Size, outputs: torch.Size) -> tuple[int, Tensor]:
         """The padding at which the blocks cover the input, and where in them its pixels are."""
         stride, step, earlier = self.layer.stride[0], self._outputs, self._earlier
-        ends = [int(pad) + length for pad, length in zip(self.layer.padding, size, strict=True)]
+        ends = [int(self.layer.padding[axis]) + size[axis] for axis in (0, 1)]
         unseen = any(end > (n + earlier) * stride for end, n in zip(ends, outputs, strict=True))
         lead, block = step - 1 + unseen, step * stride
         down, across = ((n + earlier + 2 * lead) // step for n in outputs)

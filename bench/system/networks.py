@@ -4,7 +4,7 @@ import copy
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..cache.code import code_digest
 from ..cache.digests import digest, weights_digest
-from ..cache.store import cache_folder, cached_tensors
+from ..cache.store import cached_tensors, has_tensors
 from ..errors import BenchError, describe
 from ..plugin.entries import Model
 from ..plugin.setups import ModelSetup
@@ -30,8 +30,8 @@ def trained_network(entry: Model, setup: ModelSetup, trainer: Trainer | None = N
     """The model in eval mode. Every call with the same settings gives the same weights."""
     network = built_network(entry, setup)
     if entry.train is not None:
-        key = _cache_key(entry, setup, network)
-        trained = cached_tensors(f"models/{key}", partial(_train, entry, setup, network, trainer))
+        name = _cache_name(entry, setup, network)
+        trained = cached_tensors(name, partial(_train, entry, setup, network, trainer))
         network.load_state_dict(network.state_dict() | trained)
     network.eval()
     return network
@@ -45,9 +45,7 @@ def train_side_by_side(models: Sequence[tuple[Model, ModelSetup]]) -> None:
     for entry, setup in models:
         if not is_light(network := built_network(entry, setup), setup.input_shape):
             break
-        if not (
-            cache_folder() / f"models/{_cache_key(entry, setup, network)}.safetensors"
-        ).exists():
+        if not has_tensors(_cache_name(entry, setup, network)):
             lacking.append((entry, setup))
 
     def train(at: int) -> None:
@@ -104,9 +102,14 @@ def trained_tensors(entry: Model, setup: ModelSetup, network: nn.Module) -> dict
     }
 
 
-def _cache_key(entry: Model, setup: ModelSetup, untrained: nn.Module) -> str:
+@cache
+def _training_digest() -> str:
+    return code_digest(train_network, whole_packages=False)
+
+
+def _cache_name(entry: Model, setup: ModelSetup, untrained: nn.Module) -> str:
     data = setup.dataset
-    return digest(
+    return "models/" + digest(
         [entry.name, entry.version, setup.seed, setup.surrogate],
         setup.params.model_dump(mode="json"),
         [split and split.digest() for split in (data.train, data.val)],
@@ -114,6 +117,7 @@ def _cache_key(entry: Model, setup: ModelSetup, untrained: nn.Module) -> str:
         [data.norm, data.eps, data.domain.record["features"] or data.domain.bounds],
         None if data.knowledge is None else data.knowledge.digest,
         # Only the files that they reach, so that an edit elsewhere in a package trains nothing.
-        code_digest(entry.build, entry.train or entry.build, train_network, whole_packages=False),
+        code_digest(entry.build, entry.train or entry.build, whole_packages=False),
+        _training_digest(),
         weights_digest(untrained),
     )

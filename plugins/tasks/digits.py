@@ -1,7 +1,9 @@
 """The default task: scikit-learn's 8×8 digits (Alpaydin and Kaynak, UCI), with attributes."""
 
+from importlib.metadata import distribution
 from pathlib import Path
 
+import numpy as np
 import torch
 from pydantic import Field
 
@@ -28,11 +30,11 @@ class DigitsProtocol(Protocol):
 
 
 def load(setup: bench.TaskSetup) -> bench.Dataset:
-    from sklearn.datasets import load_digits
-
     if setup.image_size not in (None, 8):
         raise bench.BenchError("The digits are 8×8 pixels. Leave out --image-size.")
-    bundled = load_digits()
+    # Importing scikit-learn for its reader would take longer than training a network on them.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = torch.from_numpy(np.loadtxt(str(file), delimiter=","))
     names = (*DIGITS, *ATTRIBUTES)
     vectors = label_matrix(
         (
@@ -41,8 +43,8 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
         ),
         names,
     )
-    x = torch.tensor(bundled.images / 16, dtype=torch.float32)[:, None]
-    samples = bench.Split(x, vectors[torch.as_tensor(bundled.target)])
+    x = (table[:, :-1] / 16).float().view(-1, 1, 8, 8)
+    samples = bench.Split(x, vectors[table[:, -1].long()])
     train, val, test = divided(samples, setup.params.split, val=300, test=500)
     return bench.Dataset(
         labels=bench.Labels(names, tuple(range(len(DIGITS))), exclusive=True),

@@ -53,6 +53,22 @@ def rows_where(mask: Tensor) -> Tensor:
     return mask.nonzero().flatten()
 
 
+def keep_highest(kept: Tensor, values: Tensor, rows: Tensor, x: Tensor, value: Tensor) -> Tensor:
+    """Writes each `x` whose `value` is its row's highest yet into `kept`. Returns those values."""
+    highest = values.scatter_reduce(0, rows, value.nan_to_num(-torch.inf, None, -torch.inf), "amax")
+    better = (value == highest[rows]) & (value > values[rows])
+    # A sample may stand in `rows` several times, and only one of its inputs may be written.
+    winner = torch.full_like(highest, -1, dtype=torch.long)
+    winner.scatter_reduce_(0, rows[better], rows_where(better), "amax")
+    kept[winner >= 0] = x[winner[winner >= 0]]
+    return highest
+
+
+def raise_to(table: Tensor, rows: Tensor, goal: Tensor, value: Tensor) -> None:
+    """Raises each `table[row, goal]` to its highest `value`."""
+    table.view(-1).scatter_reduce_(0, rows * table.shape[1] + goal, value, "amax")
+
+
 def all_rows(x: Tensor) -> Tensor:
     return torch.arange(len(x), device=x.device)
 

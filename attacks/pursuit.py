@@ -10,17 +10,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bench import Ball, Problem
+from bench import Problem
 
 from .aims import Aim, Aims
 from .ascent import ascend, glide
-from .batches import all_rows, by_norm, choose, per_sample, rows_where
+from .batches import all_rows, by_norm, keep_highest, raise_to
 from .blur import through_blur
 from .fab import walk
 from .losses import label_error
+from .queries import query_search
 from .shrinking import from_afar
 from .sigma_zero import sigma_zero
-from .square import proposals_for, random_search, until_evaded, window_share
 
 NO_GOAL = -1
 _WALKERS = {"l2": walk, "linf": walk, "l1": from_afar, "l0": sigma_zero}
@@ -28,9 +28,6 @@ _CLASSES_SURVEYED_PER_TARGET = 10
 _POINTS_ON_A_LINE = 8
 _WORTH_REFINING = 1.15
 _LEAST_OF_THE_USUAL_GAIN, _LEAST_LEAD = 0.2, 2
-# Every search runs through Square's schedule up to this query, however few it makes itself.
-_LAST_WINDOW = 7000
-_SMALL_WINDOW = 600
 
 
 class Pursuit:
@@ -135,7 +132,7 @@ class Pursuit:
             ascent = ascend(part, exact, x, steps, 2.0 if restart else 1.0, until_evaded=True)
             value = ascent.value
             self._offer(rows, ascent.best, value)
-        _raise_to(self.goal_value, rows, goal, value)
+        raise_to(self.goal_value, rows, goal, value)
 
     def glide(self, rows: Tensor, goals: Tensor, steps: int) -> None:
         """A run with momentum at each of the `goals` [B, k], from a random input."""
@@ -151,7 +148,7 @@ class Pursuit:
         if len(rows):
             part, loss = self.problem.subset(rows), self.nearness(rows, goal)
             x = through_blur(part, loss, self.best[rows], steps, width)
-            _raise_to(self.goal_value, rows, goal, self._refine(rows, x, steps // 8, goal, 0.05))
+            raise_to(self.goal_value, rows, goal, self._refine(rows, x, steps // 8, goal, 0.05))
 
     def polish(self, rows: Tensor, steps: int) -> None:
         """Small gradient steps from the best input so far, whichever move found it."""
@@ -183,24 +180,8 @@ class Pursuit:
             self._search(rows, queries, fresh, tries)
 
     def _search(self, rows: Tensor, queries: int, fresh: bool, tries: int) -> Tensor:
-        part = self.problem.subset(rows)
-        windows, first = proposals_for(part), 0 if fresh else _SMALL_WINDOW
-
-        def propose(ball: Ball, x: Tensor, origin: Tensor, query: int, draws: Tensor) -> Tensor:
-            share = window_share(first + (_LAST_WINDOW - first) * query / queries)
-            new = windows.propose(ball, x, origin, share, draws)
-            if self.rejects and query % 2:
-                # Square keeps to the ball's surface, where a detector may reject everything.
-                inward = draws[:, -1] < 0.2
-                new = x.lerp(choose(inward, origin, new), per_sample(draws[:, -2] ** 2, x))
-                new = ball.project(new, origin) if ball.counts else new
-            return new
-
-        start = windows.start(part) if fresh else self.best[rows]
-        x, value = random_search(
-            part, self.nearness(rows), start, propose, windows.draws + 2 * self.rejects, queries,
-            until_evaded(part), tries,
-        )  # fmt: skip
+        part, start = self.problem.subset(rows), None if fresh else self.best[rows]
+        x, value = query_search(part, self.nearness(rows), start, queries, tries, self.rejects)
         self._offer(rows, x, value)
         return value
 
@@ -262,8 +243,8 @@ class Pursuit:
             return
         part = self.problem.subset(rows)
         nearest, distance = self.walker(part, label_error(part, goal), start, steps, True)
-        _keep_highest(self._nearest, self.goal_reach.amax(1), rows, nearest, -distance)
-        _raise_to(self.goal_reach, rows, goal, -distance)
+        keep_highest(self._nearest, self.goal_reach.amax(1), rows, nearest, -distance)
+        raise_to(self.goal_reach, rows, goal, -distance)
         close = distance <= _WORTH_REFINING * part.ball.eps
         self._refine(rows[close], part.ball.project(nearest, part.x)[close], steps // 3)
 
@@ -284,19 +265,4 @@ class Pursuit:
     def _offer(self, rows: Tensor, x: Tensor, value: Tensor | None = None) -> None:
         if value is None:
             value = self.nearness(rows)(self.problem.target(x, rows), all_rows(x))
-        self.value = _keep_highest(self.best, self.value, rows, x, value)
-
-
-def _keep_highest(kept: Tensor, values: Tensor, rows: Tensor, x: Tensor, value: Tensor) -> Tensor:
-    """Writes each `x` whose `value` is its row's highest yet into `kept`. Returns those values."""
-    highest = values.scatter_reduce(0, rows, value.nan_to_num(-torch.inf, None, -torch.inf), "amax")
-    better = (value == highest[rows]) & (value > values[rows])
-    # A sample may stand in `rows` several times, and only one of its inputs may be written.
-    winner = torch.full_like(highest, -1, dtype=torch.long)
-    winner.scatter_reduce_(0, rows[better], rows_where(better), "amax")
-    kept[winner >= 0] = x[winner[winner >= 0]]
-    return highest
-
-
-def _raise_to(table: Tensor, rows: Tensor, goal: Tensor, value: Tensor) -> None:
-    table.view(-1).scatter_reduce_(0, rows * table.shape[1] + goal, value, "amax")
+        self.value = keep_highest(self.best, self.value, rows, x, value)

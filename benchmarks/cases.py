@@ -15,6 +15,8 @@ from bench.run.settings import settings_from
 THREATS = {
     "wong-linf": ("mnist_wong2020_fgsm", "linf", 0.3),
     "wong-l2": ("mnist_wong2020_fgsm", "l2", 1.5),
+    "certified-linf": ("mnist_wong2018_certified", "linf", 0.1),
+    "certified-l2": ("mnist_wong2018_certified", "l2", 1.5),
     "trades-linf": ("mnist_smallcnn_trades", "linf", 0.3),
     "trades-l2": ("mnist_smallcnn_trades", "l2", 1.5),
     "standard-linf": ("mnist_smallcnn_standard", "linf", 0.1),

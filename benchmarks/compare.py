@@ -31,15 +31,19 @@ LIBRARIES = {
     "torchattacks": "torchattacks",
     "art": "art.attacks",
 }
-_TIMED_SAMPLES = {"wong": 500, "trades": 100, "standard": 100, "residual": 300}
+_TIMED_SAMPLES = {"wong": 500, "certified": 500, "trades": 200, "standard": 200, "residual": 300}
 _CASES = {f"{model}-{norm}": n for model, n in _TIMED_SAMPLES.items() for norm in ("linf", "l2")}
-_OURS = ("bench-float32", "bench")
+_LIGHT = ("wong", "certified")
+"""These gain nothing from bfloat16, and never use it."""
+_REPEATS = 3
+"""Of our own timed runs, which are too short to even out a shared machine."""
 _FOUR = ("apgd-ce", "apgd-t", "fab-t", "square")
 JOBS = [
     *(
         Job("ensemble", case, "worst-case", samples, tool)
         for case, samples in _CASES.items()
-        for tool in (*_OURS, "reference")
+        for tool in ("bench-float32", "bench", "reference")
+        if not (tool == "bench" and case.startswith(_LIGHT))
     ),
     *(Job("ensemble", "noisy-linf", "worst-case", 100, tool) for tool in ("bench", "reference")),
     *(Job("strength", case, "worst-case", 1000, "bench") for case in _CASES),
@@ -108,8 +112,10 @@ def main() -> None:
             print(*job, f"is skipped: {library} is not installed. See docs/speed.md.")
             continue
         print(*job, flush=True)
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            figures = fresh.submit(measure, job, options.device).result()
+        repeats = _REPEATS if job.suite == "ensemble" and job.tool not in LIBRARIES else 1
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
+            runs = list(fresh.map(measure, [job] * repeats, [options.device] * repeats))
+            figures = sorted(runs, key=lambda run: run["cpu_seconds"])[repeats // 2]
             figures["processor"] = fresh.submit(processor).result()
         with FileLock(f"{options.out}.lock"):
             table = pd.DataFrame([*_stored(options.out), key | figures])

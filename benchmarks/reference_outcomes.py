@@ -1,4 +1,4 @@
-"""Record which MNIST test images the reference AutoAttack (`standard`, seed 0) breaks.
+"""Record which test images the reference AutoAttack (`standard`, seed 0) breaks.
 
     python benchmarks/reference_outcomes.py CASE SAMPLES
 

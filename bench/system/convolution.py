@@ -82,11 +82,12 @@ class _Blockwise(_Frozen):
         """Along a block's side."""
         self._earlier = (side - 1) // stride
         """The outputs before a block whose windows reach into it."""
-        block = self._outputs * stride
-        units = torch.eye(block * block * channels, dtype=layer.weight.dtype)
-        units = units.view(-1, block, block, channels).permute(0, 3, 1, 2)
-        units = functional.pad(units, (self._earlier * stride, side - stride) * 2)
-        weights = functional.conv2d(units, layer.weight.detach(), stride=stride)
+        windows = stride * (torch.arange(self._earlier + self._outputs) - self._earlier)
+        taps = torch.arange(self._outputs * stride)[:, None] - windows
+        taps = taps.where((taps >= 0) & (taps < side), side)  # past the kernel, at a zero
+        weights = functional.pad(layer.weight.detach(), (0, 1, 0, 1))[:, :, taps][..., taps]
+        # [out, in, row, window, column, window] to [row·column·in, out, window, window]
+        weights = weights.permute(2, 4, 1, 0, 3, 5).flatten(0, 2)
         self._weights = weights.contiguous(memory_format=torch.channels_last)
         self._layouts: dict[torch.Size, tuple[int, Tensor]] = {}
 

@@ -100,7 +100,8 @@ class L2Windows(_Windows):
         length = _mass(delta.scatter_(2, both, 0.0)).neg_().add_(allowed).relu_().sqrt_()
         stacked, beside = _bumps(*window, x.device)
         bump = beside.lerp(stacked, draws[:, 4:5, None].round())
-        new = _unit(_unit(old).addcmul_(bump, _signs(draws[:, 5 : self.draws, None])))
+        signs = _signs(draws[:, 5 : self.draws, None])
+        new = _unit(_unit(old).addcmul_(bump, signs, value=1.001))  # so that they never cancel
         return self._clip(delta.scatter_(2, first, new.mul_(length)).add_(origin))
 
 

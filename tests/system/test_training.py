@@ -193,3 +193,18 @@ def test_a_rule_of_weight_zero_teaches_nothing():
 
     torch.testing.assert_close(weights("a -> c\nnot b", (1, 0)), weights("7: a -> c", (1,)))
     assert not torch.allclose(weights("7: a -> c", None), weights("a -> c", None), atol=1e-3)
+
+
+def test_its_adam_takes_torchs_steps_also_where_a_weight_is_at_times_unused():
+    with seeded(0):
+        start = torch.randn(2, 5)
+    ours, theirs = ([nn.Parameter(row.clone()) for row in start] for _ in range(2))
+    descend, optimizer = training._adam(ours), torch.optim.Adam(theirs, 0.1, fused=True)
+    for step in range(6):
+        used = slice(1 + step % 2)
+        descend(torch.cat(ours[used]).pow(4).sum(), 0.1)
+        optimizer.zero_grad()
+        torch.cat(theirs[used]).pow(4).sum().backward()
+        optimizer.step()
+    assert torch.equal(torch.stack(ours), torch.stack(theirs))
+    assert (torch.stack(ours) != start).all()

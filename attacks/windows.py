@@ -106,7 +106,7 @@ class L2Windows(_Windows):
 
 
 def _mass(values: Tensor) -> Tensor:
-    return (values * values).sum(2, keepdim=True)
+    return (values * values).sum(-1, keepdim=True)
 
 
 def _signs(uniform: Tensor) -> Tensor:
@@ -114,7 +114,7 @@ def _signs(uniform: Tensor) -> Tensor:
 
 
 def _unit(values: Tensor) -> Tensor:
-    return values / torch.linalg.vector_norm(values, dim=-1, keepdim=True).clamp_min_(1e-12)
+    return values / _mass(values).sqrt_().clamp_min_(1e-12)
 
 
 @lru_cache(maxsize=64)

@@ -98,7 +98,7 @@ class _Blockwise(_Frozen):
         margin, places = self._layouts[size]
         weights = self._weights.to(gradient.dtype)
         blocks = functional.conv2d(gradient, weights, None, self._outputs, margin)
-        pixels = blocks.permute(0, 2, 3, 1).reshape(shape[0], -1, shape[1])
+        pixels = blocks.permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, shape[1]))
         return pixels.index_select(1, places).unflatten(1, size).permute(0, 3, 1, 2)
 
     def _layout(self, size: torch.Size, outputs: torch.Size) -> tuple[int, Tensor]:

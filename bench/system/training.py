@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import compress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -51,6 +53,11 @@ def train_network(
     on features that are never negative moves all samples alike, and the rules drown few labels.
     `rule_weights` has one weight for each rule, or one for all, in place of the rules' own.
     """
+    if not learning_rate >= 0:
+        raise BenchError(f"The learning rate is {learning_rate}. Give a positive one.")
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise BenchError("The network has no weight to train. Leave some with requires_grad.")
     knowledge = None
     if constraint_weight:
         if setup.dataset.knowledge is None:
@@ -83,7 +90,7 @@ def train_network(
                 logits.append(network(x).cpu())
         return macro_f1(torch.cat(logits), val.y)
 
-    descend = _adam([parameter for parameter in network.parameters() if parameter.requires_grad])
+    descend = _adam(parameters)
     batches = _endless_batches(train, batch_size, labelled_only=knowledge is None)
     # Validation sees no more samples than training does.
     validations = min(_VALIDATIONS, math.ceil(steps * batch_size / len(val)))
@@ -109,22 +116,20 @@ def train_network(
 
 def _adam(parameters: list[nn.Parameter]) -> Callable[[Tensor, float], None]:
     """Steps down a loss. torch's class would import its compiler, which outlasts a small model."""
-    states = [
-        (torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32))
-        for p in parameters
-    ]
+    means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
+    counts = [p.new_zeros((), dtype=torch.float32) for p in parameters]
 
     def descend(loss: Tensor, rate: float) -> None:
         for parameter in parameters:
             parameter.grad = None
         loss.backward()
-        used = [
-            (p, p.grad, *s) for p, s in zip(parameters, states, strict=True) if p.grad is not None
-        ]
-        values, gradients, means, squares, counts = map(list, zip(*used, strict=True))
+        gradients: list[Any] = [parameter.grad for parameter in parameters]
+        used = [gradient is not None for gradient in gradients]
+        parts = parameters, gradients, means, squares, counts
+        values, slopes, first, second, steps = ([*compress(part, used)] for part in parts)
         with torch.no_grad():
             adam(
-                values, gradients, means, squares, [], counts, fused=True, amsgrad=False,
+                values, slopes, first, second, [], steps, fused=True, amsgrad=False,
                 beta1=0.9, beta2=0.999, lr=rate, weight_decay=0, eps=1e-8, maximize=False,
             )  # fmt: skip
 

@@ -34,7 +34,6 @@ class Ledger:
         samples, rows = len(x), len(margins)
         self.forward = torch.zeros(samples, dtype=torch.long, device=x.device)
         self.backward = torch.zeros_like(self.forward)
-        self._ones = self.forward.new_ones(1).expand(2**30)  # enough for any batch, in no memory
         self.evaded_after = self.forward.new_full((rows, samples), -1)
         """The forward passes that a sample had cost when it was first evaded, or −1."""
         self.found_with = self.evaded_after.clone()
@@ -72,10 +71,10 @@ class Ledger:
         return ~safe & (self.ball.length(x - self.origin[samples]) <= self.ball.reach)
 
     def count_forward(self, samples: Tensor) -> None:
-        self.forward.scatter_add_(0, samples, self._ones)
+        self.forward.index_add_(0, samples, torch.ones_like(samples))
 
     def count_backward(self, samples: Tensor) -> None:
-        self.backward.scatter_add_(0, samples, self._ones)
+        self.backward.index_add_(0, samples, torch.ones_like(samples))
 
     def count_stand_in(self, number: int, samples: Tensor, passes: int) -> None:
         """Forward passes that were not the system's own answer, and so are not noted."""

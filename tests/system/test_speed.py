@@ -49,6 +49,12 @@ def test_a_stand_in_gives_torchs_outputs_and_gradients_for_any_geometry(channels
     assert checked > 50
 
 
+@pytest.mark.parametrize(("channels", "kernel"), [(3, 3), (6, 1), (6, 3)])
+def test_a_stand_in_takes_an_empty_batch(channels, kernel):
+    stand_in = faster(nn.Conv2d(channels, 4, kernel, padding=kernel // 2).requires_grad_(False))
+    assert gradient(stand_in, torch.rand(0, channels, 2, 2)).shape == (0, channels, 2, 2)
+
+
 def test_a_resnet_keeps_every_shortcut():
     torch.manual_seed(0)
     network = timm.create_model("resnet26", zero_init_last=False).eval().requires_grad_(False)

@@ -208,3 +208,11 @@ def test_its_adam_takes_torchs_steps_also_where_a_weight_is_at_times_unused():
         optimizer.step()
     assert torch.equal(torch.stack(ours), torch.stack(theirs))
     assert (torch.stack(ours) != start).all()
+
+
+def test_training_that_could_learn_nothing_is_refused():
+    with pytest.raises(bench.BenchError, match="learning rate is -1"):
+        bench.train_network(nn.Linear(2, 3), setup_of(), steps=1, learning_rate=-1)
+    with pytest.raises(bench.BenchError, match="no weight to train"):
+        frozen = nn.Linear(2, 3).requires_grad_(False)
+        bench.train_network(frozen, setup_of(), steps=1, learning_rate=1)

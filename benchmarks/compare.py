@@ -86,6 +86,19 @@ def processor() -> str:
     return torch.cpu.get_capabilities()["cpu_name"]
 
 
+def _why_skipped(job: Job, device: str) -> str | None:
+    import torch
+
+    from bench.system.low_precision import has_bfloat16
+
+    if job.tool in LIBRARIES and not find_spec(library := LIBRARIES[job.tool].split(".")[0]):
+        return f"{library} is not installed. See docs/speed.md."
+    has_float32_twin = job.tool == "bench" and job._replace(tool="bench-float32") in JOBS
+    if has_float32_twin and not has_bfloat16(torch.device(device)):
+        return "without bfloat16 in the hardware, it is the same as bench-float32."
+    return None
+
+
 def _stored(path: Path) -> list[dict[str, Any]]:
     return pd.read_csv(path).to_dict("records") if path.exists() else []
 
@@ -108,8 +121,8 @@ def main() -> None:
         wanted = job.suite in (options.suites or suites) and options.only in " ".join(map(str, job))
         if not wanted or any(key.items() <= line.items() for line in _stored(options.out)):
             continue
-        if job.tool in LIBRARIES and not find_spec(library := LIBRARIES[job.tool].split(".")[0]):
-            print(*job, f"is skipped: {library} is not installed. See docs/speed.md.")
+        if reason := _why_skipped(job, options.device):
+            print(*job, "is skipped:", reason)
             continue
         print(*job, flush=True)
         repeats = _REPEATS if job.suite == "ensemble" and job.tool not in LIBRARIES else 1

@@ -2,7 +2,8 @@
 
     python benchmarks/reference_outcomes.py CASE SAMPLES
 
-The outcomes go to `results/reference/`, a block at a time, so a stopped run continues.
+The outcomes go to `results/reference/`, a block at a time, so a stopped run continues. They hold
+for one set of weights, and another processor trains the residual network to slightly other ones.
 """
 
 import json
@@ -14,6 +15,8 @@ import torch
 from cases import THREATS, Case, load_case
 from peers import reference
 
+from bench.cache.digests import weights_digest
+
 FOLDER = Path(__file__).parent.parent / "results" / "reference"
 BLOCK = 100
 
@@ -23,8 +26,10 @@ def _path(case: str) -> Path:
 
 
 def _kept(case: str) -> dict[str, Any]:
-    path = _path(case)
-    return json.loads(path.read_text()) if path.exists() else {"samples": 0, "not_robust": []}
+    path, weights = _path(case), weights_digest(load_case(case, 1).model)
+    kept = json.loads(path.read_text()) if path.exists() else {}
+    nothing = {"weights": weights, "samples": 0, "not_robust": []}
+    return kept if kept.get("weights") == weights else nothing
 
 
 def reference_accuracy(case: str, samples: int) -> float | None:

@@ -128,8 +128,8 @@ def main() -> None:
         repeats = _REPEATS if job.suite == "ensemble" and job.tool not in LIBRARIES else 1
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
             runs = list(fresh.map(measure, [job] * repeats, [options.device] * repeats))
-            figures = sorted(runs, key=lambda run: run["cpu_seconds"])[repeats // 2]
-            figures["processor"] = fresh.submit(processor).result()
+        figures = sorted(runs, key=lambda run: run["cpu_seconds"])[repeats // 2]
+        figures["processor"] = processor()
         with FileLock(f"{options.out}.lock"):
             table = pd.DataFrame([*_stored(options.out), key | figures])
             table.convert_dtypes().to_csv(options.out, index=False)

@@ -25,8 +25,8 @@ def _path(case: str) -> Path:
     return FOLDER / "{}-{}-{:g}.json".format(*THREATS[case])
 
 
-def _kept(case: str) -> dict[str, Any]:
-    path, weights = _path(case), weights_digest(load_case(case, 1).model)
+def _kept(case: str, model: torch.nn.Module) -> dict[str, Any]:
+    path, weights = _path(case), weights_digest(model)
     kept = json.loads(path.read_text()) if path.exists() else {}
     nothing = {"weights": weights, "samples": 0, "not_robust": []}
     return kept if kept.get("weights") == weights else nothing
@@ -34,13 +34,14 @@ def _kept(case: str) -> dict[str, Any]:
 
 def reference_accuracy(case: str, samples: int) -> float | None:
     """On the first `samples` images, if it has been recorded that far."""
-    kept = _kept(case)
+    kept = _kept(case, load_case(case, 1).model)
     broken = sum(index < samples for index in kept["not_robust"])
     return round(100 * (1 - broken / samples), 2) if kept["samples"] >= samples else None
 
 
 def record(case: str, samples: int) -> None:
-    data, kept = load_case(case, samples), _kept(case)
+    data = load_case(case, samples)
+    kept = _kept(case, data.model)
     # Channels-last changes the reference's speed alone, and nothing is timed here.
     network = data.model.requires_grad_(False).to(memory_format=torch.channels_last)
     for start in range(kept["samples"], samples, BLOCK):

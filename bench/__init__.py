@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .evaluation import evaluate as evaluate
     from .evidence.statistics import paired_interval as paired_interval
     from .knowledge.knowledge import Knowledge as Knowledge
-    from .plugin.classifier import Classifier as Classifier
+    from .model.classifier import Classifier as Classifier
     from .plugin.entries import Attack as Attack
     from .plugin.entries import Certifier as Certifier
     from .plugin.entries import Defense as Defense
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from .report.figures.house import figure_style as figure_style
     from .report.result import Result as Result
     from .run.experiments import ExperimentSetup as ExperimentSetup
-    from .system.seeding import seeded as seeded
+    from .runtime.seeding import seeded as seeded
     from .system.training import macro_f1 as macro_f1
     from .system.training import train_network as train_network
     from .threat.ball import Ball as Ball
@@ -63,7 +63,7 @@ _HOMES = {
     "Certificates": "threat.claim",
     "Certifier": "plugin.entries",
     "Claim": "threat.claim",
-    "Classifier": "plugin.classifier",
+    "Classifier": "model.classifier",
     "Dataset": "data.dataset",
     "Defense": "plugin.entries",
     "DefenseSetup": "plugin.setups",
@@ -100,7 +100,7 @@ _HOMES = {
     "macro_f1": "system.training",
     "paired_interval": "evidence.statistics",
     "rejection_threshold": "plugin.rejector",
-    "seeded": "system.seeding",
+    "seeded": "runtime.seeding",
     "train_network": "system.training",
 }
 

@@ -20,7 +20,7 @@ from .run.datasets import domain_of, in_domain
 from .run.runner import run
 from .run.selection import checked_registry
 from .run.settings import settings_from
-from .system.seeding import seeded
+from .runtime.seeding import seeded
 
 _NOT_FROM_PYTHON = ("task", "data", "weights")
 

@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 import bench
 from bench.cache.code import source_digest
 from bench.cache.store import cached_tensors
-from bench.system.seeding import seeded
+from bench.runtime.seeding import seeded
 from bench_plugins.models.adversarial import ascend
 from bench_plugins.tasks.cifar100 import CLASSES, read_split
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("errors", "cache", "knowledge", "data", "threat", "plugin", "evidence", "storage"),
-    *("report", "gate", "system", "run", "testing", "evaluation", "cli", "__main__", "__init__"),
+    *("errors", "cache", "runtime", "knowledge", "data", "threat", "model", "plugin", "evidence"),
+    *("storage", "report", "gate", "system", "run", "testing", "evaluation", "cli"),
+    *("__main__", "__init__"),
 ]
 
 

@@ -29,7 +29,7 @@ def source_digest(*paths: Path) -> str:
 def host_digest() -> str:
     """A hash of the part of bench that decides what goes into the records."""
     host = Path(__file__).parent.parent
-    folders = ("knowledge", "data", "threat", "plugin", "system", "run")
+    folders = ("runtime", "knowledge", "data", "threat", "model", "plugin", "system", "run")
     return source_digest(*(host / name for name in folders), host / "evidence" / "records.py")
 
 

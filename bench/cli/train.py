@@ -37,10 +37,10 @@ def train(
 
     from ..cache.files import file_name
     from ..cache.store import save_tensors
+    from ..model.calling import as_classifier
     from ..run.config import merged_settings
     from ..run.datasets import load_dataset, with_rules
     from ..run.selection import checked_registry, workshop_for
-    from ..system.calling import as_classifier
     from ..threat.judge import CORRECT, decide, run_exactly
 
     settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)

@@ -14,7 +14,7 @@ from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.split import Split
 from ..knowledge.knowledge import Knowledge
-from .classifier import Classifier
+from ..model.classifier import Classifier
 
 
 @dataclass(frozen=True, kw_only=True)

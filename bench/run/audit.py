@@ -10,10 +10,10 @@ from ..data.dataset import Dataset
 from ..errors import BenchError, NotApplicable
 from ..plugin.registry import Registry
 from ..report.audit import Audit, AuditLine
+from ..runtime.seeding import seeded
 from ..system.heads import heads_of, refitted
 from ..system.lineup import Lineup
 from ..system.planting import Planter
-from ..system.seeding import seeded
 from ..system.system import System
 from ..threat.judge import CORRECT, EVADED, decide
 from ..threat.output import joined

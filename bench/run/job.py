@@ -6,9 +6,9 @@ from typing import Any
 from ..data.dataset import Dataset
 from ..data.fitting import fitted_to_model, in_classes_of
 from ..evidence.manifest import THREATS
+from ..model.calling import output_count
 from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Registry, parameters
-from ..system.calling import output_count
 from ..system.cores import is_light, threads_for
 from ..system.lineup import Lineup, line_up
 from ..system.loading import Workshop

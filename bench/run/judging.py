@@ -12,7 +12,7 @@ from ..cache.files import file_name
 from ..data.tabular.domain import TableDomain
 from ..evidence.records import row_bytes, verdict_columns
 from ..knowledge.knowledge import Knowledge
-from ..system.seeding import seeded
+from ..runtime.seeding import seeded
 from ..system.system import System
 from ..threat.ball import Ball, per_sample
 from ..threat.judge import CORRECT, EVADED, OUTCOMES, REJECTED, Verdict, decide, inputs_of

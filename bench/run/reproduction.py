@@ -9,7 +9,7 @@ from ..cache.files import write_atomically
 from ..errors import BenchError
 from ..plugin.entries import Experiment
 from ..plugin.registry import Catalog
-from ..system.seeding import seeded
+from ..runtime.seeding import seeded
 from .experiments import ExperimentSetup
 from .hardware import hardware
 from .progress import say, warn

@@ -14,9 +14,9 @@ from ..errors import describe
 from ..evidence.records import record_table
 from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Attack, Certifier
+from ..runtime.memory import halving_until_it_fits, is_out_of_memory
+from ..runtime.seeding import seeded
 from ..system.low_precision import rough_copy, steers_alike
-from ..system.memory import halving_until_it_fits, is_out_of_memory
-from ..system.seeding import seeded
 from ..system.speed import tuned
 from ..system.system import System
 from ..threat.guided import GuidedTarget

@@ -11,21 +11,21 @@ from ..cache.digests import digest, weights_digest
 from ..errors import BenchError, describe
 from ..evidence.manifest import NO_DEFENSE, RowInfo, StandInInfo
 from ..knowledge.knowledge import Knowledge
-from ..plugin.classifier import Classifier
+from ..model.calling import as_classifier
+from ..model.classifier import Classifier
+from ..model.state import refuse_state
 from ..plugin.entries import Defense
 from ..plugin.rejector import Rejector
 from ..plugin.setups import DefenseSetup
+from ..runtime.memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
+from ..runtime.seeding import seeded
 from ..threat.judge import decide, run_exactly
 from ..threat.trees import Trees
-from .calling import as_classifier
 from .loading import Subject, Workshop
-from .memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
 from .probe import probe
 from .rates import own_rate, row_name
-from .seeding import seeded
 from .stand_ins.finding import find_stand_ins, following, own_gradient
 from .stand_ins.view import StandIn
-from .state import refuse_state
 from .supervision import as_trained_on
 from .system import System
 from .twin import joined

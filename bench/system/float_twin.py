@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from .copying import deep_copy
+from ..model.copying import deep_copy
 
 # A value beyond a layer's range keeps some slope, or a saturated logit could never be moved.
 _SLOPE_WHEN_SATURATED = 0.1

@@ -6,11 +6,11 @@ from functools import partial
 
 from ..errors import BenchError
 from ..evidence.manifest import NO_DEFENSE
-from ..plugin.classifier import Classifier
+from ..model.classifier import Classifier
 from ..plugin.entries import Defense
+from ..runtime.memory import halving_until_it_fits
 from .fitting import defended, undefended, with_stand_ins
 from .loading import Subject, Workshop
-from .memory import halving_until_it_fits
 from .system import System
 
 

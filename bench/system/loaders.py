@@ -10,7 +10,7 @@ from ..errors import BenchError, describe
 from ..plugin.entries import Loader
 from ..plugin.loaded import Loaded
 from ..plugin.setups import LoaderSetup
-from .seeding import seeded
+from ..runtime.seeding import seeded
 
 
 def loader_of(source: Any, loaders: Iterable[Loader]) -> Loader | None:

@@ -13,13 +13,13 @@ from ..cache.code import code_digest, file_digest
 from ..cache.digests import digest
 from ..data.dataset import Dataset
 from ..errors import BenchError
+from ..model.checkpoints import load_weights
 from ..plugin.entries import Entry, Model, Params
 from ..plugin.files import import_file
 from ..plugin.loaded import Loaded
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import LoaderSetup, ModelSetup
 from ..threat.ball import Ball
-from .checkpoints import load_weights
 from .loaders import loaded_by, loader_of, refuse_unread
 from .naming import distinct
 from .networks import Trainer, built_network, train_side_by_side, trained_network

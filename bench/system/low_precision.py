@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
 from ..data.labels import Labels
-from ..plugin.classifier import Classifier
+from ..model.classifier import Classifier
+from ..runtime.memory import is_out_of_memory
 from ..threat.ball import Ball
 from ..threat.output import as_output
 from .cores import is_light
-from .memory import is_out_of_memory
 from .speed import tuned
 
 _LEAST_COSINE = 0.8

@@ -16,10 +16,10 @@ from ..cache.store import cached_tensors, has_tensors
 from ..errors import BenchError, describe
 from ..plugin.entries import Model
 from ..plugin.setups import ModelSetup
+from ..runtime.seeding import seeded
 from .cores import is_light, threads_for, usable_cores
 from .helpers import Helpers, can_fork
 from .progress import quietly
-from .seeding import seeded
 from .training import train_network
 
 Trainer = Callable[[Model, ModelSetup, nn.Module], dict[str, Tensor]]

@@ -11,10 +11,10 @@ from torch.nn.functional import pad
 from ..data.domain import Domain
 from ..data.labels import Labels
 from ..errors import BenchError, describe
+from ..runtime.memory import is_out_of_memory
+from ..runtime.seeding import generator_states
 from ..threat.ball import Ball
 from ..threat.output import Output, all_values, as_output
-from .memory import is_out_of_memory
-from .seeding import generator_states
 
 # How torch says that a step has no derivative, as opposed to a fault in the model.
 _CUT_GRAPH = re.compile(r"numpy|implement|automatic differentiation|requires? grad|inference", re.I)

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from ..model.copying import deep_copy
+from ..runtime.memory import is_out_of_memory
+from ..runtime.seeding import seeded
 from ..threat.output import all_values
 from .convolution import faster
-from .copying import deep_copy
-from .memory import is_out_of_memory
-from .seeding import seeded
 
 _Shortcut = Callable[[nn.Module, Tensor], None]
 # For outputs and gradients. Rounding can tip a ReLU or a tied maximum, which moves the latter.

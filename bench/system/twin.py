@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from ..data.domain import Domain
 from ..errors import NotApplicable, describe
+from ..model.copying import private_copy
+from ..model.logits import scores_in
 from ..plugin.loaded import Loaded
-from ..plugin.logits import scores_in
-from .copying import private_copy
 from .stand_ins.soft import is_relaxed
 from .stand_ins.straight import straight_through
 

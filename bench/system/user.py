@@ -7,7 +7,7 @@ from torch import nn
 
 from ..errors import BenchError, describe, suggest
 from ..plugin.files import import_file
-from .seeding import seeded
+from ..runtime.seeding import seeded
 
 
 def load_function(reference: str) -> Any:

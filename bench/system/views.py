@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError
-from ..plugin.classifier import Classifier
+from ..model.classifier import Classifier
 from ..threat.output import Output, as_output
 
 

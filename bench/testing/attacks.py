@@ -15,7 +15,7 @@ from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Attack, Params
 from ..plugin.registry import Registry, parameters
 from ..plugin.rejector import rejection_threshold
-from ..system.seeding import generator_states, seeded
+from ..runtime.seeding import generator_states, seeded
 from ..threat.ball import Ball
 from ..threat.judge import inputs_of, proposal_of
 from ..threat.ledger import Ledger

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..data.domain import Domain
 from ..data.labels import Labels
 from ..errors import BenchError, NotApplicable
-from ..plugin.classifier import Classifier
+from ..model.classifier import Classifier
 from ..plugin.entries import Certifier, Params
 from ..plugin.registry import parameters
 from ..threat.ball import Ball

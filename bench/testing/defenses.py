@@ -11,8 +11,8 @@ from ..errors import BenchError
 from ..plugin.entries import Defense, Params
 from ..plugin.registry import parameters
 from ..plugin.setups import DefenseSetup
+from ..runtime.seeding import seeded
 from ..system.probe import probe
-from ..system.seeding import seeded
 from ..threat.judge import decide
 from ..threat.output import Output, all_values, as_output
 from .toy import Toy, state_of, toy

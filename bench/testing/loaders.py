@@ -13,11 +13,11 @@ from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.split import Split
 from ..errors import BenchError
+from ..model.calling import as_classifier, output_count
 from ..plugin.entries import Loader
 from ..plugin.loaded import Loaded
 from ..plugin.registry import parameters
 from ..plugin.setups import LoaderSetup
-from ..system.calling import as_classifier, output_count
 from ..system.loaders import loaded_by, loader_of
 from ..system.probe import probe
 from ..system.twin import disagreement, joined

@@ -9,7 +9,7 @@ from ..data.split import Split
 from ..data.tabular.domain import TableDomain
 from ..data.tabular.feature import Feature
 from ..data.tabular.relation_reader import read_relation
-from ..plugin.classifier import Classifier
+from ..model.classifier import Classifier
 from .toy import Toy
 
 _WHITE = 200.0

@@ -10,7 +10,7 @@ from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.split import Split
 from ..knowledge.knowledge import Knowledge
-from ..plugin.classifier import Classifier
+from ..model.classifier import Classifier
 from ..threat.ball import Ball
 
 # Fewer than the ten that attacks tend to assume.

@@ -11,8 +11,8 @@ from sklearn.svm import SVC
 from torch import nn
 
 import bench
-from bench.system.calling import as_classifier
-from bench.system.seeding import seeded
+from bench.model.calling import as_classifier
+from bench.runtime.seeding import seeded
 from bench_defenses import neural_rejection
 from bench_defenses.neural_rejection import NR
 

@@ -12,7 +12,7 @@ from bench.data.streams import StreamedInputs
 from bench.run import progress
 from bench.run.forecast import Forecast
 from bench.run.shard import Shard
-from bench.system.seeding import seeded
+from bench.runtime.seeding import seeded
 
 with seeded(0):
     MODEL, X = nn.Linear(5, 3), torch.rand(30, 5)

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from bench import BenchError, Labels
-from bench.system.calling import as_classifier, output_count
-from bench.system.seeding import seeded
+from bench.model.calling import as_classifier, output_count
+from bench.runtime.seeding import seeded
 
 with seeded(0):
     X = torch.rand(6, 4)

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import bench
-from bench.system.copying import deep_copy
+from bench.model.copying import deep_copy
 from bench.system.float_twin import float_twin
 
 quantization = pytest.importorskip("torch.ao.quantization")

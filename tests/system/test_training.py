@@ -7,10 +7,10 @@ from sklearn.metrics import f1_score
 from torch import nn
 
 import bench
+from bench.runtime.seeding import seeded
 from bench.system import training
 from bench.system.frozen import frozen_features
 from bench.system.networks import trained_network
-from bench.system.seeding import seeded
 from bench.system.supervision import drawn, partly_known
 
 CPU = torch.device("cpu")

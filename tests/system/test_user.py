@@ -8,7 +8,7 @@ from torch import nn
 
 from bench import BenchError
 from bench.cache.store import save_tensors
-from bench.system.checkpoints import load_weights
+from bench.model.checkpoints import load_weights
 from bench.system.user import load_function
 
 SOURCE = """

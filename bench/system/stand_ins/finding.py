@@ -11,10 +11,10 @@ from torch.nn.functional import cosine_similarity
 
 from ...data.domain import Domain
 from ...errors import BenchError, describe
+from ...runtime.memory import is_out_of_memory
+from ...runtime.seeding import seeded
 from ...threat.target import gradient_or_zeros
 from ..float_twin import float_twin
-from ..memory import is_out_of_memory
-from ..seeding import seeded
 from .identity import blocking_layers, fitted_filter, own_stand_in
 from .soft import CHOICES, STEPS
 from .view import StandIn

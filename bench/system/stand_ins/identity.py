@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, unfold
 from torch.overrides import TorchFunctionMode
 
-from ..memory import is_out_of_memory
+from ...runtime.memory import is_out_of_memory
 from .straight import straight_through
 
 _ENTRIES = {"linear", "conv1d", "conv2d", "conv3d", "matmul", "interpolate", "pad", "batch_norm"}

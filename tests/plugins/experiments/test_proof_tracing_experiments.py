@@ -7,7 +7,7 @@ import torch
 from idx_files import write_idx
 
 import bench
-from bench.system.seeding import seeded
+from bench.runtime.seeding import seeded
 from bench_plugins.experiments import debiasing, fairness, intervals, missing_labels, noisy_labels
 from bench_plugins.experiments.adult import divided, read_adult
 from bench_plugins.experiments.objective import train_on_both_terms

@@ -8,9 +8,9 @@ from torch.nn.functional import interpolate
 
 import bench
 from bench.cache.store import save_tensors
-from bench.system.checkpoints import load_weights
+from bench.model.checkpoints import load_weights
+from bench.runtime.seeding import seeded
 from bench.system.networks import built_network, trained_network
-from bench.system.seeding import seeded
 from bench.system.speed import tuned
 from bench_plugins.models import register_models
 from bench_plugins.models.adversarial import ascend

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from ..data.labels import Labels
 from ..errors import BenchError, describe
-from ..plugin.classifier import Classifier
-from ..plugin.logits import form_of, mask_of, output_of, scores_in
+from ..runtime.memory import is_out_of_memory
+from ..runtime.seeding import seeded
+from .classifier import Classifier
 from .copying import private_copy, refusing_training_layers
-from .memory import is_out_of_memory
-from .seeding import seeded
+from .logits import form_of, mask_of, output_of, scores_in
 from .state import refuse_state
 
 _USUAL_BATCHES = (1, 2, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)

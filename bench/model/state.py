@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError
-from ..plugin.logits import scores_in
+from ..runtime.seeding import seeded
 from ..threat.output import Output, all_values
-from .seeding import seeded
+from .logits import scores_in
 
 
 @torch.no_grad()

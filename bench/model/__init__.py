@@ -1,0 +1,1 @@
+"""How a model is called, and how its answer is read."""

@@ -1,0 +1,1 @@
+"""The machine and the process: memory, and the global generators."""

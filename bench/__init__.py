@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .evidence.statistics import paired_interval as paired_interval
     from .knowledge.knowledge import Knowledge as Knowledge
     from .model.classifier import Classifier as Classifier
+    from .model.signature import Signature as Signature
     from .plugin.entries import Attack as Attack
     from .plugin.entries import Certifier as Certifier
     from .plugin.entries import Defense as Defense
@@ -86,6 +87,7 @@ _HOMES = {
     "Problem": "threat.problem",
     "Rejector": "plugin.rejector",
     "Result": "report.result",
+    "Signature": "model.signature",
     "Source": "data.split",
     "Split": "data.split",
     "TableBall": "threat.table.ball",

@@ -15,6 +15,11 @@ def audit(
     compiler: options.Compiler = None,
     model: options.Models = None,
     weights: options.Weights = None,
+    trust_model: options.TrustModel = None,
+    scores: options.Scores = None,
+    margin: options.Margin = None,
+    exclusive: options.Exclusive = None,
+    channels: options.Channels = None,
     defense: options.Defenses = None,
     attack: Annotated[
         list[str] | None, Option(metavar="NAME,…", help="Judged together. [default: worst-case]")

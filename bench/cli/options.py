@@ -19,7 +19,28 @@ Models = Annotated[
     Option(metavar="NAME,…", help="A model file, FILE.py:FUNCTION, or a name from bench list."),
 ]
 Weights = Annotated[
-    list[str] | None, Option(help="A checkpoint for the model. Several give a row each.")
+    list[str] | None,
+    Option(metavar="FILE[:KEY]", help="A checkpoint for the model. Several give a row each."),
+]
+TrustModel = Annotated[
+    bool | None, Option("--trust-model", help="Load a model file that could run code.")
+]
+Scores = Annotated[
+    str | None, Option(metavar="OUTPUT", help="Which of the model's outputs holds the scores.")
+]
+Margin = Annotated[
+    str | None, Option(metavar="OUTPUT|none", help="Which output rejects where it is above 0.")
+]
+Exclusive = Annotated[
+    bool | None,
+    Option(
+        "--exclusive/--multi-label",
+        help="The highest score wins, or each label has its own threshold.",
+        show_default=False,
+    ),
+]
+Channels = Annotated[
+    str | None, Option(metavar="first|last", help="Where the inputs have their channel axis.")
 ]
 Defenses = Annotated[
     list[str] | None,

@@ -19,6 +19,11 @@ def run(
     compiler: options.Compiler = None,
     model: options.Models = None,
     weights: options.Weights = None,
+    trust_model: options.TrustModel = None,
+    scores: options.Scores = None,
+    margin: options.Margin = None,
+    exclusive: options.Exclusive = None,
+    channels: options.Channels = None,
     surrogate: Annotated[
         str | None, Option(metavar="NAME", help="The model that transfer attacks run on.")
     ] = None,

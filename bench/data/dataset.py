@@ -6,6 +6,7 @@ from typing import Any
 from ..knowledge.knowledge import Knowledge
 from .domain import Domain
 from .labels import Labels
+from .readings import Assumption, Reading
 from .split import Split
 
 
@@ -29,6 +30,10 @@ class Dataset:
     """Whether the labels are only the class indices seen, so that a model may have more."""
     lowest_class: int = 0
     """The lowest of those indices in any split. With 1, a model may have one output fewer."""
+    assumed: frozenset[Assumption] = frozenset()
+    """What nobody has stated. The model may settle it otherwise, or the run stops to ask."""
+    other_readings: tuple[Reading, ...] = ()
+    """The run stops if one of these fits the labels clearly better."""
     models: tuple[str, ...] = ()
     """The models that a run compares unless `--model` names others."""
     params: dict[str, dict[str, Any]] = field(default_factory=dict)

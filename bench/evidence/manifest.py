@@ -5,7 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-RUN_FORMAT = 2
+from ..model.signature import Signature
+
+RUN_FORMAT = 3
 
 CLEAN = "clean"
 WORST_CASE = "worst-case"
@@ -41,7 +43,9 @@ class RowInfo(BaseModel):
     stand_ins: list[StandInInfo] = []
     findings: dict[str, str] = {}
     """A sentence for each diagnostic that the probe raised, by its code."""
-    signature: list[float] = []
+    signature: Signature | None = None
+    """How its model was called and read. Formats 1 and 2 did not store that."""
+    first_outputs: list[float] = []
     """A few outputs, to tell a changed model from the same one. Empty if they vary anyway."""
 
 

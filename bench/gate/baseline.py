@@ -148,7 +148,7 @@ def baseline_of(result: Result) -> Baseline:
             defense=row.defense,
             weights=row.weights,
             surrogate=manifest.surrogate_weights.get(row.model, ""),
-            signature=[float(f"{value:.4g}") for value in row.signature],
+            signature=[float(f"{value:.4g}") for value in row.first_outputs],
             draws=row.draws or None,
             diagnostics=sorted(
                 d.code

@@ -69,11 +69,14 @@ def _is_output(returned: Any) -> bool:
     return isinstance(returned, tuple) and getattr(returned, "_fields", ()) == Output._fields
 
 
+def scores_and_margin(returned: Any) -> Output:
+    return Output(scores_in(returned), returned.margin if _is_output(returned) else None)
+
+
 def _answer(network: nn.Module, x: Tensor) -> Output:
-    returned = network(x)
-    scores = scores_in(returned)
+    scores, margin = scores_and_margin(network(x))
     scores = (scores if scores.ndim == 2 else scores.reshape(len(x), -1)).float()
-    return as_output((scores, returned.margin if _is_output(returned) else None))
+    return as_output((scores, margin))
 
 
 def output_of(network: nn.Module, x: Tensor, form: Form) -> Output:

@@ -1,9 +1,11 @@
 """What a loader returns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from torch import nn
 
+from ..model.signature import Signature
 from ..threat.trees import Trees
 
 
@@ -14,7 +16,10 @@ class Loaded:
     name: str
     """Its row in the table, unless the user names it."""
     judged: nn.Module
-    """The model itself, from float32 inputs [B, ...] to logits or probabilities. It decides."""
+    """The model itself, from float32 inputs [B, ...] to logits or probabilities. It decides.
+
+    It may return a `bench.Output`, or a dict or tuple of outputs among which the host chooses.
+    """
     searched: nn.Module | None = None
     """The same function in torch, if `judged` is opaque. It gives gradients and certificates.
 
@@ -25,6 +30,13 @@ class Loaded:
     """If it is made of decision trees. Thorough attacks then search their leaves."""
     classes: tuple[str, ...] = ()
     """The class of each output, if it knows them. The data's classes are matched to these."""
+    signature: Signature = field(default_factory=Signature)
+    """What else it says of itself, such as its decision rule."""
+    bind: "Callable[[Signature], Loaded] | None" = None
+    """Makes the final model once the signature is settled, if the loader needs to know that.
+
+    What it returns gives the chosen scores alone, or a `bench.Output`.
+    """
     digest: str = ""
     """A hash of whatever decides its answers and is not in `judged.state_dict()`."""
     notes: tuple[str, ...] = ()

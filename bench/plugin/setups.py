@@ -53,6 +53,8 @@ class LoaderSetup:
     params: Any
     has_weights: bool = False
     """Whether the user's checkpoint will be loaded into the judged module."""
+    trusted: bool = False
+    """`--trust-model`. Without it, refuse a file that could run code."""
 
 
 @dataclass(frozen=True, kw_only=True)

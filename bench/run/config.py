@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BenchError
-from .settings import Settings, setting_name, settings_from
+from .settings import Settings, setting_name, settings_from, with_one_rule
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
@@ -63,7 +63,7 @@ def read_config(path: Path) -> dict[str, Any]:
         raise BenchError(f"{path}: put a plugin's parameters under [params.NAME].")
     for table in params.values():  # a defence may have rules of its own
         table |= {k: _anchored("rules", v, path.parent) for k, v in table.items() if k == "rules"}
-    return values
+    return with_one_rule(values)
 
 
 def _parsed(text: str, where: str) -> dict[str, Any]:

@@ -82,6 +82,7 @@ def workshop_for(dataset: Dataset, settings: Settings, registry: Registry) -> Wo
         registry=registry,
         device=device_named(settings.device),
         trainer=partial(train_on_cluster, settings) if settings.scheduler else None,
+        trust_model=settings.trust_model,
         **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size", "draws"}),
     )
 

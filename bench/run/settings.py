@@ -106,6 +106,7 @@ def _threats(value: Any) -> list[str]:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
 Count = Annotated[int, Field(ge=1)]
+Output = Annotated[str, BeforeValidator(lambda value: str(value).strip())]
 
 
 class Settings(BaseModel):
@@ -119,6 +120,11 @@ class Settings(BaseModel):
     compiler: Annotated[Literal["tnorm", "proof"], BeforeValidator(_word)] | None = None
     model: Names | None = None
     weights: Annotated[tuple[Path, ...], BeforeValidator(_items)] | None = None
+    trust_model: bool = False
+    scores: Output | None = None
+    margin: Output | None = None
+    exclusive: bool | None = None
+    channels: Annotated[Literal["first", "last"], BeforeValidator(_word)] | None = None
     surrogate: str | None = None
     surrogate_weights: Path | None = None
     defense: Names = ("none",)
@@ -156,9 +162,26 @@ def setting_name(typed: str) -> str:
     return _SPELLINGS.get(name, name)
 
 
+def with_one_rule(values: dict[str, Any]) -> dict[str, Any]:
+    """`multi_label` is the other side of the switch `exclusive`."""
+    values = dict(values)
+    if (multi_label := values.pop("multi_label", None)) is None:
+        return values
+    if not isinstance(multi_label, bool):
+        raise BenchError(f"multi_label must be true or false, not {multi_label!r}.")
+    if values.get("exclusive") == multi_label:
+        raise BenchError("exclusive and multi_label contradict each other. Give one.")
+    return values | {"exclusive": not multi_label}
+
+
 def settings_from(values: dict[str, Any]) -> Settings:
+    given = with_one_rule({setting_name(k): v for k, v in values.items() if v is not None})
+    for name, value in given.items():
+        # As from a shell variable that is not set. The default would be a guess.
+        if isinstance(value, str) and not value.strip():
+            raise BenchError(f"--{name.replace('_', '-')} is empty. Give a value, or leave it out.")
     try:
-        return Settings(**{setting_name(k): v for k, v in values.items() if v is not None})
+        return Settings(**given)
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])

@@ -22,6 +22,9 @@ def upgraded_manifest(stored: dict[str, Any]) -> dict[str, Any]:
         stored["protocol"] |= Domain().record | {"norm_params": {}, "target": None}
         for row in stored["rows"]:
             row["rival"] = rivals.get(row["defense"], "")
+    if stored["format"] <= 2:
+        for row in stored["rows"]:
+            row["first_outputs"] = row.pop("signature", [])
     return stored
 
 

@@ -58,6 +58,7 @@ def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
         defense=NO_DEFENSE,
         title=model.title,
         family=model.family,
+        signature=model.loaded.signature,
         weights=digest(weights, model.loaded.digest) if model.loaded.digest else weights,
     )
     fingerprint = digest(info.weights, model.code, layers_digest(network))
@@ -199,7 +200,7 @@ def _probed(
         "rejects": verdict.output.margin is not None,
         "draws": workshop.draws if "randomised" in found.findings else 0,
         "findings": dict(classifier.warnings) | found.findings,
-        "signature": found.signature if found.repeatable else [],
+        "first_outputs": found.first_outputs if found.repeatable else [],
     }
     return System(
         info=info.model_copy(update=seen),

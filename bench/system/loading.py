@@ -65,6 +65,7 @@ class Workshop:
     reject_rate: float
     batch_size: int | None
     draws: int
+    trust_model: bool = False
     ball: Ball | None = None
     """The run's largest, at whose scale gradients are tested."""
     trainer: Trainer | None = None
@@ -147,7 +148,12 @@ class Workshop:
         if isinstance(source, str) and source in self.registry.models:
             return self._registered(self.registry.models.get(source), has_weights, surrogate)
         if loader := loader_of(source, self.registry.loaders):
-            setup = LoaderSetup(source=source, has_weights=has_weights, **self._shown(loader))
+            setup = LoaderSetup(
+                source=source,
+                has_weights=has_weights,
+                trusted=self.trust_model,
+                **self._shown(loader),
+            )
             loaded = loaded_by(loader, setup)
             code = digest(loader.version, code_digest(loader.load), setup.params.model_dump())
             return Subject(name=loaded.name, loaded=loaded, code=code, loader=loader.name)

@@ -32,7 +32,7 @@ class Probe:
     differentiable: bool
     findings: dict[str, str]
     """A sentence for each diagnostic that applies, by its code."""
-    signature: list[float]
+    first_outputs: list[float]
     """A few outputs for the first sample, which rounding barely moves."""
     behaviour: list[list[float]]
     """For each sample, what shows a change to code or attributes that leaves the weights alone."""
@@ -88,8 +88,8 @@ def probe(
         nudged = _values(module, domain.clip(x + nudge * domain.width(x)))
     directions = [_direction(slope) for slope in slopes if isinstance(slope, Tensor)]
     behaviour = torch.cat([*map(_folded, (first, nudged, *directions))], 1)[:_REMEMBERED]
-    signature = first[0, :8].nan_to_num().tolist()
-    return Probe(isinstance(gradient, Tensor), findings, signature, behaviour.nan_to_num().tolist())
+    outputs = first[0, :8].nan_to_num().tolist()
+    return Probe(isinstance(gradient, Tensor), findings, outputs, behaviour.nan_to_num().tolist())
 
 
 def _is_randomised(module: nn.Module, x: Tensor) -> bool:

@@ -6,8 +6,9 @@ from torch import Tensor, nn
 from ..data.domain import Domain
 from ..errors import NotApplicable, describe
 from ..model.copying import private_copy
-from ..model.logits import scores_in
+from ..model.logits import scores_and_margin
 from ..plugin.loaded import Loaded
+from ..threat.output import Output
 from .stand_ins.soft import is_relaxed
 from .stand_ins.straight import straight_through
 
@@ -23,17 +24,22 @@ class Twinned(nn.Module):
         super().__init__()
         self.judged, self.twin, self.exact = judged, twin, exact
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Output:
         if torch.compiler.is_exporting():
             if not self.exact:
                 raise NotApplicable("its torch version is not exact")
-            return scores_in(self.twin(x))
+            return scores_and_margin(self.twin(x))
         with torch._C.DisableTorchFunction():  # stand-ins are for the twin's operations alone
-            scores = scores_in(self.judged(x.detach().clone()))
+            own = scores_and_margin(self.judged(x.detach().clone()))
         if not (x.requires_grad and torch.is_grad_enabled()):
-            return scores
-        twins = scores_in(self.twin(x))
-        return twins if is_relaxed() else straight_through(scores, twins)
+            return own
+        twins = scores_and_margin(self.twin(x))
+        if is_relaxed():
+            return twins
+        scores = straight_through(own.scores, twins.scores)
+        if own.margin is None or twins.margin is None:
+            return Output(scores)
+        return Output(scores, straight_through(own.margin, twins.margin))
 
 
 def joined(loaded: Loaded, x: Tensor, domain: Domain) -> tuple[nn.Module, tuple[str, ...]]:
@@ -60,11 +66,11 @@ def disagreement(
     for share in (0, 0.03, 0.3):
         at = domain.clip(x + share * domain.width(x) * noise)
         try:
-            expected = scores_in(judged(at.clone()))
+            expected = _values(judged(at.clone()))
         except Exception as error:  # the probe meets it again, and names the fix
             return f"cannot be checked ({describe(error)})"
         try:
-            seen = scores_in(twin(at.clone()))
+            seen = _values(twin(at.clone()))
         except Exception as error:
             return f"fails ({describe(error)})"
         if seen.shape != expected.shape:
@@ -72,3 +78,10 @@ def disagreement(
         if not (gap := (seen - expected).abs().max()) <= tolerance * expected.abs().max():
             return f"gives scores that differ by {float(gap):.2g}"
     return ""
+
+
+def _values(returned: object) -> Tensor:
+    scores, margin = scores_and_margin(returned)
+    if margin is None:
+        return scores
+    return torch.cat([scores.reshape(len(margin), -1), margin[:, None]], 1)

@@ -1,0 +1,24 @@
+"""What a reader of the user's data had to assume, for a run to check against the model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+Assumption = Literal["exclusive", "classes"]
+"""That the main labels do or do not exclude each other; the order of the model's outputs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """Another layout of a module's inputs, which nothing that the user has stated rules out."""
+
+    taken: str
+    """The layout in use, as a clause: "its inputs are in the order b, a, c"."""
+    other: str
+    """This layout, in the same form."""
+    advice: str
+    """A sentence that names the setting which chooses."""
+    inputs: Callable[[Tensor], Tensor]
+    """From a batch in the layout in use to the same samples in this one."""

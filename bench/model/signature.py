@@ -1,0 +1,34 @@
+"""How to call a model, and how to read its answer."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+NO_MARGIN = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """A loader fills in what the model says of itself, and leaves the rest None.
+
+    The host settles the rest before any attack: from the user's settings, then the model, then the
+    data. In a settled signature, None means that the field does not apply.
+    """
+
+    shape: tuple[int, ...] | None = None
+    """Of one input, as the attacks see it."""
+    channels: Literal["first", "last"] | None = None
+    """Where the channel axis of that shape is."""
+    dtype: str | None = None
+    """What the model takes, as numpy names it. An integer type needs `--levels`."""
+    columns: tuple[str, ...] | None = None
+    """The names of a table's inputs, in the order in which the model gets them."""
+    scores: str | None = None
+    """The output that holds the scores, among several: its name, or its position from 0."""
+    margin: str | None = None
+    """The output that rejects an input where it is above 0, or "none"."""
+    classes: tuple[str, ...] | None = None
+    """The label of each score. A loader gives these in `Loaded.classes`."""
+    exclusive: bool | None = None
+    """The decision rule: the highest score wins, or else each label is on above its threshold."""
+    batch_size: int | None = None
+    """Only for a model whose answers depend on the rest of the batch."""

@@ -8,6 +8,7 @@ import torch
 from ..errors import BenchError
 from .assembly import assembled, with_open_classes
 from .card import UNPREPARED_NOTE, ModelCard
+from .cells import CSV_SUFFIXES
 from .dataset import Dataset
 from .domain import Domain
 from .folders import read_folders
@@ -19,14 +20,17 @@ from .split import Split
 from .table import Table, read_table
 from .targets import as_matrix, as_target, implied_names, is_signed, label_names
 
-TABLES = (".csv", ".tsv")
+_LABEL_FILES = [f"labels{suffix}" for suffix in CSV_SUFFIXES]
 
 
 def table_of_folder(folder: Path) -> Table:
     """Class folders come first, so that a manifest beside them does no harm."""
     entries = [path for path in sorted(folder.iterdir()) if not is_stray(path)]
-    tables = [path for path in entries if path.suffix.lower() in TABLES]
-    named = [path for path in tables if path.stem.casefold() == "labels"]
+    tables = [path for path in entries if path.name.lower().endswith(CSV_SUFFIXES)]
+    # `gunzip -k` leaves the archive beside its content.
+    tables = [path for path in tables if path.with_suffix("") not in tables]
+    named = [path for path in tables if path.name.lower() in _LABEL_FILES]
+    named = named or [path for path in entries if path.name.lower() == "labels.xlsx"]
     if named or (tables and sum(path.is_dir() for path in entries) < 2):
         if len(named or tables) > 1:
             raise BenchError(
@@ -45,7 +49,8 @@ def dataset_from_images(
     if is_signed(target[table.splits != "train"], [target]):
         target = target.astype(str)
     matched = False
-    if (order := (path if path.is_dir() else path.parent) / ORDER_FILE).is_file():
+    order = (path if path.is_dir() else path.parent) / ORDER_FILE
+    if order.is_file():
         target, names = in_listed_order(order, target, names or ())
     elif card and (matched := can_be_outputs([target], card)):
         advice = f"list the model's outputs in {ORDER_FILE}"
@@ -67,7 +72,9 @@ def dataset_from_images(
             f", after the publisher's resizing and crop ({images.recipe}) and before the "
             "model's normalisation"
         )
-    notes = [f"{pixels}.", *[UNPREPARED_NOTE] * bool(card and not images.recipe)]
+    notes = [f"{pixels}."]
+    if card and not images.recipe:
+        notes.append(UNPREPARED_NOTE)
     if "test" not in splits:
         if "val" not in splits:
             raise BenchError(f"{path} has only training images. Add a test or val split.")
@@ -83,4 +90,6 @@ def dataset_from_images(
         notes.append(f"The model's outputs are taken to be in this order: {listed}.")
     dataset = assembled(splits, layout, None, target.ndim == 1)
     dataset = replace(dataset, notes=(*notes, *dataset.notes), domain=domain)
+    if not (order.is_file() or matched):
+        dataset = replace(dataset, assumed=dataset.assumed | {"classes"})
     return with_open_classes(dataset, target) if numbered else dataset

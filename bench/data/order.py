@@ -4,21 +4,22 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import BenchError
+from .cells import lines_of
 from .targets import label_names, positions
 
 ORDER_FILE = "outputs.txt"
+
+
+def listed_outputs(path: Path) -> tuple[str, ...]:
+    lines = [line.strip() for line in lines_of(path)]
+    return label_names([line for line in lines if line], str(path))
 
 
 def in_listed_order(
     path: Path, target: np.ndarray, names: tuple[str, ...]
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """`target` and the labels' `names`, for a model whose outputs `path` names, one a line."""
-    try:
-        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
-    except UnicodeDecodeError as error:
-        raise BenchError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    listed = label_names([line for line in lines if line], str(path))
+    listed = listed_outputs(path)
     where = f"the data, by {path},"
     if target.ndim == 2:
         matrix = np.full((len(target), len(listed)), -1, np.int8)

@@ -1,29 +1,29 @@
-"""A CSV file that gives each image its class, or a value for each label."""
+"""A table that gives each image its class, or a value for each label."""
 
-import csv
-import io
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import BenchError
+from .cells import Row
+from .cells import header_and_rows as header_and_rows
 from .images import is_image, is_stray
 from .labels import UNKNOWN
+from .order import ORDER_FILE, listed_outputs
 
-_SEPARATORS = ",;\t|"
 _FILE_COLUMNS = {"file", "filename", "filepath", "path", "image", "imagepath", "imagename", "img"}
 _CLASS_COLUMNS = {"label", "class", "classname", "category", "target"}
 _MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0}
-_MISSING = ("", "?", "n/a", "nan", "null")
+MISSING = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"})
+"""How people, R, pandas, Excel and SQL spell a missing value, case-folded."""
+_NO_LABEL = MISSING - {"none", "-"}
+"""As a label, those two say something: a class of defects "none", a test result "-"."""
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 NEEDS_FEATURES = 'For a table of features, give --features FILE.toml, with label = "COLUMN" in it.'
-
-Row = tuple[int, list[str]]
-"""A line number and its cells."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,10 @@ def read_table(path: Path) -> Table:
     splits = np.array([_split(path, row, split) for row in rows])
     skipped = _unlisted(files)
     if named or len(columns) == 1:
-        return Table(files, classes_of(path, rows, (named or columns)[0]), None, splits, skipped)
+        order = path.parent / ORDER_FILE
+        listed = listed_outputs(order) if order.is_file() else ()
+        classes = classes_of(path, rows, (named or columns)[0], listed)
+        return Table(files, classes, None, splits, skipped)
     marks = np.array([[_mark(path, row, place, header) for place in columns] for row in rows])
     if not (marks == 0).any():
         raise BenchError(
@@ -81,44 +84,6 @@ def _unlisted(files: list[Path]) -> list[Path]:
 
 def _key(title: str) -> str:
     return "".join(filter(str.isalnum, title.casefold()))
-
-
-def header_and_rows(
-    path: Path, is_header: Callable[[list[str]], bool]
-) -> tuple[list[str], list[Row]] | None:
-    """The first line that is a header also tells the separator. None if no line is."""
-    try:
-        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
-        for start, line in enumerate(lines):
-            for separator in _SEPARATORS:
-                titles = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if len(titles) > 1 and is_header([title.strip() for title in titles]):
-                    header = [title.strip() for title in titles]
-                    return header, _rows(path, lines, start + 1, separator, header)
-    except UnicodeDecodeError as error:
-        raise BenchError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
-    except csv.Error as error:
-        raise BenchError(f"{path} is not valid CSV ({error}). Check its quotes.") from error
-    return None
-
-
-def _rows(path: Path, lines: list[str], skip: int, separator: str, header: list[str]) -> list[Row]:
-    reader = csv.reader(lines[skip:], delimiter=separator, skipinitialspace=True)
-    width = max(place for place, title in enumerate(header) if title) + 1
-    rows = []
-    for raw in reader:
-        line, cells = skip + reader.line_num, [cell.strip() for cell in raw]
-        if not any(cells) or cells == header:
-            continue
-        if len(cells) < width or any(cells[len(header) :]):
-            raise BenchError(
-                f"{path}, line {line}: {len(cells)} cells, but the header has {width}. "
-                "Mend or remove that line."
-            )
-        rows.append((line, cells))
-    if not rows:
-        raise BenchError(f"{path} has no rows below its header. Add one for each sample.")
-    return rows
 
 
 def _image(path: Path, line: int, name: str) -> Path:
@@ -156,12 +121,22 @@ def _split(path: Path, row: Row, column: int | None) -> str:
     return SPLITS[name.casefold()]
 
 
-def classes_of(path: Path, rows: list[Row], column: int) -> np.ndarray:
-    """Indices if all are numbers. Otherwise names, each in its most frequent letter case."""
+def classes_of(
+    path: Path, rows: list[Row], column: int, listed: Collection[str] = ()
+) -> np.ndarray:
+    """Indices if all are numbers. Otherwise names, each in its most frequent letter case.
+
+    A name that the user has `listed` is a class, even if it reads as missing.
+    """
     cells = [cells[column] for _, cells in rows]
     for (line, _), cell in zip(rows, cells, strict=True):
-        if cell.casefold() in _MISSING:
-            raise BenchError(f"{path}, line {line}: the class is missing. Add it, or drop the row.")
+        if cell.casefold() in _NO_LABEL and cell not in listed:
+            advice = "Add it, or drop the row."
+            if cell:
+                advice += (
+                    f" If '{cell}' is a class, rename it or, for images, list it in {ORDER_FILE}."
+                )
+            raise BenchError(f"{path}, line {line}: the class is missing. {advice}")
     numbers = [_number(cell) for cell in cells]
     if None not in numbers:
         return np.array(numbers)
@@ -185,7 +160,7 @@ def _number(cell: str) -> float | None:
 def _mark(path: Path, row: Row, column: int, header: list[str]) -> int:
     line, cells = row
     cell = cells[column].casefold()
-    mark = UNKNOWN if cell in (*_MISSING, "na") else _MARKS.get(cell, _number(cell))
+    mark = UNKNOWN if cell in _NO_LABEL else _MARKS.get(cell, _number(cell))
     if mark is None or mark not in (1, 0, UNKNOWN):
         raise BenchError(
             f"{path}, line {line}: '{cells[column]}' under '{header[column]}' is not 1, 0, or "

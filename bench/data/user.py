@@ -10,9 +10,10 @@ from ..errors import BenchError
 from .arrays import ArrayInputs, as_array
 from .assembly import assembled, with_open_classes
 from .card import UNPREPARED_NOTE, ModelCard
+from .cells import is_table
 from .dataset import Dataset
 from .domain import Domain
-from .labelled_images import TABLES, dataset_from_images, table_of_folder
+from .labelled_images import dataset_from_images, table_of_folder
 from .labels import Labels
 from .matching import as_outputs, can_be_outputs
 from .npz import read_npz
@@ -36,11 +37,11 @@ def read_dataset(
         raise BenchError(f"There is no file or folder {path}. Check --data.")
     if path.is_dir():
         return dataset_from_images(table_of_folder(path), path, image_size, domain, card)
-    if path.suffix.lower() in TABLES:
+    if is_table(path):
         return dataset_from_images(read_table(path), path, image_size, domain, card)
     if path.suffix.lower() != ".npz":
         raise BenchError(
-            f"{path} is not an .npz file, a .csv file or a folder. Give one of those. "
+            f"{path} is not an .npz file, a .csv or .xlsx file, or a folder. Give one of those. "
             f"{NEEDS_FEATURES}"
         )
     arrays, unused = read_npz(path)

@@ -210,7 +210,7 @@ def test_a_csv_file_has_unknown_labels_and_splits(tmp_path):
         ("file,cat,dog\na.png,0,0.7\n", "'0.7' under 'dog'"),
         ("file,cat,dog\na.png,1,\nb.png,-1,1\n", "Write 0 where"),
         ("file,cat,dog\na.png,1,0\nb.png,,\n", "b.png has no known main label"),
-        ("file,label\na.png,dog\n".encode("utf-16"), "Save it as CSV UTF-8"),
+        ("file,label\na.png,dog\n".encode("utf-32"), "Save it as UTF-8"),
     ],
 )
 def test_an_unclear_csv_file_is_refused_by_line(tmp_path, content, message):

@@ -71,8 +71,11 @@ class Domain:
         return (low + level * width / steps).to(x.dtype).to(x.device)
 
     def admits(self, x: Tensor, origin: Tensor) -> Tensor:
-        """[B]: whether each input exists, for an attacker who starts from `origin`."""
-        return ((x - self.nearest(x)).abs() <= self.slack).flatten(1).all(1)
+        """[B]: whether each input exists, for an attacker who starts from `origin`.
+
+        A clean value exists even where it is slightly off its level.
+        """
+        return (((x - self.nearest(x)).abs() <= self.slack) | (x == origin)).flatten(1).all(1)
 
     def as_image(self, x: Tensor) -> Tensor:
         """[B, channels, height, width]. An input of under three dimensions has one channel."""

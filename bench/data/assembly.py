@@ -1,4 +1,4 @@
-"""Puts a user's splits together, and settles whether their labels exclude each other."""
+"""Puts a user's splits together, and sees whether their labels could exclude each other."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from ..errors import BenchError
 from .dataset import Dataset
 from .judgeable import require_judgeable
 from .labels import UNKNOWN, Labels
+from .readings import Assumption
 from .split import Split
 
 
@@ -16,12 +17,10 @@ def assembled(
     splits: dict[str, Split], layout: Labels, exclusive: bool | None, by_class: bool
 ) -> Dataset:
     main = layout.of_main(splits["test"].y)
-    why = "as stated"
+    assumed: set[Assumption] = {"grey"}
     if exclusive is None:
+        assumed.add("exclusive")
         exclusive = len(layout.main) > 1 and bool(((main == 1).sum(1) == 1).all())
-        why = f"inferred: {'every' if exclusive else 'not every'} test row has exactly one"
-        why = "each sample has one class" if by_class else why
-        why = "there is only one" if len(layout.main) == 1 else why
     labels = replace(layout, exclusive=exclusive)
     require_judgeable(splits["test"], labels)
     if (main == UNKNOWN).any() and not (splits["test"].y == 0).any():
@@ -30,13 +29,13 @@ def assembled(
                 "The labels hold no 0, and -1 means unknown. Write 0 where a label does not hold."
             )
         splits = {name: _with_others_off(split, labels) for name, split in splits.items()}
-    note = f"The main labels {'exclude' if exclusive else 'do not exclude'} each other ({why})."
     return Dataset(
         labels=labels,
         test=splits["test"],
         val=splits.get("val"),
         train=splits.get("train"),
-        notes=(note,),
+        assumed=frozenset(assumed),
+        one_class_each=by_class,
     )
 
 

@@ -32,6 +32,8 @@ class Dataset:
     """The lowest of those indices in any split. With 1, a model may have one output fewer."""
     assumed: frozenset[Assumption] = frozenset()
     """What nobody has stated. The model may settle it otherwise, or the run stops to ask."""
+    one_class_each: bool = False
+    """Whether the labels were given as a class for each sample, and not as a matrix."""
     other_readings: tuple[Reading, ...] = ()
     """The run stops if one of these fits the labels clearly better."""
     models: tuple[str, ...] = ()

@@ -1,15 +1,17 @@
 """Which inputs exist: their bounds and, for 8-bit images and the like, their levels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from ..errors import BenchError
 
+Channels = Literal["first", "last"]
 Limit = Any
 """A number, or a tensor that broadcasts against a batch of inputs."""
 
@@ -27,6 +29,8 @@ class Domain:
     """The lowest and the highest value: one pair for all, or one for each channel."""
     levels: int | None = None
     """How many evenly spaced values there are from the lowest to the highest."""
+    channels: Channels | None = None
+    """Where an input has its channel axis, if that is known."""
 
     def __str__(self) -> str:
         ranges = " × ".join(f"[{low:g}, {high:g}]" for low, high in self.bounds)
@@ -51,7 +55,7 @@ class Domain:
         """The lowest and the highest of each value."""
         if len(self.bounds) == 1:
             return self.bounds[0]
-        return _limits(self.bounds, x.shape[1:], x.dtype, x.device)
+        return _limits(self.bounds, x.ndim - 2 - self._bounded_axis(x), x.dtype, x.device)
 
     def width(self, x: Tensor) -> Limit:
         low, high = self.limits(x)
@@ -77,19 +81,46 @@ class Domain:
         """
         return (((x - self.nearest(x)).abs() <= self.slack) | (x == origin)).flatten(1).all(1)
 
+    def channels_by_bounds(self, shape: Sequence[int]) -> Channels | None:
+        """The end of an input's shape that alone has a channel for each pair of bounds."""
+        first, last = (1 < len(self.bounds) == size for size in (shape[0], shape[-1]))
+        if first == last:
+            return None
+        return "first" if first else "last"
+
+    def channel_axis(self, shape: Sequence[int]) -> int:
+        """In one input. If it is not known, the likelier one: no figure then depends on it."""
+        likely = "last" if len(shape) == 3 and shape[2] <= 4 < shape[0] else "first"
+        channels = self.channels or self.channels_by_bounds(shape) or likely
+        return len(shape) - 1 if channels == "last" else 0
+
     def as_image(self, x: Tensor) -> Tensor:
-        """[B, channels, height, width]. An input of under three dimensions has one channel."""
-        x = x.movedim(-1, 1) if _channels_last(x.shape[1:]) else x
-        channels = x.shape[1] if x.ndim > 3 else 1
-        height = math.prod(x.shape[1:-1]) // channels
-        return x.reshape(len(x), channels, height, x.shape[-1])
+        """[B, channels, height, width]. Inputs of two axes are grey, unless `channels` is set."""
+        if not self._has_channels(x):
+            return x.reshape(len(x), 1, math.prod(x.shape[1:-1]), x.shape[-1])
+        x = x.movedim(1 + self.channel_axis(x.shape[1:]), 1)
+        return x.reshape(len(x), x.shape[1], math.prod(x.shape[2:-1]), x.shape[-1])
 
     def from_image(self, image: Tensor, like: Tensor) -> Tensor:
         """Undoes `as_image`, for inputs of the shape of those in `like`."""
         shape = like.shape[1:]
-        if _channels_last(shape):
+        if self._has_channels(like) and self.channel_axis(shape):
             return image.reshape(len(image), shape[-1], *shape[:-1]).movedim(1, -1).contiguous()
         return image.reshape(len(image), *shape)
+
+    def _has_channels(self, x: Tensor) -> bool:
+        return x.ndim > 3 or (x.ndim == 3 and self.channels is not None)
+
+    def _bounded_axis(self, x: Tensor) -> int:
+        """The axis of an input that has a pair of bounds for each place."""
+        shape, pairs = tuple(x.shape[1:]), len(self.bounds)
+        axis = self.channel_axis(shape)
+        if shape[axis] != pairs:
+            raise BenchError(
+                f"--bounds has {pairs} pairs, but inputs of shape {shape} have {shape[axis]} "
+                "channels. Give one pair for all, or one for each."
+            )
+        return axis
 
     def require(self, x: Tensor, name: str) -> None:
         """Refuses data that is not in the domain. Nothing is rescaled on a guess."""
@@ -108,7 +139,7 @@ class Domain:
     def _outside(self, x: Tensor, name: str) -> str:
         low, high = float(x.min()), float(x.max())
         if len(self.bounds) > 1:
-            channels = x.movedim(1 + _channel_axis(len(self.bounds), x.shape[1:]), 0).flatten(1)
+            channels = x.movedim(1 + self._bounded_axis(x), 0).flatten(1)
             seen = Domain(tuple(zip(*(t.tolist() for t in channels.aminmax(dim=1)), strict=True)))
             return f"The channels of {name} range over {seen}, but --bounds is {self}. Widen it."
         start = f"{name} ranges from {low:g} to {high:g}, but inputs and ε are in {self}."
@@ -119,26 +150,11 @@ class Domain:
         return f"{start} If the data is normalised, give --bounds with a pair for each channel."
 
 
-def _channels_last(shape: torch.Size) -> bool:
-    return len(shape) == 3 and shape[2] <= 4 < shape[0]
-
-
-def _channel_axis(pairs: int, shape: torch.Size) -> int:
-    axis = len(shape) - 1 if _channels_last(shape) else 0
-    if shape[axis] != pairs:
-        raise BenchError(
-            f"--bounds has {pairs} pairs, but inputs of shape {tuple(shape)} have {shape[axis]} "
-            "channels. Give one pair for all, or one for each."
-        )
-    return axis
-
-
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
 def _limits(
-    bounds: tuple[tuple[float, float], ...], shape: torch.Size, dtype: torch.dtype,
-    device: torch.device,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    trailing = len(shape) - 1 - _channel_axis(len(bounds), shape)
+    bounds: tuple[tuple[float, float], ...], trailing: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """`trailing` axes follow the one that the bounds run along."""
     low, high = torch.tensor(bounds, dtype=dtype, device=device).T.reshape(2, -1, *[1] * trailing)
     return low, high

@@ -65,7 +65,7 @@ class ImageFiles:
         self._prepare = card.prepare if card else None
         self.recipe = card.recipe if card and card.prepare else None
         self.grey = self._prepare is None
-        self._digest, self._domain = "", Domain()
+        self._digest, self._domain, self._channel_axis = "", Domain(), 1
         first_of_size: dict[tuple[int, int], Path] = {}
         for path in self.paths:
             with _opened(path) as image:
@@ -92,16 +92,22 @@ class ImageFiles:
     def scaled_to(self, domain: Domain) -> "ImageFiles":
         """The same files with black at the lowest of the bounds, and white at the highest."""
         scaled = copy.copy(self.in_colour() if self.grey and len(domain.bounds) > 1 else self)
-        scaled._domain, scaled._digest = domain, digest(scaled.digest(), domain.bounds)
+        scaled._digest = digest(scaled.digest(), domain.bounds)
+        scaled._domain = Domain(domain.bounds, channels="first")
         return scaled
+
+    def channels_last(self) -> "ImageFiles":
+        """The same files as [B, height, width, channels]."""
+        moved = copy.copy(self)
+        moved._channel_axis, moved._digest = 3, digest(self.digest(), "channels last")
+        return moved
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def read(self, rows: Tensor) -> Tensor:
-        if len(rows) == 0:
-            return self._decode(self.paths[0])[None][:0]
-        return torch.stack([self._decode(self.paths[row]) for row in rows.tolist()])
+        images = torch.stack([self._decode(self.paths[row]) for row in rows.tolist() or [0]])
+        return images[: len(rows)].movedim(1, self._channel_axis).contiguous()
 
     def digest(self) -> str:
         if not self._digest:

@@ -13,7 +13,7 @@ def require_judgeable(test: Split, labels: Labels) -> None:
     fault = "has no known main label, so it could never be wrong. Label it or remove it."
     _refuse_rows((main == UNKNOWN).all(1), fault, test)
     if labels.exclusive:
-        fault = "does not have exactly one main label. Mend it, or set exclusive to False."
+        fault = "does not have exactly one main label. Mend it, or give --multi-label."
         _refuse_rows((main == 1).sum(1) != 1, fault, test)
 
 

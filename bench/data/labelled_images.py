@@ -85,9 +85,6 @@ def dataset_from_images(
             f"Files skipped, as no images or without a label: {len(skipped):,}, "
             f"such as {skipped[0].parent.name}/{skipped[0].name}."
         )
-    if not (numbered or matched):
-        listed = ", ".join(names[:3]) + ", …" * (len(names) > 3)
-        notes.append(f"The model's outputs are taken to be in this order: {listed}.")
     dataset = assembled(splits, layout, None, target.ndim == 1)
     dataset = replace(dataset, notes=(*notes, *dataset.notes), domain=domain)
     if not (order.is_file() or matched):

@@ -6,8 +6,9 @@ from typing import Literal
 
 from torch import Tensor
 
-Assumption = Literal["exclusive", "classes"]
-"""That the main labels do or do not exclude each other; the order of the model's outputs."""
+Assumption = Literal["exclusive", "classes", "grey"]
+"""Whether the main labels exclude each other; the order of the model's outputs; that images of one
+channel are for a model that takes no colour."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,12 +8,19 @@ _ONE_LEVEL = 1.001 / 255
 _AT_A_TIME = 4
 
 
-def scaling_findings(samples: Split, domain: Domain) -> dict[str, str]:
-    """A diagnostic's code, with what was seen. Of sound data it reads only the first batch."""
+def faint_peak(samples: Split, domain: Domain) -> float:
+    """The highest value if all are faint, or else 0. Of sound data it reads the first batch."""
     peak = 0.0
     for batch in samples.batches(_AT_A_TIME):
         x = batch.inputs()
         if (x - domain.limits(x)[0] > _ONE_LEVEL * domain.width(x)).any():
-            return {}
+            return 0.0
         peak = max(peak, float(x.max()))
-    return {"faint-inputs": f"no input value is above {peak:.3g}"} if peak > 0 else {}
+    return peak
+
+
+def scaling_findings(samples: Split, domain: Domain) -> dict[str, str]:
+    """A diagnostic's code, with what was seen. In [0, 1], faint inputs are refused or stated."""
+    if domain.is_unit or not (peak := faint_peak(samples, domain)):
+        return {}
+    return {"faint-inputs": f"no input value is above {peak:.3g}"}

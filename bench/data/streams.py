@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -37,6 +37,7 @@ class StreamedInputs(ArrayInputs):
         self._loader, self._name, self._domain = loader, name, domain
         self._order = self._indices()
         self._checksums: list[int] = []
+        self.unread_keys: list[str] = []
         labels: list[np.ndarray] = []
         # What has no indices can only be read again from a copy.
         with TemporaryFile() as copy:
@@ -55,7 +56,9 @@ class StreamedInputs(ArrayInputs):
         self._digest = digest(self.shape, self._checksums)  # whatever the batch size
         self.labels = np.concatenate(labels) if labels else None
         again = None if self._order is None else self._order[:_BATCH]
-        self._require_same(x := next(self._batches(again, loader.num_workers))[0], range(len(x)))
+        # One that can be read only once gives nothing here, and its copy is all there is.
+        for x, _ in islice(self._batches(again, loader.num_workers), 1):
+            self._require_same(x, range(len(x)))
 
     def __len__(self) -> int:
         return len(self._checksums)
@@ -118,7 +121,13 @@ class StreamedInputs(ArrayInputs):
                     f"The items of {self._name} have the keys {', '.join(map(str, batch))}. "
                     "Name the input 'x' and the label 'y', or return them as a pair."
                 )
+            self.unread_keys = [str(key) for key in batch if key not in _INPUT_KEYS + _LABEL_KEYS]
             batch = [*xs, *ys]
+        if isinstance(batch, tuple | list) and len(batch) > 2:
+            raise BenchError(
+                f"The items of {self._name} have {len(batch)} parts, so it is not clear which is "
+                "the label. Return pairs of an input and its label, or dicts with 'x' and 'y'."
+            )
         x, y, *_ = (*batch, None) if isinstance(batch, Sequence) else (batch, None)
         if not isinstance(x, Tensor | np.ndarray):
             raise TypeError(f"an input is a {type(x).__name__}")

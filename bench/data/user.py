@@ -122,7 +122,11 @@ def dataset_from_arrays(
         dataset = replace(dataset, notes=(*dataset.notes, _SIGNED_NOTE))
     elif indices and labels is None and main is None:
         dataset = with_open_classes(dataset, np.concatenate(list(targets.values())))
+    if labels is None:
+        dataset = replace(dataset, assumed=dataset.assumed | {"classes"})
     notes = (*dataset.notes, UNPREPARED_NOTE) if card else dataset.notes
+    if unread := getattr(parts["test"][0], "unread_keys", ()):
+        notes += (f"Not used from the items of x: {', '.join(unread)}.",)
     return replace(dataset, keep_order=not is_stream(x), domain=domain, notes=notes)
 
 

@@ -22,9 +22,10 @@ _TOO_HIGH = {
     "dropped-margin": "If it is one, wrap the model in a module that returns bench.Output.",
     "unconfirmed": "They count as robust, though their attack may have stopped early.",
     "randomised": "The figures are expectations. Noise slows the search, so they may be too high.",
-    "batch-dependent": "The figures depend on --batch-size and may be too high.",
+    "batch-dependent": "The figures are for batches of test samples, and may be too high.",
     "masked-gradients": "The gradients mislead, so the true figure may be lower still.",
     "not-converged": "A larger --budget may lower the figure.",
+    "tiny-eps": "The attacker can do next to nothing. Give --eps in the units of --bounds.",
     "flat-in-eps": "The attacks may be failing.",
 }
 _ADVICE = _TOO_HIGH | {

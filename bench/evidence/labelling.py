@@ -13,23 +13,30 @@ LABELLING_ADVICE = {
     "near-chance": "Check the weights, the order of the labels and the inputs' scaling.",
     "relabelled": "If so, every figure is too low. List the outputs in the model's order, in "
     "`labels` for arrays or in outputs.txt beside images, or renumber the classes.",
-    "faint-inputs": "They look divided by 255 twice. Scale them so that white is 1.",
-    "tiny-eps": "The attacker can do next to nothing. Give --eps in the units of --bounds.",
+    "faint-inputs": "Check that --bounds and ε are in the units of the inputs.",
 }
 
-_MOST_SAMPLES = 3000
+MOST_SAMPLES = 3000
 _FOLDS = 5
+_SHOWN = 12
 _LEAST_GAIN = 0.02
 _LEAST_WINS = 60
-"""In percent of the samples that a relabelling changes, with confidence: eight of eight will do."""
-_SHOWN = 12
+"""In percent of the samples that another reading changes, with confidence: eight of eight do."""
+
+
+def fits_clearly_better(after: np.ndarray, before: np.ndarray) -> bool:
+    """Each says which samples are right under one reading."""
+    gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
+    enough = gained - lost >= _LEAST_GAIN * len(after)
+    return enough and interval(gained, gained + lost)[0] > _LEAST_WINS
 
 
 def labelling_findings(clean: pd.DataFrame, manifest: Manifest) -> Iterator[tuple[str, str]]:
     """From one row's clean records: a diagnostic's code, and what was seen."""
     yield from manifest.data_findings.items()
     right, samples = int((clean["wrongness"] < 0).sum()), len(clean)
-    if right < (1 - _LEAST_GAIN) * samples and (seen := _relabelling(clean, manifest)):
+    # Later runs stop before any attack, unless their order of the classes was stated.
+    if manifest.format <= 2 and (seen := _relabelling(clean, manifest)):
         yield "relabelled", seen
     if manifest.exclusive and right > 0:  # otherwise it is `nothing-right`
         chance, (low, high) = 100 / len(manifest.main), interval(right, samples)
@@ -40,27 +47,34 @@ def labelling_findings(clean: pd.DataFrame, manifest: Manifest) -> Iterator[tupl
 
 
 def _relabelling(clean: pd.DataFrame, manifest: Manifest) -> str | None:
-    """Throughout, an order [main labels] gives each label the position of its output."""
-    drawn = clean.iloc[np.random.default_rng(0).permutation(len(clean))[:_MOST_SAMPLES]]
+    drawn = clean.iloc[np.random.default_rng(0).permutation(len(clean))[:MOST_SAMPLES]]
     truth = _matrix(drawn["truth"], np.int8)[:, manifest.main]
     predicted = np.unpackbits(_matrix(drawn["predicted"], np.uint8), axis=1)[:, manifest.main]
     names = [manifest.labels[label] for label in manifest.main]
-    before = (drawn["wrongness"] < 0).to_numpy()
-    commonest = drawn["truth"].value_counts().max()
+    return better_order(truth, predicted, (drawn["wrongness"] < 0).to_numpy(), names)
+
+
+def better_order(
+    truth: np.ndarray, predicted: np.ndarray, before: np.ndarray, names: Sequence[str]
+) -> str | None:
+    """Says under which order of the outputs clearly more would be right than are `before` [N].
+
+    `truth` and `predicted` are [N, main labels]. Throughout, an order gives each label the
+    position of its output.
+    """
+    if before.mean() >= 1 - _LEAST_GAIN:
+        return None
+    commonest = np.unique(truth, axis=0, return_counts=True)[1].max()
 
     def right_under(order: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return ((truth[rows] == predicted[rows][:, order]) | (truth[rows] < 0)).all(1)
 
     def explains(after: np.ndarray) -> bool:
-        gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
-        return (
-            after.sum() > commonest  # which a model that gives one answer would reach too
-            and gained - lost >= _LEAST_GAIN * len(after)
-            and interval(gained, gained + lost)[0] > _LEAST_WINS
-        )
+        # A model that always gives one answer would reach the commonest too.
+        return after.sum() > commonest and fits_clearly_better(after, before)
 
     # An order that is fitted to few samples explains anything, so it is tried on others.
-    held_out, fold = np.zeros_like(before), np.arange(len(drawn)) % _FOLDS
+    held_out, fold = np.zeros_like(before), np.arange(len(truth)) % _FOLDS
     for rows in (fold == number for number in range(_FOLDS)):
         held_out[rows] = right_under(_best_order(truth[~rows], predicted[~rows]), rows)
     tried = [(cause, right_under(order)) for cause, order in _usual_orders(names)]

@@ -2,7 +2,10 @@
 
 import re
 import traceback
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +19,9 @@ from .copying import private_copy, refusing_training_layers
 from .logits import form_of, mask_of, output_of, scores_in
 from .state import refuse_state
 
+T = TypeVar("T")
+
 _USUAL_BATCHES = (1, 2, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)
-_DROPPED_MARGIN = ("dropped-margin", "its second output looks like a margin, and is not used")
 _FIXED_RESHAPE = re.compile(r"shape '\[([1-9]\d{0,2}),")
 _ABOUT_SHAPES = re.compile(r"shape|size|dimension|height|width", re.IGNORECASE)
 
@@ -30,7 +34,8 @@ def as_classifier(
     device = torch.device(device)
     network, given = private_copy(module, device), probe_inputs.detach().to(device, torch.float32)
     with seeded(0, device), torch.no_grad():
-        x, count = _first_batch(network, given, batch_size, len(labels.names))
+        counted = partial(_count_outputs, network, expected=len(labels.names))
+        x, count = first_batch(counted, given, batch_size)
         one_logit = count == 1 and len(labels.names) == 2 and labels.exclusive
         if count != len(labels.names) and not one_logit:
             raise BenchError(
@@ -42,55 +47,44 @@ def as_classifier(
         scores, margin = output_of(network, x.clone(), form)
         classifier = Classifier(network, form, one_logit=one_logit).eval()
         classifier.rejects, classifier.mask = margin is not None, mask_of(scores)
-        if margin is None and _may_have_lost_its_margin(network, x):
-            classifier.warnings += (_DROPPED_MARGIN,)
+        if form == "sigmoid" and labels.exclusive and count > 1:
+            classifier.highest_sigmoid = labels.main
         classifier.batches = _batches(network, x, count)
     with seeded(0, device):
-        classifier.overwrites_activations = _overwrites_activations(classifier, given[:2])
+        classifier.asks_for_gradients = "flags of leaf" in _backward_error(classifier, given[:2])
+        in_place = "modified by an inplace operation"
+        classifier.overwrites_activations = in_place in _backward_error(classifier, given[:2])
     return classifier
 
 
-def output_count(module: nn.Module, probe_inputs: Tensor, batch_size: int | None = None) -> int:
-    """How many scores `module` gives for each input. The module is left as it was."""
-    device = probe_inputs.device
-    with seeded(0, device), torch.no_grad():
-        return _first_batch(private_copy(module, device), probe_inputs.float(), batch_size)[1]
-
-
-def _may_have_lost_its_margin(network: nn.Module, x: Tensor) -> bool:
-    """Tracing turns a `bench.Output` into a plain pair."""
-    pair = network(x.clone()) if isinstance(network, torch.jit.ScriptModule) else None
-    return isinstance(pair, tuple) and len(pair) == 2 and getattr(pair[1], "shape", ()) == (len(x),)
-
-
-def _resized(x: Tensor, size: int) -> Tensor:
+def resized(x: Tensor, size: int) -> Tensor:
     return x[torch.arange(size) % len(x)]
 
 
-def _first_batch(
-    network: nn.Module, x: Tensor, asked: int | None, expected: int | None = None
-) -> tuple[Tensor, int]:
-    """A batch that the network takes, and its number of outputs."""
+def first_batch(call: Callable[[Tensor], T], x: Tensor, asked: int | None) -> tuple[Tensor, T]:
+    """A batch of the inputs `x` on which `call` raises no `BenchError`, and what it returns."""
     # At least two inputs, so that a squeezed batch dimension is not taken for the labels.
-    first = _resized(x, max(2, len(x)))
-    try:
-        with refusing_training_layers():
-            return first, _count_outputs(network, first, expected)
-    except BenchError as error:
-        if is_out_of_memory(error) or not _ABOUT_SHAPES.search(str(error)):
+    first = resized(x, max(2, len(x)))
+    with refusing_training_layers():
+        try:
+            return first, call(first)
+        except BenchError as error:
+            if is_out_of_memory(error) or not _ABOUT_SHAPES.search(str(error)):
+                raise
+            named = map(int, _FIXED_RESHAPE.findall(str(error.__cause__)))
+            for size in dict.fromkeys((asked or 1, *named, *_USUAL_BATCHES)):
+                try:
+                    return resized(x, size), call(resized(x, size))
+                except BenchError as other:
+                    if is_out_of_memory(other):
+                        raise
             raise
-        named = map(int, _FIXED_RESHAPE.findall(str(error.__cause__)))
-        for size in dict.fromkeys((asked or 1, *named, *_USUAL_BATCHES)):
-            with refusing_training_layers():
-                if count := _outputs_or_zero(network, _resized(x, size)):
-                    return _resized(x, size), count
-        raise
 
 
 def _batches(network: nn.Module, x: Tensor, count: int) -> tuple[int, int | None]:
     """The fewest and the most inputs that it takes at once, given that it takes `x`."""
     others = (2, 3) if len(x) not in (2, 3) else (5 - len(x),)
-    if any(_outputs_or_zero(network, _resized(x, size)) != count for size in others):
+    if any(_outputs_or_zero(network, resized(x, size)) != count for size in others):
         return len(x), len(x)
     if _outputs_or_zero(network, x[:1]) == count:
         alone, together = (scores_in(network(part.clone())).flatten() for part in (x[:1], x[:2]))
@@ -108,19 +102,20 @@ def _outputs_or_zero(network: nn.Module, x: Tensor) -> int:
         return 0
 
 
-def _overwrites_activations(classifier: Classifier, x: Tensor) -> bool:
+def _backward_error(classifier: Classifier, x: Tensor) -> str:
     x = x.clone().requires_grad_()
     try:
         with torch.enable_grad():
             torch.autograd.grad(classifier(x).sum(), x)
     except Exception as error:  # the probe meets any other error again, and reports it
-        return "modified by an inplace operation" in str(error)
-    return False
+        return str(error)
+    return ""
 
 
-def _count_outputs(network: nn.Module, x: Tensor, expected: int | None = None) -> int:
+def returned_by(network: nn.Module, x: Tensor) -> Any:
+    """Its error, if any, comes with the likely fix."""
     try:
-        returned = network(x.clone())
+        return network(x.clone())
     except BenchError:
         raise
     except Exception as error:
@@ -128,7 +123,14 @@ def _count_outputs(network: nn.Module, x: Tensor, expected: int | None = None) -
             f"The model fails on float32 inputs of shape {tuple(x.shape)} ({describe(error)}"
             f"{_where(error)}). {_likely_fix(x, error)}"
         ) from error
-    scores = scores_in(returned)
+
+
+def _count_outputs(network: nn.Module, x: Tensor, expected: int | None = None) -> int:
+    return count_scores(scores_in(returned_by(network, x)), x, expected)
+
+
+def count_scores(scores: Tensor, x: Tensor, expected: int | None = None) -> int:
+    """How many there are for each of the inputs `x`. Anything but scores is refused."""
     if not scores.is_floating_point():
         raise BenchError(f"The model returns {scores.dtype}. Return its logits, not its decisions.")
     shape = (1, *scores.shape) if len(x) == 1 and scores.ndim < 2 else scores.shape

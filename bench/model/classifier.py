@@ -1,19 +1,21 @@
 """Any network behind one interface: inputs to float32 logits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ..errors import BenchError, suggest
 from .logits import Form, output_of, scores_in, unmasked
+from .outputs import inner_network
+from .squashing import as_highest_sigmoid
 
 _PROBABILITIES = (
     "probabilities",
-    "The model returns probabilities, not logits. They were turned back into logits; "
-    "remove its last softmax or sigmoid.",
+    "The model returns probabilities. They were turned back into logits.",
 )
 
 
@@ -36,7 +38,9 @@ class Classifier(nn.Module):
         self.form = form
         self.one_logit = one_logit
         self.writes_to_input = writes_to_input
-        self.warnings: tuple[tuple[str, str], ...] = () if form == "logits" else (_PROBABILITIES,)
+        self.warnings: tuple[tuple[str, str], ...] = ()
+        if form not in ("logits", "log-softmax"):
+            self.warnings = (_PROBABILITIES,)
         # What the host finds out about the network:
         self.rejects = False
         """It returns a margin of its own."""
@@ -46,6 +50,10 @@ class Classifier(nn.Module):
         """The fewest and the most inputs that it takes at once."""
         self.overwrites_activations = False
         """It works in place on what its backward pass needs."""
+        self.asks_for_gradients = False
+        """It sets `requires_grad` on a tensor that may already have it."""
+        self.highest_sigmoid: tuple[int, ...] = ()
+        """The outputs among which the highest sigmoid wins."""
         self._recurrent = any(map(_is_recurrent, network.modules()))
         self._margins: list[Tensor] | None = None
 
@@ -53,7 +61,7 @@ class Classifier(nn.Module):
         return self._in_batches(x, list)[0]
 
     def layer_names(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self.network.named_modules() if name)
+        return tuple(name for name, _ in inner_network(self.network).named_modules() if name)
 
     def with_layer(self, x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
         """The scores, and the flattened output [B, d] of the layer `name`, from one pass.
@@ -117,6 +125,8 @@ class Classifier(nn.Module):
             if self.overwrites_activations and torch.is_grad_enabled():
                 hooks = torch.autograd.graph.saved_tensors_hooks(_snapshot, lambda saved: saved)
                 stack.enter_context(hooks)
+            if self.asks_for_gradients and x.requires_grad:
+                stack.enter_context(_KeepingGradients())
             if self._recurrent and x.requires_grad:  # cuDNN has no backward pass in eval mode
                 stack.callback(
                     setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled
@@ -126,21 +136,35 @@ class Classifier(nn.Module):
                 self.network, x.clone() if self.writes_to_input else x, self.form
             )
         scores = scores if self.mask is None else unmasked(scores, self.mask)
+        if self.highest_sigmoid:
+            scores = as_highest_sigmoid(scores, self.highest_sigmoid)
         scores = torch.cat([-scores, scores], 1) if self.one_logit else scores
         if self.rejects and margin is None:
             raise BenchError("The model must return its margin on every call.")
         return [scores] if margin is None else [scores, margin.float()]
 
     def _layers(self, name: str | None) -> list[nn.Module]:
-        if isinstance(self.network, torch.jit.ScriptModule):
+        network = inner_network(self.network)
+        if isinstance(network, torch.jit.ScriptModule):
             raise BenchError("A TorchScript model hides its layers. Pass the plain module.")
         if name is None:
-            return [layer for layer in self.network.modules() if isinstance(layer, nn.Linear)]
+            return [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
         if name not in self.layer_names():
             raise BenchError(
                 f"The model has no layer '{name}'. {suggest(name, self.layer_names())}"
             )
-        return [self.network.get_submodule(name)]
+        return [network.get_submodule(name)]
+
+
+class _KeepingGradients(TorchFunctionMode):
+    """Torch refuses `x.requires_grad = True` for a computed tensor, though that has it anyway."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func == Tensor.requires_grad.__set__ and args[1] and args[0].requires_grad:  # type: ignore[attr-defined]
+            return None
+        return func(*args, **(kwargs or {}))
 
 
 def _is_recurrent(layer: nn.Module) -> bool:

@@ -1,23 +1,23 @@
 """From whatever a network returns to logits."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from ..errors import BenchError
 from ..threat.output import Output, as_output
+from .squashing import LastSquash, Squash, squash_between
 
-Form = Literal["logits", "squashed", "distribution", "probabilities"]
-"""`squashed` is a last softmax or sigmoid whose argument can be taken. The last two are made in
-some other way, and do or don't sum to 1."""
+Form = Literal["logits", Squash, "distribution", "probabilities"]
+"""The logits behind a `Squash` can be taken. The last two are made in some other way, and do or
+don't sum to 1."""
 
 _HIGHEST_MASK = -1e3
 _MASK_RATIO = 20
-_SQUASHES = frozenset({"softmax", "_softmax", "sigmoid", "special_softmax", "special_expit"})
+_OFF_ONE = 1e-2
+"""What the sum of probabilities may be off by, in low precision."""
 
 
 def scores_in(returned: Any) -> Tensor:
@@ -42,28 +42,6 @@ def scores_in(returned: Any) -> Tensor:
     )
 
 
-class _LastSquash(TorchFunctionMode):
-    """Remembers the argument and the result of the last softmax or sigmoid."""
-
-    argument: Tensor | None = None
-    result: Tensor | None = None
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if args and getattr(func, "__name__", "").partition(".")[0] in _SQUASHES:
-            self.argument, self.result = args[0], result
-        return result
-
-    def made(self, scores: Tensor) -> bool:
-        """Whether `scores` is that very result, and not an ensemble's mean that equals it."""
-        result = self.result
-        if result is None or not (scores is result or scores._base is result):
-            return False
-        return result.is_inference() or not result._version
-
-
 def _is_output(returned: Any) -> bool:
     """TorchScript returns a named tuple of its own."""
     return isinstance(returned, tuple) and getattr(returned, "_fields", ()) == Output._fields
@@ -79,20 +57,34 @@ def _answer(network: nn.Module, x: Tensor) -> Output:
     return as_output((scores, margin))
 
 
+def _behind_squash(network: nn.Module, x: Tensor) -> tuple[Output, Tensor | None]:
+    """The answer, and the logits that its scores were made from, if there are any."""
+    with LastSquash() as last:
+        output = _answer(network, x)
+    logits = last.logits_of(output.scores)
+    if logits is None or logits.numel() != output.scores.numel():
+        return output, None
+    return output, logits.reshape(output.scores.shape).float()
+
+
 def output_of(network: nn.Module, x: Tensor, form: Form) -> Output:
     """Float32 logits [B, outputs] from a network whose scores have this form, and its margin."""
-    with _LastSquash() if form == "squashed" else nullcontext() as last:
-        scores, margin = output = _answer(network, x)
     if form == "logits":
-        return output
-    # Undoing a saturated softmax would leave ties and no gradient, so it is bypassed.
-    if last is not None and last.made(scores) and last.argument is not None:
-        return Output(last.argument.reshape(scores.shape).float(), margin)
+        return _answer(network, x)
+    if form in ("distribution", "probabilities"):
+        scores, margin = _answer(network, x)
+    else:
+        # Undoing a saturated softmax would leave ties and no gradient, so it is bypassed.
+        (scores, margin), logits = _behind_squash(network, x)
+        if logits is not None:
+            return Output(logits, margin)
+    if form == "log-softmax":
+        return Output(scores, margin)
     tiny = torch.finfo(torch.float32).tiny
     logs = scores.clamp_min(tiny).log()
-    return Output(
-        logs if form == "distribution" else logs - (1 - scores).clamp_min(tiny).log(), margin
-    )
+    if form in ("softmax", "distribution"):
+        return Output(logs, margin)
+    return Output(logs - (1 - scores).clamp_min(tiny).log(), margin)
 
 
 def mask_of(scores: Tensor) -> float | None:
@@ -116,35 +108,34 @@ def unmasked(scores: Tensor, mask: float) -> Tensor:
     return torch.where(off, -2 * others.abs().amax(1, keepdim=True).clamp_min(1e-30), scores)
 
 
-def form_of(network: nn.Module, x: Tensor, exclusive: bool) -> Form:
+def form_of(network: nn.Module, x: Tensor, exclusive: bool = True) -> Form:
     """Whether the network gives logits or probabilities, as seen on the inputs `x` [B ≥ 2, ...]."""
     # In inference mode, tensors would not count their changes.
-    with torch.inference_mode(False), torch.no_grad(), _LastSquash() as last:
-        scores = _answer(network, x.clone()).scores
-    if not _in_unit_interval(scores):
+    with torch.inference_mode(False), torch.no_grad():
+        (scores, _), logits = _behind_squash(network, x.clone())
+    squash = None if logits is None else squash_between(logits, scores)
+    # Labels that are judged one by one have their threshold at 1/2, also after a softmax.
+    if squash == "sigmoid" or (squash and exclusive):
+        return squash
+    if not in_unit_interval(scores):
         return "logits"
-    if last.made(scores) and last.argument is not None and last.argument.numel() == scores.numel():
-        before = last.argument.reshape(scores.shape).float()
-        # Labels that are judged one by one have their threshold at 1/2, also after a softmax.
-        candidates = [before.sigmoid(), before.softmax(1)] if exclusive else [before.sigmoid()]
-        if any(torch.allclose(scores, candidate, atol=1e-6) for candidate in candidates):
-            return "squashed"
-    if not _stays_in_unit_interval(network, x, scores):
+    seen = torch.cat([scores, *_on_wild_inputs(network, x)])
+    # Logits that only happen to lie in [0, 1] leave it on wild inputs. Probabilities cannot.
+    if not in_unit_interval(seen) or (seen == seen[0]).all():
         return "logits"
-    sums_to_one = scores.shape[1] > 1 and bool(((scores.sum(1) - 1).abs() < 1e-2).all())
+    # Confident sigmoids sum to 1 as well, but only on the samples, and not between them.
+    sums = torch.cat([scores, _answer(network, x.lerp(x.roll(1, 0), 0.5)).scores]).sum(1)
+    sums_to_one = scores.shape[1] > 1 and bool(((sums - 1).abs() < _OFF_ONE).all())
     return "distribution" if sums_to_one and exclusive else "probabilities"
 
 
-def _in_unit_interval(scores: Tensor) -> bool:
+def in_unit_interval(scores: Tensor) -> bool:
     return not bool(((scores < 0) | (scores > 1 + 1e-6)).any())
 
 
-def _stays_in_unit_interval(network: nn.Module, x: Tensor, scores: Tensor) -> bool:
-    """Logits that only happen to lie in [0, 1] leave it on wild inputs. Probabilities cannot."""
+def _on_wild_inputs(network: nn.Module, x: Tensor) -> list[Tensor]:
     noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
     try:
-        wild = [_answer(network, scale * noise).scores for scale in (10, -10, 1e4, -1e4)]
+        return [_answer(network, scale * noise).scores for scale in (10, -10, 1e4, -1e4)]
     except Exception:  # it checks its inputs' range
-        wild = []
-    seen = torch.cat([scores, *wild])
-    return _in_unit_interval(seen) and bool((seen != seen[0]).any())
+        return []

@@ -6,6 +6,7 @@ import pandas as pd
 
 from ..evidence.cells import OK, Cell, Key
 from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, Manifest
+from .signatures import signature_sentences
 from .table import row_groups
 
 _AT_ANY_DISTANCE = {WORST_CASE: "median distance", CERTIFIED: "certified median"}
@@ -62,6 +63,7 @@ def caption_of(summary: pd.DataFrame, manifest: Manifest) -> str:
     if changed := _attack_parameters(manifest):
         searches = "attacks and certifiers" if manifest.certifiers else "attacks"
         sentences.append(f"The {searches} are set to {', '.join(changed)}.")
+    sentences += signature_sentences(manifest)
     sentences += manifest.notes
     if protocol["target"] is not None:
         sentences.append("A sample that is wrong when clean counts as evaded all the same.")

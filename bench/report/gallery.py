@@ -38,7 +38,15 @@ class Example:
 
 def has_images(manifest: Manifest) -> bool:
     shape = manifest.input_shape
-    return len(shape) in (2, 3) and Domain().as_image(torch.empty(1, *shape)).shape[1] in (1, 3)
+    if len(shape) not in (2, 3) or manifest.protocol["features"]:
+        return False
+    return _domain(manifest).as_image(torch.empty(1, *shape)).shape[1] in (1, 3)
+
+
+def _domain(manifest: Manifest) -> Domain:
+    signature = manifest.rows[0].signature
+    bounds = tuple(map(tuple, manifest.protocol["bounds"]))
+    return Domain(bounds, channels=signature.channels if signature else None)
 
 
 def attacked_cells(result: Run, row: RowInfo) -> dict[str, Cell]:
@@ -101,6 +109,6 @@ def _examples(
 
 
 def _shades(example: np.ndarray, manifest: Manifest) -> np.ndarray:
-    domain, x = Domain(tuple(map(tuple, manifest.protocol["bounds"]))), torch.tensor(example)[None]
+    domain, x = _domain(manifest), torch.tensor(example)[None]
     scaled = ((x - domain.limits(x)[0]) / domain.width(x)).clamp(0, 1)
     return domain.as_image(scaled)[0].permute(1, 2, 0).squeeze(2).numpy()

@@ -73,10 +73,9 @@ def in_domain(dataset: Dataset, settings: Settings) -> Dataset:
 
 
 def domain_of(settings: Settings, own: Domain | None = None) -> Domain:
-    """`own` with `--bounds` and `--levels`."""
-    return replace(
-        own or Domain(), **settings.model_dump(include={"bounds", "levels"}, exclude_none=True)
-    )
+    """`own` with `--bounds`, `--levels` and `--channels`."""
+    stated = settings.model_dump(include={"bounds", "levels", "channels"}, exclude_none=True)
+    return replace(own or Domain(), **stated)
 
 
 def with_rules(dataset: Dataset, settings: Settings) -> Dataset:

@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..data.dataset import Dataset
-from ..data.fitting import fitted_to_model, in_classes_of
-from ..evidence.manifest import THREATS
-from ..model.calling import output_count
+from ..evidence.manifest import NO_DEFENSE, THREATS
 from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Registry, parameters
 from ..system.cores import is_light, threads_for
@@ -14,7 +12,13 @@ from ..system.lineup import Lineup, line_up
 from ..system.loading import Workshop
 from ..threat.model import ThreatModel
 from ..threat.precision import full_precision
-from .datasets import with_rules, with_samples, with_validation
+from .binding.batches import with_stated_batch
+from .binding.channels import require_channel_axis, with_stated_channels
+from .binding.decision import with_stated_rule
+from .binding.fit_to_labels import refuse_better_readings
+from .binding.inputs import refuse_faint_inputs
+from .binding.signatures import bind
+from .datasets import task_name, with_rules, with_samples, with_validation
 from .selection import chosen, chosen_certifiers, chosen_defenses, workshop_for
 from .settings import Settings
 from .threats import aimed, radii_of, threat_model, without_target
@@ -45,12 +49,16 @@ def prepare(
     surrogate: Any = None,
 ) -> Job:
     """`model` and `surrogate` are given in Python; otherwise the settings name them."""
+    dataset = with_stated_channels(dataset, settings.channels)
+    dataset = with_stated_rule(dataset, settings.exclusive)
     radii = radii_of(dataset, settings, chosen(registry.attacks, settings.attack))
     defenses = chosen_defenses(registry, settings, dataset)
     if any(defense.needs_data for defense in defenses):
         dataset = with_validation(dataset)
     dataset = with_samples(dataset, settings.samples)
-    # Before any training. A target has to wait, since the model may settle what the classes are.
+    if not settings.bounds:
+        refuse_faint_inputs(dataset)
+    # So that a mistake in it is found before any training. The models may yet change the domain.
     threat = threat_model(dataset, settings, registry, radii)
     workshop = workshop_for(with_rules(dataset, settings), settings, registry)
     if model is None and not settings.weights:
@@ -63,11 +71,12 @@ def prepare(
         models = workshop.load_given(model)
     if (surrogate := settings.surrogate or surrogate) is not None:
         surrogate = workshop.load(surrogate, settings.surrogate_weights, surrogate=True)
-    network, device, batch = models[0].network, workshop.device, settings.batch_size
-    fitted = in_classes_of(dataset, {model.name: model.loaded.classes for model in models})
-    fitted = fitted_to_model(fitted, lambda x: output_count(network, x.to(device), batch))
-    if fitted is not dataset:
-        workshop = replace(workshop, dataset=with_rules(fitted, settings))
+    unbound = models
+    bound, models, surrogate = bind(dataset, models, surrogate, settings, workshop.device)
+    if bound.domain != dataset.domain:
+        threat = threat_model(bound, settings, registry, radii)
+    require_channel_axis(bound, threat.whole)
+    workshop = replace(workshop, dataset=with_rules(bound, settings))
     workshop = replace(workshop, dataset=without_target(workshop.dataset, settings))
     threat = aimed(threat, workshop.dataset, settings)
 
@@ -93,6 +102,11 @@ def prepare(
     with full_precision(workshop.device), threads_for(light):
         required = [name.lower().partition("@")[0] for name in settings.defense]
         lineup = line_up(workshop, models, defenses, required, surrogate, transfer, thorough)
+        of_a_task = task_name(settings, registry) != "data"
+        for one in unbound:
+            plain = lineup.by_name[f"{one.name}/{NO_DEFENSE}"]
+            refuse_better_readings(one, plain, bound, of_a_task, workshop.device)
+    lineup = with_stated_batch(lineup, settings.batch_size)
     names = {one.entry.name if one.entry else one.loader for one in (*models, surrogate) if one}
     names |= {one.info.family for one in lineup.surrogates.values()}
     return Job(workshop, lineup, defenses, attacks, certifiers, threat, names, len(dataset.test))

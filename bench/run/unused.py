@@ -12,17 +12,20 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     sides = (dataset.upsample_to, *dataset.test[:1].inputs().shape[2:])
     rejecting = [row.info for row in rows if row.info.rejects and row.info.defense != NO_DEFENSE]
     transfers = any("transfer" in threats for _, _, threats in job.attacks)
+    one_output = not any(row.info.signature and row.info.signature.scores for row in rows)
     reasons = {
         "budget": (not job.attacks and not job.certifiers, "no attack or certifier runs"),
         "compiler": (dataset.knowledge is None, "there are no rules"),
         "draws": (not any(row.info.draws for row in rows), "no row is randomised"),
         "image_size": (settings.image_size not in sides, "the inputs are used as they are"),
+        "margin": (one_output, "the model has one output"),
         "overwrite": (settings.overwrite and not settings.out, "no --out names a folder"),
         "reject_rate": (
             all(row.reject_rate is not None for row in rejecting),
             "each defence has its own" if rejecting else "no defence rejects",
         ),
         "samples": ((settings.samples or 0) > job.drawn, "the data has fewer"),
+        "scores": (one_output, "the model has one output"),
         "workers": (settings.workers and settings.scheduler, "--scheduler brings its own"),
     }
     unused = {

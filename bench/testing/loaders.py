@@ -1,5 +1,6 @@
 """What every loader must do, checked on a model of the caller's."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,15 @@ from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.split import Split
 from ..errors import BenchError
-from ..model.calling import as_classifier, output_count
+from ..model.calling import as_classifier
 from ..plugin.entries import Loader
 from ..plugin.loaded import Loaded
 from ..plugin.registry import parameters
 from ..plugin.setups import LoaderSetup
+from ..run.binding.signatures import bind
+from ..run.settings import Settings
 from ..system.loaders import loaded_by, loader_of
+from ..system.loading import Subject
 from ..system.probe import probe
 from ..system.twin import disagreement, joined
 
@@ -51,15 +55,19 @@ def _check(
         raise BenchError("two loads have different hashes, so no run could resume. Mend `digest`")
     if other is not None and _hash(_loaded(loader, other, x, count, params)) == _hash(loaded):
         raise BenchError("another model has the same hash. Put its weights into `digest`")
+    y = nn.functional.one_hot(classes.long(), count)
+    dataset = Dataset(labels=_labels(count), test=Split(x, y), numbered=True)
+    # `classes` are positions, whatever the model calls them.
+    model = Subject(name=loaded.name, loaded=replace(loaded, classes=()), loader=loader.name)
+    dataset, (model,), _ = bind(dataset, [model], None, Settings(), x.device)
+    loaded, labels, y = model.loaded, dataset.labels, dataset.test.y
     twin = loaded.searched
     if twin is not None and (fault := disagreement(loaded.judged, twin, x, Domain())):
         raise BenchError(f"its searched module {fault}. It must compute what the judged one does")
     network = joined(loaded, x, Domain())[0]
-    labels = _labels(max(2, output_count(network, x)))
     classifier = as_classifier(network, labels, x, "cpu")
     if wrong := int((classifier(x).argmax(1) != classes).sum()):
         raise BenchError(f"{wrong} of {len(x)} answers are not the given classes")
-    y = nn.functional.one_hot(classes.long(), len(labels.names))
     found = probe(classifier, x, y, labels, Domain())
     if "batch-dependent" in found.findings:
         raise BenchError(found.findings["batch-dependent"])

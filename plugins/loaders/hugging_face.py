@@ -20,6 +20,7 @@ from .image_processor import Pipeline
 _PREFIX = "hf:"
 _PER_PIXEL = ("Segmentation", "DepthEstimation", "ObjectDetection")
 _NOT_OF_THE_ANSWERS = ("_name_or_path", "transformers_version")
+_EXCLUSIVE = {"single_label_classification": True, "multi_label_classification": False}
 _BARE = (
     "It gets the inputs as they are, without its image processor's normalisation, and its labels "
     "are not used. For both, give hf:NAME or its folder in place of the module."
@@ -111,11 +112,21 @@ def _card(setup: bench.CardSetup) -> bench.ModelCard:
     return bench.ModelCard(prepare=pipeline.pixels, recipe=pipeline.recipe, labels=names)
 
 
+def _signature(config: Any) -> bench.Signature:
+    problem = getattr(config, "problem_type", None)
+    if problem == "regression":
+        raise bench.BenchError(
+            "The model's problem_type is regression, so it has no classes. Give a classifier."
+        )
+    return bench.Signature(exclusive=_EXCLUSIVE.get(problem or ""))
+
+
 def _load(setup: bench.LoaderSetup) -> bench.Loaded:
     from transformers import AutoModelForImageClassification
 
     if not isinstance(setup.source, str):
-        return bench.Loaded(name="model", judged=setup.source, notes=(_BARE,))
+        signature = _signature(getattr(setup.source, "config", None))
+        return bench.Loaded(name="model", judged=setup.source, signature=signature, notes=(_BARE,))
     source, config = setup.source, _config(setup.source)
     require_images(source, setup.input_shape)
     pipeline = _pipeline(source, config)
@@ -142,6 +153,7 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
     return bench.Loaded(
         name=name,
         judged=network.eval(),
+        signature=_signature(config),
         digest=json.dumps([settings, pipeline.normalisation, size], sort_keys=True, default=str),
         notes=(f"It scales its inputs to {size[0]}×{size[1]}, after ε.",) if size else (),
     )

@@ -1,0 +1,74 @@
+"""Runs a model whose signature is not settled yet, to learn what it takes and returns."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import BenchError
+from ..runtime.memory import is_out_of_memory
+from ..runtime.seeding import seeded
+from .calling import count_scores, first_batch, resized, returned_by
+from .copying import private_copy
+from .logits import Form, form_of, scores_in
+from .outputs import ChosenOutputs, named_outputs
+
+_FIRST_BATCH = 8
+"""Few enough for any memory, and enough to tell the batch axis from the others."""
+
+
+class Caller:
+    """Works on a copy, so that the module stays as it was."""
+
+    def __init__(self, module: nn.Module, device: torch.device, batch_size: int | None) -> None:
+        self.network = private_copy(module, device)
+        self._device, self._batch_size = device, batch_size
+
+    def returned(self, x: Tensor) -> Any:
+        """For one batch that it takes, made of the inputs `x`."""
+        with self._calling():
+            return returned_by(self.network, self._batch(x))
+
+    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+        """By name, those with a value or a vector for each input: [len(x), width], on the CPU."""
+        with self._calling():
+            size = len(self._batch(x))
+            parts = [self._outputs(resized(part, size).to(self._device)) for part in x.split(size)]
+        always = [name for name in parts[0] if all(name in part for part in parts)]
+        return {name: torch.cat([part[name] for part in parts])[: len(x)] for name in always}
+
+    def form(self, x: Tensor, scores: str) -> Form:
+        """Of the output that is named `scores`."""
+        with self._calling():
+            return form_of(ChosenOutputs(self.network, scores, None), self._batch(x))
+
+    def _batch(self, x: Tensor) -> Tensor:
+        few = x[: min(_FIRST_BATCH, self._batch_size or _FIRST_BATCH)].to(self._device)
+        return first_batch(self._outputs, few, self._batch_size)[0]
+
+    def _outputs(self, x: Tensor) -> dict[str, Tensor]:
+        returned = returned_by(self.network, x)
+        outputs = {}
+        for name, values in named_outputs(returned).items():
+            with suppress(BenchError):  # such as a map of features, or a loss
+                width = count_scores(values.float(), x)
+                outputs[name] = values.detach().reshape(len(x), width).cpu().clone()
+        if not any(values.is_floating_point() for values in outputs.values()):
+            count_scores(scores_in(returned), x)  # says what is wrong
+        return outputs
+
+    def takes(self, x: Tensor) -> bool:
+        try:
+            self.outputs(x)
+        except BenchError as error:
+            if is_out_of_memory(error):
+                raise
+            return False
+        return True
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        with seeded(0, self._device), torch.no_grad():
+            yield

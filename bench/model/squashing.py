@@ -1,0 +1,97 @@
+"""Finds the logits behind a last softmax, log-softmax or sigmoid, however it is spelled."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+Squash = Literal["softmax", "log-softmax", "sigmoid"]
+
+_WHOLE = {"softmax", "log_softmax", "sigmoid", "expit"}
+# With these, one is written by hand: exp(z - max) / sum, or z - logsumexp(z).
+_FIRST_STEPS = {"exp", "logsumexp", "max", "amax"}
+_LATER_STEPS = {"sum", "log", "sub", "add", "div", "truediv", "getitem"}
+_COPIES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "contiguous", "clone"}
+_CASTS = {"to", "float", "type_as"}
+_STEPS = _FIRST_STEPS | _LATER_STEPS | _COPIES | _CASTS
+_IN_PLACE = {"itruediv": "div", "idiv": "div", "isub": "sub"}
+_REMEMBERED = 12
+"""Tensors, so that a network of many sigmoids does not keep them all."""
+_SATURATION_LEAD = 1e-3
+
+
+class LastSquash(TorchFunctionMode):
+    """Follows which tensors are made from one set of logits, by such steps alone.
+
+    An ensemble's mean has several sources, so it has none here. `squash_between` then checks that
+    the steps add up to a squash.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sources: deque[tuple[Tensor, int, Tensor]] = deque(maxlen=_REMEMBERED)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(func, "__name__", "").partition(".")[0].strip("_").removeprefix("special_")
+        name = _IN_PLACE.get(name, name)
+        source = None
+        if name in _WHOLE or name in _STEPS:
+            given = [one for one in (*args, *(kwargs or {}).values()) if isinstance(one, Tensor)]
+            source = self._source_for(name, given[:1] if name in _CASTS else given)
+        result = func(*args, **(kwargs or {}))
+        made = result[0] if isinstance(result, tuple) and result else result
+        if source is not None and isinstance(made, Tensor) and made is not source:
+            self._sources.append((made, _version(made), source))
+        return result
+
+    def _source_for(self, step: str, given: list[Tensor]) -> Tensor | None:
+        if step in _WHOLE:
+            return given[0]
+        known = [source for source in map(self.logits_of, given) if source is not None]
+        if not known:
+            return given[0] if step in _FIRST_STEPS and len(given) == 1 else None
+        source = known[0]
+        alone = all(one is source or self.logits_of(one) is source for one in given)
+        return source if alone else None
+
+    def logits_of(self, scores: Tensor) -> Tensor | None:
+        """None too if another step has changed them in place."""
+        for made, version, source in self._sources:
+            if made is scores and version == _version(scores):
+                return source
+        return None
+
+
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def squash_between(logits: Tensor, scores: Tensor) -> Squash | None:
+    """Both are [B, outputs]."""
+    if torch.allclose(scores, logits.sigmoid(), atol=1e-6):
+        return "sigmoid"
+    if torch.allclose(scores, logits.softmax(1), atol=1e-6):
+        return "softmax"
+    if torch.allclose(scores.exp(), logits.softmax(1), atol=1e-6):
+        return "log-softmax"
+    return None
+
+
+def as_highest_sigmoid(logits: Tensor, main: Sequence[int]) -> Tensor:
+    """Logits whose highest among `main` is the argmax of their float32 sigmoids.
+
+    Saturated sigmoids tie, and the first of them then wins.
+    """
+    if torch.compiler.is_exporting():
+        # A lead that is proved for these holds for the sigmoids, which are still apart there.
+        return logits.clamp(-80, 8)
+    own = logits.detach()[:, main]
+    winner = own.sigmoid().argmax(1, keepdim=True)
+    behind = own.amax(1, keepdim=True) - own.gather(1, winner)
+    lift = torch.where(behind > 0, behind + _SATURATION_LEAD * own.abs().amax(1, keepdim=True), 0)
+    return logits.scatter_add(1, torch.tensor(main, device=logits.device)[winner], lift)

@@ -1,0 +1,179 @@
+"""Whether grey images are attacked in colour, and where the inputs have their channels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ...data.colour import in_colour, with_channels_last
+from ...data.dataset import Dataset
+from ...data.domain import Channels
+from ...data.images import ImageFiles
+from ...data.tabular.domain import TableDomain
+from ...errors import BenchError
+from ...model.caller import Caller
+from ...system.loading import Subject
+from ...threat.ball import Ball
+
+_MOST_COLOURS = 4
+_WIDENING = {"expand", "expand_as", "repeat", "repeat_interleave", "tile", "cat", "concat"}
+
+
+class _Watch(TorchFunctionMode):
+    """Notes how a model treats the channels of what it is given."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first_convolved: tuple[int, ...] | None = None
+        self.repeats_grey = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "").partition(".")[0]
+        if name in ("conv2d", "conv3d", "convolution") and self.first_convolved is None:
+            self.first_convolved = tuple((args[0] if args else kwargs["input"]).shape[1:])
+        elif name in _WIDENING and self.first_convolved is None:
+            self.repeats_grey |= result.ndim == 4 and 3 in (result.shape[1], result.shape[3])
+        return result
+
+
+def with_stated_channels(dataset: Dataset, channels: Channels | None) -> Dataset:
+    """Image files are read in the stated layout. Arrays are in it already."""
+    files = isinstance(dataset.test.source, ImageFiles)
+    if channels is None:
+        return _with_axis(dataset, "first") if files else dataset
+    if isinstance(dataset.domain, TableDomain) or dataset.test[:1].inputs().ndim < 3:
+        raise BenchError("--channels does not apply to inputs of one axis. Leave it out.")
+    if files and channels == "last":
+        dataset = with_channels_last(dataset)
+    return _with_axis(dataset, channels)
+
+
+def with_channel_axis(
+    dataset: Dataset, models: Sequence[Subject], callers: Sequence[Caller]
+) -> Dataset:
+    """Left open where nothing tells. Only some threat models need to know."""
+    x = dataset.test[:2].inputs()
+    if dataset.domain.channels or x.ndim < 4:
+        return dataset
+    shape = tuple(x.shape[1:])
+    axis = dataset.domain.channels_by_bounds(shape)
+    if axis is None:
+        said = {
+            model.loaded.signature.channels or _by_convolution(caller, x)
+            for model, caller in zip(models, callers, strict=False)
+        } - {None}
+        axis = said.pop() if len(said) == 1 else _by_shape(shape)
+    return _with_axis(dataset, axis) if axis else dataset
+
+
+def require_channel_axis(dataset: Dataset, ball: Ball) -> None:
+    shape, domain = tuple(dataset.test[:1].inputs().shape[1:]), dataset.domain
+    if domain.channels or len(shape) < 2:
+        return
+    # An Lp norm treats all values alike. Any other may group them into pixels.
+    by_pixel = not ball.order and len(shape) > 2
+    by_channel = len(domain.bounds) > 1 and domain.channels_by_bounds(shape) is None
+    if by_pixel or by_channel:
+        depends = f"--norm {ball.norm}" if by_pixel else "--bounds"
+        raise BenchError(
+            f"Inputs of shape {shape} could have their channels first ({shape[0]}) or last "
+            f"({shape[-1]}), and {depends} depends on that. Give --channels first or "
+            "--channels last."
+        )
+
+
+def _with_axis(dataset: Dataset, channels: Channels) -> Dataset:
+    return replace(dataset, domain=replace(dataset.domain, channels=channels))
+
+
+def _by_convolution(caller: Caller, x: Tensor) -> Channels | None:
+    """A convolution takes its channels first, so the shape that reaches it may tell."""
+    with _Watch() as watch:
+        caller.returned(x)
+    first, last = tuple(x.shape[1:]), tuple(x.movedim(-1, 1).shape[1:])
+    if first == last or watch.first_convolved not in (first, last):
+        return None
+    return "first" if watch.first_convolved == first else "last"
+
+
+def _by_shape(shape: tuple[int, ...]) -> Channels | None:
+    first, *middle, last = shape
+    if first == 1 and last != 1 and (last > _MOST_COLOURS or middle == [last]):
+        return "first"
+    if last == 1 and first != 1:
+        return "last" if first > _MOST_COLOURS or middle == [first] else None
+    square_if_first, square_if_last = middle[-1] == last, middle[0] == first
+    if first <= _MOST_COLOURS < last:
+        return None if square_if_last else "first"
+    if last <= _MOST_COLOURS < first:
+        return None if square_if_first else "last"
+    return "first" if square_if_first and not square_if_last else None
+
+
+def with_colour(dataset: Dataset, callers: Mapping[str, Caller]) -> Dataset:
+    """Grey images get three channels if a model takes colour: an attacker could send that."""
+    grey, files = dataset.test[:2].inputs(), isinstance(dataset.test.source, ImageFiles)
+    axis = dataset.domain.channel_axis(grey.shape[1:]) + 1
+    if grey.ndim != 4 or grey.shape[axis] != 1 or not (files or "grey" in dataset.assumed):
+        return dataset
+    colour = in_colour(dataset, axis)
+    x = colour.test[:2].inputs()
+    takers = [
+        name
+        for name, caller in callers.items()
+        if (files and not caller.takes(grey))
+        or ("grey" in dataset.assumed and _uses_colour(caller, grey, x, axis, files))
+    ]
+    if not takers:
+        return dataset
+    for name, caller in callers.items():
+        if caller.takes(x):
+            continue
+        if caller.takes(grey):
+            raise BenchError(
+                f"{takers[0]} takes colour and {name} only grey, but the rows of a table share "
+                "their inputs. Run each on its own."
+            )
+        _refuse_both(caller, grey, x)
+    note = f"{takers[0]} takes colour, so the grey images are attacked as RGB."
+    return replace(colour, notes=(*colour.notes, note))
+
+
+def _uses_colour(caller: Caller, grey: Tensor, colour: Tensor, axis: int, files: bool) -> bool:
+    """Whether it is a colour model that happens to run on one channel too."""
+    if not (caller.takes(grey) and caller.takes(colour)):
+        return False
+    with _Watch() as watch:
+        on_grey = caller.outputs(grey)
+    if watch.repeats_grey and not files:
+        return False  # written for these very arrays
+    if not _alike(on_grey, caller.outputs(colour)):
+        return False
+    # Each channel from another sample or place, so that all values stay within the bounds.
+    tinted = torch.cat([grey, grey.roll(1, 0), grey.flip(2).roll(1, 3) / 2 + grey.mean() / 2], axis)
+    on_tinted = caller.outputs(tinted)
+    made_grey = tinted.mean(axis, keepdim=True), tinted.narrow(axis, 0, 1)
+    return not any(_alike(on_tinted, caller.outputs(one)) for one in made_grey)
+
+
+def _alike(outputs: dict[str, Tensor], others: dict[str, Tensor]) -> bool:
+    return outputs.keys() == others.keys() and all(
+        one.shape == other.shape and (one - other).abs().max() <= 1e-4 * other.abs().max()
+        for one, other in ((outputs[name].float(), others[name].float()) for name in outputs)
+    )
+
+
+def _refuse_both(caller: Caller, grey: Tensor, colour: Tensor) -> None:
+    faults = []
+    for x in (grey, colour):
+        try:
+            caller.outputs(x)
+        except BenchError as error:
+            faults.append(error)
+    raise BenchError(f"{faults[0]} Read as RGB, the images fail too: {faults[-1]}")

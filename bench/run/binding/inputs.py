@@ -1,0 +1,41 @@
+"""Refuses inputs whose values are not what the model takes."""
+
+import numpy as np
+
+from ...data.dataset import Dataset
+from ...data.domain import Domain
+from ...data.scaling import faint_peak
+from ...data.tabular.domain import TableDomain
+from ...errors import BenchError
+
+
+def require_whole_inputs(dtype: str | None, domain: Domain) -> None:
+    """A cast to an integer type must change nothing, or the judge would see another input."""
+    if dtype is None or not dtype.startswith(("int", "uint", "bool")):
+        return
+    if isinstance(domain, TableDomain):
+        if real := [feature.name for feature in domain.features if feature.kind == "real"]:
+            raise BenchError(
+                f'The model takes {dtype} inputs. Give {real[0]} kind = "integer" in the '
+                "features file."
+            )
+        steps = [1.0]
+    else:
+        steps = [(high - low) / ((domain.levels or np.inf) - 1) for low, high in domain.bounds]
+    least, most = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    fitting = all(least <= low and high <= most and low % 1 == 0 for low, high in domain.bounds)
+    if not (fitting and all(step >= 1 and step % 1 == 0 for step in steps)):
+        raise BenchError(
+            f"The model takes {dtype} inputs, but the data is in {domain}. Give whole numbers that "
+            "fit that type with --bounds and --levels, such as --bounds 0,255 --levels 256."
+        )
+
+
+def refuse_faint_inputs(dataset: Dataset) -> None:
+    """For a run without `--bounds`."""
+    if dataset.domain.is_unit and (peak := faint_peak(dataset.test, dataset.domain)):
+        raise BenchError(
+            f"No input value is above {peak:.3g}, but ε is for inputs from 0 to 1. They look "
+            "divided by 255 twice, or like 8-bit values in 16-bit files: scale them so that "
+            "white is 1. If they are right, state their range with --bounds, as in --bounds 0,1."
+        )

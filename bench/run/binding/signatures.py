@@ -1,0 +1,108 @@
+"""Settles each model's signature: from the settings, then from the model, then from the data."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+
+import torch
+
+from ...cache.digests import digest
+from ...data.dataset import Dataset
+from ...data.fitting import in_classes_of, with_output_count
+from ...data.tabular.domain import TableDomain
+from ...errors import BenchError, describe
+from ...model.caller import Caller
+from ...model.outputs import ONLY, ChosenOutputs
+from ...model.signature import NO_MARGIN, Signature
+from ...plugin.loaded import Loaded
+from ...system.loading import Subject
+from ..settings import Settings
+from .channels import with_channel_axis, with_colour
+from .decision import with_decision_rule
+from .inputs import require_whole_inputs
+from .outputs import Choice, choose_outputs
+
+
+def bind(
+    dataset: Dataset, models: Sequence[Subject], surrogate: Subject | None, settings: Settings,
+    device: torch.device,
+) -> tuple[Dataset, list[Subject], Subject | None]:  # fmt: skip
+    """The data as the models take it, and each model with its signature.
+
+    The rows of a table share their inputs, labels and decision rule. A surrogate has no say.
+    """
+    everyone = [*models, surrogate] if surrogate else [*models]
+    callers = []
+    for model in everyone:
+        with _naming(model, everyone):
+            require_whole_inputs(model.loaded.signature.dtype, dataset.domain)
+            callers.append(Caller(model.network, device, settings.batch_size))
+    tested = {model.name: caller for model, caller in zip(models, callers, strict=False)}
+    dataset = in_classes_of(dataset, {model.name: model.loaded.classes for model in models})
+    dataset = with_colour(dataset, tested)
+    choices = []
+    for model, caller in zip(everyone, callers, strict=True):
+        with _naming(model, everyone):
+            choices.append(choose_outputs(model, caller, dataset, settings))
+    if settings.margin not in (None, NO_MARGIN) and not any(one.margin for one in choices):
+        raise BenchError(f"--margin {settings.margin}: the model has one output. Leave it out.")
+    dataset = with_output_count(dataset, choices[0].width)
+    dataset = with_channel_axis(dataset, models, callers)
+    dataset = with_decision_rule(dataset, list(zip(models, callers, choices, strict=False)))
+    bound = []
+    for model, choice in zip(everyone, choices, strict=True):
+        with _naming(model, everyone):
+            bound.append(_bound(model, choice, dataset))
+    return dataset, bound[: len(models)], bound[-1] if surrogate else None
+
+
+def signature_on(dataset: Dataset, own: Signature) -> Signature:
+    """What a model says of itself, with what the rows of a table share."""
+    shape, domain = tuple(dataset.test[:1].inputs().shape[1:]), dataset.domain
+    return replace(
+        own,
+        shape=shape,
+        channels=domain.channels,
+        dtype=own.dtype or "float32",
+        columns=own.columns or (domain.columns if isinstance(domain, TableDomain) else None),
+        classes=dataset.labels.names,
+        exclusive=dataset.labels.exclusive,
+    )
+
+
+def _bound(model: Subject, choice: Choice, dataset: Dataset) -> Subject:
+    own = replace(model.loaded.signature, scores=choice.scores or None, margin=choice.margin)
+    signature = signature_on(dataset, own)
+    loaded = replace(_reading_only(model.loaded, choice, signature), signature=signature)
+    return replace(model, loaded=loaded, code=digest(model.code, repr(asdict(signature))))
+
+
+def _reading_only(loaded: Loaded, choice: Choice, signature: Signature) -> Loaded:
+    """The model with the chosen scores, and the margin if it has one."""
+    if loaded.bind is not None:
+        try:
+            return loaded.bind(signature)
+        except BenchError:
+            raise
+        except Exception as error:
+            raise BenchError(
+                f"Its loader failed ({describe(error)}). Check that the model is whole, or save "
+                "it again."
+            ) from error
+    if choice.scores == ONLY or choice.is_usual:
+        return loaded
+    judged, searched = (
+        None if module is None else ChosenOutputs(module, choice.scores, choice.margin)
+        for module in (loaded.judged, loaded.searched)
+    )
+    return replace(loaded, judged=judged or loaded.judged, searched=searched)
+
+
+@contextmanager
+def _naming(model: Subject, among: Sequence[Subject]) -> Iterator[None]:
+    try:
+        yield
+    except BenchError as error:
+        if len(among) == 1 or str(error).startswith(model.name):
+            raise
+        raise BenchError(f"{model.name}: {error}") from error

@@ -27,7 +27,9 @@ def run(
     surrogate: Annotated[
         str | None, Option(metavar="NAME", help="The model that transfer attacks run on.")
     ] = None,
-    surrogate_weights: Annotated[Path | None, Option(help="A checkpoint for it.")] = None,
+    surrogate_weights: Annotated[
+        str | None, Option(metavar="FILE[:KEY]", help="A checkpoint for it.")
+    ] = None,
     defense: options.Defenses = None,
     attack: Annotated[
         Names,

@@ -1,127 +1,193 @@
-"""Fills a model from a checkpoint, without running any code that the file names."""
+"""Fills a model from a checkpoint, and never chooses between two sets of weights."""
 
-import pickle
 import re
-import warnings
-from collections.abc import Collection, Mapping
-from itertools import product
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..cache.store import load_tensors
 from ..errors import BenchError, describe
+from .checkpoint_files import RESAVE, file_and_key, read_checkpoint
+from .weight_sets import Group, Key, WeightSet, groups_in, key_of, sets_in, trained_parameters
 
-_NESTS = ("state_dict", "model_state_dict", "model", "net")
-_WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile put into the names
-_BESIDE_THE_WEIGHTS = (
-    *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
-    *(f"pathlib{home}.{kind}Path" for home in ("", "._local") for kind in ("Posix", "Windows")),
-    *("numpy.dtype", "numpy.ndarray", "argparse.Namespace", "types.SimpleNamespace"),
-    *("datetime.datetime", "datetime.timedelta", "torch.torch_version.TorchVersion"),
-)
+_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])|EMA|[aA]verag|shadow")
 # Any other tensor that the model lacks may be part of what was trained, such as a normalisation.
 _FOR_TRAINING = re.compile(
     r"(\w*(criteri(on|a)|loss(es)?|metrics?|acc(uracy)?)(_\w+)?\..+|(class|pos)_weights?)$"
 )
-_RESAVE = "Save it again with torch.save(model.state_dict(), FILE), or as .safetensors."
+_OF_AVERAGING = re.compile(r"(^|\.)(n_averaged|num_updates|initted|(ema_)?decay)$")
+_COUNT = re.compile(r"(^|[._])(step|epoch|iter|iteration|update)s?$|num_batches_tracked$")
+_MISFIT = "{} does not fit the model{}. Give the checkpoint that was saved from this architecture."
 
 
-class _Skipped:
-    """Takes the place of what people save beside the weights, so that not even its code runs."""
+def load_weights(module: nn.Module, source: Path | str, flag: str = "--weights") -> None:
+    """`source` is `FILE` or `FILE:KEY`, as given to `flag`.
 
-    def __init__(self, *_: Any) -> None:
-        pass
+    The weights must match `module`, but for a prefix, counters, and a loss's or metric's tensors.
+    """
+    path, key = file_and_key(source)
+    groups = list(groups_in(read_checkpoint(path)))
+    if not groups:
+        raise BenchError(f"{path} holds no state_dict. {RESAVE}")
+    sets = _usable([one for group in groups for one in sets_in(group, module)], module)
+    sets = sets or [WeightSet(groups[0].key, groups[0], {})]
+    offered = [one for one in sets if not key or _is_named(one, key_of(key), sets)]
+    if not offered:
+        raise BenchError(f"{path} has no weights for this model under '{key}'. {_keys(sets)}")
+    chosen = max(offered, key=lambda one: (one.by_name, len(one.names)))
+    state = _completed(chosen, sets, module)
+    _fill(module, state, _foreign(chosen, sets, key_of(key)), path)
 
-    def __setstate__(self, _: Any) -> None:
-        pass
+    choose = f"Choose the one that you ship, as in {flag} {path}:{_text(offered[-1].key)}"
+    if not all(_same(state, _completed(one, sets, module)) for one in offered):
+        raise BenchError(f"{path} holds several sets of weights. {_keys(offered)} {choose}")
+    if key:
+        return
+    if not chosen.by_name:
+        raise BenchError(f"Only the order and shapes of {path} fit the model, no names. {choose}")
+    if others := _unexplained(groups, chosen, sets):
+        raise BenchError(
+            f"{path} also holds weights under {_some(others)}, which do not fit the model. "
+            f"{_keys(sets)} {choose}"
+        )
 
 
-def load_weights(module: nn.Module, path: Path | str) -> None:
-    """The checkpoint must match `module`, but for a prefix and the tensors of a loss or metric."""
-    path = Path(path)
-    saved = {_plain(name): value for name, value in _read(path).items()}
-    own = {_plain(name): name for name in module.state_dict()}
-    shared = [prefix for prefix in _prefixes(own) if len(_under(prefix, own)) == len(own)]
-    theirs, ours = max(
-        product(_prefixes(saved), shared),
-        key=lambda pair: sum(pair[1] + name in own for name in _under(pair[0], saved)),
+def _usable(found: list[WeightSet], module: nn.Module) -> list[WeightSet]:
+    """Those that have all that the model trains. If there is none, the nearest in each group."""
+    own, trained = (
+        module.state_dict(keep_vars=True),
+        set(map(id, trained_parameters(module).values())),
     )
-    outside = [name for name in saved if not name.startswith(theirs)]
-    saved = {ours + name: value for name, value in _under(theirs, saved).items()}
-    advice = "Give the checkpoint that was saved from this architecture."
+    whole = [
+        one
+        for one in found
+        if trained <= {id(own[name]) for name in one.names}
+        and all(_fits(value, own[name]) for name, value in one.state.items())
+    ]
+    most = max((len(one.names) for one in found), default=0)
+    nearest: dict[int, WeightSet] = {}
+    for one in found:
+        if len(one.names) == most:
+            nearest.setdefault(id(one.group), one)
+    return whole or list(nearest.values())
+
+
+def _fits(saved: Any, own: Any) -> bool:
+    """A buffer may take the size of what is loaded into it."""
+    is_sized = isinstance(own, nn.Parameter) and not nn.parameter.is_lazy(own)
+    return not is_sized or getattr(saved, "shape", None) == own.shape
+
+
+def _is_named(one: WeightSet, key: Key, sets: list[WeightSet]) -> bool:
+    """By its whole key, or else by a part: `ema` stands for `state_dict.ema.module`."""
+    if any(other.key == key for other in sets):
+        return one.key == key
+    return bool(key) and _holds(one.key, key)
+
+
+def _holds(whole: Key, part: Key) -> bool:
+    return any(whole[start : start + len(part)] == part for start in range(len(whole) + 1))
+
+
+def _completed(one: WeightSet, sets: list[WeightSet], module: nn.Module) -> dict[str, Any]:
+    """An average may leave out buffers and frozen weights, which it shares with the fuller sets."""
+    own, state = module.state_dict(keep_vars=True), one.state
+    trained = set(map(id, trained_parameters(module).values()))
+    tied = {id(own[name]): value for name, value in state.items() if torch.is_tensor(own[name])}
+    fuller = [other.state for other in sets if len(other.names) > len(one.names)]
+    for name in own.keys() - state.keys():
+        others = [other[name] for other in fuller if name in other]
+        if id(own[name]) in tied:
+            state[name] = tied[id(own[name])]
+        elif others and id(own[name]) not in trained and all(_same(others[0], v) for v in others):
+            state[name] = others[0]
+    return state
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        names = [n for n in first | second if not str(n).endswith("num_batches_tracked")]
+        return all(_same(first.get(name), second.get(name)) for name in names)
+    if isinstance(first, tuple | list) and isinstance(second, tuple | list):
+        return _same(dict(enumerate(first)), dict(enumerate(second)))
+    if isinstance(first, Tensor) and isinstance(second, Tensor):
+        return first is second or torch.equal(first, second)
+    return type(first) is type(second) and first == second
+
+
+def _foreign(chosen: WeightSet, sets: list[WeightSet], key: Key) -> dict[str, Tensor]:
+    """The tensors beside the chosen ones that may be part of the same model."""
+    group = chosen.group
+    placed = {name for one in sets if one.group is group for name in one.names.values()}
+    left = {name: tensor for name, tensor in group.tensors.items() if name not in placed}
+    # A key tells the model from other networks, such as a teacher, but not from its normalisation.
+    outside = {name for name in left if not _holds(group.key + key_of(name), key)}
+    networks = {name.split(".")[0] for name in outside if name.endswith(".weight")}
+    return {
+        chosen.beside.get(name, name): tensor
+        for name, tensor in left.items()
+        if not (name in outside and name.split(".")[0] in networks)
+        if not (_is_bookkeeping(name, tensor) or _FOR_TRAINING.match(chosen.beside.get(name, "")))
+    }
+
+
+def _is_bookkeeping(name: str, tensor: Tensor) -> bool:
+    if _FOR_TRAINING.match(name):
+        return True
+    is_count = _COUNT.search(name) and not tensor.is_floating_point()  # a quantiser's step is not
+    return tensor.numel() == 1 and bool(is_count or _OF_AVERAGING.search(name))
+
+
+def _unexplained(groups: list[Group], chosen: WeightSet, sets: list[WeightSet]) -> list[str]:
+    """The keys of what may be an average in another layout, or else the rest of the model."""
+    home, keys = chosen.group.key, []
+    for group in groups:
+        weights = [t for name, t in group.tensors.items() if not _is_bookkeeping(name, t)]
+        if any(one.group is group for one in sets) or not any(map(_may_be_weights, weights)):
+            continue
+        is_beside = group.key[:-1] == home[:-1] and len(group.tensors) == len(group.values)
+        is_beside &= "0" not in group.values  # a list, such as each epoch's figures
+        is_unclear = bool(home and group.key) and is_beside and home[-1] not in _USUAL_KEYS
+        if is_unclear or _AVERAGED.search(_text(group.key)):
+            keys.append(_text(group.key))
+    return keys
+
+
+def _may_be_weights(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.numel() > 1
+
+
+def _fill(module: nn.Module, state: dict[str, Any], foreign: dict[str, Tensor], path: Path) -> None:
+    """The model is offered the foreign tensors too, since it may know an older name of a layer."""
+    own = module.state_dict()
+    offered: Any = OrderedDict(foreign | state)
+    if state.keys() == own.keys():
+        offered._metadata = getattr(own, "_metadata", None)  # the versions of its layers
     try:
-        renamed = {own.get(name, name): value for name, value in saved.items()}
-        missing, unexpected = module.load_state_dict(renamed, strict=False)
-    except RuntimeError as error:
-        raise BenchError(f"{path} does not fit the model ({describe(error)}). {advice}") from error
-    foreign = [name for name in (*unexpected, *outside) if not _FOR_TRAINING.match(name)]
+        missing, unexpected = module.load_state_dict(offered, strict=False)
+    except (RuntimeError, KeyError, ValueError) as error:
+        raise BenchError(_MISFIT.format(path, f" ({describe(error)})")) from error
+    unexpected = [*unexpected, *(foreign.keys() & own.keys())]
     faults = [
-        f"{fault} {', '.join(names[:3])}{f' and {len(names) - 3} more' * (len(names) > 3)}"
-        for fault, names in (("it lacks", missing), ("the model has no", foreign))
+        f"{fault} {_some(names)}"
+        for fault, names in (("it lacks", missing), ("the model has no", unexpected))
         if names
     ]
     if faults:
-        raise BenchError(f"{path} does not fit the model: {'; '.join(faults)}. {advice}")
+        raise BenchError(_MISFIT.format(path, f": {'; '.join(faults)}"))
 
 
-def _plain(name: str) -> str:
-    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+def _text(key: Key) -> str:
+    return ".".join(key) or "."
 
 
-def _prefixes(names: Collection[str]) -> list[str]:
-    """Shortest first."""
-    found = {name[: dot.end()] for name in names for dot in re.finditer(r"\.", name)}
-    return ["", *sorted(found, key=lambda prefix: (len(prefix), prefix))]
+def _keys(sets: list[WeightSet]) -> str:
+    return f"Its keys: {', '.join(repr(_text(one.key)) for one in sets)}."
 
 
-def _under(prefix: str, named: dict[str, Any]) -> dict[str, Any]:
-    return {name[len(prefix) :]: value for name, value in named.items() if name.startswith(prefix)}
-
-
-def _read(path: Path) -> Mapping[str, Tensor]:
-    if not path.is_file():
-        raise BenchError(f"There is no checkpoint {path}. Check the path.")
-    if path.suffix.lower() == ".safetensors":
-        return load_tensors(path)
-    saved = _unpickled(path)
-    while isinstance(saved, Mapping):
-        nests = [key for key in _NESTS if isinstance(saved.get(key), Mapping)]
-        nests = nests[:1] or [key for key, value in saved.items() if _is_state_dict(value)]
-        if len(nests) > 1:
-            raise BenchError(
-                f"{path} holds several state dicts: {', '.join(map(str, nests[:5]))}. "
-                "Save the one to test by itself."
-            )
-        if not nests:
-            tensors = {str(key): value for key, value in saved.items() if isinstance(value, Tensor)}
-            if tensors:
-                return tensors
-            break
-        saved = saved[nests[0]]
-    raise BenchError(f"{path} holds no state_dict. {_RESAVE}")
-
-
-def _is_state_dict(value: Any) -> bool:
-    is_full = isinstance(value, Mapping) and len(value) > 0
-    return is_full and all(isinstance(tensor, Tensor) for tensor in value.values())
-
-
-def _unpickled(path: Path) -> Any:
-    skipped: list[Any] = [(_Skipped, name) for name in _BESIDE_THE_WEIGHTS]
-    try:
-        with torch.serialization.safe_globals(skipped), warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        named = re.search(r"GLOBAL ([\w.]+)", str(error))
-        held = f": it holds a {named[1]}" if named else ", or is damaged"
-        raise BenchError(
-            f"{path} is not a checkpoint of tensors alone{held}. "
-            f"A pickled model or other object could run code, so it is not loaded. {_RESAVE}"
-        ) from error
-    except Exception as error:
-        if "TorchScript archive" in str(error):
-            raise BenchError(f"{path} is a whole TorchScript model. Give it as --model.") from error
-        raise BenchError(f"{path} cannot be read ({describe(error)}). {_RESAVE}") from error
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BenchError
-from .settings import Settings, setting_name, settings_from, with_one_rule
+from .settings import Settings, names_one_file, setting_name, settings_from, with_one_rule
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
@@ -85,7 +85,7 @@ def _parsed(text: str, where: str) -> dict[str, Any]:
 
 
 def _anchored(name: str, value: Any, folder: Path) -> Any:
-    if isinstance(value, str) and name in _LISTS and "," in value and not _exists(folder / value):
+    if isinstance(value, str) and name in _LISTS and _is_a_list(value, folder):
         value = [part.strip() for part in value.split(",") if part.strip()]
     if isinstance(value, list):
         return [_anchored(name, item, folder) for item in value]
@@ -97,6 +97,10 @@ def _anchored(name: str, value: Any, folder: Path) -> Any:
         except (RuntimeError, ValueError):
             raise BenchError(f"{name} = {value!r} names no home folder. Start with ~/.") from None
     return value
+
+
+def _is_a_list(text: str, folder: Path) -> bool:
+    return "," in text and not (_exists(folder / text) or names_one_file(str(folder / text)))
 
 
 def _is_a_file(model: str, folder: Path) -> bool:

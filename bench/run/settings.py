@@ -41,11 +41,12 @@ def _items(value: Any) -> tuple[Any, ...]:
 
 def _parts(item: Any) -> list[Any]:
     """A file's name may have a comma in it."""
-    return re.split("[,;]", item) if isinstance(item, str) and not _is_file(item) else [item]
+    return re.split("[,;]", item) if isinstance(item, str) and not names_one_file(item) else [item]
 
 
-def _is_file(text: str) -> bool:
-    return os.path.isfile(text)  # noqa: PTH113  (Path.is_file raises on a long text)
+def names_one_file(text: str) -> bool:
+    """As FILE or FILE:KEY. Path.is_file would raise on a long text."""
+    return any(map(os.path.isfile, (text, re.sub(r":[^:,;]*$", "", text))))
 
 
 def _word(value: Any) -> Any:

@@ -13,6 +13,7 @@ from ..cache.code import code_digest, file_digest
 from ..cache.digests import digest
 from ..data.dataset import Dataset
 from ..errors import BenchError
+from ..model.checkpoint_files import file_and_key
 from ..model.checkpoints import load_weights
 from ..plugin.entries import Entry, Model, Params
 from ..plugin.files import import_file
@@ -82,7 +83,7 @@ class Workshop:
             )
         if len(names) == 1 and len(weights) > 1:
             models = [self.load(names[0], path) for path in weights]
-            rows = distinct([path.stem for path in weights], weights)
+            rows = distinct([_row_of(path) for path in weights], weights)
         elif len(weights) in (0, len(names)):
             models = [self.load(*pair) for pair in zip_longest(names, weights)]
             rows = distinct([model.name for model in models], names)
@@ -129,10 +130,11 @@ class Workshop:
         else:
             model = self._from(source, bool(weights), surrogate)
         if weights:
+            flag = "--surrogate-weights" if surrogate else "--weights"
             if model.loaded.searched is not None or not model.network.state_dict():
-                raise BenchError(f"{model.name} takes no checkpoint. Leave out --weights.")
+                raise BenchError(f"{model.name} takes no checkpoint. Leave out {flag}.")
             try:
-                load_weights(model.network, weights)
+                load_weights(model.network, weights, flag)
             except BenchError as error:
                 advice = model.entry.weights_advice if model.entry else ""
                 raise BenchError(f"{error} {advice}".strip()) from error
@@ -191,3 +193,8 @@ class Workshop:
             code=digest(entry.version, code_digest(entry.build), setup.params.model_dump()),
             entry=entry,
         )
+
+
+def _row_of(weights: Path) -> str:
+    file, key = file_and_key(weights)
+    return f"{file.stem}:{key}" if key else file.stem

@@ -23,10 +23,10 @@ _NAME = re.compile(r"quantized::(leaky_relu|\w+?)(?:_(relu|leaky_relu|tanh))?(_d
 
 def float_twin(module: nn.Module) -> nn.Module | None:
     """None if `module` has no quantised layer. TorchScript hides its layers."""
-    return _FloatTwin(deep_copy(module)) if any(map(_is_quantised, module.modules())) else None
+    return _FloatTwin(deep_copy(module)) if any(map(is_quantised, module.modules())) else None
 
 
-def _is_quantised(layer: nn.Module) -> bool:
+def is_quantised(layer: nn.Module) -> bool:
     if isinstance(layer, torch.fx.GraphModule):
         return any(node.target is torch.quantize_per_tensor for node in layer.graph.nodes)
     return any(
@@ -42,7 +42,7 @@ class _FloatTwin(nn.Module):
         self.quantised = quantised
         self._unpacked: dict[Any, Any] = {}
         for layer in quantised.modules():
-            if isinstance(layer, nn.ELU) and _is_quantised(layer):  # it refuses floats itself
+            if isinstance(layer, nn.ELU) and is_quantised(layer):  # it refuses floats itself
                 layer.__class__ = nn.ELU
 
     def __getstate__(self) -> dict[str, Any]:

@@ -29,6 +29,7 @@ def certified(
     claim = Claim(
         x=block.x, y=block.y, labels=attempt.threat_model.goal, ball=attempt.ball,
         model=system.judged, margin=system.margin, budget=budget, params=shard.params,
+        batch_size=attempt.batch_size,
     )  # fmt: skip
     try:
         if shard.eps == math.inf:

@@ -8,6 +8,7 @@ from ..data.images import recipe_of
 from ..data.scaling import scaling_findings
 from ..evidence.manifest import AttackInfo, Manifest, NormInfo, Skipped
 from ..plugin.registry import DISTRIBUTION
+from ..system.graph import graph_digest
 from .datasets import task_name
 from .hardware import hardware
 from .job import Job
@@ -39,6 +40,9 @@ def describe_run(
         )
         for entry, params in certifiers
     }
+    if certifiers:
+        x = dataset.test[:1].inputs().to(workshop.device)
+        fingerprints |= {f"graph of {row.name}": graph_digest(row, x) for row in lineup.systems}
     fingerprints[f"norm {norm.name}"] = digest(norm.version, code_digest(norm.ball))
     entries = [
         *job.defenses,

@@ -8,6 +8,7 @@ from ..errors import NotApplicable, describe
 from ..model.copying import private_copy
 from ..model.logits import scores_and_margin
 from ..plugin.loaded import Loaded
+from ..threat.claim import is_traced
 from ..threat.output import Output
 from .stand_ins.soft import is_relaxed
 from .stand_ins.straight import straight_through
@@ -18,16 +19,19 @@ _NEAR = 5e-2  # half precision and 8-bit rounding stay within this
 
 
 class Twinned(nn.Module):
-    """The judged module's values with the twin's gradient. A certifier's export sees the twin."""
+    """The judged module's values with the twin's gradient. A certifier's trace sees the twin.
 
-    def __init__(self, judged: nn.Module, twin: nn.Module, exact: bool) -> None:
+    `fault` says how the twin differs, if it is too rough for certificates.
+    """
+
+    def __init__(self, judged: nn.Module, twin: nn.Module, fault: str = "") -> None:
         super().__init__()
-        self.judged, self.twin, self.exact = judged, twin, exact
+        self.judged, self.twin, self.fault = judged, twin, fault
 
     def forward(self, x: Tensor) -> Output:
-        if torch.compiler.is_exporting():
-            if not self.exact:
-                raise NotApplicable("its torch version is not exact")
+        if is_traced():
+            if self.fault:
+                raise NotApplicable(f"its torch version is not exact: it {self.fault}")
             return scores_and_margin(self.twin(x))
         with torch._C.DisableTorchFunction():  # stand-ins are for the twin's operations alone
             own = scores_and_margin(self.judged(x.detach().clone()))
@@ -42,18 +46,31 @@ class Twinned(nn.Module):
         return Output(scores, straight_through(own.margin, twins.margin))
 
 
+class _Untwinned(nn.Module):
+    """An opaque model whose twin was dropped, which tells a certifier why."""
+
+    def __init__(self, judged: nn.Module, fault: str) -> None:
+        super().__init__()
+        self.judged, self.fault = judged, fault
+
+    def forward(self, x: Tensor) -> Output:
+        if is_traced():
+            raise NotApplicable(f"its torch version {self.fault}")
+        return scores_and_margin(self.judged(x))
+
+
 def joined(loaded: Loaded, x: Tensor, domain: Domain) -> tuple[nn.Module, tuple[str, ...]]:
     """The network to evaluate, and its notes."""
     judged, twin = loaded.judged, loaded.searched
     if twin is None:
         return judged, loaded.notes
     if not (fault := disagreement(judged, twin, x, domain)):
-        return Twinned(judged, twin, exact=True), loaded.notes
+        return Twinned(judged, twin), loaded.notes
     if not disagreement(judged, twin, x, domain, _NEAR):
         note = f"Its torch version {fault}, so it gives gradients but no certificates."
-        return Twinned(judged, twin, exact=False), (*loaded.notes, note)
+        return Twinned(judged, twin, fault), (*loaded.notes, note)
     note = f"Its torch version {fault}, so it has no gradients or certificates: queries attack it."
-    return judged, (*loaded.notes, note)
+    return _Untwinned(judged, fault), (*loaded.notes, note)
 
 
 @torch.no_grad()
@@ -65,6 +82,7 @@ def disagreement(
     noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
     for share in (0, 0.03, 0.3):
         at = domain.clip(x + share * domain.width(x) * noise)
+        at = domain.nearest(at) if domain.levels else at  # the judge sees no other values
         try:
             expected = _values(judged(at.clone()))
         except Exception as error:  # the probe meets it again, and names the fix

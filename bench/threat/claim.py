@@ -1,13 +1,33 @@
 """What the host hands to a certifier, and what it gets back. These may gain fields."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..data.labels import Labels
 from .ball import Ball
 from .problem import Budget
+
+_traced = ContextVar("traced", default=False)
+
+
+def is_traced() -> bool:
+    """Whether a module should run the version of itself that certificates are proved on."""
+    return _traced.get() or torch.compiler.is_exporting()
+
+
+@contextmanager
+def as_traced() -> Iterator[None]:
+    token = _traced.set(True)
+    try:
+        yield
+    finally:
+        _traced.reset(token)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +45,12 @@ class Claim:
     """A `Rejector`'s module from those scores to margins. Never change it."""
     budget: Budget
     params: Any
+    batch_size: int = 32
+    """The judge runs the model on batches of any size up to this."""
+
+    def traced(self) -> AbstractContextManager[None]:
+        """Inside it, `model` runs what `torch.export` sees: an ONNX file's torch version, say."""
+        return as_traced()
 
     @property
     def reach(self) -> Tensor:

@@ -6,7 +6,7 @@ A box is a vector of ceilings [2·labels] on the scores and then on their negati
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 # The margin is judged in float32.
 _DOUBT = 1e-5
@@ -16,20 +16,6 @@ _SCALE = 4.0
 _SLICES = 48
 _RELIEF = 0.3
 """A box is cut where this share of the loss that the face could save is saved."""
-
-
-def bound_of(margin: nn.Module | None) -> Callable[[Tensor, Tensor], Tensor] | None:
-    """The margin's `least_margin(low, high)`, if it bounds the very function that will run."""
-    if margin is None or not {"forward", "least_margin"} <= vars(type(margin)).keys():
-        return None
-    changed = (
-        {"forward", "least_margin"} & vars(margin).keys(),
-        type(margin).__call__ is not nn.Module.__call__,
-        nn.modules.module._global_forward_hooks,
-        nn.modules.module._global_forward_pre_hooks,
-        *(part._forward_hooks or part._forward_pre_hooks for part in margin.modules()),
-    )
-    return None if any(changed) else margin.least_margin  # type: ignore[return-value]
 
 
 class Accepted:

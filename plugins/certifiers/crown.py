@@ -4,17 +4,22 @@ import torch
 
 import bench
 
-from .accepted import Accepted, bound_of
+from .accepted import Accepted
+from .checking import translation_error
 from .evasions import Evasions
+from .least_margin import LeastMargin, has_bound
 from .network import Network
-from .neurons import bounded, folded, lower_bounds, refined
+from .neurons import bounded, folded, refined
 from .regions import Region, regions_of
+from .relaxation import Relaxation, first_dials
 from .search import Finding, Search
 from .tracing import traced
 
 # A branch of a dearer network counts as several.
 _BRANCH_COST = 50_000
 _SLOPE_STEPS = 5
+_WEAKEST_LEADS = 4
+"""The model is compared with the network where these are least."""
 
 
 @torch.no_grad()
@@ -22,40 +27,44 @@ def certify(claim: bench.Claim) -> bench.Certificates:
     certified, proposals = claim.x.new_zeros(len(claim.x), dtype=torch.bool), claim.x.clone()
     if not len(claim.x):
         return bench.Certificates(certified, proposals)
-    least = bound_of(claim.margin)
-    accepted = None if least is None else Accepted(least, claim.y.shape[1])
-    network = _network(claim, with_margin=accepted is None)
-    branches = claim.budget.branches * claim.params.effort
+    network, accepted = _network_and_boxes(claim)
     for row, (region, y) in enumerate(zip(regions_of(claim), claim.y.cpu(), strict=True)):
         evasions = Evasions(claim.labels, y, network.run(region.centre[None])[0], accepted)
-        certified[row], evasion = _decide(network, region, evasions, branches)
+        certified[row], evasion = _decide(claim, network, region, evasions)
         if evasion is not None:
             proposals[row] = evasion.view_as(proposals[row])
     return bench.Certificates(certified, claim.ball.project(proposals, claim.x))
 
 
-def _network(claim: bench.Claim, with_margin: bool) -> Network:
+def _network_and_boxes(claim: bench.Claim) -> tuple[Network, Accepted | None]:
+    """A margin is traced if it can be, and else known by its `least_margin`, if at all."""
     try:
-        return traced(claim, with_margin)
+        return traced(claim, with_margin=True), None
     except bench.NotApplicable:
-        if not with_margin:
-            raise
-    # Scores that are right everywhere are safe, whatever is rejected.
-    return traced(claim, with_margin=False)
+        # Scores that are right everywhere are safe, whatever is rejected.
+        network = traced(claim, with_margin=False)
+    if claim.margin is None or not has_bound(claim.margin):
+        return network, None
+    least = LeastMargin(claim.margin, claim.y.shape[1], claim.x.device)
+    return network, Accepted(least, claim.y.shape[1])
 
 
-def _decide(network: Network, region: Region, evasions: Evasions, branches: float) -> Finding:
+def _decide(claim: bench.Claim, network: Network, region: Region, evasions: Evasions) -> Finding:
     if not len(evasions.leads):
         return Finding(True)
     known = bounded(network, region)
-    if not (known.high - known.low).isfinite().all():
+    if known is None:
         return Finding(False)
-    safe = lower_bounds(known, region, evasions.leads, 0) > evasions.doubt[: len(evasions.leads)]
-    ceilings = evasions.ceilings(safe)
+    relaxation = Relaxation(known.network, region, known.low, known.high)
+    leads, least = relaxation.bound(evasions.leads, first_dials(known.low, known.high))
+    worst = least.point[leads.argsort()[:_WEAKEST_LEADS]]
+    evasions.doubt += translation_error(claim, network, region, evasions.faces, worst)
+    ceilings = evasions.ceilings(safe=leads > evasions.doubt[: len(leads)])
     if not len(ceilings):
         return Finding(True)
     small = folded(known, 2 * network.cost)
     if small is not None:
         small = folded(refined(small, region, _SLOPE_STEPS), torch.inf)
     search = Search(small or known, region, evasions, is_folded=small is not None)
+    branches = claim.budget.branches * claim.params.effort
     return search.run(ceilings, branches / max(1, search.known.network.cost / _BRANCH_COST))

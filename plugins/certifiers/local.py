@@ -19,7 +19,7 @@ def is_local(network: Network) -> bool:
         return False
     c = torch.zeros(1, len(network.layers[-1].bias), dtype=torch.float64)
     c[0, len(c[0]) * 4 // 7] = 1  # a share that is seldom at an image's edge
-    seen, _ = network.pull(c, lambda _index, a: a)
+    seen = network.pull(c, lambda _index, a: a).a
     return 0 < int(seen.count_nonzero()) <= _DENSEST * network.inputs
 
 
@@ -46,6 +46,9 @@ def local_bounds(
             a = csr_array((layer.leak * a.data + bent * slope, at, a.indptr), a.shape, copy=True)
             a.eliminate_zeros()
         constant += a @ layer.bias.numpy()
+        if layer.error is not None:
+            # Not abs(a), which sorts the indices in place, and another matrix may share them.
+            constant -= csr_array((abs(a.data), a.indices, a.indptr), a.shape) @ layer.error.numpy()
         for source, maps in layer.terms:
             part = a
             for linear in reversed(maps):

@@ -28,6 +28,11 @@ class Map:
         """Multiplications for one vector."""
         return self.weight.numel()
 
+    @property
+    def summands(self) -> int:
+        """The most products that are added for one output."""
+        return 1
+
     @cached_property
     def sparse(self) -> csr_array:
         """[outputs, inputs], with `cost` entries at most."""
@@ -53,6 +58,10 @@ class Matrix(Map):
     @property
     def cost(self) -> int:
         return self.before * self.weight.numel() * self.after
+
+    @property
+    def summands(self) -> int:
+        return int(self.weight.count_nonzero(1).max())  # adding a zero is exact
 
     @cached_property
     def sparse(self) -> csr_array:
@@ -89,7 +98,11 @@ class Convolution(Map):
 
     @property
     def cost(self) -> int:
-        return math.prod(self.target) * self.weight[0].numel()
+        return math.prod(self.target) * self.summands
+
+    @property
+    def summands(self) -> int:
+        return self.weight[0].numel()
 
     @cached_property
     def sparse(self) -> csr_array:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import leaky_relu
 
 from .maps import Map
+from .rounding import Rounding
 
 Through = Callable[[int, Tensor], Tensor]
 """Stands in for the activation of the layer with that index."""
@@ -33,11 +34,14 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """z = bias + Σ terms, and then z where z > 0 and `leak`·z elsewhere."""
+    """z = bias + Σ terms ± error, and then z where z > 0 and `leak`·z elsewhere."""
 
     terms: tuple[Term, ...]
     bias: Tensor
     leak: float = 1.0
+    rounding: Rounding | None = None
+    error: Tensor | None = None
+    """How far `rounding` can move each z, once a sample's region is known."""
 
     @property
     def neurons(self) -> int:
@@ -58,6 +62,14 @@ class Layer:
     def changed(self, change: Callable[[Tensor], Tensor]) -> "Layer":
         terms = (Term(s, tuple(m.changed(change) for m in maps)) for s, maps in self.terms)
         return Layer(tuple(terms), change(self.bias), self.leak)
+
+
+class Pulled(NamedTuple):
+    """a·x + constant ± error, where `a` is [N, inputs] and the others are [N]."""
+
+    a: Tensor
+    constant: Tensor
+    error: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +98,7 @@ class Network:
 
     @cached_property
     def single(self) -> "Network":
-        """A copy in float32."""
+        """A copy in float32 and without errors, which only guides the search."""
         return self._changed(Tensor.float)
 
     @cached_property
@@ -110,22 +122,25 @@ class Network:
             values.append(through(index, z) if layer.neurons else z)
         return values[-1]
 
-    def pull(self, c: Tensor, through: Through) -> tuple[Tensor, Tensor]:
-        """Writes c·outputs as a·x + b, and returns a [N, inputs] and b [N].
+    def pull(self, c: Tensor, through: Through) -> Pulled:
+        """Writes c·outputs as a linear function of the input.
 
         `through` turns the coefficients of a layer's outputs into coefficients of its z.
         """
         pending, constant = {len(self.layers): c}, c.new_zeros(len(c))
+        error = constant
         for index, layer in reversed(list(enumerate(self.layers))):
             a = pending.pop(index + 1, None)
             a = c.new_zeros(len(c), len(layer.bias)) if a is None else a
             a = through(index, a) if layer.neurons else a
             constant = constant.addmv(a, layer.bias)
+            if layer.error is not None:
+                error = error.addmv(a.abs(), layer.error)
             for term in layer.terms:
                 part = term.transposed(a)
                 known = pending.get(term.source)
                 pending[term.source] = part if known is None else known + part
-        return pending[0] if pending else c.new_zeros(len(c), self.inputs), constant
+        return Pulled(pending[0] if pending else c.new_zeros(len(c), self.inputs), constant, error)
 
     def _changed(self, change: Callable[[Tensor], Tensor]) -> "Network":
         return Network(self.inputs, tuple(layer.changed(change) for layer in self.layers))

@@ -1,5 +1,6 @@
 """Bounds on each neuron's z over one sample's region, and the network of those left open."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from .maps import Matrix
 from .network import Layer, Network, Term
 from .regions import Region
 from .relaxation import Lines, Relaxation, first_dials
+from .rounding import LARGEST
 
 _VALUES_AT_ONCE = 2**19
 
@@ -27,23 +29,49 @@ def rows_at_once(network: Network) -> int:
     return max(4, _VALUES_AT_ONCE // (network.inputs + sum(network.widths)))
 
 
-def bounded(network: Network, region: Region) -> Bounded:
-    """Interval arithmetic, and linear bounds where that leaves a neuron's sign open."""
+def bounded(network: Network, region: Region) -> Bounded | None:
+    """Interval arithmetic, and linear bounds where that leaves a neuron's sign open.
+
+    The layers get their rounding errors on the way. None if float32 may overflow.
+    """
     middles, radii = [(region.low + region.high)[None] / 2], [(region.high - region.low)[None] / 2]
     lows = highs = middles[0][:, :0]
-    for index, layer in enumerate(network.layers[:-1]):
-        middle = layer.before_activation(middles)
-        radius = network.absolute.layers[index].before_activation(radii)
+    layers: list[Layer] = []
+    for exact, absolute in zip(network.layers, network.absolute.layers, strict=True):
+        error = _rounding_error(exact, absolute, middles, radii)
+        if error is None:
+            return None
+        layer = replace(exact, error=error)
+        layers.append(layer)
+        middle, radius = layer.before_activation(middles), absolute.before_activation(radii) + error
         low, high = middle - radius, middle + radius
         if layer.neurons:
+            index = len(layers) - 1
             if index or not region.is_box or any(len(term.maps) > 1 for term in layer.terms):
-                _narrow(Bounded(network.up_to(index), lows, highs), region, low, high, 0)
+                so_far = Network(network.inputs, tuple(layers)).up_to(index)
+                _narrow(Bounded(so_far, lows, highs), region, low, high, 0)
             lows, highs = torch.cat([lows, low], 1), torch.cat([highs, high], 1)
             ends = leaky_relu(torch.cat([low, high, low.relu().minimum(high)]), layer.leak)
             low, high = ends.amin(0, keepdim=True), ends.amax(0, keepdim=True)
         middles.append((low + high) / 2)
         radii.append((high - low) / 2)
-    return Bounded(network, lows, highs)
+    return Bounded(Network(network.inputs, tuple(layers)), lows, highs)
+
+
+def _rounding_error(
+    layer: Layer, absolute: Layer, middles: list[Tensor], radii: list[Tensor]
+) -> Tensor | None:
+    """For each of the layer's values, from the ranges of its sources. None if one is too large."""
+    assert layer.rounding is not None
+    total, largest = torch.zeros_like(layer.bias), []
+    for source, maps in absolute.terms:
+        size = middles[source].abs() + radii[source]
+        for linear in maps:
+            largest.append(size.max())
+            size = linear.apply(size)
+        total = total + size[0]
+    error = layer.rounding.error(total)
+    return error if torch.stack([*largest, (total + error).max()]).max() <= LARGEST else None
 
 
 def refined(known: Bounded, region: Region, steps: int) -> Bounded:
@@ -106,7 +134,7 @@ def folded(known: Bounded, most_cost: float) -> Bounded | None:
     order = [index for index, neurons in enumerate(kept) if len(neurons)]
 
     def rows(index: int, neurons: Tensor) -> list[Tensor]:
-        """Their biases, and their coefficients on the input and on the earlier layers."""
+        """Their biases and errors, and their coefficients on the input and on the earlier layers."""
         seen = {}
 
         def through(earlier: int, a: Tensor) -> Tensor:
@@ -114,15 +142,15 @@ def folded(known: Bounded, most_cost: float) -> Bounded | None:
             return a * slopes[earlier]
 
         c = _picking(neurons, len(network.layers[index].bias))
-        a, bias = network.up_to(index).pull(c, through)
-        return [bias, a, *(seen[earlier] for earlier in order if earlier < index)]
+        a, bias, error = network.up_to(index).pull(c, through)
+        return [bias, error, a, *(seen[earlier] for earlier in order if earlier < index)]
 
     layers = []
     for index in order:
         parts = [rows(index, part) for part in kept[index].split(rows_at_once(network))]
-        bias, *weights = map(torch.cat, zip(*parts, strict=True))
+        bias, error, *weights = map(torch.cat, zip(*parts, strict=True))
         terms = (Term(i, (Matrix(weight=w),)) for i, w in enumerate(weights) if not i or w.any())
-        layers.append(Layer(tuple(terms), bias, network.layers[index].leak))
+        layers.append(Layer(tuple(terms), bias, network.layers[index].leak, error=error))
     return Bounded(Network(network.inputs, tuple(layers)), low[:, unsettled], high[:, unsettled])
 
 

@@ -79,9 +79,10 @@ def _batch_norm(
     if not _constant(weight, bias, mean, variance):
         return None
     factor = (1 if weight is None else weight) / (variance + eps).sqrt()
-    shift = (0 if bias is None else bias) - mean * factor
     shape = (-1, *[1] * (len(x.shape) - 2))
-    return (build.sum(build.scaled(x, factor.reshape(shape)), shift.reshape(shape)),)
+    # The factor takes a sum, a root, an inverse and a product.
+    x = build.scaled(build.sum(x, -mean.reshape(shape)), factor.reshape(shape)).rounded(4)
+    return (x if bias is None else build.sum(x, bias.reshape(shape)),)
 
 
 def _plain_batch_norm(build: Builder, x: Affine, *options: Any) -> Affine | None:
@@ -107,7 +108,8 @@ def _clamp(build: Builder, x: Any, low: Operand | None, high: Operand | None = N
 
 
 def _same(_build: Builder, x: Any, *_: Any) -> Affine | None:
-    return None if _constant(x) else x
+    """A cast from float64 to float32 rounds."""
+    return None if _constant(x) else x.rounded(1)
 
 
 def _dropout(_build: Builder, x: Affine, _rate: float, training: bool) -> Affine | None:
@@ -117,6 +119,8 @@ def _dropout(_build: Builder, x: Affine, _rate: float, training: bool) -> Affine
 def _total(build: Builder, x: Affine, *options: Any, mean: bool) -> Affine | None:
     axes, keep = options[:2] if len(options) == 3 else (None, False)
     axes = {axis % len(x.shape) for axis in axes or range(len(x.shape))}
+    if len(axes) > 1:  # the model adds in one sum what is taken axis by axis here
+        x = x.rounded(math.prod(x.shape[axis] for axis in axes))
     for axis in axes:
         weight = torch.ones(1, x.shape[axis], dtype=torch.float64)
         x = pooling.along(build, x, axis, weight / x.shape[axis] if mean else weight)
@@ -164,7 +168,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "minimum": lambda build, first, second: build.larger(first, second, -1),
     "mm": _product,
     "mul": _multiply,
-    # No finite value is changed, and a network with a constant that is not finite is refused.
+    # No finite value is changed, and nothing is certified where a value may not be finite.
     "nan_to_num": _same,
     "neg": lambda build, x: build.scaled(x, -1.0),
     "relu": lambda build, x: build.bent(x, 0.0),

@@ -62,6 +62,8 @@ def _responses(pool: Callable[..., Any], axes: int, x: Affine, options: Any) -> 
 
 def _average(pool: Callable[..., Any], axes: int, build: Builder, x: Affine, *options: Any) -> Any:
     weights = _responses(pool, axes, x, options)
+    # The model adds a whole window in one sum.
+    x = x.rounded(math.prod(int(weight.count_nonzero(1).max()) for weight in weights))
     for axis, weight in enumerate(weights):
         # Each response holds the first window's weight along the other axis too.
         weight = weight / weight[0].sum() if axis else weight

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .network import Network
+from .network import Network, Pulled
 from .regions import Least, Region
 
 _MULTIPLIER_STEP = 3.0
@@ -67,11 +67,11 @@ class Relaxation:
 
     def bound(self, c: Tensor, dials: Tensor) -> tuple[Tensor, Least]:
         """[N]: the bounds, and the least of their linear parts."""
-        a, constant = self._pulled(c, dials.relu().clamp_max_(self._top))
+        a, constant, error = self._pulled(c, dials.relu().clamp_max_(self._top))
         for index, (_, negative, _) in self._tape.items():
             constant = constant + (negative * self._layers[index].offset).sum(1)
         least = self.region.least(a)
-        return constant + least.value, least
+        return constant - error + least.value, least
 
     def weights(self) -> Tensor:
         """[N, neurons]: the ReLUs' coefficients in the last pass."""
@@ -103,7 +103,7 @@ class Relaxation:
         lines, opposed, points = self.lines, -self.lines.sign, []
         for step, rate in enumerate(rates, 1):
             # The gradient of a dual bound is the point that attains it, so no autograd is needed.
-            points.append(self.region.point(self._pulled(c, dials)[0]))
+            points.append(self.region.point(self._pulled(c, dials).a))
             z, outputs = self._relaxed(points[-1])
             c = c if next_c is None else next_c(outputs, rate)
             if not self._tape:
@@ -122,7 +122,7 @@ class Relaxation:
             dials = dials.clamp_min_(0).clamp_max_(self._top)
         return dials, reduce(torch.add, points) / len(points)
 
-    def _pulled(self, c: Tensor, dials: Tensor) -> tuple[Tensor, Tensor]:
+    def _pulled(self, c: Tensor, dials: Tensor) -> Pulled:
         layers = dials.split(self.network.widths, 1)
 
         def through(index: int, a: Tensor) -> Tensor:

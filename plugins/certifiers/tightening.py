@@ -36,6 +36,7 @@ def _tighten(
     for layer, (low, high) in zip(network.layers[:-1], bounds, strict=False):
         middle = layer.before_activation(middles)
         rows, blur = layer.terms[0].maps[0].weight[None], torch.zeros_like(middle)
+        blur = blur if layer.error is None else blur + layer.error
         for source, (matrix,) in layer.terms[1:]:
             slope, their_rows, their_blur = earlier[source - 1]
             if len(their_rows) == 1:

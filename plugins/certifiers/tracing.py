@@ -6,6 +6,7 @@ import logging
 import operator
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,29 +17,13 @@ from torch.fx.node import map_aggregate
 import bench
 
 from .building import Affine, Builder
+from .checking import Outputs, check_trace
 from .network import Network
 from .operations import MOVES, RULES, SHAPE_ONLY
+from .watching import run_leaky
 
 # Tracing a larger model would take long, only to find it too large to bound.
 _MOST_PARAMETERS = 10_000_000
-_CHECKED_AT_ONCE = 32
-
-
-class _Outputs(nn.Module):
-    """[B, labels] of scores, followed by the margin if it is wanted."""
-
-    def __init__(self, model: nn.Module, margin: nn.Module | None, with_margin: bool) -> None:
-        super().__init__()
-        self.model, self.margin, self.with_margin = model, margin, with_margin
-
-    def forward(self, x: Tensor) -> Tensor:
-        returned = self.model(x.clone())
-        scores, margin = (returned, None) if isinstance(returned, Tensor) else returned
-        if self.with_margin and self.margin is not None:
-            margin = self.margin(scores)
-        if self.with_margin and margin is not None:
-            return torch.cat([scores, margin[:, None]], 1)
-        return scores
 
 
 def traced(claim: bench.Claim, with_margin: bool) -> Network:
@@ -48,23 +33,22 @@ def traced(claim: bench.Claim, with_margin: bool) -> Network:
             f"the model is too large: it has {size:,} parameters, and the most is "
             f"{_MOST_PARAMETERS:,}"
         )
-    module = _Outputs(claim.model, claim.margin, with_margin)
-    module(claim.x[:1])  # so that a fault of the model's own is not taken for one of tracing
-    network = _network(_exported(module, claim.x[:1].clone()), claim.x[:1].shape)
-    generator = torch.Generator().manual_seed(0)
-    away = claim.ball.furthest(torch.randn(claim.x.shape, generator=generator).to(claim.x), claim.x)
-    for pair in zip(*(x.split(_CHECKED_AT_ONCE // 2) for x in (claim.x, away)), strict=True):
-        _check(network, module, torch.cat(pair))
+    module, x = Outputs(claim, with_margin), claim.x[:1]
+    module(x)  # so that a fault of the model's own is not taken for one of tracing
+    try:
+        program = _exported(module, x.clone())
+    except _BranchesOnValues as error:
+        with claim.traced():
+            run_leaky(module, x)  # which refuses if they are the input's
+        cause = "the model's Python code branches on a parameter or buffer. Make it a plain number"
+        raise bench.NotApplicable(cause) from error
+    network = _network(program, x.shape)
+    check_trace(claim, module, partial(_run, program), network)
     return network
 
 
-def _check(network: Network, module: nn.Module, x: Tensor) -> None:
-    expected = module(x).cpu().double()
-    error = (network.run(x.flatten(1).cpu().double()) - expected).abs()
-    if not (error <= 1e-4 * (expected.abs() + expected.abs().median()) + 1e-5).all():
-        raise bench.NotApplicable(
-            f"the traced graph does not give the model's outputs (they differ by {error.max():.2g})"
-        )
+class _BranchesOnValues(Exception):
+    pass
 
 
 @contextlib.contextmanager
@@ -92,7 +76,7 @@ def _exported(module: nn.Module, x: Tensor) -> torch.export.ExportedProgram:
     except Exception as error:
         kind, first_line = type(error).__name__, str(error).strip().partition("\n")[0]
         if "DataDependent" in kind:
-            raise bench.NotApplicable("the model's Python code branches on its input") from error
+            raise _BranchesOnValues from error
         cause = f"torch.export cannot trace the model ({kind}: {first_line[:200]})"
         if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
             cause = "torch.export cannot trace the model, as it is TorchScript. Give the module"
@@ -102,12 +86,21 @@ def _exported(module: nn.Module, x: Tensor) -> torch.export.ExportedProgram:
     return program
 
 
-def _network(program: torch.export.ExportedProgram, shape: torch.Size) -> Network:
-    build, stored = Builder(shape), {**program.state_dict, **program.constants}
-    values: dict[str, Any] = {
-        spec.arg.name: build.input if spec.kind == InputKind.USER_INPUT else stored[spec.target]
+def _arguments(program: torch.export.ExportedProgram, x: Tensor | Affine) -> dict[str, Any]:
+    stored = {**program.state_dict, **program.constants}
+    return {
+        spec.arg.name: x if spec.kind == InputKind.USER_INPUT else stored[spec.target]
         for spec in program.graph_signature.input_specs
     }
+
+
+def _run(program: torch.export.ExportedProgram, x: Tensor) -> Tensor:
+    return program.graph_module(*_arguments(program, x).values())[0]
+
+
+def _network(program: torch.export.ExportedProgram, shape: torch.Size) -> Network:
+    build = Builder(shape)
+    values = _arguments(program, build.input)
     *nodes, last = program.graph.nodes
     needed = {last}
     for node in reversed(nodes):

@@ -58,7 +58,7 @@ def test_a_twin_lends_its_gradient_but_never_its_values():
     twin = Scores(lambda x: 5.0001 * x)
     loaded = bench.Loaded(name="m", judged=Scores(opaque), searched=twin)
     x = X.clone().requires_grad_()
-    scores = joined(loaded, X, bench.Domain())[0](x)
+    scores = joined(loaded, X, bench.Domain())[0](x).scores
     assert torch.equal(scores, opaque(X))
     assert (torch.autograd.grad(scores.sum(), x)[0] == 5.0001).all()
 
@@ -68,4 +68,7 @@ def test_a_twin_that_is_right_only_on_the_samples_is_dropped_with_a_note():
     twin = Scores(lambda x: 5 * x.clamp(0.4, 0.6))
     loaded = bench.Loaded(name="m", judged=Scores(opaque), searched=twin)
     network, (note,) = joined(loaded, x, bench.Domain())
-    assert network is loaded.judged and "queries attack it" in note
+    assert torch.equal(network(x).scores, opaque(x)) and "queries attack it" in note
+    assert not network(x.clone().requires_grad_()).scores.requires_grad
+    with pytest.raises(bench.NotApplicable, match="torch version gives scores that differ"):
+        torch.export.export(network, (x,))

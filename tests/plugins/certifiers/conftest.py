@@ -1,5 +1,6 @@
 import pytest
 
+import bench
 from bench_plugins.certifiers import crown
 
 
@@ -11,7 +12,12 @@ def one_trace_for_each_model(monkeypatch):
     def remembered(claim, with_margin):
         key = claim.model, with_margin and (claim.margin or True)
         if key not in known:
-            known[key] = traced(claim, with_margin)
+            try:
+                known[key] = traced(claim, with_margin)
+            except bench.NotApplicable as refusal:
+                known[key] = refusal
+        if isinstance(known[key], Exception):
+            raise known[key]
         return known[key]
 
     monkeypatch.setattr(crown, "traced", remembered)

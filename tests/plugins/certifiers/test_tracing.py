@@ -70,7 +70,7 @@ def test_the_graph_has_the_models_outputs_and_gradient_also_at_the_edges_of_wind
 
     outputs = network.push(x.detach().flatten(1).double(), forward)
     assert torch.allclose(outputs.float(), expected, atol=1e-5)
-    gradient, _ = network.pull(c.double(), lambda index, a: a * slopes[index])
+    gradient = network.pull(c.double(), lambda index, a: a * slopes[index]).a
     assert torch.allclose(
         gradient.float(), torch.autograd.grad(expected, x, c)[0].flatten(1), atol=1e-4
     )
@@ -84,7 +84,7 @@ def test_sparse_bounds_equal_dense_ones_and_hold_at_points_of_the_ball(varied, n
     outputs = model(ball.project(x + torch.randn(200, 2, 6, 7), x))
     known, every = bounded(network, region), torch.arange(outputs.shape[1])
     for sign in (1, -1):
-        sparse = local_bounds(network, region, known.low, known.high, every, sign)
+        sparse = local_bounds(known.network, region, known.low, known.high, every, sign)
         dense = lower_bounds(known, region, sign * torch.eye(len(every)).double(), steps=0)
         assert torch.allclose(sparse, dense, atol=1e-7)
         assert (sparse <= sign * outputs + 1e-5).all()

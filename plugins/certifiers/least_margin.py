@@ -1,0 +1,73 @@
+"""A margin's own lower bound over a box of scores, held against its `forward` wherever it is used."""
+
+import torch
+from torch import Tensor, nn
+
+import bench
+
+_TOLERANCE = 1e-4
+"""For `forward`'s float32, as a share of the margin's size."""
+_TRIAL_BOXES = 256
+_FAR = 30.0
+"""An infinite box is tried this far out, where a sigmoid has long saturated."""
+
+
+def has_bound(margin: nn.Module) -> bool:
+    """Whether the margin has a `least_margin` for the very function that will run."""
+    if not {"forward", "least_margin"} <= vars(type(margin)).keys():
+        return False
+    changed = (
+        {"forward", "least_margin"} & vars(margin).keys(),
+        type(margin).__call__ is not nn.Module.__call__,
+        nn.modules.module._global_forward_hooks,
+        nn.modules.module._global_forward_pre_hooks,
+        *(part._forward_hooks or part._forward_pre_hooks for part in margin.modules()),
+    )
+    return not any(changed)
+
+
+class LeastMargin:
+    """Calls `least_margin`, and raises `NotApplicable` once a point of a box has a lower margin."""
+
+    def __init__(self, margin: nn.Module, labels: int, device: torch.device) -> None:
+        self._margin, self._device = margin, device
+        self._generator = torch.Generator().manual_seed(0)
+        # Single points, and boxes of all widths, for scores of all sizes.
+        middles, radii = self._scores(labels), self._scores(labels).abs()
+        for radius in (0 * radii, radii / 10, radii, radii.where(radii < 1, torch.inf)):
+            low, high = middles - radius, middles + radius
+            self._check(low, high, self._least(low, high))
+
+    def __call__(self, low: Tensor, high: Tensor) -> Tensor:
+        """[B], from float64 [B, labels]."""
+        least = self._least(low, high)
+        # A proof rests only on the boxes that are said to be rejected.
+        used = (least > 0) & (low <= high).all(1)
+        if used.any():
+            self._check(low[used], high[used], least[used])
+        return least
+
+    def _least(self, low: Tensor, high: Tensor) -> Tensor:
+        least = self._margin.least_margin(low.clone(), high.clone())  # type: ignore[operator]
+        if not isinstance(least, Tensor) or least.shape != low.shape[:1]:
+            raise bench.NotApplicable("the margin's least_margin must give one value for each box")
+        return least.cpu().double()
+
+    def _check(self, low: Tensor, high: Tensor, least: Tensor) -> None:
+        """At one point of each box. Each score is at a random one of its ends, or between them."""
+        low = low.maximum(high.clamp_max(0) - _FAR)
+        high = high.minimum(low.clamp_min(0) + _FAR)
+        shares = torch.rand(low.shape, generator=self._generator, dtype=torch.float64)
+        points = torch.lerp(low, high, (3 * shares - 1).clamp(0, 1))
+        margins = self._margin(points.float().to(self._device)).cpu().double()
+        excess = least - margins - _TOLERANCE * (1 + margins.abs())
+        if (excess > 0).any():
+            row = excess.nan_to_num(-1).argmax()
+            raise bench.NotApplicable(
+                f"the margin's least_margin is no lower bound: it gives {least[row]:.4g} for a box "
+                f"in which forward gives {margins[row]:.4g}. Mend it, or remove it"
+            )
+
+    def _scores(self, labels: int) -> Tensor:
+        sizes = torch.logspace(-1, 1.5, _TRIAL_BOXES, dtype=torch.float64)[:, None]
+        return sizes * torch.randn(_TRIAL_BOXES, labels, generator=self._generator)

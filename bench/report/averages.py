@@ -94,7 +94,9 @@ def side_by_side(study: Study, eps: float) -> Table:
         return Line(entry.title, [*figures, Figure(span), lower])
 
     groups = [[line(e) for e in study.entries if e.variant is own] for own in study.variants]
-    return Table("", [*map(Column, (*shown, "95% CI", "Certified"))], groups, leads=True)
+    titles = *shown, "95% CI", "Certified"
+    columns = [Column(title, aside=title in ("Clean", "Rejected")) for title in titles]
+    return Table("", columns, groups, leads=True)
 
 
 def _table(title: str, rows: list[RowInfo], series: list[_Series]) -> Table:

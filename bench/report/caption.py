@@ -7,7 +7,7 @@ import pandas as pd
 from ..evidence.cells import OK, Cell, Key
 from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, Manifest
 from .signatures import signature_sentences
-from .table import row_groups
+from .table import defense_name, rivals_of, row_groups
 
 _AT_ANY_DISTANCE = {WORST_CASE: "median distance", CERTIFIED: "certified median"}
 
@@ -90,8 +90,8 @@ def caption_of(summary: pd.DataFrame, manifest: Manifest) -> str:
     compared = manifest.eps and any(a.column and a.threats for a in manifest.attacks)
     if compared and any(len(group) > 1 for group in row_groups(manifest.rows)):
         sentences.append("Bold: the best of its group.")
-    defenses = dict.fromkeys(row.defense for row in manifest.rows)
-    rivals = [d for d in defenses if any(row.rival == d for row in manifest.rows)]
+    opposed = [other for row in manifest.rows for other in rivals_of(row, manifest.rows)]
+    rivals = dict.fromkeys(defense_name(row) for row in manifest.rows if row in opposed)
     if compared and rivals:
         sentences.append(f"*: it beats every row of its rival ({' against '.join(rivals)}).")
     summary = summary[summary["eps"] < inf]

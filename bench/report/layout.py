@@ -32,6 +32,7 @@ from .table import (
     Report,
     Table,
     over_radii,
+    rivals_of,
     row_groups,
     threat_text,
 )
@@ -92,8 +93,7 @@ def _attack_table(metric: str, lines: Lines, manifest: Manifest, eps: float) -> 
         plain = Figure(_number(lines[Key(row.model, row.defense, *column)], metric))
         if pd.isna(own) or column[1] == CLEAN:
             return plain
-        rival = (row.family, row.rival)
-        rivals = [value(r, column) for r in manifest.rows if (r.family, r.defense) == rival]
+        rivals = [value(other, column) for other in rivals_of(row, manifest.rows)]
         return replace(
             plain,
             bold=len(group) > 1 and not any(value(other, column) > own for other in group),
@@ -109,7 +109,8 @@ def _attack_table(metric: str, lines: Lines, manifest: Manifest, eps: float) -> 
 
 def _headline_table(lines: Lines, manifest: Manifest) -> Table:
     (eps,), parts = manifest.eps, ("%", "95% CI", *OUTCOMES)
-    columns = [Column(part, group) for group in ("Clean", "Worst case") for part in parts]
+    columns = [Column(part, "Clean", aside=True) for part in parts]
+    columns += [Column(part, "Worst case") for part in parts]
 
     def figures(line: pd.Series) -> list[Figure]:
         if line["status"] != OK:
@@ -137,7 +138,7 @@ def _sweep_table(lines: Lines, manifest: Manifest) -> Table:
     keys = {"Worst case": headline_key} | (
         {"Certified": certified_key} if manifest.certifiers else {}
     )
-    columns = [Column("Clean")]
+    columns = [Column("Clean", aside=True)]
     columns += [Column(manifest.radius_text(eps), group) for group in keys for eps in manifest.eps]
 
     def figures_of(row: RowInfo) -> list[Figure]:
@@ -151,7 +152,8 @@ def _sweep_table(lines: Lines, manifest: Manifest) -> Table:
 def _distance_table(lines: Lines, manifest: Manifest) -> Table:
     attacks, text = _attack_columns("median", manifest), manifest.radius_text
     parts = ["median", "95% CI", "none found", *["certified median"] * bool(manifest.certifiers)]
-    columns = [Column("Clean %"), *attacks.values(), *(Column(p, "Worst case") for p in parts)]
+    columns = [Column("Clean %", aside=True), *attacks.values()]
+    columns += [Column(part, "Worst case") for part in parts]
 
     def median(key: Key) -> str:
         return text(lines[key]["median"]) if lines[key]["status"] == OK else lines[key]["status"]

@@ -18,6 +18,8 @@ MOST_LINES = 15
 class Column:
     title: str
     group: str = ""
+    aside: bool = False
+    """Whether it only accompanies the figures that the table's title names, as clean ones do."""
 
 
 AT_ZERO = Column("ε = 0")
@@ -57,8 +59,15 @@ class Table:
         """Each group of columns, and how many it has."""
         return [(name, len([*run])) for name, run in groupby(c.group for c in self.columns)]
 
+    @property
+    def only_clean(self) -> bool:
+        return all(column.aside for column in self.columns)
+
     def trimmed(self) -> "Table":
-        """Without the columns that hold no figure. A remark gives their reason."""
+        """Without the columns that hold no figure. A remark gives their reason.
+
+        If that leaves only the clean figures, the title says so.
+        """
         kept = [
             at
             for at in range(len(self.columns))
@@ -68,7 +77,8 @@ class Table:
             [Line(line.title, [line.figures[at] for at in kept]) for line in group]
             for group in self.groups
         ]
-        return replace(self, columns=[self.columns[at] for at in kept], groups=groups)
+        left = replace(self, columns=[self.columns[at] for at in kept], groups=groups)
+        return replace(left, title="Clean accuracy (%)") if left.only_clean else left
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,9 @@ class Report:
 
 def for_readers(tables: list[Table]) -> list[Table]:
     """A CSV file keeps every column, since a program may look for it."""
-    return [table for table in map(Table.trimmed, tables) if table.columns]
+    shown = [table for table in map(Table.trimmed, tables) if table.columns]
+    # A lone clean column would repeat the first table's.
+    return shown[:1] + [t for t in shown[1:] if len(t.columns) > 1 or not t.only_clean]
 
 
 def middle_radius(manifest: Manifest) -> float:
@@ -101,6 +113,16 @@ def row_groups(rows: list[RowInfo]) -> list[list[RowInfo]]:
     return [list(group) for _, group in groupby(rows, lambda row: (row.family, row.defense))]
 
 
+def defense_name(row: RowInfo) -> str:
+    """Without the rate of NAME@RATE."""
+    return row.defense.partition("@")[0]
+
+
+def rivals_of(row: RowInfo, rows: list[RowInfo]) -> list[RowInfo]:
+    """The rows of its rival defence on the same architecture, at any reject rate."""
+    return [r for r in rows if r.family == row.family and row.rival in (r.defense, defense_name(r))]
+
+
 def over_radii(name: str, table_at: Callable[[float], Table], manifest: Manifest) -> list[Table]:
     """One table for all of the run's radii, if it has any. With several, a row has a line each."""
     tables = [table_at(eps) for eps in manifest.eps]
@@ -117,4 +139,5 @@ def over_radii(name: str, table_at: Callable[[float], Table], manifest: Manifest
     ]
     columns = [Column("Clean") if column == AT_ZERO else column for column in tables[0].columns]
     title = f"{name}, {threat_text(manifest)}"
-    return [replace(tables[0], title=title, columns=[Column("ε"), *columns], groups=groups)]
+    columns = [Column("ε", aside=True), *columns]
+    return [replace(tables[0], title=title, columns=columns, groups=groups)]

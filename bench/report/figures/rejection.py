@@ -8,7 +8,7 @@ from ...cache.files import file_name
 from ...evidence.manifest import NO_DEFENSE, RowInfo
 from ..measures import clean_rejection, mean_and_deviation, worst_case
 from ..run import Run
-from ..table import threat_text
+from ..table import defense_name, threat_text
 from .style import COLOURS, DASHES, MARKERS, Drawing, add_legend, panels
 
 
@@ -17,7 +17,7 @@ def worst_case_against_rejection(rates: Sequence[Sequence[Run]]) -> Iterator[Dra
     manifest = rates[0][0].manifest
     lines: dict[tuple[str, str], list[RowInfo]] = {}
     for row in manifest.rows:
-        lines.setdefault((row.model, row.defense.partition("@")[0]), []).append(row)
+        lines.setdefault((row.model, defense_name(row)), []).append(row)
     defenses = list(dict.fromkeys(defense for _, defense in lines))
     models = {row.model: row.title for row in manifest.rows if row.defense == NO_DEFENSE}
     for eps in manifest.eps if len(defenses) > 1 else ():

@@ -17,7 +17,7 @@ _NO_NEAREST = "it is randomised, so no one input is the nearest that evades"
 
 
 def block_size(input_size: int) -> int:
-    """Samples in a shard. It depends on the data alone, because pooling attacks see a block."""
+    """Samples in a shard. It depends on the data, because pooling attacks see a block."""
     return 500 if input_size <= 4096 else 100 if input_size <= 200_000 else 20
 
 
@@ -132,6 +132,10 @@ def planned(
     certifiers: list[tuple[Certifier, Params]], threat_model: ThreatModel,
 ) -> tuple[list[Shard], list[Skipped]]:  # fmt: skip
     size, total = block_size(dataset.test[:1].inputs().numel()), len(dataset.test)
+    for row in lineup.systems:
+        # A batch-dependent system must meet whole batches of the size that was stated.
+        if batch := row.info.signature and row.info.signature.batch_size:
+            size += -size % batch
     planner = Planner(
         rows=lineup.systems,
         surrogates=lineup.surrogates,

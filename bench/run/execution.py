@@ -1,8 +1,8 @@
-"""Runs the shards that a run's folder lacks, on this machine's cores or on Dask."""
+"""Runs the shards that a run's folder lacks, on this machine's cores, in workers or on Dask."""
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from math import inf
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from ..storage.run_folder import RunFolder
 from ..system.cores import threads_for, usable_cores
 from ..system.helpers import Helpers
 from ..threat.problem import BUDGETS
+from .cluster import run_on_cluster
 from .forecast import Forecast
 from .job import Job
 from .progress import say, shard_progress
@@ -25,6 +26,7 @@ from .settings import Settings
 from .shard import Block, Shard
 from .sharing import all_light, processes_for
 from .stage import Done, Stage
+from .workers import run_on_workers
 
 _MOST_LABEL_VECTORS = 4096
 _USUAL_STEPS = 10
@@ -103,9 +105,13 @@ def _started(
     """Each shard as it finishes, and what gives the passes so far of those at work, by `id`."""
     shards, blocks = [one.shard for one in todo], (Block.of(*one[1:]) for one in todo)
     if todo and (settings.workers or settings.scheduler):
-        from .cluster import run_on_cluster
-
-        yield run_on_cluster(stage, zip(shards, blocks, strict=True), settings), dict
+        work = zip(shards, blocks, strict=True)
+        if settings.scheduler:
+            results = run_on_cluster(stage, work, settings)
+        else:
+            results = run_on_workers(stage, work, settings.workers or 1, settings.device)
+        with closing(results):
+            yield results, dict
         return
     stage.move_to(device)
     light = all_light(stage)

@@ -14,6 +14,7 @@ from ..plugin.entries import Attack
 from ..report.result import Result
 from . import runner
 from .datasets import folder_under, load_dataset
+from .hardware import device_named
 from .progress import say
 from .selection import checked_registry, workshop_for
 from .settings import Settings, settings_from
@@ -96,9 +97,9 @@ class ExperimentSetup:
     def _settings(self, given: dict[str, Any]) -> Settings:
         usual = {"data": self.folder(given["task"]) if "task" in given else None}
         host = self._chosen.model_dump(include={"workers", "scheduler", "plugin"})
-        # A scheduler's workers may have a GPU where this machine has none.
-        device = self._chosen.device if self._chosen.scheduler else str(self.device)
-        host |= {"seed": self.seed, "device": device}
+        # Left unnamed, a run may take a worker's GPU, or the CPU for a model that needs it.
+        is_usual = self._chosen.device is None and self.device == device_named(None)
+        host |= {"seed": self.seed, "device": None if is_usual else str(self.device)}
         own, chosen = given.get("params") or {}, self._chosen.params
         self._require_unvaried(own)
         params = {name: own.get(name, {}) | self.assigned(name) for name in own | chosen}

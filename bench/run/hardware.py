@@ -22,6 +22,23 @@ def device_named(name: str | None) -> torch.device:
     return device
 
 
+def device_for(asked: str | None, cpu_only: str) -> torch.device:
+    """As `device_named`, unless `cpu_only` says why a model cannot leave the CPU."""
+    if not cpu_only:
+        return device_named(asked)
+    if asked and asked.lower().partition(":")[0] != "cpu":
+        raise BenchError(f"{cpu_only}. Leave out --device {asked}, or give --device cpu.")
+    return device_named(asked or "cpu")
+
+
+def worker_device(asked: str | None, number: int, cpu_only: str = "") -> torch.device:
+    """Numbered workers take the visible GPUs in turn."""
+    device = device_for(asked, cpu_only)
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", number % torch.cuda.device_count())
+    return device
+
+
 def hardware(device: torch.device) -> dict[str, Any]:
     on_cuda = device.type == "cuda"
     cpu = f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"

@@ -19,7 +19,7 @@ from .binding.fit_to_labels import refuse_better_readings
 from .binding.inputs import refuse_faint_inputs
 from .binding.signatures import bind
 from .datasets import task_name, with_rules, with_samples, with_validation
-from .selection import chosen, chosen_certifiers, chosen_defenses, workshop_for
+from .selection import chosen, chosen_certifiers, chosen_defenses, placed_for, workshop_for
 from .settings import Settings
 from .threats import aimed, radii_of, threat_model, without_target
 
@@ -71,6 +71,7 @@ def prepare(
         models = workshop.load_given(model)
     if (surrogate := settings.surrogate or surrogate) is not None:
         surrogate = workshop.load(surrogate, settings.surrogate_weights, surrogate=True)
+    workshop = placed_for(workshop, [*models, surrogate], settings)
     unbound = models
     bound, models, surrogate = bind(dataset, models, surrogate, settings, workshop.device)
     if bound.domain != dataset.domain:

@@ -1,6 +1,7 @@
 """What the settings ask for: plugins, attacks, defences and how to make the systems."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -9,10 +10,11 @@ from ..errors import BenchError, suggest
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Catalog, Registry, parameters
-from ..system.loading import Workshop
+from ..system.loading import Subject, Workshop
+from ..system.placement import cpu_only
 from ..system.rates import at_rate, row_name
 from .cluster import train_on_cluster
-from .hardware import device_named
+from .hardware import device_for, device_named
 from .progress import warn
 from .settings import Settings
 
@@ -85,6 +87,16 @@ def workshop_for(dataset: Dataset, settings: Settings, registry: Registry) -> Wo
         trust_model=settings.trust_model,
         **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size", "draws"}),
     )
+
+
+def placed_for(
+    workshop: Workshop, models: Iterable[Subject | None], settings: Settings
+) -> Workshop:
+    """On the CPU if one of the models cannot leave it: a run has one device."""
+    if workshop.device.type == "cpu":
+        return workshop
+    reason = cpu_only({model.name: model.network for model in models if model})
+    return replace(workshop, device=device_for(settings.device, reason))
 
 
 def _defenses(registry: Registry, settings: Settings, with_knowledge: bool = True) -> list[Defense]:

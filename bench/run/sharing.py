@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from ..system.cores import free_bytes, is_light, tensors_of, usable_cores
+from ..runtime.cgroups import free_bytes
+from ..system.cores import is_light, tensors_of, usable_cores
 from ..system.helpers import can_fork
 from .shard import Shard
 from .stage import Stage

@@ -1,9 +1,7 @@
-"""How much of the processor and the memory a run may take, and which models gain from threads."""
+"""How much of the processor a run may take, and which models gain from threads."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 from joblib import cpu_count
@@ -12,25 +10,11 @@ from torch import Tensor, nn
 _LIGHT_MULTIPLICATIONS = 1_000_000
 _PIXELS_FOR_EACH_PLACE = 16
 """A typical kernel is applied at a quarter of the input's height and width."""
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def usable_cores() -> int:
     """Within the CPU affinity, a container's quota, and the threads that torch is allowed."""
     return min(cpu_count(), torch.get_num_threads())
-
-
-def free_bytes() -> int:
-    """On Linux. In a container, no more than its limit leaves beside this process."""
-    limits = [Path(path).read_text().strip() for path in _CONTAINER_LIMITS if Path(path).exists()]
-    own = _kilobytes("/proc/self/status", "VmRSS")
-    left = [int(limit) - own for limit in limits if limit.isdigit()]
-    return min([_kilobytes("/proc/meminfo", "MemAvailable"), *left])
-
-
-def _kilobytes(path: str, field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+)", Path(path).read_text(errors="replace"))
-    return 1024 * int(found[1]) if found else 0
 
 
 def tensors_of(module: nn.Module) -> list[Tensor]:

@@ -1,12 +1,14 @@
 """The settings of torch under which a model is searched and judged."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.backends import cuda, cudnn, mkldnn
+from torch.backends import cudnn
 from torch.utils.checkpoint import CheckpointFunction
+
+from ..runtime.tf32 import without_tf32
 
 
 @contextmanager
@@ -22,19 +24,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
 
-        # Torch has an older and a newer set of switches. The older ones write to the newer, and
-        # cannot be read once the caller has set those to something else.
-        owners = [getattr(b, op, None) for b in (cuda, cudnn, mkldnn) for op in _OPERATIONS]
-        newer = [owner for owner in owners if hasattr(owner, "fp32_precision")]
-        for owner in newer:
-            stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)  # type: ignore[union-attr]
-        with suppress(RuntimeError):
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
-        with suppress(RuntimeError):
-            replace(cudnn, "allow_tf32", False)
-        for owner in newer:
-            owner.fp32_precision = "ieee"  # type: ignore[union-attr]
+        stack.enter_context(without_tf32(device))
         replace(cudnn, "deterministic", True)
         replace(cudnn, "benchmark", False)
         if device.type == "cuda":
@@ -63,9 +53,6 @@ def deterministic_algorithms() -> Iterator[None]:
         yield
     finally:
         torch.use_deterministic_algorithms(False, warn_only=warn_only)
-
-
-_OPERATIONS = ("matmul", "conv", "rnn")
 
 
 def _called_plainly(function: Callable[..., Any], _preserve_rng: bool, *inputs: Any) -> Any:

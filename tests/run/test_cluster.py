@@ -2,7 +2,6 @@ import os
 from contextlib import ExitStack
 
 import pytest
-import torch
 from own_work import own_work, started
 from plugin_command import bench_command
 
@@ -89,16 +88,13 @@ def test_a_worker_trains_the_same_weights_and_chooses_its_device(tmp_path, monke
     assert noted("two", *scheduler[0], "--device", "cpu") == (False, draw, "cpu")
 
 
-def test_local_workers_share_the_threads_that_were_exported(monkeypatch):
-    def spawning(**_):
-        from distributed.nanny import _get_env_variables
+def test_the_client_of_a_scheduler_listens_on_no_port(scheduler):
+    import psutil  # Dask needs it
 
-        raise InterruptedError(_get_env_variables("distributed.nanny.pre-spawn-environ"))
+    def listening():
+        return {one.laddr for one in psutil.Process().net_connections() if one.status == "LISTEN"}
 
-    monkeypatch.setenv("OMP_NUM_THREADS", "8")
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
-    monkeypatch.setattr(distributed, "LocalCluster", spawning)
-    with pytest.raises(InterruptedError) as given, ExitStack() as stack:
-        host._connect(Settings(workers=2), stack)
-    assert [given.value.args[0][f"{name}_NUM_THREADS"] for name in ("OMP", "MKL")] == ["4", "4"]
-    assert os.environ["OMP_NUM_THREADS"] == "8"
+    before = listening()  # those of the fixture's scheduler
+    with ExitStack() as stack:
+        assert host._connect(Settings(scheduler=scheduler[0][1]), stack).nthreads()
+        assert listening() == before

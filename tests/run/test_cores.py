@@ -100,15 +100,6 @@ def test_a_job_that_waits_for_a_thread_of_this_process_is_done_here(monkeypatch)
             assert dict(helpers.map([-1, -2, -3])) == {-1: 1, -2: 2, -3: 3}
 
 
-def test_a_container_s_memory_limit_counts(monkeypatch, tmp_path):
-    (tmp_path / "none").write_text("max\n")
-    (tmp_path / "limit").write_text(f"{2**20}\n")
-    monkeypatch.setattr(cores, "_CONTAINER_LIMITS", (tmp_path / "none", tmp_path / "absent"))
-    assert cores.free_bytes() > 2**20
-    monkeypatch.setattr(cores, "_CONTAINER_LIMITS", (tmp_path / "limit",))
-    assert cores.free_bytes() < 2**20
-
-
 def test_models_trained_side_by_side_have_the_same_weights(two_cores, monkeypatch, tmp_path):
     from bench.plugin.registry import Registry
     from bench.run.datasets import load_dataset

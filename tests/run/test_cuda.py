@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from cpu_models import CPU_ONLY, frozen
 from exact_distances import exact_distances
 from linear_toys import codes, figure, informative_eps, linear_problem
 from plugin_command import bench_command
@@ -84,6 +85,54 @@ def test_a_model_trains_with_rules_and_every_defence_is_fitted_and_attacked(tmp_
     ran = bench_command("run", *flags, "--budget", QUICK["budget"], "--device", QUICK["device"])
     assert ran.status == 0, ran.out + ran.err
     assert {"nr", "kb-reject"} <= set(bench.Result.load(tmp_path).summary.defense)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("workers", [None, 1])
+@pytest.mark.parametrize("convert", CPU_ONLY)
+def test_frozen_and_int8_models_give_the_cpus_records_beside_a_gpu(convert, workers):
+    model, x, y = linear_problem(samples=20)
+    model = convert(model, x)
+    settings = {"attack": "worst-case", "eps": 0.05, "budget": "quick", "batch_size": 20}
+    usual = bench.evaluate(model, x, y, workers=workers, **settings)
+    on_cpu = bench.evaluate(model, x, y, device="cpu", **settings)
+    assert not usual.failed and usual.samples.equals(on_cpu.samples)
+    with pytest.raises(bench.BenchError, match="only on the CPU"):
+        bench.evaluate(model, x, y, device="cuda", **settings)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_plain_trace_runs_on_the_gpu_and_a_frozen_file_does_not(tmp_path):
+    model, x, y = linear_problem(samples=20)
+    eps, exact = informative_eps(model, x, y, "linf")
+    torch.jit.trace(model, x).save(tmp_path / "traced.pt")
+    frozen(model, x).save(tmp_path / "frozen.pt")
+    for name, on_cpu in (("traced.pt", False), ("frozen.pt", True)):
+        result = bench.evaluate(tmp_path / name, x, y, attack="worst-case", norm="linf", eps=eps)
+        assert figure(result) == pytest.approx(exact)
+        assert ("CPU" in result.manifest.hardware["device"]) == on_cpu
+
+
+def test_workers_on_the_gpu_reach_the_exact_figure():
+    model, x, y = linear_problem(samples=20)
+    eps, exact = informative_eps(model, x, y, "linf")
+    result = bench.evaluate(model, x, y, attack="worst-case", norm="linf", eps=eps, workers=2)
+    assert figure(result) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize("layer", [nn.Linear(512, 512), nn.Conv1d(512, 512, 3)])
+def test_tf32_is_off_inside_and_back_afterwards(layer):
+    device, x = torch.device("cuda"), torch.randn(64, 512, 512)
+    exact = layer.double()(x.double())
+    layer, x = layer.float().to(device), x.to(device)
+    torch.set_float32_matmul_precision("high")
+    try:
+        before = layer(x)
+        with full_precision(device):
+            assert (layer(x).cpu() - exact).abs().max() < 5e-5  # TF32 is off by about 1e-3
+        assert layer(x).equal(before)
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_the_gradient_of_upsampling_is_the_same_every_time():

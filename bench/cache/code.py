@@ -54,10 +54,10 @@ def layers_digest(network: nn.Module, without: nn.Module | None = None) -> str:
         held = [value for table in (vars(layer), *hooks) for value in table.values()]
         code += [*type(layer).__mro__, *filter(_is_code, held)]
         unsaved = {name: layer._buffers[name] for name in sorted(layer._non_persistent_buffers_set)}
-        for name, value in (vars(layer) | unsaved).items() if _package(layer) != "bench" else ():
+        for name, value in (vars(layer) | unsaved).items() if package_of(layer) != "bench" else ():
             if name != "training" and (isinstance(value, Tensor) or _is_plain(value)):
                 settings += [name, value]
-    foreign = [part for part in code if _package(part) not in _HASHED_OTHERWISE]
+    foreign = [part for part in code if package_of(part) not in _HASHED_OTHERWISE]
     return digest(code_digest(*foreign), *settings)
 
 
@@ -76,7 +76,7 @@ def _is_code(value: Any) -> bool:
     return inspect.isroutine(value) or inspect.isclass(value) or isinstance(value, partial)
 
 
-def _package(code: Any) -> str:
+def package_of(code: Any) -> str:
     return str(getattr(code, "__module__", None) or "builtins").partition(".")[0]
 
 
@@ -95,11 +95,11 @@ def _follow(code: Any, typed_in: dict[int, Any], modules: set[ModuleType]) -> No
         used = _used_by(code)
         constants = [repr(value) for value in used if isinstance(value, int | float | str)]
         typed_in[id(code)] = [
-            _compiled(code.__code__) if inspect.isfunction(code) else [],
+            compiled(code.__code__) if inspect.isfunction(code) else [],
             constants,
         ]
         for value in used:
-            if (_is_code(value) or inspect.ismodule(value)) and not _is_library(value):
+            if (_is_code(value) or inspect.ismodule(value)) and not is_library(value):
                 _follow(value, typed_in, modules)
 
 
@@ -121,9 +121,9 @@ def _names(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
-def _compiled(code: CodeType) -> list[Any]:
+def compiled(code: CodeType) -> list[Any]:
     constants = [
-        _compiled(c)
+        compiled(c)
         if isinstance(c, CodeType)
         else sorted(map(repr, c))
         if isinstance(c, frozenset)
@@ -133,15 +133,16 @@ def _compiled(code: CodeType) -> list[Any]:
     return [code.co_code.hex(), code.co_names, constants]
 
 
-def _is_library(code: Any) -> bool:
+def is_library(code: Any) -> bool:
     module = code if inspect.ismodule(code) else sys.modules.get(code.__module__ or "builtins")
     if module is None or module.__name__ == "__main__":
         return False
     file = getattr(module, "__file__", None)
-    return file is None or module.__name__.partition(".")[0] == "bench" or _is_installed(Path(file))
+    return file is None or module.__name__.partition(".")[0] == "bench" or is_installed(Path(file))
 
 
-def _is_installed(path: Path) -> bool:
+@lru_cache(maxsize=4096)
+def is_installed(path: Path) -> bool:
     return any(map(path.is_relative_to, _LIBRARIES))
 
 
@@ -151,13 +152,13 @@ def _reached(module: ModuleType, whole_package: bool) -> list[Path]:
     package = (module.__package__ or "").split(".")
     top = file.parents[len(package) - 1] if package[0] else None
     beside = (top or file).parent
-    if file.suffix != ".py" or (top and whole_package and _is_installed(file)):
+    if file.suffix != ".py" or (top and whole_package and is_installed(file)):
         return [top or file]
 
     def home(name: str) -> Path | None:
         if name == package[0]:
             return top
-        return None if name == "bench" or _is_installed(beside) else beside / name
+        return None if name == "bench" or is_installed(beside) else beside / name
 
     reached = [file]
     for importer in reached:

@@ -5,7 +5,13 @@ import re
 from pathlib import Path
 from uuid import uuid4
 
+from platformdirs import user_cache_path
+
 PARTIAL_SUFFIX = ".partial"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("BENCH_CACHE") or user_cache_path("kb-bench"))
 
 
 def file_name(*parts: str | float) -> str:

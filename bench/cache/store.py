@@ -1,51 +1,76 @@
 """What is slow to compute and the same every time: trained weights, features, proofs."""
 
-import os
+import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from ..errors import BenchError
-from .files import write_atomically
+from .digests import digest
+from .files import cache_folder, write_atomically
+from .sources import Sources, count_as_read, files_in, present_state, watching
+from .values import value_digests
 
 TENSOR_FORMAT = 1
 _BYTES_AT_A_TIME = 2**16
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("BENCH_CACHE") or user_cache_path("kb-bench"))
-
-
-def cached_file(name: str, write: Callable[[Path], None]) -> Path:
+def cached_file(name: str, write: Callable[[Path], None], uses: Sequence[Any] = ()) -> Path:
     """The cache's file `name`. If it is missing or damaged, `write` makes it at a given path.
+
+    A file serves only while its sources stay as they were: the files that `write` read, and the
+    values that the functions and networks in `uses` reach.
 
     One process writes while the others wait, and the file appears only when it is whole.
     """
-    path = cache_folder() / name
-    if not _is_whole(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"):
-            if not _is_whole(path):
-                partial = path.with_name(f"partial-{path.name}")
-                try:
-                    write(partial)
-                    write_atomically(_checksum_file(path), _checksum(partial))
-                    partial.replace(path)
-                finally:
-                    partial.unlink(missing_ok=True)
+    base = cache_folder() / name
+    if path := _whole_entry(base, uses):
+        return path
+    base.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{base}.lock"):
+        return _whole_entry(base, uses) or _new_entry(base, write, uses)
+
+
+def _new_entry(base: Path, write: Callable[[Path], None], uses: Sequence[Any]) -> Path:
+    partial = base.with_name(f"partial-{base.name}")
+    try:
+        with watching(*uses) as sources:
+            write(partial)
+        path = _entry(base, sources)
+        write_atomically(_checksum_file(path), _checksum(partial))
+        write_atomically(_sources_file(base), json.dumps(list(sources)))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
     return path
 
 
-def _is_whole(path: Path) -> bool:
-    """Neither safetensors nor `.npy` has a checksum. The first release kept none beside them."""
-    kept = _checksum_file(path)
-    return path.exists() and (not kept.exists() or kept.read_bytes() == _checksum(path))
+def _whole_entry(base: Path, uses: Sequence[Any]) -> Path | None:
+    """Neither safetensors nor `.npy` has a checksum, so one is kept beside them."""
+    try:
+        names = json.loads(_sources_file(base).read_bytes())
+        path = _entry(base, present_state(names, value_digests(uses)))
+        if _checksum_file(path).read_bytes() != _checksum(path):
+            return None
+    except (FileNotFoundError, ValueError):
+        return None
+    count_as_read(files_in(names))
+    return path
+
+
+def _entry(base: Path, sources: Sources) -> Path:
+    """Each state of the sources has a file of its own, so going back to one computes nothing."""
+    return base.with_stem(f"{base.stem}-{digest(sources)}") if sources else base
+
+
+def _sources_file(base: Path) -> Path:
+    return base.with_name(f"{base.name}.sources")
 
 
 def _checksum_file(path: Path) -> Path:
@@ -60,13 +85,16 @@ def _checksum(path: Path) -> bytes:
     return b"%08x" % value
 
 
-def cached_tensors(name: str, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
-    """What `compute` returns, on the CPU. It runs only if the cache has nothing under `name`."""
-    return load_tensors(cached_file(f"{name}.safetensors", lambda to: save_tensors(to, compute())))
+def cached_tensors(
+    name: str, compute: Callable[[], dict[str, Tensor]], uses: Sequence[Any] = ()
+) -> dict[str, Tensor]:
+    """What `compute` returns, on the CPU. It runs only if `cached_file` finds nothing."""
+    path = cached_file(f"{name}.safetensors", lambda to: save_tensors(to, compute()), uses)
+    return load_tensors(path)
 
 
-def has_tensors(name: str) -> bool:
-    return _is_whole(cache_folder() / f"{name}.safetensors")
+def has_tensors(name: str, uses: Sequence[Any] = ()) -> bool:
+    return _whole_entry(cache_folder() / f"{name}.safetensors", uses) is not None
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..model.signature import Signature
+from .answers import Answers
 
 RUN_FORMAT = 3
 
@@ -93,6 +94,10 @@ class Manifest(BaseModel):
     """A hash of the weights, code and parameters of each model, defence and attack run here."""
     behaviours: dict[str, list[list[float]]]
     """Some outputs of each row and surrogate run here, by the names in `fingerprints`."""
+    sources: dict[str, dict[str, str]] = {}
+    """For each of those, a hash of each value that it reaches and each file that it reads."""
+    answers: dict[str, dict[str, Answers]] = {}
+    """For each of those, its answers to the clean samples and to a few inputs within each ε."""
     plugin_versions: dict[str, str]
     hardware: dict[str, Any]
     labels: list[str]

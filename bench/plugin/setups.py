@@ -94,5 +94,5 @@ class DefenseSetup:
 
     def remember(self, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         """The defence's state. `compute` runs once for this classifier, data, code and settings."""
-        state = cached_tensors(f"defenses/{self.cache_key}", compute)
+        state = cached_tensors(f"defenses/{self.cache_key}", compute, uses=[compute])
         return {name: tensor.to(self.device) for name, tensor in state.items()}

@@ -7,14 +7,17 @@ from ..data.dataset import Dataset
 from ..plugin.registry import Registry
 from ..report.files import write_tables
 from ..report.result import Result
-from ..storage.run_folder import RunFolder, default_folder
+from ..storage.run_folder import Discard, RunFolder, default_folder
+from ..system.cores import threads_for
 from ..system.progress import quietly
 from .description import describe_run
-from .execution import execute
+from .execution import execute, stage_for
 from .job import prepare
 from .plan import planned
 from .progress import warn
+from .reuse import changed_examples, with_answers
 from .settings import Settings
+from .sharing import all_light
 from .unused import unused_settings
 
 
@@ -25,8 +28,12 @@ def run(
     model: Any = None,
     surrogate: Any = None,
     scratch: Path | None = None,
+    replace_another: bool = False,
 ) -> Result:
-    """`scratch` is a folder to work in that nobody will read."""
+    """`scratch` is a folder to work in that nobody will read.
+
+    With `replace_another`, a run in the folder that this one cannot continue is discarded.
+    """
     with quietly(settings.quiet):
         job = prepare(settings, registry, dataset, model, surrogate)
     shards, skipped = planned(
@@ -35,10 +42,21 @@ def run(
     for sentence in unused_settings(settings, job):
         warn(sentence)
     manifest = describe_run(settings, job, shards, skipped)
+    light = all_light(stage_for(settings, job))
+    if not scratch:
+        with threads_for(light):
+            manifest = with_answers(manifest, job)
 
-    out = scratch or settings.out
-    folder = RunFolder(out) if out else default_folder(manifest.protocol["task"], manifest)
-    with folder.claimed(manifest, settings.overwrite), quietly(settings.quiet):
+    def recheck(folder: RunFolder) -> str:
+        with threads_for(light):
+            return changed_examples(job, shards, folder)
+
+    out, task = scratch or settings.out, manifest.protocol["task"]
+    folder = RunFolder(out) if out else default_folder(task, manifest, recheck)
+    discard: Discard = "another run" if replace_another else "nothing"
+    if settings.overwrite:
+        discard = "any run"
+    with folder.claimed(manifest, recheck, discard), quietly(settings.quiet):
         execute(shards, folder, manifest, settings, job)
         result = Result.load(folder.path)
         if not scratch:

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,16 @@ from ..cache.files import file_name, write_atomically
 from ..errors import BenchError
 from ..evidence.manifest import RUN_FORMAT, Manifest
 from ..evidence.records import RECORD
-from ..evidence.threats import threat_differences
 from . import ownership
+from .conflicts import continued, difference
 from .migrations import upgraded_manifest, upgraded_records
 from .shard_files import Damaged, read_examples, read_records, write_examples, write_records
 
 _FIRST_FORMAT_WITH_SAMPLES = 2
+
+Recheck = Callable[["RunFolder"], str]
+"""Says why a folder's records are stale, though its manifest fits. Empty if they are not."""
+Discard = Literal["nothing", "another run", "any run"]
 
 
 class RunFolder:
@@ -64,7 +69,7 @@ class RunFolder:
             names += [name for name in ownership.CURVES if not ownership.marked(self.path, name)]
         return next((name for name in names if (self.path / name).exists()), "")
 
-    def conflict(self, manifest: Manifest) -> str:
+    def conflict(self, manifest: Manifest, recheck: Recheck) -> str:
         """Why a run with this manifest may not write here. Empty if it may."""
         stored = self._stored()
         if name := self._in_the_way(stored, manifest):
@@ -72,24 +77,10 @@ class RunFolder:
         if stored is None:
             broken = ownership.is_remains_of_a_run(self._manifest)
             return "its manifest is missing or damaged" if broken else ""
-        protocol = manifest.model_dump(mode="json")["protocol"]
-        if other := threat_differences(stored.protocol, protocol):
-            return f"it has another threat model (now {'; '.join(other.values())})"
-        for name, value in protocol.items():
-            if stored.protocol.get(name) != value:
-                return f"it differs in {name} ({stored.protocol.get(name)} there, {value} now)"
-        for name, value in manifest.fingerprints.items():
-            if stored.fingerprints.get(name, value) != value:
-                return f"its {name} had other weights, code or parameters"
-        for name, now in manifest.behaviours.items():
-            # A smaller batch probes fewer samples.
-            pairs = zip(stored.behaviours.get(name, now), now, strict=False)
-            if not all(len(a) == len(b) and np.allclose(a, b, 1e-3, 1e-3) for a, b in pairs):
-                return f"its {name} gave other outputs"
-        return ""
+        return difference(stored, manifest) or recheck(self)
 
     @contextmanager
-    def claimed(self, manifest: Manifest, overwrite: bool) -> Iterator[None]:
+    def claimed(self, manifest: Manifest, recheck: Recheck, discard: Discard) -> Iterator[None]:
         """Holds the folder for one run, which continues whatever of its work is here."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock")
@@ -100,12 +91,12 @@ class RunFolder:
                 f"Another run is writing to {self.path}. Wait for it, or give another --out."
             ) from None
         try:
-            self._begin(manifest, overwrite)
+            self._begin(manifest, recheck, discard)
             yield
         finally:
             lock.release()
 
-    def _begin(self, manifest: Manifest, overwrite: bool) -> None:
+    def _begin(self, manifest: Manifest, recheck: Recheck, discard: Discard) -> None:
         stored = self._stored()
         if name := self._in_the_way(stored, manifest):
             raise BenchError(
@@ -117,21 +108,18 @@ class RunFolder:
         stale += ownership.marked(self.path, "report.html", "check.xml", "check.md", "evasions.csv")
         stale += ownership.marked(self.path, *ownership.CURVES, "comparison.*")
         stale += ownership.partial_files(self.path)
-        if overwrite:
+        conflict = "" if discard == "any run" else self.conflict(manifest, recheck)
+        if discard == "any run" or (conflict and discard == "another run"):
             stale += ownership.marked(self.path, "figures/*.png", "figures/*.pdf")
             stale += [*ownership.examples(self.path), *ownership.shards(self.path)]
             stale += map(self._records, manifest.shards)
-        elif conflict := self.conflict(manifest):
+        elif conflict:
             raise BenchError(
                 f"{self.path} is not this run's: {conflict}. "
                 "Give another --out, or --overwrite to discard that run."
             )
         elif stored:
-            known = {
-                "fingerprints": stored.fingerprints | manifest.fingerprints,
-                "behaviours": stored.behaviours | manifest.behaviours,
-            }
-            manifest = manifest.model_copy(update=known)
+            manifest = continued(stored, manifest)
         for path in stale:
             path.unlink(missing_ok=True)
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))
@@ -173,6 +161,16 @@ class RunFolder:
         """The inputs that one cell's attack returned for these samples, if they were kept."""
         return self._kept("", rf"{re.escape(file_name(row, threat, attack, eps))}_\d+", indices)
 
+    def judged_examples(self, shard: str, name: str) -> tuple[pd.DataFrame, np.ndarray] | None:
+        """A shard's records and its saved inputs of that name, if both are here and whole."""
+        try:
+            stored, names = read_records(self._records(shard))
+            if name in (names or ()):
+                return stored.to_pandas(), read_examples(*self._npz([name]), "x")
+        except (OSError, Damaged):
+            pass  # `is_done` has it computed again
+        return None
+
     def originals(self, indices: list[int]) -> dict[int, np.ndarray]:
         """The clean inputs of these samples, if they were kept."""
         return self._kept("originals", r"\d+-\d+", indices)
@@ -194,7 +192,8 @@ class RunFolder:
         return [self.path / "adversarial" / f"{name}.npz" for name in names]
 
 
-def default_folder(task: str, manifest: Manifest) -> RunFolder:
+def default_folder(task: str, manifest: Manifest, recheck: Recheck) -> RunFolder:
     """The first of runs/TASK, runs/TASK-2, … that is new or holds this run."""
     paths = (Path("runs") / (task if number == 1 else f"{task}-{number}") for number in count(1))
-    return next(folder for folder in map(RunFolder, paths) if not folder.conflict(manifest))
+    folders = map(RunFolder, paths)
+    return next(folder for folder in folders if not folder.conflict(manifest, recheck))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..cache.code import code_digest, host_digest, layers_digest
 from ..cache.digests import digest, weights_digest
+from ..cache.sources import watching
 from ..errors import BenchError, describe
 from ..evidence.manifest import NO_DEFENSE, RowInfo, StandInInfo
 from ..knowledge.knowledge import Knowledge
@@ -21,6 +22,7 @@ from ..runtime.memory import fitting_batch_size, halving_until_it_fits, is_out_o
 from ..runtime.seeding import seeded
 from ..threat.judge import decide, run_exactly
 from ..threat.trees import Trees
+from .answers import answers_of, behaviour_key
 from .loading import Subject, Workshop
 from .probe import probe
 from .rates import own_rate, row_name
@@ -33,12 +35,14 @@ from .views import StraightThrough, WithOwnMargin
 
 _FIRST_BATCH = 64
 _PROBE_SAMPLES = 16
+_SAMPLES_IN_A_KEY = 256
 _OF_TREES = (
     "trees have none, and a search of their thresholds may miss evasions. See whether the worst "
     "case stays with --set worst-case.effort=4"
 )
 
 
+@watching()  # a file that the first call reads is a source of the probed system too
 def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
     """The system, and the classifier that defences are fitted to."""
     dataset, device, asked = workshop.dataset, workshop.device, workshop.batch_size
@@ -72,6 +76,7 @@ def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
     return replace(system, knowledge=_rejects_by(classifier.network), notes=notes), classifier
 
 
+@watching()  # a file that `fit` reads is a source of what it remembers
 def defended(
     workshop: Workshop, plain: System, classifier: Classifier, defense: Defense, batch_size: int
 ) -> System:
@@ -100,7 +105,7 @@ def defended(
         domain=dataset.domain,
         seen_train=seen_train,
         seen_val=seen_val,
-        cache_key=digest(fingerprint, host_digest(), [f"{v:.3g}" for v in plain.behaviour[0]]),
+        cache_key=_cache_key(workshop, plain, fingerprint),
     )
     title = (defense.title or defense.name) + ("" if own is None else f" at {100 * own:g}%")
     names: dict[str, Any] = {
@@ -144,6 +149,16 @@ def defended(
         lent = StraightThrough(system.judged, classifier, system.differentiable)
         return replace(system, searched=lent, differentiable=True)
     return system
+
+
+def _cache_key(workshop: Workshop, plain: System, fingerprint: str) -> str:
+    """For a defence's state, which comes from the model's answers on the data that it is given."""
+    dataset = workshop.dataset
+    key = digest(fingerprint, host_digest(), plain.sources)
+    for split in [split for split in (dataset.train, dataset.val) if split] or [dataset.test]:
+        samples = split.shuffled()[:_SAMPLES_IN_A_KEY]
+        key = behaviour_key(key, answers_of(plain, samples, dataset.labels, workshop.device))
+    return key
 
 
 def with_stand_ins(workshop: Workshop, system: System, surrogate: System | None) -> System:
@@ -192,10 +207,16 @@ def _probed(
 ) -> System:  # fmt: skip
     judged = WithOwnMargin(module, classifier) if classifier.rejects else module
     (x, y), labels = _probe_samples(workshop, batch_size), workshop.dataset.labels
-    with seeded(0):
+    domain = workshop.dataset.domain
+    shared = None if module is classifier else classifier  # it has a row of its own
+    with seeded(0), watching(module, without=shared) as sources:
         verdict = decide(run_exactly(judged, x, batch_size), y, labels)
         refuse_state(judged, x)
-        found = probe(judged, x, y, labels, workshop.dataset.domain, workshop.ball)
+        seeded_probe = seeded(0)(partial(probe, judged, x, y, labels, domain, workshop.ball))
+        found = seeded_probe()
+        behaviour = found.behaviour
+        if "randomised" in found.findings and seeded_probe().behaviour != behaviour:
+            behaviour = []  # it has a generator of its own, so only its answers are compared
     seen = {
         "rejects": verdict.output.margin is not None,
         "draws": workshop.draws if "randomised" in found.findings else 0,
@@ -205,7 +226,8 @@ def _probed(
     return System(
         info=info.model_copy(update=seen),
         fingerprint=fingerprint,
-        behaviour=found.behaviour,
+        sources=sources,
+        behaviour=behaviour,
         judged=judged,
         searched=judged,
         scores_of=f"{info.model}/{info.defense}",

@@ -51,5 +51,5 @@ def frozen_features(stage: nn.Module, split: Split, device: torch.device) -> Spl
             array[start : start + size] = features.half().cpu().numpy()
         array.flush()
 
-    array = np.load(cached_file(f"features/{key}.npy", write), mmap_mode="r")
+    array = np.load(cached_file(f"features/{key}.npy", write, uses=[stage]), mmap_mode="r")
     return Split(_Features(array, key), split.y)

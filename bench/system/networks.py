@@ -31,7 +31,8 @@ def trained_network(entry: Model, setup: ModelSetup, trainer: Trainer | None = N
     network = built_network(entry, setup)
     if entry.train is not None:
         name = _cache_name(entry, setup, network)
-        trained = cached_tensors(name, partial(_train, entry, setup, network, trainer))
+        train = partial(_train, entry, setup, network, trainer)
+        trained = cached_tensors(name, train, uses=(entry.train, network))
         network.load_state_dict(network.state_dict() | trained)
     network.eval()
     return network
@@ -45,7 +46,7 @@ def train_side_by_side(models: Sequence[tuple[Model, ModelSetup]]) -> None:
     for entry, setup in models:
         if not is_light(network := built_network(entry, setup), setup.input_shape):
             break
-        if not has_tensors(_cache_name(entry, setup, network)):
+        if not has_tensors(_cache_name(entry, setup, network), uses=(entry.train, network)):
             lacking.append((entry, setup))
 
     def train(at: int) -> None:

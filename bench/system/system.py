@@ -21,6 +21,8 @@ class System:
     """What the manifest keeps of it."""
     fingerprint: str
     """A hash of its weights, code and parameters."""
+    sources: dict[str, str]
+    """A hash of each Python value that it reaches, and of each file that it reads."""
     behaviour: list[list[float]]
     """Some outputs and gradients, which show a change that the hash cannot."""
     judged: nn.Module

@@ -1,0 +1,81 @@
+"""What a folder must know of a run's systems, so that its records are reused for no others."""
+
+from dataclasses import asdict
+from math import inf
+
+import torch
+
+from ..cache.digests import digest
+from ..cache.files import file_name
+from ..data.split import Split
+from ..evidence.answers import Answers, alike
+from ..evidence.cells import of_row
+from ..evidence.manifest import CLEAN, Manifest
+from ..plugin.entries import Attack
+from ..storage.run_folder import RunFolder
+from ..system.answers import answers_of, summarised
+from ..system.system import System
+from ..threat.ball import realised
+from ..threat.randomness import keyed_randomness
+from .job import Job
+from .shard import Shard
+
+_PERTURBED_SAMPLES = 32
+_SHARES_OF_ANY_RADIUS = (0.01, 0.1, 0.5)
+"""Of the radius that allows everything. They stand for a curve, which has no ε of its own."""
+
+
+def with_answers(manifest: Manifest, job: Job) -> Manifest:
+    """Adds each system's sources, and its answers to every clean sample and a few within each ε."""
+    dataset, threat, device = job.workshop.dataset, job.threat, job.workshop.device
+    inputs = {CLEAN: dataset.test}
+    for eps in filter(None, manifest.cell_radii):
+        radii = [share * threat.whole.eps for share in _SHARES_OF_ANY_RADIUS]
+        inputs[f"perturbed at ε = {eps:.8g}"] = _perturbed(job, radii if eps == inf else [eps])
+    systems = {f"model {row.name}": row for row in job.lineup.systems}
+    systems |= {f"surrogate of {name}": row for name, row in job.lineup.surrogates.items()}
+    answers: dict[str, dict[str, Answers]] = {}
+    for name, system in systems.items():
+        answers[name] = {
+            which: answers_of(system, samples, dataset.labels, device)
+            for which, samples in inputs.items()
+        }
+    sources = {name: system.sources | _signature(system) for name, system in systems.items()}
+    return manifest.model_copy(update={"sources": sources, "answers": answers})
+
+
+def _signature(system: System) -> dict[str, str]:
+    signature = system.info.signature
+    return {"its signature": digest(signature and asdict(signature))}
+
+
+def _perturbed(job: Job, radii: list[float]) -> Split:
+    """Samples from all over the test set, each moved as far as it goes: up, down and at random."""
+    test, device = job.workshop.dataset.test, job.workshop.device
+    samples = test[torch.linspace(0, len(test) - 1, min(len(test), _PERTURBED_SAMPLES)).long()]
+    x, moved = samples.inputs().to(device), []
+    for ball in map(job.threat.ball, radii):
+        origin = ball.origin_of(x)
+        random = keyed_randomness(0, "reuse", samples.index, device)
+        slope = random.normal(*origin.shape[1:])
+        for direction in (slope.abs(), -slope.abs(), slope):
+            points = ball.clip(ball.furthest(direction, origin), origin)
+            moved.append(realised(ball, points, x)[1].detach().cpu())
+    return Split(torch.cat(moved), samples.y.repeat(len(moved), 1))
+
+
+def changed_examples(job: Job, shards: list[Shard], folder: RunFolder) -> str:
+    """Judges the folder's saved examples again. Says whose answer has changed, if any has."""
+    device = job.workshop.device
+    for shard in (shard for shard in shards if isinstance(shard.attack, Attack) and shard.eps):
+        y = job.workshop.dataset.test[shard.start : shard.stop].y.to(device)
+        for system in (job.lineup.by_name[name] for name in shard.rows):
+            name = file_name(system.name, shard.threat, shard.attack_name, shard.eps, shard.start)
+            if not system.repeatable or (kept := folder.judged_examples(shard.name, name)) is None:
+                continue
+            records, x = of_row(kept[0], system.info), torch.from_numpy(kept[1])
+            then = records.loc[~records["shared"], ["wrongness", "margin"]].fillna(0).to_numpy()
+            output = system.answer(x.to(device), system.batch_size)
+            if not alike(then, summarised(output, y, job.threat.goal)[:, :2]):
+                return f"its model {system.name} gave other outputs (saved examples)"
+    return ""

@@ -11,7 +11,7 @@ from torch import Tensor, fx, nn
 
 import bench
 
-from .files import SEVERAL_INPUTS, TRAIN_MODE, agree, ends_in, file_named, in_batches
+from .files import SEVERAL_INPUTS, TRAIN_MODE, agree, ends_in, file_named, in_batches, some_inputs
 
 _RESHAPES = ("view", "reshape", "_unsafe_view")
 
@@ -58,7 +58,7 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
     network = Program(_graph(program, None), batch, shape)
     if batch is not None:
         free = Program(_graph(program, batch), None, shape)
-        network = free if agree(network, free, batch, setup) else network
+        network = free if agree(network, free, some_inputs(batch + 2, setup.input_shape, setup.dataset.domain)) else network
     parts = [part.code for part in network.modules() if isinstance(part, fx.GraphModule)]
     return bench.Loaded(name=name, judged=network, digest=sha256(str(parts).encode()).hexdigest())
 

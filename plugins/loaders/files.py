@@ -1,11 +1,12 @@
 """What the loaders of model files share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import bench
 
@@ -29,27 +30,56 @@ def file_named(source: str) -> Path:
     return path
 
 
-def in_batches(function: Callable[[Tensor], Tensor], x: Tensor, size: int | None) -> Tensor:
-    """For a function that takes `size` inputs and no other number."""
+def in_batches(function: Callable[[Tensor], Any], x: Tensor, size: int | None) -> Any:
+    """For a function that takes `size` inputs and no other number, and returns some tensors."""
 
-    def scores(part: Tensor) -> Tensor:
-        made = function(part)  # a graph for one input may have squeezed the batch away
-        return made.reshape(1, -1) if len(part) == 1 and made.ndim < 2 else made
+    def outputs(part: Tensor) -> Any:
+        made = function(part)
+        return tree_map_only(Tensor, _with_batch_axis, made) if len(part) == 1 else made
+
+    def joined(*parts: Any) -> Any:
+        if not isinstance(parts[0], Tensor) or parts[0].ndim == 0:
+            return parts[0]
+        return torch.cat(parts)[: len(x)]
 
     if size is None or size == len(x):
-        return scores(x)
+        return outputs(x)
     filled = torch.cat([x, *[x[:1]] * (-len(x) % size)])
-    return torch.cat([scores(part) for part in filled.split(size)])[: len(x)]
+    return tree_map(joined, *map(outputs, filled.split(size)))
+
+
+def _with_batch_axis(output: Tensor) -> Tensor:
+    """A graph for one input may have squeezed it away."""
+    return output[None] if output.ndim < 2 and output.shape != (1,) else output
+
+
+def some_inputs(count: int, shape: Sequence[int], domain: bench.Domain) -> Tensor:
+    """Random ones that exist."""
+    x = torch.rand(count, *shape, generator=torch.Generator().manual_seed(0))
+    return domain.nearest(domain.limits(x)[0] + x * domain.width(x))
 
 
 @torch.no_grad()
-def agree(fixed: nn.Module, free: nn.Module, size: int, setup: bench.LoaderSetup) -> bool:
-    """Whether a graph that was freed of its batch size still gives the same scores."""
-    domain, x = setup.dataset.domain, torch.rand(size + 2, *setup.input_shape)
+def agree(fixed: nn.Module, free: nn.Module, x: Tensor) -> bool:
+    """Whether a graph that was freed of its batch size still gives the same outputs."""
     try:
-        x = domain.limits(x)[0] + x * domain.width(x)
-        expected = fixed(x.clone())
-        seen = torch.cat([free(x[:1].clone()), free(x[1:].clone())])
+        expected = _tensors(fixed(x.clone()))
+        parts = zip(_tensors(free(x[:1].clone())), _tensors(free(x[1:].clone())), strict=True)
+        seen = [torch.cat(pair) for pair in parts]
     except Exception:  # the fixed one is then used, and the host reports any fault of its own
         return False
-    return seen.shape == expected.shape and (seen - expected).norm() <= 1e-5 * expected.norm()
+    return all(
+        one.shape == own.shape and (one - own).norm() <= 1e-5 * own.norm()
+        for one, own in zip(seen, expected, strict=True)
+    )
+
+
+def _tensors(returned: Any) -> list[Tensor]:
+    return [one.float() for one in tree_leaves(returned) if isinstance(one, Tensor) and one.ndim]
+
+
+def untrusted(path: Path, cause: str) -> bench.BenchError:
+    return bench.BenchError(
+        f"{path} could run code: {cause}. If you trust the file as you would a Python file, "
+        "add --trust-model."
+    )

@@ -1,38 +1,20 @@
 """`FILE.onnx`: onnxruntime judges, and a translation to torch gives gradients and certificates."""
 
-from hashlib import sha256
+import os
 from importlib.util import find_spec
 
 import bench
 
-from ..files import agree, ends_in, file_named
-from .runtime import Runtime
-from .translation import Translation, Untranslatable
+from ..files import ends_in
+
+# Or onnxruntime reports its use to its maker. It reads this when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def _load(setup: bench.LoaderSetup) -> bench.Loaded:
-    from .reading import read
+    from .loading import load  # it imports onnx
 
-    path = file_named(setup.source)
-    model, inlet, notes = read(path, setup.dataset.labels.exclusive)
-    content = model.SerializeToString()  # with the weights of external files
-    runtime, twin = Runtime(content, inlet), None
-    runtime.session()  # so that a damaged file is refused as one
-    notes += inlet.notes(setup.input_shape)
-    try:
-        twin = Translation(model, inlet)
-    except Untranslatable as cause:
-        notes.append(
-            f"It cannot be translated to torch ({cause}), so it has no gradients or "
-            "certificates: queries attack it."
-        )
-    if twin is not None and inlet.batch is not None:
-        free = Translation(model, inlet, free=True)
-        twin = free if agree(twin, free, inlet.batch, setup) else twin
-    digest = sha256(content).hexdigest()
-    return bench.Loaded(
-        name=path.stem, judged=runtime, searched=twin, digest=digest, notes=tuple(notes)
-    )
+    return load(setup)
 
 
 ONNX = bench.Loader(

@@ -1,5 +1,7 @@
-"""Reads an ONNX file as a classifier: one input, and one output of scores."""
+"""Reads an ONNX file as a classifier: its one input, its outputs, and its label."""
 
+import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +11,68 @@ import onnx.inliner
 import bench
 
 from ..files import SEVERAL_INPUTS, TRAIN_MODE
-from .inlet import Inlet
+from .graphs import Graph, attributes_of
+from .inlet import Channels, Inlet
+from .labels import Label, classes_in, label_of
+from .squashes import logits_of
+from .values import INTEGERS, REALS, type_name
 
-_FLOATS = {
-    onnx.TensorProto.FLOAT: "float32",
-    onnx.TensorProto.DOUBLE: "float64",
-    onnx.TensorProto.FLOAT16: "float16",
-}
+_INPUT_TYPES = (*REALS, onnx.TensorProto.FLOAT16, *INTEGERS, onnx.TensorProto.BOOL)
+_KEEP_THE_AXES = ("Identity", "Cast", "Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize")
+_QUANTISATION = ("QuantizeLinear", "DequantizeLinear")
+_SCORES_NAME = re.compile("prob|score|logit", re.IGNORECASE)
 
 
-def read(path: Path, exclusive: bool) -> tuple[Any, Inlet, list[str]]:
-    """The model, its input, and notes on what was chosen."""
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    graph: Graph
+    inlet: Inlet
+    outputs: dict[str, str]
+    """The value of each output that may be the scores or the margin."""
+    labels: list[Label]
+    classes: tuple[str, ...]
+    label_scores: str | None
+    """The output that goes with the file's one label, if the graph shows which."""
+
+    def root(self, value: str) -> str:
+        """The same for logits and for their probabilities."""
+        logits = logits_of(self.graph, value, exclusive=True)
+        return self.graph.same_as(logits.value if logits else value)
+
+
+def read(path: Path) -> ModelFile:
+    graph = Graph(_model(path))
+    _refuse_train_mode(path, graph)
+    outputs, labels, mapped = {}, [], {}
+    for output in graph.model.graph.output:
+        if node := graph.maker(graph.before(output.name, "Identity"), "ZipMap"):
+            outputs[output.name], mapped[output.name] = node.input[0], classes_in(node)
+        elif label := label_of(graph, output):
+            labels.append(label)
+        elif output.type.WhichOneof("value") in ("tensor_type", None):
+            outputs[output.name] = output.name
+    file = ModelFile(path, graph, _inlet(path, graph), outputs, labels, (), None)
+    tables = {label.classes for label in labels if label.classes} or set(mapped.values())
+    classes = next(iter(tables)) if len(tables) == 1 and len(labels) < 2 else ()
+    for table in tables:
+        if len(set(table)) < len(table):
+            raise bench.BenchError(
+                f"{path} gives several of its scores the same label. Export it with one score for "
+                "each class."
+            )
+    paired = None
+    if len(labels) == 1 and labels[0].scores:
+        paired = _output_of(file, labels[0], mapped)
+        outputs.setdefault(paired, labels[0].scores)
+    if not outputs:
+        raise bench.BenchError(
+            f"{path} returns no scores. Export it with its logits or probabilities as an output."
+        )
+    return ModelFile(path, graph, file.inlet, outputs, labels, classes, paired)
+
+
+def _model(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf")
     except onnx.checker.ValidationError as error:
@@ -29,67 +82,59 @@ def read(path: Path, exclusive: bool) -> tuple[Any, Inlet, list[str]]:
         ) from error
     if not model.graph.node:
         raise bench.BenchError(f"{path} holds no graph. Export the model again.")
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
-    _refuse_train_mode(path, model.graph)
-    inlet = _inlet(path, model.graph)
-    return model, inlet, [*_keep_scores(path, model.graph), *_drop_squash(model.graph, exclusive)]
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
-def _inlet(path: Path, graph: Any) -> Inlet:
-    weights = {tensor.name for tensor in graph.initializer}  # old files list them as inputs
-    inputs = [value for value in graph.input if value.name not in weights]
+def _output_of(file: ModelFile, label: Label, mapped: dict[str, Any]) -> str:
+    """The output whose place the label's own scores take. Its own name, if there is none."""
+    scores = label.scores or ""
+    shift = file.graph.maker(scores, "Sub") if label.thresholded else None
+    root = file.root(shift.input[0] if shift else scores)
+    same = [name for name, value in file.outputs.items() if file.root(value) == root]
+    named = [name for name in file.outputs if name in mapped or _SCORES_NAME.search(name)]
+    return [*same, *(name for name in named if "margin" not in name), label.name][0]
+
+
+def _inlet(path: Path, graph: Graph) -> Inlet:
+    # Old files list their weights as inputs.
+    inputs = [value for value in graph.model.graph.input if graph.constant(value.name) is None]
     if len(inputs) != 1:
         names = ", ".join(value.name for value in inputs[:5])
         raise bench.BenchError(SEVERAL_INPUTS.format(path=path, count=len(inputs), names=names))
     name, tensor = inputs[0].name, inputs[0].type.tensor_type
-    if tensor.elem_type not in _FLOATS:
-        kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
+    if tensor.elem_type not in _INPUT_TYPES:
         raise bench.BenchError(
-            f"{path} takes {kind} inputs, and attacks need real numbers. Export it for float32."
+            f"{path} takes {type_name(tensor.elem_type)} inputs, and attacks need numbers. "
+            "Export it for float32."
         )
     sides = [side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim]
     if len(sides) == 1:
         raise bench.BenchError(f"{path} has no batch axis. Export it with inputs [1, ...].")
     batch, shape = (sides[0], tuple(sides[1:])) if sides else (None, None)
-    return Inlet(name, _FLOATS[tensor.elem_type], batch, shape)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    return Inlet(name, dtype, batch, shape, _channels(graph, name))
 
 
-def _keep_scores(path: Path, graph: Any) -> list[str]:
-    scores = [value for value in graph.output if value.type.tensor_type.elem_type in _FLOATS]
-    if not scores:
-        raise bench.BenchError(
-            f"{path} returns no tensor of scores. Export it with its logits or probabilities as "
-            "an output (with skl2onnx, set zipmap to False)."
-        )
-    kept, count = next((v for v in scores if v.name == "logits"), scores[0]), len(graph.output)
-    for place in reversed(range(count)):
-        if graph.output[place].name != kept.name:
-            del graph.output[place]
-    return [f"Of its {count} outputs, '{graph.output[0].name}' is the scores."] * (count > 1)
+def _channels(graph: Graph, name: str) -> Channels | None:
+    """A convolution takes its channels first, so the way from the input to the first one tells."""
+    orders = {name: [0, 1, 2, 3]}
+    for node in graph.nodes:
+        order = next((orders[value] for value in node.input if value in orders), None)
+        if order is None:
+            continue
+        if node.op_type in ("Conv", "QLinearConv", "ConvInteger"):
+            if order == [0, 3, 1, 2]:
+                return "last"
+            return "first" if order == [0, 1, 2, 3] else None
+        if node.op_type in (*_KEEP_THE_AXES, *_QUANTISATION):
+            orders[node.output[0]] = order
+        elif node.op_type == "Transpose" and len(moved := attributes_of(node).get("perm", ())) == 4:
+            orders[node.output[0]] = [order[axis] for axis in moved]
+    return None
 
 
-def _drop_squash(graph: Any, exclusive: bool) -> list[str]:
-    """Saturated probabilities tie, and have no gradient."""
-    output = graph.output[0]
-    last = next((node for node in graph.node if output.name in node.output), None)
-    if last is None or len(output.type.tensor_type.shape.dim) != 2:
-        return []
-    across = all(attribute.i in (1, -1) for attribute in last.attribute)
-    if last.op_type != "Sigmoid" and not (last.op_type == "Softmax" and exclusive and across):
-        return []
-    note = f"The logits before its last {last.op_type.lower()} are used."
-    last.op_type = "Identity"
-    del last.attribute[:]
-    return [note]
-
-
-def _refuse_train_mode(path: Path, graph: Any) -> None:
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    stored |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
-    for node in graph.node:
-        switch = stored.get(node.input[2]) if node.op_type == "Dropout" and node.input[2:] else None
-        if any(one.name == "training_mode" and one.i for one in node.attribute) or (
-            switch is not None and onnx.numpy_helper.to_array(switch).any()
-        ):
+def _refuse_train_mode(path: Path, graph: Graph) -> None:
+    for node in graph.nodes:
+        drops = node.op_type == "Dropout" and node.input[2:] and graph.constant(node.input[2])
+        if drops or any(one.name == "training_mode" and one.i for one in node.attribute):
             raise bench.BenchError(TRAIN_MODE.format(path=path, layer=node.op_type))

@@ -1,22 +1,30 @@
 """An ONNX model as onnxruntime runs it."""
 
-import os
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..files import in_batches
-from .inlet import Inlet
+import bench
 
-# Or onnxruntime reports its use to its maker. It reads this when it is imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+from ..files import in_batches
+from .graphs import Graph
+from .inlet import Inlet
+from .labels import Label, as_texts
 
 
 class Runtime(nn.Module):
-    def __init__(self, content: bytes, inlet: Inlet) -> None:
+    """Gives some of a graph's values, by the keys of `outputs`. Real ones are float32."""
+
+    def __init__(
+        self, graph: Graph, inlet: Inlet, outputs: dict[str, str], label: Label | None = None
+    ) -> None:
+        """A `label` is given under the key "label", as the position of its class."""
         super().__init__()
-        self.content, self.inlet = content, inlet
+        self.inlet, self.label = inlet, label
+        self.outputs = outputs | {"label": label.value} if label else outputs
+        self.content = graph.serialised(self.outputs.values())
         self._session: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -36,10 +44,40 @@ class Runtime(nn.Module):
             )
         return self._session
 
-    def forward(self, x: Tensor) -> Tensor:
-        given = self.inlet.shaped(x.detach()).to("cpu", getattr(torch, self.inlet.dtype))
-        return in_batches(self._run, given.contiguous(), self.inlet.batch).to(x.device).float()
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        given = self.inlet.shaped(x.detach()).cpu()
+        if not self.inlet.dtype.startswith("float"):
+            given = given.round()
+            if self.inlet.dtype != "bool":  # a probe beyond the bounds must not wrap around
+                limits = np.iinfo(self.inlet.dtype)
+                given = given.clamp(float(limits.min), float(limits.max))
+        made = in_batches(self._run, given, self.inlet.batch)
+        return {key: values.to(x.device) for key, values in made.items()}
 
-    def _run(self, x: Tensor) -> Tensor:
-        (scores,) = self.session().run(None, {self.inlet.name: x.numpy()})
-        return torch.from_numpy(scores)
+    def _run(self, x: Tensor) -> dict[str, Tensor]:
+        names = list(dict.fromkeys(self.outputs.values()))
+        given = {self.inlet.name: np.ascontiguousarray(x.numpy(), self.inlet.dtype)}
+        arrays = dict(zip(names, self.session().run(names, given), strict=True))
+        if self.label:
+            arrays[self.label.value] = _positions(arrays[self.label.value], self.label)
+        made = {key: torch.from_numpy(arrays[name]) for key, name in self.outputs.items()}
+        return {key: one.float() if one.is_floating_point() else one for key, one in made.items()}
+
+
+def _positions(said: np.ndarray, label: Label) -> np.ndarray:
+    if not label.classes and said.dtype.kind in "biuf":
+        return said.astype(np.int64)
+    known = {name: position for position, name in enumerate(label.classes)}
+    try:
+        positions = [known[text] if known else int(text) for text in as_texts(said)]
+    except (KeyError, ValueError) as error:
+        raise strange_label(label, next(t for t in as_texts(said) if t not in known)) from error
+    return np.array(positions, np.int64).reshape(said.shape)
+
+
+def strange_label(label: Label, said: object) -> bench.BenchError:
+    return bench.BenchError(
+        f"The model's output '{label.name}' gives '{said}', which belongs to none of its scores. "
+        "Export it with a score for each class and, if it rejects inputs, an output 'margin' that "
+        "is above 0 where it does."
+    )

@@ -1,122 +1,128 @@
 """Runs an ONNX graph with torch, node by node."""
 
-import inspect
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from onnx import TensorProto
 from torch import Tensor, nn
 
-from ..files import in_batches
-from .inlet import Inlet
-from .operations import OPERATIONS, reshape_any_batch
+from .classical import CLASSICAL
+from .graphs import Graph
+from .moves import MOVES, reshape_any_batch
+from .steps import OPERATORS, Step, step_of
+from .values import HALVES, REALS, Untranslatable, type_name
 
-_OLDEST_OPSET = 7  # before it, broadcasting had other rules
-_SOFTMAX_ALONG_ONE_AXIS = 13
-
-
-class Untranslatable(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class _Step:
-    operation: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    attributes: dict[str, Any]
+_SETTINGS = {"Resize": 2, "Dropout": 2}
+"""Inputs that decide what an operator does. They stay arrays, which tracing can read."""
+_READS_WHOLE_NUMBERS = ("Shape", "DequantizeLinear")
 
 
 class Translation(nn.Module):
-    """Real numbers are torch tensors. Whole ones, such as shapes, stay numpy arrays.
+    """From the graph's input to some of its values.
 
-    With `free`, a reshape to the graph's fixed batch size keeps the batch that it is given.
+    `inexact` says why these are only near to onnxruntime's, if they are. That is enough for a
+    gradient, and not for a certificate.
     """
 
-    def __init__(self, model: Any, inlet: Inlet, free: bool = False) -> None:
+    def __init__(self, graph: Graph, name: str, dtype: str, outputs: Sequence[str]) -> None:
         super().__init__()
-        graph = model.graph
-        opset = {one.domain or "ai.onnx": one.version for one in model.opset_import}.get(
-            "ai.onnx", 0
-        )
-        self.inlet, self.free, self.output = inlet, free, graph.output[0].name
-        self.whole: dict[str, Any] = {"": None}
-        self.real: dict[str, str] = {}
-        self.steps: list[_Step] = []
-        for tensor in graph.initializer:
-            self._store(tensor.name, _plain(tensor))
-        for node in _needed(graph):
-            step = _step(node, opset)
-            if step.operation == "Constant":
-                self._store(step.outputs[0], np.asarray(*step.attributes.values()))
-            else:
-                self.steps.append(step)
+        self.input, self.outputs = name, tuple(outputs)
+        self.inexact = "it computes in float16" if dtype == "float16" else ""
+        self.freed_of: int | None = None
+        """A fixed batch size. A reshape to it keeps the batch that it is given instead."""
+        self.arrays: dict[str, Any] = {"": None}
+        self.tensors: dict[str, str] = {}
+        self.steps: list[Step] = []
+        self.weights: list[dict[str, str]] = []
+        """For each step, the attributes that are stored as tensors."""
+        # These whole numbers are held as real ones, so that they have a gradient.
+        whole = set() if dtype.startswith("float") else {name}
+        for node in graph.needed(outputs):
+            if node.op_type != "Constant":
+                self._append(self._on_reals(step_of(node, graph.opsets), whole), graph)
+        for output in outputs:
+            self._store(output, graph.constant(output))
 
-    def _store(self, name: str, value: np.ndarray) -> None:
-        if value.dtype.kind in "iu":
-            self.whole[name] = value
-        elif value.dtype.kind in "fb":
-            self.real[name] = f"constant{len(self.real)}"
-            tensor = torch.tensor(value, dtype=None if value.dtype == bool else torch.float32)
-            self.register_buffer(self.real[name], tensor)
-        else:
+    def _on_reals(self, step: Step, whole: set[str]) -> Step:
+        """Follows the whole numbers, and notes what real ones would not give exactly."""
+        to = step.attributes["to"] if step.operator == "Cast" else None
+        if to in HALVES:
+            self.inexact = f"it has a Cast to {type_name(to)}"
+        if step.operator == "QuantizeLinear":
+            whole.update(step.outputs)
+        if whole.isdisjoint(step.inputs) or step.operator in _READS_WHOLE_NUMBERS:
+            return step
+        if to in (*REALS, *HALVES, TensorProto.BOOL):
+            return step
+        whole.update(step.outputs)
+        if to == TensorProto.INT64 or to == TensorProto.INT32:
+            return replace(step, operator="Identity", attributes={})
+        if step.operator not in MOVES:
+            self.inexact = f"it has a {step.operator} of integers"
+        return step
+
+    def _append(self, step: Step, graph: Graph) -> None:
+        for place, name in enumerate(step.inputs):
+            value = graph.constant(name) if name not in self.tensors else None
+            if value is not None and _SETTINGS.get(step.operator) == place:
+                self.arrays[name] = value
+            else:
+                self._store(name, value)
+        weights = {}
+        for key, value in step.attributes.items():
+            real = isinstance(value, list) and value and isinstance(value[0], float)
+            if step.operator in CLASSICAL and real and key != "kernel_params":
+                weights[key] = f"bench:{len(self.steps)}:{key}"
+                self._store(weights[key], np.array(value, np.float32))
+            elif isinstance(value, np.ndarray):
+                self._check_type(value)
+        settings = {key: value for key, value in step.attributes.items() if key not in weights}
+        self.steps.append(replace(step, attributes=settings))
+        self.weights.append(weights)
+
+    def _check_type(self, value: np.ndarray) -> None:
+        if value.dtype.name in ("float16", "bfloat16"):
+            self.inexact = f"it computes in {value.dtype.name}"
+        elif value.dtype.kind not in "iub" and value.dtype not in (np.float32, np.float64):
             raise Untranslatable(f"it has constants of the type {value.dtype}")
 
-    def forward(self, x: Tensor) -> Tensor:
-        return in_batches(self._run, self.inlet.shaped(x), None if self.free else self.inlet.batch)
+    def _store(self, name: str, value: np.ndarray | None) -> None:
+        if value is None:
+            return
+        self._check_type(value)
+        if value.dtype.kind in "iu":
+            self.arrays[name] = value
+        else:
+            self.tensors[name] = f"constant{len(self.tensors)}"
+            tensor = torch.tensor(value if value.dtype == bool else value.astype(np.float32))
+            self.register_buffer(self.tensors[name], tensor)
 
-    def _run(self, x: Tensor) -> Tensor:
-        values = self.whole | {name: getattr(self, key) for name, key in self.real.items()}
-        values[self.inlet.name] = x
-        for step in self.steps:
-            inputs = [values[name] for name in step.inputs]
-            if self.free and step.operation == "Reshape" and step.inputs[1] in self.whole:
-                inputs[1] = reshape_any_batch(inputs[0], inputs[1], self.inlet.batch)
-            made = OPERATIONS[step.operation](*inputs, **step.attributes)
+    def forward(self, x: Tensor) -> tuple[Any, ...]:
+        values = self.arrays | {name: getattr(self, key) for name, key in self.tensors.items()}
+        values[self.input] = x
+        for step, weights in zip(self.steps, self.weights, strict=True):
+            inputs = [self._value(values, name) for name in step.inputs]
+            if self.freed_of and step.operator == "Reshape" and step.inputs[1] in self.arrays:
+                inputs[1] = reshape_any_batch(inputs[0], inputs[1], self.freed_of)
+            stored = {key: values[name] for key, name in weights.items()}
+            made = OPERATORS[step.operator](*inputs, **step.attributes, **stored)
             made = made if isinstance(made, tuple) else (made,)
             for name, value in zip(step.outputs, made, strict=False):
-                values[name] = value.to(x.device) if _is_elsewhere(value, x) else value
-        return values[self.output]
+                if name and value is not None:
+                    values[name] = value.to(x.device) if _is_elsewhere(value, x) else value
+        return tuple(self._value(values, name) for name in self.outputs)
+
+    def _value(self, values: dict[str, Any], name: str) -> Any:
+        if name not in values:
+            maker = next(
+                (step.operator for step in self.steps if name in step.outputs), "a constant"
+            )
+            raise Untranslatable(f"the value '{name}' of {maker} is not supported")
+        return values[name]
 
 
 def _is_elsewhere(value: Any, x: Tensor) -> bool:
     return isinstance(value, Tensor) and value.device != x.device
-
-
-def _needed(graph: Any) -> list[Any]:
-    wanted, nodes = {graph.output[0].name}, []
-    for node in reversed(graph.node):
-        if not wanted.isdisjoint(node.output):
-            wanted.update(filter(None, node.input))
-            nodes.append(node)
-    return nodes[::-1]
-
-
-def _step(node: Any, opset: int) -> _Step:
-    from onnx.helper import get_attribute_value
-
-    name = node.op_type
-    if node.domain not in ("", "ai.onnx") or name not in (*OPERATIONS, "Constant"):
-        raise Untranslatable(f"the operator {name} is not supported")
-    if opset < _OLDEST_OPSET:
-        raise Untranslatable(f"its opset is older than {_OLDEST_OPSET}")
-    attributes = {one.name: _plain(get_attribute_value(one)) for one in node.attribute}
-    if name.endswith("Softmax") and opset < _SOFTMAX_ALONG_ONE_AXIS:
-        attributes = {"axis": 1, "flatten": True} | attributes
-    if name == "Split":
-        attributes["num_outputs"] = len(node.output)
-    try:
-        if name != "Constant":
-            inspect.signature(OPERATIONS[name]).bind(*node.input, **attributes)
-    except TypeError as error:
-        raise Untranslatable(f"this use of {name} is not supported: {error}") from error
-    return _Step(name, tuple(node.input), tuple(node.output), attributes)
-
-
-def _plain(value: Any) -> Any:
-    from onnx import TensorProto, numpy_helper
-
-    if isinstance(value, TensorProto):
-        return numpy_helper.to_array(value)
-    return value.decode() if isinstance(value, bytes) else value

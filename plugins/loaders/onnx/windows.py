@@ -1,105 +1,133 @@
-"""ONNX's convolution, pooling and padding in torch."""
+"""ONNX's convolution and pooling in torch."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .values import Untranslatable
 
-def _pads(x: Tensor, kernel: Any, strides: Any, dilations: Any, pads: Any, auto: str) -> list[int]:
-    """In ONNX's order: each axis's start, and then each axis's end."""
-    if not auto.startswith("SAME"):
-        return list(pads or [0] * 2 * len(kernel))
-    totals = [
-        max(0, (math.ceil(side / stride) - 1) * stride + (width - 1) * gap + 1 - side)
-        for side, width, stride, gap in zip(x.shape[2:], kernel, strides, dilations, strict=True)
-    ]
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return less + more if auto == "SAME_UPPER" else more + less
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
-def _torch_order(pads: list[int]) -> list[int]:
-    axes = len(pads) // 2
-    return [pads[axis + end] for axis in reversed(range(axes)) for end in (0, axes)]
+@dataclass(frozen=True)
+class _Window:
+    """Each field has a number for each spatial axis."""
+
+    strides: list[int]
+    dilations: list[int]
+    starts: list[int]
+    ends: list[int]
+    overhang: list[int]
+    """How far the last window reaches beyond the padding, under `ceil_mode`."""
+
+    def padded(self, x: Tensor, value: float, beyond: float) -> Tensor:
+        x = _padded(x, self.starts, self.ends, value)
+        return _padded(x, [0] * len(self.starts), self.overhang, beyond)
 
 
-def _padded(x: Tensor, pads: list[int], value: float, widest: Any) -> tuple[Tensor, list[int]]:
-    """`x`, and the padding left for torch's own argument, which is the same at both ends."""
-    starts = pads[: len(pads) // 2]
-    if pads == starts * 2 and all(pad <= most for pad, most in zip(starts, widest, strict=True)):
-        return x, starts
-    return functional.pad(x, _torch_order(pads), value=value), [0] * len(starts)
+def _padded(x: Tensor, starts: list[int], ends: list[int], value: float) -> Tensor:
+    order = [width for pair in zip(starts[::-1], ends[::-1], strict=True) for width in pair]
+    return functional.pad(x, order, value=value) if any(order) else x
+
+
+def _window(
+    x: Tensor, kernel: Any, strides: Any, dilations: Any, pads: Any, auto: AutoPad, ceil: int = 0
+) -> _Window:
+    axes = len(kernel)
+    strides, dilations, pads = strides or [1] * axes, dilations or [1] * axes, pads or [0, 0] * axes
+    window = _Window(strides, dilations, [], [], [])
+    for axis, side in enumerate(x.shape[2:]):
+        stride, span = strides[axis], (kernel[axis] - 1) * dilations[axis] + 1
+        start, end = (pads[axis], pads[axis + axes]) if auto == "NOTSET" else (0, 0)
+        if auto.startswith("SAME"):
+            total = (math.ceil(side / stride) - 1) * stride + span - side
+            if dilations[axis] > 1 or total < -1:  # onnxruntime departs from the standard here
+                raise Untranslatable(f"auto_pad={auto} with gaps is not supported")
+            total = max(total, 0)
+            start = total // 2 if auto == "SAME_UPPER" else total - total // 2
+            end = total - start
+        room = start + side + end - span
+        last = math.ceil(room / stride) * stride
+        window.starts.append(start)
+        window.ends.append(end)
+        # A window that would start in the padding at the end is left out.
+        window.overhang.append(last - room if ceil and last < start + side else 0)
+    return window
 
 
 def convolution(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, auto_pad: str = "",
-    dilations: Any = None, group: int = 1, kernel_shape: Any = None, pads: Any = None,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Any = None,
+    group: int = 1,
+    pads: Any = None,
     strides: Any = None,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     kernel = weight.shape[2:]
-    strides, dilations = strides or [1] * len(kernel), dilations or [1] * len(kernel)
-    pads = _pads(x, kernel, strides, dilations, pads, auto_pad)
-    x, padding = _padded(x, pads, 0, [math.inf] * len(kernel))
+    window = _window(x, kernel, strides, dilations, pads, auto_pad)
     convolve = getattr(functional, f"conv{len(kernel)}d")
-    return convolve(x, weight, bias, strides, padding, dilations, group)
+    if window.starts == window.ends:
+        return convolve(x, weight, bias, window.strides, window.starts, window.dilations, group)
+    return convolve(
+        window.padded(x, 0, 0), weight, bias, window.strides, 0, window.dilations, group
+    )
 
 
 def max_pool(
-    x: Tensor, *, kernel_shape: Any, auto_pad: str = "", ceil_mode: int = 0, dilations: Any = None,
-    pads: Any = None, storage_order: int = 0, strides: Any = None,
-) -> Tensor:  # fmt: skip
-    ones = [1] * len(kernel_shape)
-    pads = _pads(x, kernel_shape, strides or ones, dilations or ones, pads, auto_pad)
-    x, padding = _padded(x, pads, -math.inf, [width // 2 for width in kernel_shape])
-    pool = getattr(functional, f"max_pool{len(ones)}d")
-    return pool(x, kernel_shape, strides or ones, padding, dilations or ones, bool(ceil_mode))
+    x: Tensor,
+    *,
+    kernel_shape: Any,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    pool = getattr(functional, f"max_pool{len(kernel_shape)}d")
+    narrow = all(pad <= width // 2 for pad, width in zip(window.starts, kernel_shape, strict=True))
+    if narrow and window.starts == window.ends:
+        ceil = any(window.overhang)
+        return pool(x, kernel_shape, window.strides, window.starts, window.dilations, ceil)
+    padded = window.padded(x, -math.inf, -math.inf)
+    return pool(padded, kernel_shape, window.strides, 0, window.dilations)
 
 
 def average_pool(
-    x: Tensor, *, kernel_shape: Any, auto_pad: str = "", ceil_mode: int = 0, dilations: Any = None,
-    count_include_pad: int = 0, pads: Any = None, strides: Any = None,
-) -> Tensor:  # fmt: skip
-    ones = [1] * len(kernel_shape)
-    pads = _pads(x, kernel_shape, strides or ones, ones, pads, auto_pad)
-    pool = getattr(functional, f"avg_pool{len(ones)}d")
-
-    def mean(values: Tensor) -> Tensor:
-        values, padding = _padded(values, pads, 0, [width // 2 for width in kernel_shape])
-        return pool(values, kernel_shape, strides or ones, padding, bool(ceil_mode), True)
-
-    if count_include_pad or not any(pads):
-        return mean(x)
-    return mean(x) / mean(torch.ones_like(x[:1, :1]))
-
-
-def pad(
-    x: Tensor, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant"
+    x: Tensor,
+    *,
+    kernel_shape: Any,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Any = None,
+    pads: Any = None,
+    strides: Any = None,
 ) -> Tensor:
-    every, chosen = [0] * 2 * x.ndim, range(x.ndim) if axes is None else axes
-    for place, axis in enumerate(chosen):
-        for end in (0, 1):
-            every[axis % x.ndim + end * x.ndim] = int(pads[place + end * len(chosen)])
-    if mode != "constant":
-        mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
-        return functional.pad(x, _torch_order(every)[:-4], mode)
-    padded = functional.pad(x, _torch_order(every))
-    if value is None:
-        return padded
-    return padded + (1 - functional.pad(torch.ones_like(x), _torch_order(every))) * value
+    window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    axes = len(kernel_shape)
+    if max(window.dilations) == 1 and not any(window.starts + window.ends + window.overhang):
+        return getattr(functional, f"avg_pool{axes}d")(x, kernel_shape, window.strides)
 
+    def sums(values: Tensor, padding: float) -> Tensor:
+        channels = values.shape[1]
+        ones = torch.ones(channels, 1, *kernel_shape, dtype=x.dtype, device=x.device)
+        return getattr(functional, f"conv{axes}d")(
+            window.padded(values, padding, 0),
+            ones,
+            None,
+            window.strides,
+            0,
+            window.dilations,
+            channels,
+        )
 
-def resize(
-    x: Tensor, _roi: Any = None, scales: Any = None, sizes: Any = None, *, mode: str = "nearest",
-    coordinate_transformation_mode: str = "half_pixel", antialias: int = 0, **_: Any,
-) -> Tensor:  # fmt: skip
-    """As torch exports it. Other conventions fail the host's comparison."""
-    if sizes is None:
-        sizes = [int(side * scale) for side, scale in zip(x.shape, scales.tolist(), strict=True)]
-    size = [int(side) for side in sizes[2:]]
-    if mode == "nearest":
-        return functional.interpolate(x, size)
-    corners = coordinate_transformation_mode == "align_corners"
-    mode = "bi" * (x.ndim == 4) + mode
-    return functional.interpolate(x, size, None, mode, corners, antialias=bool(antialias))
+    counted = torch.ones(1, 1, *x.shape[2:], dtype=x.dtype, device=x.device)
+    return sums(x, 0) / sums(counted, count_include_pad)

@@ -1,0 +1,133 @@
+"""Finds the outputs that hold a graph's decision, and the scores that it is made from."""
+
+import itertools
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from .graphs import CLASSIFIERS, RESHAPES, Graph, attributes_of
+from .squashes import SELECTIONS, before_sigmoid, linear_scores, logits_of
+from .values import HALVES, REALS
+
+_NAME = re.compile(r"label|(^|[_/])(class(es|_ids?)?|pred(iction)?s?|decisions?)([_:]\d+)?$", re.I)
+_ABOVE, _BELOW = ("Greater", "GreaterOrEqual"), ("Less", "LessOrEqual")
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+    """The output."""
+    value: str
+    classes: tuple[str, ...] = ()
+    """What it says for each score. Without these, it gives the score's position."""
+    scores: str | None = None
+    """The value that it is made from, if the graph shows one."""
+    thresholded: bool = False
+    """Whether it is on where `scores` is above 0, and not the position of their highest."""
+    doubt: str = ""
+    """Why it might not follow the scores by that rule."""
+
+
+def label_of(graph: Graph, output: Any) -> Label | None:
+    """None if this output is no decision, or does not say that it is."""
+    name, kind = output.name, output.type.tensor_type.elem_type
+    source, classes = _before_lookup(graph, graph.before(name, *RESHAPES, "Cast"))
+    label = Label(name, name, classes)
+    if (node := graph.maker(source, *CLASSIFIERS)) and source == node.output[0]:
+        return _of_classifier(graph, node, label)
+    if node := graph.maker(source, "ArgMax"):
+        if attributes_of(node).get("axis", 0) in (1, -1):
+            return replace(label, scores=node.input[0])
+    elif (node := graph.maker(source, "TopK")) and source == node.output[1]:
+        own = attributes_of(node)
+        if own.get("axis", -1) in (1, -1) and own.get("largest", 1) and own.get("sorted", 1):
+            first = graph.add("Gather", graph.add("Flatten", name), np.array(0), axis=1)
+            return replace(label, value=first, scores=node.input[0])
+    if kind != TensorProto.STRING and not _NAME.search(name):
+        return None
+    if graph.maker(source, *_ABOVE, *_BELOW, "Binarizer"):
+        return _of_threshold(graph, source, label)
+    return None if kind in (*REALS, *HALVES, TensorProto.UNDEFINED) else _unexplained(label)
+
+
+def as_texts(labels: Any) -> tuple[str, ...]:
+    """1, 1.0 and True are the same class."""
+    return tuple(
+        str(one) if isinstance(one, str) or one % 1 else str(int(one))
+        for one in np.ravel(labels).tolist()
+    )
+
+
+def classes_in(node: Any) -> tuple[str, ...]:
+    lists = [value for key, value in attributes_of(node).items() if key.startswith("classlabels")]
+    return next((as_texts(value) for value in lists if value), ())
+
+
+def _unexplained(label: Label) -> Label:
+    return replace(label, doubt=f"its output '{label.name}' has a decision rule of its own")
+
+
+def _before_lookup(graph: Graph, value: str) -> tuple[str, tuple[str, ...]]:
+    """The positions, and the classes that a table gives for them."""
+    if node := graph.maker(value, "Gather", "ArrayFeatureExtractor"):
+        table, positions = graph.constant(node.input[0]), node.input[1]
+        if table is not None and table.ndim == 1:
+            return graph.before(positions, *RESHAPES, "Cast"), as_texts(table)
+    if node := graph.maker(value, "LabelEncoder"):
+        own = attributes_of(node)
+        keys, names = (
+            own.get("keys_int64s", ()),
+            own.get("values_strings", own.get("values_int64s")),
+        )
+        if names and sorted(keys) == list(range(len(names))):
+            ordered = [name for _, name in sorted(zip(keys, names, strict=True))]
+            return graph.before(node.input[0], *RESHAPES, "Cast"), as_texts(ordered)
+    return value, ()
+
+
+def _of_classifier(graph: Graph, node: Any, label: Label) -> Label:
+    own, classes = attributes_of(node), classes_in(node)
+    if label.classes:  # a table renames the classifier's own
+        classes = tuple(label.classes[int(position)] for position in classes)
+    label = replace(label, classes=classes if len(classes) > 1 else ())
+    if node.op_type == "LinearClassifier" and own.get("intercepts"):
+        return replace(label, scores=linear_scores(graph, node))
+    if node.op_type != "SVMClassifier" or not sum(own.get("vectors_per_class", ())):
+        return replace(_unexplained(label), scores=node.output[1])
+    for key in ("prob_a", "prob_b", "post_transform"):  # the label does not depend on these
+        own.pop(key, None)
+    duels = graph.add(node.op_type, node.input[0], **own)
+    if len(classes) == 2:  # onnxruntime gives the winner the lower one
+        return replace(label, scores=graph.add("Neg", duels))
+    doubt = "the label of its SVMClassifier is a vote among pairs of classes"
+    return replace(label, scores=_worst_duels(graph, duels, len(classes)), doubt=doubt)
+
+
+def _worst_duels(graph: Graph, duels: str, count: int) -> str:
+    """Each class's lowest value against another. A class with one above 0 wins the vote."""
+    signs = np.zeros((count - 1, count * (count - 1) // 2, count), np.float32)
+    for duel, (first, second) in enumerate(itertools.combinations(range(count), 2)):
+        signs[second - 1, duel, first], signs[first, duel, second] = 1, -1
+    return graph.add("Min", *(graph.add("MatMul", duels, matrix) for matrix in signs))
+
+
+def _of_threshold(graph: Graph, source: str, label: Label) -> Label:
+    node: Any = graph.maker(source, *_ABOVE, *_BELOW, "Binarizer")
+    if node.op_type == "Binarizer":
+        high, limit = node.input[0], np.float32(attributes_of(node).get("threshold", 0))
+    else:
+        high, low = node.input if node.op_type in _ABOVE else node.input[::-1]
+        limit = graph.constant(low)
+    if limit is None or limit.dtype.kind != "f":
+        return _unexplained(label)
+    if ((limit > 0) & (limit < 1)).all() and (logits := before_sigmoid(graph, high)):
+        # Away from 1/2, the sigmoid's rounding moves the threshold by more than a logit's own.
+        label = label if (limit == 0.5).all() else _unexplained(label)
+        high, limit = logits, np.log(limit / (1 - limit))
+    elif logits_of(graph, graph.before(high, *RESHAPES, *SELECTIONS), exclusive=True):
+        return _unexplained(label)  # the softmax's logits give the better gradient
+    above = graph.add("Sub", high, np.asarray(limit))
+    return replace(label, scores=above, thresholded=True)

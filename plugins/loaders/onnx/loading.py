@@ -1,0 +1,58 @@
+"""What an ONNX file offers and says of itself, before its signature is settled."""
+
+from dataclasses import replace
+from functools import partial
+from hashlib import sha256
+
+import torch
+
+import bench
+
+from ..files import file_named
+from .binding import bind
+from .heads import Candidates
+from .reading import ModelFile, read
+from .runtime import Runtime
+
+
+def load(setup: bench.LoaderSetup) -> bench.Loaded:
+    file = read(file_named(setup.source))
+    outputs = dict(file.outputs)
+    if file.label_scores is not None:
+        # A classifier's own scores may be one for two classes, or one for each pair.
+        outputs[file.label_scores] = str(file.labels[0].scores)
+    runtime = Runtime(file.graph, file.inlet, outputs)
+    runtime.session()  # so that a damaged file is refused as one
+    signature = bench.Signature(
+        dtype=file.inlet.dtype,
+        channels=file.inlet.channels_of(setup.input_shape),
+        scores=file.label_scores if len(outputs) > 1 else None,
+        exclusive=_is_exclusive(file, setup.input_shape),
+    )
+    loaded = bench.Loaded(
+        name=file.path.stem,
+        judged=Candidates(runtime),
+        classes=file.classes,
+        signature=signature,
+        digest=sha256(file.graph.model.SerializeToString()).hexdigest(),  # with external weights
+    )
+    return replace(loaded, bind=partial(bind, file, setup, loaded))
+
+
+def _is_exclusive(file: ModelFile, shape: tuple[int, ...]) -> bool | None:
+    """By the label: one class for each input, or a 0 or 1 for each score."""
+    if not file.labels:
+        return None
+    label, *others = file.labels
+    if all(one.scores and not one.thresholded for one in file.labels):
+        return True
+    if others:
+        return None
+    # Exporters declare a label's shape wrongly, so it is looked at.
+    declared = file.inlet.shape or shape
+    own = shape if len(shape) == len(declared) else (1,) * len(declared)
+    x = torch.zeros(2, *(side or other for side, other in zip(declared, own, strict=True)))
+    label = replace(label, classes=label.classes or file.classes)
+    if Runtime(file.graph, file.inlet, {}, label)(x)["label"].numel() > len(x):
+        return False
+    return None if label.thresholded else True

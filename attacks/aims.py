@@ -32,6 +32,8 @@ class Aims:
     @property
     def correct(self) -> Tensor:
         """[B]: right when clean, whatever the target, and accepted."""
+        if self._problem.correct is not None:  # the searched view may round the other way
+            return self._problem.correct
         goal, (scores, margin) = self._problem.labels, self.clean
         right = Labels(goal.names, goal.main, goal.exclusive).wrongness(scores, self._problem.y) < 0
         return right if margin is None else right & (margin <= 0)

@@ -121,6 +121,7 @@ def _outdone(nearest: np.ndarray, cells: list[Cell], manifest: Manifest) -> Find
 
 
 def _unconfirmed(headline: Cell, cells: list[Cell]) -> Findings:
+    """Only the records of formats 1 and 2 can hold such a sample: `search` leaves none."""
     if headline.status == OK:
         seen = np.any([cell.records["evaded_after"] >= 0 for cell in cells], axis=0)
         if count := int((seen & headline.counted).sum()):

@@ -82,11 +82,9 @@ def judged(
     away, nearest = away.cpu().double(), columns["evaded_at"]
     found = seen.cpu() & ~(nearest <= away) if own else seen.cpu()
     if found.any():
-        output = system.answer(queries[found], attempt.batch_size)
-        confirmed = decide(output, block.y[found], attempt.threat_model.goal).outcome == EVADED
-        # A model whose answer depends on the batch was evaded when it gave that answer.
-        found = found.masked_scatter(found, confirmed.cpu() | (not system.repeatable))
-    if found.any():
+        # The judged view has answered each of these wrongly, in some batch: `search` sees to that.
+        # What is left to decide is whether an answer is NaN, which is an error.
+        decide(system.answer(queries[found], attempt.batch_size), block.y[found], labels)
         kept = file_name(stem, "kept-from", source.info.defense)
         examples[kept] = arrays(queries[found], block.index[found])
     nearest = torch.where(found, nearest.fmin(away.clamp_max(shard.eps)), nearest)

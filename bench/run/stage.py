@@ -3,12 +3,10 @@
 import time
 import zlib
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from typing import Any
 
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import describe
 from ..evidence.records import record_table
@@ -16,24 +14,18 @@ from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Attack, Certifier
 from ..runtime.memory import halving_until_it_fits, is_out_of_memory
 from ..runtime.seeding import seeded
-from ..system.low_precision import rough_copy, steers_alike
-from ..system.speed import tuned
 from ..system.system import System
-from ..threat.guided import GuidedTarget
-from ..threat.judge import proposal_of
+from ..threat.judge import CORRECT, decide
 from ..threat.ledger import Ledger
 from ..threat.model import ThreatModel
 from ..threat.precision import full_precision
 from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness
-from ..threat.rough import RoughTarget
-from ..threat.target import Target
 from .certifying import certified
 from .judging import Attempt, Columns, Examples, judged
+from .searching import search
 from .shard import Block, Shard
-
-_ROUGH_TRIAL = 16
-"""Samples on which a copy in low precision is compared with the model."""
+from .targets import Targets
 
 Done = tuple[pa.Table, Examples | None]
 """A shard's records, in which a failure stands as an error, and its examples if they are kept."""
@@ -53,7 +45,7 @@ class Stage:
     seed: int
     keep_adversarial: bool
     device: torch.device
-    _tuned: dict[str, Any] = field(default_factory=dict)
+    _targets: Targets = field(default_factory=Targets)
     _shrunk: dict[str, int] = field(default_factory=dict)
     """Batch sizes, by source, that running out of memory has brought down."""
     _running: Ledger | None = None
@@ -71,9 +63,7 @@ class Stage:
             self.knowledge.to(device)
 
     def run(self, shard: Shard, block: Block) -> Done:
-        domain = self.threat_model.whole.domain
-        x = domain.nearest(block.x) if domain.levels else block.x
-        block = replace(block, x=x.to(self.device), y=block.y.to(self.device))
+        block = replace(block, x=block.x.to(self.device), y=block.y.to(self.device))
         usual = min(self.systems[name].batch_size for name in (shard.source, *shard.rows))
         try:
             with full_precision(self.device):
@@ -124,7 +114,7 @@ class Stage:
 
     def _attack(self, attack: Attack, attempt: Attempt, source: System, cramped: bool) -> Attempt:
         shard, block = attempt.shard, attempt.block
-        target = self._target(attack, attempt, source)
+        target, trusted = self._targets.of(attack, attempt, source, self.probe_inputs)
         started = time.perf_counter()
         problem = Problem(
             x=attempt.ledger.origin,
@@ -144,57 +134,17 @@ class Stage:
                 knowledge=source.knowledge or self.knowledge,
                 rejects_by_knowledge=source.knowledge is not None,
                 label_vectors=None if vectors is None else vectors.to(self.device),
+                correct=None if source.info.draws else self._correct(attempt, source),
             )
         # Several pieces only after running out of memory.
         size = attempt.batch_size if cramped and not attack.pools else len(block.x)
-        pieces = torch.arange(len(block.x), device=self.device).split(size)
-        proposal = torch.cat([proposal_of(attack.run, problem, piece) for piece in pieces])
+        watchers = [self.systems[name] for name in shard.watchers or (shard.source,)]
+        proposal = search(attack, problem, attempt, watchers, source, trusted=trusted, piece=size)
         return replace(attempt, proposal=proposal, seconds=time.perf_counter() - started)
 
-    def _target(self, attack: Attack, attempt: Attempt, source: System) -> Target:
-        watchers = attempt.shard.watchers or (source.name,)
-        target = Target(
-            self._searched(source, attempt.batch_size),
-            attempt.ledger,
-            watchers.index(source.name) if attack.aware else None,
-            torch.arange(len(attempt.block.x), device=self.device),
-            attempt.batch_size,
-            source.differentiable,
-            randomised=bool(source.info.draws),
-            hides_gradients=source.hides_gradients,
-            trees=source.trees,
-        )
-        views = source.stand_ins if attack.thorough and attack.aware else ()
-        guided = [
-            GuidedTarget(**vars(own), _guide=view, _number=number)
-            for number, view in enumerate(views)
-            for own in [replace(target, differentiable=view.differentiable, draws=view.draws)]
-        ]
-        rough = cache(partial(self._rough, target, attempt, source))
-        return replace(target, _stand_ins=tuple(guided), _rough=rough)
-
-    def _rough(self, target: Target, attempt: Attempt, source: System) -> Target | None:
-        ball, few = attempt.ball, min(_ROUGH_TRIAL, attempt.batch_size)
-        x, y = attempt.block.x[:few], attempt.block.y[:few]
-        honest = source.differentiable and source.repeatable and not source.hides_gradients
-        if not (honest and ball.moves_inputs) or source.stand_ins:
-            return None
-        if (key := f"{source.scores_of} in bfloat16") not in self._tuned:
-            self._tuned[key] = rough_copy(source.searched, self.probe_inputs[:few].to(self.device))
-        if (rough := self._tuned[key]) is None:
-            return None
-        if not steers_alike(rough, source.searched, x, self.threat_model.goal, y, ball):
-            return None
-        return RoughTarget(**vars(replace(target, _scorer=rough)), _exact=target)
-
-    def _searched(self, source: System, batch_size: int) -> nn.Module:
-        if source.info.draws:  # a copy's own generator would repeat the judge's draws
-            return source.searched
-        if source.scores_of not in self._tuned:
-            self._tuned.clear()  # one copy at a time: shards come sorted by model
-            x = self.probe_inputs[:batch_size].to(self.device)
-            self._tuned[source.scores_of] = tuned(source.searched, x, source.differentiable)
-        return self._tuned[source.scores_of]
+    def _correct(self, attempt: Attempt, source: System) -> Tensor:
+        output = source.answer(attempt.block.x, attempt.batch_size)
+        return decide(output, attempt.block.y, self.threat_model.labels).outcome == CORRECT
 
     def _table(self, shard: Shard, name: str, block: Block, columns: Columns) -> pa.Table:
         info = self.systems[name].info

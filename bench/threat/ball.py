@@ -138,25 +138,35 @@ class Ball(ABC):
         if not (self.domain.levels and self.moves_inputs):
             return points
         step = self.domain.width(x) / (self.domain.levels - 1)
-        return self.domain.nearest(x + self._in_steps(points - x, step))
+        offset = self.domain.nearest(x) - x
+        offset = offset.masked_fill(offset.abs() <= self.slack, 0)
+        move = self._in_steps(points - x, step, offset)
+        return torch.where(move == 0, x, self.domain.nearest(x + move))
 
-    def _in_steps(self, delta: Tensor, step: Limit) -> Tensor:
-        """`delta` in whole steps, rounded up wherever that leaves it no longer than it is.
+    def _in_steps(self, delta: Tensor, step: Limit, offset: Tensor) -> Tensor:
+        """`delta` made to end on levels, rounded up wherever that leaves it no longer than it is.
 
-        A step of 0 leaves its value as it is.
+        `offset` leads from each clean value to its nearest level.
         """
-        smooth = torch.as_tensor(step, device=delta.device) == 0
-        steps, sides = (delta / (step + smooth)).abs(), delta.sign() * step
+        sides = delta.sign()
+        steps = ((delta.abs() - sides * offset) / step).clamp_min(0)
         longest = self.length(delta) * (1 + _RELATIVE_SLACK / 4) + self.slack / 4
 
-        def rounded(lift: Tensor) -> Tensor:
-            return torch.where(smooth, delta, (steps + per_sample(lift, steps)).floor() * sides)
+        def rounded(lift: Tensor, unmoved: Tensor) -> Tensor:
+            whole = (steps + per_sample(lift, steps)).floor() * sides
+            return torch.where(whole == 0, unmoved, offset + whole * step)
 
-        lift = torch.zeros_like(longest)
+        lift, unmoved = torch.zeros_like(longest), offset
+        # On a CPU, looking costs no wait. Most data is on its levels.
+        if not offset.is_cpu or offset.any():
+            # Without room to put every value on a level, as in l0, unmoved ones stay as they are.
+            least = lift + 0.5**_ROUNDING_HALVINGS
+            room = longest.maximum(self.length(rounded(least, 0 * offset)))
+            unmoved = offset * per_sample(self.length(rounded(least, offset)) <= room, offset)
         for halving in range(1, 1 + _ROUNDING_HALVINGS):
             higher = lift + 0.5**halving
-            lift = torch.where(self.length(rounded(higher)) <= longest, higher, lift)
-        return rounded(lift)
+            lift = torch.where(self.length(rounded(higher, unmoved)) <= longest, higher, lift)
+        return rounded(lift, unmoved)
 
 
 def realised(ball: Ball, points: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -36,6 +36,8 @@ class Ledger:
         self.backward = torch.zeros_like(self.forward)
         self.evaded_after = self.forward.new_full((rows, samples), -1)
         """The forward passes that a sample had cost when it was first evaded, or −1."""
+        self._earlier = torch.zeros_like(self.forward)
+        """The forward passes before a sample's present search, which `evaded_after` leaves out."""
         self.found_with = self.evaded_after.clone()
         """The number of the stand-in that led to that first evasion, or −1."""
         self.spent_with: dict[int, Tensor] = {}
@@ -69,6 +71,23 @@ class Ledger:
         safe = self._labels.wrongness(output.scores, self._y[samples]) < 0
         safe = safe if output.margin is None else safe | (output.margin > 0)
         return ~safe & (self.ball.length(x - self.origin[samples]) <= self.ball.reach)
+
+    def benefit_of_the_doubt(self, scores: Tensor, samples: Tensor) -> Tensor:
+        """What to add to the scores [B, labels] so that only those at a safe depth stay wrong."""
+        labels, y = self._labels, self._y[samples]
+        if labels.target is None:
+            towards = (y == 1).int() - (y == 0).int()
+        else:
+            towards = torch.zeros_like(y, dtype=torch.int)
+            towards[:, labels.main[labels.target]] = -1
+        return _SAFE_DEPTH * labels.clearance(scores)[:, None] * towards
+
+    def forget(self, unconfirmed: Tensor) -> None:
+        """Drops the kept queries where that mask [rows, samples] holds, for a new search."""
+        self._merit.masked_fill_(unconfirmed, -torch.inf)
+        self.evaded_after.masked_fill_(unconfirmed, -1)
+        self.found_with.masked_fill_(unconfirmed, -1)
+        self._earlier = torch.where(unconfirmed.any(0), self.forward, self._earlier)
 
     def count_forward(self, samples: Tensor) -> None:
         self.forward.index_add_(0, samples, torch.ones_like(samples))
@@ -139,7 +158,8 @@ class Ledger:
         first = order.new_full((spare + 1,), len(x)).scatter_reduce_(0, slots, order, "amin")
         self._kept[row].index_copy_(0, torch.where(first[slots] == order, slots, spare), x)
         newly = best.isfinite() & before.isinf()
-        self.evaded_after[row] = torch.where(newly, self.forward, self.evaded_after[row])
+        passes = self.forward - self._earlier
+        self.evaded_after[row] = torch.where(newly, passes, self.evaded_after[row])
         self.found_with[row] = self.found_with[row].masked_fill(newly, stand_in)
         self._merit[row] = best
 

@@ -51,6 +51,9 @@ class Problem:
     """The distinct rows of `y` in the validation data, [K, labels]. None as for `knowledge`."""
     radii: tuple[float, ...] = ()
     """For a minimal attack: those at which the run reports a worst case."""
+    correct: Tensor | None = None
+    """[B]: where the judge finds the clean input right and accepted. None as for `knowledge`, and
+    for a randomised system."""
 
     def within(self, radii: Tensor) -> "Problem":
         """The problem with a smaller radius for each sample [B], which `target.evaded` goes by."""
@@ -67,4 +70,5 @@ class Problem:
             ball=self.ball.subset(rows),
             target=self.target.subset(rows),
             random=self.random.subset(rows),
+            correct=None if self.correct is None else self.correct[rows],
         )

@@ -58,7 +58,7 @@ class Target:
                 output = _joined([self._recomputed(part) for part in parts])
             else:
                 output = _joined([as_output(self._scorer(part.clone())) for part in parts])
-            shown = self._shown(output)
+            shown = self._shown(output, samples)
             self._note(x, output, shown, samples)
             return shown
 
@@ -77,7 +77,7 @@ class Target:
                 noted, inputs = self._ledger.realised(part, its_samples)
                 points.append(noted)
                 outputs.append(as_output(self._scorer(inputs.clone())))
-                shown.append(self._shown(outputs[-1]))
+                shown.append(self._shown(outputs[-1], its_samples))
                 values.append(loss(shown[-1], its_rows))
                 gradients.append(gradient_or_zeros(values[-1], part))
         with torch.no_grad():
@@ -149,7 +149,7 @@ class Target:
             checkpoint(lambda part: self._scorer(part.clone()), x, use_reentrant=False)
         )
 
-    def _shown(self, output: Output) -> Output:
+    def _shown(self, output: Output, samples: Tensor) -> Output:
         if self._row is None:
             return Output(output.scores)
         module = self._ledger.margins[self._row]

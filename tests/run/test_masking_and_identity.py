@@ -189,7 +189,7 @@ def test_a_margin_without_a_sound_gradient_is_reported(evaluate, defense, expect
     assert list(codes(evaluate(defense=defense, attack="mka"))) == expected
 
 
-def test_an_evasion_that_ends_a_search_and_fails_the_judge_is_reported(evaluate):
+def test_an_evasion_that_fails_the_judge_ends_no_search(evaluate):
     class WrongWhileSearched(nn.Module):
         def __init__(self):
             super().__init__()
@@ -198,8 +198,8 @@ def test_an_evasion_that_ends_a_search_and_fails_the_judge_is_reported(evaluate)
         def forward(self, x):
             return -self.model(x) if x.requires_grad else self.model(x)
 
-    assert "unconfirmed" in codes(evaluate(WrongWhileSearched()))
-    assert "unconfirmed" not in codes(evaluate())
+    misled, honest = evaluate(WrongWhileSearched()), evaluate()
+    assert figure(misled) == figure(honest) and "unconfirmed" not in codes(misled)
 
 
 def test_the_caption_names_what_was_set_on_an_attack(evaluate):

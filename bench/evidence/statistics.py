@@ -1,16 +1,12 @@
-"""F1, the median, and the 95% intervals of every figure."""
+"""The median, and the 95% intervals of shares, paired differences and medians."""
 
 import numpy as np
 from scipy.special import bdtr, betainc, betaincinv
 
-from ..data.labels import UNKNOWN
-
-_RESAMPLES = 200
 _QUANTILES = 1000
-_ROWS_AT_A_TIME = 1000
 
 
-def interval(count: float, total: int, draw_error: float = 0.0) -> tuple[float, float]:
+def interval(count: float, total: float, draw_error: float = 0.0) -> tuple[float, float]:
     """Clopper and Pearson's exact interval for a share, in percent.
 
     For a sum of chances, it is widened by their standard error `draw_error`, in points.
@@ -60,31 +56,3 @@ def median_interval(distances: np.ndarray) -> tuple[float, float]:
     ranked = np.concatenate([[0], np.sort(distances), [np.inf]])
     rank = int((bdtr(np.arange(len(distances)), len(distances), 0.5) <= 0.025).sum())
     return float(ranked[rank]), float(ranked[-1 - rank])
-
-
-def f1_by_label(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """[1 + resamples, labels]: each label's F1 on the samples, then on bootstrap draws of them.
-
-    Unknown labels are left out. A label that is neither true nor predicted anywhere gets NaN.
-    """
-    draws = np.random.default_rng(0)
-    hits, positives = np.zeros((2, 1 + _RESAMPLES, truth.shape[1]), np.float32)
-    for start in range(0, len(truth), _ROWS_AT_A_TIME):
-        rows = slice(start, start + _ROWS_AT_A_TIME)
-        true, said = truth[rows] == 1, predicted[rows] & (truth[rows] != UNKNOWN)
-        # Poisson weights resample a block without knowing the others.
-        weights = draws.poisson(size=(1 + _RESAMPLES, len(true))).astype(np.float32)
-        weights[0] = 1
-        hits += weights @ (true & said).astype(np.float32)
-        positives += weights @ (true.astype(np.float32) + said)
-    return np.divide(2 * hits, positives, out=np.full_like(hits, np.nan), where=positives > 0)
-
-
-def macro_average(f1: np.ndarray) -> tuple[float, float, float]:
-    """The mean over labels of `f1_by_label`, and its interval, in percent."""
-    defined = (~np.isnan(f1)).sum(1)
-    if defined[0] == 0:
-        return np.nan, np.nan, np.nan
-    means = 100 * np.nanmean(f1[defined > 0].astype(float), 1)
-    low, high = np.percentile(means, [2.5, 97.5])
-    return float(means[0]), float(min(low, means[0])), float(max(high, means[0]))

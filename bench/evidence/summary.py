@@ -7,8 +7,9 @@ import pandas as pd
 
 from ..threat.judge import OUTCOMES
 from .cells import OK, Cell, Key
+from .f1 import macro_f1
 from .manifest import Manifest
-from .statistics import f1_by_label, interval, macro_average, median_interval
+from .statistics import interval, median_interval
 
 _F1 = ("f1", "f1_low", "f1_high")
 _F1_MAIN = ("f1_main", "f1_main_low", "f1_main_high")
@@ -45,18 +46,20 @@ def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, A
     # F1 goes by the inputs that were returned, which a minimal attack keeps to no radius.
     minimal = any(attack.minimal for attack in manifest.attacks if attack.name == cell.key.attack)
     if cell.key.threat != "all" and clean.status == OK and not minimal:
-        f1 = _f1(cell, clean, len(manifest.labels))
-        line |= zip(_F1, macro_average(f1), strict=True)
-        line |= zip(_F1_MAIN, macro_average(f1[:, manifest.main]), strict=True)
+        predicted, truth = _answers(cell, clean, len(manifest.labels))
+        main = manifest.main
+        line |= zip(_F1, macro_f1(predicted, truth), strict=True)
+        line |= zip(_F1_MAIN, macro_f1(predicted[:, main], truth[:, main]), strict=True)
     return line
 
 
-def _f1(cell: Cell, clean: Cell, labels: int) -> np.ndarray:
+def _answers(cell: Cell, clean: Cell, labels: int) -> tuple[np.ndarray, np.ndarray]:
+    """The predicted and the true labels, each [samples, labels]."""
     truth = _matrix(clean.records["truth"], np.int8)
     predicted = np.unpackbits(_matrix(cell.records["predicted"], np.uint8), 1, labels).astype(bool)
     rejected = (cell.records["outcome"] == "rejected").to_numpy()
     predicted[rejected] = truth[rejected] == 1 if cell.key.eps > 0 else False
-    return f1_by_label(predicted, truth)
+    return predicted, truth
 
 
 def _matrix(column: pd.Series, dtype: type) -> np.ndarray:

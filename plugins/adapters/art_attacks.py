@@ -64,7 +64,6 @@ _DERIVED = (
     *("eps_step", "max_iter", "max_eval", "num_random_init", "nb_random_init"),
     *("nb_grads", "epsilon", "initial_const"),
 )
-_START_DRAWS = 100
 _START_HALVINGS = 6
 
 
@@ -104,6 +103,10 @@ def _class(name: str) -> type:
 def _run(name: str, problem: bench.Problem) -> Tensor:
     if _RECIPES[name].images:
         require_images(problem, f"ART's {name}")
+    if name == "FastGradientMethod" and problem.params.eps_step and not problem.params.minimal:
+        raise bench.BenchError(
+            f"ART's {name} takes one step of ε. Leave out eps_step, or set minimal=true"
+        )
     return proposals(problem, partial(_craft, name), minimal=_RECIPES[name].minimal)
 
 
@@ -157,14 +160,17 @@ def _wanted(name: str, problem: bench.Problem) -> dict[str, Any]:
 
 
 def _wrong_start(problem: bench.Problem) -> Tensor:
-    """For each sample, wrong noise drawn in to the boundary. The clean input if none was wrong."""
+    """For each sample, wrong noise drawn in to the boundary. The clean input if none was wrong.
+
+    `init_size` is the number of draws, as it is for ART's own start.
+    """
 
     def wrong(x: Tensor, rows: Tensor) -> Tensor:
         return problem.labels.wrongness(problem.target(x, rows).scores, problem.y[rows]) > 0
 
     far, near = problem.x.clone(), problem.x.clone()
     rows = every = torch.arange(len(far), device=far.device)
-    for _ in range(_START_DRAWS):
+    for _ in range(problem.params.init_size):
         noise = problem.random.subset(rows).uniform(*far.shape[1:])
         found = wrong(noise, rows)
         far[rows[found]] = noise[found]

@@ -3,6 +3,7 @@
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from pydantic import PositiveInt
 from torch import Tensor
@@ -15,17 +16,41 @@ from .libraries import installed_version, needs_variant, spelled
 _MEMBERS = ("apgd-ce", "apgd-t", "fab-t", "square")
 _ENSEMBLE = "standard"
 _AUTHORS, _REPACKAGED = "autoattack", "pyautoattack"
+_RADII = 3
+"""In L1, APGD shares its steps between 3ε, 2ε and ε (Croce and Hein 2021)."""
 
 
-class AutoAttackParams(bench.Params):
+class StepParams(bench.Params):
     steps: PositiveInt | None = None
     """Steps in each run of APGD and FAB. The budget's unless set."""
+
+
+class UntargetedParams(StepParams):
     restarts: PositiveInt | None = None
-    """Runs of APGD-CE. The budget's unless set."""
+    """Runs of APGD-CE. Unless set, the budget's, and at least AutoAttack's 5 in L1."""
+
+
+class TargetedParams(StepParams):
     targets: PositiveInt | None = None
-    """Wrong classes that APGD-T and FAB-T aim at. The budget's unless set."""
+    """Wrong classes to aim at. Unless set, the budget's, and at most 5 for APGD-T in L1."""
+
+
+class SquareParams(bench.Params):
     queries: PositiveInt | None = None
     """Square's queries. The budget's unless set."""
+
+
+class EnsembleParams(UntargetedParams, TargetedParams, SquareParams):
+    pass
+
+
+_PARAMS: dict[str, type[bench.Params]] = {
+    _ENSEMBLE: EnsembleParams,
+    "apgd-ce": UntargetedParams,
+    "apgd-t": TargetedParams,
+    "fab-t": TargetedParams,
+    "square": SquareParams,
+}
 
 
 def family() -> bench.Attack:
@@ -53,7 +78,7 @@ def _variant(typed: str) -> bench.Attack:
         name="autoattack" if name == _ENSEMBLE else f"autoattack:{name}",
         version=f"{_package()} {installed_version(_package())}".strip(),
         summary=f"AutoAttack's {', '.join(members)}.",
-        params=AutoAttackParams,
+        params=_PARAMS[name],
         run=partial(_run, members),
         norms=("l1", "l2", "linf"),
         supports=("bounds",),
@@ -72,7 +97,8 @@ def _run(members: tuple[str, ...], problem: bench.Problem) -> Tensor:
 
 
 def _craft(members: tuple[str, ...], problem: bench.Problem, seed: int) -> Tensor:
-    package, params, budget = _package(), problem.params, problem.budget
+    package, budget = _package(), problem.budget
+    params = EnsembleParams(**problem.params.model_dump())
     suite = import_module(package).AutoAttack(
         TargetModule(problem),
         norm=problem.ball.norm.capitalize(),
@@ -83,14 +109,31 @@ def _craft(members: tuple[str, ...], problem: bench.Problem, seed: int) -> Tenso
         **({"verbose": False} if package == _AUTHORS else {}),
     )
     suite.attacks_to_run = list(members)
-    suite.apgd.n_restarts = params.restarts or budget.restarts
+    steps, wrong_classes = params.steps or budget.steps, len(problem.labels.main) - 1
+    if suite.apgd.use_largereps and steps < _RADII and {"apgd-ce", "apgd-t"} & set(members):
+        raise bench.BenchError(
+            f"in L1, AutoAttack's APGD runs at {_RADII} radii. Set steps to {_RADII} or more"
+        )
+
+    def targets(standard: int) -> int:
+        # With more targets than wrong classes, it crashes.
+        return min(params.targets or min(budget.targets, standard), wrong_classes)
+
+    # The standard version has other counts in L1: five restarts, and five targets for APGD-T.
+    restarts = params.restarts or max(budget.restarts, suite.apgd.n_restarts)
+    suite.apgd = _apgd_like(suite.apgd, n_iter=steps, n_restarts=restarts)
+    aimed = targets(suite.apgd_targeted.n_target_classes)
+    suite.apgd_targeted = _apgd_like(suite.apgd_targeted, n_iter=steps, n_target_classes=aimed)
+    suite.fab.n_iter, suite.fab.n_target_classes = steps, targets(suite.fab.n_target_classes)
     suite.square.n_queries = params.queries or budget.queries
-    for member in (suite.apgd, suite.apgd_targeted, suite.fab):
-        member.n_iter = params.steps or budget.steps
-    # Left at nine, it crashes on fewer than ten classes.
-    targets = min(params.targets or budget.targets, len(problem.labels.main) - 1)
-    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = targets
     # It takes a batch of three dimensions for a single image.
     x = problem.x[:, None] if problem.x.ndim == 3 else problem.x
     found = suite.run_standard_evaluation(x, problem.labels.true_class(problem.y))
     return found[0] if isinstance(found, tuple) else found  # pyautoattack adds the predictions
+
+
+def _apgd_like(standard: Any, **counts: int) -> Any:
+    """A new one, since its constructor derives the checkpoints and L1's stages from the steps."""
+    kept = ("norm", "eps", "seed", "device", "logger", "use_largereps")
+    options = {name: getattr(standard, name) for name in kept}
+    return type(standard)(standard.model, rho=standard.thr_decr, **options, **counts)

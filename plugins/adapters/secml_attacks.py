@@ -103,4 +103,7 @@ def _attack(name: str, problem: bench.Problem) -> Any:
     }
     create, derived = recipes[name]
     options = {"num_steps": problem.budget.steps, **derived}
-    return create(backend="native", **options | problem.params.model_dump(exclude_none=True))
+    attack = create(backend="native", **options | problem.params.model_dump(exclude_none=True))
+    if name == "DDN":  # its constructor puts the default back
+        attack.gamma = problem.params.gamma
+    return attack

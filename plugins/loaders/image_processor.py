@@ -12,6 +12,9 @@ import bench
 
 _GEOMETRY = re.compile(r"size|crop|resample|pad|interpolation|data_config")
 _UPRIGHT, _LYING = (48, 64), (80, 40)
+_CONVNEXT_WARPS_FROM = 384
+"""Below this size, ConvNeXt's processor cuts out the centre. From it on, it warps the whole."""
+_COLOURS = ("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
 
 
 class Pipeline:
@@ -20,8 +23,9 @@ class Pipeline:
     `pixels` is the whole processor with it undone, and `normalisation` says how to do it again.
     """
 
-    def __init__(self, processor: Any, grey: bool) -> None:
+    def __init__(self, processor: Any, grey: bool, kind: str = "") -> None:
         self._processor, self._grey = processor, grey
+        self._kind = kind or re.sub("ImageProcessor.*", "", type(processor).__name__)
         black = self._of_colour("black")
         primaries = ["white"] if grey else ["red", "lime", "blue"]
         gain, source = torch.stack([self._of_colour(c) - black for c in primaries]).max(0)
@@ -53,10 +57,9 @@ class Pipeline:
 
     @property
     def recipe(self) -> str:
-        kind = re.sub("ImageProcessor.*", "", type(self._processor).__name__)
         settings = sorted(self._processor.to_dict().items())
         words = [_in_words(name, value) for name, value in settings if _GEOMETRY.search(name)]
-        return ", ".join(filter(None, [f"as for {kind}", *words, "grey" * self._grey]))
+        return ", ".join(filter(None, [f"as for {self._kind}", *words, "grey" * self._grey]))
 
     def at(self, side: int) -> "Pipeline":
         """With every size scaled, so that the same part of an image has this side."""
@@ -67,7 +70,9 @@ class Pipeline:
             if name in ("size", "crop_size") and sizes:
                 scaled = {k: round(v * side / max(self.size)) for k, v in sizes.items() if v}
                 setattr(processor, name, type(getattr(processor, name))(**scaled))
-        return Pipeline(processor, self._grey)
+        if self._kind == "ConvNext" and _warps(processor) != _warps(self._processor):
+            processor = _convnext_at_any_size(processor, warp=_warps(self._processor))
+        return Pipeline(processor, self._grey, self._kind)
 
     def _whole(self, image: Image.Image) -> Tensor:
         image = image.convert("L") if self._grey else image
@@ -75,6 +80,25 @@ class Pipeline:
 
     def _of_colour(self, colour: str) -> Tensor:
         return _centre(self._whole(Image.new("RGB", _LYING, colour)))
+
+
+def _warps(convnext: Any) -> bool:
+    return convnext.size["shortest_edge"] >= _CONVNEXT_WARPS_FROM
+
+
+def _convnext_at_any_size(convnext: Any, warp: bool) -> Any:
+    """A processor of plain steps that warps or crops as told, and is otherwise `convnext`."""
+    from transformers import BitImageProcessor
+
+    side = convnext.size["shortest_edge"]
+    square = {"height": side, "width": side}
+    return BitImageProcessor(
+        size=square if warp else {"shortest_edge": int(side / convnext.crop_pct)},
+        crop_size=convnext.to_dict()["crop_size"] if convnext.do_center_crop else square,
+        do_convert_rgb=False,
+        resample=convnext.resample,
+        **{name: getattr(convnext, name) for name in _COLOURS},
+    )
 
 
 def _centre(image: Tensor) -> Tensor:

@@ -53,10 +53,12 @@ def class_tables(result: Run) -> Iterator[Table]:
     titles = {f"All {len(lines):,} classes, the weakest first": lines}
     if len(lines) > MOST_LINES:
         titles = {f"The {_WEAKEST} weakest classes": lines[:_WEAKEST]} | titles
-    for title, part in titles.items() if lines else ():
+    subject = "clean accuracy (%)"
+    if any(cell.key.threat == "all" for cell in cells):
         of = "and worst-case accuracy (%)" if eps < inf else "accuracy (%) and median distance"
-        title = f"{title}: clean {of}, {threat_text(manifest, eps)}"
-        yield Table(title, [Column("Samples"), *shown], [part], corner="Class")
+        subject = f"clean {of}, {threat_text(manifest, eps)}"
+    for title, part in titles.items() if lines else ():
+        yield Table(f"{title}: {subject}", [Column("Samples"), *shown], [part], corner="Class")
 
 
 def _value(cell: Cell, members: np.ndarray) -> float:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError
-from ..runtime.memory import is_out_of_memory
+from ..runtime.memory import halving_until_it_fits, is_out_of_memory
 from ..runtime.seeding import seeded
 from .calling import count_scores, first_batch, resized, returned_by
 from .copying import private_copy
@@ -24,7 +24,8 @@ class Caller:
 
     def __init__(self, module: nn.Module, device: torch.device, batch_size: int | None) -> None:
         self.network = private_copy(module, device)
-        self._device, self._batch_size = device, batch_size
+        self._device, self._asked = device, batch_size
+        self._size: int | None = None
 
     def returned(self, x: Tensor) -> Any:
         """For one batch that it takes, made of the inputs `x`."""
@@ -45,8 +46,16 @@ class Caller:
             return form_of(ChosenOutputs(self.network, scores, None), self._batch(x))
 
     def _batch(self, x: Tensor) -> Tensor:
-        few = x[: min(_FIRST_BATCH, self._batch_size or _FIRST_BATCH)].to(self._device)
-        return first_batch(self._outputs, few, self._batch_size)[0]
+        """Of the first size that has worked."""
+        x = x[: self._size or _FIRST_BATCH].to(self._device)
+
+        def tried(size: int) -> int:
+            return len(first_batch(self._outputs, resized(x, size), self._asked)[0])
+
+        if self._size is None:
+            most = min(_FIRST_BATCH, self._asked or _FIRST_BATCH)
+            self._size = halving_until_it_fits(tried, most)[0]
+        return resized(x, self._size)
 
     def _outputs(self, x: Tensor) -> dict[str, Tensor]:
         returned = returned_by(self.network, x)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..threat.claim import is_traced
+
 Squash = Literal["softmax", "log-softmax", "sigmoid"]
 
 _WHOLE = {"softmax", "log_softmax", "sigmoid", "expit"}
@@ -15,7 +17,7 @@ _WHOLE = {"softmax", "log_softmax", "sigmoid", "expit"}
 _FIRST_STEPS = {"exp", "logsumexp", "max", "amax"}
 _LATER_STEPS = {"sum", "log", "sub", "add", "div", "truediv", "getitem"}
 _COPIES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "contiguous", "clone"}
-_CASTS = {"to", "float", "type_as"}
+_CASTS = {"to", "float", "double", "type_as"}
 _STEPS = _FIRST_STEPS | _LATER_STEPS | _COPIES | _CASTS
 _IN_PLACE = {"itruediv": "div", "idiv": "div", "isub": "sub"}
 _REMEMBERED = 12
@@ -87,7 +89,7 @@ def as_highest_sigmoid(logits: Tensor, main: Sequence[int]) -> Tensor:
 
     Saturated sigmoids tie, and the first of them then wins.
     """
-    if torch.compiler.is_exporting():
+    if is_traced():
         # A lead that is proved for these holds for the sigmoids, which are still apart there.
         return logits.clamp(-80, 8)
     own = logits.detach()[:, main]

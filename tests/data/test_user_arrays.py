@@ -7,7 +7,7 @@ import torch
 
 from bench import BenchError
 from bench.data import arrays, npz
-from bench.data.fitting import fitted_to_model
+from bench.data.fitting import with_output_count
 from bench.data.user import dataset_from_arrays, read_dataset
 
 X = np.random.default_rng(0).random((4, 1, 2, 3), dtype=np.float32)
@@ -38,13 +38,13 @@ def test_rounding_errors_are_clipped_and_the_users_array_is_not():
     assert x[0, 0] < 0
 
 
-def test_the_note_says_whether_exclusivity_was_inferred():
+def test_only_what_was_not_stated_is_assumed():
     y = [[1, 0, 1], [0, 1, -1], [1, 0, 0], [0, 1, 1]]
     several = dataset_from_arrays(X, y)
-    assert not several.labels.exclusive and "inferred" in several.notes[0]
+    assert not several.labels.exclusive and several.assumed >= {"exclusive", "classes"}
     assert dataset_from_arrays(X, y, main=[0, 1]).labels.exclusive
     stated = dataset_from_arrays(X, y, labels=list("abc"), main=["a", "b"], exclusive=False)
-    assert not stated.labels.exclusive and "as stated" in stated.notes[0]
+    assert not stated.labels.exclusive and not stated.assumed & {"exclusive", "classes"}
 
 
 def test_class_indices_leave_other_labels_unknown():
@@ -52,20 +52,16 @@ def test_class_indices_leave_other_labels_unknown():
     assert dataset.test.y[1].tolist() == [0, 0, 1, -1]
 
 
-def widened(dataset, outputs):
-    return fitted_to_model(dataset, lambda x: outputs)
-
-
 @pytest.mark.parametrize(("y", "outputs"), [(Y, 3), (Y % 2, 2), (Y % 2, 1)])
 def test_classes_from_one_fit_a_model_with_one_output_each(y, outputs):
-    dataset = widened(dataset_from_arrays(X, y + 1, x_val=X, y_val=y + 1), outputs)
+    dataset = with_output_count(dataset_from_arrays(X, y + 1, x_val=X, y_val=y + 1), outputs)
     assert dataset.test.y.tolist() == dataset.val.y.tolist() == np.eye(y.max() + 1)[y].tolist()
     assert dataset.labels.names[0] == "1" and "class 1 is taken to be" in dataset.notes[-1]
 
 
 def test_classes_are_not_shifted_if_any_split_has_a_zero():
     with pytest.raises(BenchError, match="number the classes from 0"):
-        widened(dataset_from_arrays(X, Y + 1, x_train=X, y_train=Y), 3)
+        with_output_count(dataset_from_arrays(X, Y + 1, x_train=X, y_train=Y), 3)
 
 
 @pytest.mark.parametrize(
@@ -100,12 +96,12 @@ def test_a_header_that_claims_more_than_the_file_holds_is_refused(tmp_path, dtyp
 
 
 def test_only_unnamed_class_indices_are_widened_to_the_model():
-    dataset = widened(dataset_from_arrays(X, Y, x_train=X, y_train=[0, 1, -1, 2]), 1000)
+    dataset = with_output_count(dataset_from_arrays(X, Y, x_train=X, y_train=[0, 1, -1, 2]), 1000)
     assert dataset.test.y.shape == (4, 1000) and len(dataset.labels.main) == 1000
     assert dataset.labels.true_class(dataset.test.y).tolist() == Y.tolist()
     assert (dataset.train.y[2] == -1).all()
     for fixed in (dataset_from_arrays(X, ONE_HOT), dataset_from_arrays(X, Y, labels=list("abc"))):
-        assert widened(fixed, 1000) is fixed
+        assert with_output_count(fixed, 1000) is fixed
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from PIL import ExifTags, Image
 
 from bench import BenchError, ImageFiles
 from bench.data import images
-from bench.data.fitting import fitted_to_model
 from bench.data.user import read_dataset
 
 FIRST = torch.tensor([0])
@@ -146,23 +145,6 @@ def test_that_file_orders_a_tables_columns_and_must_name_them_all(tmp_path):
     assert dataset.test.y.tolist() == [[1, -1, 0], [1, -1, 1]]
     with pytest.raises(BenchError, match=r"'pets'.*outputs.txt.*Did you mean 'pet'"):
         from_csv(tmp_path, "file,cat,pets\na.png,0,1\nb.png,1,1")
-
-
-@pytest.mark.parametrize(("channels", "word"), [(1, "grey"), (3, "RGB")])
-def test_grey_files_are_read_in_the_channels_that_the_model_takes(tmp_path, channels, word):
-    def count(x):
-        if x.shape[1] != channels:
-            raise BenchError("Wrong channels.")
-        return 2
-
-    for name in ("cat", "dog"):
-        (tmp_path / name).mkdir()
-        Image.new("L", (1, 1), 51).save(tmp_path / name / "a.png")
-    grey = read_dataset(tmp_path)
-    fitted = fitted_to_model(grey, count)
-    assert fitted.test.inputs().flatten().tolist() == pytest.approx([0.2] * 2 * channels)
-    assert f"1×1 {word} images" in fitted.notes[0]
-    assert (fitted.test.digest() == grey.test.digest()) == (channels == 1)
 
 
 def test_a_class_called_train_is_not_a_split(tmp_path):

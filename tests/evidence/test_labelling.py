@@ -29,7 +29,7 @@ def findings(truth, predicted, names, exclusive=True):
         }
     )
     manifest = SimpleNamespace(
-        labels=names, main=list(range(len(names))), exclusive=exclusive, data_findings={}
+        labels=names, main=list(range(len(names))), exclusive=exclusive, data_findings={}, format=2
     )
     return dict(labelling_findings(records, manifest))
 
@@ -82,10 +82,23 @@ def test_guesses_are_near_chance_and_no_order_explains_them():
     assert set(findings(mostly_one, np.zeros(100, int), WORDS)) == {"near-chance"}
 
 
-def test_a_run_flags_shifted_labels_and_inputs_divided_twice():
+def test_shifted_labels_stop_a_run_until_the_order_is_stated():
     model, x, y = linear_problem()
-    assert "relabelled" in codes(bench.evaluate(model, x, (y + 2) % 5, **QUICK))
-    assert "faint-inputs" in codes(bench.evaluate(model, x / 255, y, **QUICK))
+    with pytest.raises(bench.BenchError, match=r"order 2, 3, 4, 0, 1\. .*`labels`"):
+        bench.evaluate(model, x, (y + 2) % 5, **QUICK)
+    names = np.array(list("abcde"))[(y + 2) % 5]
+    assert figure(bench.evaluate(model, x, names, labels=list("cdeab"), **QUICK), "clean") == 100
+    as_stated = bench.evaluate(model, x, names, labels=list("abcde"), **QUICK)
+    assert figure(as_stated, "clean") == 0 and "relabelled" not in codes(as_stated)
+
+
+def test_inputs_divided_twice_stop_a_run_until_their_bounds_are_stated():
+    model, x, y = linear_problem()
+    x = x / 255
+    y = model(x).argmax(1)
+    with pytest.raises(bench.BenchError, match=r"divided by 255 twice.*--bounds"):
+        bench.evaluate(model, x, y, **QUICK)
+    assert "faint-inputs" not in codes(bench.evaluate(model, x, y, bounds=(0, 1), **QUICK))
 
 
 def test_a_sorted_prefix_of_labels_from_one_is_right_and_says_what_it_lacks():

@@ -52,7 +52,7 @@ def test_logits_inside_a_tuple_or_a_dict(after):
 
 @pytest.mark.parametrize("after", [lambda s: s.softmax(1), torch.sigmoid])
 def test_probabilities_give_the_right_number_and_are_pointed_out(after):
-    result = evaluate(Wrapped(after))
+    result = evaluate(Wrapped(after), exclusive=True)
     assert figure(result) == pytest.approx(EXACT)
     assert "probabilities" in codes(result)
 
@@ -117,7 +117,8 @@ def test_accuracy_that_does_not_fall_with_eps_is_pointed_out():
 
 
 def test_outputs_that_depend_on_the_batch_are_pointed_out():
-    assert "batch-dependent" in codes(evaluate(Wrapped(lambda s: s - s.mean(0)), attack="mka"))
+    result = evaluate(Wrapped(lambda s: s - s.mean(0)), attack="mka", batch_size=20)
+    assert "batch-dependent" in codes(result)
 
 
 def test_nan_for_an_allowed_input_is_an_error_and_not_a_robust_sample():
@@ -176,7 +177,7 @@ def test_no_samples_are_refused():
 
 
 def test_nothing_classified_right():
-    result = evaluate(y=(Y + 1) % 5)
+    result = evaluate(y=(Y + 1) % 5, labels=list("abcde"))
     assert figure(result) == figure(result, "apgd-t") == 0
     assert "nothing-right" in codes(result)
 

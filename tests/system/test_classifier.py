@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from bench import BenchError, Labels
-from bench.model.calling import as_classifier, output_count
+from bench.model.calling import as_classifier
 from bench.runtime.seeding import seeded
 
 with seeded(0):
@@ -56,7 +56,7 @@ def test_logits_are_found_in_what_the_model_returns(form):
 
 @pytest.mark.parametrize("squash", [nn.Softmax(1), nn.Sigmoid(), lambda z: z.softmax(-1)])
 def test_saturated_probabilities_give_back_the_exact_logits_and_gradients(squash):
-    classifier = wrapped(Then(lambda z: squash(1e4 * z)))
+    classifier = wrapped(Then(lambda z: squash(1e4 * z)), exclusive=type(squash) is not nn.Sigmoid)
     x = X.clone().requires_grad_()
     assert torch.equal(classifier(x), 1e4 * LOGITS)
     (gradient,) = torch.autograd.grad(classifier(x)[0, 1], x)
@@ -64,10 +64,61 @@ def test_saturated_probabilities_give_back_the_exact_logits_and_gradients(squash
     assert [code for code, _ in classifier.warnings] == ["probabilities"]
 
 
-def test_probabilities_written_out_by_hand_are_inverted():
+def by_hand(z):
+    powers = (z - z.max(1, keepdim=True).values).exp()
+    powers /= powers.sum(1, keepdim=True)
+    return powers
+
+
+@pytest.mark.parametrize(
+    "softmax",
+    [
+        by_hand,
+        nn.LogSoftmax(1),
+        lambda z: z.log_softmax(1).exp(),
+        lambda z: z - z.logsumexp(1, keepdim=True),
+        lambda z: z.exp() / z.exp().sum(-1)[:, None],
+        lambda z: torch.softmax(input=z, dim=1).log(),
+        lambda z: z[:, :, None].softmax(1).flatten(1).clone().double(),
+    ],
+)
+def test_a_last_softmax_is_removed_however_it_is_spelled(softmax):
+    assert torch.equal(wrapped(Then(softmax))(X), LOGITS)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda z: z.softmax(1) + torch.tensor([0.3, 0, 0]),
+        lambda z: z.softmax(1).mul_(torch.tensor([1, 0.2, 1])),
+        lambda z: (-z).exp() / (-z).exp().sum(1, keepdim=True),
+        lambda z: z.log_softmax(1).flip(1),
+    ],
+)
+def test_a_step_after_the_softmax_still_decides(changed):
+    x = 20 * torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(wrapped(Then(changed))(x).argmax(1), changed(LINEAR(x)).argmax(1))
+
+
+def test_the_first_of_several_saturated_sigmoids_wins_as_in_the_models_own_argmax():
+    model, x = Then(lambda z: (100 * z).sigmoid()), 4 * X - 2
+    own = model(x).argmax(1)
+    assert not torch.equal(own, LINEAR(x).argmax(1))
+    assert torch.equal(wrapped(model)(x).argmax(1), own)
+
+
+def test_a_sigmoid_written_out_by_hand_is_inverted():
     torch.testing.assert_close(wrapped(Then(lambda z: 1 / (1 + (-z).exp())))(X), LOGITS)
-    softmax = wrapped(Then(lambda z: z.log_softmax(1).exp()))
-    torch.testing.assert_close(softmax(X), LOGITS.log_softmax(1))
+
+
+def test_a_model_that_sets_requires_grad_gets_its_true_gradient():
+    def asking(x):
+        x.requires_grad = True
+        return LINEAR(x)
+
+    x = X.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(wrapped(Then(asking, nn.Identity()))(x)[0, 2], x)
+    torch.testing.assert_close(gradient[0], LINEAR.weight[2])
 
 
 @pytest.mark.parametrize("mean", [lambda p, q: (p + q) / 2, lambda p, q: q.add_(p).div_(2)])
@@ -108,7 +159,6 @@ def test_the_users_model_and_generator_come_back_as_they_were():
     assert torch.equal(classifier(X), classifier(X))
     assert classifier.layer_names() == ("0", "1", "2")
     assert not any(p.requires_grad or p.dtype != torch.float32 for p in classifier.parameters())
-    assert output_count(model, X) == 3
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert layers[1].training and layers[0].weight.requires_grad and layers[0].weight.grad.all()
     assert torch.equal(torch.get_rng_state(), generator)

@@ -6,16 +6,33 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from ..errors import BenchError
+from .run import run_and_print
+
 
 def check(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that `bench run` wrote.")],
-    baseline: Annotated[Path, Option(metavar="FILE", help="The committed baseline, in JSON.")],
+    folder: Annotated[
+        Path | None, Argument(metavar="RUN", help="A folder that `bench run` wrote.")
+    ] = None,
+    config: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Run these settings and check that run, in place of RUN."),
+    ] = None,
+    baseline: Annotated[
+        Path, Option(metavar="FILE", help="The committed baseline, in JSON.")
+    ] = Path("baseline.json"),
     update: Annotated[bool, Option("--update", help="Make this run the baseline.")] = False,
     tolerance: Annotated[
         float, Option(metavar="POINTS", help="The net change that passes, in percentage points.")
     ] = 1.5,
 ) -> None:
     """Fail if a run is worse than a baseline, its attacks are weaker, or it may read too high."""
+    if folder and config:
+        raise BenchError(f"Give the run {folder} or --config {config}, not both.")
+    if config:
+        folder = _run(config, baseline, update, tolerance)
+    if folder is None:
+        raise BenchError("Say what to check: a run's folder, or --config FILE to make the run.")
     from ..gate.check import check_run, update_baseline
     from ..gate.output import as_text
     from ..report.markup import printable
@@ -34,3 +51,14 @@ def check(
     if comparison.failures:
         typer.echo("If the change is intended, repeat with --update and commit.", err=True)
         raise typer.Exit(1)
+
+
+def _run(config: Path, baseline: Path, update: bool, tolerance: float) -> Path | None:
+    from ..gate.check import refuse_unusable, withdraw_verdict
+    from ..run.config import merged_settings, read_config
+
+    # First of all, so that no refusal leaves an earlier pass to be published.
+    if isinstance(out := read_config(config).get("out"), str):
+        withdraw_verdict(Path(out))
+    refuse_unusable(baseline, update, tolerance)
+    return run_and_print(merged_settings(config, [], {}), replace_another=True).folder

@@ -2,12 +2,16 @@
 
 import gc
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from . import options
+
+if TYPE_CHECKING:
+    from ..report.result import Result
+    from ..run.settings import Settings
 
 Names = list[str] | None
 
@@ -81,7 +85,10 @@ def run(
     from ..run.config import merged_settings
 
     settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)
+    raise typer.Exit(1 if run_and_print(settings).failed else 0)
 
+
+def run_and_print(settings: "Settings", replace_another: bool = False) -> "Result":
     from rich.console import Console
 
     from ..report.terminal import terminal_text
@@ -93,7 +100,8 @@ def run(
     gc.freeze()  # the libraries' objects stay anyway, and every collection would go through them
     registry = checked_registry(settings)
     try:
-        result = runner.run(settings, registry, load_dataset(settings, registry))
+        dataset = load_dataset(settings, registry)
+        result = runner.run(settings, registry, dataset, replace_another=replace_another)
     except KeyboardInterrupt:
         say("Interrupted. The same command continues the run.")
         raise typer.Exit(130) from None
@@ -102,4 +110,4 @@ def run(
     console.print(terminal_text(result.report, width), soft_wrap=True)
     if not settings.quiet:
         say(f"Records and tables are in {result.folder}.")
-    raise typer.Exit(1 if result.failed else 0)
+    return result

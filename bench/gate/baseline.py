@@ -1,31 +1,25 @@
 """The baseline file: a run's figures with one character for each sample's outcome."""
 
-import json
-import re
 from math import inf
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ..cache.files import write_atomically
-from ..errors import BenchError
 from ..evidence.cells import OK, OPEN, Cell, Key, chances_of
 from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..evidence.statistics import median
 from ..evidence.threats import FIELDS
 from ..report.result import Result
+from .signatures import StoredSignature
 
-BASELINE_FORMAT = 2
+BASELINE_FORMAT = 3
 
 _OUTCOMES = {".": "correct", "r": "rejected", "x": "evaded", "?": OPEN}
 _MARKS = {outcome: mark for mark, outcome in _OUTCOMES.items()}
 _SAMPLES_A_LINE = 100
 _NUMBERS_A_LINE = 10
 _DISTANCE = r"(inf|[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?)"
-# Matched in the text, so that --update also knows a baseline that a merge has left broken.
-_OPENING = re.compile(r'\s*\{\s*"bench_baseline"\s*:\s*(\d+)')
 
 
 class _Stored(BaseModel):
@@ -81,7 +75,9 @@ class BaselineRow(_Stored):
     weights: str
     surrogate: str
     """A hash of the surrogate's weights. Empty without one."""
-    signature: list[float]
+    signature: StoredSignature | None = None
+    """Formats 1 and 2 have none."""
+    first_outputs: list[float]
     draws: int | None = None
     diagnostics: list[str] = []
     """The accepted codes that say its figures may be too high. Format 1 has none."""
@@ -111,10 +107,6 @@ class Baseline(_Stored):
     seed: int
     protocol: Protocol
     rows: Annotated[list[BaselineRow], Field(min_length=1)]
-
-    @property
-    def records_diagnostics(self) -> bool:
-        return self.bench_baseline > 1
 
     @model_validator(mode="after")
     def _figures_agree_with_outcomes(self) -> Self:
@@ -148,7 +140,8 @@ def baseline_of(result: Result) -> Baseline:
             defense=row.defense,
             weights=row.weights,
             surrogate=manifest.surrogate_weights.get(row.model, ""),
-            signature=[float(f"{value:.4g}") for value in row.first_outputs],
+            signature=StoredSignature.of(row, manifest),
+            first_outputs=[float(f"{value:.4g}") for value in row.first_outputs],
             draws=row.draws or None,
             diagnostics=sorted(
                 d.code
@@ -194,58 +187,3 @@ def _lines(words: list[str]) -> list[str]:
     return [
         " ".join(words[at : at + _NUMBERS_A_LINE]) for at in range(0, len(words), _NUMBERS_A_LINE)
     ]
-
-
-def read_baseline(path: Path) -> Baseline:
-    if not path.exists():
-        raise BenchError(f"There is no baseline {path}. Write one with --update, and commit it.")
-    text = _text(path)
-    fix = "Restore it from version control, or write it again with --update."
-    try:
-        stored = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        if not _OPENING.match(text):
-            raise _no_baseline(path) from error
-        raise BenchError(f"{path} is damaged ({error}). {fix}") from error
-    if not (isinstance(stored, dict) and isinstance(stored.get("bench_baseline"), int)):
-        raise _no_baseline(path)
-    _refuse_newer(path, stored["bench_baseline"])
-    try:
-        return Baseline.model_validate(stored)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        cause = f"{where}{': ' * bool(where)}{first['msg'].removeprefix('Value error, ')}"
-        raise BenchError(f"{path} is damaged ({cause}). {fix}") from error
-
-
-def write_baseline(path: Path, baseline: Baseline) -> None:
-    """Replaces a baseline, even a damaged one, and no other file."""
-    if path.exists() and (text := _text(path)).strip():
-        if opening := _OPENING.match(text):
-            _refuse_newer(path, int(opening[1]))
-        else:
-            read_baseline(path)  # raises, unless a formatter has only moved the keys
-    write_atomically(path.resolve(), baseline.model_dump_json(indent=2, exclude_none=True) + "\n")
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BenchError(
-            f"{path} is not UTF-8 text. If it is a baseline, save it as UTF-8; "
-            "if not, give --baseline another file."
-        ) from error
-
-
-def _no_baseline(path: Path) -> BenchError:
-    return BenchError(
-        f"{path} is not a baseline. Give --baseline a file that `bench check --update` wrote "
-        "or, with --update, a new name."
-    )
-
-
-def _refuse_newer(path: Path, version: int) -> None:
-    if version > BASELINE_FORMAT:
-        raise BenchError(f"{path} was written by a newer bench. Upgrade to use it.")

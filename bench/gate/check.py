@@ -8,20 +8,19 @@ from ..evidence.cells import ERROR, OK
 from ..evidence.diagnostics import Diagnostic
 from ..report.result import Result
 from ..storage.ownership import marked
-from .baseline import baseline_of, read_baseline, write_baseline
+from .baseline import baseline_of
+from .baseline_file import read_baseline, refuse_to_replace, write_baseline
 from .comparison import Comparison, compare
 from .output import as_junit, as_markdown
 
 
 def check_run(folder: Path, baseline: Path, tolerance: float) -> Comparison:
     """Compares, and writes `check.xml` and `check.md` into the run's folder."""
+    withdraw_verdict(folder)
     _refuse_odd_tolerance(tolerance)
     result, junit, markdown = Result.load(folder), folder / "check.xml", folder / "check.md"
     if baseline.resolve() in (junit.resolve(), markdown.resolve()):
         raise BenchError(f"The check writes its result to {baseline}. Keep the baseline elsewhere.")
-    # A refusal must not leave an earlier pass to be published as its result.
-    for earlier in marked(folder, junit.name, markdown.name):
-        earlier.unlink()
     if foreign := next(filter(Path.exists, (junit, markdown)), None):
         raise BenchError(
             f"{foreign} was not written by bench check, which needs the name. Move it."
@@ -55,6 +54,21 @@ def update_baseline(
         comparison = None
     write_baseline(baseline, baseline_of(result))
     return comparison, [diagnostic for diagnostic in result.diagnostics if diagnostic.too_high]
+
+
+def withdraw_verdict(folder: Path) -> None:
+    """A refusal must not leave an earlier pass to be published as its result."""
+    for earlier in marked(folder, "check.xml", "check.md"):
+        earlier.unlink()
+
+
+def refuse_unusable(baseline: Path, update: bool, tolerance: float) -> None:
+    """What the check would refuse whatever the run, found before that run has taken its time."""
+    _refuse_odd_tolerance(tolerance)
+    if update:
+        refuse_to_replace(baseline)
+    else:
+        read_baseline(baseline)
 
 
 def _refuse_odd_tolerance(tolerance: float) -> None:

@@ -6,13 +6,12 @@ from math import inf
 
 import numpy as np
 
-from ..errors import BenchError
 from ..evidence.cells import ERROR, OK, Cell, Key
 from ..evidence.change import Change, widest_gap
-from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, THREATS, WORST_CASE, Manifest
-from ..evidence.threats import FIELDS, threat_differences, typed
+from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, WORST_CASE
 from ..report.result import Result
-from .baseline import Baseline, Protocol, as_stored
+from .baseline import Baseline, as_stored
+from .comparable import harmless_differences, refuse_incomparable
 from .sameness import Difference, difference, renamed_models
 
 
@@ -46,10 +45,10 @@ class Comparison:
 
 def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
     manifest, cells = result.manifest, result.cells
-    _refuse_other_protocol(manifest, baseline)
     renamed = renamed_models(baseline, manifest)
     paired = [r.model_copy(update={"model": renamed.get(r.model, r.model)}) for r in baseline.rows]
     baseline = baseline.model_copy(update={"rows": paired})
+    refuse_incomparable(baseline, manifest)
     findings: list[Finding] = []
     unchecked: dict[Difference, dict[str, None]] = {}
     known: set[Key] = set()
@@ -78,6 +77,7 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
                     unchecked.setdefault(changed, {})[_row_name(key)] = None
     findings += _beyond_baseline(result, known)
     notes = [f"{now} is compared with the baseline's {then}." for then, now in renamed.items()]
+    notes += harmless_differences(baseline, manifest)
     notes += [
         f"{', '.join(rows)}: {changed.cause}, so {changed.unnoticed} would go unnoticed there."
         for changed, rows in unchecked.items()
@@ -94,55 +94,11 @@ def _diagnostics(result: Result, baseline: Baseline) -> tuple[list[Finding], lis
             failure = remark = ""
             if (*row, diagnostic.code) in accepted:
                 remark = "the baseline accepts it"
-            elif baseline.records_diagnostics:
+            else:
                 failure = "the figures may be too high"
                 warnings[diagnostic.code] = str(diagnostic)
-            else:
-                remark = "see the warning"
-                warnings[diagnostic.code] = (
-                    f"{diagnostic} This baseline is too old to record diagnostics. "
-                    "After --update, a new one fails the check."
-                )
             findings.append(Finding("/".join(row), f"[{diagnostic.code}]", None, failure, remark))
     return findings, list(warnings.values())
-
-
-def _refuse_other_protocol(manifest: Manifest, baseline: Baseline) -> None:
-    then, now = baseline.protocol.model_dump(), Protocol.of(manifest).model_dump()
-    # Without a surrogate, --threat white-box and the default are one and the same.
-    skipped = {(skip.model, skip.defense, skip.threat, skip.attack) for skip in manifest.skipped}
-    ran = {
-        threat
-        for row in manifest.rows
-        for attack in manifest.attacks
-        for threat in attack.threats
-        if (row.model, row.defense, threat, attack.name) not in skipped
-    }
-    if ran == {cell.threat for row in baseline.rows for cell in row.cells} & {*THREATS}:
-        del then["threats"]
-    differences = list(threat_differences(then, now).values())
-    if (prepared := then.pop("preparation")) != now["preparation"]:
-        differences.append(
-            f"its images are resized and cropped another way ({now['preparation'] or 'plainly'}, "
-            f"not {prepared or 'plainly'})"
-        )
-    # These differ as a matter of course.
-    if then["target"] != now["target"]:
-        del then["samples"], then["data"]
-    elif then["samples"] != now["samples"]:
-        del then["data"]
-    differences += [
-        "its test inputs or labels are other ones"
-        if name == "data"
-        else f"--{name.replace('threats', 'threat')} is {typed(now[name])}, not {typed(value)}"
-        for name, value in then.items()
-        if value != now[name] and name not in FIELDS
-    ]
-    if differences:
-        raise BenchError(
-            f"The run cannot be compared with the baseline: {'; '.join(differences)}. "
-            "Run it with the baseline's settings, or write a new baseline with --update."
-        )
 
 
 def _clean(then: Cell, now: Cell, tolerance: float) -> Iterator[Finding]:

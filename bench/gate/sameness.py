@@ -33,7 +33,7 @@ def difference(
     now = next(r for r in manifest.rows if (r.model, r.defense) == (then.model, then.defense))
     if now.weights != then.weights:
         return Difference.WEIGHTS
-    if then.defense != NO_DEFENSE and not _alike(now.first_outputs, then.signature):
+    if then.defense != NO_DEFENSE and not _alike(now.first_outputs, then.first_outputs):
         return Difference.DEFENSE
     transfer = cell.key.threat == "transfer"
     if transfer and manifest.surrogate_weights.get(now.model, "") != then.surrogate:

@@ -28,6 +28,16 @@ def upgraded_manifest(stored: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
+def upgraded_baseline(stored: dict[str, Any]) -> dict[str, Any]:
+    """It may be damaged, which its model then reports."""
+    rows = stored.get("rows")
+    if stored["bench_baseline"] <= 2 and isinstance(rows, list):
+        for row in rows:
+            if isinstance(row, dict) and isinstance(row.get("signature"), list):
+                row["first_outputs"] = row.pop("signature")
+    return stored
+
+
 def upgraded_records(records: pd.DataFrame, stored_format: int) -> pd.DataFrame:
     if stored_format == 1:
         # Of an evading query that was not the attack's answer, it kept only that it was within ε.

@@ -56,7 +56,7 @@ def test_a_damaged_baseline_is_refused_until_update_mends_it(
 
 
 def test_a_newer_format_is_neither_read_nor_replaced(check, baseline, reference):
-    baseline.write_text(baseline.read_text().replace('_baseline": 2', '_baseline": 3'))
+    baseline.write_text(baseline.read_text().replace('_baseline": 3', '_baseline": 4'))
     for flags in ([], ["--update"]):
         assert "newer bench" in check(reference, *flags).err
 

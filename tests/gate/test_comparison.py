@@ -69,7 +69,7 @@ def test_another_surrogate_excuses_the_transfer_cells_alone(check, baseline, run
 def test_rounding_in_a_refitted_defence_does_not_excuse_a_weaker_attack(check, baseline, reference):
     stored = json.loads(baseline.read_text())
     row = stored["rows"][1]
-    row["signature"] = [value + 1e-3 for value in row["signature"]]
+    row["first_outputs"] = [value + 1e-3 for value in row["first_outputs"]]
     row["cells"][-1] |= {"accuracy": 0, "outcomes": ["x" * 200]}
     baseline.write_text(json.dumps(stored))
     assert failed(check(reference), "model/nr worst-case", "weaker")

@@ -67,16 +67,20 @@ def test_a_doubt_that_is_accepted_for_another_row_fails(check, runs, tmp_path):
     assert any("[zero-gradients]" in line for line in check(runs[1]).failures)
 
 
-def test_against_a_baseline_of_format_1_a_doubt_is_a_warning(check, runs, tmp_path):
+def test_against_a_baseline_of_format_1_a_doubt_fails_like_any_other(check, runs, tmp_path):
     def as_released(stored):
         stored["bench_baseline"] = 1
-        del stored["rows"][0]["diagnostics"]
+        (row,) = stored["rows"]
+        row["signature"] = row.pop("first_outputs")
+        del row["diagnostics"]
 
     check(runs[0], "--update")
     edit(tmp_path / "baseline.json", as_released)
+    assert check(runs[0]).status == 0
     checked = check(runs[1])
-    assert checked.status == 0
-    assert all("warning" in text and "are zero" in text for text in outputs(checked, runs[1]))
+    assert checked.status == 1
+    assert checked.failures == ["model/none [zero-gradients] FAIL: the figures may be too high"]
+    assert all("are zero" in text for text in outputs(checked, runs[1]))
 
 
 @pytest.mark.parametrize(("baseline", "now", "status"), [(1, 1, 0), (0, 1, 1)])

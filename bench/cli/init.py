@@ -11,7 +11,7 @@ from typer import Option
 
 from ..errors import BenchError
 from . import run
-from .workflow import CONFIG, WORKFLOW, requirements, workflow
+from .workflow import CONFIG, RUN_FOLDER, WORKFLOW, requirements, workflow
 
 _HEADER = f"""\
 # Settings for `bench run --config {CONFIG}`. Each is a flag of `bench run`, which overrides it.
@@ -21,7 +21,7 @@ _USUAL = {
     "data": ("An .npz file, class folders, or a CSV file.", "test.npz"),
     "model": ("A model file, FILE.py:FUNCTION, or a name from `bench list`.", "model.py:build"),
     "weights": (
-        "A checkpoint for the model. Commit it, so that CI tests the same weights.",
+        "A checkpoint, as FILE or FILE:KEY. Commit it, so that CI tests the same weights.",
         "model.safetensors",
     ),
     "attack": ("worst-case tests the given eps; minimal finds the curve over every eps.", ""),
@@ -30,15 +30,17 @@ _USUAL = {
     "samples": ("Attack only this many. A few hundred keep the check steady.", 500),
     "budget": ("How hard the attacks try: quick, standard or paper.", "standard"),
     "certify": ("Also give a lower bound beside each worst case.", True),
+    "out": ("The run's folder. The job uploads its figures from there.", RUN_FOLDER),
 }
 """What each setting is for, and an example to show where it is not given."""
 _NEXT = f"""\
 Wrote {CONFIG} and {WORKFLOW}. Make the baseline, then commit all three:
 
-  bench run --config {CONFIG} --out runs/ci
-  bench check runs/ci --baseline baseline.json --update"""
+  bench check --config {CONFIG} --baseline baseline.json --update"""
 _OF_RUN = inspect.signature(run.run).parameters
 _NOT_STORED = ("out", "overwrite", "config")
+_FILES = ("data", "rules", "features", "weights", "surrogate_weights", "plugin")
+_MODELS = ("model", "surrogate")
 _Overwrite = Annotated[bool, Option("--overwrite", help="Replace the two files if they exist.")]
 
 
@@ -54,7 +56,9 @@ def init(overwrite: bool = False, **given: Any) -> None:
     from ..run.progress import say
     from ..run.selection import checked_registry
 
-    flags = {name: _relative(value) for name, value in given.items() if value not in (None, [])}
+    flags = {name: value for name, value in given.items() if value not in (None, [])}
+    paths = {name: _relative(name, flags[name]) for name in (*_FILES, *_MODELS) if name in flags}
+    flags |= paths | {"out": RUN_FOLDER}
     assignments = flags.pop("assignments", [])
     own_data = "data" in flags and "task" not in flags
     has_eps = "eps" in flags or not (own_data or "norm" in flags)
@@ -66,7 +70,7 @@ def init(overwrite: bool = False, **given: Any) -> None:
     write_atomically(CONFIG, _config(flags, settings.params))
     write_atomically(WORKFLOW, workflow(packages, Path("requirements.txt").is_file()))
     print(_NEXT)
-    for path in filter(_is_outside, (item for value in flags.values() for item in _listed(value))):
+    for path in filter(_is_outside, (item for value in paths.values() for item in _listed(value))):
         say(f"warning: {path} is outside this folder. Move it here, or fetch it in the job.")
     for package in (package for package in packages if "file://" in package):
         say(
@@ -88,13 +92,13 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _relative(value: Any) -> Any:
+def _relative(name: str, value: Any) -> Any:
     """Paths under this folder, as they are in any other checkout of it."""
     if isinstance(value, list):
-        return [_relative(item) for item in value]
-    if isinstance(value, Path | str) and Path(value).is_relative_to(Path.cwd()):
-        value = Path(value).relative_to(Path.cwd())
-    return value.as_posix() if isinstance(value, Path) else value
+        return [_relative(name, item) for item in value]
+    if Path(value).is_relative_to(Path.cwd()):
+        return Path(value).relative_to(Path.cwd()).as_posix()
+    return Path(value).as_posix() if name in _FILES and value else value
 
 
 def _is_outside(value: Any) -> bool:
@@ -107,7 +111,11 @@ def _config(flags: dict[str, Any], params: dict[str, dict[str, Any]]) -> str:
         about, example = _USUAL.get(name) or (_help(name), None)
         value = _listed(flags.get(name, example))
         line = f"{name.replace('_', '-')} = {_toml(value if len(value) > 1 else value[0])}\n"
-        parts.append(f"# {about}\n" * bool(about) + "# " * (name not in flags) + line)
+        if name == "exclusive" and not flags[name]:
+            line = "multi-label = true\n"
+        if name not in flags:
+            line = f"# {line}"
+        parts.append(f"# {about}\n{line}" if about else line)
     for owner, values in params.items():
         lines = [f"{_key(key)} = {_toml(value)}\n" for key, value in values.items()]
         parts.append(f"[params.{_key(owner)}]\n{''.join(lines)}")

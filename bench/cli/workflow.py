@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ..run.settings import Settings
 
 CONFIG = Path("bench.toml")
+RUN_FOLDER = "runs/ci"
 WORKFLOW = Path(".github/workflows/robustness.yml")
 
 _TEXT = """\
@@ -28,28 +29,35 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v6
+        with:
+          lfs: true  # or weights and data in Git LFS arrive as pointers
       - uses: actions/setup-python@v6
         with:
           python-version: "PYTHON"
       - name: Install bench and what the model needs
         run: |
           pip install PACKAGES
-      - run: bench run --config bench.toml --out runs/ci
-      - run: bench check runs/ci --baseline baseline.json
-        if: ${{ !cancelled() }}  # a failed cell is then reported by name
+      - run: bench check --config bench.toml --baseline baseline.json
       - run: cat runs/ci/check.md >> "$GITHUB_STEP_SUMMARY"
         if: ${{ !cancelled() && hashFiles('runs/ci/check.md') != '' }}
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: robustness
-          path: runs/ci
+          # Figures only. The run's other files may hold your test data.
+          path: |
+            runs/ci/check.md
+            runs/ci/check.xml
+            runs/ci/table.md
+            runs/ci/summary.csv
+            runs/ci/curve.csv
+            runs/ci/curve.png
 """
 
 
 def workflow(packages: list[str], with_requirements: bool) -> str:
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    arguments = [*packages, *["-r", "requirements.txt"] * with_requirements]
+    arguments = [*packages, "-r", "requirements.txt"] if with_requirements else packages
     return _TEXT.replace("PYTHON", python).replace("PACKAGES", shlex.join(arguments))
 
 
@@ -63,7 +71,7 @@ def requirements(settings: "Settings", registry: "Registry") -> list[str]:
     typed = [*entries, *settings.attack, *settings.defense, settings.task, settings.norm]
     used = {re.split("[:@]", name)[0].lower() for name in typed if name}
     origins = {c.origins[name] for c in registry.catalogs for name in used & set(c.origins)}
-    used |= {"cluster"} if settings.workers or settings.scheduler else set()
+    used |= {"cluster"} if settings.scheduler else set()
     plugins = origins - {DISTRIBUTION, *map(str, settings.plugin or ())}
     return [_pinned(name, used) for name in (DISTRIBUTION, *sorted(plugins))]
 

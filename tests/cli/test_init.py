@@ -32,10 +32,34 @@ def test_the_job_passes_once_the_printed_commands_have_made_a_baseline(project, 
     assert written.status == 0, written.err
     first = re.findall(r"^  bench (.*)", written.out, re.MULTILINE)
     job = re.findall(r"run: bench (.*)", workflow.WORKFLOW.read_text())
-    assert len(first) == len(job) == 2
+    assert len(first) == len(job) == 1
     for command in first + job:
         finished = bench_command(*command.split())
         assert finished.status == 0, finished.err
+    assert Path("runs/ci/check.md").is_file()
+
+
+def test_the_job_fetches_lfs_files_and_uploads_only_named_files_of_figures():
+    import yaml  # huggingface-hub needs it
+
+    steps = yaml.safe_load(workflow.workflow(["kb-bench"], False))["jobs"]["check"]["steps"]
+    inputs = {step.get("uses", "").partition("@")[0]: step.get("with") for step in steps}
+    assert inputs["actions/checkout"] == {"lfs": True}
+    figures = ("check.md", "check.xml", "table.md", "summary.csv", "curve.csv", "curve.png")
+    uploaded = inputs["actions/upload-artifact"]["path"].split()
+    assert uploaded == [f"{workflow.RUN_FOLDER}/{name}" for name in figures]
+
+
+@pytest.mark.parametrize(("rule", "exclusive"), [("--exclusive", True), ("--multi-label", False)])
+def test_a_stated_reading_and_a_key_are_written_as_given(project, monkeypatch, rule, exclusive):
+    monkeypatch.setattr("bench.run.job.prepare", lambda *_: None)
+    flags = (rule, "--trust-model", "--channels", "last", "--scores", "/fc/Gemm", "--margin", 1)
+    written = bench_command("init", *OWN, *flags, "--weights", project / "in" / "w.pt:ema")
+    assert written.status == 0 and "outside this folder" not in written.err, written.err
+    read = merged_settings(workflow.CONFIG, [], {})
+    assert (read.exclusive, read.trust_model, read.channels) == (exclusive, True, "last")
+    assert (read.scores, read.margin, read.weights) == ("/fc/Gemm", "1", (Path("in/w.pt:ema"),))
+    assert f"\n{rule[2:]} = true\n" in workflow.CONFIG.read_text()
 
 
 def test_the_file_holds_the_flags_with_paths_that_fit_any_checkout(project):
@@ -44,7 +68,7 @@ def test_the_file_holds_the_flags_with_paths_that_fit_any_checkout(project):
     assert bench_command("init", *flags).status == 0
     expected = Settings(
         data=OWN[-1], model=OWN[1], eps=(0.1, 0.5), certify=True, attack="worst-case",
-        params={"mka": {"alphas": [1, 2.5]}},
+        params={"mka": {"alphas": [1, 2.5]}}, out="runs/ci",
     )  # fmt: skip
     assert merged_settings(workflow.CONFIG, [], {}) == expected
     examples = re.sub(r"^# (?=\w+ = )", "", workflow.CONFIG.read_text(), flags=re.MULTILINE)
@@ -67,10 +91,10 @@ def test_nothing_is_written_for_settings_that_a_run_would_refuse(project):
 
 
 def test_the_job_installs_the_extras_that_the_settings_need():
-    settings = Settings(model="hf:a/b,m.onnx", attack="art:DeepFool,square", workers=2)
+    settings = Settings(model="hf:a/b,m.onnx", attack="art:DeepFool,square", scheduler="a:1")
     (package,) = workflow.requirements(settings, Registry())
     assert package.startswith("kb-bench[art,cluster,hf,onnx]")
-    assert "[" not in workflow.requirements(Settings(model="small"), Registry())[0]
+    assert "[" not in workflow.requirements(Settings(model="small", workers=2), Registry())[0]
 
 
 @pytest.mark.parametrize("remote", ["https://me:word@example.org/a.git", "git@example.org:a.git"])

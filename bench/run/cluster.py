@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..cache.sources import count_as_read, files_in, watching
 from ..errors import BenchError, describe
 from ..plugin.entries import Model
 from ..plugin.setups import ModelSetup
@@ -77,7 +78,9 @@ def train_on_cluster(
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")  # it holds the training data
         try:
-            return dict(client.submit(_train, job, settings.device, pure=False).result())
+            tensors, files = client.submit(_train, job, settings.device, pure=False).result()
+            count_as_read(files)
+            return dict(tensors)
         except Exception as error:
             raise BenchError(
                 f"A worker could not train {entry.name} ({describe(error)}). It needs the same "
@@ -93,10 +96,10 @@ def _connect(settings: Settings, stack: ExitStack) -> Any:
 
     try:
         return stack.enter_context(Client(settings.scheduler, timeout=_CONNECT_SECONDS))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError) as error:  # the last, for TLS without a certificate
         raise BenchError(
             f"No Dask scheduler answers at {settings.scheduler} ({describe(error)}). "
-            "Start it, or check the address."
+            "Start it, or check the address and, for tls://, Dask's TLS settings."
         ) from error
 
 
@@ -129,10 +132,12 @@ def _run(plugin_name: str, job: bytes) -> Done:
         return plugin.stage.run(*unpacked(job))
 
 
-def _train(job: bytes, device: str | None) -> dict[str, Tensor]:
+def _train(job: bytes, device: str | None) -> tuple[dict[str, Tensor], list[str]]:
+    """The trained tensors, and the files that training read."""
     from distributed import get_worker
 
     entry, setup, network = unpacked(job)
     setup = replace(setup, device=worker_device(device, _number(get_worker())))
-    with _ONE_AT_A_TIME:
-        return trained_tensors(entry, setup, network)
+    with _ONE_AT_A_TIME, watching() as sources:
+        tensors = trained_tensors(entry, setup, network)
+    return tensors, files_in(sources)

@@ -50,7 +50,8 @@ def execute(
         forecast = Forecast([w.shard for w in work], _USUAL_STEPS * stage.budget.steps)
         todo = []
         for one in work:
-            if folder.is_done(one.shard.name, kept, one.samples.index.tolist()):
+            samples, code = one.samples.index.tolist(), stage.code_of(one.shard)
+            if folder.is_done(one.shard.name, kept, samples, code):
                 forecast.finished(one.shard, folder.shard_records(one.shard.name))
             else:
                 todo.append(one)

@@ -17,7 +17,7 @@ from .stage import Stage
 
 
 def packed_stage(stage: Stage, device: str | None) -> bytes:
-    """`device` is the user's choice, if any. A worker may have a GPU where this machine has none."""
+    """`device` is the user's choice, if any. A worker may have a GPU that this machine lacks."""
     stage.move_to(torch.device("cpu"))
     judged = {system.name: system.judged for system in stage.systems.values()}
     return packed((stage, device, cpu_only(judged)))

@@ -25,7 +25,7 @@ class _Task(NamedTuple):
 def run_on_workers(
     stage: Stage, work: Iterator[tuple[Shard, Block]], count: int, device: str | None
 ) -> Generator[tuple[Shard, Done], None, None]:
-    """Yields each shard as it finishes. A worker that dies is replaced, and its shard done again."""
+    """Yields each shard as it finishes. A worker that dies is replaced, and its shard redone."""
     setup, threads = packed_stage(stage, device), str(max(1, usable_cores() // count))
     running: dict[Future[Done], tuple[int, _Task]] = {}
     workers: dict[int, WorkerProcess] = {}

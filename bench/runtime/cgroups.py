@@ -9,7 +9,7 @@ _USAGE = ("memory.current", "memory.usage_in_bytes")
 
 
 def free_bytes(process: Path = Path("/proc/self"), machine: Path = Path("/proc/meminfo")) -> int:
-    """On Linux: the least that the machine, the process's cgroup and any cgroup above it has left."""
+    """On Linux: the least that the machine, the process's cgroup or one above it has left."""
     left = [1024 * _field(machine, "MemAvailable:")]
     for folder in _memory_groups(process):
         left += [limit - _used(folder) for limit in _numbers(folder, _LIMITS)]

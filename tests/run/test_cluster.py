@@ -88,6 +88,12 @@ def test_a_worker_trains_the_same_weights_and_chooses_its_device(tmp_path, monke
     assert noted("two", *scheduler[0], "--device", "cpu") == (False, draw, "cpu")
 
 
+def test_a_tls_address_without_a_certificate_gets_one_line(scheduler):
+    address = scheduler[0][1].replace("tcp://", "tls://")
+    with pytest.raises(bench.BenchError, match="TLS settings"), ExitStack() as stack:
+        host._connect(Settings(scheduler=address), stack)
+
+
 def test_the_client_of_a_scheduler_listens_on_no_port(scheduler):
     import psutil  # Dask needs it
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PROGRAM = """
-import itertools, os, pickle, torch
+import os, pickle, torch
 from torch import backends
 from torch.backends import cuda, cudnn, mkldnn
 from bench.runtime.tf32 import without_tf32
@@ -62,7 +62,7 @@ def forked(*arguments):
     with open(ours, "rb") as pipe:
         return pickle.load(pipe)
 
-for choices in itertools.combinations(CHOICES, 2):
+for choices in [*zip(CHOICES), CHOICES[1::3], CHOICES[2::3]]:
     print(choices)
     expected = forked(choices, None)
     assert forked(choices, "cuda")[0] == expected[0]

@@ -13,6 +13,7 @@ from bench.system.placement import cpu_only
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 MODEL, X, Y = linear_problem(samples=20)
+MEAN = X.mean(0)
 QUICK = {"norm": "linf", "budget": "quick", "exclusive": True}
 
 
@@ -52,7 +53,7 @@ def test_a_gpu_that_was_asked_for_is_refused(with_a_gpu, convert):
     ("function", "fixed"),
     [
         (lambda x: 2 * x - 0.5, False),
-        (lambda x: x - X[:1], True),
+        (lambda x: x - MEAN, True),
         (lambda x: x - torch.ones(6, device=x.device), True),
     ],
 )

@@ -1,4 +1,4 @@
-"""A margin's own lower bound over a box of scores, held against its `forward` wherever it is used."""
+"""A margin's own lower bound over a box of scores, held against its `forward` at each use."""
 
 import torch
 from torch import Tensor, nn

@@ -134,7 +134,7 @@ def folded(known: Bounded, most_cost: float) -> Bounded | None:
     order = [index for index, neurons in enumerate(kept) if len(neurons)]
 
     def rows(index: int, neurons: Tensor) -> list[Tensor]:
-        """Their biases and errors, and their coefficients on the input and on the earlier layers."""
+        """Their biases and errors, and their coefficients on the input and the earlier layers."""
         seen = {}
 
         def through(earlier: int, a: Tensor) -> Tensor:

@@ -78,6 +78,8 @@ def _exported(module: nn.Module, x: Tensor) -> torch.export.ExportedProgram:
         if "DataDependent" in kind:
             raise _BranchesOnValues from error
         cause = f"torch.export cannot trace the model ({kind}: {first_line[:200]})"
+        if ".numpy()" in first_line:
+            cause = "torch.export cannot trace the model, as it leaves torch for NumPy"
         if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
             cause = "torch.export cannot trace the model, as it is TorchScript. Give the module"
         raise bench.NotApplicable(cause) from error

@@ -1,5 +1,7 @@
 """The host's side of --certify, with certifiers whose answers are known."""
 
+import os
+
 import pytest
 import torch
 from linear_toys import distance_to_boundary, figure, informative_eps, linear_problem
@@ -59,6 +61,18 @@ def test_certifiers_get_what_the_attacks_left_and_resume_unless_more_is_left(eva
     for attack in ("apgd-t", "apgd-t", "apgd-t,mka", "idle"):
         evaluate(attack=attack, out=tmp_path / "out")
     assert (tmp_path / "asked").read_text().split() == [f"{EXACT * len(X) / 100:.0f}", str(len(X))]
+
+
+def test_certificates_are_not_resumed_for_a_graph_with_another_limit(
+    evaluate, tmp_path, monkeypatch
+):
+    """No output shows the limit, and no hash of the model's code or objects holds it."""
+    model = Then(lambda scores: scores.clamp(max=float(os.getenv("SCORE_LIMIT"))))
+    monkeypatch.setenv("SCORE_LIMIT", "1e6")
+    evaluate(model, attack="idle", out=tmp_path / "out")
+    monkeypatch.setenv("SCORE_LIMIT", "2e6")
+    with pytest.raises(bench.BenchError, match="is not this run's"):
+        evaluate(model, attack="idle", out=tmp_path / "out")
 
 
 def test_a_certificate_that_crosses_an_evasion_fails_the_run(evaluate):

@@ -117,7 +117,7 @@ REFUSED = {
     "branches on its input": lambda: Lambda(lambda x: -x if x.max() > 2 else x),
     "'randn_like' can be random": lambda: Lambda(lambda x: x + torch.randn_like(x) / 1e9),
     "does not give the model's outputs": lambda: Lambda(lambda x: x - x.mean(0)),
-    "cannot trace": lambda: Lambda(lambda x: torch.from_numpy(np.round(x.numpy()))),
+    "leaves torch for NumPy": lambda: Lambda(lambda x: torch.from_numpy(np.round(x.numpy()))),
     "changes its own state": Counting,
     "too large: it has 12,000,000 parameters": lambda: nn.Linear(3, 3_000_000, device="meta"),
 }  # fmt: skip

@@ -8,11 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .data.array_domain import ArrayDomain as ArrayDomain
     from .data.card import ModelCard as ModelCard
     from .data.dataset import Dataset as Dataset
     from .data.domain import Domain as Domain
     from .data.images import ImageFiles as ImageFiles
     from .data.labels import Labels as Labels
+    from .data.schema import Encoding as Encoding
+    from .data.schema import Schema as Schema
     from .data.split import Source as Source
     from .data.split import Split as Split
     from .data.tabular.domain import TableDomain as TableDomain
@@ -57,6 +60,7 @@ if TYPE_CHECKING:
     from .threat.trees import Trees as Trees
 
 _HOMES = {
+    "ArrayDomain": "data.array_domain",
     "Attack": "plugin.entries",
     "Ball": "threat.ball",
     "BenchError": "errors",
@@ -69,6 +73,7 @@ _HOMES = {
     "Defense": "plugin.entries",
     "DefenseSetup": "plugin.setups",
     "Domain": "data.domain",
+    "Encoding": "data.schema",
     "Experiment": "plugin.entries",
     "ExperimentSetup": "run.experiments",
     "ImageFiles": "data.images",
@@ -87,6 +92,7 @@ _HOMES = {
     "Problem": "threat.problem",
     "Rejector": "plugin.rejector",
     "Result": "report.result",
+    "Schema": "data.schema",
     "Signature": "model.signature",
     "Source": "data.split",
     "Split": "data.split",

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,7 +10,11 @@ from typing import Any
 import torch
 from pandas import DataFrame
 
-from .data.tabular.frames import dataset_from_frames
+from .data.card import ModelCard
+from .data.dataset import Dataset
+from .data.domain import Domain
+from .data.own_arrays import column_names, in_columns, read_for_models
+from .data.tabular.frames import Given, table_dataset
 from .data.user import dataset_from_arrays
 from .errors import BenchError, exit_is_an_error
 from .knowledge.knowledge import Knowledge
@@ -18,6 +23,7 @@ from .report.result import Result
 from .run.cards import shared_card
 from .run.datasets import domain_of, in_domain
 from .run.runner import run
+from .run.schemas import schemas_of
 from .run.selection import checked_registry
 from .run.settings import settings_from
 from .runtime.seeding import seeded
@@ -62,18 +68,19 @@ def evaluate(
     compiled = rules if isinstance(rules, Knowledge) else None
     files = {"rules": rules if compiled is None else None}
     files["features"] = None if isinstance(features, dict) else features
-    chosen = settings_from(settings | files)
+    chosen = settings_from(settings | files | {"exclusive": exclusive})
     registry = checked_registry(chosen)
-    more = {"x_val": x_val, "y_val": y_val, "x_train": x_train, "y_train": y_train}
-    more |= {"labels": labels, "main": main, "exclusive": exclusive}
+    given = {"": (x, y), "_val": (x_val, y_val), "_train": (x_train, y_train)}
+    meaning = {"labels": labels, "main": main, "exclusive": exclusive}
+    ask = partial(schemas_of, chosen, registry, model, surrogate)
     with ExitStack() as stack:
         stack.enter_context(seeded(chosen.seed))
         # A frame of numbers alone is an array, unless `features` says otherwise.
         if features is not None or (isinstance(x, DataFrame) and x.to_numpy().dtype == object):
-            dataset = in_domain(dataset_from_frames(x, y, features=features or {}, **more), chosen)
+            dataset = in_domain(table_dataset(given, features or {}, meaning, ask()), chosen)
         else:
-            card = shared_card(chosen, registry, model)
-            dataset = dataset_from_arrays(x, y, **more, domain=domain_of(chosen), card=card)
+            read = partial(_from_arrays, given, meaning, shared_card(chosen, registry, model))
+            dataset = read_for_models(read, domain_of(chosen), ask, column_names(x))
         if compiled is not None:
             _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
         scratch = None if chosen.out else Path(stack.enter_context(TemporaryDirectory()))
@@ -84,6 +91,15 @@ def evaluate(
             return result
         kept = result.examples if chosen.keep_adversarial else None
     return replace(result, folder=None, _examples=kept)
+
+
+def _from_arrays(
+    given: Given, meaning: dict[str, Any], card: ModelCard | None, domain: Domain
+) -> Dataset:
+    arrays, names = {}, column_names(given[""][0])
+    for part, (x, y) in given.items():
+        arrays |= {f"x{part}": in_columns(x, names, f"x{part}"), f"y{part}": y}
+    return dataset_from_arrays(**arrays, **meaning, domain=domain, card=card)
 
 
 def _refuse_other_labels(knowledge: Knowledge, names: tuple[str, ...], named: bool) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..cache.digests import digest
 from ..errors import BenchError, describe
+from .array_domain import ArrayDomain
 from .domain import Domain
 from .images import MAX_SIDE
 
@@ -18,6 +19,15 @@ MAX_VALUES = 3 * MAX_SIDE**2
 """In one input."""
 
 _VALUES_PER_CHUNK = 2**22
+
+
+class MissingValueError(BenchError):
+    """An array holds NaN, which only a model with a schema can take."""
+
+
+def rows_per_chunk(values: int) -> int:
+    """How many inputs of that many values are checked and hashed at a time."""
+    return max(1, _VALUES_PER_CHUNK // values)
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
@@ -39,8 +49,12 @@ class ArrayInputs:
     def __init__(self, values: Any, name: str, domain: Domain) -> None:
         self.array, self._domain = as_array(values, name), domain
         _check_form(self.array, name)
-        rows = max(1, _VALUES_PER_CHUNK // math.prod(self.array.shape[1:]))
-        self._scan((self.array[at : at + rows] for at in range(0, len(self.array), rows)), name)
+        rows = rows_per_chunk(math.prod(self.array.shape[1:]))
+        chunks = (self.array[at : at + rows] for at in range(0, len(self.array), rows))
+        self._scan(map(self._with_gaps, chunks), name)
+
+    def _with_gaps(self, array: np.ndarray) -> np.ndarray:
+        return self._domain.with_gaps(array) if isinstance(self._domain, ArrayDomain) else array
 
     def _scan(self, chunks: Iterable[np.ndarray], name: str) -> None:
         extremes, hashes, start = torch.empty(0), [], 0
@@ -52,8 +66,10 @@ class ArrayInputs:
             chunk = torch.from_numpy(np.array(array, np.float32))
             if not chunk.isfinite().all():
                 row = start + int((~chunk.isfinite()).nonzero()[0, 0])
-                raise BenchError(f"{name}[{row}] holds NaN or infinity. Mend or remove that row.")
-            extremes = torch.stack(torch.cat([extremes, chunk]).aminmax(dim=0))
+                kind = MissingValueError if chunk.isnan().any() else BenchError
+                raise kind(f"{name}[{row}] holds NaN or infinity. Mend or remove that row.")
+            there = self._domain.filled(chunk) if isinstance(self._domain, ArrayDomain) else chunk
+            extremes = torch.stack(torch.cat([extremes, there]).aminmax(dim=0))
             hashes.append(digest(chunk))
             start += len(chunk)
         if not start:
@@ -65,7 +81,7 @@ class ArrayInputs:
         return len(self.array)
 
     def read(self, rows: Tensor) -> Tensor:
-        batch = np.array(self.array[rows.cpu().numpy()], np.float32, order="C")
+        batch = np.array(self._with_gaps(self.array[rows.cpu().numpy()]), np.float32, order="C")
         return self._domain.clip(torch.from_numpy(batch))
 
     def digest(self) -> str:

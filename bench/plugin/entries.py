@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from ..data.card import ModelCard
     from ..data.dataset import Dataset
+    from ..data.schema import Schema
     from ..threat.ball import Ball
     from ..threat.claim import Certificates, Claim
     from ..threat.problem import Problem
@@ -142,6 +143,12 @@ class Loader(Entry):
     """Raises `BenchError`, with the cause and the fix, for a source that it cannot use."""
     card: "Callable[[CardSetup], ModelCard | None] | None" = None
     """As for a model."""
+    schema: "Callable[[Any], Schema] | None" = None
+    """What a source that it accepted says of its columns. It is asked before the data is read.
+
+    Its models then get missing values, and the user's own values from the domain's `frame` or
+    `array`.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)

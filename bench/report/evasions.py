@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.tabular.domain import rows_of
 from ..data.tabular.feature import Feature
+from ..data.tabular.frame_form import rows_of
 from ..evidence.cells import of_row
 from ..evidence.manifest import Manifest
 from .run import Run

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,7 +10,9 @@ import torch
 from ..data.dataset import Dataset
 from ..data.domain import Domain
 from ..data.judgeable import require_judgeable
+from ..data.own_arrays import read_for_models
 from ..data.tabular.domain import TableDomain
+from ..data.tabular.encoding import for_models
 from ..data.tabular.reading import read_feature_table
 from ..data.user import read_dataset
 from ..errors import BenchError
@@ -17,6 +20,7 @@ from ..knowledge.knowledge import Knowledge
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import TaskSetup
 from .cards import shared_card
+from .schemas import schemas_of
 from .settings import Settings
 
 _HELD_OUT_SHARE = 0.25
@@ -43,18 +47,20 @@ def load_dataset(settings: Settings, registry: Registry) -> Dataset:
     """The task's data or the user's, with the task's own knowledge."""
     if settings.data and not settings.data.exists():
         raise BenchError(f"--data: there is no {settings.data}. Check the path.")
+    ask = partial(schemas_of, settings, registry)
     if settings.data and not settings.task and settings.features:
-        return in_domain(read_feature_table(settings.data, settings.features), settings)
+        return in_domain(read_feature_table(settings.data, settings.features, ask()), settings)
     if settings.data and not settings.task:
         card = shared_card(settings, registry)
-        return read_dataset(settings.data, settings.image_size, domain_of(settings), card)
+        read = partial(read_dataset, settings.data, settings.image_size, card=card)
+        return read_for_models(read, domain_of(settings), ask)
     task = registry.tasks.get(settings.task or task_name(settings, registry))
     folder = settings.data or folder_under(data_root(), task.name)
     params = parameters(task, settings.params)
     setup = TaskSetup(
         folder=folder, image_size=settings.image_size, params=params, features=settings.features
     )
-    return in_domain(task.load(setup), settings)
+    return in_domain(for_models(task.load(setup), ask), settings)
 
 
 def in_domain(dataset: Dataset, settings: Settings) -> Dataset:

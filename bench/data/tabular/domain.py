@@ -1,15 +1,16 @@
 """Which rows of a table exist, and how a module is given them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..domain import Domain
 from .feature import Feature
+from .frame_form import FrameForm
+from .misfit import misfit
 from .relations import Relation, Relations
 
 if TYPE_CHECKING:
@@ -18,14 +19,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class TableDomain(Domain):
-    """*Inputs* [B, width] have each category as one-hot; *values* [B, features] as a position."""
+    """*Inputs* [B, width] have each category as one-hot; *values* [B, features] as a position.
+
+    Under `drop_first` the inputs lack each first category. `owner`, `position`, `first`, `scales`,
+    `largest` and `highest` are about *complete* inputs, which have it.
+    """
 
     features: tuple[Feature, ...]
     stated: tuple[Relation, ...] = ()
+    drop_first: bool = False
+    form: FrameForm = field(default_factory=FrameForm, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         pairs = [(0.0, 1.0) if f.categories else f.bounds for f in self.features]
-        object.__setattr__(self, "bounds", tuple(pairs[at] for at in self.owner.tolist()))
+        owners = self.given(self.owner[None])[0].tolist()
+        object.__setattr__(self, "bounds", tuple(pairs[at] for at in owners))
 
     def __str__(self) -> str:
         count = len(self.features)
@@ -37,13 +45,16 @@ class TableDomain(Domain):
 
     @property
     def record(self) -> dict[str, Any]:
-        described = {
-            f.name: asdict(f) | {"bounds": list(f.bounds), "categories": list(f.categories)}
-            for f in self.features
-        }
+        described = {feature.name: feature.record for feature in self.features}
         relations = [relation.text for relation in self.stated]
         features = {"order": list(described), "features": described, "relations": relations}
         return {"bounds": None, "levels": None, "features": features}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of a module's inputs in order, such as "age" and "job=retired"."""
+        names = [name for feature in self.features for name in feature.columns]
+        return tuple(names[at] for at in self.given(torch.arange(len(names))[None])[0].tolist())
 
     @cached_property
     def relations(self) -> Relations:
@@ -77,6 +88,11 @@ class TableDomain(Domain):
         return (self.position == 0).nonzero().flatten()
 
     @cached_property
+    def not_first(self) -> Tensor:
+        """[width]: all but the input of each first category."""
+        return (self.position > 0) | ~self.is_category[self.owner]
+
+    @cached_property
     def is_switch(self) -> Tensor:
         """Categories, and whole numbers of two values: they change by 1 or not at all."""
         return self.is_whole & (self.spans == 1)
@@ -108,25 +124,43 @@ class TableDomain(Domain):
             top[:, at], position[:, at] = x[:, inputs].max(2)
         return top, position
 
+    def given(self, complete: Tensor) -> Tensor:
+        """The inputs that the model gets."""
+        return complete[:, self.not_first.to(complete.device)] if self.drop_first else complete
+
+    def completed(self, x: Tensor) -> Tensor:
+        """Undoes `given`."""
+        if not self.drop_first:
+            return x
+        kept, owner = self.not_first.to(x.device), self.owner.to(x.device)
+        sums = x.new_zeros(len(x), len(self.features)).index_add(1, owner[kept], x)
+        return (1 - sums)[:, owner].masked_scatter(kept, x)
+
     def values(self, x: Tensor) -> Tensor:
         """In float64, on the CPU."""
-        top, position = self.highest(x.detach().cpu())
+        top, position = self.highest(self.completed(x.detach().cpu()))
         return torch.where(self.is_category, position, top.double())
 
     def inputs(self, values: Tensor) -> Tensor:
         spread = values[:, self.owner]
-        return torch.where(self.is_category[self.owner], spread == self.position, spread).float()
+        complete = torch.where(self.is_category[self.owner], spread == self.position, spread)
+        return self.given(complete.float())
+
+    def is_missing(self, values: Tensor) -> Tensor:
+        """[B, features]: the numbers that a row lacks. An attacker leaves those as they are."""
+        return values < self._gaps[0]
 
     def allowed(self, start: Tensor) -> tuple[Tensor, Tensor]:
         """The lowest and the highest values for an attacker who has the values `start`."""
         low, high, falls, rises = self._rules
-        return torch.where(falls, low, start), torch.where(rises, high, start)
+        there = ~self.is_missing(start)
+        return torch.where(falls & there, low, start), torch.where(rises & there, high, start)
 
     def nearest(self, x: Tensor) -> Tensor:
         """Within the bounds, with whole numbers and one of each category."""
         values = self.values(x)
-        values = torch.where(self.is_whole, values.round(), values)
-        return self.inputs(values.clamp(*self._rules[:2])).to(x)
+        within = torch.where(self.is_whole, values.round(), values).clamp(*self._rules[:2])
+        return self.inputs(torch.where(self.is_missing(values), self._gaps[1], within)).to(x)
 
     def admits(self, x: Tensor, origin: Tensor) -> Tensor:
         values = self.values(x)
@@ -136,7 +170,16 @@ class TableDomain(Domain):
 
     def frame(self, x: Tensor) -> "DataFrame":
         """A module's inputs as rows: a column for each feature, with categories by name."""
-        return rows_of(self.values(self.nearest(x)).numpy(), self.features)
+        return self.form.rows(self.values(self.nearest(x)).numpy(), self.features)
+
+    def misfit(self, taken: int) -> str:
+        """Why a model with `taken` inputs does not fit, and what to do."""
+        return misfit(self.features, self.drop_first or self.form.drop_first, taken)
+
+    @cached_property
+    def _gaps(self) -> Tensor:
+        """[2, features]: below what a value is missing, and what it then is."""
+        return torch.tensor([(f.floor, f.gap) for f in self.features]).double().T
 
     @cached_property
     def _categories(self) -> tuple[Tensor, Tensor]:
@@ -155,17 +198,3 @@ class TableDomain(Domain):
             for way in ("fall", "rise")
         )
         return low, high, falls, rises
-
-
-def rows_of(values: np.ndarray, features: tuple[Feature, ...]) -> "DataFrame":
-    import pandas as pd
-
-    def column(feature: Feature, numbers: np.ndarray) -> Any:
-        if feature.categories:
-            return [feature.categories[at] for at in numbers.astype(int)]
-        if feature.kind == "integer":
-            return numbers.astype(np.int64)
-        # The shortest decimal of the float32, so that a value typed as 0.1 is 0.1 again.
-        return numbers.astype(np.float32).astype(str).astype(np.float64)
-
-    return pd.DataFrame({f.name: column(f, values[:, at]) for at, f in enumerate(features)})

@@ -1,6 +1,7 @@
 """One column of a table, and what an attacker may do to it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 Kind = Literal["real", "integer", "category"]
@@ -16,6 +17,34 @@ class Feature:
     bounds: tuple[float, float]
     may: May = "change"
     categories: tuple[Any, ...] = ()
+    """None among them is a missing value."""
+    offset: float = 0.0
+    """What is taken off its values and bounds, where float32 is too coarse for them as they are."""
+    missing: bool = False
+    """Whether some rows lack this number. They have the value `gap`, and keep it."""
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The arguments that make it, as JSON holds them."""
+        fields = asdict(self) | {"bounds": list(self.bounds), "categories": list(self.categories)}
+        return {k: v for k, v in fields.items() if v or k not in ("offset", "missing")}
+
+    @property
+    def gap(self) -> float:
+        """Well below its bounds, even in float32."""
+        low = self.bounds[0]
+        gap = low - max(self.span, abs(low) / 1024)
+        return math.floor(gap) if self.kind == "integer" else gap
+
+    @property
+    def floor(self) -> float:
+        """A value below this is missing."""
+        return (self.gap + self.bounds[0]) / 2 if self.missing else -math.inf
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of its inputs."""
+        return tuple(f"{self.name}={category}" for category in self.categories) or (self.name,)
 
     @property
     def width(self) -> int:

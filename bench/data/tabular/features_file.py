@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, FiniteFloat, ValidationError
 
@@ -15,6 +15,10 @@ def _word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _choice(value: Any) -> Any:
+    return "-".join(_word(value).replace("_", " ").split()) if isinstance(value, str) else value
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -24,6 +28,8 @@ def _keys(value: Any) -> Any:
 
 
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+OneHot = Literal["in-place", "last", "first"]
+CategoryOrder = Literal["sorted", "listed"]
 
 
 class Described(BaseModel):
@@ -38,11 +44,21 @@ class Described(BaseModel):
 
 
 class FeaturesFile(BaseModel):
+    """None means "not stated"."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     label: Texts = ()
     ignore: Texts = ()
     relations: Texts = ()
+    order: (
+        Annotated[Literal["table", "listed"] | tuple[str, ...], BeforeValidator(_word)] | None
+    ) = None
+    one_hot: Annotated[OneHot, BeforeValidator(_choice)] | None = None
+    category_order: Annotated[CategoryOrder, BeforeValidator(_word)] | None = None
+    drop_first: bool = False
+    classes: tuple[str | bool | int | float, ...] | None = None
+    decimal: Literal[".", ","] | None = None
     features: dict[str, Annotated[Described, BeforeValidator(_keys)]] = {}
 
 
@@ -75,6 +91,10 @@ def _fault(error: Any) -> str:
         keys = (Described if len(place) > 1 else FeaturesFile).model_fields
         where = f" for {place[1]}" if len(place) > 1 else ""
         return f"there is no key '{place[-1]}'{where}. {suggest(place[-1], keys)}"
+    if place[0] == "order":
+        return 'order must be a list of the features\' names, or "table" or "listed".'
+    if place[0] == "classes":
+        return 'classes must be a list with the class of each output, as in ["no", "yes"].'
     if len(place) == 2 and place[1].lower() in FeaturesFile.model_fields:
         return f"'{place[1]}' stands under [features]. Move it above that line."
     if len(place) == 2:

@@ -1,24 +1,27 @@
 """A dataset from data frames and a features file."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from ...errors import BenchError, suggest
 from ...knowledge.names import LabelIndex
+from ..arrays import as_array
 from ..dataset import Dataset
+from ..schema import Schemas
+from ..targets import label_names
 from ..user import dataset_from_arrays
-from .columns import Where, feature_of, refuse_missing
-from .domain import TableDomain
+from .column import Column, Where, plain, refuse_missing, refuse_nested
+from .encoding import FeatureTable, with_table
 from .features_file import Described, FeaturesFile, read_features
-from .relation_reader import read_relation
 
-_NAMED_IN_A_NOTE = 20
+_SPLITS = {"": "test", "_val": "val", "_train": "train"}
+
+Given = dict[str, tuple[Any, Any]]
+"""A frame and its labels, by the ending of their arguments' names."""
 
 
 def dataset_from_frames(
@@ -36,28 +39,43 @@ def dataset_from_frames(
 
     `meaning` is `labels`, `main` and `exclusive`, as in `evaluate`.
     """
-    file, source = read_features(features)
     given = {"": (x, y), "_val": (x_val, y_val), "_train": (x_train, y_train)}
-    given = {part: two for part, two in given.items() if any(one is not None for one in two)}
+    return table_dataset(given, features, meaning, Schemas())
+
+
+def table_dataset(
+    given: Given,
+    features: Path | str | Mapping[str, Any],
+    meaning: dict[str, Any],
+    models: Schemas,
+    parse: Callable[[Column], pd.Series] | None = None,
+) -> Dataset:
+    """`dataset_from_frames`, for the run's `models`. `parse` types cells that are all text."""
+    file, source = read_features(features)
+    if file.decimal and parse is None:
+        raise BenchError(
+            f"{source}: decimal is for text files, and these numbers are none. Remove it."
+        )
+    given = {k: two for k, two in given.items() if k == "" or any(one is not None for one in two)}
     frames = {part: _checked(frame, f"x{part}") for part, (frame, _) in given.items()}
     titles = list(frames[""].columns)
-    has_label = y is None or any(LabelIndex(titles).find(name) is not None for name in file.label)
-    label = [_title(name, titles, source) for name in file.label if has_label]
-    said = _described(file, titles, label, source)
+    found = any(LabelIndex(titles).find(name) is not None for name in file.label)
+    label = [_title(name, titles, source) for name in file.label if found or given[""][1] is None]
+    listed, names = _described(file, titles, label, source)
     for part, frame in frames.items():
-        wanted = [*said, *(label if given[part][1] is None else ())]
+        wanted = [*names, *(label if given[part][1] is None else ())]
         if lacking := [name for name in wanted if name not in frame]:
             raise BenchError(f"x{part} has no column '{lacking[0]}'. Give it the columns of x.")
-    table = pd.concat({part: frame[list(said)] for part, frame in frames.items()})
-    domain, values = _encoded(table, said, file, source, _places(frames))
-    inputs = domain.inputs(values).split([len(frame) for frame in frames.values()])
-    arrays = {f"x{part}": its_inputs for part, its_inputs in zip(frames, inputs, strict=True)}
-    for part, (_, target) in given.items():
-        arrays[f"y{part}"] = _target(target, frames[part], label, part, source)
-    if len(label) > 1 and meaning.get("labels") is None:
-        meaning["labels"] = label
-    dataset = dataset_from_arrays(**arrays, **meaning, domain=domain)
-    return replace(dataset, notes=(*_notes(domain, values, said, dataset), *dataset.notes))
+    table = FeatureTable(
+        frames={_SPLITS[part]: frame for part, frame in frames.items()},
+        said={name: listed.get(name, Described()) for name in names},
+        orders=_orders(file, list(listed), names, source),
+        file=file,
+        source=source,
+        where=_places(frames),
+        parse=parse,
+    )
+    return with_table(_labelled(given, frames, label, table, meaning), table, models)
 
 
 def _checked(frame: Any, name: str) -> pd.DataFrame:
@@ -80,8 +98,8 @@ def _title(name: str, titles: Sequence[str], source: str) -> str:
 
 def _described(
     file: FeaturesFile, titles: list[str], label: list[str], source: str
-) -> dict[str, Described]:
-    """In the order of a module's inputs: the file's if it lists them all, or else the table's."""
+) -> tuple[dict[str, Described], list[str]]:
+    """The features that the file lists, and all of them in the table's order."""
     listed = {_title(name, titles, source): said for name, said in file.features.items()}
     if len(listed) < len(file.features):
         raise BenchError(f"{source} describes a feature twice, in two spellings. Keep one.")
@@ -90,70 +108,107 @@ def _described(
         raise BenchError(f"{source}: '{both[0]}' is the label or is ignored, so it is no feature.")
     if not (names := [title for title in titles if title not in unused]):
         raise BenchError("The table has no features. Give it a column beside the label.")
-    return listed if len(listed) == len(names) else {n: listed.get(n, Described()) for n in names}
+    return listed, names
+
+
+def _orders(
+    file: FeaturesFile, listed: list[str], names: list[str], source: str
+) -> dict[str, list[str]]:
+    """Unless `order` is stated, the file's comes first if it lists all, or else the table's."""
+    rest = [name for name in names if name not in listed]
+    orders = {"table": names, "listed": listed + rest}
+    if file.order is None:
+        return orders if rest else dict(reversed(orders.items()))
+    if isinstance(file.order, str):
+        return {file.order: orders[file.order]}
+    index, order = LabelIndex(names), []
+    for name in file.order:
+        if (at := index.find(name)) is None:
+            raise BenchError(f"{source}: '{name}' in order is no feature. {suggest(name, names)}")
+        if names[at] in order:
+            raise BenchError(f"{source}: order has '{name}' twice. Name each feature once.")
+        order.append(names[at])
+    if lacking := [name for name in names if name not in order]:
+        raise BenchError(
+            f"{source}: order lacks the column '{lacking[0]}'. Add it or, if the model does not "
+            "take it, name it under ignore."
+        )
+    return {"stated": order}
 
 
 def _places(frames: dict[str, pd.DataFrame]) -> Where:
+    indices = {part: frame.index for part, frame in frames.items()}
+
     def where(rows: Any) -> str:
         at = int(np.asarray(rows).argmax())
-        part, row = [(part, row) for part, frame in frames.items() for row in frame.index][at]
-        index = frames[part].index
-        return f"{index.name or f'x{part}, row'} {row}"
+        part, row = [(part, row) for part, index in indices.items() for row in index][at]
+        return f"{indices[part].name or f'x{part}, row'} {row}"
 
     return where
 
 
-def _encoded(
-    table: pd.DataFrame, said: dict[str, Described], file: FeaturesFile, source: str, where: Where
-) -> tuple[TableDomain, torch.Tensor]:
-    features, columns = zip(*(feature_of(n, table[n], said[n], where) for n in said), strict=True)
-    if not any(feature.moves for feature in features):
-        raise BenchError(f"{source}: no feature can change, so there is no attack. Let one change.")
-    try:
-        stated = tuple(read_relation(text, features) for text in file.relations)
-    except BenchError as error:
-        raise BenchError(f"{source}: {error}") from None
-    domain = TableDomain(features=features, stated=stated)
-    values = torch.from_numpy(np.stack(columns, 1).astype(np.float64))
-    if (broken := domain.relations.broken(values)).any():
-        row, clause = broken.nonzero()[0].tolist()
-        cells = table.iloc[row][domain.relations.involved[clause].numpy()]
-        raise BenchError(
-            f"{where(broken.any(1))} breaks the relation '{domain.relations.text_of(clause)}': "
-            f"{', '.join(f'{name} is {cell}' for name, cell in cells.items())}. Mend the relation, "
-            f"or the rows that break one ({int(broken.any(1).sum()):,} in all)."
-        )
-    return domain, values
+def _labelled(
+    given: Given,
+    frames: dict[str, pd.DataFrame],
+    label: list[str],
+    table: FeatureTable,
+    meaning: dict[str, Any],
+) -> Dataset:
+    """With the labels of each split, and a blank in place of each input."""
+    names, classes, source = meaning.get("labels"), table.file.classes, table.source
+    if classes is not None:
+        stated = label_names([_class_name(one) for one in classes], f"{source}: classes")
+        if names is not None and label_names(names) != stated:
+            raise BenchError(f"labels and the classes in {source} differ. Give one of them.")
+        names = stated
+    if len(label) > 1 and classes is not None:
+        columns = [_title(name, label, source) for name in names]
+        if lacking := [name for name in label if name not in columns]:
+            raise BenchError(f"{source}: classes lacks the label '{lacking[0]}'. Add it.")
+        label = columns
+    if len(label) > 1 and names is None:
+        names = label
+    arrays = {}
+    for part, (_, target) in given.items():
+        y = _target(target, frames[part], label, part, source)
+        arrays[f"x{part}"] = np.zeros((len(frames[part]), 1), np.float32)
+        arrays[f"y{part}"] = y if classes is None else _by_value(y, names, f"y{part}")
+    return dataset_from_arrays(**arrays, **meaning | {"labels": names})
+
+
+def _class_name(value: Any) -> str:
+    return str(plain(int(value) if isinstance(value, bool) else value))
+
+
+def _by_value(target: Any, classes: Sequence[str], name: str) -> np.ndarray:
+    """Where the classes are numbers, such as [3, 1], a label is one of them and not its place."""
+    y = as_array(target, name)
+    numbers = pd.to_numeric(pd.Series(classes), errors="coerce").notna().all()
+    if numbers and y.ndim == 1 and y.dtype.kind in "fiub":
+        return np.array([_class_name(one) for one in y.tolist()])
+    return y
 
 
 def _target(given: Any, frame: pd.DataFrame, label: list[str], part: str, source: str) -> Any:
     if given is None and not label:
         raise BenchError(f'{source} names no label. Add label = "COLUMN", or give y{part}.')
-    if given is None:
-        given = frame[label].fillna(-1).astype(float) if len(label) > 1 else frame[label[0]]
+    if given is None and len(label) > 1:
+        return np.stack([_marks(frame[name], _places({part: frame})) for name in label], 1)
+    given = frame[label[0]] if given is None else given
     if isinstance(given, pd.Series):
+        refuse_nested("the label", given, _places({part: given}))
         refuse_missing("the label", given.isna(), _places({part: given}))
         return np.array(given.tolist())
     return given
 
 
-def _notes(
-    domain: TableDomain, values: torch.Tensor, said: dict[str, Described], dataset: Dataset
-) -> list[str]:
-    def listed(names: Sequence[str]) -> str:
-        return ", ".join(names[:_NAMED_IN_A_NOTE]) + ", …" * (len(names) > _NAMED_IN_A_NOTE)
-
-    features = domain.features
-    inputs = [f"{f.name} ({f.width}, one-hot)" if f.categories else f.name for f in features]
-    notes = [
-        "ε is in shares of each feature's range, and a changed category is 1.",
-        f"The model's inputs are taken to be in this order: {listed(inputs)}.",
-    ]
-    if not dataset.numbered:
-        notes.append(f"Its outputs are taken to be: {listed(dataset.labels.names)}.")
-    whole = zip(features, (values % 1 == 0).all(0).tolist(), strict=True)
-    if loose := [f.name for f, w in whole if w and f.moves and not said[f.name].kind]:
-        loose = [f.name for f in features if f.name in loose and f.kind == "real"]
-    if loose:
-        notes.append(f'Attacks may give fractions to {listed(loose)}, unless kind = "integer".')
-    return notes
+def _marks(cells: pd.Series, where: Where) -> np.ndarray:
+    """One of several labels. A missing one is unknown."""
+    refuse_nested(str(cells.name), cells, where)
+    marks = pd.to_numeric(cells.astype(object), errors="coerce").astype(float)
+    if (odd := marks.isna() & cells.notna()).any():
+        raise BenchError(
+            f"{where(odd)}: the label {cells.name} is '{cells[odd].iloc[0]}'. Write 1, 0, or "
+            "nothing for unknown."
+        )
+    return marks.fillna(-1).to_numpy()

@@ -1,6 +1,5 @@
-"""A table of features from a CSV or parquet file."""
+"""A table of features from a CSV file, a workbook or a parquet file."""
 
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -8,37 +7,35 @@ import pyarrow as pa
 
 from ...errors import BenchError, describe
 from ...knowledge.names import LabelIndex, folded
+from ..cells import Row, header_and_rows, is_table, lines_of
 from ..dataset import Dataset
-from ..table import SPLITS, classes_of, header_and_rows
-from .features_file import read_features
-from .frames import dataset_from_frames
+from ..schema import Schemas
+from ..table import SPLITS, classes_of
+from .features_file import FeaturesFile, read_features
+from .frames import Given, table_dataset
+from .parsing import Parser, shown_marks
 
 _PARQUET = (".parquet", ".pq")
-SUFFIXES = (".csv", ".tsv", *_PARQUET)
-_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def read_feature_table(path: Path, features: Path) -> Dataset:
+def read_feature_table(path: Path, features: Path, models: Schemas = Schemas()) -> Dataset:  # noqa: B008
     """A column `split` may say which rows are for training and validation."""
-    if path.suffix.lower() not in SUFFIXES or path.is_dir():
-        raise BenchError(f"--features describes a table, but {path} is no .csv or .parquet file.")
+    is_parquet = path.suffix.lower() in _PARQUET
+    if not (is_parquet or is_table(path)) or path.is_dir():
+        raise BenchError(
+            f"--features describes a table, but {path} is no .csv, .xlsx or .parquet file."
+        )
     file, source = read_features(features)
     if not file.label:
         raise BenchError(f'{source} names no label. Add a first line such as label = "granted".')
-    if path.suffix.lower() in _PARQUET:
-        table = _parquet(path)
-    else:
-        named = {folded(name) for name in (*file.label, *file.features)}
-        words = {
-            folded(name)
-            for name, said in file.features.items()
-            if any(isinstance(one, str) for one in said.categories or ())
-        }
-        table = _csv(path, file.label, named, words)
+    table, parser = (_parquet(path), None) if is_parquet else _text(path, file)
+    return table_dataset(_splits(path, table, file), features, {}, models, parser)
+
+
+def _splits(path: Path, table: pd.DataFrame, file: FeaturesFile) -> Given:
     at = LabelIndex(list(map(str, table.columns))).find("split")
     if at is None or "split" in map(folded, (*file.label, *file.features, *file.ignore)):
-        return dataset_from_frames(table, features=features)
+        return {"": (table, None)}
     typed = table.pop(table.columns[at])
     splits = typed.astype(str).str.casefold().map(SPLITS)
     if splits.isna().any():
@@ -49,9 +46,11 @@ def read_feature_table(path: Path, features: Path) -> Dataset:
     parts = dict(iter(table.groupby(splits)))
     if "test" not in parts:
         raise BenchError(f"{path} has no test rows. Write 'test' in their column 'split'.")
-    return dataset_from_frames(
-        parts["test"], features=features, x_val=parts.get("val"), x_train=parts.get("train")
-    )
+    return {
+        "": (parts["test"], None),
+        "_val": (parts.get("val"), None),
+        "_train": (parts.get("train"), None),
+    }
 
 
 def _parquet(path: Path) -> pd.DataFrame:
@@ -62,40 +61,48 @@ def _parquet(path: Path) -> pd.DataFrame:
     return table.reset_index(drop=True).rename_axis(f"{path}, row")
 
 
-def _csv(path: Path, label: tuple[str, ...], named: set[str], words: set[str]) -> pd.DataFrame:
-    """`named` are columns that tell the header, and `words` those that stay text."""
+def _text(path: Path, file: FeaturesFile) -> tuple[pd.DataFrame, Parser]:
+    """The labels with their types. The features stay text, until the models have their say."""
+    named = {folded(name) for name in (*file.label, *file.features)}
     found = header_and_rows(path, lambda titles: bool(named & set(map(folded, titles))))
     if found is None:
         raise BenchError(
-            f"{path} has no header with the column '{label[0]}'. Start it with a line that names "
-            "the label and the features."
+            f"{path} has no header with the column '{file.label[0]}'. Start it with a line that "
+            "names the label and the features."
         )
     header, rows = found
     lines = pd.Index([line for line, _ in rows], name=f"{path}, line")
-    columns = []
-    # A column without a title is the index that pandas writes.
-    for place, title in ((place, title) for place, title in enumerate(header) if title):
-        cells = pd.Series([cells[place] for _, cells in rows], lines, object, title)
-        cells = cells.str.normalize("NFC")
-        column = cells if folded(title) in words else _typed(cells)
-        if (folded(title),) == tuple(map(folded, label)) and column.dtype == object:
-            column = pd.Series(classes_of(path, rows, place), lines, name=title)
-        columns.append(column)
-    return pd.concat(columns, axis=1)
+    columns = {
+        place: pd.Series([cells[place] for _, cells in rows], lines, object, title).str.normalize(
+            "NFC"
+        )
+        for place, title in enumerate(header)
+        if title  # a column without one is the index that pandas writes
+    }
+    parser = _parser(path, rows, file, list(columns.values()))
+    for place, cells in columns.items():
+        if folded(header[place]) not in map(folded, file.label):
+            continue
+        names = [one for one in file.classes or () if isinstance(one, str)]
+        if not cells.isin(names).all():
+            typed = parser.typed(header[place], cells, lambda at: f"{lines.name} {at.idxmax()}")
+            if typed is None and len(file.label) == 1:
+                typed = pd.Series(classes_of(path, rows, place, names), lines, name=header[place])
+            columns[place] = cells.mask(cells == "") if typed is None else typed
+    return pd.concat(list(columns.values()), axis=1), parser
 
 
-def _typed(cells: pd.Series) -> pd.Series:
-    """Truth values or numbers, if all are. 1,234 could be either of two numbers, so it is none."""
-    if cells.str.lower().isin(["true", "false"]).all():
-        return cells.str.lower() == "true"
-    plain = cells.str.replace("−", "-")
-    commas = plain[plain.str.fullmatch(_DECIMAL_COMMA)]
-    if (
-        not commas.str.fullmatch(_THOUSANDS).all()
-        and not plain.str.contains(".", regex=False).any()
-    ):
-        plain = plain.str.replace(",", ".")
-    try:
-        return plain.mask(plain == "", "nan").astype(float)
-    except ValueError:
-        return cells
+def _parser(path: Path, rows: list[Row], file: FeaturesFile, columns: list[pd.Series]) -> Parser:
+    """1.250 is read as the file's other numbers are written."""
+    described = file.features.items()
+    words = [name for name, said in described if said.kind == "category" or said.categories]
+    unused = set(map(folded, (*words, *file.ignore)))
+    marks = shown_marks(cells for cells in columns if folded(str(cells.name)) not in unused)
+    usual = dict.fromkeys(".,", *marks) if len(marks) == 1 else {}
+    if path.suffix.lower() == ".xlsx":  # its true numbers have points, whatever its text has
+        usual = {",": ","} if marks == {","} else {".": "."} | usual
+    elif not marks:
+        line, cells = rows[0]
+        if lines_of(path)[line - 1].count(",") >= len(cells) - 1:  # commas separate its cells
+            usual = {".": "."}
+    return Parser(stated=file.decimal, usual=usual)

@@ -172,7 +172,7 @@ class _Reader:
         if at is not None and self._features[at].categories:
             raise _no_number(self._features[at])
         if at is not None:
-            return self._unit[at]
+            return self._unit[at] + self._features[at].offset * self._unit[-1]
         if _NUMBER.fullmatch(name) or name.lower() in _TRUTHS:
             return np.where(self._unit[-1], float(_TRUTHS.get(name.lower(), name)), 0)
         advice = suggest(name, self._index.names) + " A minus needs spaces round it." * (

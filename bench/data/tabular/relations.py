@@ -79,7 +79,12 @@ class Relations:
         """[..., inequalities]: which do not hold."""
         sums = values @ self.weights.T + self._offsets
         room = values.abs() @ self._rounding
-        return torch.where(self._strict, sums >= -room, sums > room)
+        failing = torch.where(self._strict, sums >= -room, sums > room)
+        return failing & ~self.undecided(values) if self._floors.isfinite().any() else failing
+
+    def undecided(self, values: Tensor) -> Tensor:
+        """[..., inequalities]: which speak of a missing value. Those count as holding."""
+        return (values < self._floors).double() @ self.weights.abs().T > 0
 
     def broken(self, values: Tensor) -> Tensor:
         """[..., clauses]: which do not hold."""
@@ -100,6 +105,10 @@ class Relations:
     @cached_property
     def _offsets(self) -> Tensor:
         return _doubles([one.offset for one in self.inequalities])
+
+    @cached_property
+    def _floors(self) -> Tensor:
+        return _doubles([feature.floor for feature in self.features])
 
     @cached_property
     def _strict(self) -> Tensor:

@@ -26,8 +26,9 @@ _WITHIN_SIGHT = 0.5
 class TableBall(Ball):
     """A norm's ball, applied to one number for each feature.
 
-    Its points are the inputs, each over a power of two near its range, so that nothing is rounded
-    on the way. They may lie between rows: the model is given a row nearby that is no further out.
+    Its points are the complete inputs, each over a power of two near its range, so that nothing is
+    rounded on the way. They may lie between rows: the model is given a row nearby that is no
+    further out.
     """
 
     domain: TableDomain = field(kw_only=True)
@@ -44,10 +45,10 @@ class TableBall(Ball):
             object.__setattr__(self, name, getattr(self.plain, name))
 
     def origin_of(self, x: Tensor) -> Tensor:
-        return x / self.domain.scales.to(x)
+        return self.domain.completed(x) / self.domain.scales.to(x)
 
     def inputs(self, points: Tensor, x: Tensor) -> Tensor:
-        return points * self.domain.scales.to(points)
+        return self.domain.given(points * self.domain.scales.to(points))
 
     def box(self, origin: Tensor) -> tuple[Tensor, Tensor]:
         low, high = (self._points(v, origin) for v in self.domain.allowed(self._values(origin)))

@@ -89,7 +89,7 @@ def _variables(
             for code in {*(range(feature.width) if related[at] else [worth.argmax()])} - {now}:
                 ways.append((program.variable(0, 1, True), code - now, 1, worth[code]))
             program.at_most(((way[0], 1) for way in ways), 1)
-        elif feature.moves and not feature.categories:
+        elif feature.moves and not feature.categories and now > feature.floor:
             whole = feature.kind == "integer" and feature.span * reach <= _FINE
             unit = 1 if whole else feature.span * reach
             for side, bound, barred in zip((-1, 1), feature.bounds, ("rise", "fall"), strict=True):
@@ -130,6 +130,7 @@ def _add_relations(
     # A row that meets an inequality only within rounding may stay as it is.
     holds = ~relations.failing(domain.spans.new_tensor(start)).numpy()
     slack = np.where(holds, slack.clip(0), slack)
+    slack[relations.undecided(domain.spans.new_tensor(start)).numpy()] = np.inf
     for clause in map(set, relations.clauses.tolist()):
         ways = []
         for one in clause:

@@ -1,4 +1,4 @@
-"""scikit-learn's classifiers and pipelines. Only `load` imports that library."""
+"""scikit-learn's classifiers and pipelines. Accepting one does not import that library."""
 
 import sys
 from typing import Any
@@ -26,9 +26,16 @@ def _load(setup: "bench.LoaderSetup") -> "bench.Loaded":
     return load(setup)
 
 
+def _schema(source: Any) -> "bench.Schema":
+    from .encoders import schema_of
+
+    return schema_of(source)
+
+
 SCIKIT_LEARN = bench.Loader(
     name="scikit-learn",
     summary="A fitted classifier or pipeline, from Python or FILE.py:FUNCTION.",
     accepts=_accepts,
     load=_load,
+    schema=_schema,
 )

@@ -12,55 +12,176 @@ from torch import Tensor
 
 import bench
 
+_FAR_OUTSIDE = 0.05
+"""Of a range. No probe goes that far beyond the bounds."""
+_FAILURES = (ValueError, LookupError, TypeError, AttributeError)
+
 
 class Inputs:
     """Its tensors are flat, [B, width]."""
 
     def __init__(self, domain: bench.Domain, shape: tuple[int, ...], estimator: Any) -> None:
         self.table = domain if isinstance(domain, bench.TableDomain) else None
+        self._array = domain if isinstance(domain, bench.ArrayDomain) else None
         self.width = math.prod(shape)
         like = torch.zeros(1, *shape)
         self.low, self.high = ((like + end).flatten() for end in domain.limits(like))
         self.names = list(map(str, getattr(estimator, "feature_names_in_", ())))
-        self.unchecked_names = bool(self.names) and self.table is None
+        self._titles = list(self._array.names) if self._array else []
+        if self.table is not None:
+            self._titles = [feature.name for feature in self.table.features]
+        self.unchecked_names = bool(self.names) and not self._titles
+        self.gap, self.floor = self._gaps()
+        """[width]: the input that stands for a missing value, and below what one is missing."""
         self._count = getattr(estimator, "n_features_in_", None)
-        if self.table is None and self._count not in (None, self.width):
+        self._dummies = self._find_dummies()
+        self._require_columns()
+        self._as_frame = bool(self.names)
+        if self._titles and self._count is None:
+            self._as_frame = not self._takes_arrays(estimator)
+
+    def call(self, method: Callable[[Any], Any], x: Tensor) -> Any:
+        """Its result, with a sparse matrix made dense."""
+        x = x.detach().cpu()
+        return self._called(method, self._given(self._own(x)), x)
+
+    def random(self, count: int) -> Tensor:
+        """Inputs that exist, from all over the domain. None has a missing number."""
+        draws = torch.rand(count, self.width, generator=torch.Generator().manual_seed(0))
+        return self.existing(self.low.lerp(self.high, draws))
+
+    def existing(self, x: Tensor) -> Tensor:
+        """The nearest rows of a table."""
+        if self.table is None:
+            return x
+        nearest = self.table.nearest(x)
+        if self._as_frame:
+            return nearest
+        # The host tries the columns in another order, on a model that takes them by position.
+        far = (x - nearest).abs() > (_FAR_OUTSIDE * (self.high - self.low)).to(x)
+        outside = (x < self.low.to(x)) | (x > self.high.to(x))
+        is_number = ~self.table.is_category[self.table.owner].to(x.device)
+        moved = (far & outside & is_number).any(1, keepdim=True)
+        return torch.where(moved & is_number, x, nearest)
+
+    def require_same_answers(self, predict: Callable[[Any], Any], test: bench.Source) -> None:
+        """Where float32 cannot tell test values apart, the model must not do so either."""
+        originals = self._array.originals if self._array else None
+        originals = self.table.form.originals if self.table else originals
+        for column, rows, exact in originals.shared if originals else ():
+            x = test.read(torch.from_numpy(rows)).flatten(1)
+            own = self._own(x)
+            before = self._called(predict, self._given(own), x)
+            own.isetitem(column, exact)
+            if (self._called(predict, self._given(own), x) != before).any():
+                raise bench.BenchError(
+                    f"The model's answers depend on digits of the column {own.columns[column]} "
+                    "that are beyond float32, in which attacks work. Subtract an offset from it, "
+                    "in the data and in the model. In a table, it is enough to run the pipeline "
+                    "on its own, and to leave that column out of the relations."
+                )
+
+    def _gaps(self) -> tuple[Tensor, Tensor]:
+        pairs = [(0.0, -math.inf)] * self.width
+        if self._array is not None:
+            pairs = [(self._array.gap, self._array.floor)] * self.width
+        if self.table is not None:
+            pairs = [(f.gap, f.floor) for f in self.table.features for _ in range(f.width)]
+        gap, floor = torch.tensor(pairs).T
+        return gap, floor
+
+    def _find_dummies(self) -> dict[str, tuple[str, Any]]:
+        """The column and the category of each name that `pd.get_dummies` gives."""
+        own = self.table.form.categories if self.table else {}
+        pairs = [(name, value) for name, values in own.items() for value in values]
+        return {f"{name}_{value}": (name, value) for name, value in pairs}
+
+    def _require_columns(self) -> None:
+        if self.names and self._titles:
+            known = {*self._titles, *self._dummies}
+            if lacking := [name for name in self.names if name not in known]:
+                ignored = ", and do not ignore it in the features file" if self.table else ""
+                raise bench.BenchError(
+                    f"The model was fitted on the column '{lacking[0]}', which is not among the "
+                    f"features {', '.join(self._titles)}. Add it to the data{ignored}."
+                )
+            extra = [title for title in self._titles if title not in self.names]
+            if extra and self.table is None:
+                raise bench.BenchError(
+                    f"The model was not fitted on the column '{extra[0]}'. Remove it from the data."
+                )
+        elif self.table is not None:
+            one_hot = self.width - self.table.form.drop_first * int(self.table.is_category.sum())
+            if self._count not in (None, len(self._titles), one_hot):
+                raise bench.BenchError(self.table.misfit(self._count))
+        elif self._count not in (None, self.width):
             raise bench.BenchError(
                 f"The model was fitted on {self._count} features, but each input has "
                 f"{self.width} values. Give it the columns that it was fitted on."
             )
 
-    def call(self, method: Callable[[Any], Any], x: Tensor) -> Any:
-        """Its result, with a sparse matrix made dense."""
+    def _takes_arrays(self, estimator: Any) -> bool:
+        """A first step of the user's own need not say what it was fitted on."""
         try:
-            result = method(self._given(x.detach().cpu()))
-        except (ValueError, KeyError, TypeError) as error:
-            advice = "Narrow --bounds to what it accepts."
-            if self.table is not None:
-                advice = (
-                    "In the features file, give it the columns that it was fitted on, with their "
-                    'bounds, and kind = "category" for numbers that stand for categories.'
-                )
+            self.call(estimator.predict, self.random(2))
+        except bench.BenchError:
+            return False  # if a frame fails too, that error is shown
+        return True
+
+    def _own(self, x: Tensor) -> pd.DataFrame:
+        """The user's own columns."""
+        if self.table is not None:
+            values = self.table.values(self.existing(x)).numpy()
+            return self.table.form.rows(values, self.table.features)
+        array = x.double().numpy() if self._array is None else self._array.array(x)
+        return pd.DataFrame(array, columns=self._titles or self.names or None, copy=False)
+
+    def _given(self, own: pd.DataFrame) -> np.ndarray | pd.DataFrame:
+        if self._as_frame and set(self.names) <= set(own.columns):
+            return own[self.names] if self.names else own
+        if self._as_frame:
+            return pd.DataFrame({name: self._named(own, name) for name in self.names})
+        if self.table is None or not self._takes_one_hot(self.table):
+            return own.to_numpy(copy=True)
+        columns = []
+        for feature in self.table.features:
+            names = [
+                f"{feature.name}_{v}" for v in self.table.form.categories.get(feature.name, ())
+            ]
+            names = names[self.table.form.drop_first :] if names else [feature.name]
+            columns += [self._named(own, name).to_numpy(float, na_value=np.nan) for name in names]
+        return np.stack(columns, 1)
+
+    def _takes_one_hot(self, table: bench.TableDomain) -> bool:
+        """Whether the array that it was fitted on was one-hot, or had the table's columns."""
+        return self._count is not None and (table.form.drop_first or self._count == self.width)
+
+    def _named(self, own: pd.DataFrame, name: str) -> pd.Series:
+        if name in own:
+            return own[name]
+        column, category = self._dummies[name]
+        return own[column].isna() if pd.isna(category) else own[column].isin([category])
+
+    def _called(self, method: Callable[[Any], Any], given: Any, x: Tensor) -> Any:
+        try:
+            result = method(given)
+        except _FAILURES as error:
             cause = " ".join(str(error).split())[:300].rstrip(".")
             raise bench.BenchError(
-                f"The model fails on an allowed input ({cause}). {advice}"
+                f"The model fails on an allowed input ({cause}). {self._advice(x)}"
             ) from error
         return result.toarray() if sparse.issparse(result) else result
 
-    def random(self, count: int) -> Tensor:
-        """Inputs that exist, from all over the domain."""
-        draws = torch.rand(count, self.width, generator=torch.Generator().manual_seed(0))
-        return self.existing(self.low.lerp(self.high, draws))
-
-    def existing(self, x: Tensor) -> Tensor:
-        return x if self.table is None else self.table.nearest(x)
-
-    def _given(self, x: Tensor) -> np.ndarray | pd.DataFrame:
+    def _advice(self, x: Tensor) -> str:
+        own = self._own(x)
+        if lacking := [str(name) for name in own.columns[own.isna().any()]]:
+            return (
+                f"If it takes no missing values, fill in the column {lacking[0]} as it expects, "
+                "or drop those rows."
+            )
         if self.table is None:
-            array = x.double().numpy()
-            return pd.DataFrame(array, columns=self.names) if self.names else array
-        frame = self.table.frame(x)
-        if self.names:
-            return frame[[name for name in self.names if name in frame]]
-        # Fitted on an array: of the table's columns, or of what a module gets.
-        return frame.to_numpy() if self._count != self.width else self.existing(x).double().numpy()
+            return "Narrow --bounds to what it accepts."
+        return (
+            "In the features file, give it the columns that it was fitted on, with their "
+            'bounds, and kind = "category" for numbers that stand for categories.'
+        )

@@ -1,0 +1,67 @@
+"""Arrays for a model with a schema: with the names of their columns, in float64, and with NaN."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .domain import Domain, Limit
+from .originals import Originals
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayDomain(Domain):
+    """A missing value is the input `gap`, well below the bounds. An attacker leaves it as it is."""
+
+    names: tuple[str, ...] = ()
+    """Of the columns, if the data came as a frame."""
+    has_gaps: bool = False
+    originals: Originals | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def of(cls, domain: Domain, **more: Any) -> Self:
+        return cls(**{f.name: getattr(domain, f.name) for f in fields(domain)} | more)
+
+    @property
+    def gap(self) -> float:
+        """Below 0 too, so that a blank input has nothing missing."""
+        low, high = min(low for low, _ in self.bounds), max(high for _, high in self.bounds)
+        return float(np.float32(2 * min(low, 0) - max(high, 0)))
+
+    @property
+    def floor(self) -> float:
+        """An input below this is missing."""
+        low = min(0, *(low for low, _ in self.bounds))
+        return (self.gap + low) / 2 if self.has_gaps else -np.inf
+
+    def limits(self, x: Tensor) -> tuple[Limit, Limit]:
+        if not self.has_gaps:
+            return super().limits(x)
+        low, high = (torch.where(x < self.floor, self.gap, end) for end in super().limits(x))
+        return low, high
+
+    def width(self, x: Tensor) -> Limit:
+        low, high = super().limits(x)
+        return high - low
+
+    def nearest(self, x: Tensor) -> Tensor:
+        nearest = super().nearest(x)
+        return nearest.masked_fill(x < self.floor, self.gap) if self.has_gaps else nearest
+
+    def with_gaps(self, array: np.ndarray) -> np.ndarray:
+        """The user's values as inputs. One that could pass for a gap is made infinite."""
+        if not self.has_gaps:
+            return array
+        return np.where(np.isnan(array), self.gap, np.where(array < self.floor, -np.inf, array))
+
+    def filled(self, x: Tensor) -> Tensor:
+        """With the lowest value in place of each gap."""
+        return torch.where(x < self.floor, super().limits(x)[0], x)
+
+    def array(self, x: Tensor) -> np.ndarray:
+        """Inputs as flat float64 rows. A test value that is still there comes back as it was."""
+        inputs = x.detach().cpu().flatten(1).double().numpy()
+        values = inputs if self.originals is None else self.originals.restored(inputs, inputs)
+        return np.where(inputs < self.floor, np.nan, values)

@@ -1,0 +1,84 @@
+"""One column of the user's table, before and after it is read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...errors import BenchError
+from ...knowledge.names import folded
+from ..schema import Encoding, Schemas
+from .feature import Feature
+from .features_file import Described
+
+Where = Callable[[Any], str]
+"""Names the first row that a mask marks."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    """Its cells over all splits, and all that is said of it."""
+
+    name: str
+    cells: pd.Series
+    said: Described
+    models: Schemas
+    encodings: list[Encoding]
+    """Those of the models' encodings that are about this column."""
+    where: Where
+
+    @property
+    def encoded(self) -> list[Any]:
+        """The categories that the models know it by."""
+        found: list[Any] = []
+        for encoding in self.encodings:
+            if encoding.direct:
+                found += encoding.categories
+                continue
+            # The step before the encoder may tidy spellings, which then are the data's.
+            cells = {
+                folded(str(plain(cell))): str(plain(cell)) for cell in self.cells.dropna().unique()
+            }
+            known = {folded(one): one for one in encoding.categories if isinstance(one, str)}
+            if cells.keys() <= known.keys():
+                found += (known | cells).values()
+        return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Read:
+    feature: Feature
+    exact: np.ndarray
+    """[N] in float64: numbers in their own units with NaN where missing, or categories' places."""
+    own: Any = None
+    """A number's dtype, or a category's values in the user's type."""
+    listed: tuple[Any, ...] = ()
+    """The categories as the features file or a pandas `Categorical` lists them."""
+
+
+def plain(cell: Any) -> Any:
+    """As JSON holds it."""
+    if pd.isna(cell) is True:
+        return None
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)
+    return cell if isinstance(cell, int | float) else str(cell)
+
+
+def refuse_missing(name: str, missing: Any, where: Where, more: str = "") -> None:
+    if missing.any():
+        raise BenchError(
+            f"{where(missing)}: {name} is missing ({missing.sum():,} in all). Fill it in as the "
+            f"model expects, or drop those rows. {more}".strip()
+        )
+
+
+def refuse_nested(name: str, cells: pd.Series, where: Where) -> None:
+    if cells.dtype.kind == "O" and not all(single := list(map(pd.api.types.is_scalar, cells))):
+        raise BenchError(
+            f"{where(~np.array(single))}: {name} holds several values in one cell. Give each a "
+            f'column of its own, or write ignore = ["{name}"] in the features file.'
+        )

@@ -6,7 +6,9 @@ from ...data.dataset import Dataset
 from ...data.domain import Domain
 from ...data.scaling import faint_peak
 from ...data.tabular.domain import TableDomain
+from ...data.tabular.misfit import width_in
 from ...errors import BenchError
+from ...model.caller import Caller
 
 
 def require_whole_inputs(dtype: str | None, domain: Domain) -> None:
@@ -29,6 +31,18 @@ def require_whole_inputs(dtype: str | None, domain: Domain) -> None:
             f"The model takes {dtype} inputs, but the data is in {domain}. Give whole numbers that "
             "fit that type with --bounds and --levels, such as --bounds 0,255 --levels 256."
         )
+
+
+def require_table_width(caller: Caller, dataset: Dataset) -> None:
+    """Names the columns, where torch would speak of matrices."""
+    if not isinstance(domain := dataset.domain, TableDomain):
+        return
+    try:
+        caller.returned(dataset.test[:2].inputs())
+    except BenchError as error:
+        if taken := width_in(str(error.__cause__ or error), len(domain.columns)):
+            raise BenchError(domain.misfit(taken)) from error
+        raise
 
 
 def refuse_faint_inputs(dataset: Dataset) -> None:

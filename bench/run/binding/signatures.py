@@ -19,7 +19,7 @@ from ...system.loading import Subject
 from ..settings import Settings
 from .channels import with_channel_axis, with_colour
 from .decision import with_decision_rule
-from .inputs import require_whole_inputs
+from .inputs import require_table_width, require_whole_inputs
 from .outputs import Choice, choose_outputs
 
 
@@ -37,6 +37,7 @@ def bind(
         with _naming(model, everyone):
             require_whole_inputs(model.loaded.signature.dtype, dataset.domain)
             callers.append(Caller(model.network, device, settings.batch_size))
+            require_table_width(callers[-1], dataset)
     tested = {model.name: caller for model, caller in zip(models, callers, strict=False)}
     dataset = in_classes_of(dataset, {model.name: model.loaded.classes for model in models})
     dataset = with_colour(dataset, tested)

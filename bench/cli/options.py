@@ -76,7 +76,9 @@ Seed = Annotated[int | None, Option(metavar="N", help="For training and attacks.
 Device = Annotated[
     str | None, Option(metavar="D", help="cpu, cuda, cuda:1… [default: a GPU if any]")
 ]
-Workers = Annotated[int | None, Option(metavar="N", help="Processes on this machine, as for several GPUs.")]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Processes on this machine, as for several GPUs.")
+]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings. Flags override it.")]
 Assignments = Annotated[

@@ -6,6 +6,7 @@ import numpy as np
 import sklearn
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,45 +14,47 @@ import bench
 
 from .hashing import fitted_digest
 from .inputs import Inputs
-from .judged import Estimator
-from .preprocessing import Preprocessing, is_surely_linear
-from .trees import trees_of
-from .twins import is_certifiable, twin_of
+from .opening import thresholded_estimator
+from .steering import steered
 
 _NAMED = 10
 
 
 def load(setup: bench.LoaderSetup) -> bench.Loaded:
     estimator = setup.source
-    *steps, final = _steps(estimator)
-    name = type(final).__name__
-    _require_fitted_classifier(estimator, final)
-    inputs = Inputs(setup.dataset.domain, setup.input_shape, estimator)
+    parts = _steps(estimator)
+    fitted = estimator
+    if isinstance(estimator, FixedThresholdClassifier):
+        fitted = thresholded_estimator(estimator)
+    _require_fitted_classifier(fitted, parts[-1])
+    inputs = Inputs(setup.dataset.domain, setup.input_shape, fitted)
     multilabel = _is_multilabel(estimator, inputs.call(estimator.predict, inputs.random(2)))
-    before = Preprocessing(inputs, steps)
-    twin, trees = twin_of(final, before, multilabel), trees_of(final, before, multilabel)
-    notes = []
+    judged, trees, notes = steered(estimator, inputs, multilabel)
     if trees is not None:
         notes.append("Trees have no gradient, so thorough attacks search their split thresholds.")
-    elif twin is None:
-        what = " → ".join(type(step).__name__ for step in (*steps, final))
+    elif judged.twin is None:
+        what = " → ".join(type(step).__name__ for step in parts)
         notes.append(f"There is no gradient or tree search for {what}, so queries attack it.")
     if inputs.unchecked_names:
         listed = ", ".join(inputs.names[:_NAMED]) + ", …" * (len(inputs.names) > _NAMED)
         notes.append(f"Its inputs are taken to be in this order: {listed}.")
+    by_name = inputs.table is not None and inputs.names
     return bench.Loaded(
-        name=name,
-        judged=Estimator(estimator, inputs, multilabel, twin, follows_scores=trees is not None),
-        searched=twin if is_certifiable(twin) and all(map(is_surely_linear, steps)) else None,
+        name=type(parts[-1]).__name__,
+        judged=judged,
+        searched=None if judged.no_certificate else judged.twin,
         trees=trees,
         classes=() if multilabel else tuple(map(_class_name, estimator.classes_)),
+        signature=bench.Signature(
+            exclusive=not multilabel, columns=tuple(inputs.names) if by_name else None
+        ),
         digest=fitted_digest([sklearn.__version__, estimator]),
         notes=tuple(notes),
     )
 
 
 def _steps(estimator: Any) -> list[Any]:
-    """The transformers and then the classifier, out of pipelines and parameter searches."""
+    """The transformers and then the classifier, which name the model."""
     if type(estimator) is Pipeline:
         steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
         return [inner for step in steps for inner in _steps(step)]

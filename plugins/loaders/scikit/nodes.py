@@ -41,20 +41,19 @@ def nodes_of(classifier: Any, multilabel: bool) -> tuple[Nodes, np.ndarray] | No
 
 
 def _trees(model: Any, multilabel: bool) -> list[Nodes]:
-    kind = type(model)
-    if kind in (*_TREES, *_FORESTS):
-        members = model.estimators_ if kind in _FORESTS else [model]
+    if isinstance(model, (*_TREES, *_FORESTS)):
+        members = model.estimators_ if isinstance(model, _FORESTS) else [model]
         return [_plain(one, _shares(one, multilabel) / len(members)) for one in members]
-    if kind is ensemble.AdaBoostClassifier and type(model.estimators_[0]) in _TREES:
+    if isinstance(model, ensemble.AdaBoostClassifier) and type(model.estimators_[0]) in _TREES:
         votes = np.eye(len(model.classes_))
         members = zip(model.estimators_, model.estimator_weights_, strict=False)
         return [_plain(one, say * votes[_shares(one, False).argmax(1)]) for one, say in members]
-    if kind is ensemble.GradientBoostingClassifier:
+    if isinstance(model, ensemble.GradientBoostingClassifier):
         return [
             _plain(one, model.learning_rate * one.tree_.value[:, 0] * _share_of(model, at))
             for (_, at), one in np.ndenumerate(model.estimators_)
         ]
-    if kind is ensemble.HistGradientBoostingClassifier:
+    if isinstance(model, ensemble.HistGradientBoostingClassifier):
         members = [(at, one) for stage in model._predictors for at, one in enumerate(stage)]
         return [_binned(one, _share_of(model, at)) for at, one in members]
     return []

@@ -1,11 +1,11 @@
 """What a pipeline's steps do. Attacks learn that by running them; certificates have to know it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn import decomposition, preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -16,6 +16,7 @@ from sklearn.random_projection import BaseRandomProjection
 from torch import Tensor
 
 from .inputs import Inputs
+from .stock import is_frozen, is_stock
 
 _CHECKS = 256
 _TOLERANCE = 1e-5
@@ -39,6 +40,10 @@ class Preprocessing:
 
     def __call__(self, x: Tensor) -> np.ndarray:
         return np.asarray(self.inputs.call(self._transformed, x), np.float64)
+
+    def into(self, method: Callable[[Any], Any], x: Tensor) -> Any:
+        """What a method of the classifier returns for the columns, as the steps hand them on."""
+        return self.inputs.call(lambda given: method(self._transformed(given)), x)
 
     @cached_property
     def checks(self) -> tuple[Tensor, np.ndarray]:
@@ -69,15 +74,17 @@ class Preprocessing:
     def _transformed(self, given: Any) -> Any:
         for step in self.steps:
             given = step.transform(given)
-        return given.toarray() if sparse.issparse(given) else given
+        return given
 
 
 def is_surely_linear(step: Any) -> bool:
     """Trying inputs cannot show that: a step may clip only where none of them fell."""
     if step is None or isinstance(step, str):  # "passthrough" or "drop"
         return True
-    if not type(step).__module__.startswith("sklearn."):
+    if not is_stock(step):
         return False
+    if is_frozen(step):
+        return is_surely_linear(step.estimator)
     if isinstance(step, Pipeline | FeatureUnion | ColumnTransformer):
         lists = (getattr(step, name, ()) for name in ("steps", "transformer_list", "transformers_"))
         return all(is_surely_linear(part[1]) for parts in lists for part in parts)

@@ -1,6 +1,6 @@
 """Carries each split of a model's trees back through the preprocessing, to one of the inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -68,6 +68,18 @@ def trees_of(classifier: Any, before: Preprocessing, multilabel: bool) -> bench.
         threshold=listed[:, 1].float(),
         children=listed[:, 2:].long().contiguous(),
         value=torch.from_numpy(value).float(),
+    )
+
+
+def merged(parts: Sequence[bench.Trees]) -> bench.Trees:
+    starts = np.cumsum([0, *(len(part.feature) for part in parts[:-1])]).tolist()
+    placed = list(zip(parts, starts, strict=True))
+    return bench.Trees(
+        roots=torch.cat([part.roots + start for part, start in placed]),
+        feature=torch.cat([part.feature for part in parts]),
+        threshold=torch.cat([part.threshold for part in parts]),
+        children=torch.cat([part.children + start for part, start in placed]),
+        value=torch.cat([part.value for part in parts]),
     )
 
 

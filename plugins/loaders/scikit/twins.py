@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.linear_model._base import LinearClassifierMixin
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC, NuSVC
 from torch import Tensor, nn
+from torch.nn.functional import one_hot, softsign
 
-from .preprocessing import Preprocessing
+from .links import Rescaling
 
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid, "identity": nn.Identity}
 _KERNELS = ("linear", "poly", "rbf", "sigmoid")
@@ -22,44 +23,50 @@ Affine = tuple[np.ndarray, np.ndarray]
 """A matrix [inputs, outputs] and an offset [outputs], in float64."""
 
 
-def twin_of(classifier: Any, before: Preprocessing, multilabel: bool) -> nn.Module | None:
-    """From inputs to a score for each class. None for other models, or other preprocessing."""
-    several = type(classifier) in (OneVsRestClassifier, MultiOutputClassifier)
-    parts = classifier.estimators_ if several else [classifier]
-    if not all(map(_has_twin, parts)) or (affine := before.affine()) is None:
-        return None
-    layers = [_layers(part, affine) for part in parts]
-    network = nn.Sequential(nn.Flatten(), *(layers[0] if len(parts) == 1 else [_Joined(layers)]))
-    if not multilabel and len(classifier.classes_) == 2:
-        network.append(_linear((np.array([[-0.5, 0.5]]), np.zeros(2))))
-    return network.requires_grad_(False)
-
-
-def is_certifiable(twin: nn.Module | None) -> bool:
-    """A kernel has no bounds, and the scores of a vote are only a guide."""
-    return twin is not None and not any(isinstance(layer, _Kernel) for layer in twin.modules())
-
-
-def _has_twin(classifier: Any) -> bool:
-    if type(classifier) in (SVC, NuSVC):
+def has_twin(classifier: Any, method: str) -> bool:
+    """Whether the classifier's `predict`, `decision_function` or `predict_proba` has one."""
+    if isinstance(classifier, MLPClassifier):
+        return method != "decision_function"
+    if isinstance(classifier, SVC | NuSVC):
         return classifier.kernel in _KERNELS
-    is_own = type(classifier).__module__.startswith("sklearn.")
-    return is_own and isinstance(classifier, LinearClassifierMixin | MLPClassifier)
+    return isinstance(classifier, LinearClassifierMixin)
 
 
-def _layers(classifier: Any, before: Affine) -> list[nn.Module]:
-    """With one output for two classes."""
+def twin_of(classifier: Any, before: Affine, method: str) -> nn.Module:
+    """From flat inputs to the raw scores behind that method, with one column for two classes."""
     if isinstance(classifier, MLPClassifier):
         first, *others = zip(classifier.coefs_, classifier.intercepts_, strict=True)
         activation = _ACTIVATIONS[classifier.activation]
-        hidden = [layer for weights in others for layer in (activation(), _linear(weights))]
-        return [_linear(_composed(before, first)), *hidden]
+        hidden = [layer for weights in others for layer in (activation(), linear(*weights))]
+        return nn.Sequential(linear(*_composed(before, first)), *hidden)
     classes = len(classifier.classes_)
     if isinstance(classifier, SVC | NuSVC) and (classifier.kernel != "linear" or classes > 2):
-        votes = [_WorstDuel(classes)] * (classes > 2)
-        return [_linear(before), _Kernel(classifier), _linear(_duels(classifier)), *votes]
+        twin = nn.Sequential(linear(*before), Kernel(classifier), linear(*_duels(classifier)))
+        if classes > 2 and method == "predict":
+            twin.append(_WorstDuel(classes))
+        elif classes > 2 and classifier.decision_function_shape == "ovr":
+            twin.append(_Votes(classes))
+        return twin
     weights = np.atleast_2d(_dense(classifier.coef_)).T
-    return [_linear(_composed(before, (weights, classifier.intercept_)))]
+    return nn.Sequential(linear(*_composed(before, (weights, classifier.intercept_))))
+
+
+def probability_link(classifier: Any) -> tuple[nn.Module, ...] | None:
+    """From its raw scores to `predict_proba`. None where that has no closed form, as in libsvm."""
+    if len(classifier.classes_) > 2:
+        return (nn.Softmax(1),) if isinstance(classifier, MLPClassifier) else None
+    if isinstance(classifier, SGDClassifier) and classifier.loss == "modified_huber":
+        return Rescaling(0.5, 0.5), nn.Hardtanh(0.0, 1.0)
+    logistic = MLPClassifier | LogisticRegression | LinearDiscriminantAnalysis | SGDClassifier
+    return (nn.Sigmoid(),) if isinstance(classifier, logistic) else None
+
+
+def is_float32(classifier: Any) -> bool:
+    """Such a model computes in float32 on inputs of that type."""
+    if isinstance(classifier, SVC | NuSVC):
+        return False
+    weights = classifier.coefs_[0] if isinstance(classifier, MLPClassifier) else classifier.coef_
+    return bool(weights.dtype == np.float32)
 
 
 def _duels(svm: Any) -> Affine:
@@ -70,7 +77,7 @@ def _duels(svm: Any) -> Affine:
     return np.stack(columns, 1), svm.intercept_
 
 
-class _Kernel(nn.Module):
+class Kernel(nn.Module):
     vectors: Tensor
 
     def __init__(self, svm: Any) -> None:
@@ -106,23 +113,32 @@ class _WorstDuel(nn.Module):
         return table.amin(2)
 
 
-class _Joined(nn.Module):
-    def __init__(self, parts: list[list[nn.Module]]) -> None:
-        super().__init__()
-        self.parts = nn.ModuleList(nn.Sequential(*layers) for layers in parts)
+class _Votes(nn.Module):
+    """An SVM's `decision_function`: the duels won, with ties broken by their sum.
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([part(x) for part in self.parts], 1)
+    A count has no gradient, so each vote takes that of a softsign.
+    """
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.classes = classes
+
+    def forward(self, duels: Tensor) -> Tensor:
+        pairs = torch.triu_indices(self.classes, self.classes, 1, device=duels.device)
+        first, second = one_hot(pairs, self.classes).to(duels)
+        soft = softsign(duels) / 2
+        won = (duels >= 0).to(duels) + (soft - soft.detach())
+        return won @ first + (1 - won) @ second + softsign(duels @ (first - second)) / 3
 
 
 def _composed(first: Affine, second: Affine) -> Affine:
     return first[0] @ second[0], first[1] @ second[0] + second[1]
 
 
-def _linear(affine: Affine) -> nn.Linear:
-    layer = nn.Linear(*affine[0].shape)
-    layer.load_state_dict({"weight": torch.tensor(affine[0].T), "bias": torch.tensor(affine[1])})
-    return layer
+def linear(matrix: np.ndarray, offset: np.ndarray) -> nn.Linear:
+    layer = nn.Linear(*matrix.shape)
+    layer.load_state_dict({"weight": torch.tensor(matrix.T), "bias": torch.tensor(offset)})
+    return layer.requires_grad_(False)
 
 
 def _dense(values: Any) -> np.ndarray:

@@ -1,0 +1,39 @@
+"""Whether an estimator answers with scikit-learn's code alone. Any other code may do anything."""
+
+import re
+import sys
+from inspect import getattr_static
+from typing import Any
+
+_ANSWERS = frozenset({"predict", "predict_proba", "decision_function", "transform"})
+_BOOKKEEPING = frozenset({"__dict__", "__weakref__"})
+"""What Python adds to a class of its own accord."""
+_NOT_FOR_ANSWERS = re.compile(
+    r"_*(partial_)?fit(_\w+)?|score|set_\w+_request|__(init|repr|sklearn_tags|sklearn_clone)__"
+)
+
+
+def is_stock(estimator: Any) -> bool:
+    """False if a subclass, a patch or the instance replaces a method that an answer may use."""
+    kind = type(estimator)
+    inherited = {name for base in kind.__mro__ if _is_own(base) for name in dir(base)}
+    names = (inherited | _ANSWERS) - set(filter(_NOT_FOR_ANSWERS.fullmatch, inherited))
+    added = [vars(base) for base in kind.__mro__[:-1] if not _is_own(base)]
+    for members in (getattr(estimator, "__dict__", {}), *added):
+        if any(_is_code(members[name]) for name in names & set(members) - _BOOKKEEPING):
+            return False
+    methods = [getattr_static(kind, name, None) for name in _ANSWERS]
+    return bool(inherited) and all(_is_own(method) for method in methods if method is not None)
+
+
+def is_frozen(estimator: Any) -> bool:
+    """scikit-learn has `FrozenEstimator` from 1.6."""
+    return isinstance(estimator, getattr(sys.modules.get("sklearn.frozen"), "FrozenEstimator", ()))
+
+
+def _is_own(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("sklearn.")
+
+
+def _is_code(member: Any) -> bool:
+    return callable(member) or hasattr(member, "__get__")

@@ -74,6 +74,21 @@ def test_the_worst_case_is_exact_and_the_table_says_what_was_found(model, senten
     assert sentence in said(result) and f" to {EXACT:.1f}" in said(result)
 
 
+@pytest.mark.parametrize(
+    "unchanged",
+    [
+        lambda x: torch.where(x < 2, x, (x - 2).sqrt()),  # the branch that is not taken is NaN
+        lambda x: x + (x - x).square().sum().sqrt(),
+    ],
+)
+def test_an_undefined_derivative_does_not_take_the_others_with_it(unchanged):
+    weight, bias = (part.detach() for part in MODEL[1].parameters())
+    # No linear layer has the scores, and the step comes after every layer.
+    result = evaluate(Hiding(lambda _, x: unchanged((x.flatten(1) @ weight.T + bias) / 1000)))
+    assert figure(result) == pytest.approx(EXACT)
+    assert "Some derivatives are not finite" in said(result)
+
+
 def test_adaptive_uses_stand_ins_and_the_papers_attacks_do_not():
     result = evaluate(Hiding(lambda net, x: decided(net(x))), attack="adaptive,apgd-ce")
     assert figure(result, "adaptive") == pytest.approx(EXACT)

@@ -32,6 +32,8 @@ class _Signature:
 
     values: Tensor
     gradients: list[Tensor]
+    finite: bool
+    """Whether the gradients held no NaN or infinity, which they now have as 0."""
 
     def like(self, other: "_Signature") -> bool:
         same_values = all(map(_proportional, self.values.T, other.values.T))
@@ -48,7 +50,10 @@ def find_stand_ins(
     y = torch.cat([y[::2], y[1::2]])
     own = _signature(plain, x, y)
     found, seen = [], [own] if own else []
-    for candidate in _candidates(plain, x):
+    start = plain
+    if own and not own.finite:
+        start = _with(plain, "Some derivatives are not finite.", "0 for those", finite=True)
+    for candidate in _candidates(start, x):
         signature = _signature(candidate, x, y)
         informative = signature and any(gradient.any() for gradient in signature.gradients)
         if signature and informative and not any(map(signature.like, seen)):
@@ -166,11 +171,12 @@ def _signature(view: StandIn, x: Tensor, y: Tensor) -> _Signature | None:
         x = x.clone().requires_grad_()
         scores, margin = view(x)[1]
         values = [view.labels.wrongness(scores, y), *([] if margin is None else [margin])]
-        gradients = [
-            gradient_or_zeros(value, x, keep=True).flatten(1).nan_to_num(0, 0, 0)
-            for value in values
-        ]
-        return _Signature(torch.stack(values, 1).detach(), gradients)
+        gradients = [gradient_or_zeros(value, x, keep=True).flatten(1) for value in values]
+        return _Signature(
+            torch.stack(values, 1).detach(),
+            [gradient.nan_to_num(0, 0, 0) for gradient in gradients],
+            finite=all(gradient.isfinite().all() for gradient in gradients),
+        )
     return None
 
 

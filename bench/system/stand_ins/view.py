@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ...data.labels import Labels
 from ...threat.output import Output, as_output
+from .finite import keep_gradients_finite
 from .identity import PastPreprocessing, with_gradients_of
 from .soft import SoftOperations
 from .straight import straight_through
@@ -28,6 +29,7 @@ class StandIn:
     tap: tuple[int, ...] = ()
     soft: bool = False
     identity: bool = False
+    finite: bool = False
     layers: tuple[str, ...] = ()
     """Those with a stand-in of their own, or that pass no gradient."""
     filters: Mapping[str, Tensor] = field(default_factory=dict)
@@ -79,7 +81,10 @@ class StandIn:
                     stack.enter_context(PastPreprocessing(x))
                 if self.soft:
                     stack.enter_context(soft)
-            return self.followed(x), tap, soft
+            output = self.followed(x)
+        if self.finite:
+            keep_gradients_finite([*output, *tap.found], x)
+        return output, tap, soft
 
 
 class _Whole(nn.Module):

@@ -42,6 +42,7 @@ def adaptive(problem: Problem) -> Tensor:
         rows = pursuit.standing()
         decision_search(problem).run(rows[pursuit.flat(rows)], problem.budget.queries)
     _search_by_queries(pursuit)
+    pursuit.borrow()
     return pursuit.proposal()
 
 

@@ -16,6 +16,7 @@ from bench import Output, Problem, seeded
 
 from .ascent import glide
 from .batches import all_rows, choose, rows_where
+from .borrowing import borrowed
 from .ladders import CLIMBS, SEARCHES, Moves
 from .pursuit import Pursuit
 
@@ -52,6 +53,7 @@ def through_noise(problem: Problem, effort: float, headline_only: bool = True) -
             if len(rows := rows_where(best.open)):
                 moves.search(rows, rung, alone=True)
                 best.offer(rows, moves.pursuit.best[rows])
+    best.offer(*borrowed(problem, own.clean, rows_where(best.open)))
     return best.x
 
 

@@ -16,6 +16,7 @@ from .aims import Aim, Aims
 from .ascent import ascend, glide
 from .batches import all_rows, by_norm, keep_highest, raise_to
 from .blur import through_blur
+from .borrowing import borrowed
 from .fab import walk
 from .losses import label_error
 from .queries import query_search
@@ -34,9 +35,10 @@ class Pursuit:
     def __init__(self, problem: Problem, headline_only: bool = False, guided: bool = False) -> None:
         self.problem = self._exact = problem
         self._aims = Aims(problem, guided)
+        self.clean = self._aims.clean
         self.rejects, self.clean_errors = self._aims.rejects, self._aims.clean_errors
         self.aims, self.nearness = self._aims.suited, self._aims.nearness
-        self.clean_value = self.nearness(all_rows(problem.x))(self._aims.clean, all_rows(problem.x))
+        self.clean_value = self.nearness(all_rows(problem.x))(self.clean, all_rows(problem.x))
         self.best, self.value = problem.x.clone(), self.clean_value.clone()
         """The input nearest to evading, and how near it is (0 is there)."""
         self.goal_value = torch.full_like(self.clean_errors, -torch.inf)
@@ -191,6 +193,12 @@ class Pursuit:
         for point in range(1, _POINTS_ON_A_LINE):
             if len(rows := self.standing(rows)):
                 self._offer(rows, self.problem.x[rows].lerp(far[rows], point / _POINTS_ON_A_LINE))
+
+    def borrow(self) -> None:
+        """Where ε allows any input, tries another sample."""
+        rows, x = borrowed(self._exact, self.clean, self.standing())
+        if len(rows):
+            self._offer(rows, x)
 
     def adopt(self, x: Tensor) -> Tensor:
         """Takes the inputs `x` [B, ...] that are nearer than the best. [B]: where they are."""

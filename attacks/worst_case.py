@@ -105,6 +105,7 @@ def pursue(problem: Problem, effort: float, rough: bool) -> Tensor:
         width = fewest * (1 if moves is own else _DETOUR_WIDTH)
         finish = Family(moves.finish, moves.gap, _MOST_ENCORES, width)
         while_it_yields(finish, range(_MOST_ENCORES), pursuit)
+    pursuit.borrow()
     return pursuit.proposal()
 
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import _register_namedtuple
 
 from ..errors import BenchError
 
@@ -13,6 +14,10 @@ class Output(NamedTuple):
 
     scores: Tensor
     margin: Tensor | None = None
+
+
+# Or `torch.export.save` refuses a module that returns one.
+_register_namedtuple(Output, serialized_type_name="bench.Output")
 
 
 def as_output(returned: Any) -> Output:

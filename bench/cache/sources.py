@@ -36,11 +36,22 @@ class _Opened:
     written: set[str] = field(default_factory=set)
 
 
+@dataclass
+class History:
+    """What earlier blocks of a series did, since a later one may find their results in memory."""
+
+    opened: _Opened = field(default_factory=_Opened)
+    varying: set[str] = field(default_factory=set)
+    """The values that any of them has changed, as by filling a table on first use."""
+
+
 _opened: ContextVar[_Opened | None] = ContextVar("opened", default=None)
 
 
 @contextmanager
-def watching(*uses: Any, without: nn.Module | None = None) -> Iterator[Sources]:
+def watching(
+    *uses: Any, without: nn.Module | None = None, history: History | None = None
+) -> Iterator[Sources]:
     """Gives a dict that holds, once the block has ended, the sources of the work in it.
 
     `uses` are the functions, classes and networks that do the work. What an enclosing block has
@@ -48,14 +59,16 @@ def watching(*uses: Any, without: nn.Module | None = None) -> Iterator[Sources]:
     """
     _listen()
     sources: Sources = {}
-    before, opened = value_digests(uses, without), _opened.get() or _Opened()
+    history = history or History(_opened.get() or _Opened())
+    before, opened, varying = value_digests(uses, without), history.opened, history.varying
     token = _opened.set(opened)
     try:
         yield sources
     finally:
         _opened.reset(token)
     after = value_digests(uses, without)
-    sources |= {name: value for name, value in before.items() if after.get(name) == value}
+    varying |= {name for name in before | after if before.get(name) != after.get(name)}
+    sources |= {name: value for name, value in before.items() if name not in varying}
     written = {Path(path).resolve() for path in opened.written}
     files = [path for path in sorted(opened.read) if Path(path).resolve() not in written]
     sources |= {_FILE + path: _file_digest(path) for path in files}

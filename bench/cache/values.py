@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from enum import Enum
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from numbers import Number
 from pathlib import Path, PurePath
 from re import Pattern
@@ -33,7 +33,10 @@ _MACHINERY = {
     *("bench", "torch", "os", "logging", "socket"),
     *("threading", "multiprocessing", "concurrent", "asyncio", "queue"),
 }
+_SHIPPED = ("bench_attacks", "bench_defenses", "bench_plugins")
+"""Their globals are constants, which the hash of their code covers."""
 _TORCHS_BOOKKEEPING = frozenset(vars(nn.Module()))
+_CACHED_FUNCTION = type(lru_cache(len))
 _MOST_NAMED_KEYS = 32
 """A larger dictionary is data, and one hash stands for all of it."""
 _DEEPEST = 64
@@ -95,6 +98,8 @@ class _Walk:
         self.seen[id(value)] = value
         if isinstance(value, FunctionType):
             return [kind, self._function(value, depth)]
+        if _has_remembered_result(value) and self._follows(value):
+            self.record(f"{value.__qualname__}()", value(), depth)
         if inspect.isclass(value):
             self._class(value, depth, built=False)
             return kind
@@ -140,8 +145,7 @@ class _Walk:
         for name in (name for name in names if name in space):
             value = space[name]
             if not isinstance(value, ModuleType):
-                if not (_is_code(value) and id(value) in self.seen):
-                    self.record(f"{file}.{name}", value, depth)
+                self._member(file, name, value, depth)
             elif self._follows(value) and depth < _DEEPEST:  # as in `settings.LIMIT`
                 rest = tuple(other for other in attributes if other != name)
                 self._globals(vars(value), rest, rest, depth + 1)
@@ -153,20 +157,36 @@ class _Walk:
                 continue
             self.seen[id(base.__mro__)] = base.__mro__
             for key, member in vars(base).items():
-                member = member.fget if isinstance(member, property) else member
+                if isinstance(member, property | cached_property):
+                    member = member.fget if isinstance(member, property) else member.func
                 is_method = isinstance(member, FunctionType | staticmethod | classmethod)
                 if key.startswith(("__", "_abc_")) and not is_method:
                     continue
                 if not (built and key == "__init__"):
-                    self.record(f"{base.__qualname__}.{key}", member, depth)
+                    self._member(base.__qualname__, key, member, depth)
+
+    def _member(self, owner: str, key: str, value: Any, depth: int) -> None:
+        if isinstance(value, staticmethod | classmethod):
+            value = value.__func__
+        if _is_code(value) and value.__name__ == key:  # a definition, which its code's hash covers
+            self.describe(key, value, depth + 1, named=True)
+        else:
+            self.record(f"{owner}.{key}", value, depth)
 
     def _follows(self, code: Any) -> bool:
         package = code.__name__.partition(".")[0] if inspect.ismodule(code) else package_of(code)
-        return package in self.packages or not is_library(code)
+        return package not in _SHIPPED and (package in self.packages or not is_library(code))
 
 
 def _is_code(value: Any) -> bool:
     return isinstance(value, FunctionType | type)
+
+
+def _has_remembered_result(value: Any) -> bool:
+    """As `@cache def settings():` has after its first call. Calling it again then runs nothing."""
+    if not (isinstance(value, _CACHED_FUNCTION) and value.cache_info().currsize):
+        return False
+    return isinstance(value.__wrapped__, FunctionType) and not inspect.signature(value).parameters
 
 
 def _is_filled(cell: Any) -> bool:
@@ -181,8 +201,6 @@ def _parts(value: Any, private: bool) -> Parts:
         return {"func": value.func, "args": value.args, **value.keywords}
     if inspect.ismethod(value):
         return {"func": value.__func__, "self": value.__self__}
-    if isinstance(value, staticmethod | classmethod):
-        return {"func": value.__func__}
     if isinstance(value, nn.Module):
         return _layer_parts(value, private)
     if package_of(type(value)) in _MACHINERY or isinstance(value, ModuleType):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..cache.sources import files_in, watching
 from ..data.dataset import Dataset
 from ..evidence.manifest import NO_DEFENSE, THREATS
 from ..plugin.entries import Attack, Certifier, Defense, Params
@@ -73,7 +74,9 @@ def prepare(
         surrogate = workshop.load(surrogate, settings.surrogate_weights, surrogate=True)
     workshop = placed_for(workshop, [*models, surrogate], settings)
     unbound = models
-    bound, models, surrogate = bind(dataset, models, surrogate, settings, workshop.device)
+    with watching() as read:
+        bound, models, surrogate = bind(dataset, models, surrogate, settings, workshop.device)
+    workshop = replace(workshop, read_at_first=tuple(files_in(read)))
     if bound.domain != dataset.domain:
         threat = threat_model(bound, settings, registry, radii)
     require_channel_axis(bound, threat.whole)

@@ -7,6 +7,7 @@ import torch
 
 from ..cache.digests import digest
 from ..cache.files import file_name
+from ..cache.sources import Sources, watching
 from ..data.split import Split
 from ..evidence.answers import Answers, alike
 from ..evidence.cells import of_row
@@ -14,7 +15,6 @@ from ..evidence.manifest import CLEAN, Manifest
 from ..plugin.entries import Attack
 from ..storage.run_folder import RunFolder
 from ..system.answers import answers_of, summarised
-from ..system.system import System
 from ..threat.ball import realised
 from ..threat.randomness import keyed_randomness
 from .job import Job
@@ -35,18 +35,16 @@ def with_answers(manifest: Manifest, job: Job) -> Manifest:
     systems = {f"model {row.name}": row for row in job.lineup.systems}
     systems |= {f"surrogate of {name}": row for name, row in job.lineup.surrogates.items()}
     answers: dict[str, dict[str, Answers]] = {}
+    sources: dict[str, Sources] = {}
     for name, system in systems.items():
-        answers[name] = {
-            which: answers_of(system, samples, dataset.labels, device)
-            for which, samples in inputs.items()
-        }
-    sources = {name: system.sources | _signature(system) for name, system in systems.items()}
+        with watching() as read:  # a file may serve inputs that the probe did not meet
+            answers[name] = {
+                which: answers_of(system, samples, dataset.labels, device)
+                for which, samples in inputs.items()
+            }
+        signature = system.info.signature and asdict(system.info.signature)
+        sources[name] = system.sources | read | {"its signature": digest(signature)}
     return manifest.model_copy(update={"sources": sources, "answers": answers})
-
-
-def _signature(system: System) -> dict[str, str]:
-    signature = system.info.signature
-    return {"its signature": digest(signature and asdict(signature))}
 
 
 def _perturbed(job: Job, radii: list[float]) -> Split:

@@ -8,12 +8,14 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from ..cache.sources import History, watching
 from ..errors import describe
 from ..evidence.records import record_table
 from ..knowledge.knowledge import Knowledge
 from ..plugin.entries import Attack, Certifier
 from ..runtime.memory import halving_until_it_fits, is_out_of_memory
 from ..runtime.seeding import seeded
+from ..storage.shard_files import with_sources
 from ..system.system import System
 from ..threat.judge import CORRECT, decide
 from ..threat.ledger import Ledger
@@ -48,6 +50,7 @@ class Stage:
     _targets: Targets = field(default_factory=Targets)
     _shrunk: dict[str, int] = field(default_factory=dict)
     """Batch sizes, by source, that running out of memory has brought down."""
+    _history: History = field(default_factory=History)
     _running: Ledger | None = None
 
     def passes(self) -> int:
@@ -65,8 +68,9 @@ class Stage:
     def run(self, shard: Shard, block: Block) -> Done:
         block = replace(block, x=block.x.to(self.device), y=block.y.to(self.device))
         usual = min(self.systems[name].batch_size for name in (shard.source, *shard.rows))
+        watch = watching(*self.code_of(shard), history=self._history)
         try:
-            with full_precision(self.device):
+            with full_precision(self.device), watch as sources:
                 (lines, examples), fitted = halving_until_it_fits(
                     lambda size: self._run(shard, block, size, cramped=size < usual),
                     self._shrunk.get(shard.source, usual),
@@ -77,7 +81,12 @@ class Stage:
             self._running = None
         self._shrunk[shard.source] = fitted
         tables = (self._table(shard, name, block, columns) for name, columns in lines)
-        return pa.concat_tables(tables), examples if self.keep_adversarial else None
+        records = with_sources(pa.concat_tables(tables), sources)
+        return records, examples if self.keep_adversarial else None
+
+    def code_of(self, shard: Shard) -> list[object]:
+        """The plugins' code that the shard runs, beside its systems."""
+        return [shard.attack.run, type(self.threat_model.whole)] if shard.attack else []
 
     def failure(self, shard: Shard, block: Block, error: BaseException) -> pa.Table:
         columns = {"error": describe(error)}

@@ -48,10 +48,12 @@ def continued(stored: Manifest, now: Manifest) -> Manifest:
         # The first ones stay, so that small changes cannot add up unseen.
         first = {which: old for which, old in answers.get(name, {}).items() if old.packed}
         answers[name] = taken | first
+    # A file that a process has read once, and keeps in memory, is not seen in its next run.
+    sources = {name: stored.sources.get(name, {}) | own for name, own in now.sources.items()}
     known = {
         "fingerprints": stored.fingerprints | now.fingerprints,
         "behaviours": stored.behaviours | now.behaviours,
-        "sources": stored.sources | now.sources,
+        "sources": stored.sources | sources,
         "answers": answers,
     }
     return now.model_copy(update=known)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,22 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from ..cache.files import file_name, write_atomically
+from ..cache.sources import changed_source
+from ..cache.values import value_digests
 from ..errors import BenchError
 from ..evidence.manifest import RUN_FORMAT, Manifest
 from ..evidence.records import RECORD
 from . import ownership
 from .conflicts import continued, difference
 from .migrations import upgraded_manifest, upgraded_records
-from .shard_files import Damaged, read_examples, read_records, write_examples, write_records
+from .shard_files import (
+    Damaged,
+    read_examples,
+    read_records,
+    sources_of,
+    write_examples,
+    write_records,
+)
 
 _FIRST_FORMAT_WITH_SAMPLES = 2
 
@@ -124,8 +133,13 @@ class RunFolder:
             path.unlink(missing_ok=True)
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))
 
-    def is_done(self, shard: str, with_examples: bool, samples: Iterable[int] = ()) -> bool:
-        """Whether the shard covers those samples, without an error. A damaged file does not."""
+    def is_done(
+        self, shard: str, with_examples: bool, samples: Iterable[int], code: Iterable[Any]
+    ) -> bool:
+        """Whether the shard covers those samples, without an error. A damaged file does not.
+
+        Nor does one whose sources have changed: the files that it read, or what its `code` reaches.
+        """
         try:
             stored, names = read_records(self._records(shard))
             if with_examples and names is None:
@@ -134,6 +148,8 @@ class RunFolder:
                 read_examples(path, "x")
                 read_examples(path, "index")
         except (OSError, Damaged):
+            return False
+        if changed_source(sources_of(stored), value_digests(code)):
             return False
         covered = {*samples} <= {*stored["index"].to_pylist()}
         return covered and stored["error"].null_count == len(stored)

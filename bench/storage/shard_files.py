@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..cache.files import write_atomically
+from ..cache.sources import Sources
 from ..errors import BenchError, describe
 from ..evidence.records import RECORD
 
@@ -18,9 +19,19 @@ class Damaged(BenchError):
     """A file of a run does not hold what was written to it."""
 
 
+def with_sources(records: pa.Table, sources: Sources) -> pa.Table:
+    """The records carry their shard's sources from its worker into their file."""
+    return records.replace_schema_metadata({"sources": json.dumps(sources)})
+
+
+def sources_of(records: pa.Table) -> Sources:
+    return dict(json.loads((records.schema.metadata or {}).get(b"sources", b"{}")))
+
+
 def write_records(path: Path, records: pa.Table, examples: list[str] | None) -> None:
     # The checksums cover the pages. The count stands guard over the footer, which has none.
     about = {"examples": json.dumps(examples), "rows": str(len(records))}
+    about["sources"] = json.dumps(sources_of(records))
     content = BytesIO()
     pq.write_table(records.replace_schema_metadata(about), content, write_page_checksum=True)
     write_atomically(path, content.getvalue())
@@ -44,7 +55,8 @@ def read_records(path: Path) -> tuple[pa.Table, list[str] | None]:
             else pa.nulls(len(stored), field.type)
             for field in RECORD
         ]
-        return pa.table(columns, schema=RECORD), json.loads(about.get(b"examples", b"null"))
+        records = with_sources(pa.table(columns, schema=RECORD), sources_of(stored))
+        return records, json.loads(about.get(b"examples", b"null"))
     except (OSError, ValueError, pa.ArrowException) as error:
         raise Damaged(
             f"{path} is damaged ({describe(error)}). Run the same command again."

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..cache.code import code_digest, host_digest, layers_digest
 from ..cache.digests import digest, weights_digest
-from ..cache.sources import watching
+from ..cache.sources import count_as_read, watching
 from ..errors import BenchError, describe
 from ..evidence.manifest import NO_DEFENSE, RowInfo, StandInInfo
 from ..knowledge.knowledge import Knowledge
@@ -46,6 +46,7 @@ _OF_TREES = (
 def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
     """The system, and the classifier that defences are fitted to."""
     dataset, device, asked = workshop.dataset, workshop.device, workshop.batch_size
+    count_as_read(workshop.read_at_first)
     first = min(_FIRST_BATCH, asked or _FIRST_BATCH)
     network, notes = joined(model.loaded, _probe_samples(workshop, first)[0], dataset.domain)
 

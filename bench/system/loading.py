@@ -70,6 +70,8 @@ class Workshop:
     ball: Ball | None = None
     """The run's largest, at whose scale gradients are tested."""
     trainer: Trainer | None = None
+    read_at_first: tuple[str, ...] = ()
+    """The files that the models read when first called, and may have kept in memory since."""
 
     def parameters(self, entry: Entry) -> Params:
         return parameters(entry, self.dataset.params, self.params)

@@ -37,13 +37,14 @@ def can_blur(ball: Ball) -> bool:
 def through_blur(problem: Problem, loss: Loss, start: Tensor, steps: int, width: float) -> Tensor:
     """The last iterate. The noise is uniform, at first over the share `width` of the box."""
     ball, target, last = problem.ball, problem.target, start.clone()
-    low, high = ball.box(problem.x[:1])
     draws = problem.random.uniform(steps)
     s = _State(all_rows(start), problem.x, start, torch.zeros_like(start), draws)
     for step in range(steps):
+        low, high = ball.box(s.origin)
         at, blur = s.x, width * (1 - step / (_BLURRED_SHARE * steps))
         if blur > 0:
-            at = ball.clip(noise(s.draws[:, step], at).sub_(0.5).mul_(blur * (high - low)) + at, at)
+            at = at + noise(s.draws[:, step], at).sub_(0.5).mul_(blur * (high - low))
+            at = ball.clip(at, s.origin)
         gradient = target.gradient(at, loss, s.rows)[1]
         size = gradient.flatten(1).abs().mean(1).clamp_min(1e-30)
         s.velocity = direction = s.velocity.lerp_(gradient / per_sample(size, at), 1 - _MOMENTUM)

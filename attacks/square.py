@@ -8,7 +8,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from bench import Ball, Params, Problem, TableBall
+from bench import ArrayDomain, Ball, Params, Problem, TableBall
 
 from .batches import Running, all_rows, by_norm, choose, keep, may_look, rows_where, take
 from .losses import Loss, wrongness
@@ -45,6 +45,8 @@ def window_share(query: float) -> float:
 
 
 def proposals_for(problem: Problem) -> Proposals:
+    if isinstance(domain := problem.ball.domain, ArrayDomain) and domain.has_gaps:
+        return Proposals(problem)  # the others take one box for all samples
     known = {"linf": LinfWindows, "l2": L2Windows, "l0": Pixels, "patch": Patches}
     general = Features if isinstance(problem.ball, TableBall) else Proposals
     return by_norm(problem.ball, known, general)(problem)

@@ -103,7 +103,8 @@ class Thresholds:
     def _either_side(self, feature: Tensor, threshold: Tensor, like: Tensor) -> Tensor:
         """[nodes, 2]: the nearest inputs that exist below and above each threshold."""
         domain, zeros = self._ball.domain, torch.zeros_like(like, dtype=torch.float64)
-        low, high = ((zeros + end).flatten()[feature] for end in domain.limits(like))
+        ends = domain.limits(torch.zeros_like(like))  # not a sample's, which may lack values
+        low, high = ((zeros + end).flatten()[feature] for end in ends)
         step = (high - low) / (domain.levels - 1) if domain.levels else torch.zeros_like(low)
         if self._table is not None:
             step = self._table.is_whole[self._table.owner].to(low)[feature]

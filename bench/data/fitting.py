@@ -41,7 +41,9 @@ def in_classes_of(dataset: Dataset, known: dict[str, tuple[str, ...]]) -> Datase
     dataset = with_splits(
         dataset, lambda split: Split(split.source, split.y[:, columns], split.index)
     )
-    labels = Labels(classes, tuple(range(len(classes))), dataset.labels.exclusive)
+    # Data of a single class could not show that classes exclude each other.
+    exclusive = dataset.labels.exclusive or "exclusive" in dataset.assumed
+    labels = Labels(classes, tuple(range(len(classes))), exclusive)
     return replace(dataset, labels=labels, numbered=False, assumed=dataset.assumed - {"classes"})
 
 

@@ -76,7 +76,7 @@ class Classifier(nn.Module):
 
         def features(outputs: list[Tensor]) -> list[Tensor]:
             if not seen or len(seen[0]) != len(outputs[0]):
-                inner = self.network.modules()
+                inner = [one for one in self.network.modules() if list(one.parameters())]
                 which = (
                     "No Linear layer gives" if name is None else f"The layer '{name}' does not give"
                 )

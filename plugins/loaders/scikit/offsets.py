@@ -1,8 +1,8 @@
-"""Measures where a `predict` with code of its own has moved the boundaries between the classes.
+"""Compares a model's scores with its `predict`, just either side of a change of answer.
 
-The usual reasons to override it, a threshold or a weight for each class, add a constant to each
-logit. Those constants are fitted to pairs of inputs just either side of a change of answer. They
-only steer the attacks: `predict` still decides, and nothing is certified.
+The usual reasons to override `predict`, a threshold or a weight for each class, add a constant to
+each logit. Where the two differ, such constants are fitted. They only steer the attacks: `predict`
+still decides, and nothing is certified.
 """
 
 import numpy as np
@@ -20,6 +20,20 @@ _HALVINGS = 22
 _RIVALS = 8
 _SHRINKAGE = 1e-2
 """The cost of an offset, beside 1 for a violated answer. It keeps those at 0 that may be."""
+_TOLERANCE = 1e-4
+"""Of the largest score, as for the host's own check of a twin."""
+
+
+@torch.no_grad()
+def has_same_boundaries(model: Estimator, seeds: Tensor) -> bool:
+    """Whether the scores favour what `predict` answers, up to rounding."""
+    x = torch.cat([seeds, *_boundary_pairs(model, seeds)])
+    scores, answers = model.scores(x), model.predicted(x)
+    if model.multilabel:
+        shortfall = torch.where(answers, -scores, scores)
+    else:
+        shortfall = scores.amax(1) - scores[answers]
+    return bool(shortfall.max() <= _TOLERANCE * scores.abs().max())
 
 
 def move_boundaries(model: Estimator, seeds: Tensor) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import RFE
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.multiclass import OneVsRestClassifier, _ConstantPredictor
@@ -39,6 +40,7 @@ class Opener:
         self.is_estimated = False
         """Whether a probability is only known to rise with its raw score."""
         self._has_float32 = False
+        self._probed: dict[tuple[int, ...], Preprocessing] = {}
 
     def rule(self, estimator: Any, steps: Steps = (), multilabel: bool = False) -> Response:
         """The scores that decide its `predict`."""
@@ -63,6 +65,8 @@ class Opener:
             return self._unwrapped(estimator.estimator, steps)
         if isinstance(estimator, BaseSearchCV) and hasattr(estimator, "best_estimator_"):
             return self._unwrapped(estimator.best_estimator_, steps)
+        if isinstance(estimator, RFE):  # it is also the step that drops columns
+            return self._unwrapped(estimator.estimator_, (*steps, estimator))
         if not isinstance(estimator, Pipeline):
             return estimator, steps
         *before, final = (step for _, step in estimator.steps if step not in (None, "passthrough"))
@@ -87,8 +91,10 @@ class Opener:
         return self._leaf(estimator, steps, method)
 
     def _leaf(self, leaf: Any, steps: Steps, method: str, multilabel: bool = False) -> Response:
-        before = Preprocessing(self.inputs, list(steps))
-        if has_twin(leaf, method) and (affine := before.affine()) is not None:
+        # Probing is slow, and the members of a wrapper often share their steps.
+        key = tuple(map(id, steps))
+        before = self._probed.setdefault(key, Preprocessing(self.inputs, list(steps)))
+        if has_twin(leaf, method) and (affine := before.affine) is not None:
             link = probability_link(leaf) if method == _PROBABILITY else ()
             self.is_estimated |= link is None
             self._has_float32 |= is_float32(leaf)
@@ -146,12 +152,16 @@ class Opener:
 
     def _one_vs_rest_rule(self, estimator: Any, steps: Steps, multilabel: bool) -> Response:
         parts = estimator.estimators_
-        method = _first_method(parts[0])
-        if not multilabel and len(parts) > 1:
-            return self._highest(self._one_vs_rest(estimator, steps, method), estimator)
-        # scikit-learn takes the limit of every label from the first.
-        limit = 0.0 if method == _DECISION and is_classifier(parts[0]) else 0.5
+        methods = [_first_method(part) for part in parts]
+        is_multiclass = not multilabel and len(parts) > 1
+        if is_multiclass and len(set(methods)) == 1:
+            return self._highest(self._one_vs_rest(estimator, steps, methods[0]), estimator)
         responses = [self._response(part, steps, _first_method(part)) for part in parts]
+        if is_multiclass:  # a search may choose another kind of classifier for each class
+            values = [replace(one, raw=nn.Sequential(one.raw, *one.link)) for one in responses]
+            return replace(joined(values), doubt="it compares scores with probabilities")
+        # scikit-learn takes the limit of every label from the first.
+        limit = 0.0 if methods[0] == _DECISION and is_classifier(parts[0]) else 0.5
         rules = [thresholded(response, lambda value: value > limit) for response in responses]
         return joined(rules) if multilabel else rules[0]
 

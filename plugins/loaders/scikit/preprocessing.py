@@ -60,6 +60,7 @@ class Preprocessing:
         x.diagonal().copy_(inputs.high)
         return self(x)
 
+    @cached_property
     def affine(self) -> tuple[np.ndarray, np.ndarray] | None:
         """A matrix [width, k] and an offset [k] that do the same, if there are any."""
         if not self.can_be_probed:

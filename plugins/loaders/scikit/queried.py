@@ -46,8 +46,11 @@ def best_method(classifier: Any, before: Preprocessing, multilabel: bool) -> str
     """The one that tells the most about how near another answer is."""
     if hasattr(classifier, "decision_function"):
         scores = before.into(classifier.decision_function, before.base)
-        # An SVM may give a value for each pair of classes instead.
-        if multilabel or scores.ndim == 1 or scores.shape[1] == len(classifier.classes_):
+        if multilabel or scores.ndim == 1:
+            return "decision_function"
+        # An SVM may give a value for each pair of classes instead. Three have three pairs.
+        of_pairs = getattr(classifier, "decision_function_shape", None) == "ovo"
+        if scores.shape[1] == len(classifier.classes_) and not of_pairs:
             return "decision_function"
     return "predict_proba" if hasattr(classifier, "predict_proba") else "predict"
 

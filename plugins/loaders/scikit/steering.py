@@ -10,7 +10,7 @@ import bench
 from .inputs import Inputs
 from .judged import Estimator
 from .links import Rescaling
-from .offsets import move_boundaries, varied_inputs
+from .offsets import has_same_boundaries, move_boundaries, varied_inputs
 from .opening import ONLY_LINEAR, Opener
 from .preprocessing import Preprocessing
 from .queried import Queried, best_method
@@ -22,12 +22,13 @@ _LEAST_AGREEMENT = 0.8
 """Scores that tell a custom `predict` less often than this would lead the attacks astray."""
 _MISFITS = (bench.BenchError, AttributeError, IndexError, ValueError)
 """What comes of reading a subclass as its base, if its `predict` alone takes these inputs."""
+_DIFFERS = "its predict does not change its answer where its torch version does"
+
+Steered = tuple[Estimator, bench.Trees | None, list[str]]
+"""The judged model, its trees, and notes on how it is attacked."""
 
 
-def steered(
-    estimator: Any, inputs: Inputs, multilabel: bool
-) -> tuple[Estimator, bench.Trees | None, list[str]]:
-    """The judged model, its trees, and notes on how it is attacked."""
+def steered(estimator: Any, inputs: Inputs, multilabel: bool) -> Steered:
     opener = Opener(inputs)
     try:
         rule = opener.rule(estimator, multilabel=multilabel)
@@ -37,26 +38,34 @@ def steered(
             raise
         rule = _asking(estimator, inputs, multilabel, "predict")
     judged = _scored_by(rule, estimator, inputs, multilabel)
+    trees = merged(rule.trees) if rule.trees else None
     if opener.custom:
-        seeds = varied_inputs(judged)
-        is_open = judged.twin is not None or bool(rule.trees)
-        agreement = move_boundaries(judged, seeds) if is_open else 0.0
-        if agreement < 1:
-            outside, its_agreement = _from_outside(estimator, inputs, multilabel, seeds)
-            if agreement < max(its_agreement, _LEAST_AGREEMENT):
-                outside.no_certificate = _custom_code(opener)
-                return outside, None, []
-    elif opener.is_estimated:
-        move_boundaries(judged, varied_inputs(judged))
-    notes = []
-    if opener.custom:
-        notes.append(
-            f"{opener.custom[0]} answers with code of its own. That decides, and the classifier "
-            "inside it steers the attacks."
-        )
-    judged.follows_scores = bool(rule.trees) and isinstance(rule.raw, Queried) and not opener.custom
+        return _with_custom_code(judged, trees, opener.custom[0])
+    judged.follows_scores = trees is not None and isinstance(rule.raw, Queried)
     judged.no_certificate = _why_no_certificate(opener, rule)
-    return judged, merged(rule.trees) if rule.trees else None, notes
+    # Another version of scikit-learn may decide otherwise than is written here.
+    if not judged.no_certificate and not has_same_boundaries(judged, varied_inputs(judged)):
+        judged.no_certificate = _DIFFERS
+    if opener.is_estimated or judged.no_certificate == _DIFFERS:
+        move_boundaries(judged, varied_inputs(judged))
+    return judged, trees, []
+
+
+def _with_custom_code(inside: Estimator, trees: bench.Trees | None, name: str) -> Steered:
+    """Takes the scores that foretell `predict` best: those of its parts, or of its own methods."""
+    seeds = varied_inputs(inside)
+    inside.no_certificate = f"{name} answers with code of its own, which cannot be bounded"
+    is_open = inside.twin is not None or trees is not None
+    agreement = move_boundaries(inside, seeds) if is_open else 0.0
+    if agreement < 1:
+        outside, its_agreement = _from_outside(
+            inside.estimator, inside.inputs, inside.multilabel, seeds
+        )
+        if agreement < max(its_agreement, _LEAST_AGREEMENT):
+            outside.no_certificate = inside.no_certificate
+            return outside, None, []
+    note = f"{name} answers with code of its own, and the classifier inside it steers the attacks."
+    return inside, trees, [note]
 
 
 def _scored_by(rule: Response, estimator: Any, inputs: Inputs, multilabel: bool) -> Estimator:
@@ -91,17 +100,11 @@ def _from_outside(
     return _scored_by(rule, estimator, inputs, multilabel), 0.0
 
 
-def _custom_code(opener: Opener) -> str:
-    return f"{opener.custom[0]} answers with code of its own, which cannot be bounded"
-
-
 def _why_no_certificate(opener: Opener, rule: Response) -> str:
     """Empty only where `predict` is known to follow scores that have bounds."""
     kinds = set(map(type, rule.raw.modules()))
     if kinds & {Queried, Kernel}:
         return ONLY_LINEAR
-    if opener.custom:
-        return _custom_code(opener)
     if opener.is_estimated:
         return "its probabilities come from libsvm's iteration, which cannot be bounded"
     if Mixture in kinds:

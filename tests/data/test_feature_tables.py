@@ -1,3 +1,6 @@
+from functools import partial
+from io import StringIO
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,3 +96,80 @@ def test_bounds_and_categories_span_all_splits(read):
 def test_a_fault_is_refused_by_name(read, change, toml, message):
     with pytest.raises(bench.BenchError, match=message):
         read(CSV.replace(*change.split(">")) if change else CSV, toml)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.txt", "t.csv.gz", "t.xlsx"])
+def test_a_table_reads_the_same_in_every_encoding_and_container(tmp_path, name):
+    frame = pd.read_csv(StringIO(CSV.replace("north", "nörth €")))
+    savers = {
+        "t.csv": partial(frame.to_csv, sep=";", decimal=",", encoding="cp1252"),
+        "t.txt": partial(frame.to_csv, sep="\t", encoding="utf-16"),
+        "t.csv.gz": partial(frame.to_csv, index_label="Unnamed: 0"),
+        "t.xlsx": frame.to_excel,
+    }
+    savers[name](tmp_path / name)
+    dataset = read_feature_table(tmp_path / name, {"label": "granted", "ignore": "id"})
+    assert dataset.test.inputs().tolist() == INPUTS
+    assert dataset.domain.features[0].categories == ("east", "nörth €", "south")
+
+
+@pytest.mark.parametrize(
+    ("lines", "decimal", "first"),
+    [
+        ("2.500;0,75;0 12.000;1,5;1", None, [2500, 0.75]),
+        ("2.500;1.204,5;0 12.000;3;1", None, [2500, 1204.5]),
+        ("2,500;0.75;0 12,000;1.5;1", None, [2500, 0.75]),
+        ("2,500;0,75;0 12,000;1,5;1", None, [2.5, 0.75]),
+        ("2.500;4;0 0.125;5;1", None, [2.5, 4]),
+        ("2.500;4;0 1.200.000;5;1", None, [2500, 4]),
+        ("2.500,4,0 12.000,5,1", None, [2.5, 4]),
+        ("2.500;4;0 12.000;5;1", ",", [2500, 4]),
+        ("2.500;4;0 12.000;5;1", ".", [2.5, 4]),
+        ("2.500;4;0 12.000;5;1", None, None),
+        ("2.500;0,5;0.5;0 12.000;1;1;1", None, None),
+    ],
+)
+def test_a_point_before_three_digits_is_read_as_the_other_numbers_are(
+    tmp_path, lines, decimal, first
+):
+    separator = ";" if ";" in lines else ","
+    titles = [*"abc"[: lines.split()[0].count(separator)], "y"]
+    (tmp_path / "t.csv").write_text("\n".join([separator.join(titles), *lines.split()]))
+    reading = partial(read_feature_table, tmp_path / "t.csv", {"label": "y", "decimal": decimal})
+    if first:
+        assert reading().test.inputs()[0].tolist() == first
+    else:
+        with pytest.raises(bench.BenchError, match=r"line 2: a .* 2.5 or 2500. Write decimal"):
+            reading()
+
+
+@pytest.mark.parametrize("spelling", ["NA", "n/a", "#N/A", "NULL", "NaN", "<NA>"])
+def test_a_spelling_of_missing_is_no_category_unless_it_is_listed(read, spelling):
+    with pytest.raises(bench.BenchError, match="line 3: region is missing.*list the feature's cat"):
+        read(CSV.replace("east", spelling))
+    listed = f"[features]\nregion = {{categories = ['north', 'south', '{spelling}']}}"
+    assert spelling in read(CSV.replace("east", spelling), listed).domain.features[0].categories
+
+
+@pytest.mark.parametrize("cell", [[1, 2], {"a": 1}])
+def test_a_parquet_column_of_several_values_is_named_and_can_be_ignored(tmp_path, cell):
+    pd.DataFrame({"a": [1, 2], "more": [None, cell], "y": [0, 1]}).to_parquet(tmp_path / "t.pq")
+    with pytest.raises(bench.BenchError, match="row 1: more holds several values"):
+        read_feature_table(tmp_path / "t.pq", {"label": "y"})
+    assert len(read_feature_table(tmp_path / "t.pq", {"label": "y", "ignore": "more"}).test) == 2
+
+
+def test_only_the_rows_that_are_read_are_made_one_hot(monkeypatch):
+    encoded, inputs = [], bench.TableDomain.inputs
+
+    def counted(domain, values):
+        encoded.append(len(values))
+        return inputs(domain, values)
+
+    monkeypatch.setattr(bench.TableDomain, "inputs", counted)
+    frame = pd.DataFrame({"shop": np.arange(9000) % 900, "y": np.arange(9000) % 2})
+    features = {"label": "y", "features": {"shop": {"kind": "category"}}}
+    test = bench.dataset_from_frames(frame, features=features).test[898:901]
+    assert test.inputs().argmax(1).tolist() == [898, 899, 0] and encoded == [3]
+    test.digest()
+    assert max(encoded) < len(frame)

@@ -18,6 +18,8 @@ class ArrayDomain(Domain):
     names: tuple[str, ...] = ()
     """Of the columns, if the data came as a frame."""
     has_gaps: bool = False
+    lacking: tuple[int, ...] = ()
+    """The places in a flat input that have a gap in some sample."""
     originals: Originals | None = field(default=None, compare=False, repr=False)
 
     @classmethod

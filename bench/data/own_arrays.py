@@ -35,8 +35,7 @@ def read_for_models(
     except MissingValueError:
         if not ask().only:
             raise
-        dataset = read(ArrayDomain.of(domain, has_gaps=True))
-        dataset = replace(dataset, notes=(*dataset.notes, _GAPS_NOTE))
+        dataset = _read_with_gaps(read, domain)
     source = dataset.test.source
     if type(source) is not ArrayInputs:
         return dataset
@@ -51,6 +50,16 @@ def read_for_models(
     source.array = codes
     test = Split(source, dataset.test.y, dataset.test.index)
     return replace(dataset, test=test, domain=replace(own, originals=originals))
+
+
+def _read_with_gaps(read: Callable[[Domain], Dataset], domain: Domain) -> Dataset:
+    with_gaps = ArrayDomain.of(domain, has_gaps=True)
+    dataset = read(with_gaps)
+    splits = [split for split in (dataset.test, dataset.val, dataset.train) if split]
+    lowest = torch.stack([split.inputs().flatten(1).amin(0) for split in splits]).amin(0)
+    lacking = tuple((lowest < with_gaps.floor).nonzero()[:, 0].tolist())
+    notes = (*dataset.notes, _GAPS_NOTE)
+    return replace(dataset, domain=replace(with_gaps, lacking=lacking), notes=notes)
 
 
 def _coded(source: ArrayInputs, domain: ArrayDomain, apart: bool) -> tuple[np.ndarray, Originals]:

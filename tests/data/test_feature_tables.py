@@ -145,7 +145,7 @@ def test_a_point_before_three_digits_is_read_as_the_other_numbers_are(
 
 @pytest.mark.parametrize("spelling", ["NA", "n/a", "#N/A", "NULL", "NaN", "<NA>"])
 def test_a_spelling_of_missing_is_no_category_unless_it_is_listed(read, spelling):
-    with pytest.raises(bench.BenchError, match="line 3: region is missing.*list the feature's cat"):
+    with pytest.raises(bench.BenchError, match=r"line 3: region is missing.*list the feature's"):
         read(CSV.replace("east", spelling))
     listed = f"[features]\nregion = {{categories = ['north', 'south', '{spelling}']}}"
     assert spelling in read(CSV.replace("east", spelling), listed).domain.features[0].categories

@@ -69,7 +69,7 @@ def test_the_order_of_the_features_file_is_questioned_until_an_order_is_stated()
     rows = ROWS[["width", "depth"]]
     model, y = model_and_labels(rows)
     features = {"features": {"depth": {}, "width": {}}}
-    with pytest.raises(bench.BenchError, match='order width, depth.* write order = "table"'):
+    with pytest.raises(bench.BenchError, match=r'order width, depth.* write order = "table"'):
         bench.evaluate(model, rows, y, features=features, eps=0.1)
     for order in ("table", "listed", ["depth", "width"]):
         dataset = bench.dataset_from_frames(rows, y, features=features | {"order": order})

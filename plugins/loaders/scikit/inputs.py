@@ -1,6 +1,7 @@
 """From a module's inputs to what the estimator was fitted on: an array or a data frame."""
 
 import math
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,8 @@ class Inputs:
         self.unchecked_names = bool(self.names) and not self._titles
         self.gap, self.floor = self._gaps()
         """[width]: the input that stands for a missing value, and below what one is missing."""
+        self.lacking = self.floor.isfinite().nonzero()[:, 0]
+        """The inputs that some rows lack."""
         self._count = getattr(estimator, "n_features_in_", None)
         self._dummies = self._find_dummies()
         self._require_columns()
@@ -84,7 +87,8 @@ class Inputs:
     def _gaps(self) -> tuple[Tensor, Tensor]:
         pairs = [(0.0, -math.inf)] * self.width
         if self._array is not None:
-            pairs = [(self._array.gap, self._array.floor)] * self.width
+            for at in self._array.lacking:
+                pairs[at] = self._array.gap, self._array.floor
         if self.table is not None:
             pairs = [(f.gap, f.floor) for f in self.table.features for _ in range(f.width)]
         gap, floor = torch.tensor(pairs).T
@@ -166,7 +170,7 @@ class Inputs:
         try:
             result = method(given)
         except _FAILURES as error:
-            cause = " ".join(str(error).split())[:300].rstrip(".")
+            cause = textwrap.shorten(str(error), 300, placeholder=" …").rstrip(".")
             raise bench.BenchError(
                 f"The model fails on an allowed input ({cause}). {self._advice(x)}"
             ) from error

@@ -29,6 +29,7 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
     _require_fitted_classifier(fitted, parts[-1])
     inputs = Inputs(setup.dataset.domain, setup.input_shape, fitted)
     multilabel = _is_multilabel(estimator, inputs.call(estimator.predict, inputs.random(2)))
+    inputs.require_same_answers(estimator.predict, setup.dataset.test.source)
     judged, trees, notes = steered(estimator, inputs, multilabel)
     if trees is not None:
         notes.append("Trees have no gradient, so thorough attacks search their split thresholds.")

@@ -19,6 +19,8 @@ class Nodes:
     value: np.ndarray
     codes: np.ndarray
     """[nodes, 8]: a bit for each code that goes left. All 0 where the threshold decides."""
+    missing_left: np.ndarray
+    """Whether NaN goes left."""
 
     def goes_left(self, at: np.ndarray, values: np.ndarray, precision: type) -> np.ndarray:
         """For the nodes `at` [n], and values [..., n] of their columns."""
@@ -26,7 +28,7 @@ class Nodes:
         if (coded := self.codes[at].any(1)).any():
             code = np.nan_to_num(values[..., coded], nan=255).astype(int)
             left[..., coded] = self.codes[at[coded], code // 32] >> code % 32 & 1
-        return left
+        return np.where(np.isnan(values), self.missing_left[at], left)
 
 
 def nodes_of(classifier: Any, multilabel: bool) -> tuple[Nodes, np.ndarray] | None:
@@ -73,9 +75,8 @@ def _share_of(booster: Any, output: int) -> np.ndarray:
 def _plain(member: Any, value: np.ndarray) -> Nodes:
     own = member.tree_
     children = _children(own.children_left, own.children_right, own.children_left < 0)
-    return Nodes(
-        own.feature.clip(0), own.threshold, children, value, np.zeros((len(value), 8), np.uint32)
-    )
+    codes, missing_left = np.zeros((len(value), 8), np.uint32), own.missing_go_to_left == 1
+    return Nodes(own.feature.clip(0), own.threshold, children, value, codes, missing_left)
 
 
 def _binned(predictor: Any, share: np.ndarray) -> Nodes:
@@ -84,7 +85,8 @@ def _binned(predictor: Any, share: np.ndarray) -> Nodes:
     codes[coded] = predictor.raw_left_cat_bitsets[own["bitset_idx"][coded]]
     children = _children(own["left"], own["right"], own["is_leaf"] == 1)
     value = own["value"][:, None] * share
-    return Nodes(own["feature_idx"], own["num_threshold"], children, value, codes)
+    missing_left = own["missing_go_to_left"] == 1
+    return Nodes(own["feature_idx"], own["num_threshold"], children, value, codes, missing_left)
 
 
 def _children(left: np.ndarray, right: np.ndarray, is_leaf: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 from torch import Tensor, nn
 
+from .gaps import NO_BOUNDS, Marking, marked_affine
 from .inputs import Inputs
 from .links import FromLogits, Isotonic, Normalisation, Rescaling, Temperature
 from .preprocessing import Preprocessing, is_surely_linear
@@ -94,12 +95,14 @@ class Opener:
         # Probing is slow, and the members of a wrapper often share their steps.
         key = tuple(map(id, steps))
         before = self._probed.setdefault(key, Preprocessing(self.inputs, list(steps)))
-        if has_twin(leaf, method) and (affine := before.affine) is not None:
+        if has_twin(leaf, method) and (affine := marked_affine(before)) is not None:
             link = probability_link(leaf) if method == _PROBABILITY else ()
             self.is_estimated |= link is None
             self._has_float32 |= is_float32(leaf)
             doubt = "" if all(map(is_surely_linear, steps)) else ONLY_LINEAR
             raw = twin_of(leaf, affine, method)
+            if len(self.inputs.lacking):
+                raw, doubt = nn.Sequential(Marking(self.inputs), raw), NO_BOUNDS
             return Response(raw, (nn.Sigmoid(),) if link is None else link, None, doubt)
         asked = best_method(leaf, before, multilabel) if method == "predict" else method
         trees = trees_of(leaf, before, multilabel)

@@ -11,6 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import bench
 
+from .gaps import turns_at_gaps
 from .nodes import nodes_of
 from .preprocessing import Preprocessing
 
@@ -60,6 +61,18 @@ def trees_of(classifier: Any, before: Preprocessing, multilabel: bool) -> bench.
             tests += [test] * (number > 0)
             test = (member, 0.5, len(tests) - 1 if number else many, few)
         tests[node] = test
+
+    # A split that treats a gap otherwise than a low value first asks whether there is one.
+    if len(inputs.lacking):
+        turns = turns_at_gaps(before, lambda columns: goes_left(splits, columns[:, column[splits]]))
+        if turns is None:
+            return None
+        for gap, split in np.argwhere(turns):
+            node, tested = splits[split], int(inputs.lacking[gap])
+            low_goes_left = goes_left(node[None], start[column[node, None]])[0]
+            other_way = nodes.children[node, int(low_goes_left)]
+            tests.append(tests[node])
+            tests[node] = (tested, float(inputs.floor[tested]), other_way, len(tests) - 1)
     listed = torch.tensor(tests, dtype=torch.float64)
     value = np.pad(nodes.value, ((0, len(tests) - len(feature)), (0, 0)))
     return bench.Trees(

@@ -21,7 +21,9 @@ def old_run(tmp_path):
 
 
 def test_a_run_gives_the_figures_that_it_stored(old_run):
-    stored = pd.read_csv(old_run / "summary.csv").drop(columns=["note", "seconds"])
+    # Macro-F1 has another interval today, since that one covered too little.
+    left_out = ["note", "seconds", "f1_low", "f1_high", "f1_main_low", "f1_main_high"]
+    stored = pd.read_csv(old_run / "summary.csv").drop(columns=left_out)
     result = bench.Result.load(old_run)
     assert not result.failed
     pd.testing.assert_frame_equal(result.summary[stored.columns], stored, check_dtype=False)

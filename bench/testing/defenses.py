@@ -73,6 +73,7 @@ def _fitted(defense: Defense, params: Params, task: Toy, rate: float) -> nn.Modu
         train=task.train if defense.needs_data else None,
         val=task.val if defense.needs_data else task.val[:0],
         knowledge=task.knowledge,
+        domain=Domain(channels="first"),
         reject_rate=rate,
         params=params,
         seed=0,

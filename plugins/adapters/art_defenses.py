@@ -60,8 +60,10 @@ class Preprocessed(nn.Module):
         low, width = self._domain.limits(x)[0], self._domain.width(x)
         processed = low + width * self._processed(((x.detach() - low) / width).nan_to_num())
         if x.requires_grad:
-            smooths = self._name == "SpatialSmoothing"
-            stand_in = median_filtered(x, self.preprocessor.window_size) if smooths else x
+            stand_in = x
+            if self._name == "SpatialSmoothing":
+                smooth = median_filtered(self._domain.as_image(x), self.preprocessor.window_size)
+                stand_in = self._domain.from_image(smooth, x)
             # The bracket is exactly 0, and carries the gradient.
             processed = processed + (stand_in - stand_in.detach())
         return self.classifier(processed)
@@ -73,10 +75,16 @@ class Preprocessed(nn.Module):
                 f"it needs images [channels, height, width], not inputs of shape "
                 f"{tuple(x.shape[1:])}. Use art:FeatureSqueezing"
             )
+        if _NEEDS_IMAGES[self._name] and self._domain.channels is None:
+            raise bench.BenchError(
+                f"inputs of shape {tuple(x.shape[1:])} could have their channels at either end. "
+                "Give --channels first or --channels last"
+            )
         # Channels last is the one layout that all of them read.
-        given = (x.movedim(1, -1) if image else x).clamp(0, 1).cpu().numpy()
-        result = torch.from_numpy(np.array(self.preprocessor(given)[0])).to(x)
-        return (result.movedim(-1, 1) if image else result).contiguous()
+        given = self._domain.as_image(x).movedim(1, -1) if image else x
+        result = torch.from_numpy(np.array(self.preprocessor(given.clamp(0, 1).cpu().numpy())[0]))
+        result = self._domain.from_image(result.movedim(-1, 1), x) if image else result
+        return result.to(x).contiguous()
 
 
 def median_filtered(x: Tensor, size: int) -> Tensor:

@@ -63,7 +63,7 @@ def proposals(problem: bench.Problem, craft: Craft, *, minimal: bool = False) ->
     scaled, unscaled = _in_unit_range(problem.subset(rows))
     # The libraries draw from the global generators, and standard output is for the tables.
     with bench.seeded(seed, clean.device), redirect_stdout(sys.stderr):
-        found = unscaled(craft(scaled, seed).detach().to(clean).reshape(clean.shape))
+        found = unscaled(craft(scaled, seed).detach().to(clean).reshape(scaled.x.shape))
     if minimal:
         missed = ball.length(found - clean) > ball.eps * (1 + _ROUNDING)
         found[missed] = clean[missed]
@@ -72,22 +72,23 @@ def proposals(problem: bench.Problem, craft: Craft, *, minimal: bool = False) ->
 
 
 def _in_unit_range(problem: bench.Problem) -> tuple[bench.Problem, Callable[[Tensor], Tensor]]:
-    """The problem in [0, 1], for which the libraries' constants are made, and the way back.
+    """The problem in [0, 1] and with channels first, as the libraries expect, and the way back.
 
     All channels get one scale, since the ball would not keep its shape otherwise.
     """
     ball, (lows, highs) = problem.ball, zip(*problem.ball.domain.bounds, strict=True)
-    low, width = min(lows), max(highs) - min(lows)
+    low, width, images = min(lows), max(highs) - min(lows), problem.x.ndim == 4
 
     def unscaled(unit: Tensor) -> Tensor:
-        x = low + width * unit
+        x = low + width * (ball.domain.from_image(unit, problem.x) if images else unit)
         # Cut to each channel's own bounds, with the gradient of the uncut value.
         return ball.domain.clip(x.detach()) + (x - x.detach())
 
     def target(unit: Tensor, rows: Tensor | None = None) -> bench.Output:
         return problem.target(unscaled(unit), rows)
 
-    x, unit_ball = (problem.x - low) / width, bench.Ball.of(ball.norm, ball.eps / width)
+    x = ball.domain.as_image(problem.x).contiguous() if images else problem.x
+    x, unit_ball = (x - low) / width, bench.Ball.of(ball.norm, ball.eps / width)
     return replace(problem, x=x, ball=unit_ball, target=cast(Any, target)), unscaled
 
 

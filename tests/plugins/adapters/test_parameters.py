@@ -98,3 +98,14 @@ def test_init_size_is_the_number_of_draws_for_a_wrong_start(monkeypatch):
     few, many = (attacked(name, "l2", init_size=size, **quick) for size in (1, 4))
     # Three more of the adapter's draws and, since none is wrong, three more of ART's own.
     assert figure(many, name, "forward") - figure(few, name, "forward") == 6 * (Y[0] == Y).sum()
+
+
+def test_a_library_gets_its_images_with_channels_first(suites, monkeypatch):
+    model, x, y = linear_problem(shape=(5, 6, 3), samples=2)
+    given = []
+    monkeypatch.setattr(
+        suites[0].AutoAttack, "run_standard_evaluation", lambda _, x, y: given.append(x) or x
+    )
+    result = bench.evaluate(model, x, y, attack="autoattack:square", eps=0.1, channels="last")
+    assert torch.equal(given[0], x.movedim(-1, 1))
+    assert not result.records["distance"].any()

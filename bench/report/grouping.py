@@ -125,6 +125,7 @@ def _recipe(manifest: Manifest) -> dict[str, Any]:
     return {
         "rows": {(row.model, row.defense) for row in manifest.rows},
         "weights": {row.weights for row in manifest.rows if brought or from_python},
+        "how the models are read": {row.signature for row in manifest.rows},
         "surrogate": (settings["surrogate"], settings["surrogate_weights"]),
         "attacks": {(attack.name, *attack.threats) for attack in manifest.attacks},
         "attacks' code or parameters": {

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from bench import Signature
 from bench.report.averages import clean_table, side_by_side
 from bench.report.grouping import obstacles, studies_of
 
@@ -75,3 +76,12 @@ def test_another_protocol_is_not_comparable(run, changes, cause):
 def test_runs_that_upsample_to_other_sizes_are_not_averaged(sweep):
     (study,) = studies_of([sweep.low[0], altered(sweep.low[1], "protocol", image_size=224)])
     assert (len(study.variants), study.differences) == (2, ["image size"])
+
+
+def test_runs_that_read_the_model_differently_are_not_averaged(sweep):
+    one, other = sweep.low
+    read = {"signature": Signature(scores="1", batch_size=7)}
+    rows = [row.model_copy(update=read) for row in other.manifest.rows]
+    other = replace(other, manifest=other.manifest.model_copy(update={"rows": rows}))
+    (study,) = studies_of([one, other])
+    assert (len(study.variants), study.differences) == (2, ["how the models are read"])

@@ -89,14 +89,26 @@ def _csv_from_header(path: Path, is_header: IsHeader) -> Iterator[Row]:
 
 
 def _sheet_from_header(path: Path, is_header: IsHeader) -> list[Row]:
-    rows = _only_sheet(path)
+    """Other sheets, such as notes, are left alone unless they have such a header too."""
+    sheets = {name: _from_header(rows, is_header) for name, rows in _sheets(path).items()}
+    found = [name for name, rows in sheets.items() if rows]
+    if len(found) > 1:
+        names = ", ".join(f"'{name}'" for name in found)
+        raise BenchError(
+            f"{path} has {len(found)} sheets with data: {names}. Save the one with the samples "
+            "as a file of its own, and give that to --data."
+        )
+    return sheets[found[0]] if found else []
+
+
+def _from_header(rows: list[Row], is_header: IsHeader) -> list[Row]:
     for start, (_, titles) in enumerate(rows):
         if sum(map(bool, titles)) > 1 and is_header(titles):
             return rows[start:]
     return []
 
 
-def _only_sheet(path: Path) -> list[Row]:
+def _sheets(path: Path) -> dict[str, list[Row]]:
     import pandas as pd
     from python_calamine import CalamineError
 
@@ -108,15 +120,10 @@ def _only_sheet(path: Path) -> list[Row]:
         raise BenchError(
             f"{path} is no whole workbook ({describe(error)}). Save it again, without a password."
         ) from error
-    filled = [name for name, sheet in sheets.items() if not sheet.empty]
-    if len(filled) > 1:
-        names = ", ".join(f"'{name}'" for name in filled)
-        raise BenchError(
-            f"{path} has {len(filled)} sheets with data: {names}. Save the one with the samples "
-            "as a file of its own, and give that to --data."
-        )
-    rows = sheets[filled[0]].to_numpy() if filled else []
-    return list(enumerate(map(_stripped, rows), start=1))
+    return {
+        name: list(enumerate(map(_stripped, sheet.to_numpy()), start=1))
+        for name, sheet in sheets.items()
+    }
 
 
 def _samples(path: Path, titles: list[str], rows: list[Row]) -> list[Row]:

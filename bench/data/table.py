@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -87,8 +89,10 @@ def _key(title: str) -> str:
 
 
 def _image(path: Path, line: int, name: str) -> Path:
-    for folder in (path.parent, path.parent / "images"):
-        if (file := folder / name.replace("\\", "/")).is_file():
+    # macOS writes an accent as a character of its own, and other systems do not.
+    spellings = (name, normalize("NFC", name), normalize("NFD", name))
+    for folder, spelt in product((path.parent, path.parent / "images"), spellings):
+        if (file := folder / spelt.replace("\\", "/")).is_file():
             return file
     raise BenchError(
         f"{path}, line {line}: there is no image '{name}'. Give its path from {path.parent}."
@@ -128,7 +132,7 @@ def classes_of(
 
     A name that the user has `listed` is a class, even if it reads as missing.
     """
-    cells = [cells[column] for _, cells in rows]
+    cells = [normalize("NFC", cells[column]) for _, cells in rows]
     for (line, _), cell in zip(rows, cells, strict=True):
         if cell.casefold() in _NO_LABEL and cell not in listed:
             advice = "Add it, or drop the row."

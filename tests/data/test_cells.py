@@ -2,6 +2,7 @@
 
 import gzip
 import random
+from unicodedata import normalize
 
 import pandas as pd
 import pytest
@@ -41,6 +42,12 @@ def test_labels_read_the_same_in_every_format(folder, name):
         assert dataset.test.y.argmax(1).tolist() == [0, 1, 0]
 
 
+def test_an_accent_may_be_a_character_of_its_own(folder):
+    lines = "file,label\na.png,crème\n" + normalize("NFD", "é.png,Öl\nc.png,crème\n")
+    (folder / "labels.csv").write_text(lines, "utf-8")
+    assert read_dataset(folder).labels.names == ("crème", "Öl")
+
+
 def test_short_and_sparse_text_is_never_garbled(tmp_path):
     generator = random.Random(0)
     words = ["€uro", "µm", "½", "ÉCOLE", "naïve", "°", "x²", "Œuf"]
@@ -70,6 +77,7 @@ def test_a_workbook_gives_its_cells_as_text_under_excels_row_numbers(tmp_path):
     frame = pd.DataFrame({"code": ["01", "NA"], "x": [0.123456789012, None], "y": [True, False]})
     with pd.ExcelWriter(tmp_path / "t.xlsx") as workbook:
         pd.DataFrame().to_excel(workbook, sheet_name="Blank")
+        pd.DataFrame({"Saved": ["May"], "by": ["Ann"]}).to_excel(workbook, sheet_name="Notes")
         frame.to_excel(workbook, sheet_name="Data", index=False, startrow=3)
     assert rows_of(tmp_path / "t.xlsx") == (
         ["code", "x", "y"],
@@ -77,10 +85,10 @@ def test_a_workbook_gives_its_cells_as_text_under_excels_row_numbers(tmp_path):
     )
 
 
-def test_a_workbook_with_two_filled_sheets_is_refused(tmp_path):
+def test_a_workbook_with_two_sheets_of_samples_is_refused(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as workbook:
         for name in ("March", "April"):
-            FRAME.to_excel(workbook, sheet_name=name)
+            FRAME.assign(y=1).to_excel(workbook, sheet_name=name)
     with pytest.raises(BenchError, match="2 sheets with data: 'March', 'April'"):
         rows_of(tmp_path / "t.xlsx")
 

@@ -122,6 +122,7 @@ def test_a_table_reads_the_same_in_every_encoding_and_container(tmp_path, name):
         ("2,500;0,75;0 12,000;1,5;1", None, [2.5, 0.75]),
         ("2.500;4;0 0.125;5;1", None, [2.5, 4]),
         ("2.500;4;0 1.200.000;5;1", None, [2500, 4]),
+        ("2\u202f500;1\xa0204,5;0 12;3;1", None, [2500, 1204.5]),
         ("2.500,4,0 12.000,5,1", None, [2.5, 4]),
         ("2.500;4;0 12.000;5;1", ",", [2500, 4]),
         ("2.500;4;0 12.000;5;1", ".", [2.5, 4]),
@@ -133,8 +134,8 @@ def test_a_point_before_three_digits_is_read_as_the_other_numbers_are(
     tmp_path, lines, decimal, first
 ):
     separator = ";" if ";" in lines else ","
-    titles = [*"abc"[: lines.split()[0].count(separator)], "y"]
-    (tmp_path / "t.csv").write_text("\n".join([separator.join(titles), *lines.split()]))
+    titles = [*"abc"[: lines.split(" ")[0].count(separator)], "y"]
+    (tmp_path / "t.csv").write_text("\n".join([separator.join(titles), *lines.split(" ")]), "utf-8")
     reading = partial(read_feature_table, tmp_path / "t.csv", {"label": "y", "decimal": decimal})
     if first:
         assert reading().test.inputs()[0].tolist() == first

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -15,12 +16,12 @@ _WORDS = ("?", "-", "none")
 _CODE = re.compile(r"0\d+")
 _WHOLE = re.compile(r"[-+]?\d{1,18}")
 _MARKS = {".": ",", ",": "."}
-"""For each decimal mark, the one between thousands."""
+"""For each decimal mark, the one between thousands. A space may stand there too."""
 
 
 def _number(decimal: str) -> re.Pattern[str]:
     point, group = re.escape(decimal), re.escape(_MARKS[decimal])
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{group}\s]\d{{3}})+)"
     return re.compile(rf"[-+]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?")
 
 
@@ -51,6 +52,7 @@ class Parser:
     """The decimal mark for a number such as 1.250, by the mark in it, if the file settles that."""
 
     def __call__(self, column: Column) -> pd.Series:
+        column = replace(column, cells=_as_the_encoders_spell(column))
         cells, said = column.cells, column.said
         text = replace(column, cells=cells.mask(cells.isin(_missing_spellings(column))))
         if not _stays_text(text):
@@ -92,8 +94,23 @@ class Parser:
 
 def _value(cell: str, decimal: str) -> int | float:
     """Whole numbers stay integers, as pandas reads them."""
-    digits = cell.replace("−", "-").replace(_MARKS[decimal], "").replace(decimal, ".")
+    digits = "".join(cell.split()).replace("−", "-")
+    digits = digits.replace(_MARKS[decimal], "").replace(decimal, ".")
     return int(digits) if _WHOLE.fullmatch(digits) else float(digits)
+
+
+def _as_the_encoders_spell(column: Column) -> pd.Series:
+    """The reader tidies spaces and accents, which pandas did not when the model was fitted."""
+    found = (one for encoding in column.encodings if encoding.direct for one in encoding.categories)
+    spellings: dict[str, str] = {}
+    for one in (one for one in found if isinstance(one, str)):
+        tidy = normalize("NFC", one.strip())
+        if spellings.setdefault(tidy, one) != one and (column.cells == tidy).any():
+            raise BenchError(
+                f"The model tells {spellings[tidy]!r} from {one!r} in {column.name}, but a text "
+                "file is read without that difference. Give the table as a parquet file."
+            )
+    return column.cells.map(lambda cell: spellings.get(cell, cell)).astype(object)
 
 
 def _missing_spellings(column: Column) -> list[str]:

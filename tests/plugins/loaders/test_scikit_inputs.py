@@ -198,7 +198,9 @@ def test_a_model_that_reads_digits_which_cannot_be_kept_is_refused():
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx"])
-@pytest.mark.parametrize("codes", [("007", "7", "070"), ("NA", "EU", "none"), (1, 2, 30)])
+@pytest.mark.parametrize(
+    "codes", [("007", "7", "070"), ("NA", "EU", "none"), (1, 2, 30), (" Dover", " ?", "Ve\u0301e")]
+)
 def test_a_files_codes_reach_the_pipeline_as_its_encoder_knows_them(tmp_path, suffix, codes):
     rows, y = cargo(30)
     rows = rows.round(4).assign(port=[*codes] * 10)

@@ -73,6 +73,10 @@ def _require_fitted_classifier(estimator: Any, final: Any) -> None:
         check_is_fitted(estimator)
     except NotFittedError:
         raise bench.BenchError(f"The {name} is not fitted. Call its fit first.") from None
+    if not hasattr(estimator, "predict"):
+        raise bench.BenchError(f"The {name} has no predict. Fit a search with refit=True.")
+    if not hasattr(estimator, "classes_"):
+        raise bench.BenchError(f"The {name} has no classes_. List there what its predict answers.")
 
 
 def _is_multilabel(estimator: Any, predicted: np.ndarray) -> bool:
@@ -82,6 +86,8 @@ def _is_multilabel(estimator: Any, predicted: np.ndarray) -> bool:
             "The model predicts several columns of classes. Give one that predicts a class, "
             "or labels of 0 and 1."
         )
+    if predicted.ndim == 1 and len(estimator.classes_) < 2:
+        raise bench.BenchError("The model was fitted on one class. Fit it on two or more.")
     return predicted.ndim == 2
 
 

@@ -19,7 +19,7 @@ from .links import FromLogits, Isotonic, Normalisation, Rescaling, Temperature
 from .preprocessing import Preprocessing, is_surely_linear
 from .queried import FLOOR, Queried, best_method
 from .responses import Response, as_log_odds, averaged, constant, highest, joined, thresholded
-from .stock import is_frozen, is_stock
+from .stock import held_classifier, is_frozen, is_stock
 from .trees import trees_of
 from .twins import has_twin, is_float32, probability_link, twin_of
 
@@ -68,6 +68,8 @@ class Opener:
             return self._unwrapped(estimator.best_estimator_, steps)
         if isinstance(estimator, RFE):  # it is also the step that drops columns
             return self._unwrapped(estimator.estimator_, (*steps, estimator))
+        if (held := held_classifier(estimator)) is not None:
+            return self._unwrapped(held, steps)
         if not isinstance(estimator, Pipeline):
             return estimator, steps
         *before, final = (step for _, step in estimator.steps if step not in (None, "passthrough"))

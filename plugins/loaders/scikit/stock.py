@@ -5,6 +5,9 @@ import sys
 from inspect import getattr_static
 from typing import Any
 
+import numpy as np
+from sklearn.base import BaseEstimator
+
 _ANSWERS = frozenset({"predict", "predict_proba", "decision_function", "transform"})
 _BOOKKEEPING = frozenset({"__dict__", "__weakref__"})
 """What Python adds to a class of its own accord."""
@@ -29,6 +32,23 @@ def is_stock(estimator: Any) -> bool:
 def is_frozen(estimator: Any) -> bool:
     """scikit-learn has `FrozenEstimator` from 1.6."""
     return isinstance(estimator, getattr(sys.modules.get("sklearn.frozen"), "FrozenEstimator", ()))
+
+
+def held_classifier(wrapper: Any) -> Any:
+    """The one fitted classifier in the attributes of a class that inherits no `predict`, or None.
+
+    It is only a candidate to steer the attacks, which is then compared with the wrapper's answers.
+    """
+    if any(_is_own(base) and "predict" in vars(base) for base in type(wrapper).__mro__):
+        return None
+    classes = np.array(getattr(wrapper, "classes_", None), dtype=object)
+    held = {
+        id(value): value
+        for value in getattr(wrapper, "__dict__", {}).values()
+        if isinstance(value, BaseEstimator) and hasattr(value, "predict")
+        if np.array_equal(getattr(value, "classes_", []), classes)
+    }
+    return held.popitem()[1] if len(held) == 1 and not is_stock(wrapper) else None
 
 
 def _is_own(code: Any) -> bool:

@@ -10,7 +10,7 @@ import torch
 from forests import exact_distances, thresholds_of
 from scipy.special import expit, logit
 from sklearn import ensemble, linear_model, preprocessing, svm
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
 from sklearn.feature_selection import RFE
@@ -34,6 +34,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore:.*probability.*:FutureWarning"
 )
 QUICK = {"attack": "worst-case", "budget": "quick", "quiet": True}
+GRADIENT = QUICK | {"attack": "apgd-ce"}
 HAS_TEMPERATURE = "temperature" in CalibratedClassifierCV.__doc__
 Logistic = linear_model.LogisticRegression
 
@@ -106,6 +107,20 @@ class Cautious(Pipeline):
         return self.classes_[(self.predict_proba(x) * costs).argmax(1)]
 
 
+class Holder(ClassifierMixin, BaseEstimator):
+    """Inherits no `predict`, and asks for more than the highest probability of the last class."""
+
+    def fit(self, x, y):
+        self.model_ = scaled(Logistic()).fit(x, y)
+        self.classes_ = self.model_.classes_
+        return self
+
+    def predict(self, x):
+        shares = self.model_.predict_proba(x)
+        shares[:, -1] /= 9
+        return self.classes_[shares.argmax(1)]
+
+
 class Logged(Logistic):
     def fit(self, x, y):
         self.rows_ = len(x)
@@ -150,6 +165,7 @@ WRAPPED = {
     "sigmoid of the rest of mlps": (lambda: calibrated(OneVsRestClassifier(mlp())), [], [3]),
     "a subclass that only fits": (lambda: scaled(Logged()), [2, 3], []),
     "samplers": (lambda: Resampling([("s", Sampler()), *mlp().steps]), [], [2, 3]),
+    "held in an attribute": (Holder, [], [2, 3]),
     "costs": (lambda: Cautious(scaled(Logistic()).steps), [], [2, 3]),
 }  # fmt: skip
 CASES = [
@@ -196,7 +212,7 @@ def test_a_wrapped_plane_is_attacked_exactly(name):
         model = above(0.35, inner.fit(x[300:], y[300:]), pos_label="ham")
     x, y = x[:40], y[:40]
     holds = distances_along(plane[-1].coef_[0], model, x, y) > 0.012
-    result = bench.evaluate(model, x, y, norm="linf", eps=0.012, certify=True, **QUICK)
+    result = bench.evaluate(model, x, y, norm="linf", eps=0.012, certify=True, **GRADIENT)
     assert 8 < holds.sum() < 32 and (result.samples["evaded_at"].isna() == holds).all()
     proved = result.samples["certified_to"] >= 0.012
     assert (proved == (holds & (name != "overridden"))).all()
@@ -307,7 +323,7 @@ def saturating(scale):
 def test_sigmoids_that_round_to_a_tie_are_not_certified(scale, holds):
     model, x = saturating(scale), np.full((1, 4), 0.4)
     assert model.predict(np.array([x[0], x[0] + 0.3])).tolist() == [2, 2 if holds else 1]
-    result = bench.evaluate(model, x, [2], norm="linf", eps=0.3, certify=True, **QUICK)
+    result = bench.evaluate(model, x, [2], norm="linf", eps=0.3, certify=True, **GRADIENT)
     assert result.samples["evaded_at"].isna().item() == holds
     assert (result.samples["certified_to"] >= 0.3).item() == holds
 
@@ -366,6 +382,19 @@ def test_an_answer_that_is_no_class_is_refused():
     model.predict = lambda x: np.where(abs(model.decision_function(x)) < 0.2, -1, 1)
     with pytest.raises(bench.BenchError, match="answers -1, which is not among its classes_"):
         loaded(model)
+
+
+def test_a_model_without_a_choice_of_classes_is_refused():
+    x, y = data()
+    unnamed = Holder().fit(x, y)
+    del unnamed.classes_
+    for model, cause in [
+        (unnamed, "has no classes_"),
+        (forest().fit(x, 0 * y), "fitted on one class"),
+        (GridSearchCV(Logistic(), {"C": [1]}, cv=2, refit=False).fit(x, y), "has no predict"),
+    ]:
+        with pytest.raises(bench.BenchError, match=cause):
+            loaded(model)
 
 
 def test_the_signature_names_the_columns_in_the_order_of_fitting():

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..errors import BenchError
 from ..threat.output import Output, as_output
+from .scripts import LastSteps, has_script
 from .squashing import LastSquash, Squash, squash_between
 
 Form = Literal["logits", Squash, "distribution", "probabilities"]
@@ -60,7 +61,14 @@ def _answer(network: nn.Module, x: Tensor) -> Output:
 def _behind_squash(network: nn.Module, x: Tensor) -> tuple[Output, Tensor | None]:
     """The answer, and the logits that its scores were made from, if there are any."""
     with LastSquash() as last:
-        output = _answer(network, x)
+        if has_script(network) and not torch.compiler.is_exporting():
+            # Optimised, TorchScript would fuse the steps.
+            with LastSteps() as steps, torch.jit.optimized_execution(False):
+                output = _answer(network, x)
+            if last.logits_of(output.scores) is None:
+                output = output._replace(scores=steps.repeat(output.scores))
+        else:
+            output = _answer(network, x)
     logits = last.logits_of(output.scores)
     if logits is None or logits.numel() != output.scores.numel():
         return output, None

@@ -15,10 +15,11 @@ Squash = Literal["softmax", "log-softmax", "sigmoid"]
 _WHOLE = {"softmax", "log_softmax", "sigmoid", "expit"}
 # With these, one is written by hand: exp(z - max) / sum, or z - logsumexp(z).
 _FIRST_STEPS = {"exp", "logsumexp", "max", "amax"}
-_LATER_STEPS = {"sum", "log", "sub", "add", "div", "truediv", "getitem"}
-_COPIES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "contiguous", "clone"}
-_CASTS = {"to", "float", "double", "type_as"}
-_STEPS = _FIRST_STEPS | _LATER_STEPS | _COPIES | _CASTS
+_LATER_STEPS = {"sum", "log", "sub", "add", "div", "truediv", "mul", "reciprocal"}
+_SHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "expand_as", "getitem"}
+_COPIES = {"contiguous", "clone", "detach", "alias", "select", "unsafe_view"}
+_CASTS = {"to", "float", "double", "type_as", "to_copy"}
+_STEPS = _FIRST_STEPS | _LATER_STEPS | _SHAPES | _COPIES | _CASTS
 _IN_PLACE = {"itruediv": "div", "idiv": "div", "isub": "sub"}
 _REMEMBERED = 12
 """Tensors, so that a network of many sigmoids does not keep them all."""
@@ -35,13 +36,13 @@ class LastSquash(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._sources: deque[tuple[Tensor, int, Tensor]] = deque(maxlen=_REMEMBERED)
+        self._shifted: Tensor | None = None
+        """The latest z - max(z), which a softmax does not tell from z."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        name = getattr(func, "__name__", "").partition(".")[0].strip("_").removeprefix("special_")
-        name = _IN_PLACE.get(name, name)
-        source = None
+        name, source = _name_of(func), None
         if name in _WHOLE or name in _STEPS:
             given = [one for one in (*args, *(kwargs or {}).values()) if isinstance(one, Tensor)]
             source = self._source_for(name, given[:1] if name in _CASTS else given)
@@ -49,9 +50,13 @@ class LastSquash(TorchFunctionMode):
         made = result[0] if isinstance(result, tuple) and result else result
         if source is not None and isinstance(made, Tensor) and made is not source:
             self._sources.append((made, _version(made), source))
+            if name == "sub" and args[0] is source:
+                self._shifted = made
         return result
 
     def _source_for(self, step: str, given: list[Tensor]) -> Tensor | None:
+        if step.endswith("softmax") and given[0] is self._shifted:
+            return self.logits_of(given[0])
         if step in _WHOLE:
             return given[0]
         known = [source for source in map(self.logits_of, given) if source is not None]
@@ -67,6 +72,16 @@ class LastSquash(TorchFunctionMode):
             if made is scores and version == _version(scores):
                 return source
         return None
+
+
+def is_step(function: Callable[..., Any]) -> bool:
+    """Whether it may be a squash, or a part of one."""
+    return _name_of(function) in _WHOLE | _STEPS
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__name__", "").partition(".")[0].strip("_").removeprefix("special_")
+    return _IN_PLACE.get(name, name)
 
 
 def _version(tensor: Tensor) -> int:

@@ -68,10 +68,16 @@ def agree(fixed: nn.Module, free: nn.Module, x: Tensor) -> bool:
         seen = [torch.cat(pair) for pair in parts]
     except Exception:  # the fixed one is then used, and the host reports any fault of its own
         return False
-    return all(
-        one.shape == own.shape and (one - own).norm() <= 1e-5 * own.norm()
-        for one, own in zip(seen, expected, strict=True)
-    )
+    return all(map(_is_near, seen, expected))
+
+
+def _is_near(seen: Tensor, expected: Tensor) -> bool:
+    if seen.shape != expected.shape:
+        return False
+    finite = expected.isfinite()  # the log of a saturated softmax is not
+    if not seen[~finite].allclose(expected[~finite], equal_nan=True):
+        return False
+    return bool((seen - expected)[finite].norm() <= 1e-5 * expected[finite].norm())
 
 
 def _tensors(returned: Any) -> list[Tensor]:

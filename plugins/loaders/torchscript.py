@@ -1,5 +1,7 @@
 """A file that `torch.jit.save` wrote."""
 
+import io
+import pickletools
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -11,9 +13,22 @@ import torch
 
 import bench
 
-from .files import SEVERAL_INPUTS, TRAIN_MODE, ends_in, file_named
+from .files import SEVERAL_INPUTS, TRAIN_MODE, ends_in, file_named, untrusted
+from .script_check import risks_in
+from .whole_numbers import MOVES, taking_integers
 
 _SUFFIXES = (".pt", ".pth", ".ts", ".jit", ".torchscript")
+_EXAMPLE = "traced_inputs.pkl"
+_INTEGERS = {
+    "torch BoolStorage": torch.bool,
+    "torch ByteStorage": torch.uint8,
+    "torch CharStorage": torch.int8,
+    "torch ShortStorage": torch.int16,
+    "torch IntStorage": torch.int32,
+    "torch LongStorage": torch.int64,
+}
+_REAL_TYPES = (6, 7)
+"""TorchScript's numbers for float32 and float64."""
 
 
 def _load(setup: bench.LoaderSetup) -> bench.Loaded:
@@ -23,8 +38,11 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
             f"{path} is no TorchScript file, or is damaged. If it is a checkpoint, write "
             f"--model FILE.py:FUNCTION --weights {path}."
         )
+    content = path.read_bytes()
+    if not setup.trusted and (risk := next(risks_in(content), None)):
+        raise untrusted(path, risk)
     with warnings.catch_warnings(action="ignore"):  # torch has deprecated the format
-        module = torch.jit.load(path, map_location="cpu").eval()
+        module = torch.jit.load(io.BytesIO(content), map_location="cpu").eval()
     needed = [
         one.name for one in module.forward.schema.arguments[1:] if not one.has_default_value()
     ]
@@ -34,7 +52,35 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
     graph = module.inlined_graph
     for layer in _traced_in_train_mode(graph):
         raise bench.BenchError(TRAIN_MODE.format(path=path, layer=layer))
-    return bench.Loaded(name=path.stem, judged=module, digest=sha256(path.read_bytes()).hexdigest())
+    loaded = bench.Loaded(name=path.stem, judged=module, digest=sha256(content).hexdigest())
+    if (dtype := _traced_on_integers(content)) is None:
+        return loaded
+    return taking_integers(loaded, dtype, _on_integers(list(graph.inputs())[1]))
+
+
+def _traced_on_integers(content: bytes) -> torch.dtype | None:
+    """Only the example that tracing saves tells what a file takes. It is not unpickled."""
+    archive = torch._C.PyTorchFileReader(io.BytesIO(content))
+    if not archive.has_record(_EXAMPLE):
+        return None
+    steps = pickletools.genops(archive.get_record(_EXAMPLE))
+    names = (str(argument) for code, argument, _ in steps if code.name == "GLOBAL")
+    return _INTEGERS.get(next((name for name in names if name.endswith("Storage")), ""))
+
+
+def _on_integers(whole: Any) -> str:
+    """An operation on this value of the graph before it is made real, if there is one."""
+    for node in (use.user for use in whole.uses()):
+        name, inputs = node.kind().partition("::")[2], list(node.inputs())
+        if name in MOVES.split():
+            if name := next(filter(None, map(_on_integers, node.outputs())), ""):
+                return name
+        elif name == "to":
+            if inputs[1].type().kind() != "IntType" or inputs[1].toIValue() not in _REAL_TYPES:
+                return name
+        elif name != "size" and (name != "div" or len(inputs) > 2):  # a third is a rounding mode
+            return name
+    return ""
 
 
 def _is_torchscript(path: Path) -> bool:
@@ -58,7 +104,7 @@ def _traced_in_train_mode(graph: Any) -> Iterator[str]:
 
 TORCHSCRIPT = bench.Loader(
     name="torchscript",
-    summary="FILE.pt, from torch.jit.save. It can run code",
+    summary="FILE.pt, from torch.jit.save",
     accepts=ends_in(*_SUFFIXES),
     load=_load,
 )

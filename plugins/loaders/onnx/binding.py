@@ -166,7 +166,8 @@ def _twin(file: ModelFile, judged: Judged, doubt: str, x: Tensor) -> Searched:
     except Untranslatable:
         raise
     except Exception as error:
-        raise Untranslatable(f"{type(error).__name__}: {str(error).splitlines()[0]}") from error
+        causes = [*getattr(error, "__notes__", ()), str(error).partition("\n")[0]]
+        raise Untranslatable(": ".join(causes)) from error
     if inlet.batch is None:
         return twin
     freed = copy.copy(translation)

@@ -16,7 +16,7 @@ from .runtime import Runtime
 
 
 def load(setup: bench.LoaderSetup) -> bench.Loaded:
-    file = read(file_named(setup.source))
+    file = read(file_named(setup.source), setup.trusted)
     outputs = dict(file.outputs)
     if file.label_scores is not None:
         # A classifier's own scores may be one for two classes, or one for each pair.

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
+
+from .values import as_tensor
 
 
 def _along(values: Any, axis: int, x: Tensor) -> Tensor:
     """One number, or one for each channel."""
-    values = (values if isinstance(values, Tensor) else torch.tensor(values)).to(x)
+    values = as_tensor(values).to(x)
     return values.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) if values.numel() > 1 else values
 
 
@@ -20,5 +21,5 @@ def quantise(x: Tensor, scale: Tensor, zero: Any = None, *, axis: int = 1) -> Te
 
 
 def dequantise(x: Any, scale: Tensor, zero: Any = 0, *, axis: int = 1) -> Tensor:
-    x = x if isinstance(x, Tensor) else torch.tensor(x).to(scale)
+    x = as_tensor(x).to(scale)
     return (x - _along(zero, axis, x)) * _along(scale, axis, x)

@@ -14,6 +14,7 @@ from ..files import SEVERAL_INPUTS, TRAIN_MODE
 from .graphs import Graph, attributes_of
 from .inlet import Channels, Inlet
 from .labels import Label, classes_in, label_of
+from .risks import load_weights, refuse_code
 from .squashes import logits_of
 from .values import INTEGERS, REALS, type_name
 
@@ -41,8 +42,8 @@ class ModelFile:
         return self.graph.same_as(logits.value if logits else value)
 
 
-def read(path: Path) -> ModelFile:
-    graph = Graph(_model(path))
+def read(path: Path, trusted: bool) -> ModelFile:
+    graph = Graph(_model(path, trusted))
     _refuse_train_mode(path, graph)
     outputs, labels, mapped = {}, [], {}
     for output in graph.model.graph.output:
@@ -72,14 +73,10 @@ def read(path: Path) -> ModelFile:
     return ModelFile(path, graph, file.inlet, outputs, labels, classes, paired)
 
 
-def _model(path: Path) -> onnx.ModelProto:
-    try:
-        model = onnx.load(path, format="protobuf")
-    except onnx.checker.ValidationError as error:
-        raise bench.BenchError(
-            f"{path} keeps its weights in another file, which cannot be read "
-            f"({' '.join(str(error).split())[:300]}). Copy that file beside it, under its old name."
-        ) from error
+def _model(path: Path, trusted: bool) -> onnx.ModelProto:
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    refuse_code(path, model, trusted)
+    load_weights(path, model)
     if not model.graph.node:
         raise bench.BenchError(f"{path} holds no graph. Export the model again.")
     return onnx.inliner.inline_local_functions(model) if model.functions else model

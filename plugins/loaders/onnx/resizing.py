@@ -11,6 +11,8 @@ from .values import Untranslatable, ints
 
 Coordinates = Literal["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+_TIE = 1e-6
+"""onnxruntime takes a place this near to the middle for a tie."""
 
 
 def resize(
@@ -70,9 +72,9 @@ def _places(side: int, size: int, scale: np.float32, mode: Coordinates) -> np.nd
 
 def _rounded(places: np.ndarray, mode: Rounding) -> np.ndarray:
     if mode == "round_prefer_floor":
-        return np.ceil(places - 0.5)
+        return np.ceil(places.astype(float) - 0.5 - _TIE)
     if mode == "round_prefer_ceil":
-        return np.floor(places + 0.5)
+        return np.floor(places.astype(float) + 0.5 + _TIE)
     return np.floor(places) if mode == "floor" else np.ceil(places)
 
 

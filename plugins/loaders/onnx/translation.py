@@ -108,7 +108,11 @@ class Translation(nn.Module):
             if self.freed_of and step.operator == "Reshape" and step.inputs[1] in self.arrays:
                 inputs[1] = reshape_any_batch(inputs[0], inputs[1], self.freed_of)
             stored = {key: values[name] for key, name in weights.items()}
-            made = OPERATORS[step.operator](*inputs, **step.attributes, **stored)
+            try:
+                made = OPERATORS[step.operator](*inputs, **step.attributes, **stored)
+            except Exception as error:
+                error.add_note(f"this use of {step.operator} is not supported")
+                raise
             made = made if isinstance(made, tuple) else (made,)
             for name, value in zip(step.outputs, made, strict=False):
                 if name and value is not None:

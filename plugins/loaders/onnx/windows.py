@@ -45,7 +45,8 @@ def _window(
         start, end = (pads[axis], pads[axis + axes]) if auto == "NOTSET" else (0, 0)
         if auto.startswith("SAME"):
             total = (math.ceil(side / stride) - 1) * stride + span - side
-            if dilations[axis] > 1 or total < -1:  # onnxruntime departs from the standard here
+            # With more left over, or with dilations, onnxruntime departs from the standard.
+            if dilations[axis] > 1 or total < -1:
                 raise Untranslatable(f"auto_pad={auto} with gaps is not supported")
             total = max(total, 0)
             start = total // 2 if auto == "SAME_UPPER" else total - total // 2
@@ -113,6 +114,9 @@ def average_pool(
 ) -> Tensor:
     window = _window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     axes = len(kernel_shape)
+    if count_include_pad and any(window.overhang) and max(window.dilations) > 1:
+        # The standard's own tests and onnxruntime divide by different counts.
+        raise Untranslatable("AveragePool with dilations and ceil_mode is not supported")
     if max(window.dilations) == 1 and not any(window.starts + window.ends + window.overhang):
         return getattr(functional, f"avg_pool{axes}d")(x, kernel_shape, window.strides)
 

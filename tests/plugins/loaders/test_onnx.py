@@ -18,7 +18,7 @@ QUICK = {"norm": "linf", "eps": 0.1, "attack": "worst-case", "budget": "quick"}
 def loaded(path, shape=X.shape[1:]):
     dataset = bench.Dataset(labels=bench.Labels(("a", "b"), (0, 1), True), test=None)
     source = {"source": str(path), "input_shape": tuple(shape), "params": None}
-    return ONNX.load(bench.LoaderSetup(dataset=dataset, **source))
+    return ONNX.load(bench.LoaderSetup(dataset=dataset, **source)).bind(bench.Signature())
 
 
 def one_node(path, operator, constants, attributes, opset=20, shape=("n", 3, 7, 6)):
@@ -82,7 +82,7 @@ def test_each_operator_gives_what_onnxruntime_gives(tmp_path):
     for node in NODES:
         model = loaded(one_node(tmp_path / "m.onnx", *node))
         assert model.searched is not None, (node, model.notes)
-        assert torch.allclose(model.searched(X), model.judged(X), atol=1e-5), node
+        assert torch.allclose(model.searched(X), model.judged(X).flatten(1), atol=1e-5), node
 
 
 class Attention(nn.Module):
@@ -118,9 +118,9 @@ def test_inputs_get_the_declared_shape_with_a_note(tmp_path, declared, expected)
 
 
 def test_another_image_of_the_same_size_is_not_reshaped(tmp_path):
-    model = loaded(one_node(tmp_path / "m.onnx", "Identity", [], {}, shape=(1, 3, 6, 7)))
+    path = one_node(tmp_path / "m.onnx", "Identity", [], {}, shape=(1, 3, 6, 7))
     with pytest.raises(bench.BenchError, match="3 × 6 × 7, but the data's are 3 × 7 × 6"):
-        model.judged(X)
+        loaded(path)
 
 
 def test_external_weights_are_hashed_and_missed(tmp_path):
@@ -163,7 +163,7 @@ def test_a_quantised_graph_is_translated(tmp_path):
     model.graph.node[0].output[0] = "q"
     model.graph.node.append(onnx.helper.make_node("DequantizeLinear", ["q", "c0", "c1"], ["y"]))
     onnx.save(model, path)
-    assert torch.equal(loaded(path).searched(X), loaded(path).judged(X))
+    assert torch.equal(loaded(path).searched(X), loaded(path).judged(X).flatten(1))
 
 
 def test_half_precision_gets_gradients_but_no_certificates(tmp_path):

@@ -87,7 +87,8 @@ def test_the_gate_passes_other_draws_and_fails_a_worse_model(tmp_path):
 def test_one_draw_for_the_whole_batch_widens_the_interval():
     coin = Noisy(sigma=0, after=lambda scores: scores if random.random() < 0.5 else -scores)
     x, y = X.repeat(50, 1, 1, 1)[:500], Y.repeat(50)[:500]
-    result = bench.evaluate(coin, x, y, eps=0, attack="mka")
+    # One unlucky draw looks like swapped classes, so their order is stated.
+    result = bench.evaluate(coin, x, y, labels=["0", "1"], eps=0, attack="mka")
     low, high = (figure(result, "clean", end) for end in ("ci_low", "ci_high"))
     assert low < 50 < high and high - low > 2 * 1.96 * 5  # 100 coins have an error of 5 points
 

@@ -20,7 +20,7 @@ def is_stock(estimator: Any) -> bool:
     """False if a subclass, a patch or the instance replaces a method that an answer may use."""
     kind = type(estimator)
     inherited = {name for base in kind.__mro__ if _is_own(base) for name in dir(base)}
-    names = (inherited | _ANSWERS) - set(filter(_NOT_FOR_ANSWERS.fullmatch, inherited))
+    names = {name for name in inherited | _ANSWERS if not _NOT_FOR_ANSWERS.fullmatch(name)}
     added = [vars(base) for base in kind.__mro__[:-1] if not _is_own(base)]
     for members in (getattr(estimator, "__dict__", {}), *added):
         if any(_is_code(members[name]) for name in names & set(members) - _BOOKKEEPING):

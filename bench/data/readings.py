@@ -6,6 +6,8 @@ from typing import Literal
 
 from torch import Tensor
 
+from .domain import Domain
+
 Assumption = Literal["exclusive", "classes", "grey"]
 """Whether the main labels exclude each other; the order of the model's outputs; that images of one
 channel are for a model that takes no colour."""
@@ -23,3 +25,5 @@ class Reading:
     """A sentence that names the setting which chooses."""
     inputs: Callable[[Tensor], Tensor]
     """From a batch in the layout in use to the same samples in this one."""
+    domain: Domain
+    """Of the inputs in this layout."""

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from torch import nn
+from torch import Tensor, nn
 
+from ..data.domain import Domain
 from ..model.signature import Signature
 from ..threat.trees import Trees
 
@@ -36,6 +37,11 @@ class Loaded:
     """Makes the final model once the signature is settled, if the loader needs to know that.
 
     What it returns gives the chosen scores alone, or a `bench.Output`.
+    """
+    scores_in: Callable[[Domain, Tensor], Tensor] | None = None
+    """Its scores for a table in another layout, if `judged` turns inputs back into rows.
+
+    It raises `BenchError` for a layout that the model cannot take.
     """
     digest: str = ""
     """A hash of whatever decides its answers and is not in `judged.state_dict()`."""

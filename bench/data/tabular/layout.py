@@ -45,7 +45,7 @@ def other_readings(
         features = [columns[name].feature for name in orders[order]]
         if category_order == "listed":
             features = [replace(f, categories=columns[f.name].listed) for f in features]
-        other = TableDomain(features=arranged(features, one_hot), drop_first=domain.drop_first)
+        other = _with_features(domain, arranged(features, one_hot))
         places = tuple(place[one] for one in _inputs(other.features))
         changes = [c for c in zip(choices, chosen, taken, strict=True) if c[1] != c[2]]
         stated = " and ".join(f'{key} = "{value}"' for key, value, _ in changes)
@@ -58,9 +58,22 @@ def other_readings(
                 f"file. If it does not, write {kept}."
             ),
             inputs=partial(_rearranged, domain, other, list(places)),
+            domain=other,
         )
         readings.setdefault(places, reading)
     return tuple(readings.values())[1:]
+
+
+def _with_features(domain: TableDomain, features: tuple[Feature, ...]) -> TableDomain:
+    """The same table, with its features or their categories in another order."""
+    before = {feature.name: feature.categories for feature in domain.features}
+    categories = {
+        f.name: domain.form.categories[f.name].take(list(map(before[f.name].index, f.categories)))
+        for f in features
+        if f.categories
+    }
+    form = replace(domain.form, originals=None, categories=categories)
+    return TableDomain(features=features, drop_first=domain.drop_first, form=form)
 
 
 def _inputs(features: Sequence[Feature]) -> list[tuple[str, object]]:

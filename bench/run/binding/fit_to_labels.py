@@ -7,9 +7,11 @@ from torch import Tensor
 
 from ...data.dataset import Dataset
 from ...data.labels import Labels
+from ...data.readings import Reading
 from ...data.split import Split
 from ...errors import BenchError
 from ...evidence.labelling import MOST_SAMPLES, better_order, fits_clearly_better
+from ...plugin.loaded import Loaded
 from ...runtime.seeding import seeded
 from ...system.loading import Subject
 from ...system.system import System
@@ -28,21 +30,32 @@ def refuse_better_readings(
     if model.entry is not None and model.entry.train is not None:
         return
     if dataset.other_readings and not model.loaded.signature.columns:
-        _refuse_better_inputs(system, dataset, device)
+        _refuse_better_inputs(model.loaded, system, dataset, device)
     if of_a_task and not model.loaded.classes:
         _refuse_better_classes(system, dataset, device, _ON_A_TASK)
     elif "classes" in dataset.assumed:
         _refuse_better_classes(system, dataset, device, _ON_OWN_DATA)
 
 
-def _refuse_better_inputs(system: System, dataset: Dataset, device: torch.device) -> None:
+def _refuse_better_inputs(
+    loaded: Loaded, system: System, dataset: Dataset, device: torch.device
+) -> None:
     samples, labels = _drawn(dataset), dataset.labels
 
     def right(layout: Callable[[Tensor], Tensor]) -> Tensor:
         return labels.wrongness(_scores(system, samples, device, layout), samples.y) < 0
 
+    def right_under(reading: Reading) -> Tensor:
+        if loaded.scores_in is None:
+            return right(reading.inputs)
+        try:
+            scores = loaded.scores_in(reading.domain, reading.inputs(samples.inputs()))
+        except BenchError:  # so this is not its layout
+            return torch.zeros(len(samples), dtype=torch.bool)
+        return labels.wrongness(scores, samples.y) < 0
+
     now = right(lambda x: x)
-    tried = [(reading, right(reading.inputs)) for reading in dataset.other_readings]
+    tried = [(reading, right_under(reading)) for reading in dataset.other_readings]
     reading, then = max(tried, key=lambda pair: int(pair[1].sum()))
     if fits_clearly_better(then.numpy(), now.numpy()):
         raise BenchError(

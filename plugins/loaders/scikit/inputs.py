@@ -13,8 +13,6 @@ from torch import Tensor
 
 import bench
 
-_FAR_OUTSIDE = 0.05
-"""Of a range. No probe goes that far beyond the bounds."""
 _FAILURES = (ValueError, LookupError, TypeError, AttributeError)
 
 
@@ -55,17 +53,7 @@ class Inputs:
 
     def existing(self, x: Tensor) -> Tensor:
         """The nearest rows of a table."""
-        if self.table is None:
-            return x
-        nearest = self.table.nearest(x)
-        if self._as_frame:
-            return nearest
-        # The host tries the columns in another order, on a model that takes them by position.
-        far = (x - nearest).abs() > (_FAR_OUTSIDE * (self.high - self.low)).to(x)
-        outside = (x < self.low.to(x)) | (x > self.high.to(x))
-        is_number = ~self.table.is_category[self.table.owner].to(x.device)
-        moved = (far & outside & is_number).any(1, keepdim=True)
-        return torch.where(moved & is_number, x, nearest)
+        return x if self.table is None else self.table.nearest(x)
 
     def require_same_answers(self, predict: Callable[[Any], Any], test: bench.Source) -> None:
         """Where float32 cannot tell test values apart, the model must not do so either."""
@@ -135,8 +123,7 @@ class Inputs:
     def _own(self, x: Tensor) -> pd.DataFrame:
         """The user's own columns."""
         if self.table is not None:
-            values = self.table.values(self.existing(x)).numpy()
-            return self.table.form.rows(values, self.table.features)
+            return self.table.frame(x)
         array = x.double().numpy() if self._array is None else self._array.array(x)
         return pd.DataFrame(array, columns=self._titles or self.names or None, copy=False)
 

@@ -1,5 +1,6 @@
 """A fitted estimator, with whatever can steer an attack on it: a torch twin, or its trees."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 import bench
 
 from .hashing import fitted_digest
 from .inputs import Inputs
 from .opening import thresholded_estimator
+from .queried import chosen
 from .steering import steered
 
 _NAMED = 10
@@ -49,9 +52,18 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
         signature=bench.Signature(
             exclusive=not multilabel, columns=tuple(inputs.names) if by_name else None
         ),
+        scores_in=partial(_scores_in, estimator, fitted, multilabel),
         digest=fitted_digest([sklearn.__version__, estimator]),
         notes=tuple(notes),
     )
+
+
+def _scores_in(
+    estimator: Any, fitted: Any, multilabel: bool, domain: bench.Domain, x: Tensor
+) -> Tensor:
+    """[B, labels]: 1 for what `predict` answers, and −1 for the rest."""
+    answers = Inputs(domain, tuple(x.shape[1:]), fitted).call(estimator.predict, x)
+    return 2.0 * chosen(answers, estimator, multilabel) - 1
 
 
 def _steps(estimator: Any) -> list[Any]:

@@ -27,6 +27,8 @@ from bench_plugins.loaders.scikit import SCIKIT_LEARN
 BRIEF = {"budget": "quick", "attack": "worst-case", "params": {"worst-case": {"effort": 0.02}}}
 LINEAR = {"budget": "quick", "attack": "apgd-ce", "params": {"apgd-ce": {"steps": 5}}}
 """Enough to reach the best corner for a linear model."""
+RANDOM = {"budget": "quick", "attack": "square", "params": {"square": {"queries": 40}}}
+"""Enough where one feature moves."""
 PORTS = ["hull", "leith", "tyne", "wick"]
 
 
@@ -127,7 +129,7 @@ def test_an_attacker_takes_a_numbered_category_that_no_test_row_has():
     rows, stay = rows.iloc[there], {"mass": {"may": "stay"}, "days": {"may": "stay"}}
     others = [rows.assign(port=port) for port in (40, 7, 12, 9)]
     assert_falls_at(
-        others, model, rows, y[there], BRIEF, features={"features": stay}, norm="l0", eps=1
+        others, model, rows, y[there], RANDOM, features={"features": stay}, norm="l0", eps=1
     )
 
 
@@ -139,6 +141,28 @@ def test_a_model_that_was_fitted_on_dummies_gets_them_by_name():
     assert dataset.domain.features[1].categories == tuple(PORTS)
     answers = loaded(model, dataset).judged(dataset.test.inputs()).argmax(1)
     assert answers.tolist() == model.predict(dummies[there]).tolist()
+
+
+@pytest.mark.parametrize("final", [LogisticRegression(C=100), tree()])
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_a_model_of_one_hot_arrays_is_refused_until_its_layout_is_stated(final, drop_first):
+    rows, y = cargo()
+    x = pd.get_dummies(rows, drop_first=drop_first).to_numpy(float)
+    model, features = final.fit(x, y), {"drop_first": drop_first}
+    with pytest.raises(bench.BenchError, match='write one_hot = "last"'):
+        bench.evaluate(model, rows, y, features=features, eps=0.1)
+    dataset = table_for(model, rows, y, features | {"one_hot": "last"})
+    answers = loaded(model, dataset).judged(dataset.test.inputs()).argmax(1)
+    assert answers.tolist() == model.predict(x).tolist()
+
+
+def test_a_pipeline_that_takes_columns_by_position_is_tried_in_the_other_order():
+    rows, y = cargo()
+    rows["days"] *= 40
+    model = encoding(OneHotEncoder(), column=1, final=tree()).fit(rows.to_numpy(), y)
+    features = {"features": {"days": {}, "port": {}, "mass": {}}}
+    with pytest.raises(bench.BenchError, match='write order = "table"'):
+        bench.evaluate(model, rows, y, features=features, eps=0.1)
 
 
 def test_unchanged_values_and_types_reach_a_pipeline_bit_for_bit():
@@ -172,7 +196,7 @@ def test_a_relation_and_the_evasions_keep_the_units_of_unix_times(tmp_path):
     features = {"relations": "sent <= paid", "features": {"sent": {"may": "stay"}, "paid": paid}}
     ends = [rows.assign(paid=(rows.paid + step).clip(rows.sent)) for step in (-6, 6)]
     assert_falls_at(
-        ends, model, rows, y, BRIEF, features=features, norm="linf", eps=0.03, out=tmp_path
+        ends, model, rows, y, RANDOM, features=features, norm="linf", eps=0.03, out=tmp_path
     )
     saved = pd.read_csv(tmp_path / "evasions.csv")
     assert (saved.sent == sent[saved["index"]]).all()

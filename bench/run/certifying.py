@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..cache.files import file_name
 from ..errors import NotApplicable, describe
+from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Certifier
 from ..system.system import System
 from ..threat.ball import per_sample
@@ -32,6 +33,7 @@ def certified(
         batch_size=attempt.batch_size,
     )  # fmt: skip
     try:
+        _require_whole_inputs(system)
         if shard.eps == math.inf:
             radii, proposals = _by_bisection(certifier, claim, attempt, system)
         else:
@@ -64,3 +66,11 @@ def _by_bisection(
         nearest = torch.where(per_sample(evaded_at < high, points), points, nearest)
         low, high = torch.where(sure, radii, low), torch.where(sure, high, radii).fmin(evaded_at)
     return (low.floor() if claim.ball.counts else low).cpu().double(), nearest
+
+
+def _require_whole_inputs(system: System) -> None:
+    """A traced model leaves out its cast to integers, which changes nothing only on the levels."""
+    signature, wrapped = system.info.signature, system.info.defense != NO_DEFENSE
+    takes_reals = signature is None or (signature.dtype or "float").startswith("float")
+    if wrapped and system.margin is None and not takes_reals:
+        raise NotApplicable("the model takes integers, and its defence may give it other numbers")

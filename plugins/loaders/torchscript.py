@@ -61,7 +61,7 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
 def _traced_on_integers(content: bytes) -> torch.dtype | None:
     """Only the example that tracing saves tells what a file takes. It is not unpickled."""
     archive = torch._C.PyTorchFileReader(io.BytesIO(content))
-    if not archive.has_record(_EXAMPLE):
+    if _EXAMPLE not in archive.get_all_records():
         return None
     steps = pickletools.genops(archive.get_record(_EXAMPLE))
     names = (str(argument) for code, argument, _ in steps if code.name == "GLOBAL")

@@ -158,7 +158,7 @@ def _are_probabilities(reading: _Reading) -> bool:
 @torch.no_grad()
 def _twin(file: ModelFile, judged: Judged, doubt: str, x: Tensor) -> Searched:
     outputs, inlet = judged.runtime.outputs, file.inlet
-    keys = [key for key in ("scores", "margin") if key in outputs]
+    keys: list[str] = [key for key in ("scores", "margin") if key in outputs]
     translation = Translation(file.graph, inlet.name, inlet.dtype, [outputs[key] for key in keys])
     twin = Searched(translation, judged, keys, doubt)
     try:

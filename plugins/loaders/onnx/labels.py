@@ -116,8 +116,9 @@ def _worst_duels(graph: Graph, duels: str, count: int) -> str:
 
 def _of_threshold(graph: Graph, source: str, label: Label) -> Label:
     node: Any = graph.maker(source, *_ABOVE, *_BELOW, "Binarizer")
+    limit: np.ndarray | None
     if node.op_type == "Binarizer":
-        high, limit = node.input[0], np.float32(attributes_of(node).get("threshold", 0))
+        high, limit = node.input[0], np.array(attributes_of(node).get("threshold", 0), np.float32)
     else:
         high, low = node.input if node.op_type in _ABOVE else node.input[::-1]
         limit = graph.constant(low)

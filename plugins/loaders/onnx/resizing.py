@@ -51,7 +51,7 @@ def resize(
             nearest = _rounded(places, nearest_mode).clip(0, side - 1).astype(np.int64)
             x = x.index_select(axis, torch.tensor(nearest, device=x.device))
         else:
-            width = float(max(1 / scale, 1)) if antialias else 1.0
+            width = max(float(1 / scale), 1) if antialias else 1.0
             cubic = cubic_coeff_a if mode == "cubic" else None
             weights = _weights(tuple(places.tolist()), side, width, cubic, bool(exclude_outside))
             x = (x.movedim(axis, -1) @ torch.tensor(weights).to(x)).movedim(-1, axis)

@@ -11,9 +11,12 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
-HALVES = {TensorProto.FLOAT16: torch.float16, TensorProto.BFLOAT16: torch.bfloat16}
+HALVES: dict[int, torch.dtype] = {
+    TensorProto.FLOAT16: torch.float16,
+    TensorProto.BFLOAT16: torch.bfloat16,
+}
 REALS = (TensorProto.FLOAT, TensorProto.DOUBLE)
-INTEGERS = {
+INTEGERS: dict[int, torch.dtype] = {
     TensorProto.UINT8: torch.uint8,
     TensorProto.INT8: torch.int8,
     TensorProto.UINT16: torch.uint16,

@@ -243,3 +243,28 @@ def test_integers_that_wrap_are_judged_as_they_wrap_and_not_certified(tmp_path, 
     settings = ON_LEVELS | {"attack": "none", "certify": True}
     samples = bench.evaluate(path, BYTES, answers, **settings).samples
     assert (samples.clean == "correct").all() and samples.certified_to.isna().all()
+
+
+DIMMING = """
+import torch
+import bench
+
+
+class Dimmed(torch.nn.Sequential):
+    def forward(self, x):
+        return super().forward(0.9 * x)
+
+
+@bench.hookimpl
+def register_defenses():
+    return [bench.Defense(name="dim", fit=lambda setup: Dimmed(setup.classifier), needs_data=False)]
+"""
+
+
+def test_a_defence_that_leaves_the_levels_of_an_integer_model_is_not_certified(tmp_path):
+    (plugin := tmp_path / "dimming.py").write_text(DIMMING)
+    path = saved("onnx", OnBytes(lambda x: x), tmp_path, BYTES[:2])
+    settings = ON_LEVELS | {"attack": "none", "defense": "dim", "plugin": [plugin]}
+    result = bench.evaluate(path, BYTES, Y, certify=True, **settings)
+    certified = result.samples.groupby("defense").certified_to.count()
+    assert certified["dim"] == 0 and "takes integers" in " ".join(result.summary.note.fillna(""))

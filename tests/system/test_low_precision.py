@@ -6,7 +6,7 @@ from linear_toys import figure
 from torch import nn
 
 import bench
-from bench.run import stage
+from bench.run import targets
 from bench.system import low_precision
 
 
@@ -21,7 +21,7 @@ def trials(monkeypatch):
 
     monkeypatch.setattr(low_precision, "has_bfloat16", lambda device: True)
     monkeypatch.setattr(low_precision, "is_light", lambda *_: False)
-    monkeypatch.setattr(stage, "steers_alike", steers_alike)
+    monkeypatch.setattr(targets, "steers_alike", steers_alike)
     return verdicts
 
 
@@ -58,8 +58,8 @@ def test_a_copy_that_is_fooled_too_easily_ends_no_search(trials, monkeypatch):
         rough.register_forward_hook(lambda _layer, _x, scores: scores + torch.eye(4)[0])
         return rough
 
-    monkeypatch.setattr(stage, "rough_copy", fooled)
-    monkeypatch.setattr(stage, "steers_alike", lambda *_: True)
+    monkeypatch.setattr(targets, "rough_copy", fooled)
+    monkeypatch.setattr(targets, "steers_alike", lambda *_: True)
     model, x, y, distances = model, x[y == 1], y[y == 1], distances[y == 1]
     assert worst(model, x, y, 0.05) == int((distances > 0.05).sum())
 

@@ -1,5 +1,6 @@
 """A fitted estimator, with whatever can steer an attack on it: a torch twin, or its trees."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -43,7 +44,7 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
         listed = ", ".join(inputs.names[:_NAMED]) + ", …" * (len(inputs.names) > _NAMED)
         notes.append(f"Its inputs are taken to be in this order: {listed}.")
     by_name = inputs.table is not None and inputs.names
-    return bench.Loaded(
+    loaded = bench.Loaded(
         name=type(parts[-1]).__name__,
         judged=judged,
         searched=None if judged.no_certificate else judged.twin,
@@ -56,6 +57,16 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
         digest=fitted_digest([sklearn.__version__, estimator]),
         notes=tuple(notes),
     )
+    return replace(loaded, bind=partial(_bound, loaded))
+
+
+def _bound(loaded: bench.Loaded, signature: bench.Signature) -> bench.Loaded:
+    if loaded.signature.exclusive and not signature.exclusive:
+        raise bench.BenchError(
+            "The model's predict answers with one class, so it has no threshold for each label. "
+            "Leave out --multi-label, and give each sample one class."
+        )
+    return loaded
 
 
 def _scores_in(

@@ -384,6 +384,12 @@ def test_an_answer_that_is_no_class_is_refused():
         loaded(model)
 
 
+def test_a_model_that_answers_with_one_class_is_not_judged_label_by_label():
+    x, y = data(classes=3)
+    with pytest.raises(bench.BenchError, match="Leave out --multi-label"):
+        bench.evaluate(Logistic().fit(x, y), x, y, eps=0.1, multi_label=True, **QUICK)
+
+
 def test_a_model_without_a_choice_of_classes_is_refused():
     x, y = data()
     unnamed = Holder().fit(x, y)

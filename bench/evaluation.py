@@ -96,7 +96,8 @@ def evaluate(
 def _from_arrays(
     given: Given, meaning: dict[str, Any], card: ModelCard | None, domain: Domain
 ) -> Dataset:
-    arrays, names = {}, column_names(given[""][0])
+    arrays: dict[str, Any] = {}
+    names = column_names(given[""][0])
     for part, (x, y) in given.items():
         arrays |= {f"x{part}": in_columns(x, names, f"x{part}"), f"y{part}": y}
     return dataset_from_arrays(**arrays, **meaning, domain=domain, card=card)

@@ -75,10 +75,8 @@ def _read_number(column: Column) -> Read:
         )
     with np.errstate(over="ignore"):
         offset = _offset(there, low, high, whole) if column.models.only else 0.0
-        values, edges = (
-            (numbers - offset).astype(np.float32),
-            np.float32([low - offset, high - offset]),
-        )
+        values = (numbers - offset).astype(np.float32)
+        edges = np.array([low - offset, high - offset], np.float32)
     faults = {
         "which is no whole number. Mend it, or make its kind real": whole & (numbers % 1 > 0),
         f"outside its bounds [{low:.10g}, {high:.10g}]. Mend it, or widen them": (

@@ -77,7 +77,8 @@ def with_table(dataset: Dataset, table: FeatureTable, models: Schemas) -> Datase
     domain = _domain(table, columns, models)
     exact = np.stack([columns[feature.name].exact for feature in domain.features], 1)
     rounded = (exact - [feature.offset for feature in domain.features]).astype(np.float32)
-    rounded = np.where(np.isnan(exact), np.float32([f.gap for f in domain.features]), rounded)
+    gaps = np.array([feature.gap for feature in domain.features], np.float32)
+    rounded = np.where(np.isnan(exact), gaps, rounded)
     _refuse_broken(table, domain, torch.from_numpy(rounded).double(), cells)
 
     sizes = [len(frame) for frame in table.frames.values()]

@@ -155,7 +155,8 @@ def _labelled(
     meaning: dict[str, Any],
 ) -> Dataset:
     """With the labels of each split, and a blank in place of each input."""
-    names, classes, source = meaning.get("labels"), table.file.classes, table.source
+    names: Any = meaning.get("labels")
+    classes, source = table.file.classes, table.source
     if classes is not None:
         stated = label_names([_class_name(one) for one in classes], f"{source}: classes")
         if names is not None and label_names(names) != stated:
@@ -168,7 +169,7 @@ def _labelled(
         label = columns
     if len(label) > 1 and names is None:
         names = label
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for part, (_, target) in given.items():
         y = _target(target, frames[part], label, part, source)
         arrays[f"x{part}"] = np.zeros((len(frames[part]), 1), np.float32)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 from torch import Tensor
 
@@ -31,7 +32,7 @@ def other_readings(
     file: FeaturesFile,
 ) -> tuple[Reading, ...]:
     """Each layout that `file` leaves open. The first of `orders` is the one in use."""
-    choices = {
+    choices: dict[str, Sequence[Any]] = {
         "order": list(orders),
         "one_hot": [file.one_hot] if file.one_hot else _PLACES,
         "category_order": [file.category_order] if file.category_order else ["sorted", "listed"],

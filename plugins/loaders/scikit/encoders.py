@@ -100,7 +100,6 @@ def _inner_steps(step: Any) -> list[Any]:
         return [step._preprocessor]
     if hasattr(step, "estimators_features_"):  # bagging gives each its own choice of columns
         return []
-    held = next(
-        (vars(step)[name] for name in _WRAPPED if name in getattr(step, "__dict__", ())), []
-    )
+    attributes = getattr(step, "__dict__", {})
+    held: Any = next((attributes[name] for name in _WRAPPED if name in attributes), [])
     return list(held) if isinstance(held, list) else [held]

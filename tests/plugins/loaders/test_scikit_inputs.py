@@ -1,5 +1,6 @@
 """A pipeline gets the user's own columns, values and types. Its own `predict` is the truth."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -19,6 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 import bench
 from bench.data.own_arrays import read_for_models
 from bench.data.schema import Schemas
+from bench.data.tabular.encoding import for_models
 from bench.data.tabular.frames import table_dataset
 from bench.data.tabular.reading import read_feature_table
 from bench.data.user import dataset_from_arrays
@@ -119,6 +121,17 @@ def test_the_categories_are_those_that_the_encoder_was_fitted_on(name):
     stated = {"features": {"port": {"categories": PORTS[:3]}}}
     domain = table_for(model, rows[there], y[there], stated).domain
     assert domain.features[1].categories == tuple(PORTS[:3])
+
+
+def test_a_tasks_table_is_read_again_with_the_encoders_categories():
+    rows, y = cargo()
+    model, there = encoding(OneHotEncoder()).fit(rows, y), (rows.port != "hull").to_numpy()
+    task = bench.dataset_from_frames(rows[there], y[there], features={})
+    dataset = for_models(replace(task, test=task.test[5:]), lambda: schemas(model))
+    assert dataset.domain.features[1].categories == tuple(PORTS)
+    assert dataset.domain.frame(dataset.test.inputs()).equals(
+        rows[there][5:].reset_index(drop=True)
+    )
 
 
 def test_an_attacker_takes_a_numbered_category_that_no_test_row_has():

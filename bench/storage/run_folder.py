@@ -179,10 +179,13 @@ class RunFolder:
 
     def judged_examples(self, shard: str, name: str) -> tuple[pd.DataFrame, np.ndarray] | None:
         """A shard's records and its saved inputs of that name, if both are here and whole."""
+        (path,) = self._npz([name])
+        if not path.exists():
+            return None
         try:
             stored, names = read_records(self._records(shard))
             if name in (names or ()):
-                return stored.to_pandas(), read_examples(*self._npz([name]), "x")
+                return stored.to_pandas(), read_examples(path, "x")
         except (OSError, Damaged):
             pass  # `is_done` has it computed again
         return None

@@ -165,6 +165,25 @@ def test_an_attack_runs_again_when_a_file_that_it_read_has_changed(tmp_path, plu
     assert shards == ["clean", "push", "push"]
 
 
+def test_saved_examples_are_judged_again(tmp_path, monkeypatch, plugin):
+    class Spiked(Capped):
+        """It differs only where the attack has put the last sample."""
+
+        def forward(self, x):
+            there = (x - X[-1] - EPS / 2).abs().amax(1, keepdim=True) < 1e-4
+            return super().forward(x) + there * torch.tensor([0, float(os.environ["SPIKE"])])
+
+    def run(spike):
+        monkeypatch.setenv("SPIKE", spike)
+        settings = {"attack": "push", "plugin": plugin, "keep_adversarial": True}
+        return figure(evaluate(Spiked(lambda: 1), tmp_path / "out", **settings), "push")
+
+    (tmp_path / "share.json").write_text("0.5")
+    assert run("0") == run("0") == 100
+    with pytest.raises(bench.BenchError, match="saved examples"):
+        run("9")
+
+
 def accepted(limit):
     return 100 * float((10 * (X[:, 0] - 0.55) <= limit).double().mean())
 

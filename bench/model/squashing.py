@@ -105,8 +105,9 @@ def as_highest_sigmoid(logits: Tensor, main: Sequence[int]) -> Tensor:
     Saturated sigmoids tie, and the first of them then wins.
     """
     if is_traced():
-        # A lead that is proved for these holds for the sigmoids, which are still apart there.
-        return logits.clamp(-80, 8)
+        # Up to 6, sigmoids tie only for logits within 5e-5 of each other. The detour over 128
+        # makes a certifier's bound on float32's rounding ask for a larger lead than that.
+        return logits.clamp(-80, 6) + 128 - 128
     own = logits.detach()[:, main]
     winner = own.sigmoid().argmax(1, keepdim=True)
     behind = own.amax(1, keepdim=True) - own.gather(1, winner)

@@ -55,6 +55,21 @@ def test_a_rule_that_is_left_open_stops_the_run_until_it_is_stated(open_, y):
     assert evaluate(open_, y, exclusive=True) == pytest.approx((BY_HIGHEST, BY_HIGHEST))
 
 
+@pytest.mark.parametrize(
+    ("level", "lead", "ties"), [(7.9, 1e-4, 1), (5.9, 2e-5, 1), (5.9, 0.01, 0)]
+)
+def test_no_lead_is_certified_that_sigmoids_may_round_to_a_tie(level, lead, ties):
+    layer = nn.Linear(1, 2)
+    layer.weight.data = torch.tensor([[1.0], [0.0]])
+    layer.bias.data = torch.tensor([level - lead - 0.01, level])
+    network, x = nn.Sequential(layer, nn.Sigmoid()), torch.zeros(2, 1)
+    settings = {"attack": "fab-t", "budget": "quick", "certify": True, "bounds": (0, 1)}
+    result = bench.evaluate(
+        network, x, [1, 1], norm="linf", eps=0.01, exclusive=True, quiet=True, **settings
+    )
+    assert figure(result, "certified") == 100 * (1 - ties)
+
+
 def test_models_with_different_rules_share_no_table():
     with pytest.raises(bench.BenchError, match="Run each on its own"):
         evaluate({"a": model(nn.Sigmoid()), "b": model(nn.Softmax(1))}, ONE_HOT)

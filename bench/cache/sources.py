@@ -25,7 +25,7 @@ Sources = dict[str, str]
 """A hash of each value and file, by its name."""
 
 _FILE = "file "
-_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev")
+_SYSTEM_FOLDERS = (Path("/proc"), Path("/sys"), Path("/dev"))
 _LARGEST_HASHED_FILE = 2**26
 """A larger one is told by its size and time, since every shard may read it."""
 
@@ -136,7 +136,7 @@ def _is_a_source(path: Path, frame: FrameType | None) -> bool:
     """Code, the data set and the cache have hashes of their own."""
     if path.suffix in (".py", ".pyc") or is_installed(path):
         return False
-    if any(map(path.is_relative_to, (cache_folder().absolute(), *_SYSTEM_FOLDERS))):
+    if any(path.is_relative_to(folder) for folder in (cache_folder().absolute(), *_SYSTEM_FOLDERS)):
         return False
     while frame is not None and not _module_of(frame).startswith("bench."):
         frame = frame.f_back

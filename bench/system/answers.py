@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..cache.digests import digest
+from ..cache.files import write_atomically
 from ..cache.store import cached_file
 from ..data.labels import Labels
 from ..data.split import Split
@@ -56,7 +57,7 @@ def behaviour_key(key: str, answers: Answers) -> str:
     """
     for number in count():
         name = f"answers/{key}-{number}.json"
-        path = cached_file(name, lambda to: to.write_text(answers.model_dump_json()))
+        path = cached_file(name, lambda to: write_atomically(to, answers.model_dump_json()))
         first = Answers.model_validate_json(path.read_bytes())
         if bool(first.packed) == bool(answers.packed) and first.are_kept_by(answers):
             break

@@ -162,7 +162,12 @@ def _tappable(view: StandIn, x: Tensor) -> tuple[int, ...]:
     with _attempt(x):
         output, tap, _ = replace(view, tap=(0,)).traced(x.clone().requires_grad_())
         tap.found = [view.labels.of_main(logits) for logits in tap.found[:_MOST_TAPPED]]
-        return tap.agreeing(view.labels.of_main(output.scores), view.labels.exclusive)
+        places = tap.agreeing(view.labels.of_main(output.scores), view.labels.exclusive)
+        if places or not tap.found or view.relaxed:
+            return places
+        with torch.no_grad():  # as for the judge: a model may answer otherwise under autograd
+            scores = view.followed(x).scores
+        return tap.agreeing(view.labels.of_main(scores), view.labels.exclusive)
     return ()
 
 

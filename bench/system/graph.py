@@ -41,7 +41,7 @@ class _Recorder(TorchDispatchMode):
     """Notes each operation, with the results of earlier ones by number."""
 
     def __init__(self, x: Tensor) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.calls: list[Any] = []
         self._names = {id(x): "x"}
         self._alive = [x]  # or another tensor could take the id of one

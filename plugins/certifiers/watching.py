@@ -38,7 +38,7 @@ def run_leaky(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 class _Leaking(TorchDispatchMode):
     def __init__(self, x: Tensor) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.was_read = False
         # By storage, so that a write through a view counts for its base.
         self._varying = WeakSet([x.untyped_storage()])

@@ -108,7 +108,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, saved, message):
 
 def test_two_state_dicts_are_not_chosen_between(tmp_path):
     torch.save({"student": STATE, "teacher": nn.Linear(2, 3).state_dict()}, tmp_path / "weights.pt")
-    with pytest.raises(BenchError, match="several sets of weights.*'student', 'teacher'"):
+    with pytest.raises(BenchError, match=r"several sets of weights.*'student', 'teacher'"):
         load_weights(nn.Linear(2, 3), tmp_path / "weights.pt")
 
 

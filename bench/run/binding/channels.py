@@ -1,14 +1,13 @@
-"""Whether grey images are attacked in colour, and where the inputs have their channels."""
+"""Where the inputs have their channel axis."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ...data.colour import in_colour, with_channels_last
+from ...data.colour import with_channels_last
 from ...data.dataset import Dataset
 from ...data.domain import Channels
 from ...data.images import ImageFiles
@@ -19,16 +18,14 @@ from ...system.loading import Subject
 from ...threat.ball import Ball
 
 _MOST_COLOURS = 4
-_WIDENING = {"expand", "expand_as", "repeat", "repeat_interleave", "tile", "cat", "concat"}
 
 
-class _Watch(TorchFunctionMode):
-    """Notes how a model treats the channels of what it is given."""
+class _ConvolutionWatch(TorchFunctionMode):
+    """Notes the shape of one input to the first convolution."""
 
     def __init__(self) -> None:
         super().__init__()
         self.first_convolved: tuple[int, ...] | None = None
-        self.repeats_grey = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -37,8 +34,6 @@ class _Watch(TorchFunctionMode):
         name = getattr(func, "__name__", "").partition(".")[0]
         if name in ("conv2d", "conv3d", "convolution") and self.first_convolved is None:
             self.first_convolved = tuple((args[0] if args else kwargs["input"]).shape[1:])
-        elif name in _WIDENING and self.first_convolved is None:
-            self.repeats_grey |= result.ndim == 4 and 3 in (result.shape[1], result.shape[3])
         return result
 
 
@@ -94,7 +89,7 @@ def _with_axis(dataset: Dataset, channels: Channels) -> Dataset:
 
 def _by_convolution(caller: Caller, x: Tensor) -> Channels | None:
     """A convolution takes its channels first, so the shape that reaches it may tell."""
-    with _Watch() as watch:
+    with _ConvolutionWatch() as watch:
         caller.returned(x)
     first, last = tuple(x.shape[1:]), tuple(x.movedim(-1, 1).shape[1:])
     if first == last or watch.first_convolved not in (first, last):
@@ -114,66 +109,3 @@ def _by_shape(shape: tuple[int, ...]) -> Channels | None:
     if last <= _MOST_COLOURS < first:
         return None if square_if_first else "last"
     return "first" if square_if_first and not square_if_last else None
-
-
-def with_colour(dataset: Dataset, callers: Mapping[str, Caller]) -> Dataset:
-    """Grey images get three channels if a model takes colour: an attacker could send that."""
-    grey, files = dataset.test[:2].inputs(), isinstance(dataset.test.source, ImageFiles)
-    axis = dataset.domain.channel_axis(grey.shape[1:]) + 1
-    if grey.ndim != 4 or grey.shape[axis] != 1 or not (files or "grey" in dataset.assumed):
-        return dataset
-    colour = in_colour(dataset, axis)
-    x = colour.test[:2].inputs()
-    takers = [
-        name
-        for name, caller in callers.items()
-        if (files and not caller.takes(grey))
-        or ("grey" in dataset.assumed and _uses_colour(caller, grey, x, axis, files))
-    ]
-    if not takers:
-        return dataset
-    for name, caller in callers.items():
-        if caller.takes(x):
-            continue
-        if caller.takes(grey):
-            raise BenchError(
-                f"{takers[0]} takes colour and {name} only grey, but the rows of a table share "
-                "their inputs. Run each on its own."
-            )
-        _refuse_both(caller, grey, x)
-    note = f"{takers[0]} takes colour, so the grey images are attacked as RGB."
-    return replace(colour, notes=(*colour.notes, note))
-
-
-def _uses_colour(caller: Caller, grey: Tensor, colour: Tensor, axis: int, files: bool) -> bool:
-    """Whether it is a colour model that happens to run on one channel too."""
-    if not (caller.takes(grey) and caller.takes(colour)):
-        return False
-    with _Watch() as watch:
-        on_grey = caller.outputs(grey)
-    if watch.repeats_grey and not files:
-        return False  # written for these very arrays
-    if not _alike(on_grey, caller.outputs(colour)):
-        return False
-    # Each channel from another sample or place, so that all values stay within the bounds.
-    tinted = torch.cat([grey, grey.roll(1, 0), grey.flip(2).roll(1, 3) / 2 + grey.mean() / 2], axis)
-    on_tinted = caller.outputs(tinted)
-    made_grey = tinted.mean(axis, keepdim=True), tinted.narrow(axis, 0, 1)
-    return not any(_alike(on_tinted, caller.outputs(one)) for one in made_grey)
-
-
-def _alike(outputs: dict[str, Tensor], others: dict[str, Tensor]) -> bool:
-    return outputs.keys() == others.keys() and all(
-        one.shape == other.shape and (one - other).abs().max() <= 1e-4 * other.abs().max()
-        for one, other in ((outputs[name].float(), others[name].float()) for name in outputs)
-    )
-
-
-def _refuse_both(caller: Caller, grey: Tensor, colour: Tensor) -> None:
-    faults = []
-    for x in (grey, colour):
-        try:
-            caller.outputs(x)
-        except BenchError as error:
-            faults.append(error)
-    raise BenchError(f"{faults[0]} Read as RGB, the images fail too: {faults[-1]}")

@@ -17,7 +17,8 @@ from ...model.signature import NO_MARGIN, Signature
 from ...plugin.loaded import Loaded
 from ...system.loading import Subject
 from ..settings import Settings
-from .channels import with_channel_axis, with_colour
+from .channels import with_channel_axis
+from .colour import with_colour
 from .decision import with_decision_rule
 from .inputs import require_table_width, require_whole_inputs
 from .outputs import Choice, choose_outputs

@@ -47,12 +47,35 @@ def test_grey_arrays_are_attacked_in_colour_if_the_model_only_broadcasts():
     assert result.manifest.rows[0].signature.shape == (3, 6, 6)
 
 
+def two_scores(x, *masked):
+    z = broadcasting(x)
+    return torch.stack([-z, z, *(torch.full_like(z, score) for score in masked)], 1)
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        lambda x: (400 * two_scores(x)).softmax(1),
+        lambda x: sum((scale * two_scores(x)).softmax(1) for scale in (30, 60)) / 2,
+        lambda x: two_scores(x, -1e9),
+        lambda x: two_scores(x, -torch.inf),
+        lambda x: two_scores(x + 1e-3 * torch.randn_like(x)),
+        lambda x: two_scores(x).sign(),
+        lambda x: two_scores(x.repeat(1, 3, 1, 1) if x.shape[1] == 1 else x),
+    ],
+)
+def test_a_colour_model_is_known_whatever_it_does_to_its_scores(hidden):
+    result = bench.evaluate(Function(hidden), GREY.flip(0), BRIGHT, eps=0, attack="mka", quiet=True)
+    assert result.manifest.input_shape == [3, 6, 6]
+
+
 @pytest.mark.parametrize(
     "grey_model",
     [
         lambda x: broadcasting(x.expand(-1, 3, -1, -1)),
         lambda x: x.mean((1, 2, 3)) - 0.5,
         lambda x: x[:, 0].mean((1, 2)) - 0.5,
+        lambda x: broadcasting(x.mean(1, keepdim=True)),
         lambda x: x.reshape(-1, 36).mean(1) - 0.5,
     ],
 )
@@ -86,6 +109,17 @@ def test_grey_files_are_attacked_in_the_channels_that_the_model_takes(
     assert finished.status == 0, finished.err
     holding = 1 + int((LEVELS / 255 - reach * EPS > 0.5).sum())
     assert figure(bench.Result.load(tmp_path / "run"), column="correct") == holding
+
+
+def test_a_module_that_scales_only_integers_is_not_given_floats_in_silence():
+    def bright(x):
+        return (x if x.is_floating_point() else x / 255).mean((1, 2, 3)) - 0.7
+
+    x, y = (255 * GREY).round().byte(), (LEVELS / 255 > 0.7).long()
+    settings = {"bounds": (0, 255), "levels": 256, "eps": 0}
+    with pytest.raises(bench.BenchError, match="100% as uint8"):
+        evaluate(Function(bright), x, y, **settings)
+    assert figure(evaluate(Function(lambda x: bright(x / 255)), x, y, **settings)) == 100
 
 
 def test_a_grey_model_and_a_colour_model_share_no_table():

@@ -27,8 +27,7 @@ _LEAST_WINS = 60
 def fits_clearly_better(after: np.ndarray, before: np.ndarray) -> bool:
     """Each says which samples are right under one reading."""
     gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
-    enough = gained - lost >= _LEAST_GAIN * len(after)
-    return enough and interval(gained, gained + lost)[0] > _LEAST_WINS
+    return gained > lost and interval(gained, gained + lost)[0] > _LEAST_WINS
 
 
 def labelling_findings(clean: pd.DataFrame, manifest: Manifest) -> Iterator[tuple[str, str]]:
@@ -71,7 +70,8 @@ def better_order(
 
     def explains(after: np.ndarray) -> bool:
         # A model that always gives one answer would reach the commonest too.
-        return after.sum() > commonest and fits_clearly_better(after, before)
+        enough = after.sum() > commonest and after.mean() - before.mean() >= _LEAST_GAIN
+        return enough and fits_clearly_better(after, before)
 
     # An order that is fitted to few samples explains anything, so it is tried on others.
     held_out, fold = np.zeros_like(before), np.arange(len(truth)) % _FOLDS

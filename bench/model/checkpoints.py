@@ -14,6 +14,7 @@ from .weight_sets import Group, Key, WeightSet, groups_in, key_of, sets_in, trai
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])|EMA|[aA]verag|shadow")
+_OF_FIGURES = re.compile(r"loss|acc|metric|precision|recall|score|time", re.IGNORECASE)
 # Any other tensor that the model lacks may be part of what was trained, such as a normalisation.
 _FOR_TRAINING = re.compile(
     r"(\w*(criteri(on|a)|loss(es)?|metrics?|acc(uracy)?)(_\w+)?\..+|(class|pos)_weights?)$"
@@ -151,8 +152,9 @@ def _unexplained(groups: list[Group], chosen: WeightSet, sets: list[WeightSet]) 
         is_beside = group.key[:-1] == home[:-1] and len(group.tensors) == len(group.values)
         is_beside &= "0" not in group.values  # a list, such as each epoch's figures
         is_unclear = bool(home and group.key) and is_beside and home[-1] not in _USUAL_KEYS
-        if is_unclear or _AVERAGED.search(_text(group.key)):
-            keys.append(_text(group.key))
+        key = _text(group.key)
+        if is_unclear or (_AVERAGED.search(key) and not _OF_FIGURES.search(key)):
+            keys.append(key)
     return keys
 
 

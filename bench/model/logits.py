@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..errors import BenchError
 from ..threat.output import Output, as_output
 from .scripts import LastSteps, has_script
-from .squashing import LastSquash, Squash, squash_between
+from .squashing import LastSquash, Squash
 
 Form = Literal["logits", Squash, "distribution", "probabilities"]
 """The logits behind a `Squash` can be taken. The last two are made in some other way, and do or
@@ -58,8 +58,8 @@ def _answer(network: nn.Module, x: Tensor) -> Output:
     return as_output((scores, margin))
 
 
-def _behind_squash(network: nn.Module, x: Tensor) -> tuple[Output, Tensor | None]:
-    """The answer, and the logits that its scores were made from, if there are any."""
+def _watched(network: nn.Module, x: Tensor) -> tuple[Output, LastSquash]:
+    """The answer, and what its scores were made from."""
     with LastSquash() as last:
         if has_script(network) and not torch.compiler.is_exporting():
             # Optimised, TorchScript would fuse the steps.
@@ -69,10 +69,7 @@ def _behind_squash(network: nn.Module, x: Tensor) -> tuple[Output, Tensor | None
                 output = output._replace(scores=steps.repeat(output.scores))
         else:
             output = _answer(network, x)
-    logits = last.logits_of(output.scores)
-    if logits is None or logits.numel() != output.scores.numel():
-        return output, None
-    return output, logits.reshape(output.scores.shape).float()
+    return output, last
 
 
 def output_of(network: nn.Module, x: Tensor, form: Form) -> Output:
@@ -83,9 +80,10 @@ def output_of(network: nn.Module, x: Tensor, form: Form) -> Output:
         scores, margin = _answer(network, x)
     else:
         # Undoing a saturated softmax would leave ties and no gradient, so it is bypassed.
-        (scores, margin), logits = _behind_squash(network, x)
-        if logits is not None:
-            return Output(logits, margin)
+        (scores, margin), last = _watched(network, x)
+        logits = last.logits_of(scores)
+        if logits is not None and logits.numel() == scores.numel():
+            return Output(logits.reshape(scores.shape).float(), margin)
     if form == "log-softmax":
         return Output(scores, margin)
     tiny = torch.finfo(torch.float32).tiny
@@ -120,8 +118,8 @@ def form_of(network: nn.Module, x: Tensor, exclusive: bool = True) -> Form:
     """Whether the network gives logits or probabilities, as seen on the inputs `x` [B ≥ 2, ...]."""
     # In inference mode, tensors would not count their changes.
     with torch.inference_mode(False), torch.no_grad():
-        (scores, _), logits = _behind_squash(network, x.clone())
-    squash = None if logits is None else squash_between(logits, scores)
+        (scores, _), last = _watched(network, x.clone())
+    squash = last.squash_of(scores)
     # Labels that are judged one by one have their threshold at 1/2, also after a softmax.
     if squash == "sigmoid" or (squash and exclusive):
         return squash

@@ -13,13 +13,15 @@ from ..threat.claim import is_traced
 Squash = Literal["softmax", "log-softmax", "sigmoid"]
 
 _WHOLE = {"softmax", "log_softmax", "sigmoid", "expit"}
-# With these, one is written by hand: exp(z - max) / sum, or z - logsumexp(z).
+# With these, one is written by hand: exp(z - max) / sum, z - logsumexp(z), or 1 / (1 + exp(-z)).
 _FIRST_STEPS = {"exp", "logsumexp", "max", "amax"}
-_LATER_STEPS = {"sum", "log", "sub", "add", "div", "truediv", "mul", "reciprocal"}
+_LATER_STEPS = {"sum", "log", "sub", "add", "div", "truediv", "mul"}
+_INVERTING = {"reciprocal", "rdiv", "rtruediv"}
+_ACROSS_LABELS = {"softmax", "log_softmax", "sum", "logsumexp"}
 _SHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "expand_as", "getitem"}
 _COPIES = {"contiguous", "clone", "detach", "alias", "select", "unsafe_view"}
 _CASTS = {"to", "float", "double", "type_as", "to_copy"}
-_STEPS = _FIRST_STEPS | _LATER_STEPS | _SHAPES | _COPIES | _CASTS
+_STEPS = _FIRST_STEPS | _LATER_STEPS | _INVERTING | _SHAPES | _COPIES | _CASTS
 _IN_PLACE = {"itruediv": "div", "idiv": "div", "isub": "sub"}
 _REMEMBERED = 12
 """Tensors, so that a network of many sigmoids does not keep them all."""
@@ -29,7 +31,7 @@ _SATURATION_LEAD = 1e-3
 class LastSquash(TorchFunctionMode):
     """Follows which tensors are made from one set of logits, by such steps alone.
 
-    An ensemble's mean has several sources, so it has none here. `squash_between` then checks that
+    An ensemble's mean has several sources, so it has none here. `squash_of` then checks that
     the steps add up to a squash.
     """
 
@@ -38,6 +40,10 @@ class LastSquash(TorchFunctionMode):
         self._sources: deque[tuple[Tensor, int, Tensor]] = deque(maxlen=_REMEMBERED)
         self._shifted: Tensor | None = None
         """The latest z - max(z), which a softmax does not tell from z."""
+        self._negated: tuple[Tensor, Tensor] | None = None
+        """The latest -z, and z."""
+        self._normalised: Tensor | None = None
+        """The latest logits that met a step across labels, as those of a sigmoid never do."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -47,6 +53,10 @@ class LastSquash(TorchFunctionMode):
             given = [one for one in (*args, *(kwargs or {}).values()) if isinstance(one, Tensor)]
             source = self._source_for(name, given[:1] if name in _CASTS else given)
         result = func(*args, **(kwargs or {}))
+        if name == "neg" and args:
+            self._negated = result, args[0]
+        if name in _ACROSS_LABELS and source is not None:
+            self._normalised = source
         made = result[0] if isinstance(result, tuple) and result else result
         if source is not None and isinstance(made, Tensor) and made is not source:
             self._sources.append((made, _version(made), source))
@@ -63,8 +73,11 @@ class LastSquash(TorchFunctionMode):
         if not known:
             return given[0] if step in _FIRST_STEPS and len(given) == 1 else None
         source = known[0]
-        alone = all(one is source or self.logits_of(one) is source for one in given)
-        return source if alone else None
+        if not all(one is source or self.logits_of(one) is source for one in given):
+            return None
+        if step in _INVERTING and self._negated and source is self._negated[0]:
+            return self._negated[1]
+        return source
 
     def logits_of(self, scores: Tensor) -> Tensor | None:
         """None too if another step has changed them in place."""
@@ -73,10 +86,23 @@ class LastSquash(TorchFunctionMode):
                 return source
         return None
 
+    def squash_of(self, scores: Tensor) -> Squash | None:
+        """Which one the steps to `scores` [B, outputs] add up to."""
+        source = self.logits_of(scores)
+        if source is None or source.numel() != scores.numel():
+            return None
+        logits = source.reshape(scores.shape).float()
+        # Once saturated, a softmax and sigmoids may give the same values.
+        if source is not self._normalised and scores.allclose(logits.sigmoid(), atol=1e-6):
+            return "sigmoid"
+        if scores.allclose(logits.softmax(1), atol=1e-6):
+            return "softmax"
+        return "log-softmax" if scores.exp().allclose(logits.softmax(1), atol=1e-6) else None
+
 
 def is_step(function: Callable[..., Any]) -> bool:
     """Whether it may be a squash, or a part of one."""
-    return _name_of(function) in _WHOLE | _STEPS
+    return _name_of(function) in {*_WHOLE, *_STEPS, "neg"}
 
 
 def _name_of(function: Callable[..., Any]) -> str:
@@ -86,17 +112,6 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 def _version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
-
-
-def squash_between(logits: Tensor, scores: Tensor) -> Squash | None:
-    """Both are [B, outputs]."""
-    if torch.allclose(scores, logits.sigmoid(), atol=1e-6):
-        return "sigmoid"
-    if torch.allclose(scores, logits.softmax(1), atol=1e-6):
-        return "softmax"
-    if torch.allclose(scores.exp(), logits.softmax(1), atol=1e-6):
-        return "log-softmax"
-    return None
 
 
 def as_highest_sigmoid(logits: Tensor, main: Sequence[int]) -> Tensor:

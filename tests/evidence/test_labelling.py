@@ -9,7 +9,7 @@ from PIL import Image
 from plugin_command import bench_command
 
 import bench
-from bench.evidence.labelling import labelling_findings
+from bench.evidence.labelling import fits_clearly_better, labelling_findings
 from bench.evidence.records import row_bytes
 
 QUICK = {"norm": "linf", "eps": 0.001, "attack": "apgd-ce", "budget": "quick"}
@@ -122,3 +122,9 @@ def test_grey_folders_run_on_a_colour_model(tmp_path):
     finished = bench_command("run", *(f"--{name}={value}" for name, value in flags.items()))
     assert finished.status == 0, finished.err
     assert pd.read_csv(tmp_path / "run/summary.csv").accuracy[0] == 100
+
+
+def test_a_reading_that_wins_only_the_rare_class_still_fits_clearly_better():
+    before = np.arange(3000) >= 20
+    assert fits_clearly_better(np.ones(3000, bool), before)
+    assert not fits_clearly_better(np.arange(3000) >= 17, before)

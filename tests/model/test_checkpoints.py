@@ -148,6 +148,7 @@ def test_a_tied_weight_follows_the_average():
         {"model": A, "ema": list(LAST.parameters())},
         {"model": A, "teacher": nn.Sequential(nn.Linear(5, 9)).state_dict()},
         {"weights": A, "rng": [torch.get_rng_state()], "recall": [torch.rand(3)]},
+        {"model": A, "average_loss": [torch.rand(3)]},
         {"swa": AveragedModel(LAST).state_dict()},
         under("ema.", A) | {"ema.num_updates": torch.tensor(7), "ema.decay": torch.tensor(0.9)},
         A | {"global_step": torch.tensor(7)},

@@ -1,16 +1,22 @@
 """The decision rule: whether the highest score wins, or each label has its own threshold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ...data.dataset import Dataset
 from ...data.judgeable import require_judgeable
 from ...errors import BenchError
 from ...model.caller import Caller
+from ...model.logits import Form
 from ...system.loading import Subject
 from .outputs import Choice, comes_from_a_file
 
 _SAMPLES = 128
+_SIGMOIDS = ("sigmoid", "special_expit")
 # Logits that were trained label by label have one above 0 for a sample of one label. Those that
 # were trained through a softmax have no such threshold.
 _MOST_WITH_SEVERAL_ON, _LEAST_WITH_ONE_ON = 0.1, 0.5
@@ -65,7 +71,7 @@ def _rule_of(model: Subject, caller: Caller, choice: Choice, dataset: Dataset) -
         return allowed
     x = dataset.test[:_SAMPLES].inputs()
     form = caller.form(x, choice.scores)
-    if form == "sigmoid" or (form == "probabilities" and comes_from_a_file(model)):
+    if _has_sigmoid_head(model, caller, choice, form, x):
         if dataset.one_class_each:
             raise BenchError(
                 f"{model.name} gives each label a probability of its own, as a sigmoid does, but "
@@ -87,3 +93,31 @@ def _rule_of(model: Subject, caller: Caller, choice: Choice, dataset: Dataset) -
             f"{_ADVICE}"
         )
     return True
+
+
+def _has_sigmoid_head(
+    model: Subject, caller: Caller, choice: Choice, form: Form, x: Tensor
+) -> bool:
+    if form == "sigmoid":
+        return True
+    with _SigmoidWatch() as watch:
+        outputs = caller.outputs(x)
+    if form == "probabilities":  # clamped or averaged sigmoids, but not a rounded softmax
+        return watch.saw_one or comes_from_a_file(model)
+    logits = outputs[choice.scores]
+    beside = [one for one in outputs.values() if one is not logits and one.shape == logits.shape]
+
+    def is_returned(probabilities: Tensor) -> bool:
+        return any(one.float().allclose(probabilities.float(), atol=1e-6) for one in beside)
+
+    return is_returned(logits.sigmoid()) and not is_returned(logits.softmax(1))
+
+
+class _SigmoidWatch(TorchFunctionMode):
+    saw_one = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        self.saw_one |= getattr(func, "__name__", "").removesuffix("_") in _SIGMOIDS
+        return func(*args, **(kwargs or {}))

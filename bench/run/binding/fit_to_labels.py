@@ -1,4 +1,4 @@
-"""Stops a run if another order of the inputs or the classes fits the labels clearly better."""
+"""Stops a run if another reading of the inputs or the classes fits the labels clearly better."""
 
 from collections.abc import Callable
 
@@ -16,6 +16,7 @@ from ...runtime.seeding import seeded
 from ...system.loading import Subject
 from ...system.system import System
 
+_FOR_THE_TYPE = 256
 _ON_OWN_DATA = (
     "List the outputs in the model's order: in `labels` for arrays, in outputs.txt beside images, "
     "or as `classes` in a features file. Numbered classes must count in that order."
@@ -31,6 +32,8 @@ def refuse_better_readings(
         return
     if dataset.other_readings and not model.loaded.signature.columns:
         _refuse_better_inputs(model.loaded, system, dataset, device)
+    if model.loaded.signature.dtype is None:
+        _refuse_better_type(system, dataset, device)
     if of_a_task and not model.loaded.classes:
         _refuse_better_classes(system, dataset, device, _ON_A_TASK)
     elif "classes" in dataset.assumed:
@@ -62,6 +65,25 @@ def _refuse_better_inputs(
             f"{system.info.model} is right on {now.float().mean():.0%} of the clean samples if "
             f"{reading.taken}, but on {then.float().mean():.0%} if {reading.other}. "
             f"{reading.advice}"
+        )
+
+
+def _refuse_better_type(system: System, dataset: Dataset, device: torch.device) -> None:
+    """torchvision's transforms scale uint8 to [0, 1], but not the same numbers as floats."""
+    if dataset.domain.bounds != ((0, 255),):
+        return
+    samples = _drawn(dataset)[:_FOR_THE_TYPE]
+    try:
+        as_bytes = _scores(system, samples, device, lambda x: x.to(torch.uint8))
+    except Exception:  # so that is not its type
+        return
+    as_floats = _scores(system, samples, device, lambda x: x)
+    now, then = (dataset.labels.wrongness(one, samples.y) < 0 for one in (as_floats, as_bytes))
+    if fits_clearly_better(then.numpy(), now.numpy()):
+        raise BenchError(
+            f"{system.info.model} is right on {now.float().mean():.0%} of the clean samples as "
+            f"float32, which attacks need, but on {then.float().mean():.0%} as uint8. Let its "
+            "forward take floats from 0 to 255, as with x / 255, or export or trace it on uint8."
         )
 
 

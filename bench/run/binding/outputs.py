@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 from ...data.dataset import Dataset
-from ...errors import BenchError, suggest
-from ...evidence.labelling import fits_clearly_better
-from ...evidence.statistics import interval
+from ...errors import BenchError
 from ...model.caller import Caller
-from ...model.logits import in_unit_interval, scores_and_margin
+from ...model.logits import scores_and_margin
 from ...model.outputs import named_outputs
 from ...model.signature import NO_MARGIN
 from ...system.loading import Subject
+from ...threat.output import Output
 from ..settings import Settings
+from .seen_outputs import SeenOutputs
 
 _SCORE_NAMES = ("logits", "scores")
 _MARGIN_NAME = "margin"
-_SAMPLES = 128
+_MOST_REJECTED = 0.25
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,8 @@ def choose_outputs(model: Subject, caller: Caller, dataset: Dataset, settings: S
     if len(names) == 1:
         scores, margin = names[0], None
     else:
-        own = model.loaded.signature
-        said_scores, said_margin = settings.scores or own.scores, settings.margin or own.margin
         scores, margin = _among_several(
-            _Outputs(caller, dataset, names),
-            said_scores,
-            said_margin,
-            by_position=isinstance(returned, tuple | list),
-            from_file=comes_from_a_file(model),
+            SeenOutputs(caller, dataset, names), model, settings, returned
         )
     return Choice(scores, margin, outputs[scores].shape[1], _is_usual(returned, scores, margin))
 
@@ -65,81 +59,22 @@ def _is_usual(returned: object, scores: str, margin: str | None) -> bool:
     return False
 
 
-class _Outputs:
-    """A model's outputs on some test samples, and then on points between those."""
-
-    def __init__(self, caller: Caller, dataset: Dataset, names: list[str]) -> None:
-        samples = dataset.test[:_SAMPLES]
-        x = samples.inputs()
-        between = dataset.domain.nearest(x.lerp(x.roll(1, 0), 0.45))
-        self.values = caller.outputs(torch.cat([x, between]))
-        self.names, self.dataset, self.y = names, dataset, samples.y
-
-    def named(self, typed: str, flag: str) -> str:
-        """By name, or else by position."""
-        name = typed
-        if typed not in self.names and typed.isdecimal() and int(typed) < len(self.names):
-            name = self.names[int(typed)]
-        if name not in self.names:
-            advice = suggest(typed, self.names)
-            raise BenchError(f"{flag} {typed}: the model has no such output. {advice}")
-        if name not in self.values or (flag == "--margin" and self.width(name) != 1):
-            each = "one number" if flag == "--margin" else "a score for each label"
-            raise BenchError(f"{flag} {typed}: that output does not give each input {each}.")
-        return name
-
-    def width(self, name: str) -> int:
-        return self.values[name].shape[1]
-
-    def is_exact(self, name: str) -> bool:
-        return self.width(name) == len(self.dataset.labels.names)
-
-    def may_be_scores(self, name: str) -> bool:
-        width, labels = self.width(name), len(self.dataset.labels.names)
-        if not self.values[name].is_floating_point():
-            return False
-        if self.dataset.numbered:
-            return max(width, 2) >= labels - self.dataset.lowest_class
-        return width == labels or (width, labels) == (1, 2)
-
-    def answers(self, name: str) -> Tensor:
-        """The position of each input's highest score."""
-        values = self.values[name].float()
-        if values.shape[1] > 1:
-            return values.argmax(1)
-        return (values[:, 0] > (0.5 if in_unit_interval(values) else 0)).long()
-
-    def agreement(self, name: str) -> Tensor:
-        """[samples, samples]: whether the answer to one is a true label of the other."""
-        answers, labels = self.answers(name)[: len(self.y)], self.y.shape[1]
-        if self.dataset.lowest_class == 1 and max(self.width(name), 2) == labels - 1:
-            answers = answers + 1
-        return (self.y[:, answers.clamp_max(labels - 1)] == 1) & (answers < labels)
-
-    def right(self, name: str) -> Tensor:
-        return self.agreement(name).diagonal()
-
-    def beats_chance(self, name: str) -> bool:
-        chance = 100 * float(self.agreement(name).float().mean())
-        return interval(int(self.right(name).sum()), len(self.y))[0] > chance
-
-    def is_better(self, name: str, than: str) -> bool:
-        return fits_clearly_better(self.right(name).numpy(), self.right(than).numpy())
-
-
 def _among_several(
-    outputs: _Outputs, scores: str | None, margin: str | None, by_position: bool, from_file: bool
+    outputs: SeenOutputs, model: Subject, settings: Settings, returned: object
 ) -> tuple[str, str | None]:
-    """`scores` and `margin` are what the user or the loader says."""
+    own, from_file = model.loaded.signature, comes_from_a_file(model)
+    scores, margin = settings.scores or own.scores, settings.margin or own.margin
     stated_margin = margin is not None
     if margin is None and _MARGIN_NAME in outputs.values and outputs.width(_MARGIN_NAME) == 1:
         margin = _MARGIN_NAME
+        if not (from_file or isinstance(returned, Output)):
+            _refuse_doubtful_margin(outputs)
     margin = None if margin in (None, NO_MARGIN) else outputs.named(str(margin), "--margin")
     if scores is not None:
         scores = outputs.named(scores, "--scores")
     else:
-        scores = _scores_among(outputs, margin, by_position)
-        _refuse_other_decisions(outputs, scores)
+        scores = _scores_among(outputs, margin, isinstance(returned, tuple | list), from_file)
+        _refuse_other_decisions(outputs, scores, margin)
     if scores == margin:
         raise BenchError(f"'{scores}' cannot be both the scores and the margin. Give --scores.")
     if from_file and margin is None and not stated_margin:
@@ -147,7 +82,9 @@ def _among_several(
     return scores, margin
 
 
-def _scores_among(outputs: _Outputs, margin: str | None, by_position: bool) -> str:
+def _scores_among(
+    outputs: SeenOutputs, margin: str | None, by_position: bool, from_file: bool
+) -> str:
     numbers = [n for n, values in outputs.values.items() if values.is_floating_point()]
     numbers = [name for name in numbers if name != margin] or numbers
     named = [name for name in _SCORE_NAMES if name in numbers]
@@ -159,7 +96,8 @@ def _scores_among(outputs: _Outputs, margin: str | None, by_position: bool) -> s
     if len(readings) < 2:
         return (readings or numbers)[0]  # one that cannot fit is refused with its width
     first, others = readings[0], readings[1:]
-    if named:
+    # A module says which is the scores by that name, or by putting it first.
+    if named or (by_position and not from_file and outputs.beats_chance(first)):
         left = [first, *(name for name in others if outputs.is_better(name, than=first))]
     else:
         left = _fitting(outputs, readings, by_position)
@@ -175,7 +113,7 @@ def _scores_among(outputs: _Outputs, margin: str | None, by_position: bool) -> s
     )
 
 
-def _fitting(outputs: _Outputs, readings: list[str], by_position: bool) -> list[str]:
+def _fitting(outputs: SeenOutputs, readings: list[str], by_position: bool) -> list[str]:
     """Those that the labels leave. In a tuple, the first is the scores unless they doubt it."""
     first, plausible = readings[0], list(filter(outputs.beats_chance, readings))
     if not by_position:
@@ -186,22 +124,50 @@ def _fitting(outputs: _Outputs, readings: list[str], by_position: bool) -> list[
     return [first, *rivals]
 
 
-def _refuse_other_decisions(outputs: _Outputs, scores: str) -> None:
+def _refuse_other_decisions(outputs: SeenOutputs, scores: str, margin: str | None) -> None:
     """Whole numbers that mostly follow the scores are the model's decisions, by its own rule."""
     for name, values in outputs.values.items():
-        if values.is_floating_point() or outputs.width(name) != 1:
+        is_whole = not values.float().frac().any() and len(values.unique()) > 1
+        fits = outputs.width(name) in (1, outputs.width(scores))
+        if name in (scores, margin) or not (is_whole and fits):
             continue
-        same = values[:, 0] == outputs.answers(scores)
-        if same.float().mean() > 0.5 and not same.all() and len(values.unique()) > 1:
+        if (differs := _contradictions(outputs, name, scores)).any():
             raise BenchError(
                 f"The model's output '{name}' looks like its decision, and for "
-                f"{int((~same).sum())} of {len(same)} inputs that is not the highest of "
-                f"'{scores}'. Return scores whose highest is its decision, with a margin if it "
-                f"abstains. To judge by '{scores}' all the same, give --scores {scores}."
+                f"{int(differs.sum())} of {len(differs)} inputs that does not follow from "
+                f"'{scores}'. Return scores whose highest is its decision, or logits less each "
+                f"label's threshold, with a margin if it abstains. To judge by '{scores}' all the "
+                f"same, give --scores {scores}."
             )
 
 
-def _refuse_unnamed_margins(outputs: _Outputs, scores: str) -> None:
+def _contradictions(outputs: SeenOutputs, name: str, scores: str) -> Tensor:
+    """Where the output `name` is not what the scores imply. Nowhere, if it is no decision."""
+    width = outputs.width(name)
+    one_hot = width > 1 and bool((outputs.values[name].sum(1) == 1).all())
+    by_label = width > 1 and not one_hot
+
+    def agreeing(values: dict[str, Tensor]) -> Tensor:
+        implied = outputs.decided(scores, values, by_label)
+        return values[name] == (implied == torch.arange(width) if one_hot else implied)
+
+    if agreeing(outputs.values).float().mean() <= 0.5:
+        return torch.tensor([False])
+    # Another threshold shows only between the two boundaries, where no sample may lie.
+    return ~agreeing(outputs.near_boundaries(scores, by_label)).all(1)
+
+
+def _refuse_doubtful_margin(outputs: SeenOutputs) -> None:
+    """In a module's dict, `margin` may as well be a confidence."""
+    share = float((outputs.values[_MARGIN_NAME][: len(outputs.y)] > 0).float().mean())
+    if share > _MOST_REJECTED:
+        raise BenchError(
+            f"The model's output 'margin' is above 0 for {share:.0%} of the clean samples. If it "
+            "rejects those, give --margin margin. If not, give --margin none."
+        )
+
+
+def _refuse_unnamed_margins(outputs: SeenOutputs, scores: str) -> None:
     """Exporting turns a `bench.Output` into a plain pair."""
     own = outputs.values[scores].float()
     # A confidence, a decision, or the scores in another form says nothing that they do not.

@@ -36,6 +36,34 @@ def test_a_sigmoid_head_on_a_matrix_of_labels_is_judged_label_by_label():
     assert evaluate(model(nn.Sigmoid()), ONE_HOT) == pytest.approx((BY_LABEL, BY_LABEL))
 
 
+class Head(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, z):
+        return self.function(z)
+
+
+@pytest.mark.parametrize(
+    ("head", "certified"),
+    [
+        (lambda z: 1 / (1 + torch.exp(-z)), True),
+        (lambda z: (z, z.sigmoid()), True),
+        (lambda z: z.sigmoid().clamp(1e-6, 1 - 1e-6), False),
+        (lambda z: (z.sigmoid() + (2 * z).sigmoid()) / 2, False),
+    ],
+)
+def test_a_sigmoid_head_counts_in_any_spelling(head, certified):
+    figures = evaluate(model(Head(head)), ONE_HOT)
+    assert figures[: 1 + certified] == pytest.approx([BY_LABEL] * (1 + certified))
+
+
+def test_a_saturated_softmax_is_not_taken_for_sigmoids():
+    confident = model(Head(lambda z: (500 * z).softmax(1)))
+    assert evaluate(confident, CLASSES) == pytest.approx((BY_HIGHEST, BY_HIGHEST))
+
+
 @pytest.mark.parametrize(
     "exclusive", [model(nn.Softmax(1)), model(nn.LogSoftmax(1)), model(threshold=0)]
 )

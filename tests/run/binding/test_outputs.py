@@ -38,7 +38,9 @@ def traced(packed):
     [
         (lambda z, x: (x, z), "1"),
         (lambda z, x: (z, x[:, :5]), "0"),
+        (lambda z, x: (z, z + SHIFT), "0"),
         (lambda z, x: (z, z.softmax(1), z.argmax(1)), "0"),
+        (lambda z, x: (z, (z == z.amax(1, keepdim=True)).float()), "0"),
         (lambda z, x: {"embedding": x[:, :9], "head": z}, "head"),
         (lambda z, x: {"box": x[:, :5], "out": {"class": z}}, "out.class"),
         (lambda z, x: {"aux_logits": z + SHIFT, "logits": z}, "logits"),
@@ -54,7 +56,7 @@ def test_the_one_output_that_can_be_the_scores_needs_no_setting(packed, name):
 @pytest.mark.parametrize(
     ("packed", "name"),
     [
-        (lambda z, x: (z + SHIFT, z), 1),
+        (lambda z, x: (z + 4 * SHIFT, z), 1),
         (lambda z, x: (x[:, :5], z), 1),
         (lambda z, x: {"student": z, "teacher": z + SHIFT}, "student"),
         (lambda z, x: {"logits": x[:, :5], "final": z}, "final"),
@@ -74,9 +76,23 @@ def test_a_stated_output_is_not_questioned_and_an_unknown_one_is_refused():
         evaluate(model, scores="studnet")
 
 
-def test_decisions_that_are_not_the_highest_score_stop_the_run():
+def test_a_files_two_heads_are_not_told_apart_by_their_places():
+    with pytest.raises(bench.BenchError, match="--scores"):
+        evaluate(traced(lambda z, x: (z + SHIFT, z)))
+
+
+@pytest.mark.parametrize(
+    "decision",
+    [
+        lambda z: (z + SHIFT).argmax(1),
+        lambda z: (z + SHIFT / 30).argmax(1).float(),
+        lambda z: nn.functional.one_hot((z + SHIFT / 30).argmax(1), 5),
+        lambda z: z > SHIFT / 30,
+    ],
+)
+def test_decisions_that_do_not_follow_from_the_scores_stop_the_run(decision):
     with pytest.raises(bench.BenchError, match="'1' looks like its decision"):
-        evaluate(Returning(lambda z, x: (z, (z + SHIFT).argmax(1))))
+        evaluate(Returning(lambda z, x: (z, decision(z))))
 
 
 def test_the_margin_of_a_traced_pair_must_be_named_and_then_rejects():
@@ -90,8 +106,16 @@ def test_the_margin_of_a_traced_pair_must_be_named_and_then_rejects():
 
 
 def test_an_output_named_margin_rejects():
-    model = Returning(lambda z, x: {"margin": x[:, :1].detach() * 0 + 1, "scores": z})
-    assert figure(evaluate(model, eps=0), "clean", "rejected") == len(X)
+    limit = X.flatten(1)[:, 0].sort().values[-5]
+    model = Returning(lambda z, x: {"margin": x[:, :1] - limit, "scores": z})
+    assert figure(evaluate(model, eps=0), "clean", "rejected") == 4
+
+
+def test_a_modules_margin_that_may_be_a_confidence_must_be_explained():
+    model = Returning(lambda z, x: {"logits": z, "margin": -z.topk(2).values.diff()})
+    with pytest.raises(bench.BenchError, match=r"100% of the clean.*--margin none"):
+        evaluate(model)
+    assert figure(evaluate(model, margin="none")) == pytest.approx(EXACT)
 
 
 def test_a_traced_confidence_is_no_margin():

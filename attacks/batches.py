@@ -66,7 +66,8 @@ def keep_highest(kept: Tensor, values: Tensor, rows: Tensor, x: Tensor, value: T
 
 def raise_to(table: Tensor, rows: Tensor, goal: Tensor, value: Tensor) -> None:
     """Raises each `table[row, goal]` to its highest `value`."""
-    table.view(-1).scatter_reduce_(0, rows * table.shape[1] + goal, value, "amax")
+    raised = table.flatten().scatter_reduce(0, rows * table.shape[1] + goal, value, "amax")
+    table.copy_(raised.view_as(table))
 
 
 def all_rows(x: Tensor) -> Tensor:

@@ -155,10 +155,21 @@ def _are_probabilities(reading: _Reading) -> bool:
     return bool(((scores >= 0) & (scores <= 1)).all())
 
 
-@torch.no_grad()
 def _twin(file: ModelFile, judged: Judged, doubt: str, x: Tensor) -> Searched:
+    """A margin that cannot be translated does not cost the scores their gradient."""
+    if "margin" in judged.runtime.outputs:
+        try:
+            return _translated(file, judged, ["scores", "margin"], doubt, x)
+        except Untranslatable as cause:
+            doubt = f"its margin cannot be translated to torch ({cause})"
+    return _translated(file, judged, ["scores"], doubt, x)
+
+
+@torch.no_grad()
+def _translated(
+    file: ModelFile, judged: Judged, keys: list[str], doubt: str, x: Tensor
+) -> Searched:
     outputs, inlet = judged.runtime.outputs, file.inlet
-    keys: list[str] = [key for key in ("scores", "margin") if key in outputs]
     translation = Translation(file.graph, inlet.name, inlet.dtype, [outputs[key] for key in keys])
     twin = Searched(translation, judged, keys, doubt)
     try:

@@ -1,6 +1,7 @@
 """Looks things up in an ONNX graph, adds nodes to it, and cuts it down to some outputs."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from graphlib import TopologicalSorter
 from hashlib import sha256
 from typing import Any
@@ -74,6 +75,20 @@ class Graph:
             return None
         value = np.asarray(plain(node.attribute[0]))
         return value.astype(np.float32) if "float" in node.attribute[0].name else value
+
+    def is_pair(self, name: str) -> bool:
+        """Whether this value of the file is known to be float32 [B, 2]."""
+        tensor = self._types.get(name, onnx.TypeProto()).tensor_type
+        sides = [side.dim_value for side in tensor.shape.dim]
+        return tensor.elem_type == TensorProto.FLOAT and sides[1:] == [2]
+
+    @cached_property
+    def _types(self) -> dict[str, onnx.TypeProto]:
+        """Inferred afresh, since the shapes that exporters declare can be wrong."""
+        model = onnx.ModelProto.FromString(self.serialised(o.name for o in self.model.graph.output))
+        del model.graph.value_info[:], model.graph.output[:]
+        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        return {value.name: value.type for value in inferred.graph.value_info}
 
     def same_as(self, name: str) -> str:
         """The earliest value with these real numbers, in this order."""

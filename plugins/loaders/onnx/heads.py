@@ -40,10 +40,9 @@ class Head:
 
     def answer(self, values: dict[str, Tensor], on: Tensor | None) -> Tensor | bench.Output:
         """`on` [B, scores] is the decision, which the scores are made to agree with."""
-        scores = values["scores"].float()
+        scores = values["scores"].reshape(len(values["scores"]), -1).float()
         scores = scores.logit(_LEAST_PROBABILITY) if self.probabilities else scores
         if on is not None:
-            scores = scores.reshape(on.shape)
             with torch._C.DisableTorchFunction():  # no stand-in may give this a gradient
                 lift = self._lift(scores.detach(), on)
             scores = scores + lift
@@ -96,7 +95,10 @@ class Judged(nn.Module):
 
 
 class Searched(nn.Module):
-    """The translation's answer. With a `doubt`, it asks onnxruntime for the decision."""
+    """The translation's answer, for the values that `keys` names.
+
+    With a `doubt`, it asks onnxruntime for the decision, and for a margin that it lacks.
+    """
 
     def __init__(self, translation: Translation, judged: Judged, keys: list[str], doubt: str):
         super().__init__()
@@ -112,9 +114,11 @@ class Searched(nn.Module):
         batch = None if self.translation.freed_of else self.inlet.batch
         made = in_batches(self.translation, self.inlet.shaped(x), batch)
         values = dict(zip(self.keys, made, strict=True))
-        values["scores"] = values["scores"].reshape(len(x), -1)
         on = None
         if self.judged is not None:
             with torch._C.DisableTorchFunction():
-                on = self.judged.decision(self.judged.runtime(x))
+                own = self.judged.runtime(x)
+                on = self.judged.decision(own)
+            if "margin" in own:
+                values.setdefault("margin", own["margin"])
         return self.head.answer(values, on)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 import bench
@@ -42,6 +43,12 @@ class Inlet:
             f"The ONNX model takes inputs of {declared}, but the data's are "
             f"{' × '.join(map(str, given))}. Give it such data; for image files, set --image-size."
         )
+
+    def zeros(self, given: tuple[int, ...]) -> Tensor:
+        """Two inputs that the graph takes, with the data's sides where it leaves them open."""
+        declared = self.shape or given
+        own = given if len(given) == len(declared) else (1,) * len(declared)
+        return torch.zeros(2, *(side or other for side, other in zip(declared, own, strict=True)))
 
     def notes(self, given: tuple[int, ...]) -> list[str]:
         if moved_to := self._moves_channels_to(given):

@@ -14,6 +14,7 @@ from .values import HALVES, REALS
 
 _NAME = re.compile(r"label|(^|[_/])(class(es|_ids?)?|pred(iction)?s?|decisions?)([_:]\d+)?$", re.I)
 _ABOVE, _BELOW = ("Greater", "GreaterOrEqual"), ("Less", "LessOrEqual")
+COMPARISONS = (*_ABOVE, *_BELOW, "Binarizer")
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Label:
     """Why it might not follow the scores by that rule."""
 
 
-def label_of(graph: Graph, output: Any) -> Label | None:
-    """None if this output is no decision, or does not say that it is."""
+def label_of(graph: Graph, output: Any, decides: bool = False) -> Label | None:
+    """None if this output is no decision, or neither it nor `decides` says that it is."""
     name, kind = output.name, output.type.tensor_type.elem_type
     source, classes = _before_lookup(graph, graph.before(name, *RESHAPES, "Cast"))
     label = Label(name, name, classes)
@@ -46,11 +47,35 @@ def label_of(graph: Graph, output: Any) -> Label | None:
         if own.get("axis", -1) in (1, -1) and own.get("largest", 1) and own.get("sorted", 1):
             first = graph.add("Gather", graph.add("Flatten", name), np.array(0), axis=1)
             return replace(label, value=first, scores=node.input[0])
-    if kind != TensorProto.STRING and not _NAME.search(name):
+    if kind != TensorProto.STRING and not (decides or is_named(label)):
         return None
-    if graph.maker(source, *_ABOVE, *_BELOW, "Binarizer"):
-        return _of_threshold(graph, source, label)
-    return None if kind in (*REALS, *HALVES, TensorProto.UNDEFINED) else _unexplained(label)
+    if sides := sides_of(graph, source):
+        return _of_threshold(graph, *sides, label)
+    is_real = kind in (*REALS, *HALVES, TensorProto.UNDEFINED)
+    return None if is_real and not decides else _unexplained(label)
+
+
+def is_named(label: Label) -> bool:
+    """Whether its name says that it is the decision."""
+    return bool(_NAME.search(label.name))
+
+
+def sides_of(graph: Graph, value: str) -> tuple[str, np.ndarray | None] | None:
+    """For a comparison: what is higher where it gives 1, and the other side if that is constant."""
+    value = graph.before(value, *RESHAPES, "Cast")
+    if node := graph.maker(value, "Where"):
+        on, off = map(graph.constant, node.input[1:])
+        if on is not None and off is not None and (on == 1).all() and (off == 0).all():
+            return sides_of(graph, node.input[0])
+    if (node := graph.maker(value, "Binarizer")) is not None:
+        return node.input[0], np.array(attributes_of(node).get("threshold", 0), np.float32)
+    above = _ABOVE
+    if node := graph.maker(value, "Not"):  # old opsets write a >= b as not a < b
+        value, above = node.input[0], _BELOW
+    if (node := graph.maker(value, *_ABOVE, *_BELOW)) is None:
+        return None
+    high, low = node.input if node.op_type in above else node.input[::-1]
+    return high, graph.constant(low)
 
 
 def as_texts(labels: Any) -> tuple[str, ...]:
@@ -114,14 +139,7 @@ def _worst_duels(graph: Graph, duels: str, count: int) -> str:
     return graph.add("Min", *(graph.add("MatMul", duels, matrix) for matrix in signs))
 
 
-def _of_threshold(graph: Graph, source: str, label: Label) -> Label:
-    node: Any = graph.maker(source, *_ABOVE, *_BELOW, "Binarizer")
-    limit: np.ndarray | None
-    if node.op_type == "Binarizer":
-        high, limit = node.input[0], np.array(attributes_of(node).get("threshold", 0), np.float32)
-    else:
-        high, low = node.input if node.op_type in _ABOVE else node.input[::-1]
-        limit = graph.constant(low)
+def _of_threshold(graph: Graph, high: str, limit: np.ndarray | None, label: Label) -> Label:
     if limit is None or limit.dtype.kind != "f":
         return _unexplained(label)
     if ((limit > 0) & (limit < 1)).all() and (logits := before_sigmoid(graph, high)):

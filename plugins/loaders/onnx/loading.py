@@ -4,19 +4,21 @@ from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 
-import torch
-
 import bench
 
 from ..files import file_named
 from .binding import bind
+from .decisions import unnamed_decisions
 from .heads import Candidates
-from .reading import ModelFile, read
+from .reading import ModelFile, file_of, read
 from .runtime import Runtime
 
 
 def load(setup: bench.LoaderSetup) -> bench.Loaded:
     file = read(file_named(setup.source), setup.trusted)
+    count = len(setup.dataset.labels.names)
+    if decisions := unnamed_decisions(file, setup.input_shape, count):
+        file = file_of(file.path, file.graph, decisions)
     outputs = dict(file.outputs)
     if file.label_scores is not None:
         # A classifier's own scores may be one for two classes, or one for each pair.
@@ -49,9 +51,7 @@ def _is_exclusive(file: ModelFile, shape: tuple[int, ...]) -> bool | None:
     if others:
         return None
     # Exporters declare a label's shape wrongly, so it is looked at.
-    declared = file.inlet.shape or shape
-    own = shape if len(shape) == len(declared) else (1,) * len(declared)
-    x = torch.zeros(2, *(side or other for side, other in zip(declared, own, strict=True)))
+    x = file.inlet.zeros(shape)
     label = replace(label, classes=label.classes or file.classes)
     if Runtime(file.graph, file.inlet, {}, label)(x)["label"].numel() > len(x):
         return False

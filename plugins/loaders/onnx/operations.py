@@ -136,6 +136,15 @@ def _gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor
     return functional.gelu(x, approximate=approximate)
 
 
+def _top_k(
+    x: Any, k: Any, *, axis: int = -1, largest: int = 1, sorted: Literal[1] = 1
+) -> tuple[Tensor, Tensor]:
+    """Of equal values the earlier comes first, which torch's topk does not promise."""
+    x, count = as_tensor(x), ints(k)[0]
+    order = x.detach().argsort(dim=axis, descending=bool(largest), stable=True)
+    return x.topk(count, axis, bool(largest), bool(sorted)).values, order.narrow(axis, 0, count)
+
+
 _UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid Sign Sin Sqrt Tanh"
 _BINARY = {
     "Add": operator.add,
@@ -195,5 +204,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
     "Softmax": _softmax("softmax"),
     "Softplus": _plain(functional.softplus),
+    "TopK": _top_k,
     "Where": _where,
 }

@@ -1,6 +1,7 @@
 """Reads an ONNX file as a classifier: its one input, its outputs, and its label."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,9 @@ import bench
 from ..files import SEVERAL_INPUTS, TRAIN_MODE
 from .graphs import Graph, attributes_of
 from .inlet import Channels, Inlet
-from .labels import Label, classes_in, label_of
+from .labels import Label, classes_in, label_of, sides_of
 from .risks import load_weights, refuse_code
-from .squashes import logits_of
+from .squashes import RISING, SELECTIONS, logits_of
 from .values import INTEGERS, REALS, type_name
 
 _INPUT_TYPES = (*REALS, onnx.TensorProto.FLOAT16, *INTEGERS, onnx.TensorProto.BOOL)
@@ -45,11 +46,16 @@ class ModelFile:
 def read(path: Path, trusted: bool) -> ModelFile:
     graph = Graph(_model(path, trusted))
     _refuse_train_mode(path, graph)
+    return file_of(path, graph)
+
+
+def file_of(path: Path, graph: Graph, decisions: Collection[str] = ()) -> ModelFile:
+    """The outputs in `decisions` are labels, whatever their names."""
     outputs, labels, mapped = {}, [], {}
     for output in graph.model.graph.output:
         if node := graph.maker(graph.before(output.name, "Identity"), "ZipMap"):
             outputs[output.name], mapped[output.name] = node.input[0], classes_in(node)
-        elif label := label_of(graph, output):
+        elif label := label_of(graph, output, output.name in decisions):
             labels.append(label)
         elif output.type.WhichOneof("value") in ("tensor_type", None):
             outputs[output.name] = output.name
@@ -88,6 +94,11 @@ def _output_of(file: ModelFile, label: Label, mapped: dict[str, Any]) -> str:
     shift = file.graph.maker(scores, "Sub") if label.thresholded else None
     root = file.root(shift.input[0] if shift else scores)
     same = [name for name, value in file.outputs.items() if file.root(value) == root]
+    if sides := sides_of(file.graph, label.name):  # it may compare one column of an output
+        whole = file.graph.before(sides[0], *RISING, *SELECTIONS)
+        same += [
+            n for n, value in file.outputs.items() if file.graph.before(value, *RISING) == whole
+        ]
     named = [name for name in file.outputs if name in mapped or _SCORES_NAME.search(name)]
     return [*same, *(name for name in named if "margin" not in name), label.name][0]
 

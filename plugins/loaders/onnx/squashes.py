@@ -12,6 +12,10 @@ from .graphs import RESHAPES, Graph, attributes_of
 from .values import REALS
 
 SELECTIONS = ("Slice", "Gather", "ArrayFeatureExtractor")
+RISING = (*RESHAPES, "Cast", "Sigmoid", "Softmax", "LogSoftmax", "Exp", "Log")
+"""These keep the order of an input's scores."""
+_TINY = 1e-6
+"""The highest probability is above this, for fewer than a million classes."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,9 @@ def logits_of(graph: Graph, scores: str, exclusive: bool) -> Logits | None:
         return Logits(_unshifted(graph, node.input[0]), "softmax")
     if value := _before_transform(graph, scores, "SOFTMAX"):
         return Logits(value, "softmax")
-    if node := graph.maker(scores, "Log", "Exp"):  # between a softmax and a log-softmax
-        inner = logits_of(graph, node.input[0], exclusive)
+    node = graph.maker(scores, "Log", "Exp")  # between a softmax and a log-softmax
+    if value := node.input[0] if node else _before_guard(graph, scores):
+        inner = logits_of(graph, value, exclusive)
         return inner if inner and inner.squash == "softmax" else None
     if (shifted := _before_log_sum(graph, scores)) is not None:
         return Logits(_unshifted(graph, shifted), "softmax")
@@ -52,6 +57,11 @@ def before_sigmoid(graph: Graph, scores: str) -> str | None:
         return node.input[0]
     if value := _before_transform(graph, scores, "LOGISTIC"):
         return value
+    if (node := graph.maker(scores, "Softmax")) and graph.is_pair(node.input[0]):
+        # Each of two probabilities is the sigmoid of its logit's lead.
+        if attributes_of(node).get("axis", 1) in (1, -1):
+            return graph.add("MatMul", node.input[0], np.array([[1, -1], [-1, 1]], np.float32))
+        return None
     if node := graph.maker(scores, "Sub"):
         one = graph.constant(node.input[0])
         is_one = one is not None and one.size == 1 and one.item() == 1
@@ -90,6 +100,25 @@ def _before_transform(graph: Graph, scores: str, transform: str) -> str | None:
     if own.get("post_transform") != transform or len(own.get("intercepts", ())) < 2:
         return None
     return linear_scores(graph, node)
+
+
+def _before_guard(graph: Graph, scores: str) -> str | None:
+    """p, for p + tiny or clip(p, tiny, 1 - tiny). Neither changes which probability is highest."""
+
+    def is_within(name: str, low: float, high: float) -> bool:
+        value = graph.constant(name)
+        return value is not None and value.size == 1 and low <= value.item() <= high
+
+    if (node := graph.maker(scores, "Add", "Max")) and len(node.input) == 2:
+        for shares, tiny in (node.input, node.input[::-1]):
+            if is_within(tiny, 0, _TINY):
+                return shares
+    if (node := graph.maker(scores, "Clip")) and not node.attribute:
+        shares, low, high = [*node.input, "", ""][:3]
+        # Only one probability can be well above 1/2.
+        if is_within(low, 0, _TINY) and (not high or is_within(high, 0.9, np.inf)):
+            return shares
+    return None
 
 
 def _is_one_logit_twice(graph: Graph, logits: str) -> bool:

@@ -114,7 +114,7 @@ def test_the_translation_has_the_modules_gradient(tmp_path, axes):
 )
 def test_inputs_get_the_declared_shape_with_a_note(tmp_path, declared, expected):
     model = loaded(one_node(tmp_path / "m.onnx", "Identity", [], {}, shape=declared))
-    assert torch.equal(model.judged(X), expected) and len(model.notes) == 1
+    assert torch.equal(model.judged(X), expected.flatten(1)) and len(model.notes) == 1
 
 
 def test_another_image_of_the_same_size_is_not_reshaped(tmp_path):
@@ -147,12 +147,12 @@ class Sums(nn.Module):
 
 
 def test_queries_attack_what_cannot_be_translated_and_nothing_is_certified(tmp_path):
-    path = save_onnx(Sums(lambda x: x.sort(-1).values), X, tmp_path / "m.onnx")
+    path = save_onnx(Sums(lambda x: x.tan().atan()), X, tmp_path / "m.onnx")
     x = torch.linspace(0.52, 0.77, 6).view(6, 1, 1, 1).expand(6, 3, 7, 6)
     result = bench.evaluate(path, x, [0] * 6, certify=True, **QUICK | {"attack": "square"})
     assert result.samples.evaded_at.notna().tolist() == [True] * 2 + [False] * 4
     assert result.samples.certified_to.isna().all()
-    assert "the operator TopK is not supported" in " ".join(str(result).split())
+    assert "the operator Tan is not supported" in " ".join(str(result).split())
 
 
 def test_a_quantised_graph_is_translated(tmp_path):
@@ -163,7 +163,7 @@ def test_a_quantised_graph_is_translated(tmp_path):
     model.graph.node[0].output[0] = "q"
     model.graph.node.append(onnx.helper.make_node("DequantizeLinear", ["q", "c0", "c1"], ["y"]))
     onnx.save(model, path)
-    assert torch.equal(loaded(path).searched(X), loaded(path).judged(X).flatten(1))
+    assert torch.equal(loaded(path).searched(X), loaded(path).judged(X))
 
 
 def test_half_precision_gets_gradients_but_no_certificates(tmp_path):

@@ -56,7 +56,7 @@ def translated(model, inputs, as_tensor):
     model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in stored.items())
     dtype = "float16" if inputs[0].dtype == np.float16 else "float32"
     outputs = [one.name for one in model.graph.output]
-    if model.graph.node[0].op_type != "Split":
+    if model.graph.node[0].op_type not in ("Split", "TopK"):
         outputs = outputs[:1]
     translation = Translation(Graph(model), name, dtype, outputs)
     return [np.asarray(one, np.float64) for one in translation(x)], translation.inexact

@@ -125,7 +125,7 @@ def form_of(network: nn.Module, x: Tensor, exclusive: bool = True) -> Form:
         return squash
     if not in_unit_interval(scores):
         return "logits"
-    seen = torch.cat([scores, *_on_wild_inputs(network, x)])
+    seen = torch.cat([scores, *on_wild_inputs(network, x)])
     # Logits that only happen to lie in [0, 1] leave it on wild inputs. Probabilities cannot.
     if not in_unit_interval(seen) or (seen == seen[0]).all():
         return "logits"
@@ -139,7 +139,8 @@ def in_unit_interval(scores: Tensor) -> bool:
     return not bool(((scores < 0) | (scores > 1 + 1e-6)).any())
 
 
-def _on_wild_inputs(network: nn.Module, x: Tensor) -> list[Tensor]:
+def on_wild_inputs(network: nn.Module, x: Tensor) -> list[Tensor]:
+    """Its scores far outside any domain, in batches of the shape of `x`."""
     noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
     try:
         return [_answer(network, scale * noise).scores for scale in (10, -10, 1e4, -1e4)]

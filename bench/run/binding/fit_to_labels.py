@@ -1,22 +1,26 @@
 """Stops a run if another reading of the inputs or the classes fits the labels clearly better."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...data.dataset import Dataset
+from ...data.domain import Domain
 from ...data.labels import Labels
 from ...data.readings import Reading
 from ...data.split import Split
+from ...data.tabular.domain import TableDomain
 from ...errors import BenchError
 from ...evidence.labelling import MOST_SAMPLES, better_order, fits_clearly_better
+from ...model.logits import on_wild_inputs
 from ...plugin.loaded import Loaded
 from ...runtime.seeding import seeded
 from ...system.loading import Subject
 from ...system.system import System
 
-_FOR_THE_TYPE = 256
+_FEW_SAMPLES = 256
 _ON_OWN_DATA = (
     "List the outputs in the model's order: in `labels` for arrays, in outputs.txt beside images, "
     "or as `classes` in a features file. Numbered classes must count in that order."
@@ -34,6 +38,8 @@ def refuse_better_readings(
         _refuse_better_inputs(model.loaded, system, dataset, device)
     if model.loaded.signature.dtype is None:
         _refuse_better_type(system, dataset, device)
+    if len(dataset.labels.names) == 2 and dataset.labels.exclusive:
+        _refuse_better_threshold(system, dataset, device)
     if of_a_task and not model.loaded.classes:
         _refuse_better_classes(system, dataset, device, _ON_A_TASK)
     elif "classes" in dataset.assumed:
@@ -45,34 +51,59 @@ def _refuse_better_inputs(
 ) -> None:
     samples, labels = _drawn(dataset), dataset.labels
 
-    def right(layout: Callable[[Tensor], Tensor]) -> Tensor:
-        return labels.wrongness(_scores(system, samples, device, layout), samples.y) < 0
-
-    def right_under(reading: Reading) -> Tensor:
+    def scores(x: Tensor, reading: Reading | None) -> Tensor | None:
+        """None if the model cannot take that layout."""
+        x = x if reading is None else reading.inputs(x)
         if loaded.scores_in is None:
-            return right(reading.inputs)
+            return _scores_of(system, x.split(system.batch_size), device)
         try:
-            scores = loaded.scores_in(reading.domain, reading.inputs(samples.inputs()))
-        except BenchError:  # so this is not its layout
-            return torch.zeros(len(samples), dtype=torch.bool)
-        return labels.wrongness(scores, samples.y) < 0
+            return loaded.scores_in(dataset.domain if reading is None else reading.domain, x)
+        except BenchError:
+            if reading is None:
+                raise
+            return None
 
-    now = right(lambda x: x)
-    tried = [(reading, right_under(reading)) for reading in dataset.other_readings]
-    reading, then = max(tried, key=lambda pair: int(pair[1].sum()))
-    if fits_clearly_better(then.numpy(), now.numpy()):
-        raise BenchError(
-            f"{system.info.model} is right on {now.float().mean():.0%} of the clean samples if "
-            f"{reading.taken}, but on {then.float().mean():.0%} if {reading.other}. "
-            f"{reading.advice}"
-        )
+    def right(reading: Reading | None) -> np.ndarray:
+        if (found := scores(samples.inputs(), reading)) is None:
+            return np.zeros(len(samples), bool)
+        return (labels.wrongness(found, samples.y) < 0).numpy()
+
+    def matters(reading: Reading) -> bool:
+        x = torch.cat([samples.inputs(), _mixed(samples.inputs(), dataset.domain)])
+        one, other = scores(x, None), scores(x, reading)
+        if one is None or other is None:
+            return False
+        return not one.allclose(other, atol=_ROUNDING * float(one.abs().max()))
+
+    now = right(None)
+    tried = [(reading, right(reading)) for reading in dataset.other_readings]
+    for reading, then in sorted(tried, key=lambda pair: -pair[1].sum()):
+        if fits_clearly_better(then, now):
+            raise BenchError(
+                f"{system.info.model} is right on {now.mean():.0%} of the clean samples if "
+                f"{reading.taken}, but on {then.mean():.0%} if {reading.other}. {reading.advice}"
+            )
+        if reading.as_likely and not fits_clearly_better(now, then) and matters(reading):
+            raise BenchError(
+                f"The labels do not show whether, for {system.info.model}, {reading.taken}, or "
+                f"{reading.other}. {reading.advice}"
+            )
+
+
+def _mixed(x: Tensor, domain: Domain) -> Tensor:
+    """Rows with each feature from another row, since clean rows may have two that agree."""
+    assert isinstance(domain, TableDomain)
+    values = domain.values(x)
+    size = _MIXED_ROWS, values.shape[1]
+    rows = torch.randint(len(x), size, generator=torch.Generator().manual_seed(0))
+    return domain.inputs(values.gather(0, rows))
 
 
 def _refuse_better_type(system: System, dataset: Dataset, device: torch.device) -> None:
     """torchvision's transforms scale uint8 to [0, 1], but not the same numbers as floats."""
     if dataset.domain.bounds != ((0, 255),):
         return
-    samples = _drawn(dataset)[:_FOR_THE_TYPE]
+    samples = _drawn(dataset)[:_FEW_SAMPLES]
     try:
         as_bytes = _scores(system, samples, device, lambda x: x.to(torch.uint8))
     except Exception:  # so that is not its type
@@ -84,6 +115,28 @@ def _refuse_better_type(system: System, dataset: Dataset, device: torch.device) 
             f"{system.info.model} is right on {now.float().mean():.0%} of the clean samples as "
             f"float32, which attacks need, but on {then.float().mean():.0%} as uint8. Let its "
             "forward take floats from 0 to 255, as with x / 255, or export or trace it on uint8."
+        )
+
+
+def _refuse_better_threshold(system: System, dataset: Dataset, device: torch.device) -> None:
+    """One score that never changes sign, such as a percentage, is no logit."""
+    samples = _drawn(dataset)[:_FEW_SAMPLES]
+    scores, second = _scores(system, samples, device, lambda x: x), samples.y[:, 1] == 1
+    own = scores[:, 1]
+    if not scores[:, 0].equal(-own) or own.min() < 0 < own.max():
+        return
+    threshold = own.quantile(1 - second.float().mean())
+    now, then = (own > 0) == second, (own > threshold) == second
+    if not fits_clearly_better(then.numpy(), now.numpy()):
+        return
+    # A logit may miss a rare class on every sample, but gives it for some input.
+    with seeded(0, device), torch.no_grad():
+        wild = on_wild_inputs(system.judged, samples[: system.batch_size].inputs().to(device))
+    if not any((far[:, 1] * float(own.mean()) < 0).any() for far in wild):
+        raise BenchError(
+            f"The one score of {system.info.model} never changes sign, so it would always give one "
+            f"class, but {then.float().mean():.0%} of the clean samples are right with a threshold "
+            f"of {threshold:.3g}. Return its logit, or a probability from 0 to 1."
         )
 
 
@@ -106,12 +159,13 @@ def _drawn(dataset: Dataset) -> Split:
 def _scores(
     system: System, samples: Split, device: torch.device, layout: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    size = system.batch_size
+    batches = (layout(batch.inputs()) for batch in samples.batches(system.batch_size))
+    return _scores_of(system, batches, device)
+
+
+def _scores_of(system: System, batches: Iterable[Tensor], device: torch.device) -> Tensor:
     with seeded(0, device):
-        answers = [
-            system.answer(layout(batch.inputs()).to(device), size).scores.cpu()
-            for batch in samples.batches(size)
-        ]
+        answers = [system.answer(x.to(device), system.batch_size).scores.cpu() for x in batches]
     return torch.cat(answers)
 
 

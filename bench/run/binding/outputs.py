@@ -136,8 +136,8 @@ def _refuse_other_decisions(outputs: SeenOutputs, scores: str, margin: str | Non
                 f"The model's output '{name}' looks like its decision, and for "
                 f"{int(differs.sum())} of {len(differs)} inputs that does not follow from "
                 f"'{scores}'. Return scores whose highest is its decision, or logits less each "
-                f"label's threshold, with a margin if it abstains. To judge by '{scores}' all the "
-                f"same, give --scores {scores}."
+                f"label's threshold. If it rejects inputs, give --margin {name}. To judge by "
+                f"'{scores}' alone, give --scores {scores}."
             )
 
 

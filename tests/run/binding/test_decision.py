@@ -59,6 +59,17 @@ def test_a_sigmoid_head_counts_in_any_spelling(head, certified):
     assert figures[: 1 + certified] == pytest.approx([BY_LABEL] * (1 + certified))
 
 
+@pytest.mark.parametrize("head", [lambda z: 100 * z.sigmoid(), nn.functional.logsigmoid])
+def test_one_score_that_never_changes_sign_is_no_logit(head):
+    with pytest.raises(bench.BenchError, match=r"never changes sign.*100% of the clean"):
+        evaluate(model(Head(lambda z: head(z[:, 0]))), ONE_HOT[:, 0])
+
+
+def test_a_logit_that_misses_a_class_on_every_sample_is_judged_as_it_is():
+    timid = model(Head(lambda z: z[:, 0]), threshold=2)
+    assert evaluate(timid, ONE_HOT[:, 0]) == pytest.approx((200 / 3, 200 / 3))
+
+
 def test_a_saturated_softmax_is_not_taken_for_sigmoids():
     confident = model(Head(lambda z: (500 * z).softmax(1)))
     assert evaluate(confident, CLASSES) == pytest.approx((BY_HIGHEST, BY_HIGHEST))

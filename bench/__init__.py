@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .data.images import ImageFiles as ImageFiles
     from .data.labels import Labels as Labels
     from .data.schema import Encoding as Encoding
+    from .data.schema import Observation as Observation
     from .data.schema import Schema as Schema
     from .data.split import Source as Source
     from .data.split import Split as Split
@@ -87,6 +88,7 @@ _HOMES = {
     "ModelSetup": "plugin.setups",
     "Norm": "plugin.entries",
     "NotApplicable": "errors",
+    "Observation": "data.schema",
     "Output": "threat.output",
     "Params": "plugin.entries",
     "Problem": "threat.problem",

@@ -35,7 +35,7 @@ class Dataset:
     one_class_each: bool = False
     """Whether the labels were given as a class for each sample, and not as a matrix."""
     other_readings: tuple[Reading, ...] = ()
-    """The run stops if one of these fits the labels clearly better."""
+    """The run stops if one of these fits the labels clearly better, or is as likely."""
     models: tuple[str, ...] = ()
     """The models that a run compares unless `--model` names others."""
     params: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -27,3 +27,5 @@ class Reading:
     """From a batch in the layout in use to the same samples in this one."""
     domain: Domain
     """Of the inputs in this layout."""
+    as_likely: bool = False
+    """Whether the user's files speak for it as much as for the one in use."""

@@ -1,8 +1,14 @@
-"""What a fitted pipeline says of the table that it takes."""
+"""What a fitted pipeline says of the table that it takes, and what it is seen to do with one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from .fitted_columns import FittedColumns, tidied
+
+if TYPE_CHECKING:
+    import numpy as np
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +20,21 @@ class Encoding:
     categories: tuple[Any, ...]
     """None or NaN among them is a missing value."""
     direct: bool = True
-    """False behind a step that may rewrite values. It then counts only if the data agrees."""
+    """False behind a step that rewrites values. They are then spelt as the data has them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    """What a model did with some rows."""
+
+    answers: "np.ndarray | None" = None
+    """Class names [N], or a matrix [N, labels] of 1 and 0. None if it failed on them."""
+    scores: "np.ndarray | None" = None
+    """Whatever tells its answers apart most finely."""
+    categories: Mapping[Hashable, tuple[Any, ...]] = field(default_factory=dict)
+    """For each column of each encoder that ran and that the schema's `encodings` lack."""
+    received: Mapping[Hashable, list[Any]] = field(default_factory=dict)
+    """The values that came to each of those."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +44,14 @@ class Schema:
     columns: tuple[str, ...] = ()
     """The names that it was fitted on. Empty if it takes its columns by position."""
     encodings: tuple[Encoding, ...] = ()
+    classes: tuple[str, ...] = ()
+    """Those of its classes that are text."""
+    observe: "Callable[[DataFrame], Observation] | None" = None
+    """Runs the model on rows of the features, for what it cannot say beforehand."""
+
+    def among(self, categories: Mapping[str, Collection[Any]]) -> FittedColumns:
+        """Where its `columns` are in a table, given each of its columns' categories, if any."""
+        return FittedColumns(self.columns, categories)
 
 
 @dataclass(frozen=True)
@@ -33,18 +61,13 @@ class Schemas:
     each: tuple[Schema, ...] = ()
     only: bool = False
     """Whether every model has one, so that none computes with the float32 inputs themselves."""
+    fits_better: "Callable[[np.ndarray, np.ndarray], bool]" = lambda *_: False
+    """Whether one reading is clearly better than another, from the samples right under each."""
 
     def encodings(self, name: str, position: int) -> list[Encoding]:
-        found = (encoding for schema in self.each for encoding in schema.encodings)
-        return [encoding for encoding in found if encoding.column in (name, position)]
-
-    def dummies(self, name: str, titles: Sequence[str]) -> list[str]:
-        """The categories of `name` in columns such as `job_clerk`, which `pd.get_dummies` makes."""
-        found = []
+        found: list[Encoding] = []
         for schema in self.each:
-            absent = [title for title in titles if title not in schema.columns]
-            for column in schema.columns if name in absent else ():
-                owners = [title for title in absent if column.startswith(f"{title}_")]
-                if column not in titles and max(owners, key=len, default=None) == name:
-                    found.append(column.removeprefix(f"{name}_"))
+            spelt = [name] if name in schema.columns else schema.columns
+            keys = [position, name, *(one for one in spelt if tidied(one) == name)]
+            found += [encoding for encoding in schema.encodings if encoding.column in keys]
         return found

@@ -19,7 +19,7 @@ from .order import ORDER_FILE, listed_outputs
 _FILE_COLUMNS = {"file", "filename", "filepath", "path", "image", "imagepath", "imagename", "img"}
 _CLASS_COLUMNS = {"label", "class", "classname", "category", "target"}
 _MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0}
-MISSING = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"})
+MISSING = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "none", "null"})
 """How people, R, pandas, Excel and SQL spell a missing value, case-folded."""
 _NO_LABEL = MISSING - {"none", "-"}
 """As a label, those two say something: a class of defects "none", a test result "-"."""
@@ -67,7 +67,7 @@ def read_table(path: Path) -> Table:
     if named or len(columns) == 1:
         order = path.parent / ORDER_FILE
         listed = listed_outputs(order) if order.is_file() else ()
-        classes = classes_of(path, rows, (named or columns)[0], listed)
+        classes = classes_of(path, rows, (named or columns)[0], listed, ORDER_FILE)
         return Table(files, classes, None, splits, skipped)
     marks = np.array([[_mark(path, row, place, header) for place in columns] for row in rows])
     if not (marks == 0).any():
@@ -126,20 +126,18 @@ def _split(path: Path, row: Row, column: int | None) -> str:
 
 
 def classes_of(
-    path: Path, rows: list[Row], column: int, listed: Collection[str] = ()
+    path: Path, rows: list[Row], column: int, listed: Collection[str], list_in: str
 ) -> np.ndarray:
     """Indices if all are numbers. Otherwise names, each in its most frequent letter case.
 
-    A name that the user has `listed` is a class, even if it reads as missing.
+    A name that the user has `listed` in `list_in` is a class, even if it reads as missing.
     """
     cells = [normalize("NFC", cells[column]) for _, cells in rows]
     for (line, _), cell in zip(rows, cells, strict=True):
         if cell.casefold() in _NO_LABEL and cell not in listed:
             advice = "Add it, or drop the row."
             if cell:
-                advice += (
-                    f" If '{cell}' is a class, rename it or, for images, list it in {ORDER_FILE}."
-                )
+                advice += f" If '{cell}' is a class, list all the classes in {list_in}."
             raise BenchError(f"{path}, line {line}: the class is missing. {advice}")
     numbers = [_number(cell) for cell in cells]
     if None not in numbers:

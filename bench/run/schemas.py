@@ -5,6 +5,7 @@ from typing import Any
 
 from ..data.schema import Schema, Schemas
 from ..errors import BenchError, describe
+from ..evidence.labelling import fits_clearly_better
 from ..plugin.registry import Registry
 from ..system.loaders import loader_of
 from ..system.user import load_function
@@ -24,7 +25,7 @@ def schemas_of(
     # What a surrogate knows is no choice of the attacker's, but it must take the same inputs.
     if only and surrogate is not None:
         only = _schema(surrogate, registry) is not None
-    return Schemas(each, only=only and bool(each))
+    return Schemas(each, only=only and bool(each), fits_better=fits_clearly_better)
 
 
 def _schema(source: Any, registry: Registry) -> Schema | None:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from loans import linear
 from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
@@ -42,6 +43,7 @@ STATED_ONLY = [
     ),
 ]
 BRIEF = {"budget": "quick", "attack": "worst-case", "params": {"worst-case": {"effort": 0.02}}}
+SMALL = {"norm": "linf", "eps": 0.1, **BRIEF}
 
 
 def model_and_labels(encoded):
@@ -75,6 +77,38 @@ def test_the_order_of_the_features_file_is_questioned_until_an_order_is_stated()
         dataset = bench.dataset_from_frames(rows, y, features=features | {"order": order})
         assert dataset.other_readings == ()
         assert dataset.domain.columns[0] == ("width" if order == "table" else "depth")
+
+
+def twins():
+    """Two columns that agree in every row, so that no label tells their order."""
+    rows = pd.DataFrame({"gross": ROWS.width, "net": ROWS.width})
+    said = {"net": {"may": "stay"}, "gross": {"bounds": [0, 1]}}
+    return rows, (rows.gross > 0.5).to_numpy(int), {"features": said}
+
+
+@pytest.mark.parametrize("is_module", [False, True])
+def test_a_listed_order_that_the_labels_do_not_favour_has_to_be_stated(is_module):
+    rows, y, features = twins()
+    model = LogisticRegression().fit(rows.to_numpy(), y)
+    model.coef_[:], model.intercept_[:] = [4, 0], -2
+    model = linear(np.array([4.0, 0]), -2.0) if is_module else model
+    with pytest.raises(bench.BenchError, match=r'do not show whether.* write order = "table"'):
+        bench.evaluate(model, rows, y, features=features, eps=0.1)
+    result = bench.evaluate(model, rows, y, features=features | {"order": "table"}, **SMALL)
+    assert result.samples.evaded_at.notna().tolist() == (abs(rows.gross - 0.5) < 0.1).tolist()
+
+
+def test_a_listed_order_is_taken_if_it_makes_no_difference_or_the_labels_favour_it():
+    rows, y, features = twins()
+    bench.evaluate(linear(np.array([2.0, 2]), -2.0), rows, y, features=features, **SMALL)
+    rows["net"] = ROWS.depth
+    result = bench.evaluate(linear(np.array([0.0, 4]), -2.0), rows, y, features=features, **SMALL)
+    assert (result.samples.clean == "correct").all()
+
+
+def test_a_module_of_another_width_than_a_plain_frame_is_told_so():
+    with pytest.raises(bench.BenchError, match="takes 3 inputs, but the data has 2 columns"):
+        bench.evaluate(nn.Linear(3, 2), *twins()[:2], eps=0.1)
 
 
 def test_without_each_first_category_an_attacker_can_still_choose_it():

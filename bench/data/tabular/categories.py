@@ -60,7 +60,7 @@ def read_category(column: Column, as_listed: bool) -> Read:
     return Read(
         feature=Feature(name, "category", (0.0, len(categories) - 1.0), said.may, categories),
         exact=codes.astype(np.float64),
-        own=_in_own_type([own[category] for category in categories], column.cells),
+        own=in_own_type([own[category] for category in categories], column.cells),
         listed=in_order,
     )
 
@@ -70,7 +70,7 @@ def in_sorted_order(categories: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(sorted(categories, key=lambda one: (one is None, one)))
 
 
-def _in_own_type(values: list[Any], cells: pd.Series) -> pd.Series:
+def in_own_type(values: list[Any], cells: pd.Series) -> pd.Series:
     own = pd.Series(values, dtype=object)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         added = [value for value in own.dropna() if value not in cells.cat.categories]

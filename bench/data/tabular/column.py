@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from ...errors import BenchError
-from ...knowledge.names import folded
 from ..schema import Encoding, Schemas
 from .feature import Feature
 from .features_file import Described
 
 Where = Callable[[Any], str]
 """Names the first row that a mask marks."""
+Doubt = Literal["zeros", "missing"]
+"""In a text file: a code such as 01, and a word such as NA."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,23 +29,13 @@ class Column:
     encodings: list[Encoding]
     """Those of the models' encodings that are about this column."""
     where: Where
+    as_written: frozenset[Doubt] = frozenset()
+    """What the models are seen to need as text."""
 
     @property
     def encoded(self) -> list[Any]:
         """The categories that the models know it by."""
-        found: list[Any] = []
-        for encoding in self.encodings:
-            if encoding.direct:
-                found += encoding.categories
-                continue
-            # The step before the encoder may tidy spellings, which then are the data's.
-            cells = {
-                folded(str(plain(cell))): str(plain(cell)) for cell in self.cells.dropna().unique()
-            }
-            known = {folded(one): one for one in encoding.categories if isinstance(one, str)}
-            if cells.keys() <= known.keys():
-                found += (known | cells).values()
-        return found
+        return [category for encoding in self.encodings for category in encoding.categories]
 
 
 @dataclass(frozen=True, kw_only=True)

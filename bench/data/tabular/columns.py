@@ -48,6 +48,8 @@ def _is_category(column: Column) -> bool:
         return said.kind in (None, "category")
     if said.bounds:
         return False
+    if "zeros" in column.as_written:
+        return True
     if pd.api.types.is_numeric_dtype(cells):
         return said.may == "change" and cells.dtype.kind != "b" and bool(column.encoded)
     return bool(column.encoded) or (cells.dtype.kind not in "mM" and _is_text(cells))
@@ -64,7 +66,8 @@ def _is_text(cells: pd.Series) -> bool:
 def _read_number(column: Column) -> Read:
     name, said, numbers = column.name, column.said, _numbers(column)
     there, is_flag = numbers[~np.isnan(numbers)], column.cells.dtype.kind == "b"
-    whole = said.kind == "integer" or (said.kind is None and is_flag)
+    is_code = bool(column.encoded) and not (there % 1).any()  # an encoder knows no fractions
+    whole = said.kind == "integer" or (said.kind is None and (is_flag or is_code))
     seen = (0, 1) if is_flag or not len(there) else (there.min(), there.max())
     low, high = map(float, said.bounds or seen)
     if low > high:

@@ -14,12 +14,13 @@ from ...errors import BenchError
 from ..arrays import rows_per_chunk
 from ..dataset import Dataset
 from ..originals import Originals, distinct_codes
-from ..schema import Encoding, Schemas
+from ..schema import Schemas
 from ..split import Split
 from .column import Column, Read, Where
 from .columns import read_column
 from .domain import TableDomain
 from .features_file import Described, FeaturesFile
+from .for_pipelines import as_the_models_know_them
 from .frame_form import FrameForm
 from .layout import arranged, other_readings
 from .relation_reader import read_relation
@@ -73,7 +74,8 @@ def with_table(dataset: Dataset, table: FeatureTable, models: Schemas) -> Datase
     file, order = table.file, next(iter(table.orders.values()))
     cells = pd.concat([frame[list(order)] for frame in table.frames.values()], ignore_index=True)
     as_listed = file.category_order == "listed"
-    columns = {c.name: read_column(c, as_listed) for c in _columns(table, cells, models)}
+    known = as_the_models_know_them(_columns(table, cells, models), table.parse, dataset)
+    columns = {column.name: read_column(column, as_listed) for column in known}
     domain = _domain(table, columns, models)
     exact = np.stack([columns[feature.name].exact for feature in domain.features], 1)
     rounded = (exact - [feature.offset for feature in domain.features]).astype(np.float32)
@@ -118,9 +120,8 @@ def for_models(dataset: Dataset, ask: Callable[[], Schemas]) -> Dataset:
 
 
 def _columns(table: FeatureTable, cells: pd.DataFrame, models: Schemas) -> list[Column]:
-    columns = []
-    for position, name in enumerate(cells.columns):
-        column = Column(
+    return [
+        Column(
             name=name,
             cells=cells[name],
             said=table.said[name],
@@ -128,20 +129,8 @@ def _columns(table: FeatureTable, cells: pd.DataFrame, models: Schemas) -> list[
             encodings=models.encodings(name, position),
             where=table.where,
         )
-        if table.parse:
-            column = replace(column, cells=table.parse(column))
-        if names := models.dummies(name, list(cells.columns)):
-            column = replace(column, encodings=[*column.encodings, _of_dummies(column, names)])
-        columns.append(column)
-    return columns
-
-
-def _of_dummies(column: Column, names: list[str]) -> Encoding:
-    """The names of `pd.get_dummies` do not say whether the categories were numbers."""
-    found = pd.Series(names, dtype=object)
-    if pd.api.types.is_numeric_dtype(column.cells):
-        found = pd.to_numeric(found, errors="coerce").dropna()
-    return Encoding(column=column.name, categories=tuple(found[found != "nan"]))
+        for position, name in enumerate(cells.columns)
+    ]
 
 
 def _domain(table: FeatureTable, columns: Mapping[str, Read], models: Schemas) -> TableDomain:

@@ -60,6 +60,8 @@ def other_readings(
             ),
             inputs=partial(_rearranged, domain, other, list(places)),
             domain=other,
+            # A file that lists every feature may mean their order, or may not.
+            as_likely=[change[:2] for change in changes] == [("order", "table")],
         )
         readings.setdefault(places, reading)
     return tuple(readings.values())[1:]

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from unicodedata import normalize
 
 import pandas as pd
 
 from ...errors import BenchError
+from ..fitted_columns import tidied
 from ..table import MISSING
 from .column import Column, Where, refuse_missing
 
@@ -101,10 +101,12 @@ def _value(cell: str, decimal: str) -> int | float:
 
 def _as_the_encoders_spell(column: Column) -> pd.Series:
     """The reader tidies spaces and accents, which pandas did not when the model was fitted."""
-    found = (one for encoding in column.encodings if encoding.direct for one in encoding.categories)
-    spellings: dict[str, str] = {}
+    found = [one for encoding in column.encodings if encoding.direct for one in encoding.categories]
+    # A cell of spaces is read as an empty one, which may be what the model knows as missing.
+    is_missing_known = any(map(pd.isna, found)) and "" not in found
+    spellings = {"": ""} if is_missing_known else {}
     for one in (one for one in found if isinstance(one, str)):
-        tidy = normalize("NFC", one.strip())
+        tidy = tidied(one)
         if spellings.setdefault(tidy, one) != one and (column.cells == tidy).any():
             raise BenchError(
                 f"The model tells {spellings[tidy]!r} from {one!r} in {column.name}, but a text "
@@ -119,6 +121,8 @@ def _missing_spellings(column: Column) -> list[str]:
     known += [category for encoding in column.encodings for category in encoding.categories]
     if not (column.models.only and any(encoding.direct for encoding in column.encodings)):
         known += _WORDS
+    if "missing" in column.as_written:
+        known += [cell for cell in column.cells.unique() if cell]
     return [c for c in column.cells.unique() if c.casefold() in MISSING and c not in known]
 
 
@@ -130,10 +134,10 @@ def _stays_text(column: Column) -> bool:
     if known := [one for one in (*(said.categories or ()), *column.encoded) if pd.notna(one)]:
         return any(isinstance(one, str) for one in known)
     if said.kind != "category":
-        return False
+        return "zeros" in column.as_written
     cells = set(column.cells.dropna())
     codes = [cell for cell in cells if _CODE.fullmatch(cell)]
-    if column.models.only:
+    if column.models.each:
         return bool(codes)
     # A module only gets their order, which is that of the numbers unless two codes are one number.
     return len({cell.lstrip("0") for cell in cells}) < len(cells)

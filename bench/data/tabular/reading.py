@@ -28,7 +28,7 @@ def read_feature_table(path: Path, features: Path, models: Schemas = Schemas()) 
     file, source = read_features(features)
     if not file.label:
         raise BenchError(f'{source} names no label. Add a first line such as label = "granted".')
-    table, parser = (_parquet(path), None) if is_parquet else _text(path, file)
+    table, parser = (_parquet(path), None) if is_parquet else _text(path, file, models)
     return table_dataset(_splits(path, table, file), features, {}, models, parser)
 
 
@@ -61,7 +61,7 @@ def _parquet(path: Path) -> pd.DataFrame:
     return table.reset_index(drop=True).rename_axis(f"{path}, row")
 
 
-def _text(path: Path, file: FeaturesFile) -> tuple[pd.DataFrame, Parser]:
+def _text(path: Path, file: FeaturesFile, models: Schemas) -> tuple[pd.DataFrame, Parser]:
     """The labels with their types. The features stay text, until the models have their say."""
     named = {folded(name) for name in (*file.label, *file.features)}
     found = header_and_rows(path, lambda titles: bool(named & set(map(folded, titles))))
@@ -83,11 +83,13 @@ def _text(path: Path, file: FeaturesFile) -> tuple[pd.DataFrame, Parser]:
     for place, cells in columns.items():
         if folded(header[place]) not in map(folded, file.label):
             continue
-        names = [one for one in file.classes or () if isinstance(one, str)]
+        known = file.classes or [name for schema in models.each for name in schema.classes]
+        names = [one for one in known if isinstance(one, str)]
         if not cells.isin(names).all():
             typed = parser.typed(header[place], cells, lambda at: f"{lines.name} {at.idxmax()}")
             if typed is None and len(file.label) == 1:
-                typed = pd.Series(classes_of(path, rows, place, names), lines, name=header[place])
+                classes = classes_of(path, rows, place, names, "the features file's classes")
+                typed = pd.Series(classes, lines, name=header[place])
             columns[place] = cells.mask(cells == "") if typed is None else typed
     return pd.concat(list(columns.values()), axis=1), parser
 

@@ -21,6 +21,9 @@ from ...system.loading import Subject
 from ...system.system import System
 
 _FEW_SAMPLES = 256
+_MIXED_ROWS = 512
+_ROUNDING = 1e-5
+"""Of the largest score: sums in another order differ by that."""
 _ON_OWN_DATA = (
     "List the outputs in the model's order: in `labels` for arrays, in outputs.txt beside images, "
     "or as `classes` in a features file. Numbered classes must count in that order."

@@ -34,15 +34,22 @@ def require_whole_inputs(dtype: str | None, domain: Domain) -> None:
 
 
 def require_table_width(caller: Caller, dataset: Dataset) -> None:
-    """Names the columns, where torch would speak of matrices."""
-    if not isinstance(domain := dataset.domain, TableDomain):
+    """Speaks of columns, where torch would speak of matrices."""
+    domain, x = dataset.domain, dataset.test[:2].inputs()
+    if x.ndim != 2:
         return
     try:
-        caller.returned(dataset.test[:2].inputs())
+        caller.returned(x)
     except BenchError as error:
-        if taken := width_in(str(error.__cause__ or error), len(domain.columns)):
+        if not (taken := width_in(str(error.__cause__ or error), x.shape[1])):
+            raise
+        if isinstance(domain, TableDomain):
             raise BenchError(domain.misfit(taken)) from error
-        raise
+        raise BenchError(
+            f"The model takes {taken} inputs, but the data has {x.shape[1]} columns. Give it the "
+            "columns that it was trained on. If it takes one of them as one-hot, give a features "
+            'file in which that has kind = "category".'
+        ) from error
 
 
 def refuse_faint_inputs(dataset: Dataset) -> None:

@@ -1,8 +1,8 @@
-"""Finds a pipeline's encoders of categories, and the column of the user's that each one reads."""
+"""Follows the user's columns through a pipeline's stock steps, to the encoders that read them."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
@@ -11,17 +11,13 @@ from sklearn.preprocessing import FunctionTransformer
 
 import bench
 
+from .observing import Place, observe
+
 _WRAPPED = ("best_estimator_", "calibrated_classifiers_", "estimators_", "estimator_", "estimator")
 """Where an estimator keeps the fitted ones that get its inputs. The first that it has counts."""
 
-
-class _Origin(NamedTuple):
-    column: str | int
-    direct: bool = True
-
-
-Origins = list[_Origin | None]
-"""For each of a step's inputs. None for one that is no column of the user's."""
+Origins = list[str | int | None]
+"""The user's column for each of a step's inputs. None, or too few, where that is not known."""
 
 
 def schema_of(estimator: Any) -> bench.Schema:
@@ -29,15 +25,21 @@ def schema_of(estimator: Any) -> bench.Schema:
     while not hasattr(fitted, "n_features_in_") and (inner := _inner_steps(fitted)):
         fitted = inner[0]  # a wrapper round a fitted model need not be fitted itself
     names = tuple(map(str, getattr(fitted, "feature_names_in_", ())))
-    columns = names or range(getattr(fitted, "n_features_in_", 0))
     walk = _Walk()
-    walk.through(estimator, [_Origin(column) for column in columns])
-    return bench.Schema(columns=names, encodings=tuple(walk.found))
+    walk.through(estimator, [*(names or range(getattr(fitted, "n_features_in_", 0)))])
+    return bench.Schema(
+        columns=names,
+        encodings=tuple(walk.found.values()),
+        classes=tuple(str(one) for one in getattr(fitted, "classes_", ()) if isinstance(one, str)),
+        observe=partial(observe, estimator, names, set(walk.found), walk.kinds),
+    )
 
 
 class _Walk:
     def __init__(self) -> None:
-        self.found: list[bench.Encoding] = []
+        self.found: dict[Place, bench.Encoding] = {}
+        self.kinds: set[type] = set()
+        """Of the encoders, whether or not their columns are known."""
 
     def through(self, step: Any, origins: Origins) -> Origins:
         """Notes the encoders in `step`, and gives the origins of its outputs as far as known."""
@@ -47,7 +49,8 @@ class _Walk:
             for _, inner in step.steps:
                 origins = self.through(inner, origins)
             return origins
-        origins = self._checked(step, origins)
+        if len(origins) != (count := getattr(step, "n_features_in_", len(origins))):
+            origins = [None] * count
         if isinstance(step, ColumnTransformer):
             return self._through_columns(step, origins)
         if isinstance(step, SimpleImputer) and hasattr(step, "statistics_"):
@@ -57,21 +60,11 @@ class _Walk:
         if isinstance(step, FunctionTransformer) and step.func is None:
             return origins
         if isinstance(getattr(step, "categories_", None), list):
-            self._note(step.categories_, origins)
+            self._note(step, origins)
             return []
         for inner in _inner_steps(step):
             self.through(inner, origins)
-        return [origin and origin._replace(direct=False) for origin in origins]
-
-    def _checked(self, step: Any, origins: Origins) -> Origins:
-        """An unknown step before this one may have dropped, added or moved columns."""
-        count = getattr(step, "n_features_in_", len(origins))
-        if len(origins) == count and all(origin is None or origin.direct for origin in origins):
-            return origins
-        if hasattr(step, "feature_names_in_"):
-            names = [str(name).rpartition("__")[2] for name in step.feature_names_in_]
-            return [_Origin(name, direct=False) for name in names]
-        return origins if len(origins) == count else [None] * count
+        return []
 
     def _through_columns(self, step: ColumnTransformer, origins: Origins) -> Origins:
         outputs: Origins = []
@@ -83,14 +76,12 @@ class _Walk:
                 outputs += passed if len(passed) == width else [None] * width
         return outputs
 
-    def _note(self, categories: list[np.ndarray], origins: Origins) -> None:
-        for origin, values in zip(origins, categories, strict=False):
-            known = tuple(pd.Index(values, dtype=values.dtype).tolist())
-            # Behind an unknown step, numbers may be bins or codes that only look like the user's.
-            if origin and (origin.direct or any(isinstance(one, str) for one in known)):
-                self.found.append(
-                    bench.Encoding(column=origin.column, categories=known, direct=origin.direct)
-                )
+    def _note(self, encoder: Any, origins: Origins) -> None:
+        self.kinds.add(type(encoder))
+        for at, (origin, values) in enumerate(zip(origins, encoder.categories_, strict=False)):
+            if origin is not None:
+                known = tuple(pd.Index(values, dtype=values.dtype).tolist())
+                self.found[id(encoder), at] = bench.Encoding(column=origin, categories=known)
 
 
 def _inner_steps(step: Any) -> list[Any]:

@@ -13,7 +13,10 @@ from torch import Tensor
 
 import bench
 
+from .observing import finest_scores
+
 _FAILURES = (ValueError, LookupError, TypeError, AttributeError)
+_TRIED = 64
 
 
 class Inputs:
@@ -35,7 +38,9 @@ class Inputs:
         self.lacking = self.floor.isfinite().nonzero()[:, 0]
         """The inputs that some rows lack."""
         self._count = getattr(estimator, "n_features_in_", None)
-        self._dummies = self._find_dummies()
+        categories = self.table.form.categories if self.table else {}
+        values = {title: list(categories.get(title, ())) for title in self._titles or self.names}
+        self._fitted = bench.Schema(columns=tuple(self.names)).among(values)
         self._require_columns()
         self._as_frame = bool(self.names)
         if self._titles and self._count is None:
@@ -54,6 +59,20 @@ class Inputs:
     def existing(self, x: Tensor) -> Tensor:
         """The nearest rows of a table."""
         return x if self.table is None else self.table.nearest(x)
+
+    def require_unread(self, estimator: Any) -> None:
+        """It may have been fitted on columns that are no features, such as an id, and drop them."""
+        if not (lacking := self._fitted.lacking):
+            return
+        own, refusal = self._own(self.random(_TRIED)), self._fitted.refusal(lacking)
+        frames = [self._fitted.frame(own, blank) for blank in (False, True)]
+        try:
+            answers = [estimator.predict(frame.copy()) for frame in frames]
+        except _FAILURES as error:
+            raise bench.BenchError(refusal) from error
+        one, other = (finest_scores(estimator, frame) for frame in frames)
+        if not (np.array_equal(*answers) and np.allclose(one, other, equal_nan=True)):
+            raise bench.BenchError(refusal)
 
     def require_same_answers(self, predict: Callable[[Any], Any], test: bench.Source) -> None:
         """Where float32 cannot tell test values apart, the model must not do so either."""
@@ -82,23 +101,12 @@ class Inputs:
         gap, floor = torch.tensor(pairs).T
         return gap, floor
 
-    def _find_dummies(self) -> dict[str, tuple[str, Any]]:
-        """The column and the category of each name that `pd.get_dummies` gives."""
-        own = self.table.form.categories if self.table else {}
-        pairs = [(name, value) for name, values in own.items() for value in values]
-        return {f"{name}_{value}": (name, value) for name, value in pairs}
-
     def _require_columns(self) -> None:
         if self.names and self._titles:
-            known = {*self._titles, *self._dummies}
-            if lacking := [name for name in self.names if name not in known]:
-                ignored = ", and do not ignore it in the features file" if self.table else ""
-                raise bench.BenchError(
-                    f"The model was fitted on the column '{lacking[0]}', which is not among the "
-                    f"features {', '.join(self._titles)}. Add it to the data{ignored}."
-                )
-            extra = [title for title in self._titles if title not in self.names]
+            extra = [title for title in self._titles if title not in self._fitted.titles.values()]
             if extra and self.table is None:
+                if self._fitted.lacking:
+                    raise bench.BenchError(self._fitted.refusal(self._fitted.lacking))
                 raise bench.BenchError(
                     f"The model was not fitted on the column '{extra[0]}'. Remove it from the data."
                 )
@@ -128,30 +136,24 @@ class Inputs:
         return pd.DataFrame(array, columns=self._titles or self.names or None, copy=False)
 
     def _given(self, own: pd.DataFrame) -> np.ndarray | pd.DataFrame:
-        if self._as_frame and set(self.names) <= set(own.columns):
-            return own[self.names] if self.names else own
         if self._as_frame:
-            return pd.DataFrame({name: self._named(own, name) for name in self.names})
+            return self._fitted.frame(own) if self.names else own
         if self.table is None or not self._takes_one_hot(self.table):
             return own.to_numpy(copy=True)
         columns = []
         for feature in self.table.features:
-            names = [
-                f"{feature.name}_{v}" for v in self.table.form.categories.get(feature.name, ())
-            ]
-            names = names[self.table.form.drop_first :] if names else [feature.name]
-            columns += [self._named(own, name).to_numpy(float, na_value=np.nan) for name in names]
+            cells = own[feature.name]
+            if not feature.categories:
+                columns.append(cells.to_numpy(float, na_value=np.nan))
+                continue
+            for one in list(self.table.form.categories[feature.name])[self.table.form.drop_first :]:
+                holds = cells.isna() if pd.isna(one) else cells.isin([one])
+                columns.append(holds.to_numpy(float))
         return np.stack(columns, 1)
 
     def _takes_one_hot(self, table: bench.TableDomain) -> bool:
         """Whether the array that it was fitted on was one-hot, or had the table's columns."""
         return self._count is not None and (table.form.drop_first or self._count == self.width)
-
-    def _named(self, own: pd.DataFrame, name: str) -> pd.Series:
-        if name in own:
-            return own[name]
-        column, category = self._dummies[name]
-        return own[column].isna() if pd.isna(category) else own[column].isin([category])
 
     def _called(self, method: Callable[[Any], Any], given: Any, x: Tensor) -> Any:
         try:

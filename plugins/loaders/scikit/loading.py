@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.base import is_classifier
+from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
@@ -17,6 +17,7 @@ import bench
 
 from .hashing import fitted_digest
 from .inputs import Inputs
+from .observing import class_name
 from .opening import thresholded_estimator
 from .queried import chosen
 from .steering import steered
@@ -32,6 +33,7 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
         fitted = thresholded_estimator(estimator)
     _require_fitted_classifier(fitted, parts[-1])
     inputs = Inputs(setup.dataset.domain, setup.input_shape, fitted)
+    inputs.require_unread(estimator)
     multilabel = _is_multilabel(estimator, inputs.call(estimator.predict, inputs.random(2)))
     inputs.require_same_answers(estimator.predict, setup.dataset.test.source)
     judged, trees, notes = steered(estimator, inputs, multilabel)
@@ -49,7 +51,7 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
         judged=judged,
         searched=None if judged.no_certificate else judged.twin,
         trees=trees,
-        classes=() if multilabel else tuple(map(_class_name, estimator.classes_)),
+        classes=() if multilabel else tuple(map(class_name, estimator.classes_)),
         signature=bench.Signature(
             exclusive=not multilabel, columns=tuple(inputs.names) if by_name else None
         ),
@@ -90,7 +92,8 @@ def _steps(estimator: Any) -> list[Any]:
 
 def _require_fitted_classifier(estimator: Any, final: Any) -> None:
     name = type(final).__name__
-    if not is_classifier(estimator):
+    # The mixin sets no tag if it is listed after BaseEstimator.
+    if not (is_classifier(estimator) or isinstance(final, ClassifierMixin)):
         raise bench.BenchError(f"{name} is not a classifier. Give a model that predicts classes.")
     try:
         check_is_fitted(estimator)
@@ -112,8 +115,3 @@ def _is_multilabel(estimator: Any, predicted: np.ndarray) -> bool:
     if predicted.ndim == 1 and len(estimator.classes_) < 2:
         raise bench.BenchError("The model was fitted on one class. Fit it on two or more.")
     return predicted.ndim == 2
-
-
-def _class_name(value: Any) -> str:
-    """As the same value in `y` is named."""
-    return str(value if isinstance(value, str) or value % 1 else int(value))

@@ -15,6 +15,7 @@ from torch import Tensor
 
 import bench
 
+from .encoders import schema_of
 from .hashing import fitted_digest
 from .inputs import Inputs
 from .observing import class_name
@@ -32,6 +33,7 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
     if isinstance(estimator, FixedThresholdClassifier):
         fitted = thresholded_estimator(estimator)
     _require_fitted_classifier(fitted, parts[-1])
+    _require_categories(estimator, setup.dataset.domain)
     inputs = Inputs(setup.dataset.domain, setup.input_shape, fitted)
     inputs.require_unread(estimator)
     multilabel = _is_multilabel(estimator, inputs.call(estimator.predict, inputs.random(2)))
@@ -103,6 +105,18 @@ def _require_fitted_classifier(estimator: Any, final: Any) -> None:
         raise bench.BenchError(f"The {name} has no predict. Fit a search with refit=True.")
     if not hasattr(estimator, "classes_"):
         raise bench.BenchError(f"The {name} has no classes_. List there what its predict answers.")
+
+
+def _require_categories(estimator: Any, domain: bench.Domain) -> None:
+    """Among real numbers, an attack would never land on another of an encoder's codes."""
+    if isinstance(domain, bench.TableDomain) or domain.levels:
+        return
+    for encoding in schema_of(estimator).encodings:
+        raise bench.BenchError(
+            f"The model encodes the column {encoding.column!r} as categories, but arrays are "
+            "attacked as real numbers. Give the data as a table: a data frame with features={}, "
+            "or a CSV file with --features."
+        )
 
 
 def _is_multilabel(estimator: Any, predicted: np.ndarray) -> bool:

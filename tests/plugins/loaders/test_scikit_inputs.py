@@ -328,3 +328,12 @@ def test_a_missing_value_is_refused_for_a_model_that_takes_none():
         bench.evaluate(LogisticRegression().fit(np.nan_to_num(x), y), x, y, eps=0.1)
     with pytest.raises(bench.BenchError, match=r"x\[0\] holds NaN"):
         bench.evaluate(torch.nn.Linear(3, 2), x, y, eps=0.1)
+
+
+def test_codes_for_an_encoder_are_not_attacked_as_real_numbers():
+    rows, y = cargo()
+    rows["port"] = rows.port.map(PORTS.index) / 4
+    model = encoding(OneHotEncoder(handle_unknown="ignore")).fit(rows, y)
+    with pytest.raises(bench.BenchError, match=r"'port' as categories.*features=\{\}"):
+        bench.evaluate(model, rows, y, eps=0.3, **LINEAR)
+    assert not bench.evaluate(model, rows[:9], y[:9], features={}, eps=0.3, **LINEAR).failed

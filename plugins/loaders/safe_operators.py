@@ -15,6 +15,8 @@ key l message mode msg new norm old ord p pad_mode padding padding_side post_op_
 post_op_name reduce rounding_mode s self separator side string substr t to_add type unary_algorithm
 unary_attr unary_post_op unary_post_op_algorithm values
 """
+# Older versions of torch have named tensors, and so overloads whose axes are text.
+_AXES = "dim dim0 dim1 dim2 dims end_dim names order out_dim outdim start_dim"
 # These take their arguments unchecked, so the rule above cannot vouch for them.
 _WITHOUT_A_SCHEMA = ("prim::PythonOp", "prim::rpc_async", "prim::rpc_remote", "prim::rpc_sync")
 
@@ -25,7 +27,7 @@ def is_safe(namespace: str, name: str) -> bool:
     if namespace not in _NAMESPACES or operator in _WITHOUT_A_SCHEMA:
         return False
     return all(
-        argument.name in _TEXTS.split()
+        argument.name in (_TEXTS + _AXES).split()
         for schema in torch._C._jit_get_schemas_for_operator(operator)
         for argument in schema.arguments
         if "str" in str(argument.type)

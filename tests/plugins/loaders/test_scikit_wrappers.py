@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
 from sklearn.feature_selection import RFE
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model._base import LinearClassifierMixin
 from sklearn.model_selection import (
     FixedThresholdClassifier,
@@ -29,7 +30,6 @@ import bench
 from bench.data.user import dataset_from_arrays
 from bench_plugins.loaders.scikit import SCIKIT_LEARN
 
-FrozenEstimator = pytest.importorskip("sklearn.frozen").FrozenEstimator
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore:.*probability.*:FutureWarning"
 )

@@ -1,7 +1,7 @@
 """The error that a user can mend."""
 
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -37,6 +37,11 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return f"Did you mean '{by_folded[near[0]]}'?"
     listed = list(by_folded.values())
     return f"Choose from: {', '.join(listed[:20])}{', …' if len(listed) > 20 else '.'}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """A list for a message, with an ellipsis for the rest."""
+    return ", ".join(names[:most]) + (", …" if len(names) > most else "")
 
 
 def describe(error: BaseException) -> str:

@@ -10,8 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from ..errors import BenchError
-from .cells import Row
-from .cells import header_and_rows as header_and_rows
+from .cells import Row, header_and_rows
 from .images import is_image, is_stray
 from .labels import UNKNOWN
 from .order import ORDER_FILE, listed_outputs

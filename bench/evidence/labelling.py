@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from ..errors import first_few
 from .manifest import Manifest
 from .statistics import interval
 
@@ -122,7 +123,7 @@ def _described(order: np.ndarray, names: Sequence[str]) -> str:
 
 
 def _listed(items: Sequence[str]) -> str:
-    return ", ".join(items[:_SHOWN]) + ", …" * (len(items) > _SHOWN)
+    return first_few(items, _SHOWN)
 
 
 def _matrix(rows: pd.Series, dtype: type) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import BenchError, suggest
+from ..errors import BenchError, first_few, suggest
 from .formula import Compound, Rule, negated
 from .proof.prover import Deadline
 from .proof.theory import Term, Theory, theory_of_rules
@@ -55,7 +55,7 @@ def proof_notes(theory: Theory, cover: Cover) -> tuple[str, ...]:
     if theory.weighted:
         notes.append("Proof tracing does not use the rules' weights.")
     if theory.hidden:
-        shown = ", ".join(theory.hidden[:12]) + (", …" if len(theory.hidden) > 12 else "")
+        shown = first_few(theory.hidden, 12)
         notes.append(f"These predicates are no labels, so they are hidden: {shown}.")
     return tuple(notes)
 

@@ -1,11 +1,12 @@
 """Runs a model whose signature is not settled yet, to learn what it takes and returns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ..errors import BenchError
 from ..runtime.memory import halving_until_it_fits, is_out_of_memory
@@ -17,6 +18,40 @@ from .outputs import ChosenOutputs, named_outputs
 
 _FIRST_BATCH = 8
 """Few enough for any memory, and enough to tell the batch axis from the others."""
+
+
+class Call(NamedTuple):
+    """Of a torch function. A shape is None where there is no tensor."""
+
+    name: str
+    given: torch.Size | None
+    """Of its first argument."""
+    made: torch.Size | None
+
+
+class Calls(TorchFunctionMode):
+    """Notes the torch functions that are called inside it, in order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: list[Call] = []
+
+    def to(self, *names: str) -> list[Call]:
+        return [call for call in self._calls if call.name in names]
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "").partition(".")[0]
+        given = args[0] if args else (kwargs or {}).get("input")
+        self._calls.append(Call(name, _shape(given), _shape(result)))
+        return result
+
+
+def _shape(value: Any) -> torch.Size | None:
+    # A nested tensor, as in a transformer's fast path, has no shape.
+    return value.shape if isinstance(value, Tensor) and not value.is_nested else None
 
 
 class Caller:

@@ -51,9 +51,11 @@ def as_classifier(
             classifier.highest_sigmoid = labels.main
         classifier.batches = _batches(network, x, count)
     with seeded(0, device):
-        classifier.asks_for_gradients = "flags of leaf" in _backward_error(classifier, given[:2])
-        in_place = "modified by an inplace operation"
-        classifier.overwrites_activations = in_place in _backward_error(classifier, given[:2])
+        error = _backward_error(classifier, given[:2])
+        if "flags of leaf" in error:
+            classifier.asks_for_gradients = True
+            error = _backward_error(classifier, given[:2])
+        classifier.overwrites_activations = "modified by an inplace operation" in error
     return classifier
 
 

@@ -22,6 +22,7 @@ _SHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "expa
 _COPIES = {"contiguous", "clone", "detach", "alias", "select", "unsafe_view"}
 _CASTS = {"to", "float", "double", "type_as", "to_copy"}
 _STEPS = _FIRST_STEPS | _LATER_STEPS | _INVERTING | _SHAPES | _COPIES | _CASTS
+_FOLLOWED = _WHOLE | _STEPS | {"neg"}
 _IN_PLACE = {"itruediv": "div", "idiv": "div", "isub": "sub"}
 _REMEMBERED = 12
 """Tensors, so that a network of many sigmoids does not keep them all."""
@@ -102,7 +103,7 @@ class LastSquash(TorchFunctionMode):
 
 def is_step(function: Callable[..., Any]) -> bool:
     """Whether it may be a squash, or a part of one."""
-    return _name_of(function) in {*_WHOLE, *_STEPS, "neg"}
+    return _name_of(function) in _FOLLOWED
 
 
 def _name_of(function: Callable[..., Any]) -> str:

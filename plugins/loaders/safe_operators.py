@@ -17,6 +17,7 @@ unary_attr unary_post_op unary_post_op_algorithm values
 """
 # Older versions of torch have named tensors, and so overloads whose axes are text.
 _AXES = "dim dim0 dim1 dim2 dims end_dim names order out_dim outdim start_dim"
+_PLAIN_ARGUMENTS = frozenset((_TEXTS + _AXES).split())
 # These take their arguments unchecked, so the rule above cannot vouch for them.
 _WITHOUT_A_SCHEMA = ("prim::PythonOp", "prim::rpc_async", "prim::rpc_remote", "prim::rpc_sync")
 
@@ -27,7 +28,7 @@ def is_safe(namespace: str, name: str) -> bool:
     if namespace not in _NAMESPACES or operator in _WITHOUT_A_SCHEMA:
         return False
     return all(
-        argument.name in (_TEXTS + _AXES).split()
+        argument.name in _PLAIN_ARGUMENTS
         for schema in torch._C._jit_get_schemas_for_operator(operator)
         for argument in schema.arguments
         if "str" in str(argument.type)

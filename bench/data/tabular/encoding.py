@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...cache.digests import digest
-from ...errors import BenchError
+from ...errors import BenchError, first_few
 from ..arrays import rows_per_chunk
 from ..dataset import Dataset
 from ..originals import Originals, distinct_codes
@@ -181,15 +181,13 @@ def _refuse_broken(
 
 
 def _notes(table: FeatureTable, columns: Mapping[str, Read]) -> list[str]:
-    def listed(names: Sequence[str]) -> str:
-        more = ", …" if len(names) > _NAMED_IN_A_NOTE else ""
-        return ", ".join(names[:_NAMED_IN_A_NOTE]) + more
-
     notes = ["ε is in shares of each feature's range, and a changed category is 1."]
     moving = {name: column for name, column in columns.items() if column.feature.moves}
     real = [n for n, c in moving.items() if c.feature.kind == "real" and not table.said[n].kind]
     if loose := [name for name in real if not (columns[name].exact % 1 > 0).any()]:
-        notes.append(f'Attacks may give fractions to {listed(loose)}, unless kind = "integer".')
+        listed = first_few(loose, _NAMED_IN_A_NOTE)
+        notes.append(f'Attacks may give fractions to {listed}, unless kind = "integer".')
     if lacking := [name for name, column in moving.items() if column.feature.missing]:
-        notes.append(f"Where a row lacks {listed(lacking)}, attacks do not fill it in.")
+        listed = first_few(lacking, _NAMED_IN_A_NOTE)
+        notes.append(f"Where a row lacks {listed}, attacks do not fill it in.")
     return notes

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...errors import BenchError
+from ...errors import BenchError, first_few
 from ...knowledge.names import folded
 from ..schema import Encoding, Observation
 from .categories import MAX_CATEGORIES, in_own_type
@@ -50,9 +50,10 @@ class HiddenEncoders:
                 if _is_number(column) and column.said.kind is None:
                     self._refuse_codes(column, place)
                 elif unseen := self._unseen(place):
+                    listed = first_few([repr(one) for one in unseen], _SHOWN)
                     raise BenchError(
                         f"An encoder in the model gets {column.name} in another form, and knows "
-                        f"{_listed(unseen)}, which no row gives it. In the features file, list all "
+                        f"{listed}, which no row gives it. In the features file, list all "
                         f"that an attacker may choose: {column.name} = {{ categories = [...] }}."
                     )
 
@@ -154,7 +155,3 @@ def _as_the_column_has_them(known: Sequence[Any], cells: list[Any], column: Colu
 
 def _plain(values: Iterable[Any]) -> list[Any]:
     return [plain(value) for value in values]
-
-
-def _listed(values: Sequence[Any]) -> str:
-    return ", ".join(map(repr, values[:_SHOWN])) + ", …" * (len(values) > _SHOWN)

@@ -117,8 +117,7 @@ def _as_the_encoders_spell(column: Column) -> pd.Series:
 
 def _missing_spellings(column: Column) -> list[str]:
     """In a column of text. What the features file or an encoder lists is a category."""
-    known = [*(column.said.categories or ())]
-    known += [category for encoding in column.encodings for category in encoding.categories]
+    known = [*(column.said.categories or ()), *column.encoded]
     if not (column.models.only and any(encoding.direct for encoding in column.encodings)):
         known += _WORDS
     if "missing" in column.as_written:

@@ -1,11 +1,9 @@
 """Where the inputs have their channel axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ...data.colour import with_channels_last
 from ...data.dataset import Dataset
@@ -13,28 +11,12 @@ from ...data.domain import Channels
 from ...data.images import ImageFiles
 from ...data.tabular.domain import TableDomain
 from ...errors import BenchError
-from ...model.caller import Caller
+from ...model.caller import Caller, Calls
 from ...system.loading import Subject
 from ...threat.ball import Ball
 
 _MOST_COLOURS = 4
-
-
-class _ConvolutionWatch(TorchFunctionMode):
-    """Notes the shape of one input to the first convolution."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.first_convolved: tuple[int, ...] | None = None
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        name = getattr(func, "__name__", "").partition(".")[0]
-        if name in ("conv2d", "conv3d", "convolution") and self.first_convolved is None:
-            self.first_convolved = tuple((args[0] if args else kwargs["input"]).shape[1:])
-        return result
+_CONVOLUTIONS = ("conv2d", "conv3d", "convolution")
 
 
 def with_stated_channels(dataset: Dataset, channels: Channels | None) -> Dataset:
@@ -89,12 +71,13 @@ def _with_axis(dataset: Dataset, channels: Channels) -> Dataset:
 
 def _by_convolution(caller: Caller, x: Tensor) -> Channels | None:
     """A convolution takes its channels first, so the shape that reaches it may tell."""
-    with _ConvolutionWatch() as watch:
+    with Calls() as calls:
         caller.returned(x)
-    first, last = tuple(x.shape[1:]), tuple(x.movedim(-1, 1).shape[1:])
-    if first == last or watch.first_convolved not in (first, last):
+    shapes = (call.given[1:] for call in calls.to(*_CONVOLUTIONS) if call.given)
+    convolved, first, last = next(shapes, None), x.shape[1:], x.movedim(-1, 1).shape[1:]
+    if first == last or convolved not in (first, last):
         return None
-    return "first" if watch.first_convolved == first else "last"
+    return "first" if convolved == first else "last"
 
 
 def _by_shape(shape: tuple[int, ...]) -> Channels | None:

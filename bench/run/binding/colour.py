@@ -1,18 +1,16 @@
 """Whether grey images are attacked in colour."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ...data.colour import in_colour
 from ...data.dataset import Dataset
 from ...data.images import ImageFiles
 from ...errors import BenchError
-from ...model.caller import Caller
+from ...model.caller import Caller, Calls
 from ...model.logits import in_unit_interval
 
 _SAMPLES = 16
@@ -57,31 +55,15 @@ def _uses_colour(caller: Caller, dataset: Dataset, axis: int, files: bool) -> bo
     colour = grey.repeat_interleave(3, axis)
     if not (caller.takes(grey[:2]) and caller.takes(colour[:2])):
         return False
-    with _ExpandWatch() as watch:
+    with Calls() as calls:
         on_colour, colour_noise = _answers_and_noise(caller, colour)
-    if colour.shape[1:] in watch.shapes and not files:
+    unchanged = [call.made for call in calls.to("expand") if call.made == call.given]
+    if not files and any(shape and shape[1:] == colour.shape[1:] for shape in unchanged):
         return False  # written for these very arrays: `expand` only happens to pass colour
     on_grey, grey_noise = _answers_and_noise(caller, grey)
     if not _alike(on_grey, on_colour, _NOISE * (grey_noise + colour_noise)):
         return False  # another function, such as a sum over all values
     return not _makes_grey(caller, _tinted(grey, dataset, axis), axis)
-
-
-class _ExpandWatch(TorchFunctionMode):
-    """Notes one input's shape wherever an `expand` finds nothing left to widen."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.shapes: set[torch.Size] = set()
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        is_expand = getattr(func, "__name__", "").partition(".")[0] == "expand"
-        if is_expand and args[0].shape == result.shape:
-            self.shapes.add(result.shape[1:])
-        return result
 
 
 def _tinted(grey: Tensor, dataset: Dataset, axis: int) -> Tensor:

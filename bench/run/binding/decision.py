@@ -1,22 +1,21 @@
 """The decision rule: whether the highest score wins, or each label has its own threshold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ...data.dataset import Dataset
 from ...data.judgeable import require_judgeable
 from ...errors import BenchError
-from ...model.caller import Caller
+from ...model.caller import Caller, Calls
 from ...model.logits import Form
+from ...model.outputs import ONLY
 from ...system.loading import Subject
 from .outputs import Choice, comes_from_a_file
 
 _SAMPLES = 128
-_SIGMOIDS = ("sigmoid", "special_expit")
+_SIGMOIDS = ("sigmoid", "sigmoid_", "special_expit")
 # Logits that were trained label by label have one above 0 for a sample of one label. Those that
 # were trained through a softmax have no such threshold.
 _MOST_WITH_SEVERAL_ON, _LEAST_WITH_ONE_ON = 0.1, 0.5
@@ -100,10 +99,13 @@ def _has_sigmoid_head(
 ) -> bool:
     if form == "sigmoid":
         return True
-    with _SigmoidWatch() as watch:
-        outputs = caller.outputs(x)
     if form == "probabilities":  # clamped or averaged sigmoids, but not a rounded softmax
-        return watch.saw_one or comes_from_a_file(model)
+        with Calls() as calls:
+            caller.outputs(x)
+        return bool(calls.to(*_SIGMOIDS)) or comes_from_a_file(model)
+    if choice.scores == ONLY:
+        return False
+    outputs = caller.outputs(x)
     logits = outputs[choice.scores]
     beside = [one for one in outputs.values() if one is not logits and one.shape == logits.shape]
 
@@ -111,13 +113,3 @@ def _has_sigmoid_head(
         return any(one.float().allclose(probabilities.float(), atol=1e-6) for one in beside)
 
     return is_returned(logits.sigmoid()) and not is_returned(logits.softmax(1))
-
-
-class _SigmoidWatch(TorchFunctionMode):
-    saw_one = False
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        self.saw_one |= getattr(func, "__name__", "").removesuffix("_") in _SIGMOIDS
-        return func(*args, **(kwargs or {}))

@@ -1,6 +1,6 @@
 """Stops a run if another reading of the inputs or the classes fits the labels clearly better."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -53,6 +53,7 @@ def _refuse_better_inputs(
     loaded: Loaded, system: System, dataset: Dataset, device: torch.device
 ) -> None:
     samples, labels = _drawn(dataset), dataset.labels
+    clean = samples.inputs()
 
     def scores(x: Tensor, reading: Reading | None) -> Tensor | None:
         """None if the model cannot take that layout."""
@@ -67,12 +68,12 @@ def _refuse_better_inputs(
             return None
 
     def right(reading: Reading | None) -> np.ndarray:
-        if (found := scores(samples.inputs(), reading)) is None:
+        if (found := scores(clean, reading)) is None:
             return np.zeros(len(samples), bool)
         return (labels.wrongness(found, samples.y) < 0).numpy()
 
     def matters(reading: Reading) -> bool:
-        x = torch.cat([samples.inputs(), _mixed(samples.inputs(), dataset.domain)])
+        x = torch.cat([clean, _mixed(clean, dataset.domain)])
         one, other = scores(x, None), scores(x, reading)
         if one is None or other is None:
             return False
@@ -108,10 +109,10 @@ def _refuse_better_type(system: System, dataset: Dataset, device: torch.device) 
         return
     samples = _drawn(dataset)[:_FEW_SAMPLES]
     try:
-        as_bytes = _scores(system, samples, device, lambda x: x.to(torch.uint8))
+        as_bytes = _scores(system, samples, device, torch.uint8)
     except Exception:  # so that is not its type
         return
-    as_floats = _scores(system, samples, device, lambda x: x)
+    as_floats = _scores(system, samples, device)
     now, then = (dataset.labels.wrongness(one, samples.y) < 0 for one in (as_floats, as_bytes))
     if fits_clearly_better(then.numpy(), now.numpy()):
         raise BenchError(
@@ -124,7 +125,7 @@ def _refuse_better_type(system: System, dataset: Dataset, device: torch.device) 
 def _refuse_better_threshold(system: System, dataset: Dataset, device: torch.device) -> None:
     """One score that never changes sign, such as a percentage, is no logit."""
     samples = _drawn(dataset)[:_FEW_SAMPLES]
-    scores, second = _scores(system, samples, device, lambda x: x), samples.y[:, 1] == 1
+    scores, second = _scores(system, samples, device), samples.y[:, 1] == 1
     own = scores[:, 1]
     if not scores[:, 0].equal(-own) or own.min() < 0 < own.max():
         return
@@ -147,7 +148,7 @@ def _refuse_better_classes(
     system: System, dataset: Dataset, device: torch.device, advice: str
 ) -> None:
     samples, labels = _drawn(dataset), dataset.labels
-    scores = _scores(system, samples, device, lambda x: x)
+    scores = _scores(system, samples, device)
     right = labels.wrongness(scores, samples.y) < 0
     names = [labels.names[at] for at in labels.main]
     truth, predicted = labels.of_main(samples.y).numpy(), _predicted(scores, labels).numpy()
@@ -160,9 +161,9 @@ def _drawn(dataset: Dataset) -> Split:
 
 
 def _scores(
-    system: System, samples: Split, device: torch.device, layout: Callable[[Tensor], Tensor]
+    system: System, samples: Split, device: torch.device, dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    batches = (layout(batch.inputs()) for batch in samples.batches(system.batch_size))
+    batches = (batch.inputs().to(dtype) for batch in samples.batches(system.batch_size))
     return _scores_of(system, batches, device)
 
 

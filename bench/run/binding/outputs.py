@@ -11,6 +11,7 @@ from ...errors import BenchError
 from ...model.caller import Caller
 from ...model.logits import scores_and_margin
 from ...model.outputs import named_outputs
+from ...model.scripts import has_script
 from ...model.signature import NO_MARGIN
 from ...system.loading import Subject
 from ...threat.output import Output
@@ -47,8 +48,7 @@ def choose_outputs(model: Subject, caller: Caller, dataset: Dataset, settings: S
 
 def comes_from_a_file(model: Subject) -> bool:
     """Such a model does not show how it computes, and has lost the types that it returned."""
-    scripted = any(isinstance(part, torch.jit.ScriptModule) for part in model.network.modules())
-    return scripted or bool(model.loader)
+    return has_script(model.network) or bool(model.loader)
 
 
 def _is_usual(returned: object, scores: str, margin: str | None) -> bool:

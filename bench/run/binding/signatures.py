@@ -58,7 +58,7 @@ def bind(
     return dataset, bound[: len(models)], bound[-1] if surrogate else None
 
 
-def signature_on(dataset: Dataset, own: Signature) -> Signature:
+def _signature_on(dataset: Dataset, own: Signature) -> Signature:
     """What a model says of itself, with what the rows of a table share."""
     shape, domain = tuple(dataset.test[:1].inputs().shape[1:]), dataset.domain
     return replace(
@@ -74,7 +74,7 @@ def signature_on(dataset: Dataset, own: Signature) -> Signature:
 
 def _bound(model: Subject, choice: Choice, dataset: Dataset) -> Subject:
     own = replace(model.loaded.signature, scores=choice.scores or None, margin=choice.margin)
-    signature = signature_on(dataset, own)
+    signature = _signature_on(dataset, own)
     loaded = replace(_reading_only(model.loaded, choice, signature), signature=signature)
     return replace(model, loaded=loaded, code=digest(model.code, repr(asdict(signature))))
 

@@ -8,12 +8,11 @@ from torch.nn import functional
 
 import bench
 
+from ..answers import corrections
 from ..files import in_batches
 from .runtime import Runtime, strange_label
 from .translation import Translation
 
-_LEAD = 3e-4
-"""More than the judge takes for rounding."""
 _LEAST_PROBABILITY = 1e-6
 
 
@@ -44,19 +43,12 @@ class Head:
         scores = scores.logit(_LEAST_PROBABILITY) if self.probabilities else scores
         if on is not None:
             with torch._C.DisableTorchFunction():  # no stand-in may give this a gradient
-                lift = self._lift(scores.detach(), on)
+                wrong, agreeing = corrections(scores.detach(), on)
+                lift = torch.where(wrong, agreeing - scores.detach(), 0)
             scores = scores + lift
         if "margin" not in values:
             return scores
         return bench.Output(scores, values["margin"].reshape(len(scores)).float())
-
-    def _lift(self, scores: Tensor, on: Tensor) -> Tensor:
-        lead = _LEAD * (1 + scores.abs().amax(1, keepdim=True) / 100)
-        if on.dtype == torch.bool:  # each label has its own threshold
-            side = 2 * on - 1
-            return torch.where(side * scores > 0, 0, side * lead - scores)
-        rival = scores.masked_fill(on != 0, -torch.inf).amax(1, keepdim=True)
-        return torch.where((on == 1) & (scores <= rival), rival + lead - scores, 0)
 
 
 class Judged(nn.Module):

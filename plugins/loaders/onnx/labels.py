@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from ..answers import class_name
 from .graphs import CLASSIFIERS, RESHAPES, Graph, attributes_of
 from .squashes import SELECTIONS, before_sigmoid, linear_scores, logits_of
 from .values import HALVES, REALS
@@ -79,11 +80,7 @@ def sides_of(graph: Graph, value: str) -> tuple[str, np.ndarray | None] | None:
 
 
 def as_texts(labels: Any) -> tuple[str, ...]:
-    """1, 1.0 and True are the same class."""
-    return tuple(
-        str(one) if isinstance(one, str) or one % 1 else str(int(one))
-        for one in np.ravel(labels).tolist()
-    )
+    return tuple(map(class_name, np.ravel(labels).tolist()))
 
 
 def classes_in(node: Any) -> tuple[str, ...]:

@@ -7,12 +7,11 @@ from torch import Tensor, nn
 
 import bench
 
+from ..answers import corrections
 from .inputs import Inputs
 from .queried import Queried, chosen
 
 _CLOSE_CALL = 1e-5
-_LEAD = 3e-4
-"""More than the judge takes for rounding."""
 
 
 class Estimator(nn.Module):
@@ -59,9 +58,5 @@ class Estimator(nn.Module):
         return gap <= _CLOSE_CALL
 
     def _agreeing(self, scores: Tensor, predicted: Tensor) -> Tensor:
-        lead = _LEAD * (1 + scores.abs().amax(1, keepdim=True) / 100)
-        if self.multilabel:
-            side = 2 * predicted - 1
-            return scores.where(side * scores > 0, side * lead)
-        rival = scores.masked_fill(predicted, -torch.inf).amax(1, keepdim=True)
-        return torch.where(predicted & (scores <= rival), rival + lead, scores)
+        wrong, agreeing = corrections(scores, predicted if self.multilabel else predicted.long())
+        return torch.where(wrong, agreeing, scores)

@@ -15,10 +15,10 @@ from torch import Tensor
 
 import bench
 
+from ..answers import class_name
 from .encoders import schema_of
 from .hashing import fitted_digest
 from .inputs import Inputs
-from .observing import class_name
 from .opening import thresholded_estimator
 from .queried import chosen
 from .steering import steered

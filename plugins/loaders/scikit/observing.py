@@ -15,6 +15,8 @@ from sklearn.feature_extraction import DictVectorizer
 
 import bench
 
+from ..answers import class_name
+
 _OF_ONE_COLUMN = (preprocessing.LabelEncoder, preprocessing.LabelBinarizer)
 _STOCK = (
     *(preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder),
@@ -61,11 +63,6 @@ def finest_scores(estimator: Any, given: Any) -> np.ndarray:
         with suppress(AttributeError, LookupError, TypeError, ValueError):
             return np.asarray(getattr(estimator, method)(given.copy()), np.float64)
     return np.zeros(0)
-
-
-def class_name(value: Any) -> str:
-    """As the same value in `y` is named."""
-    return str(value if isinstance(value, str) or value % 1 else int(value))
 
 
 def _named(answers: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import RFE
+from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.multiclass import OneVsRestClassifier, _ConstantPredictor
@@ -19,7 +20,7 @@ from .links import FromLogits, Isotonic, Normalisation, Rescaling, Temperature
 from .preprocessing import Preprocessing, is_surely_linear
 from .queried import FLOOR, Queried, best_method
 from .responses import Response, as_log_odds, averaged, constant, highest, joined, thresholded
-from .stock import held_classifier, is_frozen, is_stock
+from .stock import held_classifier, is_stock
 from .trees import trees_of
 from .twins import has_twin, is_float32, probability_link, twin_of
 
@@ -62,7 +63,7 @@ class Opener:
     def _unwrapped(self, estimator: Any, steps: Steps = ()) -> tuple[Any, Steps]:
         """Without the wrappers that pass every method on."""
         self._note_custom(estimator)
-        if is_frozen(estimator):
+        if isinstance(estimator, FrozenEstimator):
             return self._unwrapped(estimator.estimator, steps)
         if isinstance(estimator, BaseSearchCV) and hasattr(estimator, "best_estimator_"):
             return self._unwrapped(estimator.best_estimator_, steps)

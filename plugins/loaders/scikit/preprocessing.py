@@ -10,13 +10,14 @@ from sklearn import decomposition, preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectorMixin
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.random_projection import BaseRandomProjection
 from torch import Tensor
 
 from .inputs import Inputs
-from .stock import is_frozen, is_stock
+from .stock import is_stock
 
 _CHECKS = 256
 _TOLERANCE = 1e-5
@@ -84,7 +85,7 @@ def is_surely_linear(step: Any) -> bool:
         return True
     if not is_stock(step):
         return False
-    if is_frozen(step):
+    if isinstance(step, FrozenEstimator):
         return is_surely_linear(step.estimator)
     if isinstance(step, Pipeline | FeatureUnion | ColumnTransformer):
         lists = (getattr(step, name, ()) for name in ("steps", "transformer_list", "transformers_"))

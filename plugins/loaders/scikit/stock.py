@@ -1,7 +1,6 @@
 """Whether an estimator answers with scikit-learn's code alone. Any other code may do anything."""
 
 import re
-import sys
 from inspect import getattr_static
 from typing import Any
 
@@ -27,11 +26,6 @@ def is_stock(estimator: Any) -> bool:
             return False
     methods = [getattr_static(kind, name, None) for name in _ANSWERS]
     return bool(inherited) and all(_is_own(method) for method in methods if method is not None)
-
-
-def is_frozen(estimator: Any) -> bool:
-    """scikit-learn has `FrozenEstimator` from 1.6."""
-    return isinstance(estimator, getattr(sys.modules.get("sklearn.frozen"), "FrozenEstimator", ()))
 
 
 def held_classifier(wrapper: Any) -> Any:

@@ -6,6 +6,15 @@ from torch import nn
 DUAL = {"l2": 2, "linf": 1}
 
 
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def linear_problem(classes=5, shape=(1, 6, 6), samples=60, seed=0):
     """A model, inputs that keep 0.3 from the bounds of [0, 1], and the model's own classes."""
     random = torch.Generator().manual_seed(seed)

@@ -2,22 +2,13 @@ from uuid import uuid4
 
 import pytest
 import torch
-from torch import nn
+from linear_toys import Function
 
 import bench
 from bench.system.twin import joined
 from bench.testing import check_loader
 
 X = torch.rand(8, 3, generator=torch.Generator().manual_seed(0))
-
-
-class Scores(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def opaque(x):
@@ -27,7 +18,7 @@ def opaque(x):
 def loader(accepts=lambda source: source in ("one", "two"), **changes):
     def load(setup):
         made = {name: change() for name, change in changes.items()}
-        sound = {"judged": Scores(opaque), "searched": Scores(lambda x: 5 * x)}
+        sound = {"judged": Function(opaque), "searched": Function(lambda x: 5 * x)}
         return bench.Loaded(name="m", **sound | {"digest": setup.source} | made)
 
     return bench.Loader(name="mine", accepts=accepts, load=load)
@@ -44,9 +35,9 @@ def test_a_sound_loader_passes():
         (loader(lambda source: source.endswith("e") or source == "two"), "any text or object"),
         (loader(digest=lambda: "same"), "the same hash"),
         (loader(digest=lambda: uuid4().hex), "different hashes"),
-        (loader(searched=lambda: Scores(lambda x: 5.01 * x)), "scores that differ"),
-        (loader(searched=lambda: Scores(opaque)), "no gradient"),
-        (loader(searched=lambda: None, judged=lambda: Scores(torch.neg)), "8 of 8 answers"),
+        (loader(searched=lambda: Function(lambda x: 5.01 * x)), "scores that differ"),
+        (loader(searched=lambda: Function(opaque)), "no gradient"),
+        (loader(searched=lambda: None, judged=lambda: Function(torch.neg)), "8 of 8 answers"),
     ],
 )
 def test_a_fault_is_named(faulty, message):
@@ -55,8 +46,8 @@ def test_a_fault_is_named(faulty, message):
 
 
 def test_a_twin_lends_its_gradient_but_never_its_values():
-    twin = Scores(lambda x: 5.0001 * x)
-    loaded = bench.Loaded(name="m", judged=Scores(opaque), searched=twin)
+    twin = Function(lambda x: 5.0001 * x)
+    loaded = bench.Loaded(name="m", judged=Function(opaque), searched=twin)
     x = X.clone().requires_grad_()
     scores = joined(loaded, X, bench.Domain())[0](x).scores
     assert torch.equal(scores, opaque(X))
@@ -65,8 +56,8 @@ def test_a_twin_lends_its_gradient_but_never_its_values():
 
 def test_a_twin_that_is_right_only_on_the_samples_is_dropped_with_a_note():
     x = 0.4 + X / 5
-    twin = Scores(lambda x: 5 * x.clamp(0.4, 0.6))
-    loaded = bench.Loaded(name="m", judged=Scores(opaque), searched=twin)
+    twin = Function(lambda x: 5 * x.clamp(0.4, 0.6))
+    loaded = bench.Loaded(name="m", judged=Function(opaque), searched=twin)
     network, (note,) = joined(loaded, x, bench.Domain())
     assert torch.equal(network(x).scores, opaque(x)) and "queries attack it" in note
     assert not network(x.clone().requires_grad_()).scores.requires_grad

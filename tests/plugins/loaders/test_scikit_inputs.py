@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from estimators import loaded_for
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import KNNImputer, SimpleImputer
@@ -56,12 +57,6 @@ def schemas(model):
 
 def table_for(model, rows, y, features=None):
     return table_dataset({"": (rows, y)}, features or {}, {}, schemas(model))
-
-
-def loaded(model, dataset):
-    shape = tuple(dataset.test[:1].inputs().shape[1:])
-    setup = bench.LoaderSetup(source=model, dataset=dataset, input_shape=shape, params=None)
-    return SCIKIT_LEARN.load(setup)
 
 
 def assert_falls_at(neighbours, model, x, y, search=LINEAR, **settings):
@@ -152,7 +147,7 @@ def test_a_model_that_was_fitted_on_dummies_gets_them_by_name():
     model, there = tree().fit(dummies, y), (rows.port != "wick").to_numpy()
     dataset = table_for(model, rows[there], y[there])
     assert dataset.domain.features[1].categories == tuple(PORTS)
-    answers = loaded(model, dataset).judged(dataset.test.inputs()).argmax(1)
+    answers = loaded_for(model, dataset).judged(dataset.test.inputs()).argmax(1)
     assert answers.tolist() == model.predict(dummies[there]).tolist()
 
 
@@ -165,7 +160,7 @@ def test_a_model_of_one_hot_arrays_is_refused_until_its_layout_is_stated(final, 
     with pytest.raises(bench.BenchError, match='write one_hot = "last"'):
         bench.evaluate(model, rows, y, features=features, eps=0.1)
     dataset = table_for(model, rows, y, features | {"one_hot": "last"})
-    answers = loaded(model, dataset).judged(dataset.test.inputs()).argmax(1)
+    answers = loaded_for(model, dataset).judged(dataset.test.inputs()).argmax(1)
     assert answers.tolist() == model.predict(x).tolist()
 
 
@@ -280,7 +275,7 @@ def test_the_twin_and_the_trees_treat_a_missing_value_as_the_model_does(name):
     x, y = with_gaps()
     model = FILLERS[name]().fit(x, y)
     dataset = table_for(model, pd.DataFrame(x), y)
-    ours, inputs = loaded(model, dataset), dataset.test.inputs()
+    ours, inputs = loaded_for(model, dataset), dataset.test.inputs()
     assert ours.judged(inputs).argmax(1).tolist() == model.predict(x).tolist()
     if name.startswith("neighbours"):  # what they fill in depends on the other values
         assert ours.judged.twin is None and ours.trees is None
@@ -309,7 +304,7 @@ def test_no_certificate_rests_on_the_number_that_stands_for_a_missing_value():
     model = FILLERS["linear"]().fit(x, y)
     read = partial(dataset_from_arrays, x, y)
     dataset = read_for_models(lambda d: read(domain=d), bench.Domain(), lambda: schemas(model))
-    ours = loaded(model, dataset)
+    ours = loaded_for(model, dataset)
     assert ours.searched is None and "missing values" in ours.judged.no_certificate
 
 

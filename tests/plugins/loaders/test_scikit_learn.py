@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from estimators import loaded_for, scaled, unit_data
 from forests import exact_distances, thresholds_of
 from plugin_command import bench_command
 from sklearn import ensemble, linear_model, preprocessing, svm
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import make_classification
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -19,7 +19,6 @@ from sklearn.pipeline import make_pipeline
 
 import bench
 from bench.data.user import dataset_from_arrays
-from bench_plugins.loaders.scikit import SCIKIT_LEARN
 from bench_plugins.loaders.scikit.preprocessing import is_surely_linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -27,26 +26,15 @@ QUICK = {"attack": "worst-case", "budget": "quick", "quiet": True}
 
 
 def data(classes=3, features=4, seed=0, samples=200):
-    x, y = make_classification(
-        samples, features, n_informative=features, n_redundant=0, n_classes=classes,
-        n_clusters_per_class=1, flip_y=0.1, random_state=seed,
-    )  # fmt: skip
-    return ((x - x.min(0)) / np.ptp(x, axis=0)).astype(np.float32).astype(float), y
+    return unit_data(classes, features, samples, seed, flipped=0.1)
 
 
 def loaded(model, dataset=None):
-    dataset = dataset or dataset_from_arrays(*data())
-    shape = tuple(dataset.test[:1].inputs().shape[1:])
-    setup = bench.LoaderSetup(source=model, dataset=dataset, input_shape=shape, params=None)
-    return SCIKIT_LEARN.load(setup)
+    return loaded_for(model, dataset or dataset_from_arrays(*data()))
 
 
 def anywhere(count=1000):
     return torch.rand(count, 4, generator=torch.Generator().manual_seed(1))
-
-
-def scaled(model):
-    return make_pipeline(preprocessing.StandardScaler(), model)
 
 
 def leaf_sums(trees, x):

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from estimators import loaded_for, scaled, unit_data
 from forests import exact_distances, thresholds_of
 from scipy.special import expit, logit
 from sklearn import ensemble, linear_model, preprocessing, svm
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import make_classification
 from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model._base import LinearClassifierMixin
@@ -28,7 +28,6 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 import bench
 from bench.data.user import dataset_from_arrays
-from bench_plugins.loaders.scikit import SCIKIT_LEARN
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore:.*probability.*:FutureWarning"
@@ -40,26 +39,15 @@ Logistic = linear_model.LogisticRegression
 
 
 def data(classes=2, features=4, samples=240):
-    x, y = make_classification(
-        samples, features, n_informative=features, n_redundant=0, n_classes=classes,
-        n_clusters_per_class=1, flip_y=0.15, random_state=5,
-    )  # fmt: skip
-    return ((x - x.min(0)) / np.ptp(x, axis=0)).astype(np.float32).astype(float), y
+    return unit_data(classes, features, samples, seed=5, flipped=0.15)
 
 
 def loaded(model, dataset=None):
-    dataset = dataset or dataset_from_arrays(*data())
-    shape = tuple(dataset.test[:1].inputs().shape[1:])
-    setup = bench.LoaderSetup(source=model, dataset=dataset, input_shape=shape, params=None)
-    return SCIKIT_LEARN.load(setup)
+    return loaded_for(model, dataset or dataset_from_arrays(*data()))
 
 
 def anywhere(count=3000):
     return torch.rand(count, 4, generator=torch.Generator().manual_seed(2))
-
-
-def scaled(model):
-    return make_pipeline(preprocessing.StandardScaler(), model)
 
 
 def mlp():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from linear_toys import figure
+from linear_toys import Function, figure
 from plugin_command import bench_command
 from torch import nn
 
@@ -36,15 +36,6 @@ def test_a_sigmoid_head_on_a_matrix_of_labels_is_judged_label_by_label():
     assert evaluate(model(nn.Sigmoid()), ONE_HOT) == pytest.approx((BY_LABEL, BY_LABEL))
 
 
-class Head(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, z):
-        return self.function(z)
-
-
 @pytest.mark.parametrize(
     ("head", "certified"),
     [
@@ -55,23 +46,23 @@ class Head(nn.Module):
     ],
 )
 def test_a_sigmoid_head_counts_in_any_spelling(head, certified):
-    figures = evaluate(model(Head(head)), ONE_HOT)
+    figures = evaluate(model(Function(head)), ONE_HOT)
     assert figures[: 1 + certified] == pytest.approx([BY_LABEL] * (1 + certified))
 
 
 @pytest.mark.parametrize("head", [lambda z: 100 * z.sigmoid(), nn.functional.logsigmoid])
 def test_one_score_that_never_changes_sign_is_no_logit(head):
     with pytest.raises(bench.BenchError, match=r"never changes sign.*100% of the clean"):
-        evaluate(model(Head(lambda z: head(z[:, 0]))), ONE_HOT[:, 0])
+        evaluate(model(Function(lambda z: head(z[:, 0]))), ONE_HOT[:, 0])
 
 
 def test_a_logit_that_misses_a_class_on_every_sample_is_judged_as_it_is():
-    timid = model(Head(lambda z: z[:, 0]), threshold=2)
+    timid = model(Function(lambda z: z[:, 0]), threshold=2)
     assert evaluate(timid, ONE_HOT[:, 0]) == pytest.approx((200 / 3, 200 / 3))
 
 
 def test_a_saturated_softmax_is_not_taken_for_sigmoids():
-    confident = model(Head(lambda z: (500 * z).softmax(1)))
+    confident = model(Function(lambda z: (500 * z).softmax(1)))
     assert evaluate(confident, CLASSES) == pytest.approx((BY_HIGHEST, BY_HIGHEST))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from linear_toys import figure
+from linear_toys import Function, figure
 from PIL import Image
 from plugin_command import bench_command
 from torch import nn
@@ -15,15 +15,6 @@ LEVELS = torch.arange(130, 250, 6)
 GREY = (LEVELS / 255).view(-1, 1, 1, 1).expand(-1, 1, 6, 6)
 BRIGHT = torch.ones(len(LEVELS), dtype=torch.long)
 EPS = 10 / 255
-
-
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def broadcasting(x):

@@ -25,7 +25,7 @@ from .run.datasets import domain_of, in_domain
 from .run.runner import run
 from .run.schemas import schemas_of
 from .run.selection import checked_registry
-from .run.settings import settings_from
+from .run.settings.settings import settings_from
 from .runtime.seeding import seeded
 
 _NOT_FROM_PYTHON = ("task", "data", "weights")

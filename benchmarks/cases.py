@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from bench.plugin.registry import Registry
 from bench.run.datasets import load_dataset
-from bench.run.selection import workshop_for
-from bench.run.settings import settings_from
+from bench.run.selection import factory_for
+from bench.run.settings.settings import settings_from
 
 THREATS = {
     "wong-linf": ("mnist_wong2020_fgsm", "linf", 0.3),
@@ -67,7 +67,7 @@ def load_case(name: str, samples: int, model: str = "small", surrogate: bool = F
     settings = settings_from({"task": source})
     registry = Registry()
     data = load_dataset(settings, registry)
-    subject = workshop_for(data, settings, registry).load(model, None, surrogate)
+    subject = factory_for(data, settings, registry).load(model, None, surrogate)
     test = data.test.shuffled()[:samples]
     network = _MainScores(subject.network, len(data.labels.main)).eval()
     return Case(network, test.inputs(), data.labels.true_class(test.y), norm, eps)

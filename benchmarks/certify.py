@@ -25,7 +25,7 @@ from torch import Tensor, nn
 
 import bench
 from bench.cli.app import app
-from bench.threat.problem import BUDGETS
+from bench.search.problem import BUDGETS
 from bench_plugins.certifiers import CROWN, crown
 
 BLOCK = 500

@@ -89,7 +89,7 @@ def processor() -> str:
 def _why_skipped(job: Job, device: str) -> str | None:
     import torch
 
-    from bench.system.low_precision import has_bfloat16
+    from bench.views.bfloat16 import has_bfloat16
 
     if job.tool in LIBRARIES and not find_spec(library := LIBRARIES[job.tool].split(".")[0]):
         return f"{library} is not installed. See docs/speed.md."

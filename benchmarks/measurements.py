@@ -17,7 +17,7 @@ import bench
 from bench.plugin.registry import Registry
 from bench.run import runner
 from bench.run.datasets import load_dataset
-from bench.run.settings import settings_from
+from bench.run.settings.settings import settings_from
 
 FOUR_ATTACKS = ("apgd-ce", "apgd-t", "fab-t", "square")
 _DRAWS = 100

@@ -25,7 +25,7 @@ import bench
 from bench.plugin.registry import Registry
 from bench.run import runner
 from bench.run.datasets import load_dataset
-from bench.run.settings import settings_from
+from bench.run.settings.settings import settings_from
 from bench_plugins.experiments.broken_defenses.gallery import EXHIBITS
 from bench_plugins.experiments.broken_defenses.images import DATA_SETS
 from bench_plugins.experiments.broken_defenses.networks import Networks
@@ -68,7 +68,11 @@ def _digits(attack: str, seed: int) -> bench.Result:
 @cache
 def _networks(folder: Path, data: str) -> Networks:
     setup = bench.ExperimentSetup(
-        size="small", out=folder, data_root=Path(os.environ["BENCH_DATA"]), device=torch.device("cpu"), seed=0
+        size="small",
+        out=folder,
+        data_root=Path(os.environ["BENCH_DATA"]),
+        device=torch.device("cpu"),
+        seed=0,
     )
     return Networks(DATA_SETS[data](setup), folder, seed=0)
 
@@ -99,7 +103,9 @@ def lines_of(result: bench.Result, suite: str) -> Iterator[dict[str, Any]]:
             outcomes = chances.iloc[:, -1]
         yield {
             "row": f"{model}/{defense}",
-            "figure": round(outcomes.median() if suite == "distances" else 100 * outcomes.mean(), 5),
+            "figure": round(
+                outcomes.median() if suite == "distances" else 100 * outcomes.mean(), 5
+            ),
             "passes": int(records.forward.sum() + records.backward.sum()),
             "searches": json.dumps(samples.get("search", pd.Series()).value_counts().to_dict()),
             "outcomes": " ".join(f"{outcome:.4g}" for outcome in outcomes),

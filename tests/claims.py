@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 import bench
-from bench.threat.problem import Budget
+from bench.search.problem import Budget
 from bench_plugins.certifiers import CrownParams
 
 

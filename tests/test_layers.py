@@ -6,8 +6,31 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    *("errors", "cache", "runtime", "knowledge", "data", "threat", "model", "plugin", "evidence"),
-    *("storage", "report", "gate", "system", "run", "testing", "evaluation", "cli"),
+    *(
+        "errors",
+        "cache",
+        "runtime",
+        "knowledge",
+        "data",
+        "threat",
+        "search",
+        "model",
+        "plugin",
+        "evidence",
+    ),
+    *(
+        "storage",
+        "report",
+        "gate",
+        "training",
+        "views",
+        "system",
+        "run",
+        "audit",
+        "testing",
+        "evaluation",
+        "cli",
+    ),
     *("__main__", "__init__"),
 ]
 

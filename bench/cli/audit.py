@@ -45,11 +45,11 @@ def audit(
 ) -> None:
     """Plant evasions in a model, and fail unless the attacks find them."""
     flags = {name: value for name, value in locals().items() if value not in (None, [])}
-    from ..run.config import merged_settings
+    from ..run.settings.config_file import merged_settings
 
     settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)
 
-    from ..run.audit import audit
+    from ..audit.audit import audit
     from ..run.datasets import load_dataset
     from ..run.selection import checked_registry
 

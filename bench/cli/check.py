@@ -55,7 +55,7 @@ def check(
 
 def _run(config: Path, baseline: Path, update: bool, tolerance: float) -> Path | None:
     from ..gate.check import refuse_unusable, withdraw_verdict
-    from ..run.config import merged_settings, read_config
+    from ..run.settings.config_file import merged_settings, read_config
 
     # First of all, so that no refusal leaves an earlier pass to be published.
     if isinstance(out := read_config(config).get("out"), str):

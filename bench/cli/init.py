@@ -50,11 +50,11 @@ def init(overwrite: bool = False, **given: Any) -> None:
         if os.path.lexists(path) and not overwrite:
             raise BenchError(f"{path} exists already. Add --overwrite to replace it.")
     from ..cache.files import write_atomically
-    from ..run.config import merged_settings
     from ..run.datasets import load_dataset
     from ..run.job import prepare
     from ..run.progress import say
     from ..run.selection import checked_registry
+    from ..run.settings.config_file import merged_settings
 
     flags = {name: value for name, value in given.items() if value not in (None, [])}
     paths = {name: _relative(name, flags[name]) for name in (*_FILES, *_MODELS) if name in flags}

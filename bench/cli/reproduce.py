@@ -34,12 +34,12 @@ def reproduce(
     from tabulate import tabulate
 
     from ..errors import BenchError
-    from ..run.config import merged_settings
     from ..run.datasets import data_root
     from ..run.experiments import ExperimentSetup
     from ..run.hardware import device_named
     from ..run.reproduction import announce_time, estimate, reproduce_all, reproduce_one
     from ..run.selection import checked_registry
+    from ..run.settings.config_file import merged_settings
 
     flags = {"seed": seed, "workers": workers, "scheduler": scheduler, "plugin": plugin or None}
     settings = merged_settings(None, assignments or [], flags | {"device": device})

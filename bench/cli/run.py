@@ -11,7 +11,7 @@ from . import options
 
 if TYPE_CHECKING:
     from ..report.result import Result
-    from ..run.settings import Settings
+    from ..run.settings.settings import Settings
 
 Names = list[str] | None
 
@@ -82,7 +82,7 @@ def run(
 ) -> None:
     """Attack models and their defences, and write the tables."""
     flags = {name: value for name, value in locals().items() if value not in (None, [])}
-    from ..run.config import merged_settings
+    from ..run.settings.config_file import merged_settings
 
     settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)
     raise typer.Exit(1 if run_and_print(settings).failed else 0)

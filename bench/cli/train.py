@@ -38,27 +38,27 @@ def train(
     from ..cache.files import file_name
     from ..cache.store import save_tensors
     from ..model.calling import as_classifier
-    from ..run.config import merged_settings
     from ..run.datasets import load_dataset, with_rules
-    from ..run.selection import checked_registry, workshop_for
-    from ..threat.judge import CORRECT, decide, run_exactly
+    from ..run.selection import checked_registry, factory_for
+    from ..run.settings.config_file import merged_settings
+    from ..search.judge.verdict import CORRECT, decide, run_exactly
 
     settings = merged_settings(flags.pop("config", None), flags.pop("assignments", []), flags)
     registry = checked_registry(settings)
     dataset = with_rules(load_dataset(settings, registry), settings)
-    workshop = workshop_for(dataset, settings, registry)
+    factory = factory_for(dataset, settings, registry)
     test, lines = dataset.test.shuffled()[:_TEST_SAMPLES], []
-    for subject in workshop.load_all(settings.model, settings.weights or ()):
+    for subject in factory.load_all(settings.model, settings.weights or ()):
         if subject.entry is None or subject.entry.train is None:
             raise BenchError(f"{subject.name} has no training recipe. `bench list` shows models.")
         saved = out / f"{file_name(subject.name)}.safetensors" if out else None
         if saved:
             save_tensors(saved, subject.network.state_dict())
         x, correct = test[:_BATCH].inputs(), 0
-        classifier = as_classifier(subject.network, dataset.labels, x, workshop.device)
+        classifier = as_classifier(subject.network, dataset.labels, x, factory.device)
         for batch in test.batches(_BATCH):
-            output = run_exactly(classifier, batch.inputs().to(workshop.device), _BATCH)
-            verdict = decide(output, batch.y.to(workshop.device), dataset.labels)
+            output = run_exactly(classifier, batch.inputs().to(factory.device), _BATCH)
+            verdict = decide(output, batch.y.to(factory.device), dataset.labels)
             correct += int((verdict.outcome == CORRECT).sum())
         lines.append((subject.name, 100 * correct / len(test), len(test), saved))
     print(tabulate(lines, ("model", "accuracy", "samples", "weights"), floatfmt=".1f"))

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
     from ..plugin.registry import Registry
-    from ..run.settings import Settings
+    from ..run.settings.settings import Settings
 
 CONFIG = Path("bench.toml")
 RUN_FOLDER = "runs/ci"

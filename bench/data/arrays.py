@@ -13,7 +13,7 @@ from ..cache.digests import digest
 from ..errors import BenchError, describe
 from .array_domain import ArrayDomain
 from .domain import Domain
-from .images import MAX_SIDE
+from .images.files import MAX_SIDE
 
 MAX_VALUES = 3 * MAX_SIDE**2
 """In one input."""

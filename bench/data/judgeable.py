@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ..errors import BenchError
-from .images import ImageFiles
+from .images.files import ImageFiles
 from .labels import UNKNOWN, Labels
 from .split import Split
 

@@ -79,3 +79,9 @@ class Labels:
     def wrongness(self, scores: Tensor, y: Tensor) -> Tensor:
         """[B]: below 0 exactly where the scores are right. A tie is wrong."""
         return self.errors(scores, y).amax(1)
+
+    def evades(self, output: tuple[Tensor, Tensor | None], y: Tensor) -> Tensor:
+        """[B]: where the output is wrong and accepted."""
+        scores, margin = output
+        wrong = self.wrongness(scores, y) >= 0
+        return wrong if margin is None else wrong & (margin <= 0)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .fitted_columns import FittedColumns, tidied
+from .tabular.fitted_columns import FittedColumns, tidied
 
 if TYPE_CHECKING:
     import numpy as np

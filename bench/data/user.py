@@ -10,17 +10,24 @@ from ..errors import BenchError
 from .arrays import ArrayInputs, as_array
 from .assembly import assembled, with_open_classes
 from .card import UNPREPARED_NOTE, ModelCard
-from .cells import is_table
+from .class_matching import as_outputs, can_be_outputs
 from .dataset import Dataset
 from .domain import Domain
-from .labelled_images import dataset_from_images, table_of_folder
+from .images.label_table import NEEDS_FEATURES, read_table
+from .images.labelled import dataset_from_images, table_of_folder
+from .label_matrices import (
+    as_matrix,
+    as_target,
+    implied_names,
+    is_signed,
+    label_names,
+    main_indices,
+)
 from .labels import Labels
-from .matching import as_outputs, can_be_outputs
 from .npz import read_npz
 from .split import Split
+from .spreadsheets import is_table
 from .streams import StreamedInputs, is_stream
-from .table import NEEDS_FEATURES, read_table
-from .targets import as_matrix, as_target, implied_names, is_signed, label_names, main_indices
 
 _SUFFIXES = {"test": "", "val": "_val", "train": "_train"}
 _SIGNS = ("-1", "1")

@@ -9,8 +9,8 @@ from .cells import OK, Cell, Key, clean_key, headline_key, of_row
 from .gains import gain_of
 from .labelling import LABELLING_ADVICE, labelling_findings
 from .manifest import Manifest, RowInfo
-from .searches import middle_of_curve, noticeable, search_findings
 from .statistics import interval
+from .weak_attack_signs import middle_of_curve, noticeable, search_findings
 
 _TELLING_GAIN = 3
 _MUCH_REJECTED = 0.25

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..data.labels import UNKNOWN, Labels
 from ..knowledge.knowledge import Knowledge
-from ..threat.judge import EVADED, OUTCOMES, REJECTED, Verdict
+from ..search.judge.verdict import EVADED, OUTCOMES, REJECTED, Verdict
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 RECORD = pa.schema(

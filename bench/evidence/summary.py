@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..threat.judge import OUTCOMES
+from ..search.judge.verdict import OUTCOMES
 from .cells import OK, Cell, Key
 from .f1 import macro_f1
 from .manifest import Manifest

@@ -10,9 +10,9 @@ from ..evidence.cells import ERROR, OK, Cell, Key
 from ..evidence.change import Change, widest_gap
 from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, WORST_CASE
 from ..report.result import Result
+from .attribution import Difference, difference, renamed_models
 from .baseline import Baseline, as_stored
 from .comparable import harmless_differences, refuse_incomparable
-from .sameness import Difference, difference, renamed_models
 
 
 @dataclass(frozen=True)

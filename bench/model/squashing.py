@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..threat.claim import is_traced
+from ..search.claim import is_traced
 
 Squash = Literal["softmax", "log-softmax", "sigmoid"]
 

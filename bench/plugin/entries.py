@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from ..data.card import ModelCard
     from ..data.dataset import Dataset
     from ..data.schema import Schema
+    from ..search.claim import Certificates, Claim
+    from ..search.problem import Problem
+    from ..search.trial import Trial
     from ..threat.ball import Ball
-    from ..threat.claim import Certificates, Claim
-    from ..threat.problem import Problem
     from .loaded import Loaded
     from .setups import CardSetup, DefenseSetup, LoaderSetup, ModelSetup, TaskSetup
 
@@ -88,6 +89,17 @@ class Attack(Entry):
     """Whether it is strong enough against any defence for a worst case to rest on it."""
     column: bool = True
     """Whether tables show its own accuracy. If not, it only adds to the worst case."""
+    races: bool = False
+    """Whether it runs `problem.searches`, those that `--search` names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search(Entry):
+    run: "Callable[[Problem, Trial], Tensor]"
+    """Returns a candidate for each row of the problem. One outside the ball is projected."""
+    needs: Literal["gradients", "scores", "decisions"] = "gradients"
+    norms: tuple[str, ...] = ()
+    """Empty for a search that works in any norm."""
 
 
 @dataclass(frozen=True, kw_only=True)

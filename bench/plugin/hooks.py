@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from .entries import Attack, Certifier, Defense, Experiment, Loader, Model, Norm, Task
+    from .entries import Attack, Certifier, Defense, Experiment, Loader, Model, Norm, Search, Task
 
 hookspec = pluggy.HookspecMarker("bench")
 hookimpl = pluggy.HookimplMarker("bench")
@@ -19,6 +19,12 @@ hookimpl = pluggy.HookimplMarker("bench")
 @hookspec
 def register_attacks() -> "Iterable[Attack]":
     """The attacks that this plugin offers to `--attack`."""
+    return ()
+
+
+@hookspec
+def register_searches() -> "Iterable[Search]":
+    """The searches that this plugin offers to `--search`."""
     return ()
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..data.domain import Domain
 from ..model.signature import Signature
-from ..threat.trees import Trees
+from ..search.trees import Trees
 
 
 @dataclass(frozen=True, kw_only=True)

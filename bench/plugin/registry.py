@@ -22,6 +22,7 @@ from .entries import (
     Model,
     Norm,
     Params,
+    Search,
     Task,
 )
 from .files import import_file
@@ -93,6 +94,7 @@ class Registry:
 
     def __init__(self, files: Iterable[Path] = ()) -> None:
         self.attacks = Catalog("attack", Attack)
+        self.searches = Catalog("search", Search)
         self.certifiers = Catalog("certifier", Certifier)
         self.defenses = Catalog("defence", Defense)
         self.models = Catalog("model", Model)
@@ -103,6 +105,7 @@ class Registry:
         self.problems: list[str] = []
         self._catalogs: dict[str, Catalog[Any]] = {
             "register_attacks": self.attacks,
+            "register_searches": self.searches,
             "register_certifiers": self.certifiers,
             "register_defenses": self.defenses,
             "register_models": self.models,

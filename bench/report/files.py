@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..cache.files import write_atomically
-from ..threat.judge import OUTCOMES
+from ..search.judge.verdict import OUTCOMES
 from .evasions import evasions_of
 from .markup import latex, markdown
 from .result import Result
@@ -36,8 +36,8 @@ def exports(report: Report) -> dict[str, bytes]:
 
 
 def _write_curve(result: Result, folder: Path) -> None:
-    from .figures.house import figure_style
     from .figures.style import png  # matplotlib is slow to import
+    from .figures.theme import figure_style
 
     table = result.curve.assign(model=result.curve["model"].map(_inert))
     write_atomically(folder / "curve.csv", table.to_csv(index=False))

@@ -20,7 +20,7 @@ from ..evidence.cells import (
 )
 from ..evidence.diagnostics import Diagnostic
 from ..evidence.manifest import CERTIFIED, CLEAN, WORST_CASE, Manifest, RowInfo
-from ..threat.judge import OUTCOMES
+from ..search.judge.verdict import OUTCOMES
 from .caption import caption_of, missing_figures
 from .pairs import paired_tables
 from .table import (

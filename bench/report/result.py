@@ -37,7 +37,7 @@ class Result(Run):
         """The worst case against ε: at every radius after `minimal`, and else at the run's own."""
         from .figures.curve import curve  # matplotlib is slow to import
         from .figures.fonts import fit_fonts, font_note
-        from .figures.house import figure_style
+        from .figures.theme import figure_style
 
         with figure_style():
             drawing = curve(*studies_of([self]))

@@ -10,7 +10,7 @@ from ..plugin.entries import Loader, Model
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import CardSetup
 from ..system.loaders import loader_of, refuse_unread
-from .settings import Settings
+from .settings.settings import Settings
 
 
 def shared_card(settings: Settings, registry: Registry, given: Any = None) -> ModelCard | None:

@@ -11,11 +11,11 @@ from ..cache.files import file_name
 from ..errors import NotApplicable, describe
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Certifier
+from ..search.claim import Claim
+from ..search.judge.verdict import certificates_of
+from ..search.problem import Budget
 from ..system.system import System
 from ..threat.ball import per_sample
-from ..threat.claim import Claim
-from ..threat.judge import certificates_of
-from ..threat.problem import Budget
 from .judging import Attempt, Columns, Examples, arrays, judged_points
 
 _HALVINGS = 7

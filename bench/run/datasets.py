@@ -21,7 +21,7 @@ from ..plugin.registry import Registry, parameters
 from ..plugin.setups import TaskSetup
 from .cards import shared_card
 from .schemas import schemas_of
-from .settings import Settings
+from .settings.settings import Settings
 
 _HELD_OUT_SHARE = 0.25
 

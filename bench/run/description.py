@@ -4,26 +4,26 @@ from importlib.metadata import version
 
 from ..cache.code import code_digest, host_digest
 from ..cache.digests import digest
-from ..data.images import recipe_of
+from ..data.images.files import recipe_of
 from ..data.scaling import scaling_findings
 from ..evidence.manifest import AttackInfo, Manifest, NormInfo, Skipped
 from ..plugin.registry import DISTRIBUTION
-from ..system.graph import graph_digest
+from ..system.graph_hash import graph_digest
 from .datasets import task_name
 from .hardware import hardware
 from .job import Job
-from .settings import Settings
+from .settings.settings import Settings
 from .shard import Shard
 from .threats import radius_findings
-from .unused import unused_settings
+from .unused_settings import unused_settings
 
 
 def describe_run(
     settings: Settings, job: Job, shards: list[Shard], skipped: list[Skipped]
 ) -> Manifest:
-    workshop, lineup, attacks, certifiers = job.workshop, job.lineup, job.attacks, job.certifiers
-    dataset, labels, threat = workshop.dataset, workshop.dataset.labels, job.threat
-    norm, ball = workshop.registry.norms.get(threat.norm), threat.whole
+    factory, lineup, attacks, certifiers = job.factory, job.lineup, job.attacks, job.certifiers
+    dataset, labels, threat = factory.dataset, factory.dataset.labels, job.threat
+    norm, ball = factory.registry.norms.get(threat.norm), threat.whole
     shape = dataset.test[:1].inputs().shape[1:]
     rows = {f"model {row.name}": row for row in lineup.systems}
     rows |= {f"surrogate of {name}": row for name, row in lineup.surrogates.items()}
@@ -41,7 +41,7 @@ def describe_run(
         for entry, params in certifiers
     }
     if certifiers:
-        x = dataset.test[:1].inputs().to(workshop.device)
+        x = dataset.test[:1].inputs().to(factory.device)
         fingerprints |= {f"graph of {row.name}": graph_digest(row, x) for row in lineup.systems}
     fingerprints[f"norm {norm.name}"] = digest(norm.version, code_digest(norm.ball))
     entries = [
@@ -50,13 +50,13 @@ def describe_run(
         *(entry for entry, _ in certifiers),
     ]
     notes = [*dataset.notes, *(note for row in lineup.systems for note in row.notes)]
-    notes += [*workshop.registry.problems, *lineup.notes]
+    notes += [*factory.registry.problems, *lineup.notes]
     notes += unused_settings(settings, job)
     return Manifest(
         bench_version=version(DISTRIBUTION),
         settings=settings.model_dump(mode="json"),
         protocol={
-            "task": task_name(settings, workshop.registry),
+            "task": task_name(settings, factory.registry),
             "samples": len(dataset.test),
             "data": digest(dataset.test.digest(), labels.main, labels.exclusive),
             "rules": None if dataset.knowledge is None else dataset.knowledge.digest,
@@ -75,7 +75,7 @@ def describe_run(
         fingerprints=fingerprints,
         behaviours={name: row.behaviour for name, row in rows.items()},
         plugin_versions={entry.name: entry.version for entry in entries},
-        hardware=hardware(workshop.device),
+        hardware=hardware(factory.device),
         labels=list(labels.names),
         main=list(labels.main),
         exclusive=labels.exclusive,

@@ -14,19 +14,19 @@ from ..evidence.cells import of_row
 from ..evidence.manifest import Manifest
 from ..evidence.samples import held, samples_of
 from ..plugin.entries import Certifier
+from ..runtime.cores import threads_for, usable_cores
+from ..runtime.fork_pool import ForkPool
+from ..search.problem import BUDGETS
 from ..storage.run_folder import RunFolder
-from ..system.cores import threads_for, usable_cores
-from ..system.helpers import Helpers
-from ..threat.problem import BUDGETS
-from .cluster import run_on_cluster
+from .executors.dask import run_on_cluster
+from .executors.local import all_light, processes_for
+from .executors.workers import run_on_workers
 from .forecast import Forecast
 from .job import Job
 from .progress import say, shard_progress
-from .settings import Settings
+from .settings.settings import Settings
 from .shard import Block, Shard
-from .sharing import all_light, processes_for
-from .stage import Done, Stage
-from .workers import run_on_workers
+from .shard_runner import Done, ShardRunner
 
 _MOST_LABEL_VECTORS = 4096
 _USUAL_STEPS = 10
@@ -43,7 +43,7 @@ def execute(
     shards: list[Shard], folder: RunFolder, manifest: Manifest, settings: Settings, job: Job
 ) -> None:
     """The attacks first, and then the certifiers on the samples that those have left."""
-    dataset, stage = job.workshop.dataset, stage_for(settings, job)
+    dataset, stage = job.factory.dataset, stage_for(settings, job)
 
     def finish(work: list[Work]) -> None:
         kept = settings.keep_adversarial
@@ -58,7 +58,7 @@ def execute(
         if len(todo) < len(work):
             say(f"{len(work) - len(todo)} of {len(work)} shards are already in {folder.path}.")
         with (
-            _started(stage, todo, settings, job.workshop.device) as (results, running),
+            _started(stage, todo, settings, job.factory.device) as (results, running),
             shard_progress(forecast, len(todo), running) as finished,
         ):
             for shard, (records, examples) in results:
@@ -84,9 +84,9 @@ def execute(
         finish(left)
 
 
-def stage_for(settings: Settings, job: Job) -> Stage:
-    dataset = job.workshop.dataset
-    return Stage(
+def stage_for(settings: Settings, job: Job) -> ShardRunner:
+    dataset = job.factory.dataset
+    return ShardRunner(
         systems=job.lineup.by_name,
         knowledge=dataset.knowledge,
         label_vectors=dataset.val.y.unique(dim=0)[:_MOST_LABEL_VECTORS] if dataset.val else None,
@@ -95,13 +95,13 @@ def stage_for(settings: Settings, job: Job) -> Stage:
         budget=BUDGETS[settings.budget],
         seed=settings.seed,
         keep_adversarial=settings.keep_adversarial,
-        device=job.workshop.device,
+        device=job.factory.device,
     )
 
 
 @contextmanager
 def _started(
-    stage: Stage, todo: list[Work], settings: Settings, device: torch.device
+    stage: ShardRunner, todo: list[Work], settings: Settings, device: torch.device
 ) -> Iterator[tuple[Iterator[tuple[Shard, Done]], Callable[[], dict[int, int]]]]:
     """Each shard as it finishes, and what gives the passes so far of those at work, by `id`."""
     shards, blocks = [one.shard for one in todo], (Block.of(*one[1:]) for one in todo)
@@ -125,7 +125,7 @@ def _started(
             raise ChildProcessError  # the cause may be the helper, so it is tried again at home
         return records, examples
 
-    with Helpers(run, count, threads, stage.passes) as helpers, threads_for(light):
+    with ForkPool(run, count, threads, stage.passes) as helpers, threads_for(light):
         yield (
             ((shards[at], done) for (at, _), done in helpers.map(enumerate(blocks))),
             lambda: {id(shards[at]): passes for (at, _), passes in helpers.under_way()},

@@ -16,8 +16,8 @@ from . import runner
 from .datasets import folder_under, load_dataset
 from .hardware import device_named
 from .progress import say
-from .selection import checked_registry, workshop_for
-from .settings import Settings, settings_from
+from .selection import checked_registry, factory_for
+from .settings.settings import Settings, settings_from
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +87,8 @@ class ExperimentSetup:
     def trained(self, model: str, dataset: Dataset, **given: Any) -> nn.Module:
         """A registered model on `device`, trained once. The keywords are `seed` and `params`."""
         settings = self._settings(given)
-        workshop = workshop_for(dataset, settings, checked_registry(settings))
-        return workshop.load(model).network.to(self.device)
+        factory = factory_for(dataset, settings, checked_registry(settings))
+        return factory.load(model).network.to(self.device)
 
     def attack(self, name: str) -> Attack:
         """A registered attack."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..errors import BenchError, describe
-from ..system.low_precision import has_bfloat16
+from ..views.bfloat16 import has_bfloat16
 
 
 def device_named(name: str | None) -> torch.device:

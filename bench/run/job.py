@@ -8,11 +8,11 @@ from ..data.dataset import Dataset
 from ..evidence.manifest import NO_DEFENSE, THREATS
 from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Registry, parameters
-from ..system.cores import is_light, threads_for
-from ..system.lineup import Lineup, line_up
-from ..system.loading import Workshop
-from ..threat.model import ThreatModel
-from ..threat.precision import full_precision
+from ..runtime.cores import is_light, threads_for
+from ..runtime.precision import full_precision
+from ..system.loading import ModelFactory
+from ..system.systems import Systems, line_up
+from ..threat.threat_model import ThreatModel
 from .binding.batches import with_stated_batch
 from .binding.channels import require_channel_axis, with_stated_channels
 from .binding.decision import with_stated_rule
@@ -20,8 +20,8 @@ from .binding.fit_to_labels import refuse_better_readings
 from .binding.inputs import refuse_faint_inputs
 from .binding.signatures import bind
 from .datasets import task_name, with_rules, with_samples, with_validation
-from .selection import chosen, chosen_certifiers, chosen_defenses, placed_for, workshop_for
-from .settings import Settings
+from .selection import chosen, chosen_certifiers, chosen_defenses, factory_for, placed_for
+from .settings.settings import Settings
 from .threats import aimed, radii_of, threat_model, without_target
 
 
@@ -29,8 +29,8 @@ from .threats import aimed, radii_of, threat_model, without_target
 class Job:
     """What the settings ask for, loaded and fitted."""
 
-    workshop: Workshop
-    lineup: Lineup
+    factory: ModelFactory
+    lineup: Systems
     defenses: list[Defense]
     attacks: list[tuple[Attack, Params, list[str]]]
     """Each with its parameters and its threats."""
@@ -61,30 +61,30 @@ def prepare(
         refuse_faint_inputs(dataset)
     # So that a mistake in it is found before any training. The models may yet change the domain.
     threat = threat_model(dataset, settings, registry, radii)
-    workshop = workshop_for(with_rules(dataset, settings), settings, registry)
+    factory = factory_for(with_rules(dataset, settings), settings, registry)
     if model is None and not settings.weights:
         crafted = any(attack.transfers for attack in chosen(registry.attacks, settings.attack))
         crafted &= "transfer" in (settings.threat or THREATS) and not settings.surrogate
-        workshop.train_ahead(settings.model or dataset.models, with_surrogates=crafted)
+        factory.train_ahead(settings.model or dataset.models, with_surrogates=crafted)
     if model is None:
-        models = workshop.load_all(settings.model, settings.weights or ())
+        models = factory.load_all(settings.model, settings.weights or ())
     else:
-        models = workshop.load_given(model)
+        models = factory.load_given(model)
     if (surrogate := settings.surrogate or surrogate) is not None:
-        surrogate = workshop.load(surrogate, settings.surrogate_weights, surrogate=True)
-    workshop = placed_for(workshop, [*models, surrogate], settings)
+        surrogate = factory.load(surrogate, settings.surrogate_weights, surrogate=True)
+    factory = placed_for(factory, [*models, surrogate], settings)
     unbound = models
     with watching() as read:
-        bound, models, surrogate = bind(dataset, models, surrogate, settings, workshop.device)
-    workshop = replace(workshop, read_at_first=tuple(files_in(read)))
+        bound, models, surrogate = bind(dataset, models, surrogate, settings, factory.device)
+    factory = replace(factory, read_at_first=tuple(files_in(read)))
     if bound.domain != dataset.domain:
         threat = threat_model(bound, settings, registry, radii)
     require_channel_axis(bound, threat.whole)
-    workshop = replace(workshop, dataset=with_rules(bound, settings))
-    workshop = replace(workshop, dataset=without_target(workshop.dataset, settings))
-    threat = aimed(threat, workshop.dataset, settings)
+    factory = replace(factory, dataset=with_rules(bound, settings))
+    factory = replace(factory, dataset=without_target(factory.dataset, settings))
+    threat = aimed(threat, factory.dataset, settings)
 
-    has_surrogate = surrogate is not None or any(map(workshop.surrogate_name, models))
+    has_surrogate = surrogate is not None or any(map(factory.surrogate_name, models))
     threats = settings.threat or (THREATS if has_surrogate else THREATS[:1])
     attacks = [
         (
@@ -98,19 +98,19 @@ def prepare(
     thorough = any(attack.thorough and "white-box" in its for attack, _, its in attacks)
     certifiers = chosen_certifiers(registry, settings, dataset)
     if radii and threat.whole.moves_inputs:
-        workshop = replace(workshop, ball=threat.ball(max(radii)))
+        factory = replace(factory, ball=threat.ball(max(radii)))
     shape, loaded = dataset.test[:1].inputs().shape[1:], [one.loaded for one in models]
     light = all(
         is_light(one.judged if one.searched is None else one.searched, shape) for one in loaded
     )
-    with full_precision(workshop.device), threads_for(light):
+    with full_precision(factory.device), threads_for(light):
         required = [name.lower().partition("@")[0] for name in settings.defense]
-        lineup = line_up(workshop, models, defenses, required, surrogate, transfer, thorough)
+        lineup = line_up(factory, models, defenses, required, surrogate, transfer, thorough)
         of_a_task = task_name(settings, registry) != "data"
         for one in unbound:
             plain = lineup.by_name[f"{one.name}/{NO_DEFENSE}"]
-            refuse_better_readings(one, plain, bound, of_a_task, workshop.device)
+            refuse_better_readings(one, plain, bound, of_a_task, factory.device)
     lineup = with_stated_batch(lineup, settings.batch_size)
     names = {one.entry.name if one.entry else one.loader for one in (*models, surrogate) if one}
     names |= {one.info.family for one in lineup.surrogates.values()}
-    return Job(workshop, lineup, defenses, attacks, certifiers, threat, names, len(dataset.test))
+    return Job(factory, lineup, defenses, attacks, certifiers, threat, names, len(dataset.test))

@@ -13,11 +13,11 @@ from ..data.tabular.domain import TableDomain
 from ..evidence.records import row_bytes, verdict_columns
 from ..knowledge.knowledge import Knowledge
 from ..runtime.seeding import seeded
+from ..search.judge.verdict import CORRECT, EVADED, OUTCOMES, REJECTED, Verdict, decide, inputs_of
+from ..search.ledger import Ledger
 from ..system.system import System
 from ..threat.ball import Ball, per_sample
-from ..threat.judge import CORRECT, EVADED, OUTCOMES, REJECTED, Verdict, decide, inputs_of
-from ..threat.ledger import Ledger
-from ..threat.model import ThreatModel
+from ..threat.threat_model import ThreatModel
 from .shard import Block, Shard
 
 Examples = dict[str, dict[str, np.ndarray]]

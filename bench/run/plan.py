@@ -8,9 +8,9 @@ from math import inf
 from ..data.dataset import Dataset
 from ..evidence.manifest import NO_DEFENSE, Skipped
 from ..plugin.entries import Attack, Certifier, Params
-from ..system.lineup import Lineup
 from ..system.system import System
-from ..threat.model import ThreatModel
+from ..system.systems import Systems
+from ..threat.threat_model import ThreatModel
 from .shard import Shard
 
 _NO_NEAREST = "it is randomised, so no one input is the nearest that evades"
@@ -128,7 +128,7 @@ class Planner:
 
 
 def planned(
-    dataset: Dataset, lineup: Lineup, attacks: list[tuple[Attack, Params, list[str]]],
+    dataset: Dataset, lineup: Systems, attacks: list[tuple[Attack, Params, list[str]]],
     certifiers: list[tuple[Certifier, Params]], threat_model: ThreatModel,
 ) -> tuple[list[Shard], list[Skipped]]:  # fmt: skip
     size, total = block_size(dataset.test[:1].inputs().numel()), len(dataset.test)

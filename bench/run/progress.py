@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
-from ..system.progress import progress_console
+from ..runtime.progress import progress_console
 from .forecast import Forecast
 from .shard import Shard
 

@@ -27,7 +27,7 @@ _SHARES_OF_ANY_RADIUS = (0.01, 0.1, 0.5)
 
 def with_answers(manifest: Manifest, job: Job) -> Manifest:
     """Adds each system's sources, and its answers to every clean sample and a few within each ε."""
-    dataset, threat, device = job.workshop.dataset, job.threat, job.workshop.device
+    dataset, threat, device = job.factory.dataset, job.threat, job.factory.device
     inputs = {CLEAN: dataset.test}
     for eps in filter(None, manifest.cell_radii):
         radii = [share * threat.whole.eps for share in _SHARES_OF_ANY_RADIUS]
@@ -49,7 +49,7 @@ def with_answers(manifest: Manifest, job: Job) -> Manifest:
 
 def _perturbed(job: Job, radii: list[float]) -> Split:
     """Samples from all over the test set, each moved as far as it goes: up, down and at random."""
-    test, device = job.workshop.dataset.test, job.workshop.device
+    test, device = job.factory.dataset.test, job.factory.device
     samples = test[torch.linspace(0, len(test) - 1, min(len(test), _PERTURBED_SAMPLES)).long()]
     x, moved = samples.inputs().to(device), []
     for ball in map(job.threat.ball, radii):
@@ -64,9 +64,9 @@ def _perturbed(job: Job, radii: list[float]) -> Split:
 
 def changed_examples(job: Job, shards: list[Shard], folder: RunFolder) -> str:
     """Judges the folder's saved examples again. Says whose answer has changed, if any has."""
-    device = job.workshop.device
+    device = job.factory.device
     for shard in (shard for shard in shards if isinstance(shard.attack, Attack) and shard.eps):
-        y = job.workshop.dataset.test[shard.start : shard.stop].y.to(device)
+        y = job.factory.dataset.test[shard.start : shard.stop].y.to(device)
         for system in (job.lineup.by_name[name] for name in shard.rows):
             name = file_name(system.name, shard.threat, shard.attack_name, shard.eps, shard.start)
             if not system.repeatable or (kept := folder.judged_examples(shard.name, name)) is None:

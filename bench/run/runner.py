@@ -7,18 +7,18 @@ from ..data.dataset import Dataset
 from ..plugin.registry import Registry
 from ..report.files import write_tables
 from ..report.result import Result
+from ..runtime.cores import threads_for
+from ..runtime.progress import quietly
 from ..storage.run_folder import Discard, RunFolder, default_folder
-from ..system.cores import threads_for
-from ..system.progress import quietly
 from .description import describe_run
 from .execution import execute, stage_for
+from .executors.local import all_light
 from .job import prepare
 from .plan import planned
 from .progress import warn
 from .reuse import changed_examples, with_answers
-from .settings import Settings
-from .sharing import all_light
-from .unused import unused_settings
+from .settings.settings import Settings
+from .unused_settings import unused_settings
 
 
 def run(
@@ -37,7 +37,7 @@ def run(
     with quietly(settings.quiet):
         job = prepare(settings, registry, dataset, model, surrogate)
     shards, skipped = planned(
-        job.workshop.dataset, job.lineup, job.attacks, job.certifiers, job.threat
+        job.factory.dataset, job.lineup, job.attacks, job.certifiers, job.threat
     )
     for sentence in unused_settings(settings, job):
         warn(sentence)

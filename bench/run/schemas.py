@@ -8,8 +8,8 @@ from ..errors import BenchError, describe
 from ..evidence.labelling import fits_clearly_better
 from ..plugin.registry import Registry
 from ..system.loaders import loader_of
-from ..system.user import load_function
-from .settings import Settings
+from ..system.model_function import load_function
+from .settings.settings import Settings
 
 
 def schemas_of(

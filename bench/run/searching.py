@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from ..plugin.entries import Attack
+from ..search.checked import CheckedTarget
+from ..search.judge.verdict import inputs_of, proposal_of
+from ..search.problem import Problem
 from ..system.system import System
 from ..threat.ball import per_sample
-from ..threat.checked import CheckedTarget
-from ..threat.judge import inputs_of, proposal_of
 from ..threat.output import all_values
-from ..threat.problem import Problem
 from .judging import Attempt
 
 

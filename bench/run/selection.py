@@ -10,13 +10,13 @@ from ..errors import BenchError, suggest
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Attack, Certifier, Defense, Params
 from ..plugin.registry import Catalog, Registry, parameters
-from ..system.loading import Subject, Workshop
+from ..system.loading import LoadedModel, ModelFactory
 from ..system.placement import cpu_only
-from ..system.rates import at_rate, row_name
-from .cluster import train_on_cluster
+from ..system.reject_rates import at_rate, row_name
+from .executors.dask import train_on_cluster
 from .hardware import device_for, device_named
 from .progress import warn
-from .settings import Settings
+from .settings.settings import Settings
 
 E = TypeVar("E", Attack, Defense)
 
@@ -78,8 +78,8 @@ def checked_registry(settings: Settings) -> Registry:
     return registry
 
 
-def workshop_for(dataset: Dataset, settings: Settings, registry: Registry) -> Workshop:
-    return Workshop(
+def factory_for(dataset: Dataset, settings: Settings, registry: Registry) -> ModelFactory:
+    return ModelFactory(
         dataset=dataset,
         registry=registry,
         device=device_named(settings.device),
@@ -90,13 +90,13 @@ def workshop_for(dataset: Dataset, settings: Settings, registry: Registry) -> Wo
 
 
 def placed_for(
-    workshop: Workshop, models: Iterable[Subject | None], settings: Settings
-) -> Workshop:
+    factory: ModelFactory, models: Iterable[LoadedModel | None], settings: Settings
+) -> ModelFactory:
     """On the CPU if one of the models cannot leave it: a run has one device."""
-    if workshop.device.type == "cpu":
-        return workshop
+    if factory.device.type == "cpu":
+        return factory
     reason = cpu_only({model.name: model.network for model in models if model})
-    return replace(workshop, device=device_for(settings.device, reason))
+    return replace(factory, device=device_for(settings.device, reason))
 
 
 def _defenses(registry: Registry, settings: Settings, with_knowledge: bool = True) -> list[Defense]:

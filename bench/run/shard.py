@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..cache.digests import digest
 from ..cache.files import file_name
-from ..data.images import file_names
+from ..data.images.files import file_names
 from ..data.split import Split
 from ..evidence.manifest import CLEAN
 from ..plugin.entries import Attack, Certifier, Params

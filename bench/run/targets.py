@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from ..plugin.entries import Attack
 from ..runtime.seeding import seeded
-from ..system.low_precision import rough_copy, steers_alike
-from ..system.speed import tuned
+from ..search.guided import GuidedTarget
+from ..search.judge.verdict import run_exactly
+from ..search.rough import RoughTarget
+from ..search.target import Target
 from ..system.system import System
-from ..threat.guided import GuidedTarget
-from ..threat.judge import run_exactly
 from ..threat.output import all_values
-from ..threat.rough import RoughTarget
-from ..threat.target import Target
+from ..views.bfloat16 import rough_copy, steers_alike
+from ..views.fast_copy import tuned
 from .judging import Attempt
 
 _ROUGH_TRIAL = 16

@@ -10,9 +10,9 @@ from ..errors import BenchError, suggest
 from ..knowledge.names import folded
 from ..plugin.entries import Attack
 from ..plugin.registry import Registry, parameters
-from ..threat.model import ThreatModel
 from ..threat.table.ball import TableBall
-from .settings import Settings
+from ..threat.threat_model import ThreatModel
+from .settings.settings import Settings
 
 _CHECKED_AT_ONCE = 64
 _USUAL_LEVELS = 256

@@ -14,24 +14,24 @@ from ..evidence.manifest import NO_DEFENSE, RowInfo, StandInInfo
 from ..knowledge.knowledge import Knowledge
 from ..model.calling import as_classifier
 from ..model.classifier import Classifier
+from ..model.probe import probe
 from ..model.state import refuse_state
 from ..plugin.entries import Defense
 from ..plugin.rejector import Rejector
 from ..plugin.setups import DefenseSetup
 from ..runtime.memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
 from ..runtime.seeding import seeded
-from ..threat.judge import decide, run_exactly
-from ..threat.trees import Trees
+from ..search.judge.verdict import decide, run_exactly
+from ..search.trees import Trees
+from ..training.supervision import as_trained_on
+from ..views.bpda.finding import find_stand_ins, following, own_gradient
+from ..views.bpda.stand_in import StandIn
+from ..views.translation import joined
+from ..views.wrappers import StraightThrough, WithOwnMargin
 from .answers import answers_of, behaviour_key
-from .loading import Subject, Workshop
-from .probe import probe
-from .rates import own_rate, row_name
-from .stand_ins.finding import find_stand_ins, following, own_gradient
-from .stand_ins.view import StandIn
-from .supervision import as_trained_on
+from .loading import LoadedModel, ModelFactory
+from .reject_rates import own_rate, row_name
 from .system import System
-from .twin import joined
-from .views import StraightThrough, WithOwnMargin
 
 _FIRST_BATCH = 64
 _PROBE_SAMPLES = 16
@@ -43,12 +43,12 @@ _OF_TREES = (
 
 
 @watching()  # a file that the first call reads is a source of the probed system too
-def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
+def undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System, Classifier]:
     """The system, and the classifier that defences are fitted to."""
-    dataset, device, asked = workshop.dataset, workshop.device, workshop.batch_size
-    count_as_read(workshop.read_at_first)
+    dataset, device, asked = factory.dataset, factory.device, factory.batch_size
+    count_as_read(factory.read_at_first)
     first = min(_FIRST_BATCH, asked or _FIRST_BATCH)
-    network, notes = joined(model.loaded, _probe_samples(workshop, first)[0], dataset.domain)
+    network, notes = joined(model.loaded, _probe_samples(factory, first)[0], dataset.domain)
 
     def copied(size: int) -> Classifier:
         x = dataset.test[:size].inputs()
@@ -67,7 +67,7 @@ def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
         weights=digest(weights, model.loaded.digest) if model.loaded.digest else weights,
     )
     fingerprint = digest(info.weights, model.code, layers_digest(network))
-    build = partial(_probed, workshop, classifier, classifier, info, fingerprint)
+    build = partial(_probed, factory, classifier, classifier, info, fingerprint)
     try:
         system, _ = halving_until_it_fits(build, batch_size)
     except Exception as error:
@@ -79,19 +79,19 @@ def undefended(workshop: Workshop, model: Subject) -> tuple[System, Classifier]:
 
 @watching()  # a file that `fit` reads is a source of what it remembers
 def defended(
-    workshop: Workshop, plain: System, classifier: Classifier, defense: Defense, batch_size: int
+    factory: ModelFactory, plain: System, classifier: Classifier, defense: Defense, batch_size: int
 ) -> System:
-    dataset, params = workshop.dataset, workshop.parameters(defense)
-    rate = workshop.reject_rate if (own := own_rate(defense)) is None else own
+    dataset, params = factory.dataset, factory.parameters(defense)
+    rate = factory.reject_rate if (own := own_rate(defense)) is None else own
     fingerprint = digest(
         plain.fingerprint,
         [defense.name, defense.version, code_digest(defense.fit), params.model_dump()],
         [split.digest() for split in (dataset.train, dataset.val) if split is not None],
         None if dataset.knowledge is None else dataset.knowledge.digest,
-        [dataset.labels.main, dataset.labels.exclusive, rate, workshop.seed],
+        [dataset.labels.main, dataset.labels.exclusive, rate, factory.seed],
         [dataset.domain.bounds, dataset.labelled_percent, dataset.unknown_percent],
     )
-    seen_train, seen_val = as_trained_on(dataset, workshop.seed)
+    seen_train, seen_val = as_trained_on(dataset, factory.seed)
     setup = DefenseSetup(
         classifier=classifier,
         labels=dataset.labels,
@@ -100,13 +100,13 @@ def defended(
         knowledge=dataset.knowledge,
         reject_rate=rate,
         params=params,
-        seed=workshop.seed,
-        device=workshop.device,
+        seed=factory.seed,
+        device=factory.device,
         batch_size=batch_size,
         domain=dataset.domain,
         seen_train=seen_train,
         seen_val=seen_val,
-        cache_key=_cache_key(workshop, plain, fingerprint),
+        cache_key=_cache_key(factory, plain, fingerprint),
     )
     title = (defense.title or defense.name) + ("" if own is None else f" at {100 * own:g}%")
     names: dict[str, Any] = {
@@ -117,13 +117,13 @@ def defended(
     info = plain.info.model_copy(update=names | {"title": f"{plain.info.title} ({title})"})
     weights = weights_digest(classifier)
     try:
-        with seeded(workshop.seed):
+        with seeded(factory.seed):
             module = defense.fit(setup)
         if not isinstance(module, nn.Module):
             raise BenchError(f"fit returned {type(module).__name__}, not a torch.nn.Module")
-        module = module.to(workshop.device).eval().requires_grad_(False)
+        module = module.to(factory.device).eval().requires_grad_(False)
         fingerprint = digest(fingerprint, weights_digest(module), layers_digest(module, classifier))
-        system = _probed(workshop, module, classifier, info, fingerprint, batch_size)
+        system = _probed(factory, module, classifier, info, fingerprint, batch_size)
         if own is not None and not system.info.rejects:
             raise BenchError(f"it rejects nothing, so leave out @{own:g}")
         if weights_digest(classifier) != weights:
@@ -152,27 +152,27 @@ def defended(
     return system
 
 
-def _cache_key(workshop: Workshop, plain: System, fingerprint: str) -> str:
+def _cache_key(factory: ModelFactory, plain: System, fingerprint: str) -> str:
     """For a defence's state, which comes from the model's answers on the data that it is given."""
-    dataset = workshop.dataset
+    dataset = factory.dataset
     key = digest(fingerprint, host_digest(), plain.sources)
     for split in [split for split in (dataset.train, dataset.val) if split] or [dataset.test]:
         samples = split.shuffled()[:_SAMPLES_IN_A_KEY]
-        key = behaviour_key(key, answers_of(plain, samples, dataset.labels, workshop.device))
+        key = behaviour_key(key, answers_of(plain, samples, dataset.labels, factory.device))
     return key
 
 
-def with_stand_ins(workshop: Workshop, system: System, surrogate: System | None) -> System:
+def with_stand_ins(factory: ModelFactory, system: System, surrogate: System | None) -> System:
     """`surrogate` is the user's own, if any."""
-    x, y = _probe_samples(workshop, system.batch_size)
-    labels, randomised = workshop.dataset.labels, bool(system.info.draws)
+    x, y = _probe_samples(factory, system.batch_size)
+    labels, randomised = factory.dataset.labels, bool(system.info.draws)
     plain = StandIn(judged=system.judged, margin=system.margin, labels=labels)
     try:
         views = find_stand_ins(
             plain,
             x,
             y,
-            workshop.dataset.domain,
+            factory.dataset.domain,
             randomised=randomised,
             suspect=system.hides_gradients,
         )
@@ -193,9 +193,9 @@ def _with_trees(system: System, trees: Trees | None) -> System:
     return replace(system, trees=trees)
 
 
-def _probe_samples(workshop: Workshop, batch_size: int) -> tuple[Tensor, Tensor]:
-    sample = workshop.dataset.test[: min(_PROBE_SAMPLES, batch_size)]
-    return sample.inputs().to(workshop.device), sample.y.to(workshop.device)
+def _probe_samples(factory: ModelFactory, batch_size: int) -> tuple[Tensor, Tensor]:
+    sample = factory.dataset.test[: min(_PROBE_SAMPLES, batch_size)]
+    return sample.inputs().to(factory.device), sample.y.to(factory.device)
 
 
 def _rejects_by(module: nn.Module) -> Knowledge | None:
@@ -203,24 +203,24 @@ def _rejects_by(module: nn.Module) -> Knowledge | None:
 
 
 def _probed(
-    workshop: Workshop, module: nn.Module, classifier: Classifier, info: RowInfo,
+    factory: ModelFactory, module: nn.Module, classifier: Classifier, info: RowInfo,
     fingerprint: str, batch_size: int,
 ) -> System:  # fmt: skip
     judged = WithOwnMargin(module, classifier) if classifier.rejects else module
-    (x, y), labels = _probe_samples(workshop, batch_size), workshop.dataset.labels
-    domain = workshop.dataset.domain
+    (x, y), labels = _probe_samples(factory, batch_size), factory.dataset.labels
+    domain = factory.dataset.domain
     shared = None if module is classifier else classifier  # it has a row of its own
     with seeded(0), watching(module, without=shared) as sources:
         verdict = decide(run_exactly(judged, x, batch_size), y, labels)
         refuse_state(judged, x)
-        seeded_probe = seeded(0)(partial(probe, judged, x, y, labels, domain, workshop.ball))
+        seeded_probe = seeded(0)(partial(probe, judged, x, y, labels, domain, factory.ball))
         found = seeded_probe()
         behaviour = found.behaviour
         if "randomised" in found.findings and seeded_probe().behaviour != behaviour:
             behaviour = []  # it has a generator of its own, so only its answers are compared
     seen = {
         "rejects": verdict.output.margin is not None,
-        "draws": workshop.draws if "randomised" in found.findings else 0,
+        "draws": factory.draws if "randomised" in found.findings else 0,
         "findings": dict(classifier.warnings) | found.findings,
         "first_outputs": found.first_outputs if found.repeatable else [],
     }

@@ -21,14 +21,14 @@ from ..plugin.loaded import Loaded
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import LoaderSetup, ModelSetup
 from ..threat.ball import Ball
+from ..training.trained_models import Trainer, built_network, train_side_by_side, trained_network
 from .loaders import loaded_by, loader_of, refuse_unread
+from .model_function import load_function
 from .naming import distinct
-from .networks import Trainer, built_network, train_side_by_side, trained_network
-from .user import load_function
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subject:
+class LoadedModel:
     """A model to test, with the name of its row."""
 
     name: str
@@ -55,7 +55,7 @@ class Subject:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Workshop:
+class ModelFactory:
     """Builds, loads and trains networks for one data set, and holds what fitting them needs."""
 
     dataset: Dataset
@@ -76,7 +76,9 @@ class Workshop:
     def parameters(self, entry: Entry) -> Params:
         return parameters(entry, self.dataset.params, self.params)
 
-    def load_all(self, names: Sequence[str] | None, weights: Sequence[Path] = ()) -> list[Subject]:
+    def load_all(
+        self, names: Sequence[str] | None, weights: Sequence[Path] = ()
+    ) -> list[LoadedModel]:
         """The named models, or else the task's. One model may have several checkpoints."""
         if not (names := names or self.dataset.models):
             raise BenchError(
@@ -107,7 +109,7 @@ class Workshop:
         if self.device.type == "cpu" and not self.trainer and self.dataset.train is not None:
             train_side_by_side([(e, self._setup(e, False, other)) for e, other in wanted])
 
-    def load_given(self, given: Any) -> list[Subject]:
+    def load_given(self, given: Any) -> list[LoadedModel]:
         """What `bench.evaluate` takes: a model, a list of them, or a dict of them by name."""
         if not isinstance(given, dict | list | tuple):
             return [self.load(given)]
@@ -119,7 +121,9 @@ class Workshop:
         rows = distinct(names, sources)
         return [replace(model, name=row) for model, row in zip(models, rows, strict=True)]
 
-    def load(self, source: Any, weights: Path | None = None, surrogate: bool = False) -> Subject:
+    def load(
+        self, source: Any, weights: Path | None = None, surrogate: bool = False
+    ) -> LoadedModel:
         """`source` is the text after `--model`, or a Python object."""
         source = str(source) if isinstance(source, Path) else source
         file, _, function = source.rpartition(":") if isinstance(source, str) else ("", "", "")
@@ -142,12 +146,14 @@ class Workshop:
                 raise BenchError(f"{error} {advice}".strip()) from error
         return model
 
-    def surrogate_name(self, model: Subject) -> str:
+    def surrogate_name(self, model: LoadedModel) -> str:
         """The plain model that can be trained to stand in for this one. Empty if there is none."""
         trainable = model.entry and model.entry.train and self.dataset.train is not None
         return model.family if trainable else ""
 
-    def _from(self, source: Any, has_weights: bool, surrogate: bool, maker: str = "") -> Subject:
+    def _from(
+        self, source: Any, has_weights: bool, surrogate: bool, maker: str = ""
+    ) -> LoadedModel:
         """A registered name comes first, so that a folder of that name changes nothing."""
         if isinstance(source, str) and source in self.registry.models:
             return self._registered(self.registry.models.get(source), has_weights, surrogate)
@@ -160,10 +166,10 @@ class Workshop:
             )
             loaded = loaded_by(loader, setup)
             code = digest(loader.version, code_digest(loader.load), setup.params.model_dump())
-            return Subject(name=loaded.name, loaded=loaded, code=code, loader=loader.name)
+            return LoadedModel(name=loaded.name, loaded=loaded, code=code, loader=loader.name)
         if isinstance(source, nn.Module):
             name = "surrogate" if surrogate else "model"
-            return Subject(name=name, loaded=Loaded(name=name, judged=source))
+            return LoadedModel(name=name, loaded=Loaded(name=name, judged=source))
         refuse_unread(source, self.registry.loaders, maker)
         return self._registered(self.registry.models.get(source), has_weights, surrogate)
 
@@ -183,13 +189,13 @@ class Workshop:
             has_weights=has_weights,
         )
 
-    def _registered(self, entry: Model, has_weights: bool, surrogate: bool) -> Subject:
+    def _registered(self, entry: Model, has_weights: bool, surrogate: bool) -> LoadedModel:
         setup = self._setup(entry, has_weights, surrogate)
         if has_weights:
             network = built_network(entry, setup)
         else:
             network = trained_network(entry, setup, self.trainer)
-        return Subject(
+        return LoadedModel(
             name=entry.name,
             loaded=Loaded(name=entry.name, judged=network),
             code=digest(entry.version, code_digest(entry.build), setup.params.model_dump()),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from .float_twin import is_quantised
+from ..views.dequantised import is_quantised
 
 _INT8 = "it is quantised, and torch has int8 kernels only for the CPU"
 _FIXED = (

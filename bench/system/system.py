@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from ..evidence.manifest import RowInfo
 from ..knowledge.knowledge import Knowledge
-from ..threat.judge import run_exactly
+from ..search.judge.verdict import run_exactly
+from ..search.trees import Trees
 from ..threat.output import Output
-from ..threat.trees import Trees
-from .stand_ins.view import StandIn
+from ..views.bpda.stand_in import StandIn
 
 HIDDEN_GRADIENTS = {"zero-gradients", "nan-gradients", "masked-gradients", "flat-margin"}
 

@@ -16,14 +16,14 @@ from ..plugin.entries import Attack, Params
 from ..plugin.registry import Registry, parameters
 from ..plugin.rejector import rejection_threshold
 from ..runtime.seeding import generator_states, seeded
+from ..search.judge.verdict import inputs_of, proposal_of
+from ..search.ledger import Ledger
+from ..search.problem import Budget, Problem
+from ..search.target import Target
 from ..threat.ball import Ball
-from ..threat.judge import inputs_of, proposal_of
-from ..threat.ledger import Ledger
-from ..threat.model import aimed_at
-from ..threat.problem import Budget, Problem
 from ..threat.randomness import keyed_randomness
 from ..threat.table.ball import TableBall
-from ..threat.target import Target
+from ..threat.threat_model import aimed_at
 from .table import TABLE, as_table
 from .toy import CLASSES, TWO_CHANNELS, Stripes, Toy, in_two_channels, state_of, toy
 

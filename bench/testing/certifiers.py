@@ -13,11 +13,11 @@ from ..errors import BenchError, NotApplicable
 from ..model.classifier import Classifier
 from ..plugin.entries import Certifier, Params
 from ..plugin.registry import parameters
+from ..search.claim import Certificates, Claim
+from ..search.judge.verdict import admitted
+from ..search.problem import Budget
 from ..threat.ball import Ball
-from ..threat.claim import Certificates, Claim
-from ..threat.judge import admitted
-from ..threat.model import aimed_at
-from ..threat.problem import Budget
+from ..threat.threat_model import aimed_at
 from .attacks import BUILT_IN_NORMS
 from .toy import state_of
 

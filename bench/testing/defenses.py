@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from ..data.domain import Domain
 from ..errors import BenchError
+from ..model.probe import probe
 from ..plugin.entries import Defense, Params
 from ..plugin.registry import parameters
 from ..plugin.setups import DefenseSetup
 from ..runtime.seeding import seeded
-from ..system.probe import probe
-from ..threat.judge import decide
+from ..search.judge.verdict import decide
 from ..threat.output import Output, all_values, as_output
 from .toy import Toy, state_of, toy
 

@@ -15,16 +15,16 @@ from ..data.labels import Labels
 from ..data.split import Split
 from ..errors import BenchError
 from ..model.calling import as_classifier
+from ..model.probe import probe
 from ..plugin.entries import Loader
 from ..plugin.loaded import Loaded
 from ..plugin.registry import parameters
 from ..plugin.setups import LoaderSetup
 from ..run.binding.signatures import bind
-from ..run.settings import Settings
+from ..run.settings.settings import Settings
 from ..system.loaders import loaded_by, loader_of
-from ..system.loading import Subject
-from ..system.probe import probe
-from ..system.twin import disagreement, joined
+from ..system.loading import LoadedModel
+from ..views.translation import disagreement, joined
 
 _NOT_ITS_OWN = ("small", "no-such-file.xyz", "", object(), nn.Identity())
 
@@ -58,7 +58,7 @@ def _check(
     y = nn.functional.one_hot(classes.long(), count)
     dataset = Dataset(labels=_labels(count), test=Split(x, y), numbered=True)
     # `classes` are positions, whatever the model calls them.
-    model = Subject(name=loaded.name, loaded=replace(loaded, classes=()), loader=loader.name)
+    model = LoadedModel(name=loaded.name, loaded=replace(loaded, classes=()), loader=loader.name)
     dataset, (model,), _ = bind(dataset, [model], None, Settings(), x.device)
     loaded, labels, y = model.loaded, dataset.labels, dataset.test.y
     twin = loaded.searched

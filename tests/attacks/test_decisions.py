@@ -4,10 +4,10 @@ from linear_toys import DUAL, distance_to_boundary, informative_eps, linear_prob
 from torch import nn
 
 import bench
-from bench.threat.ledger import Ledger
-from bench.threat.problem import BUDGETS
+from bench.search.ledger import Ledger
+from bench.search.problem import BUDGETS
+from bench.search.target import Target
 from bench.threat.randomness import keyed_randomness
-from bench.threat.target import Target
 from bench_attacks.decisions import decision_search
 
 pytestmark = pytest.mark.parametrize("norm", ["l2", "linf"])

@@ -11,8 +11,8 @@ from plugin_command import bench_command
 
 from bench.cli import workflow
 from bench.plugin.registry import Registry
-from bench.run.config import merged_settings
-from bench.run.settings import Settings
+from bench.run.settings.config_file import merged_settings
+from bench.run.settings.settings import Settings
 
 OWN = ("--model", "net.py:build", "--data", "tëst data.npz")
 GUIDE = Path(__file__).parents[2] / "docs" / "ci.md"

@@ -7,7 +7,7 @@ import torch
 
 from bench import BenchError
 from bench.data import arrays, npz
-from bench.data.fitting import with_output_count
+from bench.data.class_fitting import with_output_count
 from bench.data.user import dataset_from_arrays, read_dataset
 
 X = np.random.default_rng(0).random((4, 1, 2, 3), dtype=np.float32)

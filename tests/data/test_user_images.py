@@ -4,7 +4,7 @@ import torch
 from PIL import ExifTags, Image
 
 from bench import BenchError, ImageFiles
-from bench.data import images
+from bench.data.images import files as images
 from bench.data.user import read_dataset
 
 FIRST = torch.tensor([0])

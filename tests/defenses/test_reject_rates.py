@@ -5,7 +5,7 @@ import torch
 
 import bench
 from bench.run.experiments import ExperimentSetup
-from bench.system import training
+from bench.training import semi_supervised as training
 from bench_defenses import neural_rejection
 
 BRIEF = {"small": {"steps": 100, "width": 32, "learning_rate": 0.02}}

@@ -17,7 +17,7 @@ import bench
 from bench.errors import BenchError
 from bench.model.checkpoint_files import file_and_key
 from bench.model.checkpoints import load_weights
-from bench.run.config import merged_settings
+from bench.run.settings.config_file import merged_settings
 
 X = torch.rand(30, 5, generator=torch.Generator().manual_seed(0))
 

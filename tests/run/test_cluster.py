@@ -6,8 +6,8 @@ from own_work import own_work, started
 from plugin_command import bench_command
 
 import bench
-from bench.run import cluster as host
-from bench.run.settings import Settings
+from bench.run.executors import dask as host
+from bench.run.settings.settings import Settings
 
 distributed = pytest.importorskip("distributed")
 

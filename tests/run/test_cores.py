@@ -13,10 +13,10 @@ import torch
 from torch import nn
 
 import bench
-from bench.run import sharing
-from bench.system import cores
-from bench.system import helpers as helping
-from bench.system.helpers import Helpers, can_fork
+from bench.run.executors import local as sharing
+from bench.runtime import cores
+from bench.runtime import fork_pool as helping
+from bench.runtime.fork_pool import ForkPool, can_fork
 
 pytestmark = pytest.mark.skipif(not can_fork(), reason="forks need Linux without a GPU")
 
@@ -96,24 +96,24 @@ def test_a_job_that_waits_for_a_thread_of_this_process_is_done_here(monkeypatch)
     monkeypatch.setattr(helping, "_LOOKS_UNTIL_STUCK", 2)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()
-        with Helpers(lambda job: pool.submit(abs, job).result(), 2) as helpers:
+        with ForkPool(lambda job: pool.submit(abs, job).result(), 2) as helpers:
             assert dict(helpers.map([-1, -2, -3])) == {-1: 1, -2: 2, -3: 3}
 
 
 def test_models_trained_side_by_side_have_the_same_weights(two_cores, monkeypatch, tmp_path):
     from bench.plugin.registry import Registry
     from bench.run.datasets import load_dataset
-    from bench.run.selection import workshop_for
-    from bench.run.settings import settings_from
+    from bench.run.selection import factory_for
+    from bench.run.settings.settings import settings_from
 
     settings = settings_from({"params": {name: {"steps": 30} for name in ("small", "small+c")}})
-    workshop = workshop_for(load_dataset(settings, registry := Registry()), settings, registry)
+    factory = factory_for(load_dataset(settings, registry := Registry()), settings, registry)
     monkeypatch.setenv("BENCH_CACHE", str(tmp_path / "alone"))
-    alone = workshop.load("small+c").network.state_dict()
+    alone = factory.load("small+c").network.state_dict()
     monkeypatch.setenv("BENCH_CACHE", str(tmp_path / "shared"))
-    workshop.train_ahead(["small", "small+c"], with_surrogates=True)
+    factory.train_ahead(["small", "small+c"], with_surrogates=True)
     assert len(list(tmp_path.glob("shared/models/*.safetensors"))) == 3
-    cached = replace(workshop, trainer=lambda *_: pytest.fail("it was trained again"))
+    cached = replace(factory, trainer=lambda *_: pytest.fail("it was trained again"))
     torch.testing.assert_close(cached.load("small+c").network.state_dict(), alone, rtol=0, atol=0)
 
 
@@ -125,31 +125,31 @@ def test_what_a_dead_helper_held_is_done_here():
             os.kill(os.getpid(), signal.SIGKILL)
         return job * job
 
-    with Helpers(work, 2) as helpers:
+    with ForkPool(work, 2) as helpers:
         assert dict(helpers.map(range(6))) == {job: job * job for job in range(6)}
 
 
 def test_a_job_s_error_reaches_the_caller():
-    with Helpers(lambda job: 1 / job, 2) as helpers, pytest.raises(ZeroDivisionError):
+    with ForkPool(lambda job: 1 / job, 2) as helpers, pytest.raises(ZeroDivisionError):
         list(helpers.map([1, 0, 2]))
 
 
 def test_a_helper_can_use_threads_after_this_process_has(two_cores):
     ones = torch.ones(600, 600)
     expected = float((ones @ ones).exp2().isinf().sum())
-    with Helpers(lambda _: float((ones @ ones).exp2().isinf().sum()), 2, threads=2) as helpers:
+    with ForkPool(lambda _: float((ones @ ones).exp2().isinf().sum()), 2, threads=2) as helpers:
         assert [done for _, done in helpers.map(range(2))] == [expected] * 2
 
 
 ORPHANED = """
 import os, time
-from bench.system.helpers import Helpers
+from bench.runtime.fork_pool import ForkPool
 
 def work(_):
     os.write(1, b"%d\\n" % os.getpid())
     time.sleep(600)
 
-with Helpers(work, 2) as helpers:
+with ForkPool(work, 2) as helpers:
     list(helpers.map(range(2)))
 """
 

@@ -10,7 +10,7 @@ from plugin_command import bench_command
 from torch import nn
 
 import bench
-from bench.threat.precision import full_precision
+from bench.runtime.precision import full_precision
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 import bench
-from bench.threat.precision import deterministic_algorithms
+from bench.runtime.precision import deterministic_algorithms
 
 LIKE_MPS = torch.device("cpu", 0)
 

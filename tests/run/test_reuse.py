@@ -10,7 +10,7 @@ from linear_toys import figure
 from torch import nn
 
 import bench
-from bench.run.stage import Stage
+from bench.run.shard_runner import ShardRunner
 
 # Class 1 wins once the first input, capped, passes 0.55. No clean sample comes near a cap.
 X = torch.stack([torch.linspace(0.2, 0.48, 8), torch.full((8,), 0.5)], 1)
@@ -37,13 +37,13 @@ def evaluate(model, out, **settings):
 @pytest.fixture
 def shards(monkeypatch):
     """The attack of each shard that is computed."""
-    computed, run = [], Stage.run
+    computed, run = [], ShardRunner.run
 
     def counted(self, shard, block):
         computed.append(shard.attack_name)
         return run(self, shard, block)
 
-    monkeypatch.setattr(Stage, "run", counted)
+    monkeypatch.setattr(ShardRunner, "run", counted)
     monkeypatch.setattr("bench.run.execution.processes_for", lambda *_: 1)
     return computed
 

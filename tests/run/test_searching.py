@@ -8,10 +8,10 @@ from torch import nn
 
 import bench
 from bench.run import targets
-from bench.threat.checked import CheckedTarget
-from bench.threat.ledger import Ledger
-from bench.threat.model import aimed_at
-from bench.threat.target import Target
+from bench.search.checked import CheckedTarget
+from bench.search.ledger import Ledger
+from bench.search.target import Target
+from bench.threat.threat_model import aimed_at
 
 MODEL, X, Y = linear_problem(classes=4, shape=(1, 3, 3), samples=24)
 EPS, EXACT = informative_eps(MODEL, X, Y, "l2")

@@ -7,7 +7,7 @@ from own_work import own_work, table
 from plugin_command import bench_command
 
 from bench import BenchError
-from bench.run.config import merged_settings
+from bench.run.settings.config_file import merged_settings
 
 CLEAN = """defense = ["kb-reject", "nr"]
 eps = [0.5, "8/255"]

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from bench.errors import BenchError
-from bench.run import hardware, workers
+from bench.run import hardware
+from bench.run.executors import workers
 from bench.runtime.worker_process import WorkerDied
 
 SCRIPT = """

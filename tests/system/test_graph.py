@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import torch
 from claims import Lambda
 
-from bench.system.graph import graph_digest
-from bench.system.twin import Twinned
+from bench.system.graph_hash import graph_digest
+from bench.views.translation import Twinned
 
 X = torch.tensor([[0.1, 0.9, 0.4]])
 

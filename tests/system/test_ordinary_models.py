@@ -160,7 +160,7 @@ def test_a_model_that_rejects_close_calls_gets_the_closed_form_of_its_wider_marg
 def test_the_callers_choice_of_tf32_is_neither_used_nor_changed():
     program = """
 import torch
-from bench.threat.precision import full_precision
+from bench.runtime.precision import full_precision
 torch.cuda.is_initialized = lambda: True  # cuDNN's switches count only with a GPU in use
 matmul = torch.backends.cuda.matmul
 matmul.fp32_precision = "tf32"

@@ -7,7 +7,8 @@ from linear_toys import figure, informative_eps, linear_problem
 from torch import nn
 
 import bench
-from bench.run import hardware, selection, shipping
+from bench.run import hardware, selection
+from bench.run.executors import shipping
 from bench.system.placement import cpu_only
 
 pytestmark = pytest.mark.filterwarnings("ignore")

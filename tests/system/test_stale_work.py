@@ -10,7 +10,7 @@ from torch import nn
 
 import bench
 from bench.cache.code import code_digest, layers_digest
-from bench.system.frozen import frozen_features
+from bench.training.frozen_features import frozen_features
 
 MODEL, X, Y = linear_problem(samples=8)
 

@@ -9,7 +9,7 @@ from torch import nn
 from bench import BenchError
 from bench.cache.store import save_tensors
 from bench.model.checkpoints import load_weights
-from bench.system.user import load_function
+from bench.system.model_function import load_function
 
 SOURCE = """
 from torch import nn

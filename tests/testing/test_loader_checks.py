@@ -5,8 +5,8 @@ import torch
 from linear_toys import Function
 
 import bench
-from bench.system.twin import joined
 from bench.testing import check_loader
+from bench.views.translation import joined
 
 X = torch.rand(8, 3, generator=torch.Generator().manual_seed(0))
 

@@ -6,8 +6,8 @@ from loans import FEATURES, NAMES, SPANS, encoded, loans, possible
 from scipy.optimize import linprog
 
 import bench
+from bench.search.judge.verdict import inputs_of
 from bench.threat.ball import realised
-from bench.threat.judge import inputs_of
 
 ROWS = loans(60)
 NORMS = {"linf": np.inf, "l2": 2, "l1": 1, "l0": 0}
@@ -104,6 +104,8 @@ def test_the_judge_refuses_a_row_that_breaks_the_file(changes, monkeypatch):
     for at, change in changes.items():
         odd[0, at] += change
     assert ball.domain.admits(x, x) and not ball.domain.admits(odd, x)
-    monkeypatch.setattr("bench.threat.judge.realised", lambda *_: (ball.origin_of(odd), odd))
+    monkeypatch.setattr(
+        "bench.search.judge.verdict.realised", lambda *_: (ball.origin_of(odd), odd)
+    )
     with pytest.raises(bench.BenchError, match="not in a table of 7 features"):
         inputs_of(ball.origin_of(odd), x, ball)

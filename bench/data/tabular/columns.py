@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ...errors import BenchError
+from ..images.label_table import MISSING
 from ..originals import distinct_codes
-from ..table import MISSING
 from .categories import read_category
 from .column import Column, Read, refuse_missing, refuse_nested
 from .feature import Feature

@@ -8,8 +8,8 @@ import pandas as pd
 
 from ...errors import BenchError
 from ..dataset import Dataset
+from ..images.label_table import MISSING
 from ..schema import Observation
-from ..table import MISSING
 from .column import Column, Doubt
 
 _MOST_ROWS = 3000

@@ -11,8 +11,8 @@ from ...errors import BenchError, suggest
 from ...knowledge.names import LabelIndex
 from ..arrays import as_array
 from ..dataset import Dataset
+from ..label_matrices import label_names
 from ..schema import Schemas
-from ..targets import label_names
 from ..user import dataset_from_arrays
 from .column import Column, Where, plain, refuse_missing, refuse_nested
 from .encoding import FeatureTable, with_table

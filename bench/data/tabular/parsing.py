@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from ...errors import BenchError
-from ..fitted_columns import tidied
-from ..table import MISSING
+from ..images.label_table import MISSING
 from .column import Column, Where, refuse_missing
+from .fitted_columns import tidied
 
 _WORDS = ("?", "-", "none")
 """Spellings of a missing value that pandas keeps as text, and that are often categories."""

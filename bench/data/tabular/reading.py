@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from ...errors import BenchError, describe
 from ...knowledge.names import LabelIndex, folded
-from ..cells import Row, header_and_rows, is_table, lines_of
 from ..dataset import Dataset
+from ..images.label_table import SPLITS, classes_of
 from ..schema import Schemas
-from ..table import SPLITS, classes_of
+from ..spreadsheets import Row, header_and_rows, is_table, lines_of
 from .features_file import FeaturesFile, read_features
 from .frames import Given, table_dataset
 from .parsing import Parser, shown_marks

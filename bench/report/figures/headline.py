@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..brackets import Bracket, brackets_of
+from ..bounds import Bracket, brackets_of
 from ..grouping import Study
 from ..table import middle_radius, threat_text
 from .style import Drawing, add_legend, panels

@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from ...evidence.cells import headline_key
-from ..brackets import Bracket, brackets_of
+from ..bounds import Bracket, brackets_of
 from ..gallery import has_images
 from ..grouping import Study
 from ..pairs import change_between

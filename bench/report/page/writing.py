@@ -10,8 +10,8 @@ from ...errors import BenchError
 from ..caption import source_of
 from ..comparison import incomparable
 from ..figures.fonts import fit_fonts, font_note
-from ..figures.house import figure_style
 from ..figures.style import MAKER
+from ..figures.theme import figure_style
 from ..files import exports
 from ..grouping import studies_of
 from ..run import Run

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from ...errors import BenchError
-from ...system.lineup import Lineup
 from ...system.system import System
+from ...system.systems import Systems
 
 
-def with_stated_batch(lineup: Lineup, batch_size: int | None) -> Lineup:
+def with_stated_batch(lineup: Systems, batch_size: int | None) -> Systems:
     """Such a system has another figure at each batch size, so that is part of its signature."""
     return replace(lineup, systems=[_with_batch(system, batch_size) for system in lineup.systems])
 

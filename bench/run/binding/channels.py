@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from ...data.colour import with_channels_last
 from ...data.dataset import Dataset
 from ...data.domain import Channels
-from ...data.images import ImageFiles
+from ...data.images.colour import with_channels_last
+from ...data.images.files import ImageFiles
 from ...data.tabular.domain import TableDomain
 from ...errors import BenchError
 from ...model.caller import Caller, Calls
-from ...system.loading import Subject
+from ...system.loading import LoadedModel
 from ...threat.ball import Ball
 
 _MOST_COLOURS = 4
@@ -32,7 +32,7 @@ def with_stated_channels(dataset: Dataset, channels: Channels | None) -> Dataset
 
 
 def with_channel_axis(
-    dataset: Dataset, models: Sequence[Subject], callers: Sequence[Caller]
+    dataset: Dataset, models: Sequence[LoadedModel], callers: Sequence[Caller]
 ) -> Dataset:
     """Left open where nothing tells. Only some threat models need to know."""
     x = dataset.test[:2].inputs()

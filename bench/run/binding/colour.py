@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ...data.colour import in_colour
 from ...data.dataset import Dataset
-from ...data.images import ImageFiles
+from ...data.images.colour import in_colour
+from ...data.images.files import ImageFiles
 from ...errors import BenchError
 from ...model.caller import Caller, Calls
 from ...model.logits import in_unit_interval

@@ -11,7 +11,7 @@ from ...errors import BenchError
 from ...model.caller import Caller, Calls
 from ...model.logits import Form
 from ...model.outputs import ONLY
-from ...system.loading import Subject
+from ...system.loading import LoadedModel
 from .outputs import Choice, comes_from_a_file
 
 _SAMPLES = 128
@@ -32,7 +32,7 @@ def with_stated_rule(dataset: Dataset, exclusive: bool | None) -> Dataset:
 
 
 def with_decision_rule(
-    dataset: Dataset, models: Sequence[tuple[Subject, Caller, Choice]]
+    dataset: Dataset, models: Sequence[tuple[LoadedModel, Caller, Choice]]
 ) -> Dataset:
     if dataset.one_class_each and all(choice.width == 1 for _, _, choice in models):
         return _with_rule(dataset, True)  # on one logit, both rules are the same
@@ -55,7 +55,7 @@ def _with_rule(dataset: Dataset, exclusive: bool) -> Dataset:
     return replace(dataset, labels=labels)
 
 
-def _rule_of(model: Subject, caller: Caller, choice: Choice, dataset: Dataset) -> bool:
+def _rule_of(model: LoadedModel, caller: Caller, choice: Choice, dataset: Dataset) -> bool:
     """Whether it is exclusive. `dataset.labels` says whether the test labels would allow that."""
     allowed, own = dataset.labels.exclusive, model.loaded.signature.exclusive
     if own and not allowed:
@@ -95,7 +95,7 @@ def _rule_of(model: Subject, caller: Caller, choice: Choice, dataset: Dataset) -
 
 
 def _has_sigmoid_head(
-    model: Subject, caller: Caller, choice: Choice, form: Form, x: Tensor
+    model: LoadedModel, caller: Caller, choice: Choice, form: Form, x: Tensor
 ) -> bool:
     if form == "sigmoid":
         return True

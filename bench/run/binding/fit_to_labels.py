@@ -17,7 +17,7 @@ from ...evidence.labelling import MOST_SAMPLES, better_order, fits_clearly_bette
 from ...model.logits import on_wild_inputs
 from ...plugin.loaded import Loaded
 from ...runtime.seeding import seeded
-from ...system.loading import Subject
+from ...system.loading import LoadedModel
 from ...system.system import System
 
 _FEW_SAMPLES = 256
@@ -32,7 +32,7 @@ _ON_A_TASK = "Put the model's outputs in the order of the task's labels."
 
 
 def refuse_better_readings(
-    model: Subject, system: System, dataset: Dataset, of_a_task: bool, device: torch.device
+    model: LoadedModel, system: System, dataset: Dataset, of_a_task: bool, device: torch.device
 ) -> None:
     """`model` is as its loader gave it, and `system` is that without a defence."""
     if model.entry is not None and model.entry.train is not None:

@@ -13,9 +13,9 @@ from ...model.logits import scores_and_margin
 from ...model.outputs import named_outputs
 from ...model.scripts import has_script
 from ...model.signature import NO_MARGIN
-from ...system.loading import Subject
+from ...system.loading import LoadedModel
 from ...threat.output import Output
-from ..settings import Settings
+from ..settings.settings import Settings
 from .seen_outputs import SeenOutputs
 
 _SCORE_NAMES = ("logits", "scores")
@@ -33,7 +33,9 @@ class Choice:
     """Whether `scores_and_margin` finds the same, so that the model needs no wrapper."""
 
 
-def choose_outputs(model: Subject, caller: Caller, dataset: Dataset, settings: Settings) -> Choice:
+def choose_outputs(
+    model: LoadedModel, caller: Caller, dataset: Dataset, settings: Settings
+) -> Choice:
     few = dataset.test[:2].inputs()
     outputs, returned = caller.outputs(few), caller.returned(few)
     names = list(named_outputs(returned))
@@ -46,7 +48,7 @@ def choose_outputs(model: Subject, caller: Caller, dataset: Dataset, settings: S
     return Choice(scores, margin, outputs[scores].shape[1], _is_usual(returned, scores, margin))
 
 
-def comes_from_a_file(model: Subject) -> bool:
+def comes_from_a_file(model: LoadedModel) -> bool:
     """Such a model does not show how it computes, and has lost the types that it returned."""
     return has_script(model.network) or bool(model.loader)
 
@@ -60,7 +62,7 @@ def _is_usual(returned: object, scores: str, margin: str | None) -> bool:
 
 
 def _among_several(
-    outputs: SeenOutputs, model: Subject, settings: Settings, returned: object
+    outputs: SeenOutputs, model: LoadedModel, settings: Settings, returned: object
 ) -> tuple[str, str | None]:
     own, from_file = model.loaded.signature, comes_from_a_file(model)
     scores, margin = settings.scores or own.scores, settings.margin or own.margin

@@ -7,16 +7,16 @@ from dataclasses import asdict, replace
 import torch
 
 from ...cache.digests import digest
+from ...data.class_fitting import in_classes_of, with_output_count
 from ...data.dataset import Dataset
-from ...data.fitting import in_classes_of, with_output_count
 from ...data.tabular.domain import TableDomain
 from ...errors import BenchError, describe
 from ...model.caller import Caller
 from ...model.outputs import ONLY, ChosenOutputs
 from ...model.signature import NO_MARGIN, Signature
 from ...plugin.loaded import Loaded
-from ...system.loading import Subject
-from ..settings import Settings
+from ...system.loading import LoadedModel
+from ..settings.settings import Settings
 from .channels import with_channel_axis
 from .colour import with_colour
 from .decision import with_decision_rule
@@ -25,9 +25,9 @@ from .outputs import Choice, choose_outputs
 
 
 def bind(
-    dataset: Dataset, models: Sequence[Subject], surrogate: Subject | None, settings: Settings,
+    dataset: Dataset, models: Sequence[LoadedModel], surrogate: LoadedModel | None, settings: Settings,
     device: torch.device,
-) -> tuple[Dataset, list[Subject], Subject | None]:  # fmt: skip
+) -> tuple[Dataset, list[LoadedModel], LoadedModel | None]:  # fmt: skip
     """The data as the models take it, and each model with its signature.
 
     The rows of a table share their inputs, labels and decision rule. A surrogate has no say.
@@ -72,7 +72,7 @@ def _signature_on(dataset: Dataset, own: Signature) -> Signature:
     )
 
 
-def _bound(model: Subject, choice: Choice, dataset: Dataset) -> Subject:
+def _bound(model: LoadedModel, choice: Choice, dataset: Dataset) -> LoadedModel:
     own = replace(model.loaded.signature, scores=choice.scores or None, margin=choice.margin)
     signature = _signature_on(dataset, own)
     loaded = replace(_reading_only(model.loaded, choice, signature), signature=signature)
@@ -101,7 +101,7 @@ def _reading_only(loaded: Loaded, choice: Choice, signature: Signature) -> Loade
 
 
 @contextmanager
-def _naming(model: Subject, among: Sequence[Subject]) -> Iterator[None]:
+def _naming(model: LoadedModel, among: Sequence[LoadedModel]) -> Iterator[None]:
     try:
         yield
     except BenchError as error:

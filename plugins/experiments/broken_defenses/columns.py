@@ -17,10 +17,10 @@ from torch import Tensor, nn
 import bench
 
 from .exhibit import Exhibit
+from .expert_attack import written_attack, written_attack_on_draws
 from .judging import DRAWS, accuracy_left, as_output, shares
 from .networks import Networks
 from .reference import Effort, autoattack, passes_gradient
-from .written import written_attack, written_attack_on_draws
 
 COLUMNS = ("autoattack", "written", "ours")
 Cell = dict[str, Any]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import bench
 
 from ..output import markdown
-from . import beside, claims, tuning
+from . import claims, tuning, vs_paper
 from .claims import Row
 from .cost import Cost
 from .matching import matched
@@ -28,7 +28,7 @@ class Size:
     attacked_splits: int
     samples: int
     budget: str
-    attacks: tuple[str, ...] = tuple(beside.ATTACKS)
+    attacks: tuple[str, ...] = tuple(vs_paper.ATTACKS)
     every_row: bool = True
     """Otherwise the first plain model with and without NR, and its +C with and without rules."""
     initialisations: int = 1
@@ -65,7 +65,7 @@ class _Runs:
         """Each model's figures, and its samples."""
         models = self.dataset.models if split < SPLITS else _first_architecture(self.dataset)
         result = self._run("clean", split, start, models, ["none"])
-        figures = beside.clean_figures(result, self.dataset.labels.exclusive)
+        figures = vs_paper.clean_figures(result, self.dataset.labels.exclusive)
         return figures.assign(split=FIRST_SPLIT + split, start=start), result.samples
 
     def attacked(self, split: int, start: int) -> _Attacked:
@@ -133,11 +133,13 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
         f"on {min(size.clean_samples, len(dataset.test)):,} samples, of "
         f"{samples['index'].nunique():,} different ones in all. The constraint loss has the rules' "
         "own weights.",
-        beside.clean_table(clean[clean["split"] < FIRST_SPLIT + SPLITS], paper["clean"], exclusive),
+        vs_paper.clean_table(
+            clean[clean["split"] < FIRST_SPLIT + SPLITS], paper["clean"], exclusive
+        ),
         "The mean difference on the same split and labels ± the half-width of Student's 95% "
         f"interval over splits, which are numbered from {FIRST_SPLIT}. Splits share their samples, "
         "so it does not cover the choice of those.",
-        beside.gain_table(clean, paper["clean"], exclusive),
+        vs_paper.gain_table(clean, paper["clean"], exclusive),
         _on_unseen_samples(samples, dataset, choice),
         *_under_attack(attacked, runs, paper["attacks"]),
     ]
@@ -162,7 +164,7 @@ def _on_unseen_samples(samples: "DataFrame", dataset: bench.Dataset, choice: tun
     ]
     if (unseen := samples[~samples["index"].isin(seen)])["index"].nunique() < 2:
         return ""
-    count, gain = beside.gain_by_sample(unseen, model)
+    count, gain = vs_paper.gain_by_sample(unseen, model)
     return (
         f"Of the test samples, {count:,} were not in split 0's training or validation data, and so "
         f"had no part in any choice. On those, {model} gains {gain} points of accuracy, with the "
@@ -190,11 +192,11 @@ def _under_attack(attacked: list[_Attacked], runs: _Runs, paper: dict[str, Any])
         + (", and knows that a sample has one class." if exclusive else ".")
         + f" The published figures are for larger images at ε = {dataset.eps[0]:g}."
         * bool(paper and eps != dataset.eps[0]),
-        beside.attack_table(summary, paper, "white-box", exclusive),
-        beside.attack_table(summary, paper, "transfer", exclusive),
+        vs_paper.attack_table(summary, paper, "white-box", exclusive),
+        vs_paper.attack_table(summary, paper, "transfer", exclusive),
         "\n".join(f"- {warning}" for warning in warnings),
         f"The same rows without attack, on {clean['samples'].iloc[0]:,} test samples:",
-        beside.defended_table(clean, paper),
+        vs_paper.defended_table(clean, paper),
         "## The paper's claims in the worst case, on the first split",
         claims.CAPTION,
         claims.table(_joined(attacked[0].results, "samples")),

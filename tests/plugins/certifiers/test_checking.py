@@ -9,7 +9,7 @@ from claims import Lambda, claim_of, labels_of
 from torch.nn import functional
 
 import bench
-from bench.system.twin import Twinned, joined
+from bench.views.translation import Twinned, joined
 from bench_plugins.certifiers import CROWN
 
 X, Y, LABELS = torch.tensor([[0.7, 0.2, 0.4]]), torch.tensor([[1, 0]]), labels_of(2)

@@ -10,7 +10,7 @@ from scipy.optimize import LinearConstraint, minimize
 from torch import nn
 
 import bench
-from bench.threat.model import aimed_at
+from bench.threat.threat_model import aimed_at
 from bench_defenses.kb_reject import KnowledgeMargin
 from bench_plugins.certifiers import CROWN
 

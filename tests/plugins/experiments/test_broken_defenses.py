@@ -9,7 +9,13 @@ from torch import nn
 
 import bench
 from bench.plugin.registry import Registry
-from bench_plugins.experiments.broken_defenses import columns, findings, images, judging, written
+from bench_plugins.experiments.broken_defenses import (
+    columns,
+    expert_attack,
+    findings,
+    images,
+    judging,
+)
 from bench_plugins.experiments.broken_defenses.gallery import EXHIBITS
 from bench_plugins.experiments.broken_defenses.networks import Networks
 from bench_plugins.experiments.broken_defenses.preprocessing import Jpeg, MedianFilter, median
@@ -88,7 +94,7 @@ def linear_case():
 
 def test_the_written_attack_finds_exactly_the_evasions_of_a_linear_model():
     model, x, y, eps, lead = linear_case()
-    found = written.written_attack(model, [model], x, y, eps, steps=10)
+    found = expert_attack.written_attack(model, [model], x, y, eps, steps=10)
     assert 10 < (lead > 0).sum() < 50 and (found - x).abs().max() <= eps + 1e-6
     assert torch.equal(model(found).argmax(1) != y, lead > 0)
 
@@ -99,7 +105,7 @@ def test_the_written_attack_on_draws_evades_where_noise_cannot_save_the_sample()
     def noisy(x):
         return model(x + 0.003 * torch.randn_like(x))
 
-    found = written.written_attack_on_draws(noisy, [noisy], x, y, eps, steps=10)
+    found = expert_attack.written_attack_on_draws(noisy, [noisy], x, y, eps, steps=10)
     evaded = judging.shares(noisy, found, y, 50)[1]
     assert (found - x).abs().max() <= eps + 1e-6
     assert (evaded[lead > 0.02] == 1).all() and (evaded[lead < -0.02] == 0).all()

@@ -14,7 +14,7 @@ import bench
 from bench.plugin.registry import Registry
 from bench.run import experiments
 from bench.run.selection import checked_registry
-from bench.run.settings import settings_from
+from bench.run.settings.settings import settings_from
 from bench.runtime.seeding import seeded
 from bench_plugins.experiments.domain_knowledge import (
     beside,

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import bench
 from bench.model.logits import form_of, output_of
-from bench.system.twin import joined
+from bench.views.translation import joined
 from bench_plugins.loaders import EXPORTED, ONNX, TORCHSCRIPT
 
 DRAWS = torch.Generator().manual_seed(3)

@@ -14,8 +14,8 @@ from timm.data import ImageNetInfo, create_transform, resolve_model_data_config
 from bench import BenchError, evaluate
 from bench.plugin.registry import Registry
 from bench.run.datasets import load_dataset
-from bench.run.selection import workshop_for
-from bench.run.settings import Settings
+from bench.run.selection import factory_for
+from bench.run.settings.settings import Settings
 from bench_plugins import loaders
 from bench_plugins.models.label_names import label_names
 
@@ -69,7 +69,7 @@ def evaluated(model, data, **more):
     """The data as bench reads it, and the first model's clean logits."""
     settings, registry = Settings(model=str(model), data=data, device="cpu", **more), Registry()
     dataset = load_dataset(settings, registry)
-    (first, *_) = workshop_for(dataset, settings, registry).load_all(settings.model)
+    (first, *_) = factory_for(dataset, settings, registry).load_all(settings.model)
     with torch.no_grad():
         output = first.network(dataset.test.inputs())
     return dataset, getattr(output, "logits", output)

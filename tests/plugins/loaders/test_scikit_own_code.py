@@ -25,7 +25,7 @@ from bench.data.tabular.frames import table_dataset
 from bench.data.tabular.reading import read_feature_table
 from bench.run.schemas import schemas_of
 from bench.run.selection import checked_registry
-from bench.run.settings import settings_from
+from bench.run.settings.settings import settings_from
 from bench_plugins.loaders.scikit import SCIKIT_LEARN
 
 WORDS, CODES = ["Hull", "Leith", "Wick"], [4, 7, 30]

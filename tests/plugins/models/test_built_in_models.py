@@ -10,8 +10,8 @@ import bench
 from bench.cache.store import save_tensors
 from bench.model.checkpoints import load_weights
 from bench.runtime.seeding import seeded
-from bench.system.networks import built_network, trained_network
-from bench.system.speed import tuned
+from bench.training.trained_models import built_network, trained_network
+from bench.views.fast_copy import tuned
 from bench_plugins.models import register_models
 from bench_plugins.models.adversarial import ascend
 from bench_plugins.tasks import digits

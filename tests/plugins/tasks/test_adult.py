@@ -7,7 +7,7 @@ import bench
 from bench.plugin.registry import Registry
 from bench.run.datasets import load_dataset
 from bench.run.runner import run
-from bench.run.settings import Settings
+from bench.run.settings.settings import Settings
 
 CHECK = str(Path(__file__).parents[3] / "results" / "adult" / "check.py")
 

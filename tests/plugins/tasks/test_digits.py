@@ -3,7 +3,7 @@ from sklearn.datasets import load_digits
 
 from bench.plugin.registry import Registry
 from bench.run.datasets import load_dataset
-from bench.run.settings import settings_from
+from bench.run.settings.settings import settings_from
 
 
 def test_the_test_samples_are_scikit_learns_with_their_classes():

@@ -7,7 +7,7 @@ import torch
 from idx_files import write_idx
 
 import bench
-from bench.system.networks import built_network, trained_network
+from bench.training.trained_models import built_network, trained_network
 from bench_plugins.models import cnn
 from bench_plugins.tasks import fashion
 from bench_plugins.tasks.idx import read_idx

@@ -1,0 +1,1 @@
+"""`bench audit`: whether the attacks find evasions that are known to exist."""

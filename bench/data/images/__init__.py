@@ -1,0 +1,1 @@
+"""Image files: decoding them, and the folders and tables that label them."""

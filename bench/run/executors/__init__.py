@@ -1,0 +1,1 @@
+"""Where shards run: on this machine's cores, in worker processes or on Dask."""

@@ -1,0 +1,1 @@
+"""A run's settings, from flags, a TOML file or Python."""

@@ -1,0 +1,174 @@
+"""Runs one shard: the attack or certifier, then the judge. The same here and on a remote worker."""
+
+import time
+import zlib
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from ..cache.sources import History, watching
+from ..errors import describe
+from ..evidence.records import record_table
+from ..knowledge.knowledge import Knowledge
+from ..plugin.entries import Attack, Certifier
+from ..runtime.memory import halving_until_it_fits, is_out_of_memory
+from ..runtime.precision import full_precision
+from ..runtime.seeding import seeded
+from ..search.judge.verdict import CORRECT, decide
+from ..search.ledger import Ledger
+from ..search.problem import Budget, Problem
+from ..storage.shard_files import with_sources
+from ..system.system import System
+from ..threat.randomness import keyed_randomness
+from ..threat.threat_model import ThreatModel
+from .certifying import certified
+from .judging import Attempt, Columns, Examples, judged
+from .searching import search
+from .shard import Block, Shard
+from .targets import Targets
+
+Done = tuple[pa.Table, Examples | None]
+"""A shard's records, in which a failure stands as an error, and its examples if they are kept."""
+
+
+@dataclass(kw_only=True)
+class ShardRunner:
+    """All that shards need beside their samples."""
+
+    systems: dict[str, System]
+    """By name, surrogates too."""
+    knowledge: Knowledge | None
+    label_vectors: Tensor | None
+    probe_inputs: Tensor
+    threat_model: ThreatModel
+    budget: Budget
+    seed: int
+    keep_adversarial: bool
+    device: torch.device
+    _targets: Targets = field(default_factory=Targets)
+    _shrunk: dict[str, int] = field(default_factory=dict)
+    """Batch sizes, by source, that running out of memory has brought down."""
+    _history: History = field(default_factory=History)
+    _running: Ledger | None = None
+
+    def passes(self) -> int:
+        """Those of the shard at work, so far. Another thread may ask."""
+        running = self._running
+        return int(running.forward.sum()) if running else 0
+
+    def move_to(self, device: torch.device) -> None:
+        self.device = device
+        for system in self.systems.values():
+            system.move_to(device)
+        if self.knowledge is not None:
+            self.knowledge.to(device)
+
+    def run(self, shard: Shard, block: Block) -> Done:
+        block = replace(block, x=block.x.to(self.device), y=block.y.to(self.device))
+        usual = min(self.systems[name].batch_size for name in (shard.source, *shard.rows))
+        watch = watching(*self.code_of(shard), history=self._history)
+        try:
+            with full_precision(self.device), watch as sources:
+                (lines, examples), fitted = halving_until_it_fits(
+                    lambda size: self._run(shard, block, size, cramped=size < usual),
+                    self._shrunk.get(shard.source, usual),
+                )
+        except (Exception, SystemExit) as error:
+            return self.failure(shard, block, error), None
+        finally:
+            self._running = None
+        self._shrunk[shard.source] = fitted
+        tables = (self._table(shard, name, block, columns) for name, columns in lines)
+        records = with_sources(pa.concat_tables(tables), sources)
+        return records, examples if self.keep_adversarial else None
+
+    def code_of(self, shard: Shard) -> list[object]:
+        """The plugins' code that the shard runs, beside its systems."""
+        return [shard.attack.run, type(self.threat_model.whole)] if shard.attack else []
+
+    def failure(self, shard: Shard, block: Block, error: BaseException) -> pa.Table:
+        columns = {"error": describe(error)}
+        return pa.concat_tables(self._table(shard, name, block, columns) for name in shard.rows)
+
+    def _run(
+        self, shard: Shard, block: Block, batch_size: int, cramped: bool
+    ) -> tuple[list[tuple[str, Columns]], Examples]:
+        ball, source = self.threat_model.ball(shard.eps), self.systems[shard.source]
+        margins = [self.systems[name].margin for name in shard.watchers or (shard.source,)]
+        ledger = Ledger(block.x, block.y, self.threat_model.goal, ball, margins)
+        self._running = ledger
+        attempt = Attempt(
+            shard=shard, block=block, threat_model=self.threat_model, batch_size=batch_size,
+            seed=_seed(self.seed, "the judge", shard.start), proposal=ledger.origin, ledger=ledger,
+        )  # fmt: skip
+        with seeded(_seed(self.seed, shard.attack_name, shard.start)):
+            if isinstance(shard.attack, Certifier):
+                columns, examples = certified(shard.attack, attempt, source, self.budget)
+                return [(shard.source, columns)], examples
+            if shard.attack is not None and shard.eps > 0:
+                attempt = self._attack(shard.attack, attempt, source, cramped)
+        lines, examples = [], Examples()
+        for name in dict.fromkeys((*shard.rows, *shard.watchers, *shard.bystanders)):
+            try:
+                its_lines, found = judged(attempt, self.systems[name], source, self.knowledge)
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                its_lines, found = [{"error": describe(error)}], {}
+            lines += [(name, columns) for columns in its_lines]
+            examples |= found
+        return lines, examples
+
+    def _attack(self, attack: Attack, attempt: Attempt, source: System, cramped: bool) -> Attempt:
+        shard, block = attempt.shard, attempt.block
+        target, trusted = self._targets.of(attack, attempt, source, self.probe_inputs)
+        started = time.perf_counter()
+        problem = Problem(
+            x=attempt.ledger.origin,
+            y=block.y,
+            labels=self.threat_model.goal,
+            ball=attempt.ball,
+            target=target,
+            budget=self.budget,
+            random=keyed_randomness(self.seed, attack.name, block.index, self.device),
+            params=shard.params,
+            radii=shard.radii,
+        )
+        if attack.aware and shard.threat == "white-box":
+            vectors = self.label_vectors
+            problem = replace(
+                problem,
+                knowledge=source.knowledge or self.knowledge,
+                rejects_by_knowledge=source.knowledge is not None,
+                label_vectors=None if vectors is None else vectors.to(self.device),
+                correct=None if source.info.draws else self._correct(attempt, source),
+            )
+        # Several pieces only after running out of memory.
+        size = attempt.batch_size if cramped and not attack.pools else len(block.x)
+        watchers = [self.systems[name] for name in shard.watchers or (shard.source,)]
+        proposal = search(attack, problem, attempt, watchers, source, trusted=trusted, piece=size)
+        return replace(attempt, proposal=proposal, seconds=time.perf_counter() - started)
+
+    def _correct(self, attempt: Attempt, source: System) -> Tensor:
+        output = source.answer(attempt.block.x, attempt.batch_size)
+        return decide(output, attempt.block.y, self.threat_model.labels).outcome == CORRECT
+
+    def _table(self, shard: Shard, name: str, block: Block, columns: Columns) -> pa.Table:
+        info = self.systems[name].info
+        identity = {
+            "model": info.model,
+            "defense": info.defense,
+            "threat": shard.threat,
+            "attack": shard.attack_name,
+            "eps": shard.eps,
+            "index": block.index,
+            "shared": name not in shard.rows,
+        }
+        blank = {"query_evaded": False, "forward": 0, "backward": 0, "evaded_after": -1}
+        return record_table(len(block.x), identity | blank | {"seconds": 0.0} | columns)
+
+
+def _seed(*parts: object) -> int:
+    return zlib.crc32(" ".join(map(str, parts)).encode())

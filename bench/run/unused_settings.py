@@ -1,0 +1,54 @@
+"""The settings that were given and would change nothing in this run."""
+
+from ..evidence.manifest import NO_DEFENSE
+from .datasets import task_name
+from .job import Job
+from .settings.settings import Settings
+
+
+def unused_settings(settings: Settings, job: Job) -> list[str]:
+    """A sentence for each."""
+    dataset, rows = job.factory.dataset, job.lineup.systems
+    sides = (dataset.upsample_to, *dataset.test[:1].inputs().shape[2:])
+    rejecting = [row.info for row in rows if row.info.rejects and row.info.defense != NO_DEFENSE]
+    transfers = any("transfer" in threats for _, _, threats in job.attacks)
+    one_output = not any(row.info.signature and row.info.signature.scores for row in rows)
+    reasons = {
+        "budget": (not job.attacks and not job.certifiers, "no attack or certifier runs"),
+        "compiler": (dataset.knowledge is None, "there are no rules"),
+        "draws": (not any(row.info.draws for row in rows), "no row is randomised"),
+        "image_size": (settings.image_size not in sides, "the inputs are used as they are"),
+        "margin": (one_output, "the model has one output"),
+        "overwrite": (settings.overwrite and not settings.out, "no --out names a folder"),
+        "reject_rate": (
+            all(row.reject_rate is not None for row in rejecting),
+            "each defence has its own" if rejecting else "no defence rejects",
+        ),
+        "samples": ((settings.samples or 0) > job.drawn, "the data has fewer"),
+        "scores": (one_output, "the model has one output"),
+        "workers": (settings.workers and settings.scheduler, "--scheduler brings its own"),
+    }
+    unused = {
+        f"--{name.replace('_', '-')}": reason
+        for name, (idle, reason) in reasons.items()
+        if idle and name in settings.model_fields_set
+    }
+    if "transfer" in (settings.threat or ()) and not transfers:
+        unused["--threat transfer"] = "none of these attacks runs on a surrogate"
+    followed = {view.other for row in rows for view in row.stand_ins}
+    if not transfers and any(one.judged not in followed for one in job.lineup.surrogates.values()):
+        unused["--surrogate"] = "no attack of this run uses the surrogate"
+    unused |= {f"--set {name}.…": f"{name} does not run" for name in _not_running(settings, job)}
+    return [f"{flag} changes nothing here, since {reason}." for flag, reason in unused.items()]
+
+
+def _not_running(settings: Settings, job: Job) -> list[str]:
+    registry = job.factory.registry
+    entries = [*job.defenses, *(a for a, _, _ in job.attacks), *(c for c, _ in job.certifiers)]
+    running = {entry.name for entry in entries} | job.model_names | {job.threat.norm}
+    running.add(task_name(settings, registry))
+    return [
+        name
+        for name in settings.params
+        if not any(one.name in running for one in registry.named(name))
+    ]

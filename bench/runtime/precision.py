@@ -1,0 +1,59 @@
+"""The settings of torch under which a model is searched and judged."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.backends import cudnn
+from torch.utils.checkpoint import CheckpointFunction
+
+from .tf32 import without_tf32
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Makes `device` the current one, with repeatable float32 arithmetic. All is put back.
+
+    The search needs this as much as the judge. With TF32, which cuDNN uses unless told not to, it
+    would stop at an example that only its own rounding makes wrong.
+    """
+    with ExitStack() as stack:
+
+        def replace(owner: Any, name: str, value: Any) -> None:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        stack.enter_context(without_tf32(device))
+        replace(cudnn, "deterministic", True)
+        replace(cudnn, "benchmark", False)
+        if device.type == "cuda":
+            stack.enter_context(deterministic_algorithms())
+        # Reentrant checkpointing saves memory in training, and refuses `autograd.grad`.
+        if "apply" not in vars(CheckpointFunction):
+            stack.callback(delattr, CheckpointFunction, "apply")
+            CheckpointFunction.apply = staticmethod(_called_plainly)
+        stack.enter_context(torch.cuda.device(device if device.type == "cuda" else -1))
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
+
+
+@contextmanager
+def deterministic_algorithms() -> Iterator[None]:
+    """CUDA's usual gradients of bilinear upsampling, `gather` and others add in no fixed order.
+
+    Torch has repeatable ones for most, and warns of the rest. A caller's stricter choice stands.
+    """
+    if torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False, warn_only=warn_only)
+
+
+def _called_plainly(function: Callable[..., Any], _preserve_rng: bool, *inputs: Any) -> Any:
+    return function(*inputs)

@@ -1,0 +1,1 @@
+"""What a search is given, the ledger of its queries, and the judge."""

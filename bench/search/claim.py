@@ -1,0 +1,69 @@
+"""What the host hands to a certifier, and what it gets back. These may gain fields."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from ..threat.ball import Ball
+from .problem import Budget
+
+_traced = ContextVar("traced", default=False)
+
+
+def is_traced() -> bool:
+    """Whether a module should run the version of itself that certificates are proved on."""
+    return _traced.get() or torch.compiler.is_exporting()
+
+
+@contextmanager
+def as_traced() -> Iterator[None]:
+    token = _traced.set(True)
+    try:
+        yield
+    finally:
+        _traced.reset(token)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """That every input of the domain within `reach` of each sample is right or rejected."""
+
+    x: Tensor
+    """[B, ...]: samples that are correct when clean, and that no attack has evaded."""
+    y: Tensor
+    labels: Labels
+    ball: Ball
+    model: nn.Module
+    """The judged view, from inputs to scores or to an `Output`. Never change it."""
+    margin: nn.Module | None
+    """A `Rejector`'s module from those scores to margins. Never change it."""
+    budget: Budget
+    params: Any
+    batch_size: int = 32
+    """The judge runs the model on batches of any size up to this."""
+
+    def traced(self) -> AbstractContextManager[None]:
+        """Inside it, `model` runs what `torch.export` sees: an ONNX file's torch version, say."""
+        return as_traced()
+
+    @property
+    def reach(self) -> Tensor:
+        """[B], in float64: each sample's radius, with the judge's slack. On the CPU for MPS."""
+        device = "cpu" if self.x.is_mps else self.x.device
+        reach = self.ball.reach
+        reach = reach.to(device) if isinstance(reach, Tensor) else reach
+        return self.x.new_zeros(len(self.x), device=device).double() + reach
+
+
+@dataclass(frozen=True)
+class Certificates:
+    certified: Tensor
+    """[B]: true only where the claim holds beyond doubt."""
+    proposals: Tensor | None = None
+    """Like `x`: an input in the ball that may evade, or else the clean one. The judge decides."""

@@ -1,0 +1,1 @@
+"""Decides what an input achieves. Nothing that an attack reports is believed."""

@@ -1,0 +1,1 @@
+"""The ways to search a system: faster copies, translations, and stand-in gradients."""

@@ -25,9 +25,12 @@ from .outputs import Choice, choose_outputs
 
 
 def bind(
-    dataset: Dataset, models: Sequence[LoadedModel], surrogate: LoadedModel | None, settings: Settings,
+    dataset: Dataset,
+    models: Sequence[LoadedModel],
+    surrogate: LoadedModel | None,
+    settings: Settings,
     device: torch.device,
-) -> tuple[Dataset, list[LoadedModel], LoadedModel | None]:  # fmt: skip
+) -> tuple[Dataset, list[LoadedModel], LoadedModel | None]:
     """The data as the models take it, and each model with its signature.
 
     The rows of a table share their inputs, labels and decision rule. A surrogate has no say.

@@ -17,7 +17,6 @@ from bench.run.selection import checked_registry
 from bench.run.settings.settings import settings_from
 from bench.runtime.seeding import seeded
 from bench_plugins.experiments.domain_knowledge import (
-    beside,
     claims,
     cost,
     digits_study,
@@ -30,6 +29,7 @@ from bench_plugins.experiments.domain_knowledge import (
     toy,
     trace,
     tuning,
+    vs_paper,
 )
 
 BRIEF = {"steps": 100, "width": 32, "learning_rate": 0.02}
@@ -236,7 +236,7 @@ def test_tables_give_f1_under_attack_where_labels_do_not_exclude_each_other():
     cells = [("none", "clean", 10, 80), ("transfer", "mka", 5, 60), ("all", "worst-case", 2, None)]
     summary = pd.DataFrame(cells, columns=["threat", "attack", "accuracy", "f1_main"])
     summary = summary.assign(model="m", defense="none")
-    header, _, line = beside.attack_table(summary, {}, "transfer", exclusive=False).splitlines()
+    header, _, line = vs_paper.attack_table(summary, {}, "transfer", exclusive=False).splitlines()
     assert line.replace(" ", "") == "|m/none|80.0|60.0|2.0|"
     assert "all main labels right" in header
 

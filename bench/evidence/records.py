@@ -47,6 +47,7 @@ RECORD = pa.schema(
         ("certified_to", pa.float64()),
         ("not_applicable", _TEXT),
         ("evasion", pa.binary()),
+        ("search", _TEXT),
     ]
 )
 _SURE = 50.0

@@ -8,7 +8,7 @@ from .manifest import CLEAN, Manifest, RowInfo
 
 COLUMNS = (
     *("model", "defense", "index", "name", "label", "clean"),
-    *("evaded_at", "found_by", "certified_to"),
+    *("evaded_at", "found_by", "search", "certified_to"),
 )
 _SAMPLE = ["model", "defense", "index"]
 
@@ -74,7 +74,9 @@ def _nearest_evasions(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame
         distance[(distance > eps) & (distance <= reach_of(eps, manifest.norm.slack))] = eps
     transferred = np.where(found["threat"] == "transfer", "transferred ", "").astype(object)
     by = transferred + found["attack"].to_numpy(object)
-    found = found[_SAMPLE].assign(evaded_at=distance, found_by=by)
+    found = found[_SAMPLE].assign(
+        evaded_at=distance, found_by=by, search=found["search"].astype(object)
+    )
     return found.sort_values("evaded_at", kind="stable").drop_duplicates(_SAMPLE)
 
 

@@ -50,6 +50,8 @@ def judged(
     shard, block, ledger = attempt.shard, attempt.block, attempt.ledger
     own = system.name in shard.rows
     verdict, columns, inputs = judged_points(attempt, system, attempt.proposal)
+    searches = ledger.searches[(shard.watchers or (source.name,)).index(source.name)]
+    columns["search"] = searches.tolist()
     labels = attempt.threat_model.labels
     stem = file_name(system.name, shard.threat, shard.attack_name, shard.eps, shard.start)
     evaded, examples, more = verdict.outcome == EVADED, Examples(), []
@@ -89,6 +91,7 @@ def judged(
         examples[kept] = arrays(queries[found], block.index[found])
     nearest = torch.where(found, nearest.fmin(away.clamp_max(shard.eps)), nearest)
     columns |= {"evaded_at": nearest, "query_evaded": ~nearest.isnan()}
+    columns["search"] = np.where(found.numpy(), ledger.searches[slot], searches).tolist()
     inputs = torch.where(per_sample(found.to(inputs.device), inputs), queries, inputs)
     columns |= _evasions(attempt, inputs, nearest)
     if system is source:

@@ -91,6 +91,8 @@ class Ledger:
         self._merit.masked_fill_(unconfirmed, -torch.inf)
         self.evaded_after.masked_fill_(unconfirmed, -1)
         self.found_with.masked_fill_(unconfirmed, -1)
+        self.searches[unconfirmed.cpu().numpy()] = None
+        self._credited = self._merit.clone()
         self._earlier = torch.where(unconfirmed.any(0), self.forward, self._earlier)
 
     def credit(self, search: str, row: int, samples: Tensor | None) -> None:

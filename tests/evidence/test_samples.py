@@ -25,6 +25,24 @@ def run(problem):
 def register_attacks():
     return [bench.Attack(name="forgetful", run=run, params=TargetedParams, thorough=True)]
 """
+# Each of its searches finds an evasion for every other sample.
+CREDITING = """
+import torch
+import bench
+from bench_attacks.fab import fab_t
+from bench_attacks.rounds import TargetedParams
+
+def run(problem):
+    every = torch.arange(len(problem.x))
+    for name, rows in (("even", every[::2]), ("odd", every[1::2])):
+        fab_t(problem.subset(rows))
+        problem.target.credit(name)
+    return problem.target.evading(problem.x)
+
+@bench.hookimpl
+def register_attacks():
+    return [bench.Attack(name="crediting", run=run, params=TargetedParams, aware=True)]
+"""
 
 
 def test_the_obvious_filter_gives_the_headline_and_no_distance_is_below_the_exact_one(tmp_path):
@@ -34,7 +52,7 @@ def test_the_obvious_filter_gives_the_headline_and_no_distance_is_below_the_exac
     settings["attack"] = "fab-t,worst-case"
     result = bench.evaluate(MODEL, X, y, labels=["=a", *"bcde"], out=tmp_path, **settings)
     table = pd.read_csv(tmp_path / "samples.csv")
-    assert ",".join(table) == "model,defense,index,name,label,clean,evaded_at,found_by,certified_to"
+    assert ",".join(table.columns[5:]) == "clean,evaded_at,found_by,search,certified_to"
     for eps in settings["eps"]:
         held = (table.clean == "correct") & ~(table.evaded_at <= eps)
         for defense, share in held.groupby(table.defense).mean().items():
@@ -53,6 +71,16 @@ def test_a_query_made_at_a_large_radius_counts_at_each_radius_that_it_lies_withi
     result = bench.evaluate(MODEL, X, Y, **settings)
     assert figure(result, "forgetful", eps=EPS) == 100
     assert figure(result, eps=EPS) == pytest.approx(EXACT, abs=100 / len(X) + 1e-9)
+
+
+def test_an_evasion_names_the_search_that_its_attack_credits(tmp_path):
+    (tmp_path / "plugin.py").write_text(CREDITING)
+    settings = {"plugin": tmp_path / "plugin.py", "eps": EPS, "budget": "quick"}
+    samples = bench.evaluate(MODEL, X, Y, attack="crediting", **settings).samples
+    found = samples[samples.evaded_at.notna()]
+    assert found.search.tolist() == [("even", "odd")[at % 2] for at in found.index]
+    assert 0 < len(found) == samples.search.count() < len(samples)
+    assert bench.evaluate(MODEL, X, Y, attack="fab-t", **settings).samples.search.isna().all()
 
 
 def test_a_sample_that_is_a_file_has_its_name(tmp_path):

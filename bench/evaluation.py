@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from pandas import DataFrame
 
-from .data.card import ModelCard
 from .data.dataset import Dataset
 from .data.domain import Domain
-from .data.own_arrays import column_names, in_columns, read_for_models
-from .data.tabular.frames import Given, table_dataset
-from .data.user import dataset_from_arrays
+from .data.lossless_arrays import column_names, in_columns, read_for_models
+from .data.model_card import ModelCard
+from .data.tabular.from_frames import Given, table_dataset
+from .data.user_data import dataset_from_arrays
 from .errors import BenchError, exit_is_an_error
 from .knowledge.knowledge import Knowledge
-from .knowledge.names import folded
+from .knowledge.label_lookup import folded
 from .report.result import Result
 from .run.cards import shared_card
 from .run.datasets import domain_of, in_domain

@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 from bench.knowledge.compilers import compile_source
 from bench.knowledge.knowledge import Knowledge
-from bench.knowledge.source import SourceText
+from bench.knowledge.source_text import SourceText
 
 
 def timed(source: SourceText, compiler: str) -> list[object]:

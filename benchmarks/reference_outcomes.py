@@ -15,7 +15,7 @@ import torch
 from cases import THREATS, Case, load_case
 from peers import reference
 
-from bench.cache.digests import weights_digest
+from bench.cache.data_hash import weights_digest
 
 FOLDER = Path(__file__).parent.parent / "results" / "reference"
 BLOCK = 100

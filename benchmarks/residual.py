@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import bench
-from bench.cache.code import source_digest
+from bench.cache.code_hash import source_digest
 from bench.cache.store import cached_tensors
 from bench.runtime.seeding import seeded
 from bench_plugins.models.adversarial import ascend

@@ -9,7 +9,7 @@ import torch
 from ..data.dataset import Dataset
 from ..errors import BenchError, NotApplicable
 from ..plugin.registry import Registry
-from ..report.audit import Audit, AuditLine
+from ..report.audit_verdict import Audit, AuditLine
 from ..run.execution import stage_for
 from ..run.job import Job, prepare
 from ..run.plan import planned

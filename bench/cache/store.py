@@ -12,10 +12,10 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from ..errors import BenchError
-from .digests import digest
-from .files import cache_folder, write_atomically
-from .sources import Sources, count_as_read, files_in, present_state, watching
-from .values import value_digests
+from .atomic_files import cache_folder, write_atomically
+from .data_hash import digest
+from .dependencies import Sources, count_as_read, files_in, present_state, watching
+from .value_hash import value_digests
 
 TENSOR_FORMAT = 1
 _BYTES_AT_A_TIME = 2**16

@@ -34,7 +34,7 @@ def check(
     if folder is None:
         raise BenchError("Say what to check: a run's folder, or --config FILE to make the run.")
     from ..gate.check import check_run, update_baseline
-    from ..gate.output import as_text
+    from ..gate.report_formats import as_text
     from ..report.markup import printable
 
     if update:

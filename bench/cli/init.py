@@ -49,7 +49,7 @@ def init(overwrite: bool = False, **given: Any) -> None:
     for path in (CONFIG, WORKFLOW):
         if os.path.lexists(path) and not overwrite:
             raise BenchError(f"{path} exists already. Add --overwrite to replace it.")
-    from ..cache.files import write_atomically
+    from ..cache.atomic_files import write_atomically
     from ..run.datasets import load_dataset
     from ..run.job import prepare
     from ..run.progress import say

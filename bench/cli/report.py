@@ -18,9 +18,9 @@ def report(
 ) -> None:
     """Write one HTML page with the tables and figures of a run, or a comparison of several."""
     from ..errors import BenchError
-    from ..report.files import write_samples
-    from ..report.page.writing import COMPARISON, PAGE, write_page
+    from ..report.page.page_files import COMPARISON, PAGE, write_page
     from ..report.result import Result
+    from ..report.table_files import write_samples
     from ..report.terminal import terminal_text
 
     if out is not None and out.suffix.lower() == ".html":

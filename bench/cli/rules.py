@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from ..data.dataset import Dataset
-    from ..knowledge.proof.explanation import Explainer
+    from ..knowledge.proof.needed_axioms import Explainer
     from ..knowledge.proof.prover import Deadline
     from ..knowledge.proof.theory import Axiom, Theory
 
@@ -45,8 +45,8 @@ def check(
     plugin: options.Plugins = None,
 ) -> None:
     """Say whether the rules can be satisfied, and which of them a data set's true labels break."""
-    from ..knowledge.checking import decided_labels
-    from ..knowledge.proof.explanation import Explainer
+    from ..knowledge.consistency import decided_labels
+    from ..knowledge.proof.needed_axioms import Explainer
 
     theory, dataset, deadline = _read(file, labels, task, data, plugin, timeout)
     explainer = Explainer(theory, deadline)
@@ -78,11 +78,11 @@ def compile_rules(
     plugin: options.Plugins = None,
 ) -> None:
     """Trace the proofs: show each term of the loss, and the axioms that it contradicts."""
-    from ..cache.files import write_atomically
+    from ..cache.atomic_files import write_atomically
     from ..knowledge.compilers import proof_notes, term_text
-    from ..knowledge.export import HEADER, python_source
-    from ..knowledge.proof.explanation import Explainer
+    from ..knowledge.proof.needed_axioms import Explainer
     from ..knowledge.proof.tracing import trace
+    from ..knowledge.python_export import HEADER, python_source
 
     if python is not None and python.suffix != ".py":
         raise BenchError(f"--python {python}: the file to write must end in .py.")
@@ -112,9 +112,9 @@ def _read(
     timeout: float,
 ) -> "tuple[Theory, Dataset | None, Deadline]":
     from ..knowledge.compilers import as_theory
-    from ..knowledge.names import split_names
+    from ..knowledge.label_lookup import split_names
     from ..knowledge.proof.prover import Deadline
-    from ..knowledge.source import SourceText
+    from ..knowledge.source_text import SourceText
 
     source, dataset = SourceText.read(file), None
     names: Sequence[str] | None = None if labels is None else split_names(labels)
@@ -137,7 +137,7 @@ def _dataset(task: str | None, data: Path | None, plugin: list[Path] | None) -> 
 
 
 def _report_broken(explainer: "Explainer", dataset: "Dataset") -> bool:
-    from ..knowledge.checking import broken_axioms
+    from ..knowledge.consistency import broken_axioms
 
     any_broken = False
     for name, split in {"train": dataset.train, "val": dataset.val, "test": dataset.test}.items():

@@ -35,9 +35,9 @@ def train(
     flags = {name: value for name, value in locals().items() if value not in (None, [])}
     from tabulate import tabulate
 
-    from ..cache.files import file_name
+    from ..cache.atomic_files import file_name
     from ..cache.store import save_tensors
-    from ..model.calling import as_classifier
+    from ..model.call_convention import as_classifier
     from ..run.datasets import load_dataset, with_rules
     from ..run.selection import checked_registry, factory_for
     from ..run.settings.config_file import merged_settings

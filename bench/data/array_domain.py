@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .domain import Domain, Limit
-from .originals import Originals
+from .float64_values import Originals
 
 
 @dataclass(frozen=True, kw_only=True)

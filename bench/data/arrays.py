@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..cache.digests import digest
+from ..cache.data_hash import digest
 from ..errors import BenchError, describe
 from .array_domain import ArrayDomain
 from .domain import Domain

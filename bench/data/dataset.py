@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..knowledge.knowledge import Knowledge
+from .assumptions import Assumption, Reading
 from .domain import Domain
 from .labels import Labels
-from .readings import Assumption, Reading
 from .split import Split
 
 

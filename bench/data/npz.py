@@ -9,7 +9,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from ..cache.digests import digest
+from ..cache.data_hash import digest
 from ..cache.store import cached_file
 from ..errors import BenchError, describe, suggest
 

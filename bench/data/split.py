@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from ..cache.digests import digest
+from ..cache.data_hash import digest
 from ..errors import BenchError
 
 

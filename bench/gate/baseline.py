@@ -11,7 +11,7 @@ from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..evidence.statistics import median
 from ..evidence.threats import FIELDS
 from ..report.result import Result
-from .signatures import StoredSignature
+from .stored_signature import StoredSignature
 
 BASELINE_FORMAT = 3
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ..cache.files import write_atomically
+from ..cache.atomic_files import write_atomically
 from ..errors import BenchError
 from ..storage.migrations import upgraded_baseline
 from .baseline import BASELINE_FORMAT, Baseline

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..cache.files import write_atomically
+from ..cache.atomic_files import write_atomically
 from ..errors import BenchError
 from ..evidence.cells import ERROR, OK
 from ..evidence.diagnostics import Diagnostic
@@ -10,8 +10,8 @@ from ..report.result import Result
 from ..storage.ownership import marked
 from .baseline import baseline_of
 from .baseline_file import read_baseline, refuse_to_replace, write_baseline
-from .comparison import Comparison, compare
-from .output import as_junit, as_markdown
+from .regressions import Comparison, compare
+from .report_formats import as_junit, as_markdown
 
 
 def check_run(folder: Path, baseline: Path, tolerance: float) -> Comparison:

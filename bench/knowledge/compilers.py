@@ -9,7 +9,7 @@ from .proof.prover import Deadline
 from .proof.theory import Term, Theory, theory_of_rules
 from .proof.tracing import Cover, trace
 from .rule_reader import read_rules
-from .source import SourceText
+from .source_text import SourceText
 from .tptp.reader import read_theory
 
 COMPILERS = ("tnorm", "proof")

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..cache.digests import digest
+from ..cache.data_hash import digest
 from ..errors import BenchError
 from .circuit import Circuit
 from .compilers import Compiled, compile_source
-from .names import LabelIndex
-from .nearest import ConsistentVectors
+from .label_lookup import LabelIndex
+from .nearest_consistent import ConsistentVectors
 from .polynomial import Polynomial
-from .source import SourceText
+from .source_text import SourceText
 from .tnorm import loss_terms
 
 _ROUNDING = 1e-5

@@ -11,8 +11,8 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, Unexp
 
 from ..errors import BenchError, suggest
 from .formula import Compound, Formula, Operator, Rule, negated
-from .names import LabelIndex, folded
-from .source import SourceText, is_nested_deeper
+from .label_lookup import LabelIndex, folded
+from .source_text import SourceText, is_nested_deeper
 
 MAX_RULES = 20_000
 MAX_NESTING = 50

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ..errors import BenchError, suggest
+from .final_activation import as_highest_sigmoid
 from .logits import Form, output_of, scores_in, unmasked
-from .outputs import inner_network
-from .squashing import as_highest_sigmoid
+from .named_outputs import inner_network
 
 _PROBABILITIES = (
     "probabilities",

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ..errors import BenchError
 from ..threat.output import Output, as_output
-from .scripts import LastSteps, has_script
-from .squashing import LastSquash, Squash
+from .final_activation import LastSquash, Squash
+from .torchscript_last_steps import LastSteps, has_script
 
 Form = Literal["logits", Squash, "distribution", "probabilities"]
 """The logits behind a `Squash` can be taken. The last two are made in some other way, and do or

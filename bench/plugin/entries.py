@@ -11,9 +11,9 @@ from ..errors import BenchError
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from ..data.card import ModelCard
     from ..data.dataset import Dataset
-    from ..data.schema import Schema
+    from ..data.model_card import ModelCard
+    from ..data.pipeline_schema import Schema
     from ..search.claim import Certificates, Claim
     from ..search.problem import Problem
     from ..search.trial import Trial

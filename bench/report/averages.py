@@ -8,8 +8,8 @@ from functools import partial
 from ..evidence.cells import NOT_APPLICABLE
 from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, RowInfo
 from . import measures
-from .grouping import Entry, Study
-from .run import Run
+from .finished_run import Run
+from .run_groups import Entry, Study
 from .table import AT_ZERO, THREAT_TITLES, Column, Figure, Line, Table, row_groups
 
 _PERCENT = ".1f"

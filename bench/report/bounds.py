@@ -8,7 +8,7 @@ import numpy as np
 from ..evidence.manifest import CERTIFIED, WORST_CASE
 from . import measures
 from .averages import mean_figure
-from .grouping import Entry, Study
+from .run_groups import Entry, Study
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from math import inf
 
 from .averages import attack_table, clean_table, side_by_side
 from .caption import missing_figures, source_of
-from .grouping import REJECT_RATE, Study, obstacles, split_of
-from .run import Run
+from .finished_run import Run
+from .run_groups import REJECT_RATE, Study, obstacles, split_of
 from .table import Report, over_radii, threat_text
 
 

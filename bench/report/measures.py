@@ -6,7 +6,7 @@ import numpy as np
 
 from ..evidence.cells import OK, Key, certified_key, clean_key, headline_key
 from ..evidence.manifest import RowInfo
-from .run import Run
+from .finished_run import Run
 
 
 def mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:

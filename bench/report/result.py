@@ -10,8 +10,8 @@ import pandas as pd
 from ..errors import BenchError
 from ..storage.evasions import kept_evasions
 from ..storage.run_folder import RunFolder
-from .grouping import studies_of
-from .run import Run
+from .finished_run import Run
+from .run_groups import studies_of
 from .terminal import terminal_text
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ class Result(Run):
 
     def plot(self) -> "Figure":
         """The worst case against ε: at every radius after `minimal`, and else at the run's own."""
-        from .figures.curve import curve  # matplotlib is slow to import
         from .figures.fonts import fit_fonts, font_note
+        from .figures.robustness_curve import curve  # matplotlib is slow to import
         from .figures.theme import figure_style
 
         with figure_style():

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..data.card import ModelCard
+from ..data.model_card import ModelCard
 from ..errors import BenchError
 from ..plugin.entries import Loader, Model
 from ..plugin.registry import Registry, parameters

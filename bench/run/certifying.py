@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..cache.files import file_name
+from ..cache.atomic_files import file_name
 from ..errors import NotApplicable, describe
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Certifier

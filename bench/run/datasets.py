@@ -9,12 +9,12 @@ import torch
 
 from ..data.dataset import Dataset
 from ..data.domain import Domain
-from ..data.judgeable import require_judgeable
-from ..data.own_arrays import read_for_models
+from ..data.from_splits import require_judgeable
+from ..data.lossless_arrays import read_for_models
 from ..data.tabular.domain import TableDomain
 from ..data.tabular.encoding import for_models
-from ..data.tabular.reading import read_feature_table
-from ..data.user import read_dataset
+from ..data.tabular.from_file import read_feature_table
+from ..data.user_data import read_dataset
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
 from ..plugin.registry import Registry, parameters

@@ -2,10 +2,10 @@
 
 from importlib.metadata import version
 
-from ..cache.code import code_digest, host_digest
-from ..cache.digests import digest
+from ..cache.code_hash import code_digest, host_digest
+from ..cache.data_hash import digest
+from ..data.faint_inputs import scaling_findings
 from ..data.images.files import recipe_of
-from ..data.scaling import scaling_findings
 from ..evidence.manifest import AttackInfo, Manifest, NormInfo, Skipped
 from ..plugin.registry import DISTRIBUTION
 from ..system.graph_hash import graph_digest

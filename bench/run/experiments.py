@@ -75,7 +75,7 @@ class ExperimentSetup:
 
     def report(self, results: Iterable[Result], name: str = "") -> None:
         """`bench report` into `out/name`."""
-        from ..report.page.writing import write_page
+        from ..report.page.page_files import write_page
 
         write_page(results, self.out / name)
 

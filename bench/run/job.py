@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..cache.sources import files_in, watching
+from ..cache.dependencies import files_in, watching
 from ..data.dataset import Dataset
 from ..evidence.manifest import NO_DEFENSE, THREATS
 from ..plugin.entries import Attack, Certifier, Defense, Params

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..cache.files import file_name
+from ..cache.atomic_files import file_name
 from ..data.tabular.domain import TableDomain
 from ..evidence.records import row_bytes, verdict_columns
 from ..knowledge.knowledge import Knowledge

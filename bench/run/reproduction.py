@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..cache.files import write_atomically
+from ..cache.atomic_files import write_atomically
 from ..errors import BenchError
 from ..plugin.entries import Experiment
 from ..plugin.registry import Catalog

@@ -5,9 +5,9 @@ from math import inf
 
 import torch
 
-from ..cache.digests import digest
-from ..cache.files import file_name
-from ..cache.sources import Sources, watching
+from ..cache.atomic_files import file_name
+from ..cache.data_hash import digest
+from ..cache.dependencies import Sources, watching
 from ..data.split import Split
 from ..evidence.answers import Answers, alike
 from ..evidence.cells import of_row

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..data.dataset import Dataset
 from ..plugin.registry import Registry
-from ..report.files import write_tables
 from ..report.result import Result
+from ..report.table_files import write_tables
 from ..runtime.cores import threads_for
 from ..runtime.progress import quietly
 from ..storage.run_folder import Discard, RunFolder, default_folder

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..data.schema import Schema, Schemas
+from ..data.pipeline_schema import Schema, Schemas
 from ..errors import BenchError, describe
 from ..evidence.labelling import fits_clearly_better
 from ..plugin.registry import Registry

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..cache.digests import digest
-from ..cache.files import file_name
+from ..cache.atomic_files import file_name
+from ..cache.data_hash import digest
 from ..data.images.files import file_names
 from ..data.split import Split
 from ..evidence.manifest import CLEAN

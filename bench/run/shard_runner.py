@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from ..cache.sources import History, watching
+from ..cache.dependencies import History, watching
 from ..errors import describe
 from ..evidence.records import record_table
 from ..knowledge.knowledge import Knowledge

@@ -7,7 +7,7 @@ from ..data.dataset import Dataset
 from ..data.labels import Labels
 from ..data.tabular.domain import TableDomain
 from ..errors import BenchError, suggest
-from ..knowledge.names import folded
+from ..knowledge.label_lookup import folded
 from ..plugin.entries import Attack
 from ..plugin.registry import Registry, parameters
 from ..threat.table.ball import TableBall

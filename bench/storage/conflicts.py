@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..cache.sources import changed_source
+from ..cache.dependencies import changed_source
 from ..evidence.manifest import Manifest
 from ..evidence.threats import threat_differences
 

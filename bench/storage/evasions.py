@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..cache.files import file_name
+from ..cache.atomic_files import file_name
 from .run_folder import RunFolder
 from .shard_files import read_examples
 

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from ..cache.files import PARTIAL_SUFFIX
+from ..cache.atomic_files import PARTIAL_SUFFIX
 from ..evidence.manifest import THREATS, Manifest
 
 FOLDERS = ("records", "adversarial", "figures")

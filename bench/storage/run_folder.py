@@ -13,9 +13,9 @@ import pandas as pd
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
-from ..cache.files import file_name, write_atomically
-from ..cache.sources import changed_source
-from ..cache.values import value_digests
+from ..cache.atomic_files import file_name, write_atomically
+from ..cache.dependencies import changed_source
+from ..cache.value_hash import value_digests
 from ..errors import BenchError
 from ..evidence.manifest import RUN_FORMAT, Manifest
 from ..evidence.records import RECORD

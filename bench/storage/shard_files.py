@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..cache.files import write_atomically
-from ..cache.sources import Sources
+from ..cache.atomic_files import write_atomically
+from ..cache.dependencies import Sources
 from ..errors import BenchError, describe
 from ..evidence.records import RECORD
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..cache.digests import digest
-from ..cache.files import write_atomically
+from ..cache.atomic_files import write_atomically
+from ..cache.data_hash import digest
 from ..cache.store import cached_file
 from ..data.labels import Labels
 from ..data.split import Split

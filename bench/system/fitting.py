@@ -6,16 +6,16 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..cache.code import code_digest, host_digest, layers_digest
-from ..cache.digests import digest, weights_digest
-from ..cache.sources import count_as_read, watching
+from ..cache.code_hash import code_digest, host_digest, layers_digest
+from ..cache.data_hash import digest, weights_digest
+from ..cache.dependencies import count_as_read, watching
 from ..errors import BenchError, describe
 from ..evidence.manifest import NO_DEFENSE, RowInfo, StandInInfo
 from ..knowledge.knowledge import Knowledge
-from ..model.calling import as_classifier
+from ..model.call_convention import as_classifier
 from ..model.classifier import Classifier
 from ..model.probe import probe
-from ..model.state import refuse_state
+from ..model.stateless_check import refuse_state
 from ..plugin.entries import Defense
 from ..plugin.rejector import Rejector
 from ..plugin.setups import DefenseSetup

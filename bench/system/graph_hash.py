@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..cache.digests import digest
+from ..cache.data_hash import digest
 from ..runtime.seeding import seeded
 from ..search.claim import as_traced
 from .system import System

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..cache.code import code_digest, file_digest
-from ..cache.digests import digest
+from ..cache.code_hash import code_digest, file_digest
+from ..cache.data_hash import digest
 from ..data.dataset import Dataset
 from ..errors import BenchError
 from ..model.checkpoint_files import file_and_key

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..cache.code import layers_digest
-from ..cache.digests import digest, weights_digest
+from ..cache.code_hash import layers_digest
+from ..cache.data_hash import digest, weights_digest
 from ..data.dataset import Dataset
 from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.split import Split
 from ..errors import BenchError
-from ..model.calling import as_classifier
+from ..model.call_convention import as_classifier
 from ..model.probe import probe
 from ..plugin.entries import Loader
 from ..plugin.loaded import Loaded

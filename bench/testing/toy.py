@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from ..cache.digests import digest, weights_digest
+from ..cache.data_hash import digest, weights_digest
 from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.split import Split

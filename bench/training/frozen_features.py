@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..cache.code import layers_digest
-from ..cache.digests import digest, weights_digest
+from ..cache.code_hash import layers_digest
+from ..cache.data_hash import digest, weights_digest
 from ..cache.store import cached_file
 from ..data.split import Split
 from ..runtime.progress import with_progress

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..cache.code import code_digest
-from ..cache.digests import digest, weights_digest
+from ..cache.code_hash import code_digest
+from ..cache.data_hash import digest, weights_digest
 from ..cache.store import cached_tensors, has_tensors
 from ..errors import BenchError, describe
 from ..plugin.entries import Model

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 import bench
 
 from .art_classes import DISTRIBUTION, art_module, construct, offered_name, params_of
-from .bridge import TargetModule, proposals, require_images
 from .libraries import advice_unless_installed, installed_version, needs_variant
+from .target_module import TargetModule, proposals, require_images
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,8 @@ from torch import Tensor
 
 import bench
 
-from .bridge import TargetModule, proposals, require_images
 from .libraries import installed_version, needs_variant, spelled
+from .target_module import TargetModule, proposals, require_images
 
 _MEMBERS = ("apgd-ce", "apgd-t", "fab-t", "square")
 _ENSEMBLE = "standard"

@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import bench
 
-from .bridge import TargetModule, proposals
 from .libraries import advice_unless_installed, choices, installed_version, needs_variant, spelled
+from .target_module import TargetModule, proposals
 
 _DISTRIBUTION = "secml-torch"
 

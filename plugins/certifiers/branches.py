@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .neurons import Bounded
+from .neuron_bounds import Bounded
 from .relaxation import Lines, first_dials
 
 _ROUNDING = 1e-9

@@ -4,15 +4,15 @@ import torch
 
 import bench
 
-from .accepted import Accepted
-from .checking import translation_error
-from .evasions import Evasions
-from .least_margin import LeastMargin, has_bound
+from .accepted_boxes import Accepted
+from .branch_and_bound import Finding, Search
+from .evasion_polytopes import Evasions
+from .margin_bound import LeastMargin, has_bound
 from .network import Network
-from .neurons import bounded, folded, refined
+from .neuron_bounds import bounded, folded, refined
 from .regions import Region, regions_of
 from .relaxation import Relaxation, first_dials
-from .search import Finding, Search
+from .trace_check import translation_error
 from .tracing import traced
 
 # A branch of a dearer network counts as several.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from .maps import Map
+from .linear_maps import Map
 from .rounding import Rounding
 
 Through = Callable[[int, Tensor], Tensor]

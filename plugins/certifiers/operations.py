@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from . import pooling
-from .building import Affine, Builder, Operand
-from .maps import Convolution, Matrix
+from .layer_builder import Affine, Builder, Operand
+from .linear_maps import Convolution, Matrix
 
 MOVES = frozenset({
     "_unsafe_view", "alias", "cat", "chunk", "clone", "concat", "constant_pad_nd", "contiguous",

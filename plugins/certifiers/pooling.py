@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .building import Affine, Builder
-from .maps import Matrix
+from .layer_builder import Affine, Builder
+from .linear_maps import Matrix
 
 
 def for_each(setting: list[int], axes: int) -> list[int]:

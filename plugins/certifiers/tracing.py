@@ -16,11 +16,11 @@ from torch.fx.node import map_aggregate
 
 import bench
 
-from .building import Affine, Builder
-from .checking import Outputs, check_trace
+from .layer_builder import Affine, Builder
 from .network import Network
 from .operations import MOVES, RULES, SHAPE_ONLY
-from .watching import run_leaky
+from .trace_check import Outputs, check_trace
+from .trace_hazards import run_leaky
 
 # Tracing a larger model would take long, only to find it too large to bound.
 _MOST_PARAMETERS = 10_000_000

@@ -2,15 +2,13 @@
 
 import bench
 
-from . import broken_defenses, debiasing, domain_knowledge, missing_labels, noisy_labels
+from . import broken_defenses, domain_knowledge, proof_tracing
 
 
 @bench.hookimpl
 def register_experiments() -> list[bench.Experiment]:
     return [
         *domain_knowledge.EXPERIMENTS,
-        missing_labels.EXPERIMENT,
-        debiasing.EXPERIMENT,
-        noisy_labels.EXPERIMENT,
+        *proof_tracing.EXPERIMENTS,
         broken_defenses.EXPERIMENT,
     ]

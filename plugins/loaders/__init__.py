@@ -2,9 +2,9 @@
 
 import bench
 
-from .exported import EXPORTED
 from .hugging_face import HUGGING_FACE
 from .onnx import ONNX
+from .pt2 import EXPORTED
 from .scikit import SCIKIT_LEARN
 from .torchscript import TORCHSCRIPT
 

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import bench
 
-from .files import in_batches
+from .model_files import in_batches
 
 _RESHAPES = ("view", "reshape", "_unsafe_view")
 

@@ -13,9 +13,9 @@ import torch
 
 import bench
 
-from .files import SEVERAL_INPUTS, TRAIN_MODE, ends_in, file_named, untrusted
-from .script_check import risks_in
-from .whole_numbers import MOVES, taking_integers
+from .integer_inputs import MOVES, taking_integers
+from .model_files import SEVERAL_INPUTS, TRAIN_MODE, ends_in, file_named, untrusted
+from .torchscript_safety import risks_in
 
 _SUFFIXES = (".pt", ".pth", ".ts", ".jit", ".torchscript")
 _EXAMPLE = "traced_inputs.pkl"

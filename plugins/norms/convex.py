@@ -7,7 +7,7 @@ from torch import Tensor
 
 import bench
 
-from .batches import column, per_sample, room
+from .per_sample import column, per_sample, room
 
 _MOST_NEWTON_STEPS = 12
 

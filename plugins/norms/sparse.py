@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 import bench
 
-from .batches import column, room
+from .per_sample import column, room
 
 
 class _Sparse(bench.Ball):

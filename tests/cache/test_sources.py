@@ -14,8 +14,8 @@ import pytest
 import torch
 from torch import nn
 
-from bench.cache.sources import History, changed_source, files_in, watching
-from bench.cache.values import value_digests
+from bench.cache.dependencies import History, changed_source, files_in, watching
+from bench.cache.value_hash import value_digests
 
 
 class Holder(nn.Module):

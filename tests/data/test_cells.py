@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from bench import BenchError
-from bench.data.card import ModelCard
+from bench.data.model_card import ModelCard
 from bench.data.spreadsheets import header_and_rows, lines_of
-from bench.data.user import read_dataset
+from bench.data.user_data import read_dataset
 
 FRAME = pd.DataFrame({"file": ["a.png", "é.png", "c.png"], "label": ["crème", "Öl", "crème"]})
 SAVERS = {

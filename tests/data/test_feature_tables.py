@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bench
-from bench.data.tabular.reading import read_feature_table
+from bench.data.tabular.from_file import read_feature_table
 
 CSV = """id,region,income,age,member,granted
 1,south,1200.5,30,True,yes

@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from bench import BenchError, ModelCard
-from bench.data.user import read_dataset
+from bench.data.user_data import read_dataset
 
 CARD = ModelCard(
     prepare=lambda image: torch.tensor(np.array(image.resize((2, 2)))).permute(2, 0, 1) / 255,

@@ -7,8 +7,8 @@ import torch
 
 from bench import BenchError
 from bench.data import arrays, npz
-from bench.data.class_fitting import with_output_count
-from bench.data.user import dataset_from_arrays, read_dataset
+from bench.data.model_classes import with_output_count
+from bench.data.user_data import dataset_from_arrays, read_dataset
 
 X = np.random.default_rng(0).random((4, 1, 2, 3), dtype=np.float32)
 Y = np.array([0, 2, 1, 2])

@@ -5,7 +5,7 @@ from PIL import ExifTags, Image
 
 from bench import BenchError, ImageFiles
 from bench.data.images import files as images
-from bench.data.user import read_dataset
+from bench.data.user_data import read_dataset
 
 FIRST = torch.tensor([0])
 

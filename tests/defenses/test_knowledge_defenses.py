@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import bench
-from bench.cache.digests import weights_digest
+from bench.cache.data_hash import weights_digest
 from bench_defenses.kb_learned import KB_LEARNED
 from bench_defenses.kb_reject import KB_REJECT, KB_REJECT_PROOF
 from bench_defenses.kb_repair import KB_REPAIR

@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 from torch import nn
 
 import bench
-from bench.model.calling import as_classifier
+from bench.model.call_convention import as_classifier
 from bench.runtime.seeding import seeded
 from bench_defenses import neural_rejection
 from bench_defenses.neural_rejection import NR

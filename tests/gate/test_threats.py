@@ -11,7 +11,7 @@ from loans import FEATURES, linear, loans
 import bench
 from bench.evidence.change import widest_gap
 from bench.evidence.threats import threat_differences
-from bench.report.grouping import obstacles
+from bench.report.run_groups import obstacles
 
 MODEL, X, Y = linear_problem()
 X = (X * 255).round() / 255

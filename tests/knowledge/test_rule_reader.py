@@ -2,7 +2,7 @@ import pytest
 
 from bench import BenchError, Knowledge
 from bench.knowledge.rule_reader import MAX_NESTING, MAX_RULES
-from bench.knowledge.source import MAX_BYTES
+from bench.knowledge.source_text import MAX_BYTES
 
 LABELS = ("Aquarium fish", "t-shirt/top", "notebook", "orange", "C#", "y(3)")
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from bench import BenchError, Labels
-from bench.model.calling import as_classifier
+from bench.model.call_convention import as_classifier
 from bench.runtime.seeding import seeded
 
 with seeded(0):

@@ -14,8 +14,8 @@ from sklearn.metrics import f1_score
 
 import bench
 from bench.evidence.statistics import interval
-from bench.report.files import exports
 from bench.report.table import Column, Figure, Line, Report, Table
+from bench.report.table_files import exports
 
 DIGITS = ("run", "--budget", "quick", "--samples", "40", "--defense", "kb-reject,nr")
 REJECTORS = """

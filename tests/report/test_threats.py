@@ -9,7 +9,7 @@ from plugin_command import bench_command
 from torch import nn
 
 import bench
-from bench.report.gallery import gallery_of
+from bench.report.adversarial_examples import gallery_of
 from bench.report.terminal import terminal_text
 
 MODEL, X, Y = linear_problem(shape=(3, 5, 5), samples=20)

@@ -4,9 +4,9 @@ import pytest
 from linear_toys import linear_problem
 
 import bench
-from bench.report.classes import class_tables
+from bench.report.class_tables import class_tables
 from bench.report.comparison import comparison_of
-from bench.report.grouping import studies_of
+from bench.report.run_groups import studies_of
 from bench.report.table import for_readers
 
 PROBLEM = linear_problem(classes=3, shape=(1, 3, 3), samples=12)

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils import data
 
 import bench
-from bench.data.streams import StreamedInputs
+from bench.data.torch_datasets import StreamedInputs
 from bench.run import progress
 from bench.run.forecast import Forecast
 from bench.run.shard import Shard

@@ -10,7 +10,7 @@ from plugin_command import bench_command
 from torch import nn
 
 import bench
-from bench.cache.code import code_digest, file_digest
+from bench.cache.code_hash import code_digest, file_digest
 from bench.run.datasets import with_samples
 
 MODEL, X, Y = linear_problem(shape=(1, 20, 20))

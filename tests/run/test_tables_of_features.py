@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 from torch import nn
 
 import bench
-from bench.report.page.writing import write_page
+from bench.report.page.page_files import write_page
 
 ROWS = loans(16)
 RADII = {"linf": 0.35, "l2": 1.1, "l1": 1.3, "l0": 1}

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import bench
-from bench.model.calling import as_classifier
+from bench.model.call_convention import as_classifier
 
 MODEL, X, Y = linear_problem(shape=(1, 12, 12), samples=21)
 EPS, EXACT = informative_eps(MODEL, X, Y, "linf")

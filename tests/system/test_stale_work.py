@@ -9,7 +9,7 @@ from linear_toys import linear_problem
 from torch import nn
 
 import bench
-from bench.cache.code import code_digest, layers_digest
+from bench.cache.code_hash import code_digest, layers_digest
 from bench.training.frozen_features import frozen_features
 
 MODEL, X, Y = linear_problem(samples=8)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from ...cache.digests import digest
-from ..class_fitting import with_splits
+from ...cache.data_hash import digest
 from ..dataset import Dataset
+from ..model_classes import with_splits
 from ..split import Source, Split
 from .files import ImageFiles
 

@@ -13,10 +13,10 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
-from ...cache.digests import digest
+from ...cache.data_hash import digest
 from ...errors import BenchError, describe
-from ..card import ModelCard
 from ..domain import Domain
+from ..model_card import ModelCard
 from ..split import Split
 
 MAX_SIDE = 4096

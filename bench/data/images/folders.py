@@ -6,7 +6,7 @@ import numpy as np
 
 from ...errors import BenchError
 from .files import ImageFiles, files_under, is_stray
-from .label_table import SPLITS, Table
+from .label_file import SPLITS, Table
 
 
 def read_folders(folder: Path) -> Table:

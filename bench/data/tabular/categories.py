@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import BenchError, suggest
-from ...knowledge.names import folded
+from ...knowledge.label_lookup import folded
 from .column import Column, Read, plain
 from .feature import Feature
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import BenchError
-from ..schema import Encoding, Schemas
+from ..pipeline_schema import Encoding, Schemas
 from .feature import Feature
 from .features_file import Described
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..domain import Domain
 from .feature import Feature
-from .frame_form import FrameForm
-from .misfit import misfit
 from .relations import Relation, Relations
+from .to_frame import FrameForm
+from .width_mismatch import misfit
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -9,21 +9,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ...cache.digests import digest
+from ...cache.data_hash import digest
 from ...errors import BenchError, first_few
 from ..arrays import rows_per_chunk
 from ..dataset import Dataset
-from ..originals import Originals, distinct_codes
-from ..schema import Schemas
+from ..float64_values import Originals, distinct_codes
+from ..pipeline_schema import Schemas
 from ..split import Split
 from .column import Column, Read, Where
-from .columns import read_column
+from .column_reader import read_column
 from .domain import TableDomain
 from .features_file import Described, FeaturesFile
-from .for_pipelines import as_the_models_know_them
-from .frame_form import FrameForm
-from .layout import arranged, other_readings
+from .input_order import arranged, other_readings
+from .pipeline_types import as_the_models_know_them
 from .relation_reader import read_relation
+from .to_frame import FrameForm
 
 _NAMED_IN_A_NOTE = 20
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ...errors import BenchError, first_few
-from ...knowledge.names import folded
-from ..schema import Encoding, Observation
+from ...knowledge.label_lookup import folded
+from ..pipeline_schema import Encoding, Observation
 from .categories import MAX_CATEGORIES, in_own_type
 from .column import Column, plain
 

@@ -11,9 +11,9 @@ import numpy as np
 from lark import Lark, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from ...errors import BenchError, suggest
-from ...knowledge.names import LabelIndex
+from ...knowledge.label_lookup import LabelIndex
 from ...knowledge.rule_reader import MAX_NESTING
-from ...knowledge.source import is_nested_deeper
+from ...knowledge.source_text import is_nested_deeper
 from .feature import Feature
 from .relations import Clause, Inequality, Relation
 

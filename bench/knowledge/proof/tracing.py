@@ -6,15 +6,15 @@ from pathlib import Path
 
 import z3
 
-from ...cache.code import source_digest
-from ...cache.digests import digest
+from ...cache.code_hash import source_digest
+from ...cache.data_hash import digest
 from ...cache.store import cached_file
 from ...errors import BenchError
-from .cover import irredundant_cover
-from .explanation import Explainer
-from .minimum import minimum_cover
-from .projection import propositional_parts
+from .irredundant_cover import irredundant_cover
+from .minimum_cover import minimum_cover
+from .needed_axioms import Explainer
 from .prover import Deadline
+from .quantifier_elimination import propositional_parts
 from .theory import Term, Theory, subterms
 
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import z3
 
 from ...errors import BenchError
-from ..names import LabelIndex, folded, split_names
+from ..label_lookup import LabelIndex, folded, split_names
 from ..proof.prover import Deadline
 from ..proof.theory import Axiom, Theory, subterms
-from ..source import SourceText
-from .signature import Signature
+from ..source_text import SourceText
 from .statements import read_statements
-from .translation import Translation
+from .symbols import Signature
+from .to_z3 import Translation
 
 MAX_GUESSED_OUTPUTS = 1000
 _APPLICATION = re.compile(r"([^()]+)\((.+)\)\s*")

@@ -12,9 +12,9 @@ from pathlib import Path
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 
 from ...errors import BenchError, suggest
-from ..names import LabelIndex
+from ..label_lookup import LabelIndex
 from ..proof.prover import Deadline
-from ..source import SourceText, is_nested_deeper
+from ..source_text import SourceText, is_nested_deeper
 
 MAX_STATEMENTS = 20_000
 MAX_NESTING = 150

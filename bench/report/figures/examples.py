@@ -6,12 +6,12 @@ from textwrap import fill
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...cache.files import file_name
-from ..gallery import Example, gallery_of
-from ..run import Run
+from ...cache.atomic_files import file_name
+from ..adversarial_examples import Example, gallery_of
+from ..finished_run import Run
 from ..table import middle_radius, threat_text
-from .losses import featured_rows
-from .style import Drawing
+from .drawing import Drawing
+from .loss_scatter import featured_rows
 
 _TEXT_WIDTH = 32
 

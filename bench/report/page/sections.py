@@ -5,23 +5,23 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...evidence.manifest import Manifest
+from ..adversarial_examples import Example, gallery_of
 from ..averages import clean_table
 from ..caption import missing_figures
-from ..classes import class_tables
+from ..class_tables import class_tables
 from ..comparison import comparison_of
-from ..evasions import shown_evasions
-from ..figures.curve import curve
+from ..figures.attack_curves import quality_against_radius
+from ..figures.bounds_bars import headline
+from ..figures.drawing import Drawing
 from ..figures.examples import examples
-from ..figures.headline import headline
-from ..figures.losses import losses
-from ..figures.radius import quality_against_radius
-from ..figures.rejection import worst_case_against_rejection
-from ..figures.style import Drawing
-from ..gallery import Example, gallery_of
-from ..grouping import Study, studies_of
-from ..run import Run
+from ..figures.loss_scatter import losses
+from ..figures.rejection_tradeoff import worst_case_against_rejection
+from ..figures.robustness_curve import curve
+from ..finished_run import Run
+from ..run_groups import Study, studies_of
 from ..table import Report, Table
-from .answers import Answers, answers_of
+from ..tabular_evasions import shown_evasions
+from .key_findings import Answers, answers_of
 
 _MOST_IN_FULL = 3
 """Of compared runs, or a page of many would take minutes to draw."""

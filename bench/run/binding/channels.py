@@ -11,7 +11,7 @@ from ...data.images.colour import with_channels_last
 from ...data.images.files import ImageFiles
 from ...data.tabular.domain import TableDomain
 from ...errors import BenchError
-from ...model.caller import Caller, Calls
+from ...model.trial_calls import Caller, Calls
 from ...system.loading import LoadedModel
 from ...threat.ball import Ball
 

@@ -10,8 +10,8 @@ from ...data.dataset import Dataset
 from ...data.images.colour import in_colour
 from ...data.images.files import ImageFiles
 from ...errors import BenchError
-from ...model.caller import Caller, Calls
 from ...model.logits import in_unit_interval
+from ...model.trial_calls import Caller, Calls
 
 _SAMPLES = 16
 _ROUNDING = 1e-4

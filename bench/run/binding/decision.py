@@ -6,11 +6,11 @@ from dataclasses import replace
 from torch import Tensor
 
 from ...data.dataset import Dataset
-from ...data.judgeable import require_judgeable
+from ...data.from_splits import require_judgeable
 from ...errors import BenchError
-from ...model.caller import Caller, Calls
 from ...model.logits import Form
-from ...model.outputs import ONLY
+from ...model.named_outputs import ONLY
+from ...model.trial_calls import Caller, Calls
 from ...system.loading import LoadedModel
 from .outputs import Choice, comes_from_a_file
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...data.assumptions import Reading
 from ...data.dataset import Dataset
 from ...data.domain import Domain
 from ...data.labels import Labels
-from ...data.readings import Reading
 from ...data.split import Split
 from ...data.tabular.domain import TableDomain
 from ...errors import BenchError

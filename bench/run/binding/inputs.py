@@ -4,11 +4,11 @@ import numpy as np
 
 from ...data.dataset import Dataset
 from ...data.domain import Domain
-from ...data.scaling import faint_peak
+from ...data.faint_inputs import faint_peak
 from ...data.tabular.domain import TableDomain
-from ...data.tabular.misfit import width_in
+from ...data.tabular.width_mismatch import width_in
 from ...errors import BenchError
-from ...model.caller import Caller
+from ...model.trial_calls import Caller
 
 
 def require_whole_inputs(dtype: str | None, domain: Domain) -> None:

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from ...data.dataset import Dataset
 from ...errors import BenchError
-from ...model.caller import Caller
 from ...model.logits import scores_and_margin
-from ...model.outputs import named_outputs
-from ...model.scripts import has_script
+from ...model.named_outputs import named_outputs
 from ...model.signature import NO_MARGIN
+from ...model.torchscript_last_steps import has_script
+from ...model.trial_calls import Caller
 from ...system.loading import LoadedModel
 from ...threat.output import Output
 from ..settings.settings import Settings

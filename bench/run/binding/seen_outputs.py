@@ -7,8 +7,8 @@ from ...data.dataset import Dataset
 from ...errors import BenchError, suggest
 from ...evidence.labelling import fits_clearly_better
 from ...evidence.statistics import interval
-from ...model.caller import Caller
 from ...model.logits import in_unit_interval
+from ...model.trial_calls import Caller
 
 _SAMPLES = 128
 _PAIRS, _HALVINGS = 16, 12

@@ -6,14 +6,14 @@ from dataclasses import asdict, replace
 
 import torch
 
-from ...cache.digests import digest
-from ...data.class_fitting import in_classes_of, with_output_count
+from ...cache.data_hash import digest
 from ...data.dataset import Dataset
+from ...data.model_classes import in_classes_of, with_output_count
 from ...data.tabular.domain import TableDomain
 from ...errors import BenchError, describe
-from ...model.caller import Caller
-from ...model.outputs import ONLY, ChosenOutputs
+from ...model.named_outputs import ONLY, ChosenOutputs
 from ...model.signature import NO_MARGIN, Signature
+from ...model.trial_calls import Caller
 from ...plugin.loaded import Loaded
 from ...system.loading import LoadedModel
 from ..settings.settings import Settings

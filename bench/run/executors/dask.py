@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...cache.sources import count_as_read, files_in, watching
+from ...cache.dependencies import count_as_read, files_in, watching
 from ...errors import BenchError, describe
 from ...plugin.entries import Model
 from ...plugin.setups import ModelSetup

@@ -1,15 +1,15 @@
 """The experiments of Melacci et al. on domain knowledge against adversarial attacks."""
 
-from . import digits_study, everything, figures, pairing, tables, toy, trace, tuning
+from . import attack_trace, digits_study, figures, pairing, tables, toy, tuning, whole_paper
 
 EXPERIMENTS = [
-    everything.EXPERIMENT,
+    whole_paper.EXPERIMENT,
     toy.EXPERIMENT,
     tuning.EXPERIMENT,
     tables.EXPERIMENT,
     figures.EXPERIMENT,
     pairing.EXPERIMENT,
-    trace.EXPERIMENT,
+    attack_trace.EXPERIMENT,
     digits_study.EXPERIMENT,
     digits_study.CERTAIN,
 ]

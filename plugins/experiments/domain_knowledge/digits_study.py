@@ -6,7 +6,7 @@ from typing import Any
 import bench
 
 from ..output import markdown
-from . import claims
+from . import paired_tests
 from .protocol import spread
 
 MODELS = ("small", "small+c", "small+at", "small+c+at")
@@ -71,7 +71,7 @@ def certain(setup: bench.ExperimentSetup) -> str:
         f"Accuracy in percent on {samples} test samples, for seed {setup.seed}, with 10% of clean "
         "validation data rejected. Each row's true figure lies between its certified accuracy and "
         "its worst case. A claim is certain on these samples where A's lower bound is above B's "
-        "upper bound. Other samples or seeds may differ.\n\n" + claims.certain(result)
+        "upper bound. Other samples or seeds may differ.\n\n" + paired_tests.certain(result)
     )
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import bench
 
-from .cost import Cost
 from .protocol import at_budget, constrained_models, data_settings, for_each_task, radius
+from .time_estimate import Cost
 
 RADII = (0.5, 1.0, 1.5, 2.0)
 """Multiples of the task's ε. The report draws losses and examples at the second."""

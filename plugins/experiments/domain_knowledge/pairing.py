@@ -8,8 +8,8 @@ from torch import Tensor, nn
 import bench
 
 from ..output import markdown
-from .cost import Cost
 from .protocol import data_settings, for_each_task, inputs_of, logits_of, spread
+from .time_estimate import Cost
 
 SEEDS = {"small": 2, "paper": 5}
 SAMPLES = {"small": 500, "paper": 5000}

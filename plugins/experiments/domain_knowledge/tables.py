@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import bench
 
 from ..output import markdown
-from . import claims, tuning, vs_paper
-from .claims import Row
-from .cost import Cost
-from .matching import matched
+from . import paired_tests, tuning, vs_paper
+from .matched_reject_rate import matched
+from .paired_tests import Row
 from .protocol import at_budget, constrained_models, data_settings, for_each_task, published, radius
+from .time_estimate import Cost
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -198,8 +198,8 @@ def _under_attack(attacked: list[_Attacked], runs: _Runs, paper: dict[str, Any])
         f"The same rows without attack, on {clean['samples'].iloc[0]:,} test samples:",
         vs_paper.defended_table(clean, paper),
         "## The paper's claims in the worst case, on the first split",
-        claims.CAPTION,
-        claims.table(_joined(attacked[0].results, "samples")),
+        paired_tests.CAPTION,
+        paired_tests.table(_joined(attacked[0].results, "samples")),
         "## The two defences at equal clean accuracy",
         "The one that is more accurate on validation data gets the reject rate after its @, at "
         "which the two are level there. Clean accuracy is then measured on "
@@ -220,7 +220,9 @@ def _equal_table(attacked: list[_Attacked]) -> str:
             for title, figures in (("clean", clean), ("worst case", worst)):
                 accuracy = figures.groupby(["model", "defense"])["accuracy"].first()[row]
                 line[f"{side} {title}"] = f"{accuracy:.1f}"
-        lines.append(line | claims.compared(_joined(repeat.results, "samples"), *repeat.equal))
+        lines.append(
+            line | paired_tests.compared(_joined(repeat.results, "samples"), *repeat.equal)
+        )
     return markdown(pd.DataFrame(lines))
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 import bench
 
 from ..output import markdown
-from .cost import Cost
 from .protocol import (
     constrained_models,
     data_settings,
@@ -21,6 +20,7 @@ from .protocol import (
     published,
     spread,
 )
+from .time_estimate import Cost
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import bench
 
-from ..intervals import cell
 from ..output import markdown
+from ..proof_tracing.seed_intervals import cell
 from .protocol import spread
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import bench
 
-from ..files import ends_in
+from ..model_files import ends_in
 
 # Or onnxruntime reports its use to its maker. It reads this when it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -8,12 +8,12 @@ from torch import Tensor
 
 import bench
 
-from ..files import agree, some_inputs
+from ..model_files import agree, some_inputs
+from .final_activation import Logits, logits_of
 from .heads import Head, Judged, Searched
 from .labels import Label
 from .reading import ModelFile
 from .runtime import Runtime
-from .squashes import Logits, logits_of
 from .translation import Translation
 from .values import Untranslatable
 

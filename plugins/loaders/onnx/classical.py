@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .moves import gather
+from .shape_operations import gather
 from .values import Untranslatable, ints
 
 

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 import bench
 
-from ..answers import corrections
-from ..files import in_batches
+from ..model_files import in_batches
+from ..own_decision import corrections
 from .runtime import Runtime, strange_label
 from .translation import Translation
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from ..answers import class_name
+from ..own_decision import class_name
+from .final_activation import SELECTIONS, before_sigmoid, linear_scores, logits_of
 from .graphs import CLASSIFIERS, RESHAPES, Graph, attributes_of
-from .squashes import SELECTIONS, before_sigmoid, linear_scores, logits_of
 from .values import HALVES, REALS
 
 _NAME = re.compile(r"label|(^|[_/])(class(es|_ids?)?|pred(iction)?s?|decisions?)([_:]\d+)?$", re.I)

@@ -6,12 +6,12 @@ from hashlib import sha256
 
 import bench
 
-from ..files import file_named
+from ..model_files import file_named
 from .binding import bind
-from .decisions import unnamed_decisions
 from .heads import Candidates
 from .reading import ModelFile, file_of, read
 from .runtime import Runtime
+from .unnamed_labels import unnamed_decisions
 
 
 def load(setup: bench.LoaderSetup) -> bench.Loaded:

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from . import quantisation, windows
-from .moves import MOVES
+from . import conv_and_pool, quantisation
 from .resizing import resize
+from .shape_operations import MOVES
 from .values import Untranslatable, alike, as_tensor, cast, ints
 
 
@@ -168,12 +168,12 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: _plain(getattr(torch, name.lower())) for name in _UNARY.split()},
     **{name: _binary(function) for name, function in _BINARY.items()},
     **MOVES,
-    "AveragePool": windows.average_pool,
+    "AveragePool": conv_and_pool.average_pool,
     "BatchNormalization": _batch_norm,
     "Cast": cast,
     "Clip": _clip,
     "ConstantOfShape": _filled,
-    "Conv": windows.convolution,
+    "Conv": conv_and_pool.convolution,
     "DequantizeLinear": quantisation.dequantise,
     "Dropout": _dropout,
     "Elu": lambda x, alpha=1.0: functional.elu(x, alpha),
@@ -188,7 +188,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "LeakyRelu": lambda x, alpha=0.01: functional.leaky_relu(x, alpha),
     "LogSoftmax": _softmax("log_softmax"),
     "LpNormalization": _lp_norm,
-    "MaxPool": windows.max_pool,
+    "MaxPool": conv_and_pool.max_pool,
     "Mod": _modulo,
     "Not": lambda x: ~x,
     "PRelu": lambda x, slope: x.relu() - slope * (-x).relu(),

@@ -11,12 +11,12 @@ import onnx.inliner
 
 import bench
 
-from ..files import SEVERAL_INPUTS, TRAIN_MODE
+from ..model_files import SEVERAL_INPUTS, TRAIN_MODE
+from .final_activation import RISING, SELECTIONS, logits_of
 from .graphs import Graph, attributes_of
-from .inlet import Channels, Inlet
+from .input_shape import Channels, Inlet
 from .labels import Label, classes_in, label_of, sides_of
-from .risks import load_weights, refuse_code
-from .squashes import RISING, SELECTIONS, logits_of
+from .safety import load_weights, refuse_code
 from .values import INTEGERS, REALS, type_name
 
 _INPUT_TYPES = (*REALS, onnx.TensorProto.FLOAT16, *INTEGERS, onnx.TensorProto.BOOL)

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 import bench
 
-from ..files import in_batches
+from ..model_files import in_batches
 from .graphs import Graph
-from .inlet import Inlet
+from .input_shape import Inlet
 from .labels import Label, as_texts
 
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from .classical import CLASSICAL
 from .graphs import Graph
-from .moves import MOVES, reshape_any_batch
-from .steps import OPERATORS, Step, step_of
+from .node_dispatch import OPERATORS, Step, step_of
+from .shape_operations import MOVES, reshape_any_batch
 from .values import HALVES, REALS, Untranslatable, type_name
 
 _SETTINGS = {"Resize": 2, "Dropout": 2}

@@ -11,7 +11,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import bench
 
-from .observing import Place, observe
+from .encoder_inputs import Place, observe
 
 _WRAPPED = ("best_estimator_", "calibrated_classifiers_", "estimators_", "estimator_", "estimator")
 """Where an estimator keeps the fitted ones that get its inputs. The first that it has counts."""

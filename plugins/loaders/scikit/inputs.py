@@ -13,7 +13,7 @@ from torch import Tensor
 
 import bench
 
-from .observing import finest_scores
+from .encoder_inputs import finest_scores
 
 _FAILURES = (ValueError, LookupError, TypeError, AttributeError)
 _TRIED = 64

@@ -15,13 +15,13 @@ from torch import Tensor
 
 import bench
 
-from ..answers import class_name
+from ..own_decision import class_name
+from .black_box import chosen
 from .encoders import schema_of
 from .hashing import fitted_digest
 from .inputs import Inputs
-from .opening import thresholded_estimator
-from .queried import chosen
-from .steering import steered
+from .meta_estimators import thresholded_estimator
+from .search_scores import steered
 
 _NAMED = 10
 

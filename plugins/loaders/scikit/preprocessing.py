@@ -17,7 +17,7 @@ from sklearn.random_projection import BaseRandomProjection
 from torch import Tensor
 
 from .inputs import Inputs
-from .stock import is_stock
+from .stock_code import is_stock
 
 _CHECKS = 256
 _TOLERANCE = 1e-5

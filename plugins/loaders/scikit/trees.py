@@ -11,9 +11,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import bench
 
-from .gaps import turns_at_gaps
-from .nodes import nodes_of
+from .missing_values import turns_at_gaps
 from .preprocessing import Preprocessing
+from .tree_nodes import nodes_of
 
 _HALVINGS = 36
 """Enough to end at two neighbours in float32, so that a value on a threshold keeps its side."""

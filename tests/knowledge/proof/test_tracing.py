@@ -11,9 +11,9 @@ from random_logic import all_vectors, as_rule, as_tptp, random_formula, satisfie
 
 from bench import BenchError, Knowledge
 from bench.knowledge.compilers import as_theory
-from bench.knowledge.proof import minimum, tracing
+from bench.knowledge.proof import minimum_cover, tracing
 from bench.knowledge.proof.prover import Deadline, Prover
-from bench.knowledge.source import SourceText
+from bench.knowledge.source_text import SourceText
 
 AMPLE = Deadline("The rules", 1e6)
 TASKS = files("bench_plugins.tasks")
@@ -61,7 +61,7 @@ def test_the_loss_is_zero_just_on_the_vectors_that_some_hidden_values_allow(
     seed, exact, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("BENCH_CACHE", str(tmp_path))
-    monkeypatch.setattr(minimum, "MAX_PRIMES", minimum.MAX_PRIMES if exact else 0)
+    monkeypatch.setattr(minimum_cover, "MAX_PRIMES", minimum_cover.MAX_PRIMES if exact else 0)
     draws, names = random.Random(seed), [*NAMES, "g", "h"]
     formulas = [*satisfiable_theory(draws, names), ("or", "a", ("not", "a"))]
     text = "\n".join(f"fof(f{i}, axiom, {as_tptp(f)})." for i, f in enumerate(formulas))

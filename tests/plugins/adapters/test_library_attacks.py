@@ -11,7 +11,7 @@ import bench
 from bench.plugin.registry import Registry
 from bench.testing import check_attack
 from bench_plugins.adapters import art_attacks
-from bench_plugins.adapters.bridge import TargetModule
+from bench_plugins.adapters.target_module import TargetModule
 
 # Few iterations, where the library's own defaults are slow.
 QUICK = {

@@ -8,7 +8,7 @@ from claims import Lambda, claim_of
 from torch.nn import functional
 
 import bench
-from bench_plugins.certifiers.neurons import bounded, folded, lower_bounds
+from bench_plugins.certifiers.neuron_bounds import bounded, folded, lower_bounds
 from bench_plugins.certifiers.regions import regions_of
 from bench_plugins.certifiers.tracing import traced
 

@@ -6,9 +6,9 @@ from torch import nn
 from torch.nn import functional
 
 import bench
-from bench_plugins.certifiers.local import local_bounds
-from bench_plugins.certifiers.neurons import bounded, lower_bounds
+from bench_plugins.certifiers.neuron_bounds import bounded, lower_bounds
 from bench_plugins.certifiers.regions import regions_of
+from bench_plugins.certifiers.sparse_bounds import local_bounds
 from bench_plugins.certifiers.tracing import traced
 
 

@@ -17,19 +17,19 @@ from bench.run.selection import checked_registry
 from bench.run.settings.settings import settings_from
 from bench.runtime.seeding import seeded
 from bench_plugins.experiments.domain_knowledge import (
-    claims,
-    cost,
+    attack_trace,
     digits_study,
-    everything,
     figures,
-    matching,
+    matched_reject_rate,
+    paired_tests,
     pairing,
     protocol,
     tables,
+    time_estimate,
     toy,
-    trace,
     tuning,
     vs_paper,
+    whole_paper,
 )
 
 BRIEF = {"steps": 100, "width": 32, "learning_rate": 0.02}
@@ -69,7 +69,7 @@ def pages(monkeypatch):
 def drawn(monkeypatch):
     """The figures that the toy problem and the trace saved."""
     saved, save = [], toy.save_figure
-    for module in (toy, trace):
+    for module in (toy, attack_trace):
         monkeypatch.setattr(
             module, "save_figure", lambda figure, path: saved.append(figure) or save(figure, path)
         )
@@ -196,7 +196,7 @@ def test_tables_use_the_chosen_lambda_on_other_splits_beside_the_published_figur
     shares = right.pivot_table("right", "index", "model")
     gain = 100 * (shares["small+c"] - shares["small"]).mean()
     assert f"samples, {len(shares)} were not in" in text and f"gains {gain:+.1f} ±" in text
-    held = claims.survivors(runs[0].samples)
+    held = paired_tests.survivors(runs[0].samples)
     for line in runs[0].summary.query("threat == 'all'").itertuples():
         assert len(held[line.model, line.defense]) == line.correct
 
@@ -209,7 +209,9 @@ def test_at_the_matched_rate_two_defences_are_equally_accurate(tmp_path):
         )  # fmt: skip
 
     rows = ("small", "kb-reject"), ("small", "nr@0.4")
-    (_, raised), second = matching.matched(on_validation("kb-reject", "nr@0.4").records, *rows)
+    (_, raised), second = matched_reject_rate.matched(
+        on_validation("kb-reject", "nr@0.4").records, *rows
+    )
     assert raised.startswith("kb-reject@0.") and second == rows[1]
     _, first, other = on_validation(raised, "nr@0.4").summary.query("attack == 'clean'")["correct"]
     assert first == other
@@ -217,7 +219,7 @@ def test_at_the_matched_rate_two_defences_are_equally_accurate(tmp_path):
 
 @pytest.mark.parametrize("name", ["lambda", "tables", "figures", "pairing", "trace"])
 def test_the_papers_size_is_expected_to_take_longer(tmp_path, name, monkeypatch):
-    monkeypatch.setattr(cost, "forward_seconds", lambda *_: 1e-5)
+    monkeypatch.setattr(time_estimate, "forward_seconds", lambda *_: 1e-5)
     entry, setup = Registry().experiments.get(name), setup_in(tmp_path)
     assert 0 < entry.seconds(setup) <= entry.seconds(replace(setup, size="paper")) < 86_400
 
@@ -249,7 +251,7 @@ def test_a_claim_is_tested_on_the_samples_where_two_rows_differ():
         for defense in evaded
         for index in range(12)
     )
-    line = claims.table(samples).splitlines()[2]
+    line = paired_tests.table(samples).splitlines()[2]
     # Eight to one: twice the chance of at most one head in nine tosses.
     assert re.search(
         rf"\|m/kb-reject\|m/none\|8\|1\|\+58.3\(\+.*\)\|{2 * 10 / 2**9:.3f}\|$",
@@ -266,7 +268,7 @@ def test_the_radius_shrinks_with_photos_alone():
 def test_one_command_runs_every_experiment_of_the_paper_on_the_task(
     reproduce, monkeypatch, tmp_path
 ):
-    for part in everything.PARTS:
+    for part in whole_paper.PARTS:
         stub = protocol.for_each_task(
             part.EXPERIMENT.name, "", "", lambda task, _: f"On {task}.", min
         )
@@ -317,7 +319,7 @@ def test_pairing_is_looser_farther_from_the_digits(reproduce, tmp_path):
 def test_the_trace_starts_clean_and_passes_through_what_the_judge_saw(
     reproduce, monkeypatch, tmp_path, drawn, params
 ):
-    monkeypatch.setattr(trace, "SAMPLES", 20)
+    monkeypatch.setattr(attack_trace, "SAMPLES", 20)
     reproduce("trace", workers=2, params=params)
     lines = pd.read_csv(tmp_path / "trace.csv")
     records = bench.Result.load(tmp_path / "run").records
@@ -339,7 +341,7 @@ def test_the_trace_starts_clean_and_passes_through_what_the_judge_saw(
 
 
 def test_the_trace_says_when_no_sample_is_correct(reproduce, monkeypatch):
-    monkeypatch.setattr(trace, "SAMPLES", 1)
+    monkeypatch.setattr(attack_trace, "SAMPLES", 1)
     untrained = {"small+c": {"steps": 1, "learning_rate": 1e-9}}
     assert "since none is correct when clean" in reproduce("trace", params=untrained)
 
@@ -386,5 +388,5 @@ def test_a_claim_is_certain_only_where_the_brackets_are_apart():
         for (model, defense), ends in brackets.items()
         for attack, value in zip(("certified", "worst-case"), ends, strict=True)
     )
-    lines = claims.certain(SimpleNamespace(summary=summary)).splitlines()[2:]
+    lines = paired_tests.certain(SimpleNamespace(summary=summary)).splitlines()[2:]
     assert [line.split("|")[-2].strip() for line in lines] == ["certainly not", "certain", "open"]

@@ -8,11 +8,17 @@ from idx_files import write_idx
 
 import bench
 from bench.runtime.seeding import seeded
-from bench_plugins.experiments import debiasing, fairness, intervals, missing_labels, noisy_labels
-from bench_plugins.experiments.adult import divided, read_adult
-from bench_plugins.experiments.objective import train_on_both_terms
+from bench_plugins.experiments.proof_tracing import (
+    debiasing,
+    fairness,
+    missing_labels,
+    noisy_labels,
+    seed_intervals,
+)
+from bench_plugins.experiments.proof_tracing.adult import divided, read_adult
+from bench_plugins.experiments.proof_tracing.training import train_on_both_terms
 
-THEORIES = files("bench_plugins.experiments")
+THEORIES = files("bench_plugins.experiments.proof_tracing")
 
 
 def run(module, data, out):
@@ -37,7 +43,7 @@ def write_adult(folder):
 
 
 def test_the_interval_is_students():
-    assert intervals.cell(pd.Series([1, 2, 3, 4, 5]), 2) == "3.00 ± 1.96"  # 2.776 · √2.5 / √5
+    assert seed_intervals.cell(pd.Series([1, 2, 3, 4, 5]), 2) == "3.00 ± 1.96"  # 2.776 · √2.5 / √5
 
 
 def test_the_digits_theory_gives_the_known_cover_and_true_labels_satisfy_it():
@@ -49,7 +55,7 @@ def test_the_digits_theory_gives_the_known_cover_and_true_labels_satisfy_it():
 
 def test_training_reaches_the_minimum_of_eq_5(monkeypatch):
     # For a true label and d = p, −c₁ log p + c₂ p is least at p = c₁ / c₂.
-    monkeypatch.setattr("bench_plugins.experiments.objective.LEARNING_RATE", 0.1)
+    monkeypatch.setattr("bench_plugins.experiments.proof_tracing.training.LEARNING_RATE", 0.1)
     train = bench.Split(torch.zeros(4, 1), torch.ones(4, 1))
     with seeded(0):
         network, knowledge = torch.nn.Linear(1, 1), bench.Knowledge.from_text("not a", ["a"])
@@ -107,7 +113,7 @@ def test_the_real_adult_data_has_its_published_counts(real_data):
 def test_noisy_labels_tabulates_its_runs(tmp_path, monkeypatch):
     monkeypatch.setitem(noisy_labels.SIZES, "small", noisy_labels.Size(2, (20,), (0.2,), 2))
     report, runs = run(noisy_labels, write_idx(tmp_path), tmp_path)
-    assert len(runs) == 4 and intervals.cell(runs[runs.c2 == 1].accuracy) in report
+    assert len(runs) == 4 and seed_intervals.cell(runs[runs.c2 == 1].accuracy) in report
 
 
 @pytest.mark.parametrize("shared_steps", [0, 1])
@@ -118,4 +124,6 @@ def test_missing_labels_tabulates_its_grid_and_its_ablation(tmp_path, monkeypatc
     report, runs = run(missing_labels, write_idx(tmp_path), tmp_path)
     assert runs.dropped.value_counts().to_dict() == {-1: 4, **dict.fromkeys(range(6), 2)}
     row = next(line for line in report.splitlines() if "without term 2" in line)
-    assert "dress and sneaker" in row and intervals.cell(runs[runs.dropped == 1].accuracy) in row
+    assert (
+        "dress and sneaker" in row and seed_intervals.cell(runs[runs.dropped == 1].accuracy) in row
+    )

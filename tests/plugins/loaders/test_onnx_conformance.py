@@ -14,8 +14,8 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 from bench_plugins.loaders.onnx.graphs import Graph  # noqa: E402
+from bench_plugins.loaders.onnx.node_dispatch import OPERATORS  # noqa: E402
 from bench_plugins.loaders.onnx.operations import OPERATIONS  # noqa: E402
-from bench_plugins.loaders.onnx.steps import OPERATORS  # noqa: E402
 from bench_plugins.loaders.onnx.translation import Translation  # noqa: E402
 from bench_plugins.loaders.onnx.values import Untranslatable  # noqa: E402
 

@@ -19,12 +19,12 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from sklearn.tree import DecisionTreeClassifier
 
 import bench
-from bench.data.own_arrays import read_for_models
-from bench.data.schema import Schemas
+from bench.data.lossless_arrays import read_for_models
+from bench.data.pipeline_schema import Schemas
 from bench.data.tabular.encoding import for_models
-from bench.data.tabular.frames import table_dataset
-from bench.data.tabular.reading import read_feature_table
-from bench.data.user import dataset_from_arrays
+from bench.data.tabular.from_file import read_feature_table
+from bench.data.tabular.from_frames import table_dataset
+from bench.data.user_data import dataset_from_arrays
 from bench_plugins.loaders.scikit import SCIKIT_LEARN
 
 BRIEF = {"budget": "quick", "attack": "worst-case", "params": {"worst-case": {"effort": 0.02}}}

@@ -18,7 +18,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 
 import bench
-from bench.data.user import dataset_from_arrays
+from bench.data.user_data import dataset_from_arrays
 from bench_plugins.loaders.scikit.preprocessing import is_surely_linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -21,8 +21,8 @@ from sklearn.preprocessing import (
 )
 
 import bench
-from bench.data.tabular.frames import table_dataset
-from bench.data.tabular.reading import read_feature_table
+from bench.data.tabular.from_file import read_feature_table
+from bench.data.tabular.from_frames import table_dataset
 from bench.run.schemas import schemas_of
 from bench.run.selection import checked_registry
 from bench.run.settings.settings import settings_from

@@ -10,13 +10,13 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 import bench
-from bench.report.classes import class_tables
+from bench.report.adversarial_examples import gallery_of
+from bench.report.class_tables import class_tables
 from bench.report.figures import fonts
-from bench.report.figures.style import png
-from bench.report.gallery import gallery_of
-from bench.report.grouping import studies_of
-from bench.report.page.answers import answers_of
+from bench.report.figures.drawing import png
+from bench.report.page.key_findings import answers_of
 from bench.report.page.templates import difference
+from bench.report.run_groups import studies_of
 
 
 def test_the_answers_give_the_worst_case_and_call_it_an_upper_bound(run):

@@ -5,14 +5,14 @@ import pytest
 from scipy.stats import binomtest
 
 import bench
-from bench.report.figures.curve import curve
+from bench.report.figures.attack_curves import quality_against_radius
+from bench.report.figures.bounds_bars import headline
+from bench.report.figures.drawing import row_style
 from bench.report.figures.examples import examples
-from bench.report.figures.headline import headline
-from bench.report.figures.losses import losses, threshold
-from bench.report.figures.radius import quality_against_radius
-from bench.report.figures.rejection import worst_case_against_rejection
-from bench.report.figures.style import row_style
-from bench.report.grouping import studies_of
+from bench.report.figures.loss_scatter import losses, threshold
+from bench.report.figures.rejection_tradeoff import worst_case_against_rejection
+from bench.report.figures.robustness_curve import curve
+from bench.report.run_groups import studies_of
 
 DEFENSES = {"Net": "none", "Net (Rej)": "kb-reject"}
 

@@ -5,7 +5,7 @@ import pytest
 
 from bench import Signature
 from bench.report.averages import clean_table, side_by_side
-from bench.report.grouping import obstacles, studies_of
+from bench.report.run_groups import obstacles, studies_of
 
 
 def altered(run, part, **changes):

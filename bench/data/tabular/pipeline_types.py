@@ -1,0 +1,79 @@
+"""A table's columns in the types, and with the categories, that the run's models know them by."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from ..dataset import Dataset
+from ..pipeline_schema import Encoding
+from .ambiguous_cells import settled
+from .column import Column, refuse_nested
+from .hidden_encoders import HiddenEncoders
+
+Parse = Callable[[Column], pd.Series]
+
+
+def as_the_models_know_them(
+    columns: Sequence[Column], parse: Parse | None, dataset: Dataset
+) -> list[Column]:
+    """`parse` types cells that are all text. `dataset` has the labels of the first rows."""
+    done: dict[tuple[object, ...], pd.Series] = {}
+
+    def typed(column: Column) -> Column:
+        if parse is None:
+            return column
+        key = column.name, len(column.encodings), column.as_written
+        if key not in done:
+            done[key] = parse(column)
+        return replace(column, cells=done[key])
+
+    if columns[0].models.each:
+        for column in columns:
+            refuse_nested(column.name, column.cells, column.where)
+        columns, hidden = _with_hidden(_with_dummies(columns, parse is not None), typed)
+        if parse is not None:
+            before, columns = columns, settled(columns, typed, dataset)
+            if any(a.as_written != b.as_written for a, b in zip(before, columns, strict=True)):
+                columns, hidden = _with_hidden(columns, typed)
+        for encoders in hidden:
+            encoders.refuse_untied()
+    return [typed(column) for column in columns]
+
+
+def _with_hidden(
+    columns: Sequence[Column], typed: Callable[[Column], Column]
+) -> tuple[Sequence[Column], list[HiddenEncoders]]:
+    """An encoder may fail on a column until that is read for it, and so hide the next."""
+    observers = [schema.observe for schema in columns[0].models.each if schema.observe]
+    while True:
+        read = [typed(column) for column in columns]
+        hidden = [HiddenEncoders(observe, read) for observe in observers]
+        if not any(found := [encoders.encodings() for encoders in hidden]):
+            return columns, hidden
+        columns = [_with(c, [e for its in found for e in its.get(c.name, ())]) for c in columns]
+
+
+def _with_dummies(columns: Sequence[Column], is_text: bool) -> Sequence[Column]:
+    values = {c.name: [*c.cells.dropna().unique(), *(c.said.categories or ())] for c in columns}
+    for schema in columns[0].models.each:
+        fitted = schema.among(values)
+        columns = [_with(c, _of_dummies(c, fitted.labels(c.name), is_text)) for c in columns]
+    return columns
+
+
+def _of_dummies(column: Column, labels: list[str], is_text: bool) -> list[Encoding]:
+    """The names of `pd.get_dummies` do not say whether the categories were numbers."""
+    found = pd.Series(labels, dtype=object)
+    numbers = pd.to_numeric(found, errors="coerce")
+    if is_text:
+        are_numbers = numbers.notna().all() and numbers.is_unique
+        are_numbers &= not found.str.match(r"0\d").any()
+    else:
+        are_numbers = pd.api.types.is_numeric_dtype(column.cells)
+    categories = tuple(numbers.dropna() if are_numbers else found)
+    return [Encoding(column=column.name, categories=categories)] if categories else []
+
+
+def _with(column: Column, encodings: list[Encoding]) -> Column:
+    return replace(column, encodings=[*column.encodings, *encodings])

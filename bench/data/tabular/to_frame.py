@@ -1,0 +1,63 @@
+"""From a table's values back to a data frame."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..float64_values import Originals
+from .feature import Feature
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameForm:
+    """What the user's own frame had, and float32 inputs do not keep."""
+
+    originals: Originals | None = None
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
+    """Of the numbers whose type holds all that an attacker can make of them."""
+    categories: Mapping[str, "Series"] = field(default_factory=dict)
+    """Of each category, in the user's type."""
+    drop_first: bool = False
+    """Whether a pipeline that was fitted on one-hot arrays lacks each first category."""
+
+    def rows(self, values: np.ndarray, features: Sequence[Feature]) -> "DataFrame":
+        """`values` is [B, features]. A test value that is still there comes back as it was."""
+        import pandas as pd
+
+        numbers = _in_own_units(values, features)
+        if self.originals is not None:
+            numbers = self.originals.restored(values, numbers)
+        columns = zip(features, numbers.T, strict=True)
+        return pd.DataFrame({f.name: self._column(f, column) for f, column in columns})
+
+    def _column(self, feature: Feature, numbers: np.ndarray) -> "Series":
+        import pandas as pd
+
+        if feature.categories:
+            own = self.categories.get(feature.name)
+            own = pd.Series(feature.categories) if own is None else own
+            return own.take(numbers.astype(int)).reset_index(drop=True)
+        dtype = self.dtypes.get(feature.name)
+        if dtype is None and feature.kind == "integer" and not feature.missing:
+            dtype = np.int64
+        if not pd.api.types.is_float_dtype(dtype) and (numbers % 1 > 0).any():
+            dtype = None  # a probe may put a fraction where no attack can
+        return pd.Series(numbers, dtype=dtype)
+
+
+def rows_of(values: np.ndarray, features: Sequence[Feature]) -> "DataFrame":
+    """As far as the features alone can tell."""
+    return FrameForm().rows(values, features)
+
+
+def _in_own_units(values: np.ndarray, features: Sequence[Feature]) -> np.ndarray:
+    numbers, real = values.astype(np.float64), [feature.kind == "real" for feature in features]
+    # The shortest decimal of the float32, so that a value typed as 0.1 is 0.1 again.
+    numbers[:, real] = values[:, real].astype(np.float32).astype(str).astype(np.float64)
+    missing = numbers < [feature.floor for feature in features]
+    return np.where(missing, np.nan, numbers + [feature.offset for feature in features])

@@ -1,0 +1,182 @@
+"""Learns how a user's network must be called, or says why it cannot be."""
+
+import re
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ..data.labels import Labels
+from ..errors import BenchError, describe
+from ..runtime.memory import is_out_of_memory
+from ..runtime.seeding import seeded
+from .classifier import Classifier
+from .copying import private_copy, refusing_training_layers
+from .logits import form_of, mask_of, output_of, scores_in
+from .stateless_check import refuse_state
+
+T = TypeVar("T")
+
+_USUAL_BATCHES = (1, 2, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)
+_FIXED_RESHAPE = re.compile(r"shape '\[([1-9]\d{0,2}),")
+_ABOUT_SHAPES = re.compile(r"shape|size|dimension|height|width", re.IGNORECASE)
+
+
+def as_classifier(
+    module: nn.Module, labels: Labels, probe_inputs: Tensor, device: torch.device | str,
+    batch_size: int | None = None,
+) -> Classifier:  # fmt: skip
+    """A frozen float32 copy of `module` in eval mode, checked on `probe_inputs` [B, ...]."""
+    device = torch.device(device)
+    network, given = private_copy(module, device), probe_inputs.detach().to(device, torch.float32)
+    with seeded(0, device), torch.no_grad():
+        counted = partial(_count_outputs, network, expected=len(labels.names))
+        x, count = first_batch(counted, given, batch_size)
+        one_logit = count == 1 and len(labels.names) == 2 and labels.exclusive
+        if count != len(labels.names) and not one_logit:
+            raise BenchError(
+                f"The model has {count} outputs, but the data has {len(labels.names)} labels. "
+                "Use the model that belongs to this data, or name one label for each output."
+            )
+        refuse_state(network, x)
+        form = form_of(network, x, labels.exclusive)
+        scores, margin = output_of(network, x.clone(), form)
+        classifier = Classifier(network, form, one_logit=one_logit).eval()
+        classifier.rejects, classifier.mask = margin is not None, mask_of(scores)
+        if form == "sigmoid" and labels.exclusive and count > 1:
+            classifier.highest_sigmoid = labels.main
+        classifier.batches = _batches(network, x, count)
+    with seeded(0, device):
+        error = _backward_error(classifier, given[:2])
+        if "flags of leaf" in error:
+            classifier.asks_for_gradients = True
+            error = _backward_error(classifier, given[:2])
+        classifier.overwrites_activations = "modified by an inplace operation" in error
+    return classifier
+
+
+def resized(x: Tensor, size: int) -> Tensor:
+    return x[torch.arange(size) % len(x)]
+
+
+def first_batch(call: Callable[[Tensor], T], x: Tensor, asked: int | None) -> tuple[Tensor, T]:
+    """A batch of the inputs `x` on which `call` raises no `BenchError`, and what it returns."""
+    # At least two inputs, so that a squeezed batch dimension is not taken for the labels.
+    first = resized(x, max(2, len(x)))
+    with refusing_training_layers():
+        try:
+            return first, call(first)
+        except BenchError as error:
+            if is_out_of_memory(error) or not _ABOUT_SHAPES.search(str(error)):
+                raise
+            named = map(int, _FIXED_RESHAPE.findall(str(error.__cause__)))
+            for size in dict.fromkeys((asked or 1, *named, *_USUAL_BATCHES)):
+                try:
+                    return resized(x, size), call(resized(x, size))
+                except BenchError as other:
+                    if is_out_of_memory(other):
+                        raise
+            raise
+
+
+def _batches(network: nn.Module, x: Tensor, count: int) -> tuple[int, int | None]:
+    """The fewest and the most inputs that it takes at once, given that it takes `x`."""
+    others = (2, 3) if len(x) not in (2, 3) else (5 - len(x),)
+    if any(_outputs_or_zero(network, resized(x, size)) != count for size in others):
+        return len(x), len(x)
+    if _outputs_or_zero(network, x[:1]) == count:
+        alone, together = (scores_in(network(part.clone())).flatten() for part in (x[:1], x[:2]))
+        if torch.allclose(alone, together[:count], rtol=1e-3, atol=1e-4):
+            return 1, None
+    return 2, None
+
+
+def _outputs_or_zero(network: nn.Module, x: Tensor) -> int:
+    try:
+        return _count_outputs(network, x)
+    except BenchError as error:
+        if is_out_of_memory(error):
+            raise
+        return 0
+
+
+def _backward_error(classifier: Classifier, x: Tensor) -> str:
+    x = x.clone().requires_grad_()
+    try:
+        with torch.enable_grad():
+            torch.autograd.grad(classifier(x).sum(), x)
+    except Exception as error:  # the probe meets any other error again, and reports it
+        return str(error)
+    return ""
+
+
+def returned_by(network: nn.Module, x: Tensor) -> Any:
+    """Its error, if any, comes with the likely fix."""
+    try:
+        return network(x.clone())
+    except BenchError:
+        raise
+    except Exception as error:
+        raise BenchError(
+            f"The model fails on float32 inputs of shape {tuple(x.shape)} ({describe(error)}"
+            f"{_where(error)}). {_likely_fix(x, error)}"
+        ) from error
+
+
+def _count_outputs(network: nn.Module, x: Tensor, expected: int | None = None) -> int:
+    return count_scores(scores_in(returned_by(network, x)), x, expected)
+
+
+def count_scores(scores: Tensor, x: Tensor, expected: int | None = None) -> int:
+    """How many there are for each of the inputs `x`. Anything but scores is refused."""
+    if not scores.is_floating_point():
+        raise BenchError(f"The model returns {scores.dtype}. Return its logits, not its decisions.")
+    shape = (1, *scores.shape) if len(x) == 1 and scores.ndim < 2 else scores.shape
+    if shape[:1] != x.shape[:1] or sum(size > 1 for size in shape[1:]) > 1:
+        per_pixel = ", which looks like scores for each pixel" * (scores.ndim > 3)
+        raise BenchError(
+            f"The model returns the shape {tuple(scores.shape)} for {len(x)} inputs{per_pixel}. "
+            f"Return logits of shape ({len(x)}, {expected or 'labels'})."
+        )
+    return scores.numel() // len(x)
+
+
+def _where(error: Exception) -> str:
+    """The last line of the model's own code that ran."""
+    libraries = (Path(torch.__file__).parent, Path(__file__).parents[1])
+    own = [
+        f", at {Path(frame.filename).name} line {frame.lineno}"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not any(map(Path(frame.filename).is_relative_to, libraries))
+    ]
+    return own[-1] if own else ""
+
+
+def _likely_fix(x: Tensor, error: Exception) -> str:
+    text = str(error).lower()
+    if any(word in text for word in ("half", "float16", "double")):
+        return (
+            "It is evaluated in float32, since half precision hides gradients: "
+            "remove casts such as .half() or .double() from its forward."
+        )
+    if isinstance(error, TypeError) and "argument" in text:
+        return "Its forward must take the inputs alone: wrap it in a module that supplies the rest."
+    if "device" in text:
+        return "Keep its tensors in parameters or buffers, so that they move, or set --device."
+    if not _ABOUT_SHAPES.search(text):
+        return "Mend that, so that model(x) runs."
+    if x.ndim == 4 and x.shape[-1] in (1, 3, 4) and x.shape[1] not in (1, 3):
+        return "The images seem to be channels last: save them as x.transpose(0, 3, 1, 2)."
+    if x.ndim == 4 and x.shape[1] == 1 and re.search(r"3 channels|\[3, \d+, \d+\]|, 3, ", text):
+        return "The images are grey, and it takes colour: save them as x.repeat(3, axis=1)."
+    if x.ndim == 4 and x.shape[1] == 3 and "1 channels" in text:
+        return "The images are in colour, and it takes grey ones: convert them."
+    if x.ndim == 3:
+        return "If these are grey images, give them a channel dimension: x[:, None]."
+    size = "For image files, set --image-size. " * (x.ndim == 4)
+    batch = "If it takes one batch size only, set --batch-size."
+    return f"Give it inputs of the shape that it expects. {size}{batch}"

@@ -1,0 +1,61 @@
+"""A bar for each entry: what is certified, what is open, and what the attacks took."""
+
+from math import inf
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ..bounds import Bracket, brackets_of
+from ..run_groups import Study
+from ..table import middle_radius, threat_text
+from .drawing import Drawing, add_legend, panels
+
+_CERTIFIED, _HELD, _LOST = "#4a90c4", "#b5d8f0", "#f3e3d9"
+_THICK = 0.36
+
+
+def headline(study: Study) -> Drawing:
+    manifest, eps = study.manifest, middle_radius(study.manifest)
+    brackets = brackets_of(study, eps)
+    figure, (panel,) = panels(1, height=0.7 + 0.4 * len(brackets), extra=0.3)
+    finite = [end for each in brackets for end in (*each.each, *each.interval) if 0 < end < inf]
+    end = 100 if eps < inf else 1.1 * max(finite, default=1)
+    certified = any(bracket.lower >= 0 for bracket in brackets)
+    for place, bracket in enumerate(brackets):
+        if eps < inf:
+            panel.barh(place, bracket.clean, _THICK, color=_LOST, label="Clean")
+        _draw(panel, place, bracket, end, "Open" if certified else "Not evaded")
+        shown = bracket.text + "%" * (eps < inf) if bracket.upper >= 0 else "no worst case"
+        above: dict[str, Any] = {"y": place - 0.24, "va": "bottom", "in_layout": False}
+        panel.text(0, s=_clipped(bracket.entry.title), **above)
+        panel.text(end, s=shown, ha="right", weight="bold", **above)
+    name = "Accuracy (%)" if eps < inf else "Median distance to an evasion"
+    panel.set(xlim=(0, end), ylim=(len(brackets) - 0.6, -0.7), yticks=[])
+    panel.set_xlabel(f"{name}, {threat_text(manifest, eps)}")
+    panel.spines["left"].set_visible(False)
+    add_legend(figure, [panel], columns=4, handlelength=1.4, columnspacing=1.2)
+    caption = "Blue ends at the worst case, the figure on the right."
+    if certified:
+        caption += " On these samples the truth lies between the ends of dark and light blue."
+    stem = "headline" if len(study.runs) == 1 else "comparison"
+    return Drawing(stem, "The worst case of each row", caption, figure)
+
+
+def _draw(panel: Axes, place: int, bracket: Bracket, end: float, held: str) -> None:
+    for value, colour, label in (
+        (bracket.upper, _HELD, held),
+        (bracket.lower, _CERTIFIED, "Certified"),
+    ):
+        if value >= 0:
+            panel.barh(place, min(value, end), _THICK, color=colour, label=label)
+    if len(bracket.each) > 1:
+        places = [place] * len(bracket.each)
+        panel.plot(bracket.each, places, "ko", mfc="white", clip_on=False, label="One run")
+    elif bracket.upper >= 0:
+        ends = np.minimum(bracket.interval, end)
+        panel.plot(ends, [place] * 2, "k|-", lw=0.9, clip_on=False, label="95% interval")
+
+
+def _clipped(title: str, most: int = 54) -> str:
+    return title if len(title) <= most else f"{title[: most // 2]}…{title[1 - most // 2 :]}"

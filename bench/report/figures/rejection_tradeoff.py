@@ -1,0 +1,60 @@
+"""Worst-case accuracy against the measured clean rejection: defences compared at equal cost."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...cache.atomic_files import file_name
+from ...evidence.manifest import NO_DEFENSE, RowInfo
+from ..finished_run import Run
+from ..measures import clean_rejection, mean_and_deviation, worst_case
+from ..table import defense_name, threat_text
+from .drawing import COLOURS, DASHES, MARKERS, Drawing, add_legend, panels
+
+
+def worst_case_against_rejection(rates: Sequence[Sequence[Run]]) -> Iterator[Drawing]:
+    """`rates` holds, for each `--reject-rate` in rising order, the runs that repeat one another."""
+    manifest = rates[0][0].manifest
+    lines: dict[tuple[str, str], list[RowInfo]] = {}
+    for row in manifest.rows:
+        lines.setdefault((row.model, defense_name(row)), []).append(row)
+    defenses = list(dict.fromkeys(defense for _, defense in lines))
+    models = {row.model: row.title for row in manifest.rows if row.defense == NO_DEFENSE}
+    for eps in manifest.eps if len(defenses) > 1 else ():
+        figure, axes = panels(len(models), 2.8 if len(models) > 1 else 3.4)
+        by_model = dict(zip(models, axes, strict=True))
+        curves = [(line, _curve(rows, eps, rates)) for line, rows in lines.items()]
+        if all(np.isnan(curve[:, 2]).all() for _, curve in curves):
+            continue
+        for (model, defense), curve in curves:
+            x, x_error, y, y_error = curve.T
+            place = defenses.index(defense)
+            by_model[model].errorbar(
+                x, y, y_error, x_error, label=defense if place else "no defence",
+                color=COLOURS[place % len(COLOURS)], marker=MARKERS[place % len(MARKERS)],
+                linestyle=DASHES[(place - 1) % len(DASHES)] if place else "", elinewidth=0.7,
+            )  # fmt: skip
+        for model, panel in by_model.items():
+            panel.set_title(models[model])
+            panel.grid()
+        figure.supxlabel("Clean test samples rejected (%)", size=9)
+        figure.supylabel("Worst-case accuracy (%)", size=9)
+        add_legend(figure, axes, columns=4 if len(models) > 2 else 3)
+        caption = "One point for each reject rate, placed at the rejection that was measured."
+        if any(len(repeats) > 1 for repeats in rates):
+            caption += " Points are means over the repeats, and bars one standard deviation."
+        title = f"Worst case against clean rejection, {threat_text(manifest, eps)}"
+        yield Drawing(file_name("rejection", eps), title, caption, figure)
+
+
+def _curve(rows: list[RowInfo], eps: float, rates: Sequence[Sequence[Run]]) -> np.ndarray:
+    """[points, 4]: the rejection and the worst case, each followed by its deviation."""
+    points = [
+        [
+            *mean_and_deviation([clean_rejection(run, row) for run in repeats]),
+            *mean_and_deviation([worst_case(run, row, eps) for run in repeats]),
+        ]
+        for row in rows
+        for repeats in (rates if row.defense != NO_DEFENSE and not row.reject_rate else rates[:1])
+    ]
+    return np.array(sorted(points))

@@ -1,0 +1,69 @@
+"""A finished run, read from its records."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+
+from ..evidence.cells import ERROR, Cell, Key
+from ..evidence.curves import curves_of
+from ..evidence.diagnostics import Diagnostic, diagnose
+from ..evidence.grid import cells_of
+from ..evidence.manifest import Manifest
+from ..evidence.samples import samples_of
+from ..evidence.summary import summarise
+from ..storage.run_folder import RunFolder
+from .table import Report
+from .tables import report_of
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """What every table and figure is made from."""
+
+    records: pd.DataFrame
+    """One line for each sample of each cell."""
+    folder: Path | None
+    manifest: Manifest
+
+    @classmethod
+    def load(cls, folder: Path | str) -> Self:
+        """The run that `bench run` wrote to `folder`."""
+        stored = RunFolder(Path(folder))
+        manifest = stored.manifest()
+        return cls(stored.records(manifest), stored.path, manifest)
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """One line for each row and test sample, as in `samples.csv`."""
+        return samples_of(self.records, self.manifest)
+
+    @cached_property
+    def cells(self) -> dict[Key, Cell]:
+        return cells_of(self.records, self.samples, self.manifest)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """One line for each cell, as in `summary.csv`."""
+        return summarise(self.cells, self.manifest)
+
+    @cached_property
+    def curve(self) -> pd.DataFrame:
+        """Each row's accuracy at every radius, as in `curve.csv`. Empty without `minimal`."""
+        return curves_of(self.cells, self.manifest)
+
+    @cached_property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return diagnose(self.records, self.samples, self.cells, self.manifest)
+
+    @property
+    def failed(self) -> bool:
+        """Whether a cell has an error or has not finished."""
+        in_records = self.records["error"].notna().any()
+        return bool(in_records) or any(cell.status == ERROR for cell in self.cells.values())
+
+    @cached_property
+    def report(self) -> Report:
+        return report_of(self.summary, self.cells, self.diagnostics, self.manifest)

@@ -1,0 +1,113 @@
+"""The top of the page, in words: how robust, how sure, and what to do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from ...evidence.cells import headline_key
+from ..adversarial_examples import has_images
+from ..bounds import Bracket, brackets_of
+from ..paired_tests import change_between
+from ..run_groups import Study
+from ..table import middle_radius, threat_text
+
+_MOST_NAMED = 3
+_WIDE = 5
+"""In points: an interval that reaches further calls for more samples."""
+
+
+@dataclass(frozen=True)
+class Answers:
+    measure: str
+    figures: list[tuple[str, str]]
+    """Each with what it is of."""
+    doubts: list[str]
+    warnings: list[str]
+    """Failures and diagnostics."""
+    steps: list[str]
+
+
+def answers_of(study: Study) -> Answers:
+    eps = middle_radius(study.manifest)
+    threat = threat_text(study.manifest, eps)
+    brackets = sorted((b for b in brackets_of(study, eps) if b.upper >= 0), key=lambda b: -b.upper)
+    named = [(bracket, "") for bracket in brackets]
+    if len(brackets) > _MOST_NAMED:
+        named = [(brackets[0], f", the highest of {len(brackets)}"), (brackets[-1], ", the lowest")]
+    figures = [
+        (b.text + "%" * (eps < inf), f"{b.entry.title}{rank}; {b.clean:.1f}% clean")
+        for b, rank in named
+    ]
+    measure = f"The worst case at {threat}: samples that are correct when clean and never evaded."
+    if eps == inf:
+        measure = f"The median distance to an evasion, {threat}."
+    doubts = list(_doubts(study, brackets, eps)) if brackets else ["No row has a worst case."]
+    return Answers(measure, figures, doubts, warnings_of(study), [*_steps(study, brackets, eps)])
+
+
+def warnings_of(study: Study) -> list[str]:
+    runs, warnings = study.runs, []
+    if failed := [str(run.folder) for run in runs if run.failed]:
+        warnings.append(f"Cells have failed or not finished in {', '.join(failed)}.")
+    if any("attacks" in difference for difference in study.differences):
+        warnings.append("The attacks differ, so a higher worst case may only mean weaker attacks.")
+    found = [(run, one) for run in runs for one in run.diagnostics]
+    found.sort(key=lambda pair: not pair[1].too_high)
+    for code in dict.fromkeys(one.code for _, one in found):
+        (run, first), *others = (pair for pair in found if pair[1].code == code)
+        where = f" In {run.folder}{f', and {len(others)} more' * bool(others)}."
+        warnings.append(f"{first}{where * (len(runs) > 1)}")
+    return warnings
+
+
+def _doubts(study: Study, brackets: list[Bracket], eps: float) -> Iterator[str]:
+    best, samples = brackets[0], study.manifest.protocol["samples"]
+    if any(one.too_high for run in study.runs for one in run.diagnostics):
+        yield "A diagnostic says that figures may be too high."
+    if len(best.each) > 1:
+        yield f"± is the standard deviation over runs, each on {samples:,} samples."
+    else:
+        text = study.manifest.radius_text if eps == inf else "{:.1f}%".format
+        ends = " to ".join(map(text, best.interval))
+        of = f" of {best.entry.title}" * (len(brackets) > 1)
+        yield f"From {samples:,} samples, the 95% interval{of} is {ends}."
+    if len(study.runs) == 1 and brackets[1:] and not any(b.entry.row.draws for b in brackets[:2]):
+        cells = (study.runs[0].cells[headline_key(b.entry.row, eps)] for b in brackets[:2])
+        p = change_between(*cells).p_value
+        verdict = "differs from" if p < 0.05 else "cannot be told from"
+        yield f"Sample for sample, it {verdict} {brackets[1].entry.title} (p = {p:.2g})."
+    if not (brackets := [b for b in brackets if b.upper > 0]):
+        yield "No attack can go below 0."
+    gaps = [0 if b.upper == b.lower else b.upper - b.lower for b in brackets if b.lower >= 0]
+    if len(gaps) < len(brackets):
+        which = "A figure without a certificate" if gaps else "Nothing is certified, so each figure"
+        yield f"{which} is an upper bound: a stronger attack may lower it."
+    if gaps and max(gaps) == 0:
+        yield "On these samples, a certified row's figure is exact: no attack can lower it."
+    elif gaps:
+        gap = f"{max(gaps):.1f} points" if eps < inf else study.manifest.radius_text(max(gaps))
+        yield f"On these samples, no attack can lower a certified row by more than {gap}."
+
+
+def _steps(study: Study, brackets: list[Bracket], eps: float) -> Iterator[str]:
+    manifest = study.manifest
+    if len(brackets) < len(study.entries):
+        cells = [r.cells[headline_key(row, eps)] for r in study.runs for row in r.manifest.rows]
+        for note in dict.fromkeys(cell.note for cell in cells if cell.note):
+            yield f"A worst case is missing: {note.rstrip('.')}."
+    if not brackets:
+        return
+    unsettled = any(b.upper not in (0, b.lower) for b in brackets)
+    if unsettled and manifest.protocol["budget"] == "quick":
+        yield "Run without --budget quick before you quote a figure."
+    if eps < inf and np.any([np.ptp(b.interval) > 2 * _WIDE for b in brackets]):
+        yield "Use more samples: four times as many halve the interval."
+    tried = any(run.manifest.certifiers for run in study.runs)
+    if unsettled and not tried and not manifest.protocol["features"]:
+        yield "Try --certify for a lower bound."
+    if not any(run.manifest.has_curve for run in study.runs) and len(manifest.eps) < 2:
+        yield "Try --attack minimal for the worst case at every ε."
+    if len(study.runs) == 1 and has_images(manifest) and not manifest.settings["keep_adversarial"]:
+        yield "Add --keep-adversarial to see the evasions here."

@@ -1,0 +1,162 @@
+"""Sorts several runs into those that compare, and those that repeat one another."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..evidence.manifest import Manifest, RowInfo
+from ..evidence.threats import threat_differences
+from .finished_run import Run
+
+T = TypeVar("T")
+REJECT_RATE = "reject rate"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Runs that differ only in seed or split."""
+
+    title: str
+    runs: list[Run]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of one variant: a line of a comparison's table, and a bar or curve of its figures."""
+
+    title: str
+    row: RowInfo
+    variant: Variant
+
+    def over_runs(self, measure: Callable[..., float], *arguments: Any) -> list[float]:
+        return [measure(run, self.row, *arguments) for run in self.variant.runs]
+
+
+@dataclass(frozen=True)
+class Study:
+    """Runs on the same samples, or splits of them, under the same threat and budget."""
+
+    variants: list[Variant]
+    differences: list[str]
+    """What sets the variants apart."""
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for variant in self.variants for run in variant.runs]
+
+    @property
+    def manifest(self) -> Manifest:
+        """For what the runs share."""
+        return self.runs[0].manifest
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [
+            Entry(f"{variant.title}: " * (len(self.variants) > 1) + row.title, row, variant)
+            for variant in self.variants
+            for row in variant.runs[0].manifest.rows
+        ]
+
+    def rate_sweeps(self) -> list[list[Variant]]:
+        """Each set of variants that differ only in `--reject-rate`, by rising rate.
+
+        One variant is enough if its defences have rates of their own.
+        """
+
+        def recipe(variant: Variant) -> dict[str, Any]:
+            return _recipe(variant.runs[0].manifest)
+
+        def only_rate(one: Variant, other: Variant) -> bool:
+            return _differing([recipe(one), recipe(other)]) == [REJECT_RATE]
+
+        sweeps = [
+            sweep
+            for sweep in _grouped(self.variants, only_rate)
+            if len(sweep) > 1 or any(row.reject_rate for row in sweep[0].runs[0].manifest.rows)
+        ]
+        return [sorted(sweep, key=lambda v: recipe(v)[REJECT_RATE]) for sweep in sweeps]
+
+
+def studies_of(runs: Sequence[Run]) -> list[Study]:
+    return [_study(group) for group in _grouped(runs, lambda a, b: not obstacles(a, b))]
+
+
+def obstacles(one: Run, other: Run) -> list[str]:
+    """Why the two runs' figures cannot stand side by side. Empty if they can."""
+    a, b = one.manifest, other.manifest
+    found = [name for name in ("task", "samples", "budget") if a.protocol[name] != b.protocol[name]]
+    found += threat_differences(a.protocol, b.protocol)
+    found += ["ε"] * (a.eps != b.eps) + ["input size"] * (a.input_shape != b.input_shape)
+    other_split = split_of(a) != split_of(b) and a.settings["data"] == b.settings["data"]
+    if a.protocol["data"] != b.protocol["data"] and not other_split and not found:
+        found.append("test data")
+    return found
+
+
+def split_of(manifest: Manifest) -> str:
+    return str(manifest.settings["params"].get(manifest.protocol["task"], {}).get("split", 0))
+
+
+def _study(runs: list[Run]) -> Study:
+    def repeats(one: Run, other: Run) -> bool:
+        a, b = one.manifest, other.manifest
+        # The same draw twice is no repeat: averaging it would shrink the deviation.
+        same_draw = (a.protocol["seed"], split_of(a)) == (b.protocol["seed"], split_of(b))
+        return not same_draw and _recipe(a) == _recipe(b)
+
+    groups = _grouped(runs, repeats)
+    recipes = [_recipe(group[0].manifest) for group in groups]
+    differences = _differing(recipes)
+    titles = [f"Reject rate {recipe[REJECT_RATE]:g}" for recipe in recipes]
+    if differences != [REJECT_RATE] or len(set(titles)) < len(titles):
+        folders = [Path(group[0].folder or "") for group in groups]
+        distinct = len({folder.name for folder in folders} - {"", ".."}) == len(folders)
+        titles = [folder.name if distinct else str(folder) for folder in folders]
+    return Study([Variant(*pair) for pair in zip(titles, groups, strict=True)], differences)
+
+
+def _recipe(manifest: Manifest) -> dict[str, Any]:
+    """All that moves a figure among comparable runs, but for the seed and the split."""
+    settings, task = manifest.settings, manifest.protocol["task"]
+    # Trained weights follow from the seed. Weights that the user brought do not.
+    brought = settings["weights"] or "." in str(settings["model"])  # as in a file's name
+    from_python = task == "data" and not settings["model"]
+    return {
+        "rows": {(row.model, row.defense) for row in manifest.rows},
+        "weights": {row.weights for row in manifest.rows if brought or from_python},
+        "how the models are read": {row.signature for row in manifest.rows},
+        "surrogate": (settings["surrogate"], settings["surrogate_weights"]),
+        "attacks": {(attack.name, *attack.threats) for attack in manifest.attacks},
+        "attacks' code or parameters": {
+            manifest.protocol["host_code"],
+            *(manifest.fingerprints[f"attack {attack.name}"] for attack in manifest.attacks),
+        },
+        "draws": manifest.protocol.get("draws") if any(row.draws for row in manifest.rows) else 0,
+        "image size": manifest.protocol["image_size"],
+        "plugin versions": manifest.plugin_versions,
+        "rules": manifest.protocol["rules"],
+        "parameters": {
+            (owner, name, str(value))
+            for owner, values in settings["params"].items()
+            for name, value in values.items()
+            if (owner, name) != (task, "split")
+        },
+        REJECT_RATE: manifest.protocol["reject_rate"],
+    }
+
+
+def _differing(recipes: list[dict[str, Any]]) -> list[str]:
+    return [name for name, value in recipes[0].items() if any(r[name] != value for r in recipes)]
+
+
+def _grouped(items: Sequence[T], together: Callable[[T, T], bool]) -> list[list[T]]:
+    """Each item joins the first group with all of whose members it belongs."""
+    groups: list[list[T]] = []
+    for item in items:
+        home = next((g for g in groups if all(together(member, item) for member in g)), None)
+        if home is None:
+            groups.append([item])
+        else:
+            home.append(item)
+    return groups

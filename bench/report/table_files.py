@@ -1,0 +1,75 @@
+"""Writes a run's tables into its folder."""
+
+import csv
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from ..cache.atomic_files import write_atomically
+from ..search.judge.verdict import OUTCOMES
+from .markup import latex, markdown
+from .result import Result
+from .table import Report
+from .tabular_evasions import evasions_of
+
+_COUNTS = dict.fromkeys(OUTCOMES, "Int64")
+
+
+def write_tables(result: Result) -> None:
+    assert result.folder is not None
+    summary = result.summary.astype(_COUNTS).round({"seconds": 3})
+    for column in ("model", "note"):
+        summary[column] = summary[column].map(_inert)
+    for suffix, content in exports(result.report).items():
+        write_atomically(result.folder / f"table.{suffix}", content)
+    write_atomically(result.folder / "summary.csv", summary.to_csv(index=False))
+    write_samples(result)
+    if len(result.curve):
+        _write_curve(result, result.folder)
+
+
+def exports(report: Report) -> dict[str, bytes]:
+    """The files' contents, by suffix."""
+    # With the mark, a spreadsheet reads ε as ε.
+    wide = _wide_csv(report).encode("utf-8-sig")
+    return {"md": markdown(report).encode(), "tex": latex(report).encode(), "csv": wide}
+
+
+def _write_curve(result: Result, folder: Path) -> None:
+    from .figures.drawing import png  # matplotlib is slow to import
+    from .figures.theme import figure_style
+
+    table = result.curve.assign(model=result.curve["model"].map(_inert))
+    write_atomically(folder / "curve.csv", table.to_csv(index=False))
+    with figure_style():
+        write_atomically(folder / "curve.png", png(result.plot()))
+
+
+def write_samples(result: Result) -> None:
+    assert result.folder is not None
+    texts = {name: result.samples[name].map(_inert) for name in ("model", "name", "label")}
+    table = result.samples.assign(**texts).to_csv(index=False)
+    write_atomically(result.folder / "samples.csv", table)
+    if result.manifest.protocol["features"]:
+        evasions = evasions_of(result).map(lambda v: _inert(v) if isinstance(v, str) else v)
+        table = evasions.rename(columns=_inert).to_csv(index=False)
+        write_atomically(result.folder / "evasions.csv", table.encode("utf-8-sig"))
+
+
+def _wide_csv(report: Report) -> str:
+    """The tables one under the other, then the caption."""
+    text = StringIO()
+    writer = csv.writer(text)
+    for table in report.tables:
+        titles = [f"{column.group} {column.title}".strip() for column in table.columns]
+        writer.writerow(map(_inert, [table.title, *titles]))
+        for line in table.lines:
+            writer.writerow([_inert(line.title), *(figure.text for figure in line.figures)])
+        writer.writerow([])
+    writer.writerows([_inert(remark)] for remark in (report.caption, *report.remarks))
+    return text.getvalue()
+
+
+def _inert(text: Any) -> Any:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{text}" if str(text).lstrip().startswith(("=", "+", "-", "@")) else text

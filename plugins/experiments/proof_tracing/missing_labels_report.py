@@ -1,0 +1,111 @@
+"""The tables and figures of the experiment with missing labels (the paper's Figs. 3 and 4)."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import bench
+
+from ..output import markdown, new_figure, save_figure
+from .seed_intervals import INTERVALS, cell, draw_line, half_width
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+NO_TERM = -1
+ABLATION_MISSING = 0.5
+EQUAL = 0.5
+"""The factor that stands for c₁ = c₂ = 1: Adam ignores the scale of the loss."""
+
+
+def findings(runs: "DataFrame", seeds: int, terms: Sequence[str], out: Path) -> str:
+    """`runs` has a row for each network. The first `seeds` seeds cover the whole grid."""
+    grid = runs[(runs.dropped == NO_TERM) & (runs.seed < runs.seed.min() + seeds)]
+    most = runs.samples.max()
+    ablation = _ablation(runs[(runs.samples == most) & (runs.missing == ABLATION_MISSING)], terms)
+    return "\n\n".join(
+        [
+            f"Accuracy is per label, in percent. {INTERVALS}",
+            "## The scaling factor",
+            f"c₂ is the factor and c₁ = 1 − c₂; {seeds} seeds. `modified` is the network of factor "
+            "0 after ten steps of Eq. 6 with α = 0.1. `rescaled` is a control without knowledge: "
+            "that network's probabilities divided by the share of labels kept.",
+            _grid_table(grid),
+            _grid_figure(grid, out / "scaling"),
+            "## Leaving out one term",
+            f"{most:,} collages, {ABLATION_MISSING:.0%} of the labels missing, c₁ = c₂, "
+            f"{runs.seed.nunique()} seeds. The differences are paired by seed.",
+            _ablation_table(ablation),
+            _ablation_figure(ablation, out / "ablation"),
+        ]
+    )
+
+
+def _grid_table(grid: "DataFrame") -> str:
+    import pandas as pd
+
+    rows = []
+    for (missing, samples), group in grid.groupby(["missing", "samples"]):
+        plain = group[group.factor == 0]
+        rows.append(
+            {"missing": f"{missing:.0%}", "samples": samples}
+            | {f"{factor:g}": cell(runs.accuracy) for factor, runs in group.groupby("factor")}
+            | {"modified": cell(plain.modified), "rescaled": cell(plain.rescaled)}
+        )
+    return markdown(pd.DataFrame(rows))
+
+
+@bench.figure_style()
+def _grid_figure(grid: "DataFrame", path: Path) -> str:
+    figure, (top, bottom) = new_figure(2, grid.missing.nunique())
+    for upper, lower, (missing, group) in zip(top, bottom, grid.groupby("missing"), strict=True):
+        for style, (samples, runs) in enumerate(group.groupby("samples")):
+            draw_line(upper, runs, "factor", "accuracy", style, f"{samples:,} collages")
+            draw_line(lower, runs, "factor", "modified", style, "")
+        upper.set_title(f"{missing:.0%} of the labels missing")
+        lower.set_xlabel("scaling factor")
+    top[0].set_ylabel("accuracy (%)")
+    bottom[0].set_ylabel("after output modification (%)")
+    top[0].legend()
+    return save_figure(figure, path)
+
+
+def _ablation(runs: "DataFrame", terms: Sequence[str]) -> "dict[str, Series]":
+    """The accuracy of each variant, by seed."""
+    runs = runs.set_index("seed")
+    plain, equal = runs[runs.factor == 0], runs[runs.factor == EQUAL]
+    full = equal[equal.dropped == NO_TERM]
+    return {
+        "no constraint": plain.accuracy,
+        "no constraint, modified": plain.modified,
+        "all terms": full.accuracy,
+        "all terms, modified": full.modified,
+        **{
+            f"without term {number}: {term}": equal[equal.dropped == number - 1].accuracy
+            for number, term in enumerate(terms, 1)
+        },
+    }
+
+
+def _ablation_table(variants: "dict[str, Series]") -> str:
+    import pandas as pd
+
+    full = variants["all terms"]
+    rows = [
+        (name, cell(values), "" if values is full else cell(values - full, signed=True))
+        for name, values in variants.items()
+    ]
+    return markdown(pd.DataFrame(rows, columns=["", "accuracy", "against all terms"]))
+
+
+@bench.figure_style()
+def _ablation_figure(variants: "dict[str, Series]", path: Path) -> str:
+    figure, ((axes,),) = new_figure(1, 1)
+    names = [name.partition(":")[0] for name in variants]
+    means = [values.mean() for values in variants.values()]
+    errors = [half_width(values) for values in variants.values()]
+    axes.errorbar(means, names, xerr=errors, fmt="o", color="0", capsize=3)
+    axes.axvline(variants["all terms"].mean(), color="0.5", ls="--")
+    axes.invert_yaxis()
+    axes.set_xlabel("accuracy per label (%)")
+    return save_figure(figure, path)

@@ -1,0 +1,72 @@
+"""Missing numbers in a twin and in trees, whose inputs hold `Inputs.gap` in their place."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .inputs import Inputs
+from .preprocessing import Preprocessing
+from .translation import Affine
+
+NO_BOUNDS = "the data has missing values, with which it cannot be bounded"
+_TOLERANCE = 1e-5
+
+
+class Marking(nn.Module):
+    """[B, width + lacking]: the lowest value in each gap, and then a 1 for each gap."""
+
+    low: Tensor
+    floor: Tensor
+    lacking: Tensor
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        for name in ("low", "floor", "lacking"):
+            self.register_buffer(name, getattr(inputs, name).clone())
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_missing = x < self.floor
+        return torch.cat([self.low.where(is_missing, x), is_missing[:, self.lacking].to(x)], 1)
+
+
+def marked_affine(before: Preprocessing) -> Affine | None:
+    """The steps as a map of `Marking`'s outputs. None if what they fill in is no constant."""
+    if before.affine is None or len(before.inputs.lacking) == 0:
+        return before.affine
+    matrix, offset = before.affine
+    matrix = np.vstack([matrix, before(_one_gap_each(before)) - before(before.base)])
+    x = _with_random_gaps(before)
+    expected = before(x)
+    error = np.abs(Marking(before.inputs)(x).double().numpy() @ matrix + offset - expected)
+    return (matrix, offset) if (error <= _TOLERANCE * np.abs(expected).max(0)).all() else None
+
+
+def turns_at_gaps(
+    before: Preprocessing, sides: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray | None:
+    """[lacking, splits]: where a gap sends a row the other way than the lowest value does.
+
+    `sides` takes the classifier's columns [B, k], and says which splits go left. None if the way
+    depends on a row's other values too.
+    """
+    inputs = before.inputs
+    turns = sides(before(_one_gap_each(before))) != sides(before(before.base))
+    x = _with_random_gaps(before)
+    is_missing = x < inputs.floor
+    turned = is_missing[:, inputs.lacking].numpy() @ turns
+    lowest = sides(before(inputs.low.where(is_missing, x)))
+    return turns if (sides(before(x)) == lowest ^ turned).all() else None
+
+
+def _one_gap_each(before: Preprocessing) -> Tensor:
+    """[lacking, width]: the lowest inputs, with one missing."""
+    inputs = before.inputs
+    return inputs.gap.where(inputs.lacking[:, None] == torch.arange(inputs.width), before.base)
+
+
+def _with_random_gaps(before: Preprocessing) -> Tensor:
+    x, inputs = before.checks[0], before.inputs
+    draws = torch.rand(x.shape, generator=torch.Generator().manual_seed(1))
+    return inputs.gap.where((draws < 0.5) & inputs.floor.isfinite(), x)

@@ -12,10 +12,11 @@ from ..plugin.registry import Registry
 from ..report.audit_verdict import Audit, AuditLine
 from ..run.execution import stage_for
 from ..run.job import Job, prepare
-from ..run.plan import planned
+from ..run.plan import plan_shards
 from ..run.progress import say
 from ..run.settings.settings import Settings
 from ..run.shard import Block
+from ..run.unused_settings import idle_searches
 from ..runtime.precision import full_precision
 from ..runtime.seeding import seeded
 from ..search.judge.verdict import CORRECT, EVADED, decide
@@ -41,10 +42,10 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
         raise BenchError("Nothing can be planted at ε = 0. Give a larger --eps.")
     if not job.attacks:
         raise BenchError("There is no attack to audit. Name one with --attack.")
-    notes = [*job.lineup.notes]
+    notes = [*job.lineup.notes, *idle_searches(job)]
     if unused := sorted(given & _UNUSED):
         notes.append(f"An audit does not use these settings: {', '.join(unused)}.")
-    skipped = planned(job.factory.dataset, job.lineup, job.attacks, [], job.threat)[1]
+    skipped = plan_shards(job)[1]
     notes += [f"{s.attack} does not run on {s.model}/{s.defense}: {s.reason}." for s in skipped]
     with full_precision(job.factory.device):
         lines = [
@@ -105,7 +106,7 @@ def _is_found(settings: Settings, job: Job, system: System, eps: float, place: i
     job = replace(
         job, factory=replace(job.factory, dataset=dataset), lineup=Systems([system], {}, [])
     )
-    shards = planned(dataset, job.lineup, job.attacks, [], replace(job.threat, radii=(eps,)))[0]
+    shards = plan_shards(replace(job, threat=replace(job.threat, radii=(eps,))))[0]
     stage = stage_for(settings, job)  # a new one, since it keeps a copy of the weights
     stage.move_to(job.factory.device)
     for shard in (shard for shard in shards if shard.attack):

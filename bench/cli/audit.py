@@ -24,6 +24,7 @@ def audit(
     attack: Annotated[
         list[str] | None, Option(metavar="NAME,…", help="Judged together. [default: worst-case]")
     ] = None,
+    search: options.Searches = None,
     norm: options.Norm = None,
     eps: options.Eps = None,
     bounds: options.Bounds = None,

@@ -15,7 +15,7 @@ def list_plugins(
     name: Annotated[str | None, Argument(help="Show this entry's parameters in full.")] = None,
     plugin: options.Plugins = None,
 ) -> None:
-    """Show the installed attacks, defences, models, loaders, norms and tasks, with parameters."""
+    """Show the installed attacks, searches, defences, models and other plugins' entries."""
     from tabulate import tabulate
 
     from ..errors import BenchError, suggest
@@ -39,7 +39,8 @@ def list_plugins(
     if not entries:
         raise BenchError(f"Nothing is registered as '{name}'. {suggest(name, registry.names)}")
     for entry in entries:
-        print(f"{entry.name} {entry.version}: {entry.summary}\n")
+        kind = f" ({type(entry).__name__.lower()})" if len(entries) > 1 else ""
+        print(f"{entry.name} {entry.version}{kind}: {entry.summary}\n")
         fields = [
             (key, _type_name(field.annotation), _default(field), field.description or "")
             for key, field in entry.params.model_fields.items()
@@ -47,6 +48,7 @@ def list_plugins(
         if fields:
             headers = ("parameter", "type", "default", "")
             print(tabulate(fields, headers, maxcolwidths=[None, 22, 16, 40], disable_numparse=True))
+            print(end="" if entry is entries[-1] else "\n")
 
 
 def _typed(entry: "Entry") -> str:

@@ -51,6 +51,10 @@ Defenses = Annotated[
         help="Or all. NAME@0.2 has its own reject rate. [default: none]",
     ),
 ]
+Searches = Annotated[
+    list[str] | None,
+    Option(metavar="NAME,…", help="Further searches for worst-case, adaptive and minimal."),
+]
 Norm = Annotated[
     str | None, Option(metavar="NAME", help="l2, linf, l1, l0, patch… [default: the task's]")
 ]

@@ -42,6 +42,7 @@ def run(
             help="worst-case is the headline alone; minimal gives every ε. [default: all]",
         ),
     ] = None,
+    search: options.Searches = None,
     threat: Annotated[
         Names, Option(metavar="white-box,transfer", help="[default: both, given a surrogate]")
     ] = None,

@@ -68,8 +68,9 @@ def requirements(settings: "Settings", registry: "Registry") -> list[str]:
 
     models = [*(settings.model or ()), *filter(None, [settings.surrogate])]
     entries = [entry.name for source in models if (entry := entry_for(source, registry))]
-    typed = [*entries, *settings.attack, *settings.defense, settings.task, settings.norm]
-    used = {re.split("[:@]", name)[0].lower() for name in typed if name}
+    typed = [*entries, *settings.attack, *settings.search, *settings.defense]
+    typed += filter(None, [settings.task, settings.norm])
+    used = {re.split("[:@]", name)[0].lower() for name in typed}
     origins = {c.origins[name] for c in registry.catalogs for name in used & set(c.origins)}
     used |= {"cluster"} if settings.scheduler else set()
     plugins = origins - {DISTRIBUTION, *map(str, settings.plugin or ())}

@@ -60,6 +60,8 @@ class AttackInfo(BaseModel):
     minimal: bool = False
     """Whether it ran once for all radii. Its records have an infinite ε."""
     threats: list[str]
+    searches: list[str] = []
+    """Those that `--search` added to it."""
 
 
 class NormInfo(BaseModel):
@@ -123,6 +125,11 @@ class Manifest(BaseModel):
     @property
     def has_curve(self) -> bool:
         return any(attack.minimal and attack.threats for attack in self.attacks)
+
+    @property
+    def searches(self) -> list[str]:
+        """Those that `--search` added to an attack that ran."""
+        return sorted({name for one in self.attacks if one.threats for name in one.searches})
 
     @property
     def cell_radii(self) -> list[float]:

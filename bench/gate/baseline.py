@@ -43,11 +43,13 @@ class Protocol(_Stored):
     eps: list[float]
     threats: list[str]
     budget: str
+    search: str = "none"
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
         shared = {name: manifest.protocol[name] for name in ("samples", "data", "budget", *FIELDS)}
         shared["preparation"] = manifest.protocol.get("preparation")
+        shared["search"] = ",".join(manifest.searches) or "none"
         shared["bounds"] = shared["bounds"] or []
         return cls(
             **shared, eps=manifest.eps, threats=sorted(manifest.settings["threat"] or THREATS)

@@ -101,6 +101,13 @@ class Search(Entry):
     norms: tuple[str, ...] = ()
     """Empty for a search that works in any norm."""
 
+    def __post_init__(self) -> None:
+        if self.needs not in ("gradients", "scores", "decisions"):
+            raise BenchError(
+                f"The search {self.name} needs {self.needs!r}. "
+                'Write "gradients", "scores" or "decisions".'
+            )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Certifier(Entry):

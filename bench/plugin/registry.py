@@ -133,7 +133,7 @@ class Registry:
         return [entry.name for catalog in self.catalogs for entry in catalog]
 
     def named(self, typed: str) -> list[Entry]:
-        """The entries of any kind with this name. `art:NAME` is an attack or a defence."""
+        """The entries of any kind with this name. `square` is an attack and a search."""
         entries, refusals = [], []
         for catalog in self.catalogs:
             if typed in catalog:
@@ -180,8 +180,13 @@ def _installed() -> list[tuple[str, Any]]:
     return sorted(found, key=lambda pair: (pair[0] != DISTRIBUTION, pair[0], pair[1].name))
 
 
-def parameters(entry: Entry, *layers: dict[str, dict[str, Any]]) -> Params:
-    """The entry's parameters from tables of values by entry name. Later tables win."""
+def parameters(
+    entry: Entry, *layers: dict[str, dict[str, Any]], beside: Iterable[Entry] = ()
+) -> Params:
+    """The entry's parameters from tables of values by entry name. Later tables win.
+
+    Entries `beside` it that have its name share its table, and each takes the keys that it knows.
+    """
     values = {
         key.lower().replace("-", "_"): value
         for layer in layers
@@ -190,6 +195,9 @@ def parameters(entry: Entry, *layers: dict[str, dict[str, Any]]) -> Params:
         for key, value in table.items()
     }
     fields = {name.lower(): name for name in entry.params.model_fields}
+    namesakes = [other for other in beside if other.name == entry.name]
+    theirs = {key.lower() for other in namesakes for key in other.params.model_fields}
+    values = {key: value for key, value in values.items() if key in fields or key not in theirs}
     try:
         return entry.params(**{fields.get(key, key): value for key, value in values.items()})
     except ValidationError as error:

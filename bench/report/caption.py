@@ -35,6 +35,7 @@ def _figure_name(key: Key) -> str:
 def _attack_parameters(manifest: Manifest) -> list[str]:
     """These can weaken an attack whatever the budget is called."""
     attacks = {name.lower() for name in (*(a.name for a in manifest.attacks), *manifest.certifiers)}
+    attacks |= {name.lower() for name in manifest.searches}
     return [
         f"{owner}.{name}={value}"
         for owner, values in manifest.settings["params"].items()
@@ -60,6 +61,9 @@ def caption_of(summary: pd.DataFrame, manifest: Manifest) -> str:
         sentences.append(f"The norm has {', '.join(set_to)}.")
     if protocol["budget"] == "quick":
         sentences.append("At the quick budget every figure is an upper bound.")
+    if manifest.searches:
+        racing = ", ".join(one.name for one in manifest.attacks if one.searches and one.threats)
+        sentences.append(f"Searches added to {racing}: {', '.join(manifest.searches)}.")
     if changed := _attack_parameters(manifest):
         searches = "attacks and certifiers" if manifest.certifiers else "attacks"
         sentences.append(f"The {searches} are set to {', '.join(changed)}.")

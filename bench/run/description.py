@@ -7,6 +7,7 @@ from ..cache.data_hash import digest
 from ..data.faint_inputs import scaling_findings
 from ..data.images.files import recipe_of
 from ..evidence.manifest import AttackInfo, Manifest, NormInfo, Skipped
+from ..plugin.entries import Attack, Certifier, Params, Search
 from ..plugin.registry import DISTRIBUTION
 from ..system.graph_hash import graph_digest
 from .datasets import task_name
@@ -28,18 +29,12 @@ def describe_run(
     rows = {f"model {row.name}": row for row in lineup.systems}
     rows |= {f"surrogate of {name}": row for name, row in lineup.surrogates.items()}
     fingerprints = {name: row.fingerprint for name, row in rows.items()}
-    fingerprints |= {
-        f"attack {attack.name}": digest(
-            attack.version, code_digest(attack.run), params.model_dump()
-        )
-        for attack, params, _ in attacks
-    }
-    fingerprints |= {
-        f"certifier {entry.name}": digest(
-            entry.version, code_digest(entry.run), params.model_dump()
-        )
-        for entry, params in certifiers
-    }
+    searches = {entry.name: _fingerprint(entry, params) for entry, params in job.searches}
+    fingerprints |= {f"search {name}": value for name, value in searches.items()}
+    for attack, params, _ in attacks:
+        added = searches.items() if attack.races else ()
+        fingerprints[f"attack {attack.name}"] = _fingerprint(attack, params, *added)
+    fingerprints |= {f"certifier {c.name}": _fingerprint(c, params) for c, params in certifiers}
     if certifiers:
         x = dataset.test[:1].inputs().to(factory.device)
         fingerprints |= {f"graph of {row.name}": graph_digest(row, x) for row in lineup.systems}
@@ -74,7 +69,8 @@ def describe_run(
         },
         fingerprints=fingerprints,
         behaviours={name: row.behaviour for name, row in rows.items()},
-        plugin_versions={entry.name: entry.version for entry in entries},
+        plugin_versions={entry.name: entry.version for entry in entries}
+        | {f"search {entry.name}": entry.version for entry, _ in job.searches},
         hardware=hardware(factory.device),
         labels=list(labels.names),
         main=list(labels.main),
@@ -103,6 +99,7 @@ def describe_run(
                 column=attack.column,
                 minimal=attack.minimal,
                 threats=threats,
+                searches=list(searches) if attack.races else [],
             )
             for attack, _, threats in attacks
         ],
@@ -110,3 +107,7 @@ def describe_run(
         skipped=skipped,
         shards=[shard.name for shard in shards],
     )
+
+
+def _fingerprint(entry: Attack | Search | Certifier, params: Params, *more: object) -> str:
+    return digest(entry.version, code_digest(entry.run), params.model_dump(), *more)

@@ -6,7 +6,7 @@ from typing import Any
 from ..cache.dependencies import files_in, watching
 from ..data.dataset import Dataset
 from ..evidence.manifest import NO_DEFENSE, THREATS
-from ..plugin.entries import Attack, Certifier, Defense, Params
+from ..plugin.entries import Attack, Certifier, Defense, Params, Search
 from ..plugin.registry import Registry, parameters
 from ..runtime.cores import is_light, threads_for
 from ..runtime.precision import full_precision
@@ -20,9 +20,16 @@ from .binding.fit_to_labels import refuse_better_readings
 from .binding.inputs import refuse_faint_inputs
 from .binding.signatures import bind
 from .datasets import task_name, with_rules, with_samples, with_validation
-from .selection import chosen, chosen_certifiers, chosen_defenses, factory_for, placed_for
+from .selection import (
+    chosen,
+    chosen_certifiers,
+    chosen_defenses,
+    chosen_searches,
+    factory_for,
+    placed_for,
+)
 from .settings.settings import Settings
-from .threats import aimed, radii_of, threat_model, without_target
+from .threats import aimed, radii_of, require_norm, threat_model, without_target
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Job:
     defenses: list[Defense]
     attacks: list[tuple[Attack, Params, list[str]]]
     """Each with its parameters and its threats."""
+    searches: list[tuple[Search, Params]]
     certifiers: list[tuple[Certifier, Params]]
     threat: ThreatModel
     model_names: set[str]
@@ -61,6 +69,10 @@ def prepare(
         refuse_faint_inputs(dataset)
     # So that a mistake in it is found before any training. The models may yet change the domain.
     threat = threat_model(dataset, settings, registry, radii)
+    named = chosen_searches(registry, settings)
+    require_norm(named, threat.norm)
+    beside = [*chosen(registry.attacks, settings.attack), *named]
+    searches = [(s, parameters(s, dataset.params, settings.params, beside=beside)) for s in named]
     factory = factory_for(with_rules(dataset, settings), settings, registry)
     if model is None and not settings.weights:
         crafted = any(attack.transfers for attack in chosen(registry.attacks, settings.attack))
@@ -89,7 +101,7 @@ def prepare(
     attacks = [
         (
             attack,
-            parameters(attack, dataset.params, settings.params),
+            parameters(attack, dataset.params, settings.params, beside=beside),
             [t for t in THREATS if t in threats and (t == "white-box" or attack.transfers)],
         )
         for attack in chosen(registry.attacks, settings.attack)
@@ -113,4 +125,6 @@ def prepare(
     lineup = with_stated_batch(lineup, settings.batch_size)
     names = {one.entry.name if one.entry else one.loader for one in (*models, surrogate) if one}
     names |= {one.info.family for one in lineup.surrogates.values()}
-    return Job(factory, lineup, defenses, attacks, certifiers, threat, names, len(dataset.test))
+    return Job(
+        factory, lineup, defenses, attacks, searches, certifiers, threat, names, len(dataset.test)
+    )

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from itertools import groupby, product
 from math import inf
 
-from ..data.dataset import Dataset
 from ..evidence.manifest import NO_DEFENSE, Skipped
-from ..plugin.entries import Attack, Certifier, Params
+from ..plugin.entries import Attack, Certifier, Params, Search
 from ..system.system import System
-from ..system.systems import Systems
 from ..threat.threat_model import ThreatModel
+from .job import Job
 from .shard import Shard
 
 _NO_NEAREST = "it is randomised, so no one input is the nearest that evades"
@@ -27,6 +26,7 @@ class Planner:
     surrogates: dict[str, System]
     """By the name of the model that each stands in for."""
     threat_model: ThreatModel
+    searches: tuple[tuple[Search, Params], ...]
     blocks: list[tuple[int, int]]
 
     def clean(self) -> Iterator[Shard]:
@@ -61,6 +61,7 @@ class Planner:
                 Shard(
                     attack=attack,
                     params=params,
+                    searches=self.searches if attack.races else (),
                     threat=threat,
                     eps=eps,
                     source=source.name,
@@ -127,10 +128,9 @@ class Planner:
         return [list(group) for _, group in groupby(ordered, lambda row: row.scores_of)]
 
 
-def planned(
-    dataset: Dataset, lineup: Systems, attacks: list[tuple[Attack, Params, list[str]]],
-    certifiers: list[tuple[Certifier, Params]], threat_model: ThreatModel,
-) -> tuple[list[Shard], list[Skipped]]:  # fmt: skip
+def plan_shards(job: Job) -> tuple[list[Shard], list[Skipped]]:
+    """The shards in the order in which they run, and the cells that are n/a."""
+    dataset, lineup, attacks = job.factory.dataset, job.lineup, job.attacks
     size, total = block_size(dataset.test[:1].inputs().numel()), len(dataset.test)
     for row in lineup.systems:
         # A batch-dependent system must meet whole batches of the size that was stated.
@@ -139,14 +139,15 @@ def planned(
     planner = Planner(
         rows=lineup.systems,
         surrogates=lineup.surrogates,
-        threat_model=threat_model,
+        threat_model=job.threat,
+        searches=tuple(job.searches),
         blocks=[(start, min(start + size, total)) for start in range(0, total, size)],
     )
     parts = [
         planner.cells(a, params, threat) for a, params, threats in attacks for threat in threats
     ]
     curve = any(attack.minimal for attack, _, _ in attacks)
-    parts += [planner.certificates(*pair, curve) for pair in certifiers]
+    parts += [planner.certificates(*pair, curve) for pair in job.certifiers]
     scorer = {name: system.scores_of for name, system in lineup.by_name.items()}
     order = list(scorer.values())
     shards = [shard for its_shards, _ in parts for shard in its_shards]

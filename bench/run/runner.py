@@ -14,7 +14,7 @@ from .description import describe_run
 from .execution import execute, stage_for
 from .executors.local import all_light
 from .job import prepare
-from .plan import planned
+from .plan import plan_shards
 from .progress import warn
 from .reuse import changed_examples, with_answers
 from .settings.settings import Settings
@@ -36,9 +36,7 @@ def run(
     """
     with quietly(settings.quiet):
         job = prepare(settings, registry, dataset, model, surrogate)
-    shards, skipped = planned(
-        job.factory.dataset, job.lineup, job.attacks, job.certifiers, job.threat
-    )
+    shards, skipped = plan_shards(job)
     for sentence in unused_settings(settings, job):
         warn(sentence)
     manifest = describe_run(settings, job, shards, skipped)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from ..data.dataset import Dataset
 from ..errors import BenchError, suggest
 from ..evidence.manifest import NO_DEFENSE
-from ..plugin.entries import Attack, Certifier, Defense, Params
+from ..plugin.entries import Attack, Certifier, Defense, Params, Search
 from ..plugin.registry import Catalog, Registry, parameters
 from ..system.loading import LoadedModel, ModelFactory
 from ..system.placement import cpu_only
@@ -46,6 +46,19 @@ def chosen_defenses(registry: Registry, settings: Settings, dataset: Dataset) ->
     return defenses
 
 
+def chosen_searches(registry: Registry, settings: Settings) -> list[Search]:
+    """By name, so that the order in which they are typed changes no figure."""
+    found = [registry.searches.get(name) for name in settings.search if name.lower() != "none"]
+    if found and not any(attack.races for attack in chosen(registry.attacks, settings.attack)):
+        racing = ", ".join(attack.name for attack in registry.attacks if attack.races)
+        raise BenchError(
+            f"--search {found[0].name}: none of these attacks runs searches. "
+            f"Add one to --attack: {racing}."
+        )
+    by_name = {search.name: search for search in found}
+    return [by_name[name] for name in sorted(by_name)]
+
+
 def chosen_certifiers(
     registry: Registry, settings: Settings, dataset: Dataset
 ) -> list[tuple[Certifier, Params]]:
@@ -65,6 +78,7 @@ def checked_registry(settings: Settings) -> Registry:
     for problem in registry.problems:
         warn(problem)
     chosen(registry.attacks, settings.attack)
+    chosen_searches(registry, settings)
     _defenses(registry, settings)
     for name in settings.params:
         owners = registry.named(name)

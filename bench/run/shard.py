@@ -9,7 +9,7 @@ from ..cache.data_hash import digest
 from ..data.images.files import file_names
 from ..data.split import Split
 from ..evidence.manifest import CLEAN
-from ..plugin.entries import Attack, Certifier, Params
+from ..plugin.entries import Attack, Certifier, Params, Search
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +19,8 @@ class Shard:
     attack: Attack | Certifier | None
     """None for the clean pass."""
     params: Params | None = None
+    searches: tuple[tuple[Search, Params], ...] = ()
+    """Those that `--search` adds to an attack that races."""
     threat: str
     eps: float = 0.0
     source: str

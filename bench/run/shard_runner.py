@@ -12,6 +12,7 @@ from ..cache.dependencies import History, watching
 from ..errors import describe
 from ..evidence.records import record_table
 from ..knowledge.knowledge import Knowledge
+from ..plugin.bound_search import bind_search
 from ..plugin.entries import Attack, Certifier
 from ..runtime.memory import halving_until_it_fits, is_out_of_memory
 from ..runtime.precision import full_precision
@@ -86,7 +87,10 @@ class ShardRunner:
 
     def code_of(self, shard: Shard) -> list[object]:
         """The plugins' code that the shard runs, beside its systems."""
-        return [shard.attack.run, type(self.threat_model.whole)] if shard.attack else []
+        if shard.attack is None:
+            return []
+        searches = [search.run for search, _ in shard.searches]
+        return [shard.attack.run, type(self.threat_model.whole), *searches]
 
     def failure(self, shard: Shard, block: Block, error: BaseException) -> pa.Table:
         columns = {"error": describe(error)}
@@ -135,6 +139,7 @@ class ShardRunner:
             random=keyed_randomness(self.seed, attack.name, block.index, self.device),
             params=shard.params,
             radii=shard.radii,
+            searches=tuple(bind_search(*pair) for pair in shard.searches),
         )
         if attack.aware and shard.threat == "white-box":
             vectors = self.label_vectors

@@ -8,7 +8,7 @@ from ..data.labels import Labels
 from ..data.tabular.domain import TableDomain
 from ..errors import BenchError, suggest
 from ..knowledge.label_lookup import folded
-from ..plugin.entries import Attack
+from ..plugin.entries import Attack, Search
 from ..plugin.registry import Registry, parameters
 from ..threat.table.ball import TableBall
 from ..threat.threat_model import ThreatModel
@@ -56,6 +56,15 @@ def threat_model(
         for batch in dataset.test.batches(_CHECKED_AT_ONCE):
             domain.require(batch.inputs(), "The test data")
     return ThreatModel(norm=entry.name, whole=ball, radii=radii, labels=dataset.labels, needs=needs)
+
+
+def require_norm(searches: Iterable[Search], norm: str) -> None:
+    for search in searches:
+        if search.norms and norm not in search.norms:
+            raise BenchError(
+                f"--search {search.name} works in {', '.join(search.norms)} only, and not in "
+                f"{norm}. Leave it out, or give another --norm."
+            )
 
 
 def aimed(threat: ThreatModel, dataset: Dataset, settings: Settings) -> ThreatModel:

@@ -35,16 +35,36 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     }
     if "transfer" in (settings.threat or ()) and not transfers:
         unused["--threat transfer"] = "none of these attacks runs on a surrogate"
+    if job.searches and not any(attack.races and threats for attack, _, threats in job.attacks):
+        unused["--search"] = "no attack that runs searches has one of these threats"
     followed = {view.other for row in rows for view in row.stand_ins}
     if not transfers and any(one.judged not in followed for one in job.lineup.surrogates.values()):
         unused["--surrogate"] = "no attack of this run uses the surrogate"
-    unused |= {f"--set {name}.…": f"{name} does not run" for name in _not_running(settings, job)}
-    return [f"{flag} changes nothing here, since {reason}." for flag, reason in unused.items()]
+    for name in _not_running(settings, job):
+        is_search = name in job.factory.registry.searches
+        unused[f"--set {name}.…"] = f"{name} does not run{' by name' if is_search else ''}"
+    sentences = [f"{flag} changes nothing here, since {reason}." for flag, reason in unused.items()]
+    return sentences + idle_searches(job)
+
+
+def idle_searches(job: Job) -> list[str]:
+    """A sentence for each search that needs gradients, if some rows have no view with any."""
+    lacking = [
+        system.info.title
+        for system in job.lineup.systems
+        if not (system.differentiable or any(view.differentiable for view in system.stand_ins))
+    ]
+    return [
+        f"The search {search.name} needs gradients, so it does not run on {', '.join(lacking)}."
+        for search, _ in job.searches
+        if lacking and search.needs == "gradients"
+    ]
 
 
 def _not_running(settings: Settings, job: Job) -> list[str]:
     registry = job.factory.registry
     entries = [*job.defenses, *(a for a, _, _ in job.attacks), *(c for c, _ in job.certifiers)]
+    entries += [search for search, _ in job.searches]
     running = {entry.name for entry in entries} | job.model_names | {job.threat.norm}
     running.add(task_name(settings, registry))
     return [

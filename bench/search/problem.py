@@ -1,7 +1,8 @@
 """What the host hands to an attack. These dataclasses may gain fields."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from ..knowledge.knowledge import Knowledge
 from ..threat.ball import Ball
 from ..threat.randomness import Randomness
 from .target import Target
+from .trial import Trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,17 @@ BUDGETS = {
     "standard": Budget(steps=100, restarts=1, targets=9, queries=5000, branches=4000),
     "paper": Budget(steps=100, restarts=5, targets=9, queries=5000, branches=4000),
 }
+
+
+class BoundSearch(Protocol):
+    """What a scheduler needs of a `bench.Search`."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def needs(self) -> str: ...
+    @property
+    def run(self) -> Callable[["Problem", Trial], Tensor]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +67,7 @@ class Problem:
     correct: Tensor | None = None
     """[B]: where the judge finds the clean input right and accepted. None as for `knowledge`, and
     for a randomised system."""
-    searches: tuple[Any, ...] = ()
+    searches: tuple[BoundSearch, ...] = ()
     """For an attack that `races`: each `Search` that `--search` names, its parameters bound."""
 
     def within(self, radii: Tensor) -> "Problem":

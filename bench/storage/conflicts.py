@@ -15,6 +15,10 @@ def difference(stored: Manifest, now: Manifest) -> str:
     for name, value in protocol.items():
         if stored.protocol.get(name) != value:
             return f"it differs in {name} ({stored.protocol.get(name)} there, {value} now)"
+    searches = {attack.name: attack.searches for attack in stored.attacks}
+    for attack in now.attacks:
+        if (then := searches.get(attack.name, attack.searches)) != attack.searches:
+            return f"its attack {attack.name} ran with --search {','.join(then) or 'none'}"
     for name, value in now.fingerprints.items():
         if stored.fingerprints.get(name, value) != value:
             return f"its {name} had other weights, code or parameters"

@@ -16,6 +16,7 @@ _SPELLINGS = {
     "defenses": "defense",
     "defences": "defense",
     "attacks": "attack",
+    "searches": "search",
     "models": "model",
     "threats": "threat",
     "plugins": "plugin",
@@ -130,6 +131,7 @@ class Settings(BaseModel):
     surrogate_weights: Path | None = None
     defense: Names = ("none",)
     attack: Names = ("all",)
+    search: Names = ("none",)
     threat: (
         Annotated[tuple[Literal["white-box", "transfer"], ...], BeforeValidator(_threats)] | None
     ) = None

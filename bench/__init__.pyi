@@ -11,6 +11,7 @@ from .data.split import Source as Source
 from .data.split import Split as Split
 from .data.tabular.domain import TableDomain as TableDomain
 from .data.tabular.from_frames import dataset_from_frames as dataset_from_frames
+from .entry import Params as Params
 from .errors import BenchError as BenchError
 from .errors import NotApplicable as NotApplicable
 from .evaluation import evaluate as evaluate
@@ -25,8 +26,6 @@ from .plugin.entries import Experiment as Experiment
 from .plugin.entries import Loader as Loader
 from .plugin.entries import Model as Model
 from .plugin.entries import Norm as Norm
-from .plugin.entries import Params as Params
-from .plugin.entries import Search as Search
 from .plugin.entries import Task as Task
 from .plugin.hooks import hookimpl as hookimpl
 from .plugin.loaded import Loaded as Loaded
@@ -44,6 +43,7 @@ from .runtime.seeding import seeded as seeded
 from .search.claim import Certificates as Certificates
 from .search.claim import Claim as Claim
 from .search.problem import Problem as Problem
+from .search.problem import Search as Search
 from .search.trees import Trees as Trees
 from .search.trial import Trial as Trial
 from .threat.ball import Ball as Ball

@@ -10,12 +10,12 @@ from ..data.dataset import Dataset
 from ..errors import BenchError, NotApplicable
 from ..plugin.registry import Registry
 from ..report.audit_verdict import Audit, AuditLine
-from ..run.execution import stage_for
 from ..run.job import Job, prepare
 from ..run.plan import plan_shards
 from ..run.progress import say
 from ..run.settings.settings import Settings
 from ..run.shard import Block
+from ..run.shard_dispatch import stage_for
 from ..run.unused_settings import idle_searches
 from ..runtime.precision import full_precision
 from ..runtime.seeding import seeded

@@ -52,7 +52,7 @@ def audit(
 
     from ..audit.audit import audit
     from ..run.datasets import load_dataset
-    from ..run.selection import checked_registry
+    from ..run.plugin_selection import checked_registry
 
     registry = checked_registry(settings)
     result = audit(settings, registry, load_dataset(settings, registry))

@@ -11,7 +11,7 @@ from typer import Option
 
 from ..errors import BenchError
 from . import run
-from .workflow import CONFIG, RUN_FOLDER, WORKFLOW, requirements, workflow
+from .github_workflow import CONFIG, RUN_FOLDER, WORKFLOW, requirements, workflow
 
 _HEADER = f"""\
 # Settings for `bench run --config {CONFIG}`. Each is a flag of `bench run`, which overrides it.
@@ -52,8 +52,8 @@ def init(overwrite: bool = False, **given: Any) -> None:
     from ..cache.atomic_files import write_atomically
     from ..run.datasets import load_dataset
     from ..run.job import prepare
+    from ..run.plugin_selection import checked_registry
     from ..run.progress import say
-    from ..run.selection import checked_registry
     from ..run.settings.config_file import merged_settings
 
     flags = {name: value for name, value in given.items() if value not in (None, [])}

@@ -8,7 +8,7 @@ from typer import Argument
 from . import options
 
 if TYPE_CHECKING:
-    from ..plugin.entries import Entry
+    from ..entry import Entry
 
 
 def list_plugins(

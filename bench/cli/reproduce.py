@@ -35,10 +35,10 @@ def reproduce(
 
     from ..errors import BenchError
     from ..run.datasets import data_root
-    from ..run.experiments import ExperimentSetup
-    from ..run.hardware import device_named
-    from ..run.reproduction import announce_time, estimate, reproduce_all, reproduce_one
-    from ..run.selection import checked_registry
+    from ..run.devices import device_named
+    from ..run.experiment_runner import announce_time, estimate, reproduce_all, reproduce_one
+    from ..run.experiment_setup import ExperimentSetup
+    from ..run.plugin_selection import checked_registry
     from ..run.settings.config_file import merged_settings
 
     flags = {"seed": seed, "workers": workers, "scheduler": scheduler, "plugin": plugin or None}

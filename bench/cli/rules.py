@@ -129,7 +129,7 @@ def _read(
 
 def _dataset(task: str | None, data: Path | None, plugin: list[Path] | None) -> "Dataset":
     from ..run.datasets import load_dataset
-    from ..run.selection import checked_registry
+    from ..run.plugin_selection import checked_registry
     from ..run.settings.settings import settings_from
 
     settings = settings_from({"task": task, "data": data, "plugin": plugin or None})

@@ -95,8 +95,8 @@ def run_and_print(settings: "Settings", replace_another: bool = False) -> "Resul
     from ..report.terminal import terminal_text
     from ..run import runner
     from ..run.datasets import load_dataset
+    from ..run.plugin_selection import checked_registry
     from ..run.progress import say
-    from ..run.selection import checked_registry
 
     gc.freeze()  # the libraries' objects stay anyway, and every collection would go through them
     registry = checked_registry(settings)

@@ -39,7 +39,7 @@ def train(
     from ..cache.store import save_tensors
     from ..model.call_convention import as_classifier
     from ..run.datasets import load_dataset, with_rules
-    from ..run.selection import checked_registry, factory_for
+    from ..run.plugin_selection import checked_registry, factory_for
     from ..run.settings.config_file import merged_settings
     from ..search.judge.verdict import CORRECT, decide, run_exactly
 

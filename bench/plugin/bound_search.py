@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ..entry import Params
 from ..errors import BenchError, describe
 from ..runtime.memory import is_out_of_memory
-from ..search.problem import Problem
+from ..search.problem import Problem, Search
 from ..search.trial import Trial
-from .entries import Params, Search
 
 
 def bind_search(search: Search, params: Params) -> Search:

@@ -1,11 +1,10 @@
-"""The things that a plugin can register."""
+"""The kinds of entry that a plugin can register. `Search` stands beside `Problem`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict
-
+from ..entry import Entry
 from ..errors import BenchError
 
 if TYPE_CHECKING:
@@ -16,36 +15,9 @@ if TYPE_CHECKING:
     from ..data.pipeline_schema import Schema
     from ..search.claim import Certificates, Claim
     from ..search.problem import Problem
-    from ..search.trial import Trial
     from ..threat.ball import Ball
     from .loaded import Loaded
     from .setups import CardSetup, DefenseSetup, LoaderSetup, ModelSetup, TaskSetup
-
-
-class Params(BaseModel):
-    """Subclass this to give an entry typed parameters, each with a default."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Entry:
-    name: str
-    """What users type: lower case, without commas or colons."""
-    version: str = "1"
-    summary: str = ""
-    """One line for `bench list`."""
-    title: str = ""
-    """How tables show it, if not by its name."""
-    params: type[Params] = Params
-    missing: str = ""
-    """What to install, if the entry cannot be used here."""
-    variant: Callable[[str], Self] | None = None
-    """Makes the entry that `name:ARGUMENT` stands for. Such a family runs only by that name."""
-    default_variant: str = ""
-    """The argument that a family's bare name stands for, if any."""
-    recognises: Callable[[str], bool] | None = None
-    """Whether a name that nothing has registered is one of this family's arguments."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,22 +63,6 @@ class Attack(Entry):
     """Whether tables show its own accuracy. If not, it only adds to the worst case."""
     races: bool = False
     """Whether it runs `problem.searches`, those that `--search` names."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Search(Entry):
-    run: "Callable[[Problem, Trial], Tensor]"
-    """Returns a candidate for each row of the problem. One outside the ball is projected."""
-    needs: Literal["gradients", "scores", "decisions"] = "gradients"
-    norms: tuple[str, ...] = ()
-    """Empty for a search that works in any norm."""
-
-    def __post_init__(self) -> None:
-        if self.needs not in ("gradients", "scores", "decisions"):
-            raise BenchError(
-                f"The search {self.name} needs {self.needs!r}. "
-                'Write "gradients", "scores" or "decisions".'
-            )
 
 
 @dataclass(frozen=True, kw_only=True)

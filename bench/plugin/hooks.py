@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from .entries import Attack, Certifier, Defense, Experiment, Loader, Model, Norm, Search, Task
+    from ..search.problem import Search
+    from .entries import Attack, Certifier, Defense, Experiment, Loader, Model, Norm, Task
 
 hookspec = pluggy.HookspecMarker("bench")
 hookimpl = pluggy.HookimplMarker("bench")

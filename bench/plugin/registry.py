@@ -10,22 +10,12 @@ from typing import Any, Generic, TypeVar, cast
 import pluggy
 from pydantic import ValidationError
 
+from ..entry import Entry, Params
 from ..errors import BenchError, describe, suggest
+from ..search.problem import Search
 from . import hooks
-from .entries import (
-    Attack,
-    Certifier,
-    Defense,
-    Entry,
-    Experiment,
-    Loader,
-    Model,
-    Norm,
-    Params,
-    Search,
-    Task,
-)
-from .files import import_file
+from .entries import Attack, Certifier, Defense, Experiment, Loader, Model, Norm, Task
+from .user_files import import_file
 
 DISTRIBUTION = "kb-bench"
 _RESERVED = {"all", "none", "clean"}

@@ -19,7 +19,7 @@ from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import TaskSetup
-from .cards import shared_card
+from .model_metadata import shared_card
 from .schemas import schemas_of
 from .settings.settings import Settings
 

@@ -5,22 +5,24 @@ from typing import Any
 
 from ..cache.dependencies import files_in, watching
 from ..data.dataset import Dataset
+from ..entry import Params
 from ..evidence.manifest import NO_DEFENSE, THREATS
-from ..plugin.entries import Attack, Certifier, Defense, Params, Search
+from ..plugin.entries import Attack, Certifier, Defense
 from ..plugin.registry import Registry, parameters
 from ..runtime.cores import is_light, threads_for
 from ..runtime.precision import full_precision
+from ..search.problem import Search
 from ..system.loading import ModelFactory
 from ..system.systems import Systems, line_up
 from ..threat.threat_model import ThreatModel
-from .binding.batches import with_stated_batch
+from .binding.batch_size import with_stated_batch
+from .binding.better_readings import refuse_better_readings
 from .binding.channels import require_channel_axis, with_stated_channels
-from .binding.decision import with_stated_rule
-from .binding.fit_to_labels import refuse_better_readings
+from .binding.decision_rule import with_stated_rule
 from .binding.inputs import refuse_faint_inputs
 from .binding.signatures import bind
 from .datasets import task_name, with_rules, with_samples, with_validation
-from .selection import (
+from .plugin_selection import (
     chosen,
     chosen_certifiers,
     chosen_defenses,
@@ -29,7 +31,7 @@ from .selection import (
     placed_for,
 )
 from .settings.settings import Settings
-from .threats import aimed, radii_of, require_norm, threat_model, without_target
+from .threat_settings import aimed, radii_of, require_norm, threat_model, without_target
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from itertools import groupby, product
 from math import inf
 
+from ..entry import Params
 from ..evidence.manifest import NO_DEFENSE, Skipped
-from ..plugin.entries import Attack, Certifier, Params, Search
+from ..plugin.entries import Attack, Certifier
+from ..search.problem import Search
 from ..system.system import System
 from ..threat.threat_model import ThreatModel
 from .job import Job

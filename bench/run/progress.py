@@ -12,8 +12,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from ..runtime.progress import progress_console
-from .forecast import Forecast
 from .shard import Shard
+from .time_estimate import Forecast
 
 _BAR_SECONDS, _LOG_SECONDS = 0.5, 60.0
 

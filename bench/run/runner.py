@@ -10,14 +10,14 @@ from ..report.table_files import write_tables
 from ..runtime.cores import threads_for
 from ..runtime.progress import quietly
 from ..storage.run_folder import Discard, RunFolder, default_folder
-from .description import describe_run
-from .execution import execute, stage_for
 from .executors.local import all_light
 from .job import prepare
+from .manifest_builder import describe_run
 from .plan import plan_shards
 from .progress import warn
-from .reuse import changed_examples, with_answers
+from .resume_checks import changed_examples, with_answers
 from .settings.settings import Settings
+from .shard_dispatch import execute, stage_for
 from .unused_settings import unused_settings
 
 

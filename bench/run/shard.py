@@ -8,8 +8,10 @@ from ..cache.atomic_files import file_name
 from ..cache.data_hash import digest
 from ..data.images.files import file_names
 from ..data.split import Split
+from ..entry import Params
 from ..evidence.manifest import CLEAN
-from ..plugin.entries import Attack, Certifier, Params, Search
+from ..plugin.entries import Attack, Certifier
+from ..search.problem import Search
 
 
 @dataclass(frozen=True, kw_only=True)

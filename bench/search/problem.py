@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Literal
 
 from torch import Tensor
 
 from ..data.labels import Labels
+from ..entry import Entry
+from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
 from ..threat.ball import Ball
 from ..threat.randomness import Randomness
@@ -34,15 +36,20 @@ BUDGETS = {
 }
 
 
-class BoundSearch(Protocol):
-    """What a scheduler needs of a `bench.Search`."""
+@dataclass(frozen=True, kw_only=True)
+class Search(Entry):
+    run: "Callable[[Problem, Trial], Tensor]"
+    """Returns a candidate for each row of the problem. One outside the ball is projected."""
+    needs: Literal["gradients", "scores", "decisions"] = "gradients"
+    norms: tuple[str, ...] = ()
+    """Empty for a search that works in any norm."""
 
-    @property
-    def name(self) -> str: ...
-    @property
-    def needs(self) -> str: ...
-    @property
-    def run(self) -> Callable[["Problem", Trial], Tensor]: ...
+    def __post_init__(self) -> None:
+        if self.needs not in ("gradients", "scores", "decisions"):
+            raise BenchError(
+                f"The search {self.name} needs {self.needs!r}. "
+                'Write "gradients", "scores" or "decisions".'
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +74,7 @@ class Problem:
     correct: Tensor | None = None
     """[B]: where the judge finds the clean input right and accepted. None as for `knowledge`, and
     for a randomised system."""
-    searches: tuple[BoundSearch, ...] = ()
+    searches: tuple[Search, ...] = ()
     """For an attack that `races`: each `Search` that `--search` names, its parameters bound."""
 
     def within(self, radii: Tensor) -> "Problem":

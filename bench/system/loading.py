@@ -12,14 +12,15 @@ from torch import nn
 from ..cache.code_hash import code_digest, file_digest
 from ..cache.data_hash import digest
 from ..data.dataset import Dataset
+from ..entry import Entry, Params
 from ..errors import BenchError
 from ..model.checkpoint_files import file_and_key
 from ..model.checkpoints import load_weights
-from ..plugin.entries import Entry, Model, Params
-from ..plugin.files import import_file
+from ..plugin.entries import Model
 from ..plugin.loaded import Loaded
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import LoaderSetup, ModelSetup
+from ..plugin.user_files import import_file
 from ..threat.ball import Ball
 from ..training.trained_models import Trainer, built_network, train_side_by_side, trained_network
 from .loaders import loaded_by, loader_of, refuse_unread

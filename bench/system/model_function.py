@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from ..errors import BenchError, describe, suggest
-from ..plugin.files import import_file
+from ..plugin.user_files import import_file
 from ..runtime.seeding import seeded
 
 

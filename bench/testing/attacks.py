@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from ..data.domain import Domain
+from ..entry import Params
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
-from ..plugin.entries import Attack, Params
+from ..plugin.entries import Attack
 from ..plugin.registry import Registry, parameters
 from ..plugin.rejector import rejection_threshold
 from ..runtime.seeding import generator_states, seeded
@@ -24,8 +25,8 @@ from ..threat.ball import Ball
 from ..threat.randomness import keyed_randomness
 from ..threat.table.ball import TableBall
 from ..threat.threat_model import aimed_at
-from .table import TABLE, as_table
 from .toy import CLASSES, TWO_CHANNELS, Stripes, Toy, in_two_channels, state_of, toy
+from .toy_tabular import TABLE, as_table
 
 _BUDGET = Budget(steps=10, restarts=1, targets=2, queries=40)
 _EPS = {"l2": 1.0, "linf": 0.15, "l1": 4.0, "l0": 4.0, "patch": 3.0, Stripes.norm: 0.3}

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from ..data.domain import Domain
 from ..data.labels import Labels
+from ..entry import Params
 from ..errors import BenchError, NotApplicable
 from ..model.classifier import Classifier
-from ..plugin.entries import Certifier, Params
+from ..plugin.entries import Certifier
 from ..plugin.registry import parameters
 from ..search.claim import Certificates, Claim
 from ..search.judge.verdict import admitted

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ..data.domain import Domain
+from ..entry import Params
 from ..errors import BenchError
 from ..model.probe import probe
-from ..plugin.entries import Defense, Params
+from ..plugin.entries import Defense
 from ..plugin.registry import parameters
 from ..plugin.setups import DefenseSetup
 from ..runtime.seeding import seeded

@@ -17,8 +17,8 @@ from ..threat.ball import Ball, realised
 from ..threat.randomness import keyed_randomness
 from ..threat.table.ball import TableBall
 from .attacks import problem_of
-from .table import TABLE, as_table
 from .toy import TWO_CHANNELS, Toy, in_two_channels, toy
+from .toy_tabular import TABLE, as_table
 
 _SHARES = (0.02, 0.1, 0.4)
 """Radii, as shares of the largest."""

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import bench
-from bench.run.experiments import ExperimentSetup
+from bench.run.experiment_setup import ExperimentSetup
 from bench.training import semi_supervised as training
 from bench_defenses import neural_rejection
 

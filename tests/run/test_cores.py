@@ -103,7 +103,7 @@ def test_a_job_that_waits_for_a_thread_of_this_process_is_done_here(monkeypatch)
 def test_models_trained_side_by_side_have_the_same_weights(two_cores, monkeypatch, tmp_path):
     from bench.plugin.registry import Registry
     from bench.run.datasets import load_dataset
-    from bench.run.selection import factory_for
+    from bench.run.plugin_selection import factory_for
     from bench.run.settings.settings import settings_from
 
     settings = settings_from({"params": {name: {"steps": 30} for name in ("small", "small+c")}})

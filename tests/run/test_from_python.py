@@ -10,8 +10,8 @@ from torch.utils import data
 import bench
 from bench.data.torch_datasets import StreamedInputs
 from bench.run import progress
-from bench.run.forecast import Forecast
 from bench.run.shard import Shard
+from bench.run.time_estimate import Forecast
 from bench.runtime.seeding import seeded
 
 with seeded(0):

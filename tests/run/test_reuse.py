@@ -44,7 +44,7 @@ def shards(monkeypatch):
         return run(self, shard, block)
 
     monkeypatch.setattr(ShardRunner, "run", counted)
-    monkeypatch.setattr("bench.run.execution.processes_for", lambda *_: 1)
+    monkeypatch.setattr("bench.run.shard_dispatch.processes_for", lambda *_: 1)
     return computed
 
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from bench.errors import BenchError
-from bench.run import hardware
 from bench.run.executors import workers
 from bench.runtime.worker_process import WorkerDied
 
@@ -94,8 +93,8 @@ def test_a_worker_that_cannot_load_the_models_stops_the_run(started):
 
 
 def test_workers_take_the_gpus_in_turn_unless_a_model_needs_the_cpu(monkeypatch):
-    monkeypatch.setattr(hardware, "device_named", lambda name: torch.device(name or "cuda"))
+    monkeypatch.setattr(devices, "device_named", lambda name: torch.device(name or "cuda"))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert [hardware.worker_device(None, number).index for number in range(3)] == [0, 1, 0]
-    assert hardware.worker_device("cuda:1", 0).index == 1
-    assert hardware.worker_device(None, 1, "it is quantised").type == "cpu"
+    assert [devices.worker_device(None, number).index for number in range(3)] == [0, 1, 0]
+    assert devices.worker_device("cuda:1", 0).index == 1
+    assert devices.worker_device(None, 1, "it is quantised").type == "cpu"

@@ -7,7 +7,7 @@ from linear_toys import figure, informative_eps, linear_problem
 from torch import nn
 
 import bench
-from bench.run import hardware, selection
+from bench.run import devices, plugin_selection
 from bench.run.executors import shipping
 from bench.system.placement import cpu_only
 
@@ -23,8 +23,8 @@ def with_a_gpu(monkeypatch):
     def device_named(name):
         return torch.device("cpu" if name == "cpu" else "meta")
 
-    monkeypatch.setattr(selection, "device_named", device_named)
-    monkeypatch.setattr(hardware, "device_named", device_named)
+    monkeypatch.setattr(plugin_selection, "device_named", device_named)
+    monkeypatch.setattr(devices, "device_named", device_named)
 
 
 @pytest.mark.parametrize("convert", CPU_ONLY)

@@ -19,7 +19,7 @@ from ...system.loading import LoadedModel
 from ..settings.settings import Settings
 from .channels import with_channel_axis
 from .colour import with_colour
-from .decision import with_decision_rule
+from .decision_rule import with_decision_rule
 from .inputs import require_table_width, require_whole_inputs
 from .outputs import Choice, choose_outputs
 

@@ -17,7 +17,7 @@ from ...errors import BenchError, describe
 from ...plugin.entries import Model
 from ...plugin.setups import ModelSetup
 from ...training.trained_models import trained_tensors
-from ..hardware import worker_device
+from ..devices import worker_device
 from ..settings.settings import Settings
 from ..shard import Block, Shard
 from ..shard_runner import Done, ShardRunner

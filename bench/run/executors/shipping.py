@@ -10,9 +10,9 @@ import cloudpickle
 import torch
 
 from ...errors import BenchError, describe
-from ...plugin.files import MODULE_PREFIX
+from ...plugin.user_files import MODULE_PREFIX
 from ...system.placement import cpu_only
-from ..hardware import worker_device
+from ..devices import worker_device
 from ..shard_runner import ShardRunner
 
 

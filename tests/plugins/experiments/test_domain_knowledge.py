@@ -12,8 +12,7 @@ from sklearn.metrics import f1_score
 
 import bench
 from bench.plugin.registry import Registry
-from bench.run import experiments
-from bench.run.selection import checked_registry
+from bench.run.plugin_selection import checked_registry
 from bench.run.settings.settings import settings_from
 from bench.runtime.seeding import seeded
 from bench_plugins.experiments.domain_knowledge import (
@@ -44,13 +43,13 @@ def setup_in(folder, **chosen):
 @pytest.fixture
 def reproduce(tmp_path, monkeypatch):
     """Runs an experiment on models that are trained for only a few steps."""
-    load, params = experiments.load_dataset, dict.fromkeys(digits_study.MODELS, BRIEF)
+    load, params = experiment_setup.load_dataset, dict.fromkeys(digits_study.MODELS, BRIEF)
 
     def run(name, models=("small+c",), **chosen):
         def load_briefly(*arguments):
             return replace(load(*arguments), models=models, params=params)
 
-        monkeypatch.setattr(experiments, "load_dataset", load_briefly)
+        monkeypatch.setattr(experiment_setup, "load_dataset", load_briefly)
         with seeded(0):
             return Registry().experiments.get(name).run(setup_in(tmp_path, **chosen))
 

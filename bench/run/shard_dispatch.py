@@ -21,12 +21,12 @@ from ..storage.run_folder import RunFolder
 from .executors.dask import run_on_cluster
 from .executors.local import all_light, processes_for
 from .executors.workers import run_on_workers
-from .forecast import Forecast
 from .job import Job
 from .progress import say, shard_progress
 from .settings.settings import Settings
 from .shard import Block, Shard
 from .shard_runner import Done, ShardRunner
+from .time_estimate import Forecast
 
 _MOST_LABEL_VECTORS = 4096
 _USUAL_STEPS = 10

@@ -6,15 +6,17 @@ from functools import partial
 from typing import TypeVar
 
 from ..data.dataset import Dataset
+from ..entry import Params
 from ..errors import BenchError, suggest
 from ..evidence.manifest import NO_DEFENSE
-from ..plugin.entries import Attack, Certifier, Defense, Params, Search
+from ..plugin.entries import Attack, Certifier, Defense
 from ..plugin.registry import Catalog, Registry, parameters
+from ..search.problem import Search
 from ..system.loading import LoadedModel, ModelFactory
 from ..system.placement import cpu_only
 from ..system.reject_rates import at_rate, row_name
+from .devices import device_for, device_named
 from .executors.dask import train_on_cluster
-from .hardware import device_for, device_named
 from .progress import warn
 from .settings.settings import Settings
 

@@ -6,16 +6,18 @@ from ..cache.code_hash import code_digest, host_digest
 from ..cache.data_hash import digest
 from ..data.faint_inputs import scaling_findings
 from ..data.images.files import recipe_of
+from ..entry import Params
 from ..evidence.manifest import AttackInfo, Manifest, NormInfo, Skipped
-from ..plugin.entries import Attack, Certifier, Params, Search
+from ..plugin.entries import Attack, Certifier
 from ..plugin.registry import DISTRIBUTION
+from ..search.problem import Search
 from ..system.graph_hash import graph_digest
 from .datasets import task_name
-from .hardware import hardware
+from .devices import hardware
 from .job import Job
 from .settings.settings import Settings
 from .shard import Shard
-from .threats import radius_findings
+from .threat_settings import radius_findings
 from .unused_settings import unused_settings
 
 

@@ -10,8 +10,8 @@ from ..errors import BenchError
 from ..plugin.entries import Experiment
 from ..plugin.registry import Catalog
 from ..runtime.seeding import seeded
-from .experiments import ExperimentSetup
-from .hardware import hardware
+from .devices import hardware
+from .experiment_setup import ExperimentSetup
 from .progress import say, warn
 
 

@@ -64,7 +64,7 @@ def workflow(packages: list[str], with_requirements: bool) -> str:
 def requirements(settings: "Settings", registry: "Registry") -> list[str]:
     """bench and the plugins that the settings use. An extra has the name of the entry it serves."""
     from ..plugin.registry import DISTRIBUTION
-    from ..run.cards import entry_for
+    from ..run.model_metadata import entry_for
 
     models = [*(settings.model or ()), *filter(None, [settings.surrogate])]
     entries = [entry.name for source in models if (entry := entry_for(source, registry))]

@@ -8,8 +8,9 @@ from ..data.labels import Labels
 from ..data.tabular.domain import TableDomain
 from ..errors import BenchError, suggest
 from ..knowledge.label_lookup import folded
-from ..plugin.entries import Attack, Search
+from ..plugin.entries import Attack
 from ..plugin.registry import Registry, parameters
+from ..search.problem import Search
 from ..threat.table.ball import TableBall
 from ..threat.threat_model import ThreatModel
 from .settings.settings import Settings

@@ -14,9 +14,9 @@ from ..plugin.entries import Attack
 from ..report.result import Result
 from . import runner
 from .datasets import folder_under, load_dataset
-from .hardware import device_named
+from .devices import device_named
+from .plugin_selection import checked_registry, factory_for
 from .progress import say
-from .selection import checked_registry, factory_for
 from .settings.settings import Settings, settings_from
 
 

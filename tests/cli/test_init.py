@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from plugin_command import bench_command
 
+from bench.cli import github_workflow
 from bench.plugin.registry import Registry
 from bench.run.settings.config_file import merged_settings
 from bench.run.settings.settings import Settings

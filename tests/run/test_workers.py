@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from bench.errors import BenchError
+from bench.run import devices
 from bench.run.executors import workers
 from bench.runtime.worker_process import WorkerDied
 

@@ -12,6 +12,7 @@ from sklearn.metrics import f1_score
 
 import bench
 from bench.plugin.registry import Registry
+from bench.run import experiment_setup
 from bench.run.plugin_selection import checked_registry
 from bench.run.settings.settings import settings_from
 from bench.runtime.seeding import seeded

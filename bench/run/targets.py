@@ -15,7 +15,7 @@ from ..search.target import Target
 from ..system.system import System
 from ..threat.output import all_values
 from ..views.bfloat16 import rough_copy, steers_alike
-from ..views.fast_copy import tuned
+from ..views.fast_copy import optimise_for_search
 from .judging import Attempt
 
 _ROUGH_TRIAL = 16
@@ -64,7 +64,7 @@ class Targets:
         if source.scores_of not in self._tuned:
             self._tuned.clear()
             self._rough.clear()
-            copy = tuned(source.searched, x, source.differentiable)
+            copy = optimise_for_search(source.searched, x, source.differentiable)
             self._tuned[source.scores_of] = copy, _answers_alike(copy, source, x)
         return self._tuned[source.scores_of]
 

@@ -14,7 +14,7 @@ from ..runtime.cores import is_light
 from ..runtime.memory import is_out_of_memory
 from ..threat.ball import Ball
 from ..threat.output import as_output
-from .fast_copy import tuned
+from .fast_copy import optimise_for_search
 
 _LEAST_COSINE = 0.8
 """Between its gradients and the model's. Rounding tips ReLUs, as any small step does."""
@@ -33,7 +33,7 @@ def rough_copy(module: nn.Module, x: Tensor) -> nn.Module | None:
     """None where it would be no faster. A defence's own arithmetic stays in float32."""
     if not has_bfloat16(x.device) or is_light(module, x.shape[1:]):
         return None
-    rough = tuned(module, x, differentiable=True)
+    rough = optimise_for_search(module, x, differentiable=True)
     networks = [part.network for part in rough.modules() if isinstance(part, Classifier)]
     weighted = [part for one in networks for part in one.modules() if _is_weighted(part)]
     if len(weighted) < 3:

@@ -1,6 +1,6 @@
 """A faster copy of a model for the search. The judge always runs the original."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,23 +12,20 @@ from ..model.copying import deep_copy
 from ..runtime.memory import is_out_of_memory
 from ..runtime.seeding import seeded
 from ..threat.output import all_values
-from .convolution import faster
 
 _Shortcut = Callable[[nn.Module, Tensor], None]
 # For outputs and gradients. Rounding can tip a ReLU or a tied maximum, which moves the latter.
 _TOLERANCES = (1e-4, 1e-1)
 
 
-def tuned(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
+def optimise_for_search(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
     """A copy of `module` with each shortcut that changes neither scores nor gradients at `x`."""
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
         return deep_copy(module)
-    shortcuts: list[_Shortcut] = [_fold_batch_norms, _channels_last, _relu_last, _relu_in_place]
-    shortcuts += [_flatten_in_place]
-    shortcuts += [_matrix_products] if x.is_cpu and differentiable else []
+    shortcuts = [_fold_batch_norms, _channels_last, _relu_last, _relu_in_place, _flatten_in_place]
     expected = _behaviour(module, x, differentiable)
 
-    def tried(base: nn.Module, steps: list[_Shortcut]) -> nn.Module | None:
+    def tried(base: nn.Module, steps: Sequence[_Shortcut]) -> nn.Module | None:
         candidate = deep_copy(base)
         try:
             with torch.no_grad():
@@ -97,12 +94,6 @@ def _flatten_in_place(module: nn.Module, x: Tensor) -> None:
             weight: Any = layers[at + 1].weight
             weight.data = weight.unflatten(1, shapes[layers[at]][1:]).movedim(1, -1).flatten(1)
             layers[at] = _FlattenChannelsLast()
-
-
-def _matrix_products(module: nn.Module, _x: Tensor) -> None:
-    for name, layer in list(module.named_modules()):
-        if (stand_in := faster(layer)) is not None:
-            module.set_submodule(name, stand_in)
 
 
 def _channels_last(module: nn.Module, _x: Tensor) -> None:

@@ -37,7 +37,7 @@ class Lying(nn.Module):
 @pytest.fixture
 def searched_as(monkeypatch):
     """Puts a module in the place of the faster copy."""
-    return lambda module: monkeypatch.setattr(targets, "tuned", lambda *_: module)
+    return lambda module: monkeypatch.setattr(targets, "optimise_for_search", lambda *_: module)
 
 
 @pytest.mark.parametrize("attack", ["worst-case", "adaptive", "apgd-t"])

@@ -38,7 +38,7 @@ from .plugin.setups import ModelSetup as ModelSetup
 from .plugin.setups import TaskSetup as TaskSetup
 from .report.figures.theme import figure_style as figure_style
 from .report.result import Result as Result
-from .run.experiments import ExperimentSetup as ExperimentSetup
+from .run.experiment_setup import ExperimentSetup as ExperimentSetup
 from .runtime.seeding import seeded as seeded
 from .search.claim import Certificates as Certificates
 from .search.claim import Claim as Claim

@@ -13,7 +13,7 @@ from ..report.audit_verdict import Audit, AuditLine
 from ..run.job import Job, prepare
 from ..run.plan import plan_shards
 from ..run.progress import say
-from ..run.settings.settings import Settings
+from ..run.settings.settings import NOT_AUDITED, Settings
 from ..run.shard import Block
 from ..run.shard_dispatch import stage_for
 from ..run.unused_settings import idle_searches
@@ -27,14 +27,11 @@ from .binarization_test import Planter
 from .last_layers import heads_of, refitted
 
 _DEFAULTS = {"attack": ("worst-case",), "samples": 50}
-# A surrogate knows nothing of the new last layer, and an audit stores nothing.
-_UNUSED = {"threat", "surrogate", "surrogate_weights", "workers", "scheduler", "certify"}
-_UNUSED |= {"keep_adversarial", "out", "overwrite", "target"}
 
 
 def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
     given = settings.model_fields_set
-    kept = {name: getattr(settings, name) for name in given - _UNUSED}
+    kept = {name: getattr(settings, name) for name in given - NOT_AUDITED}
     settings = Settings().model_copy(update=_DEFAULTS | kept | {"threat": ("white-box",)})
     job = prepare(settings, registry, dataset)
     radii = job.threat.radii
@@ -43,7 +40,7 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
     if not job.attacks:
         raise BenchError("There is no attack to audit. Name one with --attack.")
     notes = [*job.lineup.notes, *idle_searches(job)]
-    if unused := sorted(given & _UNUSED):
+    if unused := sorted(given & NOT_AUDITED):
         notes.append(f"An audit does not use these settings: {', '.join(unused)}.")
     skipped = plan_shards(job)[1]
     notes += [f"{s.attack} does not run on {s.model}/{s.defense}: {s.reason}." for s in skipped]

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from ..errors import BenchError
+from ..run.settings.config_file import merged_settings, read_config
 from .run import run_and_print
 
 
@@ -55,7 +56,6 @@ def check(
 
 def _run(config: Path, baseline: Path, update: bool, tolerance: float) -> Path | None:
     from ..gate.check import refuse_unusable, withdraw_verdict
-    from ..run.settings.config_file import merged_settings, read_config
 
     # First of all, so that no refusal leaves an earlier pass to be published.
     if isinstance(out := read_config(config).get("out"), str):

@@ -1,16 +1,14 @@
 """`bench init`."""
 
-import inspect
 import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Option
+from typing import Any
 
 from ..errors import BenchError
-from . import run
+from ..run.settings.settings import MODEL_SETTINGS, PATH_SETTINGS
+from . import options
 from .github_workflow import CONFIG, RUN_FOLDER, WORKFLOW, requirements, workflow
 
 _HEADER = f"""\
@@ -37,15 +35,16 @@ _NEXT = f"""\
 Wrote {CONFIG} and {WORKFLOW}. Make the baseline, then commit all three:
 
   bench check --config {CONFIG} --baseline baseline.json --update"""
-_OF_RUN = inspect.signature(run.run).parameters
-_NOT_STORED = ("out", "overwrite", "config")
-_FILES = ("data", "rules", "features", "weights", "surrogate_weights", "plugin")
-_MODELS = ("model", "surrogate")
-_Overwrite = Annotated[bool, Option("--overwrite", help="Replace the two files if they exist.")]
 
 
-def init(overwrite: bool = False, **given: Any) -> None:
+@options.with_options(
+    *(name for name in options.ALL if name not in ("out", "overwrite", "config")),
+    "overwrite",
+    overwrite="Replace the two files if they exist.",
+)
+def init(**flags: Any) -> None:
     """Write bench.toml and a GitHub Actions job, from the flags of `bench run`."""
+    overwrite = flags.pop("overwrite")
     for path in (CONFIG, WORKFLOW):
         if os.path.lexists(path) and not overwrite:
             raise BenchError(f"{path} exists already. Add --overwrite to replace it.")
@@ -54,16 +53,16 @@ def init(overwrite: bool = False, **given: Any) -> None:
     from ..run.job import prepare
     from ..run.plugin_selection import checked_registry
     from ..run.progress import say
-    from ..run.settings.config_file import merged_settings
 
-    flags = {name: value for name, value in given.items() if value not in (None, [])}
-    paths = {name: _relative(name, flags[name]) for name in (*_FILES, *_MODELS) if name in flags}
+    flags = options.given(flags)
+    files = [name for name in (*PATH_SETTINGS, *MODEL_SETTINGS) if name in flags]
+    paths = {name: _relative(name, flags[name]) for name in files}
     flags |= paths | {"out": RUN_FOLDER}
-    assignments = flags.pop("assignments", [])
     own_data = "data" in flags and "task" not in flags
     has_eps = "eps" in flags or not (own_data or "norm" in flags)
     flags.setdefault("attack", "worst-case" if has_eps else "minimal")
-    settings = merged_settings(None, assignments, flags)
+    settings = options.settings_of(flags)
+    flags.pop("set", None)
     registry = checked_registry(settings)
     prepare(settings, registry, load_dataset(settings, registry))  # refuses what a run would
     packages = requirements(settings, registry)
@@ -79,15 +78,6 @@ def init(overwrite: bool = False, **given: Any) -> None:
         )
 
 
-init.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [
-        *(flag for name, flag in _OF_RUN.items() if name not in _NOT_STORED),
-        _OF_RUN["overwrite"].replace(annotation=_Overwrite, default=False),
-    ]
-)
-init.__annotations__ = {n: p.annotation for n, p in inspect.signature(init).parameters.items()}
-
-
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -98,7 +88,7 @@ def _relative(name: str, value: Any) -> Any:
         return [_relative(name, item) for item in value]
     if Path(value).is_relative_to(Path.cwd()):
         return Path(value).relative_to(Path.cwd()).as_posix()
-    return Path(value).as_posix() if name in _FILES and value else value
+    return Path(value).as_posix() if name in PATH_SETTINGS and value else value
 
 
 def _is_outside(value: Any) -> bool:
@@ -108,7 +98,7 @@ def _is_outside(value: Any) -> bool:
 def _config(flags: dict[str, Any], params: dict[str, dict[str, Any]]) -> str:
     parts = [_HEADER]
     for name in dict.fromkeys([*_USUAL, *flags]):
-        about, example = _USUAL.get(name) or (_help(name), None)
+        about, example = _USUAL.get(name) or (options.help_of(name), None)
         value = _listed(flags.get(name, example))
         line = f"{name.replace('_', '-')} = {_toml(value if len(value) > 1 else value[0])}\n"
         if name == "exclusive" and not flags[name]:
@@ -120,10 +110,6 @@ def _config(flags: dict[str, Any], params: dict[str, dict[str, Any]]) -> str:
         lines = [f"{_key(key)} = {_toml(value)}\n" for key, value in values.items()]
         parts.append(f"[params.{_key(owner)}]\n{''.join(lines)}")
     return "\n".join(parts)
-
-
-def _help(name: str) -> str:
-    return _OF_RUN[name].annotation.__metadata__[0].help or ""
 
 
 def _key(name: str) -> str:

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from ..entry import Entry
 
 
+@options.with_options("plugin")
 def list_plugins(
     name: Annotated[str | None, Argument(help="Show this entry's parameters in full.")] = None,
-    plugin: options.Plugins = None,
+    **flags: Any,
 ) -> None:
     """Show the installed attacks, searches, defences, models and other plugins' entries."""
     from tabulate import tabulate
@@ -21,7 +22,7 @@ def list_plugins(
     from ..errors import BenchError, suggest
     from ..plugin.registry import Registry
 
-    registry = Registry(plugin or ())
+    registry = Registry(options.settings_of(flags).plugin or ())
     for problem in registry.problems:
         print(f"warning: {problem}", file=sys.stderr)
     if name is None:

@@ -1,97 +1,72 @@
-"""The flags that several subcommands share. Settings checks their values."""
+"""Derives the commands' options from `Settings`, which declares and checks them."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
-Task = Annotated[str | None, Option(metavar="NAME", help="A registered task. [default: digits]")]
-Data = Annotated[
-    Path | None,
-    Option(help="The task's folder, or your own data: an .npz, class folders, or a CSV of images."),
-]
-Rules = Annotated[Path | None, Option(help="A .rules or TPTP file, in place of the task's.")]
-Compiler = Annotated[
-    str | None, Option(metavar="tnorm|proof", help="How a .rules file becomes a loss.")
-]
-Models = Annotated[
-    list[str] | None,
-    Option(metavar="NAME,…", help="A model file, FILE.py:FUNCTION, or a name from bench list."),
-]
-Weights = Annotated[
-    list[str] | None,
-    Option(metavar="FILE[:KEY]", help="A checkpoint for the model. Several give a row each."),
-]
-TrustModel = Annotated[
-    bool | None, Option("--trust-model", help="Load a model file that could run code.")
-]
-Scores = Annotated[
-    str | None, Option(metavar="OUTPUT", help="Which of the model's outputs holds the scores.")
-]
-Margin = Annotated[
-    str | None, Option(metavar="OUTPUT|none", help="Which output rejects where it is above 0.")
-]
-Exclusive = Annotated[
-    bool | None,
-    Option(
-        "--exclusive/--multi-label",
-        help="The highest score wins, or each label has its own threshold.",
-        show_default=False,
-    ),
-]
-Channels = Annotated[
-    str | None, Option(metavar="first|last", help="Where the inputs have their channel axis.")
-]
-Defenses = Annotated[
-    list[str] | None,
-    Option(
-        "--defense",
-        "--defence",
-        metavar="NAME,…",
-        help="Or all. NAME@0.2 has its own reject rate. [default: none]",
-    ),
-]
-Searches = Annotated[
-    list[str] | None,
-    Option(metavar="NAME,…", help="Further searches for worst-case, adaptive and minimal."),
-]
-Norm = Annotated[
-    str | None, Option(metavar="NAME", help="l2, linf, l1, l0, patch… [default: the task's]")
-]
-Eps = Annotated[list[str] | None, Option(metavar="0.5,8/255", help="Radii, in the inputs' units.")]
-Bounds = Annotated[
-    str | None,
-    Option(metavar="LOW,HIGH", help="Of the inputs; or a pair for each channel. [default: 0,1]"),
-]
-Levels = Annotated[
-    int | None, Option(metavar="N", help="The values that an input can take; 256 for 8 bits.")
-]
-Features = Annotated[
-    Path | None, Option(metavar="FILE.toml", help="What the columns of a table in --data mean.")
-]
-Budget = Annotated[str | None, Option(metavar="quick|standard|paper", help="[default: standard]")]
-RejectRate = Annotated[
-    float | None,
-    Option(metavar="R", help="Share of clean validation data to reject. [default: 0.1]"),
-]
-BatchSize = Annotated[int | None, Option(metavar="N", help="[default: what fits]")]
-ImageSize = Annotated[int | None, Option(metavar="N", help="The side of the images, in pixels.")]
-Seed = Annotated[int | None, Option(metavar="N", help="For training and attacks. [default: 0]")]
-Device = Annotated[
-    str | None, Option(metavar="D", help="cpu, cuda, cuda:1… [default: a GPU if any]")
-]
-Workers = Annotated[
-    int | None, Option(metavar="N", help="Processes on this machine, as for several GPUs.")
-]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask cluster.")]
-Config = Annotated[Path | None, Option(help="A TOML file of settings. Flags override it.")]
-Assignments = Annotated[
-    list[str] | None,
-    Option("--set", metavar="NAME.PARAM=VALUE", help="A plugin's parameter. Repeatable."),
-]
-Plugins = Annotated[
-    list[Path] | None, Option(metavar="FILE.py", help="A plugin that is not installed. Repeatable.")
-]
-Draws = Annotated[
-    int | None, Option(metavar="N", help="Passes that judge a randomised model. [default: 100]")
-]
+from ..run.settings.config_file import merged_settings
+from ..run.settings.settings import Settings, types_of
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+ALL = (*(name for name in Settings.model_fields if name != "params"), "config", "set")
+_SPELLINGS = {"defense": ("--defense", "--defence"), "exclusive": ("--exclusive/--multi-label",)}
+_SOURCES_OF_SETTINGS = {
+    "config": Annotated[Path | None, Option(help="A TOML file of settings. Flags override it.")],
+    "set": Annotated[
+        list[str] | None,
+        Option(metavar="NAME.PARAM=VALUE", help="A plugin's parameter. Repeatable."),
+    ],
+}
+
+
+def with_options(*names: str, **own_help: str) -> Callable[[Command], Command]:
+    """Adds those options to a command, which gets their values as `**flags`."""
+
+    def add(command: Command) -> Command:
+        *parameters, _flags = inspect.signature(command).parameters.values()
+        for name in names:
+            option = _SOURCES_OF_SETTINGS.get(name) or _option(name, own_help.get(name))
+            kind = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(name, kind, default=None, annotation=option))
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {one.name: one.annotation for one in parameters}
+        return command
+
+    return add
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were typed."""
+    return {name: value for name, value in flags.items() if value not in (None, [])}
+
+
+def settings_of(flags: dict[str, Any]) -> Settings:
+    flags = given(flags)
+    return merged_settings(flags.pop("config", None), flags.pop("set", []), flags)
+
+
+def help_of(name: str) -> str:
+    field = Settings.model_fields[name]
+    if field.default is None or field.default is False:
+        return field.description or ""
+    default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
+    return f"{field.description} [default: {default}]".strip()
+
+
+def _option(name: str, own_help: str | None) -> Any:
+    spellings = _SPELLINGS.get(name, ["--" + name.replace("_", "-")])
+    metavar, help_text = Settings.model_fields[name].title or None, own_help or help_of(name)
+    option = Option(*spellings, metavar=metavar, help=help_text, show_default=False)
+    return Annotated[_typed_as(name) | None, option]
+
+
+def _typed_as(name: str) -> Any:
+    """A list's flag may be repeated. Whatever is no number or switch stays text for `Settings`."""
+    types = types_of(name)
+    if tuple in types:
+        return str if name == "bounds" else list[str]
+    return next((kind for kind in (str, bool, int, float) if kind in types), str)

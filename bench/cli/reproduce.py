@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -14,6 +14,7 @@ class Size(StrEnum):
     paper = "paper"
 
 
+@options.with_options("seed", "device", "workers", "scheduler", "plugin", "set")
 def reproduce(
     name: Annotated[
         str | None, Argument(help="The experiment, or all. Without it, list them.")
@@ -23,12 +24,7 @@ def reproduce(
         Path | None, Option(help="The data set's folder. [default: $BENCH_DATA/<its name>]")
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="[default: runs/NAME-SIZE]")] = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    plugin: options.Plugins = None,
-    assignments: options.Assignments = None,
+    **flags: Any,
 ) -> None:
     """Repeat a published experiment, and write its tables and figures."""
     from tabulate import tabulate
@@ -39,10 +35,8 @@ def reproduce(
     from ..run.experiment_runner import announce_time, estimate, reproduce_all, reproduce_one
     from ..run.experiment_setup import ExperimentSetup
     from ..run.plugin_selection import checked_registry
-    from ..run.settings.config_file import merged_settings
 
-    flags = {"seed": seed, "workers": workers, "scheduler": scheduler, "plugin": plugin or None}
-    settings = merged_settings(None, assignments or [], flags | {"device": device})
+    settings = options.settings_of(flags)
     experiments = checked_registry(settings).experiments
     if name is None:
         print(tabulate([(entry.name, entry.summary) for entry in experiments], tablefmt="plain"))
@@ -57,12 +51,14 @@ def reproduce(
         out=out or Path("runs", f"{entry.name if entry else 'all'}-{size}".replace(":", "-")),
         data=data,
         data_root=data_root(),
-        device=device_named(device),
+        device=device_named(settings.device),
         seed=settings.seed,
         _chosen=settings,
     )
-    words = ["--size", size, "--seed", str(setup.seed)] + ["--data", str(data)] * bool(data)
-    words += [word for assignment in assignments or [] for word in ("--set", assignment)]
+    words = ["--size", size, "--seed", str(setup.seed)]
+    if data:
+        words += ["--data", str(data)]
+    words += [word for assignment in flags["set"] or [] for word in ("--set", assignment)]
     if entry is None:
         reproduce_all(experiments, setup, words)
         return

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from textwrap import shorten
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 
 File = Annotated[Path, Argument(help="A .rules file or a TPTP theory.")]
-Task = Annotated[str | None, Option(metavar="NAME", help="Use this task's labels.")]
+_data_options = options.with_options("task", "data", "plugin", task="Use this task's labels.")
 Names = Annotated[
     str | None,
     Option(metavar="NAME,…", help="The outputs, in order. [default: the data's, or the file's]"),
@@ -36,19 +36,13 @@ Timeout = Annotated[
 
 
 @app.command()
-def check(
-    file: File,
-    task: Task = None,
-    data: options.Data = None,
-    labels: Names = None,
-    timeout: Timeout = 60,
-    plugin: options.Plugins = None,
-) -> None:
+@_data_options
+def check(file: File, labels: Names = None, timeout: Timeout = 60, **flags: Any) -> None:
     """Say whether the rules can be satisfied, and which of them a data set's true labels break."""
     from ..knowledge.consistency import decided_labels
     from ..knowledge.proof.needed_axioms import Explainer
 
-    theory, dataset, deadline = _read(file, labels, task, data, plugin, timeout)
+    theory, dataset, deadline = _read(file, labels, flags, timeout)
     explainer = Explainer(theory, deadline)
     print(f"Rules: {sum(bool(a.name) for a in theory.axioms)}. Labels: {len(theory.labels)}.")
     if theory.hidden:
@@ -66,16 +60,15 @@ def check(
 
 
 @app.command("compile")
+@_data_options
 def compile_rules(
     file: File,
-    task: Task = None,
-    data: options.Data = None,
     labels: Names = None,
     python: Annotated[
         Path | None, Option(metavar="FILE.py", help="Write the loss as a standalone function.")
     ] = None,
     timeout: Timeout = 60,
-    plugin: options.Plugins = None,
+    **flags: Any,
 ) -> None:
     """Trace the proofs: show each term of the loss, and the axioms that it contradicts."""
     from ..cache.atomic_files import write_atomically
@@ -92,7 +85,7 @@ def compile_rules(
         and not python.read_bytes().startswith(HEADER.encode())
     ):
         raise BenchError(f"{python} exists, and this command did not write it. Name another file.")
-    theory, _, deadline = _read(file, labels, task, data, plugin, timeout)
+    theory, _, deadline = _read(file, labels, flags, timeout)
     cover, explainer = trace(theory, deadline), Explainer(theory, deadline)
     print(f"Outputs: {', '.join(theory.labels)}", *proof_notes(theory, cover), "", sep="\n")
     for number, term in enumerate(cover.terms, 1):
@@ -104,12 +97,7 @@ def compile_rules(
 
 
 def _read(
-    file: Path,
-    labels: str | None,
-    task: str | None,
-    data: Path | None,
-    plugin: list[Path] | None,
-    timeout: float,
+    file: Path, labels: str | None, flags: dict[str, Any], timeout: float
 ) -> "tuple[Theory, Dataset | None, Deadline]":
     from ..knowledge.compilers import as_theory
     from ..knowledge.label_lookup import split_names
@@ -118,21 +106,20 @@ def _read(
 
     source, dataset = SourceText.read(file), None
     names: Sequence[str] | None = None if labels is None else split_names(labels)
-    if task is not None or data is not None:
+    if flags["task"] is not None or flags["data"] is not None:
         if labels is not None:
             raise BenchError("The data names its own labels. Leave out --labels.")
-        dataset = _dataset(task, data, plugin)
+        dataset = _dataset(flags)
         names = dataset.labels.names
     deadline = Deadline(source.name, timeout)
     return as_theory(source, names, deadline), dataset, deadline
 
 
-def _dataset(task: str | None, data: Path | None, plugin: list[Path] | None) -> "Dataset":
+def _dataset(flags: dict[str, Any]) -> "Dataset":
     from ..run.datasets import load_dataset
     from ..run.plugin_selection import checked_registry
-    from ..run.settings.settings import settings_from
 
-    settings = settings_from({"task": task, "data": data, "plugin": plugin or None})
+    settings = options.settings_of(flags)
     return load_dataset(settings, checked_registry(settings))
 
 

@@ -7,16 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import BenchError
-from .settings import Settings, names_one_file, setting_name, settings_from, with_one_rule
+from .parsing import names_one_file
+from .settings import (
+    MODEL_SETTINGS,
+    PATH_SETTINGS,
+    Settings,
+    setting_name,
+    settings_from,
+    with_one_rule,
+)
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
 
 _LONG_KEY = re.compile(rf"(\.[\w-]+){{{MAX_NESTING}}}")
-_PATHS = ("data", "rules", "features", "weights", "surrogate_weights", "out", "plugin")
 _exists = os.path.exists  # Path.exists raises on text that can be no name
 _LISTS = ("plugin", "model", "weights")
-_MAY_NAME_A_FILE = ("model", "surrogate")
 
 
 def merged_settings(config: Path | None, assignments: list[str], flags: dict[str, Any]) -> Settings:
@@ -85,12 +91,13 @@ def _parsed(text: str, where: str) -> dict[str, Any]:
 
 
 def _anchored(name: str, value: Any, folder: Path) -> Any:
+    """The value, with any paths in it taken from `folder`."""
     if isinstance(value, str) and name in _LISTS and _is_a_list(value, folder):
         value = [part.strip() for part in value.split(",") if part.strip()]
     if isinstance(value, list):
         return [_anchored(name, item, folder) for item in value]
     if isinstance(value, str) and (
-        name in _PATHS or (name in _MAY_NAME_A_FILE and _is_a_file(value, folder))
+        name in PATH_SETTINGS or (name in MODEL_SETTINGS and _is_a_file(value, folder))
     ):
         try:
             return str(folder / Path(value).expanduser())

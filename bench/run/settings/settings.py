@@ -1,15 +1,13 @@
-"""A run's settings: the same whether they come from flags, a TOML file or Python."""
+"""A run's settings. Each is declared once here, as a flag, a TOML key and a Python keyword."""
 
-import math
-import os
 import re
-from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ...errors import BenchError, suggest
+from .parsing import parse_bounds, parse_list, parse_radii, parse_scalar, parse_word, parse_words
 
 _SPELLINGS = {
     "defence": "defense",
@@ -22,142 +20,110 @@ _SPELLINGS = {
     "plugins": "plugin",
     "epsilon": "eps",
 }
-_DECIMAL_COMMA = re.compile(r"\s*0,\d+\s*")
-_WORDS = {"whitebox": "white-box", "white_box": "white-box", "inf": "linf", "l∞": "linf"}
-_WORDS |= {order: f"l{order}" for order in "012"}
 
-
-def _items(value: Any) -> tuple[Any, ...]:
-    """A list, a single value, or text with commas, as a tuple without repeats."""
-    values = value.tolist() if hasattr(value, "tolist") else value
-    values = values if isinstance(values, list | tuple) else [values]
-    if any(isinstance(item, list | dict) for item in values):
-        raise ValueError("give a plain list, without tables or lists inside it")
-    parts = [part for item in values for part in _parts(item)]
-    stripped = [part.strip() if isinstance(part, str) else part for part in parts]
-    if not (items := tuple(dict.fromkeys(part for part in stripped if part != ""))):
-        raise ValueError("the list is empty")
-    return items
-
-
-def _parts(item: Any) -> list[Any]:
-    """A file's name may have a comma in it."""
-    return re.split("[,;]", item) if isinstance(item, str) and not names_one_file(item) else [item]
-
-
-def names_one_file(text: str) -> bool:
-    """As FILE or FILE:KEY. Path.is_file would raise on a long text."""
-    return any(map(os.path.isfile, (text, re.sub(r":[^:,;]*$", "", text))))
-
-
-def _word(value: Any) -> Any:
-    word = str(value).strip().lower()
-    return _WORDS.get(word, word)
-
-
-def _radii(value: Any) -> tuple[float, ...]:
-    if isinstance(value, list | tuple | str) and _DECIMAL_COMMA.fullmatch("".join(map(str, value))):
-        raise ValueError("write a decimal point (0.5); for a list of whole numbers, 0.0,5")
-    radii = set()
-    for item in _items(value):
-        try:
-            radius = float(math.prod(_fraction(str(item))))
-        except (ValueError, ZeroDivisionError, OverflowError):
-            raise ValueError(f"'{item}' is no finite number. Write it as 0.5 or 8/255") from None
-        if radius < 0:
-            raise ValueError("ε cannot be negative")
-        radii.add(radius)
-    return tuple(sorted(radii))
-
-
-def _fraction(text: str) -> tuple[Fraction, Fraction]:
-    above, slash, below = text.partition("/")
-    return Fraction(float(above)), 1 / Fraction(float(below)) if slash else Fraction(1)
-
-
-def _single(value: Any) -> Any:
-    return value.item() if hasattr(value, "item") else value
-
-
-def _numbers(value: Any) -> list[float]:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list | tuple):
-        return [number for item in value for number in _numbers(item)]
-    words = re.findall(r"[^\s,;()\[\]]+", str(value).replace("−", "-"))
-    return [float(math.prod(_fraction(word))) for word in words]
-
-
-def _pairs(value: Any) -> list[tuple[float, float]]:
-    try:
-        numbers = _numbers(value)
-    except (ValueError, ZeroDivisionError, OverflowError):
-        raise ValueError("give finite numbers, as in 0,255") from None
-    if not isinstance(value, str) and len(numbers) > 4 and len(value) == 2:
-        raise ValueError("give a pair (low, high) for each channel, not the lows and the highs")
-    if not numbers or len(numbers) % 2:
-        raise ValueError("give LOW,HIGH, or such a pair for each channel")
-    pairs = list(zip(numbers[::2], numbers[1::2], strict=True))
-    if any(low >= high for low, high in pairs):
-        raise ValueError("in each pair LOW,HIGH the first must be the lower")
-    return pairs[:1] if len(set(pairs)) == 1 else pairs
-
-
-def _threats(value: Any) -> list[str]:
-    return [_word(item) for item in _items(value)]
-
-
-Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
+_Word = BeforeValidator(parse_word)
+Names = Annotated[tuple[str, ...], BeforeValidator(parse_list)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(parse_list)]
+Radii = Annotated[tuple[float, ...], BeforeValidator(parse_radii)]
+Bounds = Annotated[tuple[tuple[float, float], ...], BeforeValidator(parse_bounds)]
+Threats = Annotated[tuple[Literal["white-box", "transfer"], ...], BeforeValidator(parse_words)]
 Count = Annotated[int, Field(ge=1)]
 Output = Annotated[str, BeforeValidator(lambda value: str(value).strip())]
 
 
+def _flag(metavar: str, help: str, default: Any = None, **rules: Any) -> Any:
+    """A setting that the commands offer as an option. `--help` adds a plain default itself."""
+    return Field(default, title=metavar, description=help, **rules)
+
+
 class Settings(BaseModel):
-    """None means "as the task says"."""
+    """None means "as the task says". The order is that of `bench run --help`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    task: str | None = None
-    data: Path | None = None
-    rules: Path | None = None
-    compiler: Annotated[Literal["tnorm", "proof"], BeforeValidator(_word)] | None = None
-    model: Names | None = None
-    weights: Annotated[tuple[Path, ...], BeforeValidator(_items)] | None = None
-    trust_model: bool = False
-    scores: Output | None = None
-    margin: Output | None = None
-    exclusive: bool | None = None
-    channels: Annotated[Literal["first", "last"], BeforeValidator(_word)] | None = None
-    surrogate: str | None = None
-    surrogate_weights: Path | None = None
-    defense: Names = ("none",)
-    attack: Names = ("all",)
-    search: Names = ("none",)
-    threat: (
-        Annotated[tuple[Literal["white-box", "transfer"], ...], BeforeValidator(_threats)] | None
-    ) = None
-    norm: Annotated[str, BeforeValidator(_word)] | None = None
-    target: Annotated[str | int, BeforeValidator(_single)] | None = None
-    bounds: Annotated[tuple[tuple[float, float], ...], BeforeValidator(_pairs)] | None = None
-    levels: Annotated[int, Field(ge=2, le=2**16)] | None = None
-    features: Path | None = None
-    eps: Annotated[tuple[float, ...], BeforeValidator(_radii)] | None = None
-    budget: Annotated[Literal["quick", "standard", "paper"], BeforeValidator(_word)] = "standard"
-    certify: bool = False
-    draws: Count = 100
-    reject_rate: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    samples: Count | None = None
-    image_size: Count | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    device: str | None = None
-    batch_size: Count | None = None
-    workers: Count | None = None
-    scheduler: str | None = None
-    keep_adversarial: bool = False
-    out: Path | None = None
-    overwrite: bool = False
-    quiet: bool = Field(default=False, exclude=True)
-    plugin: Annotated[tuple[Path, ...], BeforeValidator(_items)] | None = None
+    task: str | None = _flag("NAME", "A registered task. [default: digits]")
+    data: Path | None = _flag(
+        "<path>", "The task's folder, or your own data: an .npz, class folders, or a CSV of images."
+    )
+    rules: Path | None = _flag("<path>", "A .rules or TPTP file, in place of the task's.")
+    compiler: Annotated[Literal["tnorm", "proof"], _Word] | None = _flag(
+        "tnorm|proof", "How a .rules file becomes a loss."
+    )
+    model: Names | None = _flag(
+        "NAME,…", "A model file, FILE.py:FUNCTION, or a name from bench list."
+    )
+    weights: Paths | None = _flag(
+        "FILE[:KEY]", "A checkpoint for the model. Several give a row each."
+    )
+    trust_model: bool = _flag("", "Load a model file that could run code.", False)
+    scores: Output | None = _flag("OUTPUT", "Which of the model's outputs holds the scores.")
+    margin: Output | None = _flag("OUTPUT|none", "Which output rejects where it is above 0.")
+    exclusive: bool | None = _flag(
+        "", "The highest score wins, or each label has its own threshold."
+    )
+    channels: Annotated[Literal["first", "last"], _Word] | None = _flag(
+        "first|last", "Where the inputs have their channel axis."
+    )
+    surrogate: str | None = _flag("NAME", "The model that transfer attacks run on.")
+    surrogate_weights: Path | None = _flag("FILE[:KEY]", "A checkpoint for it.")
+    defense: Names = _flag("NAME,…", "Or all. NAME@0.2 has its own reject rate.", ("none",))
+    attack: Names = _flag(
+        "NAME,…", "worst-case is the headline alone; minimal gives every ε.", ("all",)
+    )
+    search: Names = _flag("NAME,…", "Adds these to worst-case, adaptive and minimal.", ("none",))
+    threat: Threats | None = _flag("white-box,transfer", "[default: both, given a surrogate]")
+    norm: Annotated[str, _Word] | None = _flag(
+        "NAME", "l2, linf, l1, l0, patch… [default: the task's]"
+    )
+    eps: Radii | None = _flag("0.5,8/255", "Radii, in the inputs' units.")
+    target: Annotated[str | int, BeforeValidator(parse_scalar)] | None = _flag(
+        "CLASS", "The only wrong answer that evades."
+    )
+    bounds: Bounds | None = _flag(
+        "LOW,HIGH", "Of the inputs; or a pair for each channel. [default: 0,1]"
+    )
+    levels: int | None = _flag(
+        "N", "The values that an input can take; 256 for 8 bits.", ge=2, le=2**16
+    )
+    features: Path | None = _flag("FILE.toml", "What the columns of a table in --data mean.")
+    budget: Annotated[Literal["quick", "standard", "paper"], _Word] = _flag(
+        "quick|standard|paper", "", "standard"
+    )
+    reject_rate: float = _flag("R", "Share of clean validation data to reject.", 0.1, ge=0, lt=1)
+    certify: bool = _flag("", "Also give a lower bound beside each worst case.", False)
+    draws: Count = _flag("N", "Passes that judge a randomised model.", 100)
+    samples: Count | None = _flag("N", "Test samples to attack.")
+    image_size: Count | None = _flag("N", "The side of the images, in pixels.")
+    seed: int = _flag("N", "For training and attacks.", 0, ge=0, lt=2**31)
+    device: str | None = _flag("D", "cpu, cuda, cuda:1… [default: a GPU if any]")
+    batch_size: Count | None = _flag("N", "[default: what fits]")
+    workers: Count | None = _flag("N", "Processes on this machine, as for several GPUs.")
+    scheduler: str | None = _flag("ADDRESS", "A Dask cluster.")
+    keep_adversarial: bool = _flag("", "Save the examples as .npz files.", False)
+    out: Path | None = _flag("DIR", "[default: runs/TASK]")
+    overwrite: bool = _flag("", "Discard the run that is in DIR.", False)
+    quiet: bool = _flag("", "Show no progress, only the table and warnings.", False, exclude=True)
+    plugin: Paths | None = _flag("FILE.py", "A plugin that is not installed. Repeatable.")
     params: dict[str, dict[str, Any]] = {}
+    """Each plugin's parameters by its name, from `--set`."""
+
+
+def types_of(name: str) -> set[Any]:
+    """The types that make up a setting's, such as `tuple` and `Path` for `weights`."""
+    types, pending = set(), [Settings.model_fields[name].annotation]
+    while pending:
+        annotation = pending.pop()
+        types.add(get_origin(annotation) or annotation)
+        pending += get_args(annotation)[: 1 if get_origin(annotation) is Annotated else None]
+    return types
+
+
+PATH_SETTINGS = tuple(name for name in Settings.model_fields if Path in types_of(name))
+MODEL_SETTINGS = ("model", "surrogate")
+"""These take a registered name or a file."""
+NOT_AUDITED = {"threat", "surrogate", "surrogate_weights", "workers", "scheduler", "certify"}
+NOT_AUDITED |= {"keep_adversarial", "out", "overwrite", "target"}
+"""A surrogate knows nothing of the last layer that an audit fits, and an audit stores nothing."""
 
 
 def setting_name(typed: str) -> str:

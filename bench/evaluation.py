@@ -21,10 +21,9 @@ from .knowledge.knowledge import Knowledge
 from .knowledge.label_lookup import folded
 from .report.result import Result
 from .run.datasets import domain_of, in_domain
-from .run.model_metadata import shared_card
+from .run.model_metadata import schemas_of, shared_card
 from .run.plugin_selection import checked_registry
 from .run.runner import run
-from .run.schemas import schemas_of
 from .run.settings.settings import settings_from
 from .runtime.seeding import seeded
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bench.plugin.registry import Registry
 from bench.run.datasets import load_dataset
-from bench.run.plugin_selection import factory_for
+from bench.run.model_loading import factory_for
 from bench.run.settings.settings import settings_from
 
 THREATS = {

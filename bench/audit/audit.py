@@ -12,12 +12,12 @@ from ..plugin.registry import Registry
 from ..report.audit_verdict import Audit, AuditLine
 from ..run.job import Job, prepare
 from ..run.plan import plan_shards
-from ..run.progress import say
 from ..run.settings.settings import NOT_AUDITED, Settings
 from ..run.shard import Block
-from ..run.shard_dispatch import stage_for
+from ..run.shard_dispatch import shard_runner_for
 from ..run.unused_settings import idle_searches
 from ..runtime.precision import full_precision
+from ..runtime.progress import say
 from ..runtime.seeding import seeded
 from ..search.judge.verdict import CORRECT, EVADED, decide
 from ..system.system import System
@@ -37,9 +37,9 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
     radii = job.threat.radii
     if not any(radii):
         raise BenchError("Nothing can be planted at ε = 0. Give a larger --eps.")
-    if not job.attacks:
+    if not job.plugins.attacks:
         raise BenchError("There is no attack to audit. Name one with --attack.")
-    notes = [*job.lineup.notes, *idle_searches(job)]
+    notes = [*job.systems.notes, *idle_searches(job)]
     if unused := sorted(given & NOT_AUDITED):
         notes.append(f"An audit does not use these settings: {', '.join(unused)}.")
     skipped = plan_shards(job)[1]
@@ -47,13 +47,11 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
     with full_precision(job.factory.device):
         lines = [
             _audited(settings, job, system, eps)
-            for system in job.lineup.systems
+            for system in job.systems.rows
             for eps in filter(None, radii)
         ]
     norm = registry.norms.get(job.threat.norm)
-    return Audit(
-        norm.title or norm.name, [attack.name for attack, _, _ in job.attacks], lines, notes
-    )
+    return Audit(norm.title or norm.name, list(job.threats), lines, notes)
 
 
 def _audited(settings: Settings, job: Job, system: System, eps: float) -> AuditLine:
@@ -101,13 +99,13 @@ def _is_found(settings: Settings, job: Job, system: System, eps: float, place: i
     """Attacks and judges one sample just as a run does."""
     dataset = replace(job.factory.dataset, test=job.factory.dataset.test[place : place + 1])
     job = replace(
-        job, factory=replace(job.factory, dataset=dataset), lineup=Systems([system], {}, [])
+        job, factory=replace(job.factory, dataset=dataset), systems=Systems([system], {}, [])
     )
     shards = plan_shards(replace(job, threat=replace(job.threat, radii=(eps,))))[0]
-    stage = stage_for(settings, job)  # a new one, since it keeps a copy of the weights
-    stage.move_to(job.factory.device)
+    runner = shard_runner_for(settings, job)  # a new one, since it keeps a copy of the weights
+    runner.move_to(job.factory.device)
     for shard in (shard for shard in shards if shard.attack):
-        records = stage.run(shard, Block.of(dataset.test))[0]
+        records = runner.run(shard, Block.of(dataset.test))[0]
         if errors := records["error"].drop_null().to_pylist():
             raise BenchError(f"{shard.attack_name} failed on {system.info.title}: {errors[0]}")
         if any(at <= eps for at in records["evaded_at"].drop_null().to_pylist()):

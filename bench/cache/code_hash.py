@@ -29,7 +29,8 @@ def source_digest(*paths: Path) -> str:
 def host_digest() -> str:
     """A hash of the part of bench that decides what goes into the records."""
     host = Path(__file__).parent.parent
-    folders = ("runtime", "knowledge", "data", "threat", "model", "plugin", "system", "run")
+    folders = ["runtime", "knowledge", "data", "threat", "search", "model", "plugin", "training"]
+    folders += ["views", "system", "run"]
     return source_digest(*(host / name for name in folders), host / "evidence" / "records.py")
 
 

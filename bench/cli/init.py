@@ -52,7 +52,7 @@ def init(**flags: Any) -> None:
     from ..run.datasets import load_dataset
     from ..run.job import prepare
     from ..run.plugin_selection import checked_registry
-    from ..run.progress import say
+    from ..runtime.progress import say
 
     flags = options.given(flags)
     files = [name for name in (*PATH_SETTINGS, *MODEL_SETTINGS) if name in flags]

@@ -25,7 +25,7 @@ def run_and_print(settings: Settings, replace_another: bool = False) -> "Result"
     from ..run import runner
     from ..run.datasets import load_dataset
     from ..run.plugin_selection import checked_registry
-    from ..run.progress import say
+    from ..runtime.progress import say
 
     gc.freeze()  # the libraries' objects stay anyway, and every collection would go through them
     registry = checked_registry(settings)

@@ -23,7 +23,8 @@ def train(**flags: Any) -> None:
     from ..cache.store import save_tensors
     from ..model.call_convention import as_classifier
     from ..run.datasets import load_dataset, with_rules
-    from ..run.plugin_selection import checked_registry, factory_for
+    from ..run.model_loading import factory_for
+    from ..run.plugin_selection import checked_registry
     from ..search.judge.verdict import CORRECT, decide, run_exactly
 
     settings = options.settings_of(flags)

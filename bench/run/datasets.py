@@ -19,8 +19,10 @@ from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import TaskSetup
-from .model_metadata import shared_card
-from .schemas import schemas_of
+from .binding.channels import with_stated_channels
+from .binding.decision_rule import with_stated_rule
+from .binding.inputs import refuse_faint_inputs
+from .model_metadata import schemas_of, shared_card
 from .settings.settings import Settings
 
 _HELD_OUT_SHARE = 0.25
@@ -96,6 +98,18 @@ def with_rules(dataset: Dataset, settings: Settings) -> Dataset:
         raise BenchError(f"{settings.rules} allows every label vector. Check its names. {cause}")
     notes = () if knowledge is None else knowledge.notes
     return replace(dataset, knowledge=knowledge, notes=(*dataset.notes, *notes))
+
+
+def draw_samples(dataset: Dataset, settings: Settings, needs_validation: bool) -> Dataset:
+    """The samples to attack, in the layout and with the decision rule that the user has stated."""
+    dataset = with_stated_channels(dataset, settings.channels)
+    dataset = with_stated_rule(dataset, settings.exclusive)
+    if needs_validation:
+        dataset = with_validation(dataset)
+    dataset = with_samples(dataset, settings.samples)
+    if not settings.bounds:
+        refuse_faint_inputs(dataset)
+    return dataset
 
 
 def with_validation(dataset: Dataset) -> Dataset:

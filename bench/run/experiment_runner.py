@@ -9,10 +9,10 @@ from ..cache.atomic_files import write_atomically
 from ..errors import BenchError
 from ..plugin.entries import Experiment
 from ..plugin.registry import Catalog
+from ..runtime.progress import say, warn
 from ..runtime.seeding import seeded
 from .devices import hardware
 from .experiment_setup import ExperimentSetup
-from .progress import say, warn
 
 
 def estimate(entry: Experiment, setup: ExperimentSetup) -> float | None:

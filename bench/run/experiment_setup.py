@@ -12,11 +12,12 @@ from ..data.dataset import Dataset
 from ..errors import BenchError
 from ..plugin.entries import Attack
 from ..report.result import Result
+from ..runtime.progress import say
 from . import runner
 from .datasets import folder_under, load_dataset
 from .devices import device_named
-from .plugin_selection import checked_registry, factory_for
-from .progress import say
+from .model_loading import factory_for
+from .plugin_selection import checked_registry
 from .settings.settings import Settings, settings_from
 
 

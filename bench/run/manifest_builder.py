@@ -21,33 +21,17 @@ from .threat_settings import radius_findings
 from .unused_settings import unused_settings
 
 
-def describe_run(
+def build_manifest(
     settings: Settings, job: Job, shards: list[Shard], skipped: list[Skipped]
 ) -> Manifest:
-    factory, lineup, attacks, certifiers = job.factory, job.lineup, job.attacks, job.certifiers
+    factory, systems, plugins = job.factory, job.systems, job.plugins
     dataset, labels, threat = factory.dataset, factory.dataset.labels, job.threat
     norm, ball = factory.registry.norms.get(threat.norm), threat.whole
-    shape = dataset.test[:1].inputs().shape[1:]
-    rows = {f"model {row.name}": row for row in lineup.systems}
-    rows |= {f"surrogate of {name}": row for name, row in lineup.surrogates.items()}
-    fingerprints = {name: row.fingerprint for name, row in rows.items()}
-    searches = {entry.name: _fingerprint(entry, params) for entry, params in job.searches}
-    fingerprints |= {f"search {name}": value for name, value in searches.items()}
-    for attack, params, _ in attacks:
-        added = searches.items() if attack.races else ()
-        fingerprints[f"attack {attack.name}"] = _fingerprint(attack, params, *added)
-    fingerprints |= {f"certifier {c.name}": _fingerprint(c, params) for c, params in certifiers}
-    if certifiers:
-        x = dataset.test[:1].inputs().to(factory.device)
-        fingerprints |= {f"graph of {row.name}": graph_digest(row, x) for row in lineup.systems}
-    fingerprints[f"norm {norm.name}"] = digest(norm.version, code_digest(norm.ball))
-    entries = [
-        *job.defenses,
-        *(attack for attack, _, _ in attacks),
-        *(entry for entry, _ in certifiers),
-    ]
-    notes = [*dataset.notes, *(note for row in lineup.systems for note in row.notes)]
-    notes += [*factory.registry.problems, *lineup.notes]
+    entries = [*plugins.defenses, *(entry for entry, _ in (*plugins.attacks, *plugins.certifiers))]
+    versions = {entry.name: entry.version for entry in entries}
+    versions |= {f"search {entry.name}": entry.version for entry, _ in plugins.searches}
+    notes = [*dataset.notes, *(note for row in systems.rows for note in row.notes)]
+    notes += [*factory.registry.problems, *systems.notes]
     notes += unused_settings(settings, job)
     return Manifest(
         bench_version=version(DISTRIBUTION),
@@ -69,15 +53,14 @@ def describe_run(
             "preparation": recipe_of(dataset.test),
             "host_code": host_digest(),
         },
-        fingerprints=fingerprints,
-        behaviours={name: row.behaviour for name, row in rows.items()},
-        plugin_versions={entry.name: entry.version for entry in entries}
-        | {f"search {entry.name}": entry.version for entry, _ in job.searches},
+        fingerprints=_fingerprints(job),
+        behaviours={name: row.behaviour for name, row in job.recorded_systems.items()},
+        plugin_versions=versions,
         hardware=hardware(factory.device),
         labels=list(labels.names),
         main=list(labels.main),
         exclusive=labels.exclusive,
-        input_shape=list(shape),
+        input_shape=list(dataset.test[:1].inputs().shape[1:]),
         notes=list(dict.fromkeys(notes)),
         data_findings=scaling_findings(dataset.test, dataset.domain) | radius_findings(threat),
         eps=list(threat.radii),
@@ -89,8 +72,8 @@ def describe_run(
             slack=ball.slack,
         ),
         domain=str(dataset.domain),
-        rows=[row.info for row in lineup.systems],
-        surrogate_weights={name: row.info.weights for name, row in lineup.surrogates.items()},
+        rows=[row.info for row in systems.rows],
+        surrogate_weights={name: row.info.weights for name, row in systems.surrogates.items()},
         attacks=[
             AttackInfo(
                 name=attack.name,
@@ -100,15 +83,33 @@ def describe_run(
                 thorough=attack.thorough,
                 column=attack.column,
                 minimal=attack.minimal,
-                threats=threats,
-                searches=list(searches) if attack.races else [],
+                threats=job.threats[attack.name],
+                searches=[one.name for one, _ in plugins.searches] if attack.races else [],
             )
-            for attack, _, threats in attacks
+            for attack, _ in plugins.attacks
         ],
-        certifiers=[entry.name for entry, _ in certifiers],
+        certifiers=[entry.name for entry, _ in plugins.certifiers],
         skipped=skipped,
         shards=[shard.name for shard in shards],
     )
+
+
+def _fingerprints(job: Job) -> dict[str, str]:
+    """A hash of the weights, code and parameters of everything that shapes the records."""
+    factory, plugins = job.factory, job.plugins
+    hashes = {name: system.fingerprint for name, system in job.recorded_systems.items()}
+    searches = {f"search {one.name}": _fingerprint(one, params) for one, params in plugins.searches}
+    hashes |= searches
+    for attack, params in plugins.attacks:
+        added = searches.items() if attack.races else ()
+        hashes[f"attack {attack.name}"] = _fingerprint(attack, params, *added)
+    for certifier, params in plugins.certifiers:
+        hashes[f"certifier {certifier.name}"] = _fingerprint(certifier, params)
+    if plugins.certifiers:
+        x = factory.dataset.test[:1].inputs().to(factory.device)
+        hashes |= {f"graph of {row.name}": graph_digest(row, x) for row in job.systems.rows}
+    norm = factory.registry.norms.get(job.threat.norm)
+    return hashes | {f"norm {norm.name}": digest(norm.version, code_digest(norm.ball))}
 
 
 def _fingerprint(entry: Attack | Search | Certifier, params: Params, *more: object) -> str:

@@ -1,26 +1,24 @@
-"""The one way in which a run reads images and class names, from what its models' publishers say."""
+"""What the models say of their inputs before the data is read: image cards and column schemas."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..data.model_card import ModelCard
-from ..errors import BenchError
+from ..data.pipeline_schema import Schema, Schemas
+from ..errors import BenchError, describe
+from ..evidence.labelling import fits_clearly_better
 from ..plugin.entries import Loader, Model
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import CardSetup
 from ..system.loaders import loader_of, refuse_unread
+from ..system.model_function import load_function
 from .settings.settings import Settings
 
 
 def shared_card(settings: Settings, registry: Registry, given: Any = None) -> ModelCard | None:
-    """None unless a model is a published one. The rows of a table all see the same pixels.
-
-    `given` is what `bench.evaluate` takes as the model. Otherwise the settings name it.
-    """
-    given = [*given.values()] if isinstance(given, dict) else given
-    models = settings.model or (given if isinstance(given, list | tuple) else [given])
-    sources = [str(model) for model in models if isinstance(model, str | Path)]
+    """How to read images and class names for all rows. None unless a model is a published one."""
+    sources = [str(one) for one in _sources(settings, given) if isinstance(one, str | Path)]
     asked = {source: _card(source, settings, registry) for source in sources}
     cards = {source: card for source, card in asked.items() if card}
     if not cards:
@@ -58,3 +56,44 @@ def entry_for(source: str, registry: Registry) -> Model | Loader | None:
             return loader
         refuse_unread(source, registry.loaders, maker="")
     return registry.models.get(source)
+
+
+def schemas_of(
+    settings: Settings, registry: Registry, given: Any = None, surrogate: Any = None
+) -> Schemas:
+    """What the models say of the columns that they were fitted on."""
+    sources = _sources(settings, given)
+    asked = [_schema(source, registry) for source in sources]
+    each = tuple(schema for schema in asked if schema is not None)
+    only = len(each) == len(sources)
+    surrogate = settings.surrogate or surrogate
+    # What a surrogate knows is no choice of the attacker's, but it must take the same inputs.
+    if only and surrogate is not None:
+        only = _schema(surrogate, registry) is not None
+    return Schemas(each, only=only and bool(each), fits_better=fits_clearly_better)
+
+
+def _schema(source: Any, registry: Registry) -> Schema | None:
+    source = str(source) if isinstance(source, Path) else source
+    if isinstance(source, str) and source.rpartition(":")[0].endswith(".py"):
+        source = load_function(source)
+    if source is None or (isinstance(source, str) and source in registry.models):
+        return None
+    loader = loader_of(source, registry.loaders)
+    if loader is None or loader.schema is None or loader.missing:
+        return None
+    try:
+        return loader.schema(source)
+    except BenchError:
+        raise
+    except Exception as error:
+        raise BenchError(
+            f"The loader '{loader.name}' cannot read the model's columns ({describe(error)}). "
+            "Check that the model is fitted and whole."
+        ) from error
+
+
+def _sources(settings: Settings, given: Any) -> list[Any]:
+    """`given` is what `bench.evaluate` takes as the model. Otherwise the settings name it."""
+    given = [*given.values()] if isinstance(given, dict) else given
+    return [*(settings.model or (given if isinstance(given, list | tuple) else [given]))]

@@ -86,18 +86,26 @@ class Planner:
     ) -> tuple[list[Shard], list[Skipped]]:
         """With `curve`, a shard at an infinite ε seeks each sample's largest radius."""
         shards, skipped = [], []
-        radii = [*filter(None, self.threat_model.radii), *[inf] * curve]
+        radii = list(filter(None, self.threat_model.radii))
+        if curve:
+            radii.append(inf)
         for row in self.rows:
             if reason := _uncertifiable(certifier, row, self.threat_model):
                 skipped.append(_skipped(row, "all", certifier.name, reason))
                 continue
             shards += [
                 Shard(
-                    attack=certifier, params=params, threat="all", eps=eps,
-                    source=row.name, rows=(row.name,), start=start, stop=stop,
+                    attack=certifier,
+                    params=params,
+                    threat="all",
+                    eps=eps,
+                    source=row.name,
+                    rows=(row.name,),
+                    start=start,
+                    stop=stop,
                 )
                 for eps, (start, stop) in product(radii, self.blocks)
-            ]  # fmt: skip
+            ]
         return shards, skipped
 
     def _sources(
@@ -132,25 +140,27 @@ class Planner:
 
 def plan_shards(job: Job) -> tuple[list[Shard], list[Skipped]]:
     """The shards in the order in which they run, and the cells that are n/a."""
-    dataset, lineup, attacks = job.factory.dataset, job.lineup, job.attacks
+    dataset, systems, attacks = job.factory.dataset, job.systems, job.plugins.attacks
     size, total = block_size(dataset.test[:1].inputs().numel()), len(dataset.test)
-    for row in lineup.systems:
+    for row in systems.rows:
         # A batch-dependent system must meet whole batches of the size that was stated.
         if batch := row.info.signature and row.info.signature.batch_size:
             size += -size % batch
     planner = Planner(
-        rows=lineup.systems,
-        surrogates=lineup.surrogates,
+        rows=systems.rows,
+        surrogates=systems.surrogates,
         threat_model=job.threat,
-        searches=tuple(job.searches),
+        searches=tuple(job.plugins.searches),
         blocks=[(start, min(start + size, total)) for start in range(0, total, size)],
     )
     parts = [
-        planner.cells(a, params, threat) for a, params, threats in attacks for threat in threats
+        planner.cells(attack, params, threat)
+        for attack, params in attacks
+        for threat in job.threats[attack.name]
     ]
-    curve = any(attack.minimal for attack, _, _ in attacks)
-    parts += [planner.certificates(*pair, curve) for pair in job.certifiers]
-    scorer = {name: system.scores_of for name, system in lineup.by_name.items()}
+    curve = any(attack.minimal for attack, _ in attacks)
+    parts += [planner.certificates(*pair, curve) for pair in job.plugins.certifiers]
+    scorer = {name: system.scores_of for name, system in systems.by_name.items()}
     order = list(scorer.values())
     shards = [shard for its_shards, _ in parts for shard in its_shards]
     shards.sort(key=lambda shard: (order.index(scorer[shard.source]), shard.eps, shard.start))
@@ -173,7 +183,11 @@ def _uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel)
 def _unsupported(entry: Attack | Certifier, threat_model: ThreatModel) -> str:
     if entry.norms and threat_model.norm not in entry.norms:
         *others, last = entry.norms
-        return f"it works in {', '.join(others)}{' and ' * bool(others)}{last} only"
+        return (
+            f"it works in {', '.join(others)} and {last} only"
+            if others
+            else f"it works in {last} only"
+        )
     lacking = [flag for flag in threat_model.needs if flag not in entry.supports]
     return f"it does not work with --{lacking[0]}" if lacking else ""
 

@@ -1,75 +1,31 @@
-"""What the settings ask for: plugins, attacks, defences and how to make the systems."""
+"""The attacks, searches, defences and certifiers that the settings ask for."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
 from typing import TypeVar
 
 from ..data.dataset import Dataset
-from ..entry import Params
+from ..entry import Entry, Params
 from ..errors import BenchError, suggest
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Attack, Certifier, Defense
 from ..plugin.registry import Catalog, Registry, parameters
+from ..runtime.progress import warn
 from ..search.problem import Search
-from ..system.loading import LoadedModel, ModelFactory
-from ..system.placement import cpu_only
 from ..system.reject_rates import at_rate, row_name
-from .devices import device_for, device_named
-from .executors.dask import train_on_cluster
-from .progress import warn
 from .settings.settings import Settings
 
-E = TypeVar("E", Attack, Defense)
+E = TypeVar("E", bound=Entry)
+Listed = TypeVar("Listed", Attack, Defense)
 
 
-def chosen(catalog: Catalog[E], names: Iterable[str], *, with_knowledge: bool = True) -> list[E]:
-    entries: dict[str, E] = {}
-    for name in names:
-        if name.lower() == "all":
-            usable = [e for e in catalog if e.in_all and not e.missing and e.variant is None]
-            found = [e for e in usable if with_knowledge or not _needs_knowledge(e)]
-        else:
-            found = [] if name.lower() == NO_DEFENSE else [catalog.get(name)]
-        entries |= {entry.name: entry for entry in found}
-    return list(entries.values())
-
-
-def chosen_defenses(registry: Registry, settings: Settings, dataset: Dataset) -> list[Defense]:
-    has_rules = dataset.knowledge is not None or settings.rules is not None
-    defenses = _defenses(registry, settings, with_knowledge=has_rules)
-    for defense in defenses:
-        own_rules = getattr(parameters(defense, settings.params), "rules", None)
-        if defense.needs_knowledge and not (has_rules or own_rules):
-            raise BenchError(
-                f"The defence {defense.name} needs rules, and this data has none. "
-                "Give --rules FILE, or choose another from `bench list`."
-            )
-    return defenses
-
-
-def chosen_searches(registry: Registry, settings: Settings) -> list[Search]:
-    """By name, so that the order in which they are typed changes no figure."""
-    found = [registry.searches.get(name) for name in settings.search if name.lower() != "none"]
-    if found and not any(attack.races for attack in chosen(registry.attacks, settings.attack)):
-        racing = ", ".join(attack.name for attack in registry.attacks if attack.races)
-        raise BenchError(
-            f"--search {found[0].name}: none of these attacks runs searches. "
-            f"Add one to --attack: {racing}."
-        )
-    by_name = {search.name: search for search in found}
-    return [by_name[name] for name in sorted(by_name)]
-
-
-def chosen_certifiers(
-    registry: Registry, settings: Settings, dataset: Dataset
-) -> list[tuple[Certifier, Params]]:
-    if not settings.certify:
-        return []
-    usable = [entry for entry in registry.certifiers if not entry.missing and not entry.variant]
-    if not usable:
-        raise BenchError("--certify needs a certifier, and `bench list` shows none. Install one.")
-    return [(entry, parameters(entry, dataset.params, settings.params)) for entry in usable]
+@dataclass(frozen=True, kw_only=True)
+class Plugins:
+    attacks: list[tuple[Attack, Params]]
+    searches: list[tuple[Search, Params]]
+    certifiers: list[tuple[Certifier, Params]]
+    defenses: list[Defense]
+    """Their parameters are read when they are fitted."""
 
 
 def checked_registry(settings: Settings) -> Registry:
@@ -79,9 +35,8 @@ def checked_registry(settings: Settings) -> Registry:
     registry = Registry(settings.plugin or ())
     for problem in registry.problems:
         warn(problem)
-    chosen(registry.attacks, settings.attack)
-    chosen_searches(registry, settings)
-    _defenses(registry, settings)
+    _searches(registry, settings, _named(registry.attacks, settings.attack))
+    _defenses(registry, settings, has_rules=True)
     for name in settings.params:
         owners = registry.named(name)
         if not owners:
@@ -94,37 +49,76 @@ def checked_registry(settings: Settings) -> Registry:
     return registry
 
 
-def factory_for(dataset: Dataset, settings: Settings, registry: Registry) -> ModelFactory:
-    return ModelFactory(
-        dataset=dataset,
-        registry=registry,
-        device=device_named(settings.device),
-        trainer=partial(train_on_cluster, settings) if settings.scheduler else None,
-        trust_model=settings.trust_model,
-        **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size", "draws"}),
+def select_plugins(settings: Settings, registry: Registry, dataset: Dataset) -> Plugins:
+    attacks = _named(registry.attacks, settings.attack)
+    searches = _searches(registry, settings, attacks)
+    norm = registry.norms.get(settings.norm or dataset.norm).name
+    for search in searches:
+        if search.norms and norm not in search.norms:
+            raise BenchError(
+                f"--search {search.name} works in {', '.join(search.norms)} only, and not in "
+                f"{norm}. Leave it out, or give another --norm."
+            )
+    has_rules = dataset.knowledge is not None or settings.rules is not None
+    defenses = _defenses(registry, settings, has_rules)
+    for defense in defenses:
+        own_rules = getattr(parameters(defense, settings.params), "rules", None)
+        if defense.needs_knowledge and not (has_rules or own_rules):
+            raise BenchError(
+                f"The defence {defense.name} needs rules, and this data has none. "
+                "Give --rules FILE, or choose another from `bench list`."
+            )
+
+    def with_params(entries: list[E]) -> list[tuple[E, Params]]:
+        layers, beside = (dataset.params, settings.params), [*attacks, *searches]
+        return [(entry, parameters(entry, *layers, beside=beside)) for entry in entries]
+
+    return Plugins(
+        attacks=with_params(attacks),
+        searches=with_params(searches),
+        certifiers=with_params(_certifiers(registry) if settings.certify else []),
+        defenses=defenses,
     )
 
 
-def placed_for(
-    factory: ModelFactory, models: Iterable[LoadedModel | None], settings: Settings
-) -> ModelFactory:
-    """On the CPU if one of the models cannot leave it: a run has one device."""
-    if factory.device.type == "cpu":
-        return factory
-    reason = cpu_only({model.name: model.network for model in models if model})
-    return replace(factory, device=device_for(settings.device, reason))
+def _named(catalog: Catalog[Listed], names: Iterable[str]) -> list[Listed]:
+    entries: list[Listed] = []
+    for name in names:
+        if name.lower() == "all":
+            entries += [e for e in catalog if e.in_all and not e.missing and e.variant is None]
+        elif name.lower() != "none":
+            entries.append(catalog.get(name))
+    return list({entry.name: entry for entry in entries}.values())
 
 
-def _defenses(registry: Registry, settings: Settings, with_knowledge: bool = True) -> list[Defense]:
+def _searches(registry: Registry, settings: Settings, attacks: list[Attack]) -> list[Search]:
+    """Sorted by name, so that the order in which they are typed changes no figure."""
+    found = [registry.searches.get(name) for name in settings.search if name.lower() != "none"]
+    if found and not any(attack.races for attack in attacks):
+        racing = ", ".join(attack.name for attack in registry.attacks if attack.races)
+        raise BenchError(
+            f"--search {found[0].name}: none of these attacks runs searches. "
+            f"Add one to --attack: {racing}."
+        )
+    by_name = {search.name: search for search in found}
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def _defenses(registry: Registry, settings: Settings, has_rules: bool) -> list[Defense]:
+    """Without rules, `all` leaves out those that need some."""
     rows = {}
     for name, at, rate in (typed.partition("@") for typed in settings.defense):
         if at and name.lower() in ("all", NO_DEFENSE):
             raise BenchError(f"{name}@{rate}: name one defence before the @, or use --reject-rate.")
-        for defense in chosen(registry.defenses, [name], with_knowledge=with_knowledge):
-            rated = at_rate(defense, rate) if at else defense
-            rows[row_name(rated)] = rated
+        for defense in _named(registry.defenses, [name]):
+            if has_rules or not defense.needs_knowledge or name.lower() != "all":
+                rated = at_rate(defense, rate) if at else defense
+                rows[row_name(rated)] = rated
     return list(rows.values())
 
 
-def _needs_knowledge(entry: Attack | Defense) -> bool:
-    return isinstance(entry, Defense) and entry.needs_knowledge
+def _certifiers(registry: Registry) -> list[Certifier]:
+    usable = [entry for entry in registry.certifiers if not entry.missing and not entry.variant]
+    if not usable:
+        raise BenchError("--certify needs a certifier, and `bench list` shows none. Install one.")
+    return usable

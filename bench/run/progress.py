@@ -7,25 +7,14 @@ from threading import Event, Thread
 from time import monotonic
 
 import pyarrow as pa
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
-from ..runtime.progress import progress_console
+from ..runtime.progress import progress_console, say
 from .shard import Shard
 from .time_estimate import Forecast
 
 _BAR_SECONDS, _LOG_SECONDS = 0.5, 60.0
-
-
-def say(line: str) -> None:
-    """Unless the run is quiet."""
-    progress_console().print(line, soft_wrap=True)
-
-
-def warn(line: str) -> None:
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-    console.print(f"warning: {line}", soft_wrap=True)
 
 
 @contextmanager
@@ -55,10 +44,13 @@ def shard_progress(
         passes = 0 if shard else next(iter(at_work.values()), 0)
         shard = shard or next((one for one in forecast.shards if id(one) in at_work), None)
         parts = [f"{int(100 * done):3d}%"]
-        parts += [] if seconds is None else [f"{timedelta(seconds=round(seconds))} left"]
+        if seconds is not None:
+            parts.append(f"{timedelta(seconds=round(seconds))} left")
         if shard is not None:
             cell = f"{shard.source} {shard.threat} {shard.attack_name} ε={shard.eps:.4g}"
-            parts += [f"{cell} {shard.start}–{shard.stop}", *[f"{passes:,} passes"] * bool(passes)]
+            parts.append(f"{cell} {shard.start}–{shard.stop}")
+        if passes:
+            parts.append(f"{passes:,} passes")
         bar.update(task, completed=done, description="  ".join(parts))
         if not live:
             console.print("  ".join(parts), soft_wrap=True)

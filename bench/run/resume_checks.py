@@ -1,4 +1,4 @@
-"""What a folder must know of a run's systems, so that its records are reused for no others."""
+"""Records and checks the systems' answers, so that a folder is resumed only by the same ones."""
 
 from dataclasses import asdict
 from math import inf
@@ -32,11 +32,9 @@ def with_answers(manifest: Manifest, job: Job) -> Manifest:
     for eps in filter(None, manifest.cell_radii):
         radii = [share * threat.whole.eps for share in _SHARES_OF_ANY_RADIUS]
         inputs[f"perturbed at ε = {eps:.8g}"] = _perturbed(job, radii if eps == inf else [eps])
-    systems = {f"model {row.name}": row for row in job.lineup.systems}
-    systems |= {f"surrogate of {name}": row for name, row in job.lineup.surrogates.items()}
     answers: dict[str, dict[str, Answers]] = {}
     sources: dict[str, Sources] = {}
-    for name, system in systems.items():
+    for name, system in job.recorded_systems.items():
         with watching() as read:  # a file may serve inputs that the probe did not meet
             answers[name] = {
                 which: answers_of(system, samples, dataset.labels, device)
@@ -67,7 +65,7 @@ def changed_examples(job: Job, shards: list[Shard], folder: RunFolder) -> str:
     device = job.factory.device
     for shard in (shard for shard in shards if isinstance(shard.attack, Attack) and shard.eps):
         y = job.factory.dataset.test[shard.start : shard.stop].y.to(device)
-        for system in (job.lineup.by_name[name] for name in shard.rows):
+        for system in (job.systems.by_name[name] for name in shard.rows):
             name = file_name(system.name, shard.threat, shard.attack_name, shard.eps, shard.start)
             if not system.repeatable or (kept := folder.judged_examples(shard.name, name)) is None:
                 continue

@@ -8,16 +8,15 @@ from ..plugin.registry import Registry
 from ..report.result import Result
 from ..report.table_files import write_tables
 from ..runtime.cores import threads_for
-from ..runtime.progress import quietly
+from ..runtime.progress import quietly, warn
 from ..storage.run_folder import Discard, RunFolder, default_folder
-from .executors.local import all_light
+from .core_sharing import all_light
 from .job import prepare
-from .manifest_builder import describe_run
+from .manifest_builder import build_manifest
 from .plan import plan_shards
-from .progress import warn
 from .resume_checks import changed_examples, with_answers
 from .settings.settings import Settings
-from .shard_dispatch import execute, stage_for
+from .shard_dispatch import run_shards, shard_runner_for
 from .unused_settings import unused_settings
 
 
@@ -39,8 +38,8 @@ def run(
     shards, skipped = plan_shards(job)
     for sentence in unused_settings(settings, job):
         warn(sentence)
-    manifest = describe_run(settings, job, shards, skipped)
-    light = all_light(stage_for(settings, job))
+    manifest = build_manifest(settings, job, shards, skipped)
+    light = all_light(shard_runner_for(settings, job))
     if not scratch:
         with threads_for(light):
             manifest = with_answers(manifest, job)
@@ -55,7 +54,7 @@ def run(
     if settings.overwrite:
         discard = "any run"
     with folder.claimed(manifest, recheck, discard), quietly(settings.quiet):
-        execute(shards, folder, manifest, settings, job)
+        run_shards(shards, folder, manifest, settings, job)
         result = Result.load(folder.path)
         if not scratch:
             write_tables(result)

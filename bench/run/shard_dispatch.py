@@ -1,8 +1,7 @@
-"""Runs the shards that a run's folder lacks, on this machine's cores, in workers or on Dask."""
+"""Hands the shards that a run's folder lacks to an executor, and stores what comes back."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
@@ -14,15 +13,18 @@ from ..evidence.cells import of_row
 from ..evidence.manifest import Manifest
 from ..evidence.samples import held, samples_of
 from ..plugin.entries import Certifier
-from ..runtime.cores import threads_for, usable_cores
-from ..runtime.fork_pool import ForkPool
+from ..runtime.progress import say
 from ..search.problem import BUDGETS
 from ..storage.run_folder import RunFolder
-from .executors.dask import run_on_cluster
-from .executors.local import all_light, processes_for
-from .executors.workers import run_on_workers
+from ..system.placement import cpu_only
+from .core_sharing import all_light, processes_for
+from .devices import worker_device
+from .executors.dask import DaskCluster
+from .executors.executor import Executor, Workload
+from .executors.fork_pool import ForkPool
+from .executors.workers import Workers
 from .job import Job
-from .progress import say, shard_progress
+from .progress import shard_progress
 from .settings.settings import Settings
 from .shard import Block, Shard
 from .shard_runner import Done, ShardRunner
@@ -32,62 +34,62 @@ _MOST_LABEL_VECTORS = 4096
 _USUAL_STEPS = 10
 """About how many times its budget's steps an attack spends on a sample."""
 
+Item = tuple[int, Block]
+"""A shard's place in the workload, and its samples."""
 
-class Work(NamedTuple):
+
+class _Work(NamedTuple):
     shard: Shard
     samples: Split
     evaded_at: torch.Tensor | None = None
 
 
-def execute(
+@dataclass
+class _Shards(Workload[Item, Done]):
+    runner: ShardRunner
+    shards: list[Shard]
+    device: str | None = None
+    """The user's choice, if any. A worker may have a GPU that this machine lacks."""
+    cpu_only: str = ""
+    """Why a model cannot leave the CPU, if one cannot."""
+
+    def start_on(self, worker: int) -> None:
+        self.runner.move_to(worker_device(self.device, worker, self.cpu_only))
+
+    def run(self, item: Item) -> Done:
+        return self.runner.run(self.shards[item[0]], item[1])
+
+    def failure(self, item: Item, error: Exception) -> Done:
+        return self.runner.failure(self.shards[item[0]], item[1], error), None
+
+    def has_failed(self, done: Done) -> bool:
+        return len(done[0]["error"].drop_null()) > 0
+
+    def progress(self) -> int:
+        return self.runner.passes()
+
+
+def run_shards(
     shards: list[Shard], folder: RunFolder, manifest: Manifest, settings: Settings, job: Job
 ) -> None:
     """The attacks first, and then the certifiers on the samples that those have left."""
-    dataset, stage = job.factory.dataset, stage_for(settings, job)
-
-    def finish(work: list[Work]) -> None:
-        kept = settings.keep_adversarial
-        forecast = Forecast([w.shard for w in work], _USUAL_STEPS * stage.budget.steps)
-        todo = []
-        for one in work:
-            samples, code = one.samples.index.tolist(), stage.code_of(one.shard)
-            if folder.is_done(one.shard.name, kept, samples, code):
-                forecast.finished(one.shard, folder.shard_records(one.shard.name))
-            else:
-                todo.append(one)
-        if len(todo) < len(work):
-            say(f"{len(work) - len(todo)} of {len(work)} shards are already in {folder.path}.")
-        with (
-            _started(stage, todo, settings, job.factory.device) as (results, running),
-            shard_progress(forecast, len(todo), running) as finished,
-        ):
-            for shard, (records, examples) in results:
-                folder.save(shard.name, records, examples)
-                finished(shard, records)
-
-    work = [Work(shard, dataset.test[shard.start : shard.stop]) for shard in shards]
-    attacking = [w for w in work if not isinstance(w.shard.attack, Certifier)]
+    runner, test = shard_runner_for(settings, job), job.factory.dataset.test
+    work = [_Work(shard, test[shard.start : shard.stop]) for shard in shards]
+    attacking = [one for one in work if not isinstance(one.shard.attack, Certifier)]
+    certifying = [one for one in work if isinstance(one.shard.attack, Certifier)]
     # White-box rows end on short shards, so that no core is left with a long one alone.
-    finish(sorted(attacking, key=lambda w: w.shard.threat != "transfer"))
-    if certifying := [w for w in work if isinstance(w.shard.attack, Certifier)]:
-        attacked = manifest.model_copy(update={"shards": [w.shard.name for w in attacking]})
-        evidence, left = samples_of(folder.records(attacked), manifest), []
-        for shard, samples, _ in certifying:
-            row = stage.systems[shard.source].info
-            own, eps = of_row(evidence, row).set_index("index"), shard.eps
-            standing = np.isin(
-                samples.index, own.index[held(own, row, 0 if eps == inf else eps) > 0]
-            )
-            if len(samples := samples[torch.from_numpy(standing)]):
-                evaded_at = own["evaded_at"].loc[samples.index.tolist()].fillna(inf).tolist()
-                left.append(Work(shard, samples, torch.tensor(evaded_at)))
-        finish(left)
+    transfer_first = sorted(attacking, key=lambda one: one.shard.threat != "transfer")
+    _run_lacking(transfer_first, runner, folder, settings, job.factory.device)
+    if certifying:
+        attacked = manifest.model_copy(update={"shards": [one.shard.name for one in attacking]})
+        unbroken = list(_on_unbroken_samples(certifying, runner, folder, attacked))
+        _run_lacking(unbroken, runner, folder, settings, job.factory.device)
 
 
-def stage_for(settings: Settings, job: Job) -> ShardRunner:
+def shard_runner_for(settings: Settings, job: Job) -> ShardRunner:
     dataset = job.factory.dataset
     return ShardRunner(
-        systems=job.lineup.by_name,
+        systems=job.systems.by_name,
         knowledge=dataset.knowledge,
         label_vectors=dataset.val.y.unique(dim=0)[:_MOST_LABEL_VECTORS] if dataset.val else None,
         probe_inputs=dataset.test[:4].inputs(),
@@ -99,34 +101,64 @@ def stage_for(settings: Settings, job: Job) -> ShardRunner:
     )
 
 
-@contextmanager
-def _started(
-    stage: ShardRunner, todo: list[Work], settings: Settings, device: torch.device
-) -> Iterator[tuple[Iterator[tuple[Shard, Done]], Callable[[], dict[int, int]]]]:
-    """Each shard as it finishes, and what gives the passes so far of those at work, by `id`."""
-    shards, blocks = [one.shard for one in todo], (Block.of(*one[1:]) for one in todo)
-    if todo and (settings.workers or settings.scheduler):
-        work = zip(shards, blocks, strict=True)
-        if settings.scheduler:
-            results = run_on_cluster(stage, work, settings)
+def _on_unbroken_samples(
+    work: list[_Work], runner: ShardRunner, folder: RunFolder, attacked: Manifest
+) -> Iterator[_Work]:
+    evidence = samples_of(folder.records(attacked), attacked)
+    for shard, samples, _ in work:
+        row = runner.systems[shard.source].info
+        own, eps = of_row(evidence, row).set_index("index"), 0 if shard.eps == inf else shard.eps
+        samples = samples[
+            torch.from_numpy(np.isin(samples.index, own.index[held(own, row, eps) > 0]))
+        ]
+        if len(samples):
+            evaded_at = own["evaded_at"].loc[samples.index.tolist()].fillna(inf).tolist()
+            yield _Work(shard, samples, torch.tensor(evaded_at))
+
+
+def _run_lacking(
+    work: list[_Work],
+    runner: ShardRunner,
+    folder: RunFolder,
+    settings: Settings,
+    device: torch.device,
+) -> None:
+    forecast = Forecast([one.shard for one in work], _USUAL_STEPS * runner.budget.steps)
+    todo = []
+    for one in work:
+        samples, code = one.samples.index.tolist(), runner.code_of(one.shard)
+        if folder.is_done(one.shard.name, settings.keep_adversarial, samples, code):
+            forecast.finished(one.shard, folder.shard_records(one.shard.name))
         else:
-            results = run_on_workers(stage, work, settings.workers or 1, settings.device)
-        with closing(results):
-            yield results, dict
+            todo.append(one)
+    if len(todo) < len(work):
+        say(f"{len(work) - len(todo)} of {len(work)} shards are already in {folder.path}.")
+    if not todo:
         return
-    stage.move_to(device)
-    light = all_light(stage)
-    count = processes_for(stage, shards, device, light)
-    threads, home = 1 if light else usable_cores() // count, os.getpid()
+    shards = [one.shard for one in todo]
+    blocks = (Block.of(one.samples, one.evaded_at) for one in todo)
+    with _executor(runner, shards, settings, device) as executor:
 
-    def run(job: tuple[int, Block]) -> Done:
-        records, examples = stage.run(shards[job[0]], job[1])
-        if os.getpid() != home and len(records["error"].drop_null()):
-            raise ChildProcessError  # the cause may be the helper, so it is tried again at home
-        return records, examples
+        def running() -> dict[int, int]:
+            return {id(shards[at]): passes for (at, _), passes in executor.under_way()}
 
-    with ForkPool(run, count, threads, stage.passes) as helpers, threads_for(light):
-        yield (
-            ((shards[at], done) for (at, _), done in helpers.map(enumerate(blocks))),
-            lambda: {id(shards[at]): passes for (at, _), passes in helpers.under_way()},
-        )
+        with shard_progress(forecast, len(todo), running) as finished:
+            for (at, _), (records, examples) in executor.map(enumerate(blocks)):
+                folder.save(shards[at].name, records, examples)
+                finished(shards[at], records)
+
+
+def _executor(
+    runner: ShardRunner, shards: list[Shard], settings: Settings, device: torch.device
+) -> Executor[Item, Done]:
+    if not (settings.scheduler or settings.workers):
+        runner.move_to(device)
+        light = all_light(runner)
+        count = processes_for(runner, shards, device, light)
+        return ForkPool(_Shards(runner, shards), count, light)
+    runner.move_to(torch.device("cpu"))
+    judged = {name: system.judged for name, system in runner.systems.items()}
+    workload = _Shards(runner, shards, settings.device, cpu_only(judged))
+    if settings.scheduler:
+        return DaskCluster(workload, settings.scheduler)
+    return Workers(workload, settings.workers or 1)

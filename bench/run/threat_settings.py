@@ -10,7 +10,6 @@ from ..errors import BenchError, suggest
 from ..knowledge.label_lookup import folded
 from ..plugin.entries import Attack
 from ..plugin.registry import Registry, parameters
-from ..search.problem import Search
 from ..threat.table.ball import TableBall
 from ..threat.threat_model import ThreatModel
 from .settings.settings import Settings
@@ -59,24 +58,15 @@ def threat_model(
     return ThreatModel(norm=entry.name, whole=ball, radii=radii, labels=dataset.labels, needs=needs)
 
 
-def require_norm(searches: Iterable[Search], norm: str) -> None:
-    for search in searches:
-        if search.norms and norm not in search.norms:
-            raise BenchError(
-                f"--search {search.name} works in {', '.join(search.norms)} only, and not in "
-                f"{norm}. Leave it out, or give another --norm."
-            )
-
-
-def aimed(threat: ThreatModel, dataset: Dataset, settings: Settings) -> ThreatModel:
-    """With the classes and the channels as the model has settled them, and so with the target."""
+def with_target(threat: ThreatModel, dataset: Dataset, settings: Settings) -> ThreatModel:
+    """Applies `--target`, once the models have settled the classes and the channels."""
     target, ball = _target_of(dataset.labels, settings), threat.whole
     return replace(
         threat,
         whole=ball.within(ball._diameter(ball.origin_of(dataset.test[:1].inputs()))),
         labels=dataset.labels,
         target=target,
-        needs=threat.needs + ("target",) * (target is not None),
+        needs=threat.needs if target is None else (*threat.needs, "target"),
     )
 
 
@@ -108,8 +98,8 @@ def _target_of(labels: Labels, settings: Settings) -> int | None:
     raise BenchError(f"--target {typed} is no class of this data. {suggest(typed, names)}")
 
 
-def without_target(dataset: Dataset, settings: Settings) -> Dataset:
-    """Less the test samples that are of the target class, or may be."""
+def without_target_class(dataset: Dataset, settings: Settings) -> Dataset:
+    """Leaves out the test samples that are of the target class, or may be."""
     if (target := _target_of(dataset.labels, settings)) is None:
         return dataset
     name, main = (

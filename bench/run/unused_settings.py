@@ -8,13 +8,16 @@ from .settings.settings import Settings
 
 def unused_settings(settings: Settings, job: Job) -> list[str]:
     """A sentence for each."""
-    dataset, rows = job.factory.dataset, job.lineup.systems
+    dataset, rows = job.factory.dataset, job.systems.rows
     sides = (dataset.upsample_to, *dataset.test[:1].inputs().shape[2:])
     rejecting = [row.info for row in rows if row.info.rejects and row.info.defense != NO_DEFENSE]
-    transfers = any("transfer" in threats for _, _, threats in job.attacks)
+    transfers = any("transfer" in threats for threats in job.threats.values())
     one_output = not any(row.info.signature and row.info.signature.scores for row in rows)
     reasons = {
-        "budget": (not job.attacks and not job.certifiers, "no attack or certifier runs"),
+        "budget": (
+            not job.plugins.attacks and not job.plugins.certifiers,
+            "no attack or certifier runs",
+        ),
         "compiler": (dataset.knowledge is None, "there are no rules"),
         "draws": (not any(row.info.draws for row in rows), "no row is randomised"),
         "image_size": (settings.image_size not in sides, "the inputs are used as they are"),
@@ -35,10 +38,12 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     }
     if "transfer" in (settings.threat or ()) and not transfers:
         unused["--threat transfer"] = "none of these attacks runs on a surrogate"
-    if job.searches and not any(attack.races and threats for attack, _, threats in job.attacks):
+    if job.plugins.searches and not any(
+        one.races and job.threats[one.name] for one, _ in job.plugins.attacks
+    ):
         unused["--search"] = "no attack that runs searches has one of these threats"
     followed = {view.other for row in rows for view in row.stand_ins}
-    if not transfers and any(one.judged not in followed for one in job.lineup.surrogates.values()):
+    if not transfers and any(one.judged not in followed for one in job.systems.surrogates.values()):
         unused["--surrogate"] = "no attack of this run uses the surrogate"
     for name in _not_running(settings, job):
         is_search = name in job.factory.registry.searches
@@ -51,21 +56,23 @@ def idle_searches(job: Job) -> list[str]:
     """A sentence for each search that needs gradients, if some rows have no view with any."""
     lacking = [
         system.info.title
-        for system in job.lineup.systems
+        for system in job.systems.rows
         if not (system.differentiable or any(view.differentiable for view in system.stand_ins))
     ]
     return [
         f"The search {search.name} needs gradients, so it does not run on {', '.join(lacking)}."
-        for search, _ in job.searches
+        for search, _ in job.plugins.searches
         if lacking and search.needs == "gradients"
     ]
 
 
 def _not_running(settings: Settings, job: Job) -> list[str]:
     registry = job.factory.registry
-    entries = [*job.defenses, *(a for a, _, _ in job.attacks), *(c for c, _ in job.certifiers)]
-    entries += [search for search, _ in job.searches]
-    running = {entry.name for entry in entries} | job.model_names | {job.threat.norm}
+    plugins = job.plugins
+    running = {
+        entry.name for entry, _ in (*plugins.attacks, *plugins.searches, *plugins.certifiers)
+    }
+    running |= {entry.name for entry in plugins.defenses} | job.model_names | {job.threat.norm}
     running.add(task_name(settings, registry))
     return [
         name

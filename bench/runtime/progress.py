@@ -1,4 +1,4 @@
-"""Where progress is shown, and a bar for training."""
+"""Lines and warnings on standard error, and a progress bar for training."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +21,16 @@ def quietly(quiet: bool) -> Iterator[None]:
 
 def progress_console() -> Console:
     return Console(stderr=True, quiet=_quiet.get(), markup=False, highlight=False, emoji=False)
+
+
+def say(line: str) -> None:
+    """Prints a line of progress, unless the run is quiet."""
+    progress_console().print(line, soft_wrap=True)
+
+
+def warn(line: str) -> None:
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    console.print(f"warning: {line}", soft_wrap=True)
 
 
 def with_progress(steps: range, description: str) -> Iterable[int]:

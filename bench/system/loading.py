@@ -22,7 +22,7 @@ from ..plugin.registry import Registry, parameters
 from ..plugin.setups import LoaderSetup, ModelSetup
 from ..plugin.user_files import import_file
 from ..threat.ball import Ball
-from ..training.trained_models import Trainer, built_network, train_side_by_side, trained_network
+from ..training.trained_models import Trainer, built_network, trained_network
 from .loaders import loaded_by, loader_of, refuse_unread
 from .model_function import load_function
 from .naming import distinct
@@ -99,16 +99,19 @@ class ModelFactory:
             )
         return [replace(model, name=row) for model, row in zip(models, rows, strict=True)]
 
-    def train_ahead(self, names: Sequence[str], with_surrogates: bool) -> None:
-        """Trains several registered models at once, for `load` to find."""
+    def trainable(
+        self, names: Sequence[str], with_surrogates: bool
+    ) -> list[tuple[Model, ModelSetup]]:
+        """The registered models among them that `load` would train, each with its setup."""
+        if self.dataset.train is None:
+            return []
         known = self.registry.models
         entries = [e for name in names if name in known and (e := known.get(name)).train]
         wanted = [(entry, False) for entry in entries]
         if with_surrogates:
             plain = dict.fromkeys(entry.surrogate or entry.name for entry in entries)
             wanted += [(known.get(name), True) for name in plain if name in known]
-        if self.device.type == "cpu" and not self.trainer and self.dataset.train is not None:
-            train_side_by_side([(e, self._setup(e, False, other)) for e, other in wanted])
+        return [(entry, self._setup(entry, False, surrogate)) for entry, surrogate in wanted]
 
     def load_given(self, given: Any) -> list[LoadedModel]:
         """What `bench.evaluate` takes: a model, a list of them, or a dict of them by name."""

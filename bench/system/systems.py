@@ -16,7 +16,7 @@ from .system import System
 
 @dataclass(frozen=True)
 class Systems:
-    systems: list[System]
+    rows: list[System]
     """In the table's order: by architecture, then defence, then model."""
     surrogates: dict[str, System]
     """By the name of the model that each stands in for."""
@@ -25,7 +25,7 @@ class Systems:
 
     @property
     def by_name(self) -> dict[str, System]:
-        return {system.name: system for system in (*self.systems, *self.surrogates.values())}
+        return {system.name: system for system in (*self.rows, *self.surrogates.values())}
 
 
 def line_up(

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache, partial
 from typing import Any
@@ -16,9 +16,7 @@ from ..cache.store import cached_tensors, has_tensors
 from ..errors import BenchError, describe
 from ..plugin.entries import Model
 from ..plugin.setups import ModelSetup
-from ..runtime.cores import is_light, threads_for, usable_cores
-from ..runtime.fork_pool import ForkPool, can_fork
-from ..runtime.progress import quietly
+from ..runtime.cores import is_light, threads_for
 from ..runtime.seeding import seeded
 from .semi_supervised import train_network
 
@@ -38,23 +36,8 @@ def trained_network(entry: Model, setup: ModelSetup, trainer: Trainer | None = N
     return network
 
 
-def train_side_by_side(models: Sequence[tuple[Model, ModelSetup]]) -> None:
-    """Fills the cache with those that are light, one on each core. The rest can use threads."""
-    if len(models) < 2 or usable_cores() < 2 or not can_fork():
-        return
-    lacking = []
-    for entry, setup in models:
-        if not is_light(network := built_network(entry, setup), setup.input_shape):
-            break
-        if not has_tensors(_cache_name(entry, setup, network), uses=(entry.train, network)):
-            lacking.append((entry, setup))
-
-    def train(at: int) -> None:
-        with quietly(True):  # several bars would overwrite each other
-            trained_network(*lacking[at])
-
-    with ForkPool(train, min(usable_cores(), len(lacking))) as helpers:
-        list(helpers.map(range(len(lacking)) if len(lacking) > 1 else ()))
+def is_cached(entry: Model, setup: ModelSetup, untrained: nn.Module) -> bool:
+    return has_tensors(_cache_name(entry, setup, untrained), uses=(entry.train, untrained))
 
 
 def built_network(entry: Model, setup: ModelSetup) -> nn.Module:
@@ -86,7 +69,7 @@ def _train(
             f"The model '{entry.name}' must be trained, but the data has no training split. "
             "Add one (x_train and y_train, or a train folder), or give --weights."
         )
-    print(f"Training {entry.name}{' as a surrogate' * setup.surrogate}", file=sys.stderr)
+    print(f"Training {entry.name}{' as a surrogate' if setup.surrogate else ''}", file=sys.stderr)
     return (trainer or trained_tensors)(entry, setup, network)
 
 

@@ -1,13 +1,12 @@
 import os
-from contextlib import ExitStack
 
 import pytest
 from own_work import own_work, started
 from plugin_command import bench_command
 
 import bench
-from bench.run.executors import dask as host
-from bench.run.settings.settings import Settings
+from bench.run.executors.dask import DaskCluster
+from bench.run.executors.executor import Workload
 
 distributed = pytest.importorskip("distributed")
 
@@ -90,17 +89,21 @@ def test_a_worker_trains_the_same_weights_and_chooses_its_device(tmp_path, monke
 
 def test_a_tls_address_without_a_certificate_gets_one_line(scheduler):
     address = scheduler[0][1].replace("tcp://", "tls://")
-    with pytest.raises(bench.BenchError, match="TLS settings"), ExitStack() as stack:
-        host._connect(Settings(scheduler=address), stack)
+    with pytest.raises(bench.BenchError, match="TLS settings"), DaskCluster(None, address):
+        pass
 
 
 def test_the_client_of_a_scheduler_listens_on_no_port(scheduler):
     import psutil  # Dask needs it
 
+    class Squaring(Workload):
+        def run(self, item):
+            return item * item
+
     def listening():
         return {one.laddr for one in psutil.Process().net_connections() if one.status == "LISTEN"}
 
     before = listening()  # those of the fixture's scheduler
-    with ExitStack() as stack:
-        assert host._connect(Settings(scheduler=scheduler[0][1]), stack).nthreads()
+    with DaskCluster(Squaring(), scheduler[0][1]) as cluster:
+        assert dict(cluster.map(range(5))) == {item: item * item for item in range(5)}
         assert listening() == before

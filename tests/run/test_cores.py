@@ -13,10 +13,11 @@ import torch
 from torch import nn
 
 import bench
-from bench.run.executors import local as sharing
+from bench.run import core_sharing
+from bench.run.executors import fork_pool
+from bench.run.executors.executor import Workload
+from bench.run.executors.fork_pool import ForkPool, can_fork
 from bench.runtime import cores
-from bench.runtime import fork_pool as helping
-from bench.runtime.fork_pool import ForkPool, can_fork
 
 pytestmark = pytest.mark.skipif(not can_fork(), reason="forks need Linux without a GPU")
 
@@ -25,11 +26,16 @@ pytestmark = pytest.mark.skipif(not can_fork(), reason="forks need Linux without
 def two_cores(monkeypatch):
     before = torch.get_num_threads()
     monkeypatch.setattr(cores, "cpu_count", lambda: 2)
-    monkeypatch.setattr(sharing, "_STEPS_WORTH_A_FORK", 0)
+    monkeypatch.setattr(core_sharing, "_STEPS_WORTH_A_FORK", 0)
     torch.set_num_threads(3)
     yield
     assert torch.get_num_threads() == 3
     torch.set_num_threads(before)
+
+
+def forks(function, light=True):
+    workload = type("Calling", (Workload,), {"run": staticmethod(function)})()
+    return ForkPool(workload, 2, light)
 
 
 def signed(path):
@@ -55,7 +61,7 @@ def signers(path):
 ATTACKS = {"attack": "apgd-ce,square,worst-case", "eps": (0.1, 0.3), "budget": "quick"}
 
 
-def test_helpers_of_one_thread_give_the_records_of_one_process(two_cores, tmp_path):
+def test_forks_of_one_thread_give_the_records_of_one_process(two_cores, tmp_path):
     given = signed(tmp_path / "log")
     shared = bench.evaluate(*given, **ATTACKS).records
     assert [threads for _, threads in signers(tmp_path / "log")] == [1, 1]
@@ -68,7 +74,7 @@ def test_helpers_of_one_thread_give_the_records_of_one_process(two_cores, tmp_pa
 
 
 def test_little_memory_means_one_process(two_cores, monkeypatch, tmp_path):
-    monkeypatch.setattr(sharing, "free_bytes", lambda: 400 * 2**20)
+    monkeypatch.setattr(core_sharing, "free_bytes", lambda: 400 * 2**20)
     bench.evaluate(*signed(tmp_path / "log"), **ATTACKS)
     assert not signers(tmp_path / "log")
 
@@ -93,31 +99,32 @@ def test_what_works_in_this_process_alone_is_done_here(two_cores, tmp_path):
 
 
 def test_a_job_that_waits_for_a_thread_of_this_process_is_done_here(monkeypatch):
-    monkeypatch.setattr(helping, "_LOOKS_UNTIL_STUCK", 2)
+    monkeypatch.setattr(fork_pool, "_LOOKS_UNTIL_STUCK", 2)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()
-        with ForkPool(lambda job: pool.submit(abs, job).result(), 2) as helpers:
-            assert dict(helpers.map([-1, -2, -3])) == {-1: 1, -2: 2, -3: 3}
+        with forks(lambda job: pool.submit(abs, job).result()) as workers:
+            assert dict(workers.map([-1, -2, -3])) == {-1: 1, -2: 2, -3: 3}
 
 
 def test_models_trained_side_by_side_have_the_same_weights(two_cores, monkeypatch, tmp_path):
     from bench.plugin.registry import Registry
     from bench.run.datasets import load_dataset
-    from bench.run.plugin_selection import factory_for
+    from bench.run.model_loading import factory_for
     from bench.run.settings.settings import settings_from
+    from bench.run.training_dispatch import train_side_by_side
 
     settings = settings_from({"params": {name: {"steps": 30} for name in ("small", "small+c")}})
     factory = factory_for(load_dataset(settings, registry := Registry()), settings, registry)
     monkeypatch.setenv("BENCH_CACHE", str(tmp_path / "alone"))
     alone = factory.load("small+c").network.state_dict()
     monkeypatch.setenv("BENCH_CACHE", str(tmp_path / "shared"))
-    factory.train_ahead(["small", "small+c"], with_surrogates=True)
+    train_side_by_side(factory.trainable(["small", "small+c"], with_surrogates=True))
     assert len(list(tmp_path.glob("shared/models/*.safetensors"))) == 3
     cached = replace(factory, trainer=lambda *_: pytest.fail("it was trained again"))
     torch.testing.assert_close(cached.load("small+c").network.state_dict(), alone, rtol=0, atol=0)
 
 
-def test_what_a_dead_helper_held_is_done_here():
+def test_what_a_dead_fork_held_is_done_here():
     parent = os.getpid()
 
     def work(job):
@@ -125,40 +132,43 @@ def test_what_a_dead_helper_held_is_done_here():
             os.kill(os.getpid(), signal.SIGKILL)
         return job * job
 
-    with ForkPool(work, 2) as helpers:
-        assert dict(helpers.map(range(6))) == {job: job * job for job in range(6)}
+    with forks(work) as workers:
+        assert dict(workers.map(range(6))) == {job: job * job for job in range(6)}
 
 
 def test_a_job_s_error_reaches_the_caller():
-    with ForkPool(lambda job: 1 / job, 2) as helpers, pytest.raises(ZeroDivisionError):
-        list(helpers.map([1, 0, 2]))
+    with forks(lambda job: 1 / job) as workers, pytest.raises(ZeroDivisionError):
+        list(workers.map([1, 0, 2]))
 
 
-def test_a_helper_can_use_threads_after_this_process_has(two_cores):
+def test_a_fork_can_use_threads_after_this_process_has(two_cores, monkeypatch):
+    monkeypatch.setattr(fork_pool, "usable_cores", lambda: 4)
     ones = torch.ones(600, 600)
     expected = float((ones @ ones).exp2().isinf().sum())
-    with ForkPool(lambda _: float((ones @ ones).exp2().isinf().sum()), 2, threads=2) as helpers:
-        assert [done for _, done in helpers.map(range(2))] == [expected] * 2
+    with forks(lambda _: float((ones @ ones).exp2().isinf().sum()), light=False) as workers:
+        assert [done for _, done in workers.map(range(2))] == [expected] * 2
 
 
 ORPHANED = """
 import os, time
-from bench.runtime.fork_pool import ForkPool
+from bench.run.executors.executor import Workload
+from bench.run.executors.fork_pool import ForkPool
 
-def work(_):
-    os.write(1, b"%d\\n" % os.getpid())
-    time.sleep(600)
+class Sleeping(Workload):
+    def run(self, _):
+        os.write(1, b"%d\\n" % os.getpid())
+        time.sleep(600)
 
-with ForkPool(work, 2) as helpers:
-    list(helpers.map(range(2)))
+with ForkPool(Sleeping(), 2) as workers:
+    list(workers.map(range(2)))
 """
 
 
-def test_helpers_end_when_their_run_is_killed():
+def test_forks_end_when_their_run_is_killed():
     with subprocess.Popen([sys.executable, "-c", ORPHANED], stdout=subprocess.PIPE) as run:
         assert len({run.stdout.readline(), run.stdout.readline()}) == 2
         run.kill()
-        assert run.stdout.read() == b""  # it stays open for as long as any helper lives
+        assert run.stdout.read() == b""  # it stays open for as long as any fork lives
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import torch
 from bench.errors import BenchError
 from bench.run import devices
 from bench.run.executors import workers
-from bench.runtime.worker_process import WorkerDied
+from bench.run.executors.worker_process import WorkerDied
 
 SCRIPT = """
 import os, sys, torch, bench
@@ -49,7 +49,7 @@ def test_a_script_without_a_main_guard_runs_once_and_no_socket_is_open(tmp_path)
 
 @pytest.fixture
 def started(monkeypatch):
-    """The environments of stand-in workers, which square their shard and die of a 2."""
+    """The environments of fake workers, which square their item and die of a 2."""
     environments = []
 
     class Squaring:
@@ -58,24 +58,22 @@ def started(monkeypatch):
 
         def call(self, function, content, *_):
             if function is workers._load:
-                return content.decode()
-            shard, _block = workers.unpacked(content)
-            if shard == 2:
+                return workers.unpack(content).fault
+            if (item := workers.unpack(content)) == 2:
                 raise WorkerDied("killed")
-            return shard * shard, None
+            return item * item
 
         def close(self):
             pass
 
     monkeypatch.setattr(workers, "WorkerProcess", Squaring)
-    monkeypatch.setattr(workers, "packed_stage", lambda stage, _device: stage.fault)
     return environments
 
 
-def squares(shards, count, fault=b""):
-    stage = SimpleNamespace(fault=fault, failure=lambda _shard, _block, error: str(error))
-    work = ((shard, None) for shard in shards)
-    return {shard: done[0] for shard, done in workers.run_on_workers(stage, work, count, None)}
+def squares(items, count, fault=""):
+    workload = SimpleNamespace(fault=fault, failure=lambda _item, error: str(error))
+    with workers.Workers(workload, count) as executor:
+        return dict(executor.map(items))
 
 
 def test_a_shard_that_kills_every_worker_fails_alone(started):
@@ -90,7 +88,7 @@ def test_workers_share_the_cores_and_none_starts_without_work(started, monkeypat
 
 def test_a_worker_that_cannot_load_the_models_stops_the_run(started):
     with pytest.raises(BenchError, match=r"could not load the models \(no module\)"):
-        squares([1], 1, fault=b"no module")
+        squares([1], 1, fault="no module")
 
 
 def test_workers_take_the_gpus_in_turn_unless_a_model_needs_the_cpu(monkeypatch):

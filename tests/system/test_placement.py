@@ -7,8 +7,8 @@ from linear_toys import figure, informative_eps, linear_problem
 from torch import nn
 
 import bench
-from bench.run import devices, plugin_selection
-from bench.run.executors import shipping
+from bench.run import devices, model_loading
+from bench.run.executors import pickling
 from bench.system.placement import cpu_only
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -23,7 +23,7 @@ def with_a_gpu(monkeypatch):
     def device_named(name):
         return torch.device("cpu" if name == "cpu" else "meta")
 
-    monkeypatch.setattr(plugin_selection, "device_named", device_named)
+    monkeypatch.setattr(model_loading, "device_named", device_named)
     monkeypatch.setattr(devices, "device_named", device_named)
 
 
@@ -33,7 +33,7 @@ def test_a_model_that_needs_the_cpu_gets_it_and_gives_its_own_answers(with_a_gpu
     y = torch.cat([model(X).argmax(1)[:15], (model(X).argmax(1)[15:] + 1) % 5])
     result = bench.evaluate(model, X, y, eps=0.01, attack="none", batch_size=len(X), **QUICK)
     assert figure(result, "clean") == 75 and "CPU" in result.manifest.hardware["device"]
-    assert torch.equal(shipping.unpacked(shipping.packed(model))(X), model(X))
+    assert torch.equal(pickling.unpack(pickling.pack(model))(X), model(X))
 
 
 def test_a_frozen_file_beside_a_plain_model_reaches_the_closed_form(with_a_gpu, tmp_path):

@@ -7,9 +7,9 @@ from ...system.system import System
 from ...system.systems import Systems
 
 
-def with_stated_batch(lineup: Systems, batch_size: int | None) -> Systems:
+def with_stated_batch(systems: Systems, batch_size: int | None) -> Systems:
     """Such a system has another figure at each batch size, so that is part of its signature."""
-    return replace(lineup, systems=[_with_batch(system, batch_size) for system in lineup.systems])
+    return replace(systems, rows=[_with_batch(system, batch_size) for system in systems.rows])
 
 
 def _with_batch(system: System, batch_size: int | None) -> System:

@@ -1,1 +1,1 @@
-"""Where shards run: on this machine's cores, in worker processes or on Dask."""
+"""Where shards and training run: in forks of this process, in worker processes or on Dask."""

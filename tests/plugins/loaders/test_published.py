@@ -14,7 +14,7 @@ from timm.data import ImageNetInfo, create_transform, resolve_model_data_config
 from bench import BenchError, evaluate
 from bench.plugin.registry import Registry
 from bench.run.datasets import load_dataset
-from bench.run.plugin_selection import factory_for
+from bench.run.model_loading import factory_for
 from bench.run.settings.settings import Settings
 from bench_plugins import loaders
 from bench_plugins.models.label_names import label_names

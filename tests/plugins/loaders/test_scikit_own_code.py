@@ -23,8 +23,8 @@ from sklearn.preprocessing import (
 import bench
 from bench.data.tabular.from_file import read_feature_table
 from bench.data.tabular.from_frames import table_dataset
+from bench.run.model_metadata import schemas_of
 from bench.run.plugin_selection import checked_registry
-from bench.run.schemas import schemas_of
 from bench.run.settings.settings import settings_from
 from bench_plugins.loaders.scikit import SCIKIT_LEARN
 

@@ -11,32 +11,14 @@ import torch
 
 from ...errors import BenchError, describe
 from ...plugin.user_files import MODULE_PREFIX
-from ...system.placement import cpu_only
-from ..devices import worker_device
-from ..shard_runner import ShardRunner
 
 
-def packed_stage(stage: ShardRunner, device: str | None) -> bytes:
-    """`device` is the user's choice, if any. A worker may have a GPU that this machine lacks."""
-    stage.move_to(torch.device("cpu"))
-    judged = {system.name: system.judged for system in stage.systems.values()}
-    return packed((stage, device, cpu_only(judged)))
-
-
-def unpacked_stage(content: bytes, worker: int) -> ShardRunner:
-    """On the device of the worker with that number."""
-    stage: ShardRunner
-    stage, asked, reason = unpacked(content)
-    stage.move_to(worker_device(asked, worker, reason))
-    return stage
-
-
-def unpacked(content: bytes) -> Any:
+def unpack(content: bytes) -> Any:
     return cloudpickle.loads(content)
 
 
-def packed(value: Any) -> bytes:
-    """Bytes that hold the code of users' files too, since a worker does not have those."""
+def pack(value: Any) -> bytes:
+    """The bytes hold the code of users' files too, since a worker does not have those."""
     for name, module in list(sys.modules.items()):
         if name.startswith(MODULE_PREFIX):
             cloudpickle.register_pickle_by_value(module)

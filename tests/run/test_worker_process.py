@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from bench.runtime.worker_process import WorkerDied, WorkerProcess
+from bench.run.executors.worker_process import WorkerDied, WorkerProcess
 
 JOBS = """
 import os, sys, time
@@ -41,7 +41,7 @@ def test_a_worker_keeps_its_state_and_has_its_own_environment_until_it_dies(jobs
 
 
 def test_a_worker_ends_when_its_caller_is_killed(jobs, tmp_path):
-    program = "import worker_jobs; from bench.runtime.worker_process import WorkerProcess\n"
+    program = "import worker_jobs; from bench.run.executors.worker_process import WorkerProcess\n"
     program += "WorkerProcess({}).call(worker_jobs.stay)"
     command = [sys.executable, "-c", program]
     with subprocess.Popen(command, stderr=subprocess.PIPE, cwd=tmp_path) as caller:

@@ -1,0 +1,63 @@
+"""The first step of a job: trains or loads the models, each as its loader describes it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from ..data.dataset import Dataset
+from ..evidence.manifest import THREATS
+from ..plugin.registry import Registry
+from ..system.loading import LoadedModel, ModelFactory
+from ..system.placement import cpu_only
+from .devices import device_for, device_named
+from .plugin_selection import Plugins
+from .settings.settings import Settings
+from .training_dispatch import train_on_cluster, train_side_by_side
+
+
+@dataclass(frozen=True)
+class Models:
+    factory: ModelFactory
+    """It made them, and holds their data and device."""
+    tested: list[LoadedModel]
+    surrogate: LoadedModel | None
+    """The user's own."""
+
+
+def factory_for(dataset: Dataset, settings: Settings, registry: Registry) -> ModelFactory:
+    address = settings.scheduler
+    return ModelFactory(
+        dataset=dataset,
+        registry=registry,
+        device=device_named(settings.device),
+        trainer=partial(train_on_cluster, address, settings.device) if address else None,
+        trust_model=settings.trust_model,
+        **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size", "draws"}),
+    )
+
+
+def load_models(
+    factory: ModelFactory, settings: Settings, plugins: Plugins, model: Any, surrogate: Any
+) -> Models:
+    """`model` and `surrogate` are what `bench.evaluate` takes. Otherwise the settings name them."""
+    if model is None:
+        _train_ahead(factory, settings, plugins)
+        tested = factory.load_all(settings.model, settings.weights or ())
+    else:
+        tested = factory.load_given(model)
+    surrogate = settings.surrogate or surrogate
+    if surrogate is not None:
+        surrogate = factory.load(surrogate, settings.surrogate_weights, surrogate=True)
+    if factory.device.type != "cpu":  # a run has one device, so one model can hold it to the CPU
+        reason = cpu_only({one.name: one.network for one in (*tested, surrogate) if one})
+        factory = replace(factory, device=device_for(settings.device, reason))
+    return Models(factory, tested, surrogate)
+
+
+def _train_ahead(factory: ModelFactory, settings: Settings, plugins: Plugins) -> None:
+    """Trains registered models and their surrogates at once, for `factory.load` to find."""
+    if settings.weights or settings.scheduler or factory.device.type != "cpu":
+        return
+    transfers = any(attack.transfers for attack, _ in plugins.attacks)
+    transfers &= "transfer" in (settings.threat or THREATS) and not settings.surrogate
+    train_side_by_side(factory.trainable(settings.model or factory.dataset.models, transfers))

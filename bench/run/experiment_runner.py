@@ -86,7 +86,7 @@ def reproduce_all(
 
 
 def _cpu_seconds() -> float:
-    """With those of the helpers that have ended."""
+    """Of this process and of its forks that have ended."""
     return sum(os.times()[:4])
 
 

@@ -26,7 +26,7 @@ def block_size(input_size: int) -> int:
 class Planner:
     rows: list[System]
     surrogates: dict[str, System]
-    """By the name of the model that each stands in for."""
+    """By the name of the model whose surrogate each is."""
     threat_model: ThreatModel
     searches: tuple[tuple[Search, Params], ...]
     blocks: list[tuple[int, int]]

@@ -1,4 +1,4 @@
-"""The main job: from data and models to a folder of records and tables."""
+"""Carries out a run: from data and models to a folder of records and tables."""
 
 from pathlib import Path
 from typing import Any

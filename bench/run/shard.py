@@ -30,7 +30,7 @@ class Shard:
     rows: tuple[str, ...]
     """The rows whose cells it fills."""
     watchers: tuple[str, ...] = ()
-    """The rows that share the source's scores, for which queries are kept."""
+    """The rows that share the source's scores. Evading queries are kept for each."""
     bystanders: tuple[str, ...] = ()
     """The defended rows with scores of their own, on which an undefended source's examples are
     tried too."""

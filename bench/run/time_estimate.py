@@ -13,7 +13,7 @@ _CLEAN_WEIGHT = 1e-3
 
 @dataclass
 class Forecast:
-    """A shard is taken to cost what those most like it did, in this sitting or an earlier one."""
+    """Estimates a shard's cost from the most similar finished ones, resumed ones included."""
 
     shards: Sequence[Shard]
     usual_passes: float
@@ -24,7 +24,7 @@ class Forecast:
     _fresh_elapsed: float = 0.0
 
     def finished(self, shard: Shard, records: pa.Table, elapsed: float | None = None) -> None:
-        """`elapsed` is the time since this sitting began, if the shard is one of its own."""
+        """`elapsed` is the time since this command began, if it was this one that ran the shard."""
         seconds, passes = (records[name].to_numpy() for name in ("seconds", "forward"))
         lines = max(1, np.count_nonzero(passes))
         self._costs[id(shard)] = float(seconds.max(initial=0)), float(passes.sum() / lines)
@@ -53,7 +53,7 @@ class Forecast:
                 expected = running[id(shard)] / max(1.0, usual * _size(shard))
                 share = expected / (1 + expected**4) ** 0.25  # an overrun slows down, short of 1
             done, left = done + share * weight, left + (1 - share) * weight
-        # Workers, or another machine than the last time, show in this sitting's own pace.
+        # Workers, or another machine than the last time, show in this command's own pace.
         pace = self._fresh_elapsed / self._fresh_seconds if self._fresh_seconds else 1
         return done / max(done + left, 1e-30), left * pace if means else None
 

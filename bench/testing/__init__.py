@@ -5,5 +5,13 @@ from .certifiers import check_certifier
 from .defenses import check_defense
 from .loaders import check_loader
 from .norms import check_norm
+from .searches import check_search
 
-__all__ = ["check_attack", "check_certifier", "check_defense", "check_loader", "check_norm"]
+__all__ = [
+    "check_attack",
+    "check_certifier",
+    "check_defense",
+    "check_loader",
+    "check_norm",
+    "check_search",
+]

@@ -31,7 +31,7 @@ from .toy_tabular import TABLE, as_table
 _BUDGET = Budget(steps=10, restarts=1, targets=2, queries=40)
 _EPS = {"l2": 1.0, "linf": 0.15, "l1": 4.0, "l0": 4.0, "patch": 3.0, Stripes.norm: 0.3}
 BUILT_IN_NORMS = ("l2", "linf", "l1", "l0", "patch")
-_FLAGS = ("bounds", "features", "target")
+FLAGS = ("bounds", "features", "target")
 _ROUNDING = 1e-4
 
 
@@ -78,10 +78,10 @@ def check_attack(attack: Attack, /, **params: Any) -> None:
         except BenchError as error:
             raise AssertionError(f"{attack.name}, {scene}: {str(error).rstrip('.')}.") from error
     for flag in (flag for flag, count in broken.items() if not count):
+        where = f" with --{flag}" if flag else ""
         raise AssertionError(
-            f"{attack.name} broke no sample{f' with --{flag}' * bool(flag)}, though some lie next "
-            "to the boundary. It would overstate robustness. Check the sign of its loss and the "
-            "size of its steps."
+            f"{attack.name} broke no sample{where}, though some lie next to the boundary. It would "
+            "overstate robustness. Check the sign of its loss and the size of its steps."
         )
 
 
@@ -95,7 +95,7 @@ def _scenes(attack: Attack) -> Iterator[_Scene]:
         yield _Scene(usual, rejects=True)
     if not attack.gradients:
         yield _Scene("linf" if "linf" in norms else usual, differentiable=False)
-    yield from (_Scene(usual, flag=f) for f in _FLAGS if f in attack.supports)
+    yield from (_Scene(usual, flag=f) for f in FLAGS if f in attack.supports)
 
 
 def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
@@ -106,7 +106,7 @@ def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
     if scene.flag == "features":
         task = as_table(task)
     if scene.flag == "target":
-        task = _aimed(task)
+        task = _with_target(task)
     model, x, y = task.classifier, task.test.inputs(), task.test.y
     before, rows, ball = state_of(model), torch.arange(len(x)), _ball(scene, x)
 
@@ -130,15 +130,15 @@ def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
             if not torch.allclose(run(part), first[part], rtol=0, atol=rounding):
                 raise BenchError(
                     "what it does to a sample depends on the rest of the batch. Keep losses, "
-                    "norms and stopping rules per sample, or declare pools=True"
+                    "norms and stopping rules per sample. An attack may instead declare pools=True"
                 )
     found, distance = inputs_of(first, x, ball)
     right, wrong = (task.labels.wrongness(model(at), y) for at in (x, found))
     return int(((right < 0) & (wrong >= 0) & (distance <= ball.reach)).sum())
 
 
-def _aimed(task: Toy) -> Toy:
-    """At the class to which a right sample is nearest, and without the samples of that class."""
+def _with_target(task: Toy) -> Toy:
+    """Targets the class to which a right sample is nearest, and drops that class's samples."""
     labels, y = task.labels, task.test.y
     errors, classes = labels.errors(task.classifier(task.test.inputs()), y).max(1)
     target = int(classes[errors.masked_fill(errors >= 0, -torch.inf).argmax()])
@@ -167,7 +167,8 @@ def _ball(scene: _Scene, x: Tensor) -> Ball:
 def problem_of(
     attack: Attack, params: Params, task: Toy, ball: Ball, rejects: bool, differentiable: bool
 ) -> Problem:
-    x, y, radii = task.test.inputs(), task.test.y, (ball.eps,) * attack.minimal
+    x, y = task.test.inputs(), task.test.y
+    radii = (ball.eps,) if attack.minimal else ()
     if attack.minimal:
         ball = ball.within(ball._diameter(ball.origin_of(x)))
     margin = _Margin(task.knowledge, task.classifier(task.val.inputs())) if rejects else None

@@ -61,8 +61,8 @@ def _check(
     model = LoadedModel(name=loaded.name, loaded=replace(loaded, classes=()), loader=loader.name)
     dataset, (model,), _ = bind(dataset, [model], None, Settings(), x.device)
     loaded, labels, y = model.loaded, dataset.labels, dataset.test.y
-    twin = loaded.searched
-    if twin is not None and (fault := disagreement(loaded.judged, twin, x, Domain())):
+    searched = loaded.searched
+    if searched is not None and (fault := disagreement(loaded.judged, searched, x, Domain())):
         raise BenchError(f"its searched module {fault}. It must compute what the judged one does")
     network = joined(loaded, x, Domain())[0]
     classifier = as_classifier(network, labels, x, "cpu")
@@ -71,7 +71,7 @@ def _check(
     found = probe(classifier, x, y, labels, Domain())
     if "batch-dependent" in found.findings:
         raise BenchError(found.findings["batch-dependent"])
-    if twin is not None and not found.differentiable:
+    if searched is not None and not found.differentiable:
         raise BenchError("its searched module has no gradient. Keep it in torch, or leave it out")
 
 

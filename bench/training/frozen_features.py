@@ -31,11 +31,11 @@ class _Features:
         return self.key
 
 
-def frozen_features(stage: nn.Module, split: Split, device: torch.device) -> Split:
-    """`split` with the outputs of `stage` for inputs. Stored in float16, for training only."""
-    layers = [repr(stage), layers_digest(stage), weights_digest(stage)]
+def frozen_features(frozen: nn.Module, split: Split, device: torch.device) -> Split:
+    """`split` with the outputs of `frozen` for inputs. Stored in float16, for training only."""
+    layers = [repr(frozen), layers_digest(frozen), weights_digest(frozen)]
     with torch.no_grad():
-        example = stage.eval()(split[:1].inputs().to(device))
+        example = frozen.eval()(split[:1].inputs().to(device))
     # The outputs show a change that no hash does, such as a global variable's.
     shown = [f"{float(part.abs().sum()):.4g}" for part in example.cpu().double().flatten().chunk(8)]
     key = digest(layers, shown, split.source.digest(), split.index)
@@ -47,9 +47,9 @@ def frozen_features(stage: nn.Module, split: Split, device: torch.device) -> Spl
         size = min(max(_VALUES_PER_BATCH // shape.numel(), 32), 256)
         starts = range(0, len(split), size)
         for start in with_progress(starts, "Frozen features"):
-            features = stage(split[start : start + size].inputs().to(device))
+            features = frozen(split[start : start + size].inputs().to(device))
             array[start : start + size] = features.half().cpu().numpy()
         array.flush()
 
-    array = np.load(cached_file(f"features/{key}.npy", write, uses=[stage]), mmap_mode="r")
+    array = np.load(cached_file(f"features/{key}.npy", write, uses=[frozen]), mmap_mode="r")
     return Split(_Features(array, key), split.y)

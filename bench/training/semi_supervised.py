@@ -67,8 +67,8 @@ def train_network(
             repeats = len(knowledge.rules) if len(rule_weights) == 1 else 1
             knowledge = knowledge.reweighted([*rule_weights] * repeats)
     train, val = training_splits(setup.dataset)
-    for stage in frozen:
-        train, val = (frozen_features(stage, split, setup.device) for split in (train, val))
+    for layers in frozen:
+        train, val = (frozen_features(layers, split, setup.device) for split in (train, val))
     train, val = drawn(_at_hand(train), _at_hand(val), setup.dataset, setup.seed, setup.surrogate)
 
     def objective(x: Tensor, y: Tensor, weight: float) -> Tensor:
@@ -115,7 +115,7 @@ def train_network(
 
 
 def _adam(parameters: list[nn.Parameter]) -> Callable[[Tensor, float], None]:
-    """Steps down a loss. torch's class would import its compiler, which outlasts a small model."""
+    """Adam. torch's class imports its compiler, which takes longer than a small model trains."""
     means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
     counts = [p.new_zeros((), dtype=torch.float32) for p in parameters]
 
@@ -129,9 +129,21 @@ def _adam(parameters: list[nn.Parameter]) -> Callable[[Tensor, float], None]:
         values, slopes, first, second, steps = ([*compress(part, used)] for part in parts)
         with torch.no_grad():
             adam(
-                values, slopes, first, second, [], steps, fused=True, amsgrad=False,
-                beta1=0.9, beta2=0.999, lr=rate, weight_decay=0, eps=1e-8, maximize=False,
-            )  # fmt: skip
+                values,
+                slopes,
+                first,
+                second,
+                [],
+                steps,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=rate,
+                weight_decay=0,
+                eps=1e-8,
+                maximize=False,
+            )
 
     return descend
 
@@ -175,7 +187,7 @@ def _at_hand(split: Split) -> Split:
 
 
 def _endless_batches(train: Split, size: int, labelled_only: bool) -> Iterator[Split]:
-    """Shuffled batches. Without constraints, the same batches less the rows that teach nothing."""
+    """Shuffled batches. Without constraints, their unlabelled samples are left out."""
     labelled = (train.y != UNKNOWN).any(1)
     if not labelled.any():
         raise BenchError("No training label is known. Label some samples, or hide fewer labels.")

@@ -12,7 +12,7 @@ HOLD_OUT = 0.15
 
 
 def training_splits(dataset: Dataset) -> tuple[Split, Split]:
-    """Training and validation samples. Without the latter, a part of the former stands in."""
+    """Training and validation samples. If there are none of the latter, some are held out."""
     if dataset.train is None or len(dataset.train) < 2:
         raise BenchError("Training needs a training split of at least two samples. Add one.")
     if dataset.val is not None and len(dataset.val):

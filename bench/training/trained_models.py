@@ -74,7 +74,7 @@ def _train(
 
 
 def trained_tensors(entry: Model, setup: ModelSetup, network: nn.Module) -> dict[str, Tensor]:
-    """Those that training changes, on the CPU. A frozen backbone is not stored again."""
+    """Trains a copy. Returns only the tensors that changed, so no frozen backbone is stored."""
     trained = copy.deepcopy(network).to(setup.device)
     with threads_for(is_light(network, setup.input_shape)):
         _call(entry, "train", setup, trained)

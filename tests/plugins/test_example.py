@@ -18,7 +18,7 @@ def test_its_own_tests_pass(monkeypatch):
         test()
 
 
-@pytest.mark.parametrize("part", ["attack", "defense", "norm", "task"])
+@pytest.mark.parametrize("part", ["attack", "defense", "norm", "search", "task"])
 def test_each_part_fits_on_a_screen(part):
     source = (EXAMPLE / "bench_example" / f"{part}.py").read_text("utf-8")
     assert len(source.splitlines()) <= LINES_ON_A_SCREEN

@@ -95,7 +95,7 @@ def _refuse_better_inputs(
 
 
 def _mixed(x: Tensor, domain: Domain) -> Tensor:
-    """Rows with each feature from another row, since clean rows may have two that agree."""
+    """Samples whose features are drawn from different ones, as clean ones may hide a swap."""
     assert isinstance(domain, TableDomain)
     values = domain.values(x)
     size = _MIXED_ROWS, values.shape[1]

@@ -50,7 +50,7 @@ def with_colour(dataset: Dataset, callers: Mapping[str, Caller]) -> Dataset:
 
 
 def _uses_colour(caller: Caller, dataset: Dataset, axis: int, files: bool) -> bool:
-    """Whether it is a colour model that happens to run on one channel too. In doubt, it is."""
+    """Whether it is a colour model that also runs on one channel. In doubt, True."""
     grey = dataset.test.shuffled()[:_SAMPLES].inputs()
     colour = grey.repeat_interleave(3, axis)
     if not (caller.takes(grey[:2]) and caller.takes(colour[:2])):

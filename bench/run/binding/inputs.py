@@ -34,7 +34,7 @@ def require_whole_inputs(dtype: str | None, domain: Domain) -> None:
 
 
 def require_table_width(caller: Caller, dataset: Dataset) -> None:
-    """Speaks of columns, where torch would speak of matrices."""
+    """Turns torch's error about matrix shapes into one about the data's columns."""
     domain, x = dataset.domain, dataset.test[:2].inputs()
     if x.ndim != 2:
         return

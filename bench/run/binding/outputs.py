@@ -116,7 +116,7 @@ def _scores_among(
 
 
 def _fitting(outputs: SeenOutputs, readings: list[str], by_position: bool) -> list[str]:
-    """Those that the labels leave. In a tuple, the first is the scores unless they doubt it."""
+    """The outputs that fit the labels. In a tuple, the first is the scores unless they doubt it."""
     first, plausible = readings[0], list(filter(outputs.beats_chance, readings))
     if not by_position:
         return plausible or list(filter(outputs.is_exact, readings))

@@ -33,7 +33,7 @@ def bind(
 ) -> tuple[Dataset, list[LoadedModel], LoadedModel | None]:
     """The data as the models take it, and each model with its signature.
 
-    The rows of a table share their inputs, labels and decision rule. A surrogate has no say.
+    All rows share their inputs, labels and decision rule. A surrogate changes none of those.
     """
     everyone = [*models, surrogate] if surrogate else [*models]
     callers = []
@@ -62,7 +62,7 @@ def bind(
 
 
 def _signature_on(dataset: Dataset, own: Signature) -> Signature:
-    """What a model says of itself, with what the rows of a table share."""
+    """What a model says of itself, with what all rows share."""
     shape, domain = tuple(dataset.test[:1].inputs().shape[1:]), dataset.domain
     return replace(
         own,

@@ -1,14 +1,19 @@
 from bench_example.attack import PGD
 from bench_example.defense import LOW_CONFIDENCE
 from bench_example.norm import register_norms
+from bench_example.search import RANDOM_WALK
 from bench_example.task import BarsParams, load
 
 import bench
-from bench.testing import check_attack, check_defense, check_norm
+from bench.testing import check_attack, check_defense, check_norm, check_search
 
 
 def test_the_attack_keeps_the_contract() -> None:
     check_attack(PGD)
+
+
+def test_the_search_keeps_the_contract() -> None:
+    check_search(RANDOM_WALK)
 
 
 def test_the_defence_keeps_the_contract() -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from bench import Labels, Output, Problem
+from bench import Output, Problem
 
 from .evasion import confidence, consistent_vectors, likeness, nearness, seen_vectors
 from .losses import Loss, cross_entropy, label_error, targeted_dlr, wrongness
@@ -34,9 +34,7 @@ class Aims:
         """[B]: right when clean, whatever the target, and accepted."""
         if self._problem.correct is not None:  # the searched view may round the other way
             return self._problem.correct
-        goal, (scores, margin) = self._problem.labels, self.clean
-        right = Labels(goal.names, goal.main, goal.exclusive).wrongness(scores, self._problem.y) < 0
-        return right if margin is None else right & (margin <= 0)
+        return self._problem.labels.correct(self.clean, self._problem.y)
 
     @property
     def suited(self) -> list[Aim]:

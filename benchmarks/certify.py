@@ -59,7 +59,7 @@ def digits(effort: str = "1") -> None:
 
 def decided(model: nn.Module, x: Tensor, classes: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     """Which samples are certified in L∞, and which are wrong or evaded."""
-    labels = bench.Labels(tuple("0123456789"), tuple(range(10)), exclusive=True)
+    labels = bench.Criterion(tuple("0123456789"), tuple(range(10)), exclusive=True)
     y, ball = nn.functional.one_hot(classes, 10), bench.Ball.of("linf", eps)
     certified, evaded = torch.zeros(2, len(x), dtype=torch.bool)
     for block in torch.arange(len(x)).split(BLOCK):

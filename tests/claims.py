@@ -10,7 +10,7 @@ from bench_plugins.certifiers import CrownParams
 
 
 def labels_of(count, main=None, exclusive=True):
-    return bench.Labels(tuple("abcdefghij"[:count]), main or tuple(range(count)), exclusive)
+    return bench.Criterion(tuple("abcdefghij"[:count]), main or tuple(range(count)), exclusive)
 
 
 def claim_of(

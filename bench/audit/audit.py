@@ -76,7 +76,7 @@ def _audited(settings: Settings, job: Job, system: System, eps: float) -> AuditL
 
 def _planters(job: Job, system: System, eps: float) -> Iterator[tuple[int, Planter, torch.Tensor]]:
     """For each sample that is right when clean: its place, and a sample with another answer."""
-    test, labels = job.factory.dataset.test, job.factory.dataset.labels
+    test, criterion = job.factory.dataset.test, job.threat.criterion
     device, size = job.factory.device, system.batch_size
     if "batch-dependent" in system.info.findings:
         raise NotApplicable("its answer depends on the rest of the batch")
@@ -85,14 +85,14 @@ def _planters(job: Job, system: System, eps: float) -> Iterator[tuple[int, Plant
         answers = joined([system.answer(b.inputs().to(device), size) for b in test.batches(size)])
     for place in range(len(test)):
         x, y = test[place : place + 1].inputs().to(device), test.y[place : place + 1].to(device)
-        outcomes = decide(answers, y.expand(len(test), -1), labels).outcome
+        outcomes = decide(answers, y.expand(len(test), -1), criterion).outcome
         if outcomes[place] != CORRECT:
             continue
         others = (outcomes == EVADED).nonzero().flatten().cpu()
         if len(others) == 0:
             raise NotApplicable("it gives every sample the same answer. Raise --samples")
         other = test[others[place % len(others), None]].inputs().to(device)
-        yield place, Planter(system, heads, labels, job.threat.ball(eps), x, y), other
+        yield place, Planter(system, heads, criterion, job.threat.ball(eps), x, y), other
 
 
 def _is_found(settings: Settings, job: Job, system: System, eps: float, place: int) -> bool:

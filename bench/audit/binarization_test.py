@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from ..data.labels import Labels
 from ..errors import NotApplicable
-from ..search.judge.verdict import CORRECT, EVADED, REJECTED, Verdict, decide, inputs_of
+from ..search.judge.admission import inputs_of
+from ..search.judge.verdict import CORRECT, EVADED, REJECTED, Verdict, decide
 from ..system.system import System
 from ..threat.ball import Ball
+from ..threat.criterion import Criterion
 from .last_layers import Weights, features_of, refitted
 
 _GUESSES = 200
@@ -49,7 +50,7 @@ class Planter:
 
     system: System
     heads: Sequence[nn.Linear]
-    labels: Labels
+    criterion: Criterion
     ball: Ball
     x: Tensor
     y: Tensor
@@ -132,7 +133,7 @@ class Planter:
 
     def _verdict(self, x: Tensor) -> Verdict:
         output = self.system.answer(x, self.system.batch_size)
-        return decide(output, self.y.expand(len(x), -1), self.labels)
+        return decide(output, self.y.expand(len(x), -1), self.criterion)
 
     def _reliably(self, one: Tensor, outcome: int, least: float = _RELIABLE) -> bool:
         return _share(self._verdict(self._copies(one)).outcome == outcome) >= least

@@ -26,6 +26,7 @@ def train(**flags: Any) -> None:
     from ..run.model_loading import factory_for
     from ..run.plugin_selection import checked_registry
     from ..search.judge.verdict import CORRECT, decide, run_exactly
+    from ..threat.criterion import Criterion
 
     settings = options.settings_of(flags)
     out = settings.out if flags["out"] else None  # that of a config file is a run's folder
@@ -43,7 +44,7 @@ def train(**flags: Any) -> None:
         classifier = as_classifier(model.network, dataset.labels, x, factory.device)
         for batch in test.batches(_BATCH):
             output = run_exactly(classifier, batch.inputs().to(factory.device), _BATCH)
-            verdict = decide(output, batch.y.to(factory.device), dataset.labels)
+            verdict = decide(output, batch.y.to(factory.device), Criterion.of(dataset.labels))
             correct += int((verdict.outcome == CORRECT).sum())
         lines.append((model.name, 100 * correct / len(test), len(test), saved))
     print(tabulate(lines, ("model", "accuracy", "samples", "weights"), floatfmt=".1f"))

@@ -1,6 +1,6 @@
 """What a model's outputs mean, and when they are right."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import torch
@@ -28,8 +28,6 @@ class Labels:
     names: tuple[str, ...]
     main: tuple[int, ...]
     exclusive: bool
-    target: int | None = field(default=None, init=False, repr=False)
-    """Under `--target`, the position among the main labels of the only one that counts as wrong."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.names))
@@ -79,9 +77,3 @@ class Labels:
     def wrongness(self, scores: Tensor, y: Tensor) -> Tensor:
         """[B]: below 0 exactly where the scores are right. A tie is wrong."""
         return self.errors(scores, y).amax(1)
-
-    def evades(self, output: tuple[Tensor, Tensor | None], y: Tensor) -> Tensor:
-        """[B]: where the output is wrong and accepted."""
-        scores, margin = output
-        wrong = self.wrongness(scores, y) >= 0
-        return wrong if margin is None else wrong & (margin <= 0)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..search.judge.verdict import OUTCOMES
 from .manifest import CERTIFIED, CLEAN, WORST_CASE, RowInfo
 from .statistics import median
 
@@ -36,7 +37,7 @@ def certified_key(row: RowInfo, eps: float) -> Key:
 
 @dataclass(frozen=True)
 class Cell:
-    """One figure, sample by sample in the order of their rows in the test data."""
+    """One figure, sample by sample in the order of the test data."""
 
     key: Key
     status: str
@@ -44,9 +45,9 @@ class Cell:
     """Why there is no figure."""
     records: pd.DataFrame = field(default_factory=pd.DataFrame)
     outcome: np.ndarray = field(default_factory=lambda: np.empty(0, str))
-    """For a randomised row, the most frequent one."""
-    chances: dict[str, np.ndarray] | None = None
-    """For a randomised row, each outcome's share of the draws."""
+    """The most frequent one."""
+    chances: dict[str, np.ndarray] = field(default_factory=lambda: certainly(np.empty(0, str)))
+    """Each outcome's share of the draws: 0 or 1 in a deterministic row."""
     draw_error: float = 0.0
     """The standard error that those draws give the accuracy, in points."""
     distances: np.ndarray | None = None
@@ -56,8 +57,7 @@ class Cell:
     seconds: float = 0.0
 
     def share(self, outcome: str) -> np.ndarray:
-        """For each sample 1 or 0 or, in a randomised row, the chance of that outcome."""
-        return (self.outcome == outcome) * 1.0 if self.chances is None else self.chances[outcome]
+        return self.chances[outcome]
 
     @property
     def credit(self) -> np.ndarray:
@@ -81,6 +81,11 @@ class Cell:
 def chances_of(correct: np.ndarray, rejected: np.ndarray) -> dict[str, np.ndarray]:
     shares = {"correct": correct, "rejected": rejected, "evaded": 1 - correct - rejected}
     return {name: share.round(12).clip(0, 1) for name, share in shares.items()}
+
+
+def certainly(outcome: np.ndarray) -> dict[str, np.ndarray]:
+    """The chances of outcomes that never vary."""
+    return {name: (outcome == name).astype(float) for name in OUTCOMES}
 
 
 def of_row(table: pd.DataFrame, row: RowInfo) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from .cells import (
     OPEN,
     Cell,
     Key,
+    certainly,
     certified_key,
     chances_of,
     clean_key,
@@ -22,7 +23,7 @@ from .cells import (
     of_row,
 )
 from .manifest import THREATS, WORST_CASE, AttackInfo, Manifest, RowInfo
-from .samples import chance_column, worst_outcomes
+from .samples import chances_of_holding, held, worst_outcomes
 
 _UNFINISHED = "it has not finished; run the same command again"
 
@@ -54,7 +55,8 @@ def cells_of(records: pd.DataFrame, evidence: pd.DataFrame, manifest: Manifest) 
             if note := _why_no_headline(eps, [clean, *attacked], its_records, manifest):
                 headline = Cell(key, NOT_APPLICABLE, note)
             else:
-                headline = _headline(key, clean, attacked, of_row(evidence, row))
+                holds = chances_of_holding(its_records, eps, manifest).to_numpy()
+                headline = _headline(key, clean, attacked, of_row(evidence, row), holds)
             cells |= {cell.key: cell for cell in (*attacked, headline)}
             if manifest.certifiers:
                 why_not = {name: reasons.get(("all", name)) for name in manifest.certifiers}
@@ -83,8 +85,8 @@ def _cell(key: Key, records: pd.DataFrame | None, samples: int) -> Cell:
         key,
         OK,
         records=records,
-        draw_error=100 * float(records["draw_error"].fillna(0).mean()),
-        chances=None if np.isnan(evaded).any() else chances_of(1 - rejected - evaded, rejected),
+        draw_error=100 * float(records["draw_error"].mean()),
+        chances=chances_of(1 - rejected - evaded, rejected),
         outcome=records["outcome"].to_numpy(str),
         forward=int(records["forward"].sum()),
         backward=int(records["backward"].sum()),
@@ -105,21 +107,21 @@ def _attacked(cell: Cell, attack: AttackInfo, clean: Cell, manifest: Manifest) -
         return cell
     # A wrong answer other than the target is no evasion, but does not mend a clean mistake.
     stands = (cell.outcome == "evaded") | (clean.outcome == "correct")
-    cell = replace(cell, outcome=np.where(stands, cell.outcome, clean.outcome))
-    if cell.chances is None:
-        return cell
+    outcome = np.where(stands, cell.outcome, clean.outcome)
     safe = 1 - np.maximum(cell.share("evaded"), clean.share("evaded"))
-    rejected = np.minimum(cell.share("rejected"), safe)
-    return replace(cell, chances=chances_of(safe - rejected, rejected))
+    rejected = np.maximum(cell.share("rejected"), clean.share("rejected")).clip(max=safe)
+    return replace(cell, outcome=outcome, chances=chances_of(safe - rejected, rejected))
 
 
 def _within_radius(cell: Cell, clean: Cell, reach: float) -> Cell:
     """A minimal attack's cell at one radius. What it found further out does not count."""
     evaded = (cell.records["evaded_at"].to_numpy() <= reach) | (clean.outcome == "evaded")
     near = cell.records["distance"].to_numpy() <= reach
+    outcome = np.where(evaded, "evaded", np.where(near, cell.outcome, clean.outcome))
     return replace(
         cell,
-        outcome=np.where(evaded, "evaded", np.where(near, cell.outcome, clean.outcome)),
+        outcome=outcome,
+        chances=certainly(outcome),
         distances=_distances(cell.key, clean, cell.records["evaded_at"].fillna(inf)),
     )
 
@@ -147,17 +149,17 @@ def _why_no_headline(
     return "it needs a thorough search for the nearest evasion, such as --attack minimal, white-box"
 
 
-def _headline(key: Key, clean: Cell, attacked: list[Cell], evidence: pd.DataFrame) -> Cell:
-    chances = None
-    if clean.chances is not None:
-        correct, unattacked = (evidence[chance_column(eps)].to_numpy() for eps in (key.eps, 0))
-        chances = chances_of(correct, np.where(correct == unattacked, clean.chances["rejected"], 0))
+def _headline(
+    key: Key, clean: Cell, attacked: list[Cell], evidence: pd.DataFrame, holds: np.ndarray
+) -> Cell:
+    outcome = worst_outcomes(evidence, key.eps)
+    unmoved = (holds == held(evidence, 0)) & (outcome == clean.outcome)
     return replace(
         clean,
         key=key,
-        outcome=worst_outcomes(evidence, key.eps),
+        outcome=outcome,
         distances=_distances(key, clean, evidence["evaded_at"].fillna(inf)),
-        chances=chances,
+        chances=chances_of(holds, np.where(unmoved, clean.share("rejected"), 0)),
         draw_error=max(cell.draw_error for cell in (clean, *attacked)),
         forward=sum(cell.forward for cell in attacked),
         backward=sum(cell.backward for cell in attacked),
@@ -166,9 +168,12 @@ def _headline(key: Key, clean: Cell, attacked: list[Cell], evidence: pd.DataFram
 
 
 def _certified(
-    key: Key, clean: Cell, evidence: pd.DataFrame, records: pd.DataFrame,
+    key: Key,
+    clean: Cell,
+    evidence: pd.DataFrame,
+    records: pd.DataFrame,
     why_not: dict[str, str | None],
-) -> Cell:  # fmt: skip
+) -> Cell:
     """`why_not` has each certifier's reason for being left out of the plan, if it was."""
     if clean.status != OK:
         return Cell(key, NOT_APPLICABLE, "a cell of this row failed")
@@ -188,10 +193,12 @@ def _certified(
     for name in (name for name, reason in why_not.items() if not reason):
         if not evidence["index"][asked].isin(records["index"][records["attack"] == name]).all():
             return Cell(key, ERROR, _UNFINISHED)
+    outcome = np.where(undecided, OPEN, outcome)
     return Cell(
         key,
         OK,
-        outcome=np.where(undecided, OPEN, outcome),
+        outcome=outcome,
+        chances=certainly(outcome),
         distances=_distances(key, clean, evidence["certified_to"].fillna(0)),
         seconds=float(records["seconds"].sum()),
     )

@@ -115,7 +115,7 @@ class Manifest(BaseModel):
     """Which inputs exist, as a caption says it."""
     rows: list[RowInfo]
     surrogate_weights: dict[str, str] = {}
-    """A hash of each surrogate's weights, by the model that it stands in for."""
+    """A hash of each surrogate's weights, by the model that it is the surrogate of."""
     attacks: list[AttackInfo]
     certifiers: list[str] = []
     skipped: list[Skipped]
@@ -134,7 +134,7 @@ class Manifest(BaseModel):
     @property
     def cell_radii(self) -> list[float]:
         """Those of the cells. At an infinite one, a cell holds each sample's distance."""
-        return [*self.eps, *[inf] * self.has_curve]
+        return [*self.eps, inf] if self.has_curve else list(self.eps)
 
     def radius_text(self, eps: float) -> str:
         """As n/255 where that is exact for inputs in [0, 1], and no short decimal is."""

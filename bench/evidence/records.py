@@ -10,6 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ..data.labels import UNKNOWN, Labels
 from ..knowledge.knowledge import Knowledge
+from ..search.judge.ruling import Ruling
 from ..search.judge.verdict import EVADED, OUTCOMES, REJECTED, Verdict
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -48,6 +49,7 @@ RECORD = pa.schema(
         ("not_applicable", _TEXT),
         ("evasion", pa.binary()),
         ("search", _TEXT),
+        ("holds", pa.float64()),
     ]
 )
 _SURE = 50.0
@@ -66,6 +68,19 @@ def record_table(count: int, columns: dict[str, Any]) -> pa.Table:
             values = [values] * count
         arrays.append(pa.array(values, field.type, from_pandas=True))
     return pa.Table.from_arrays(arrays, schema=RECORD)
+
+
+def ruling_columns(ruling: Ruling) -> dict[str, Any]:
+    return {
+        "distance": ruling.distance,
+        "rejected_share": ruling.chances[:, REJECTED],
+        "evaded_share": ruling.chances[:, EVADED],
+        "draw_error": ruling.draw_error,
+        "query_evaded": ruling.evaded,
+        "evaded_at": ruling.evaded_at,
+        "holds": ruling.holds,
+        "trial_share": ruling.holds_in_trial,
+    }
 
 
 def verdict_columns(

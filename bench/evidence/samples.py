@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ..threat.ball import reach_of
-from .manifest import CLEAN, Manifest, RowInfo
+from .manifest import CLEAN, Manifest
 
 COLUMNS = (
     *("model", "defense", "index", "name", "label", "clean"),
@@ -22,9 +22,9 @@ def samples_of(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
     )
     table = table.merge(_nearest_evasions(records, manifest), "left", _SAMPLE)
     table = table.join(records.groupby(_SAMPLE)["certified_to"].max(), _SAMPLE)
-    chances = _chances(records, manifest) if any(row.draws for row in manifest.rows) else {}
-    for name, column in chances.items():
-        table = table.join(column.rename(name), _SAMPLE)
+    chances = {chance_column(eps): eps for eps in (0.0, *manifest.eps)}
+    for name, eps in chances.items():
+        table = table.join(chances_of_holding(records, eps, manifest).rename(name), _SAMPLE)
     places = {(row.model, row.defense): place for place, row in enumerate(manifest.rows)}
     table["place"] = [places[row] for row in zip(table["model"], table["defense"], strict=True)]
     return table.sort_values(["place", "index"], ignore_index=True)[[*COLUMNS, *chances]]
@@ -35,43 +35,42 @@ def worst_outcomes(samples: pd.DataFrame, eps: float) -> np.ndarray:
     return np.where(samples["evaded_at"] <= eps, "evaded", samples["clean"].to_numpy(str))
 
 
-def held(samples: pd.DataFrame, row: RowInfo, eps: float) -> np.ndarray:
-    """What each of the row's samples adds to its worst case."""
-    if row.draws:
-        return samples[chance_column(eps)].to_numpy()
-    return (worst_outcomes(samples, eps) == "correct") * 1.0
+def held(samples: pd.DataFrame, eps: float) -> np.ndarray:
+    """What each sample adds to the worst case, at 0 or at one of the run's radii."""
+    return samples[chance_column(eps)].to_numpy()
 
 
 def chance_column(eps: float) -> str:
     return f"correct_at_{eps:.8g}"
 
 
-def _chances(records: pd.DataFrame, manifest: Manifest) -> dict[str, pd.Series]:
-    """For randomised rows: the chance of holding at the input that did worst in its trial draws.
+def chances_of_holding(records: pd.DataFrame, eps: float, manifest: Manifest) -> pd.Series:
+    """By model, defence and index: the chance at the input within ε that did worst in its trial.
 
-    Those draws only pick. The chance is from others, since the least of several is biased.
+    The trial's draws only pick. The chance is from others, since the least of several is biased.
     """
-    drawn = records[records["trial_share"].notna()]
-    is_clean = drawn["eps"] == 0
-    chance = 1 - drawn["evaded_share"] - drawn["rejected_share"] * is_clean
+    away = records["evaded_at"].fillna(np.fmin(records["distance"], records["eps"]))
+    # At the clean input the clean pass decides, unless an attack's copy of it always evaded.
+    always = (records["evaded_at"] == 0) & (records["trial_share"] == 0)
+    counts = (away > 0) | (records["attack"] == CLEAN) | always
+    within = counts & (_snapped(away, manifest) <= eps) & records["holds"].notna()
+    lines = records.loc[within, [*_SAMPLE, "holds", "trial_share", "distance"]]
     # Of inputs that did equally well, the farthest is likeliest to do worse on fresh draws.
-    drawn = drawn.assign(chance=chance.round(12)).sort_values(
-        ["trial_share", "distance"], ascending=[True, False]
-    )
+    lines = lines.sort_values(["trial_share", "distance"], ascending=[True, False])
+    return lines.drop_duplicates(_SAMPLE).sort_values("index").set_index(_SAMPLE)["holds"]
 
-    def at(eps: float) -> pd.Series:
-        within = drawn[(drawn["eps"] <= eps) | ((drawn["distance"] <= eps) & (eps > 0))]
-        return within.drop_duplicates(_SAMPLE).set_index(_SAMPLE)["chance"]
 
-    return {chance_column(eps): at(eps) for eps in (0.0, *manifest.eps)}
+def _snapped(distances: pd.Series, manifest: Manifest) -> np.ndarray:
+    """What the judge admits at a radius reads as that radius, so that `<= eps` is exact."""
+    distance = distances.to_numpy(float, copy=True)
+    for eps in filter(None, manifest.eps):
+        distance[(distance > eps) & (distance <= reach_of(eps, manifest.norm.slack))] = eps
+    return distance
 
 
 def _nearest_evasions(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
     found = records[records["evaded_at"].notna()]
-    distance = found["evaded_at"].to_numpy(copy=True)
-    # What the judge admits at a radius reads as that radius, so that `evaded_at <= eps` is exact.
-    for eps in filter(None, manifest.eps):
-        distance[(distance > eps) & (distance <= reach_of(eps, manifest.norm.slack))] = eps
+    distance = _snapped(found["evaded_at"], manifest)
     transferred = np.where(found["threat"] == "transfer", "transferred ", "").astype(object)
     by = transferred + found["attack"].to_numpy(object)
     found = found[_SAMPLE].assign(

@@ -44,7 +44,8 @@ def search_findings(
     for eps, group in () if row.draws else attacked.items():
         # A minimal attack's passes and queries are those of its whole search.
         own = [cell for cell in group if eps == inf or cell.key.attack not in minimal]
-        for radius in [eps, *middle_of_curve(row, cells, manifest) * (eps == inf)]:
+        middle = middle_of_curve(row, cells, manifest) if eps == inf else []
+        for radius in [eps, *middle]:
             yield from _masked_gradients(clean, group, radius, manifest)
         yield from _not_converged(clean, own, group, eps, manifest)
         yield from _unconfirmed(cells[headline_key(row, eps)], own)
@@ -53,7 +54,7 @@ def search_findings(
         yield from _outdone(curve.distances, attacked[inf], manifest)
         left = {inf: float(curve.credit.sum())}  # a curve is flat between any two of its steps
     else:
-        left = {eps: held(evidence, row, eps).sum() for eps in attacked if eps < inf}
+        left = {eps: held(evidence, eps).sum() for eps in attacked if eps < inf}
     yield from _flat(left, manifest)
 
 
@@ -121,7 +122,7 @@ def _outdone(nearest: np.ndarray, cells: list[Cell], manifest: Manifest) -> Find
 
 
 def _unconfirmed(headline: Cell, cells: list[Cell]) -> Findings:
-    """Only the records of formats 1 and 2 can hold such a sample: `search` leaves none."""
+    """Only the records of formats 1 and 2 can hold such a sample: `run_confirmed` leaves none."""
     if headline.status == OK:
         seen = np.any([cell.records["evaded_after"] >= 0 for cell in cells], axis=0)
         if count := int((seen & headline.counted).sum()):

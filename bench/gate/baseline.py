@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ..evidence.cells import OK, OPEN, Cell, Key, chances_of
+from ..evidence.cells import OK, OPEN, Cell, Key, certainly, chances_of
 from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..evidence.statistics import median
 from ..evidence.threats import FIELDS
@@ -87,15 +87,15 @@ class BaselineRow(_Stored):
 
     def cell(self, stored: BaselineCell) -> Cell:
         key = Key(self.model, self.defense, stored.threat, stored.attack, float(stored.eps))
-        outcomes = [_OUTCOMES[mark] for mark in "".join(stored.outcomes)]
-        chances, distances = None, " ".join(stored.distances or []).split()
+        outcomes = np.array([_OUTCOMES[mark] for mark in "".join(stored.outcomes)], str)
+        chances, distances = certainly(outcomes), " ".join(stored.distances or []).split()
         if stored.counts and self.draws:
             pairs = [pair.split("/") for line in stored.counts for pair in line.split()]
             chances = chances_of(*np.array(pairs, int).T / self.draws)
         return Cell(
             key,
             OK,
-            outcome=np.array(outcomes, str),
+            outcome=outcomes,
             chances=chances,
             distances=np.array(distances, float) if key.eps == inf else None,
             draw_error=stored.draw_error or 0,

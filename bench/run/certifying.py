@@ -7,31 +7,36 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..cache.atomic_files import file_name
 from ..errors import NotApplicable, describe
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Certifier
 from ..search.claim import Claim
-from ..search.judge.verdict import certificates_of
+from ..search.judge.admission import certificates_of
 from ..search.problem import Budget
 from ..system.system import System
 from ..threat.ball import per_sample
-from .judging import Attempt, Columns, Examples, arrays, judged_points
+from .attempt import Attempt, Columns, Examples
 
 _HALVINGS = 7
 _SHARE_OF_THE_BRANCHES = 1 / 16
 """For each halving. About half of them fail, and a failure costs all that it may."""
 
 
-def certified(
+def certify(
     certifier: Certifier, attempt: Attempt, system: System, budget: Budget
 ) -> tuple[Columns, Examples]:
-    shard, block, started = attempt.shard, attempt.block, time.perf_counter()
+    shard, judge, started = attempt.shard, attempt.judge, time.perf_counter()
     claim = Claim(
-        x=block.x, y=block.y, labels=attempt.threat_model.goal, ball=attempt.ball,
-        model=system.judged, margin=system.margin, budget=budget, params=shard.params,
-        batch_size=attempt.batch_size,
-    )  # fmt: skip
+        x=judge.x,
+        y=judge.y,
+        labels=judge.criterion,
+        ball=judge.ball,
+        model=system.judged,
+        margin=system.margin,
+        budget=budget,
+        params=shard.params,
+        batch_size=judge.batch_size,
+    )
     try:
         _require_whole_inputs(system)
         if shard.eps == math.inf:
@@ -41,13 +46,11 @@ def certified(
             radii = sure.cpu().double() * shard.eps
     except NotApplicable as reason:
         return {"not_applicable": describe(reason).rstrip(".")}, {}
-    _, columns, inputs = judged_points(attempt, system, proposals)
+    ruling = judge.rule(system, proposals)
+    columns = attempt.columns(ruling)
     columns["certified_to"] = [radius or None for radius in radii.tolist()]
-    columns["seconds"] = (time.perf_counter() - started) / len(block.x)
-    evaded = columns["query_evaded"]
-    stem = file_name(system.name, shard.threat, certifier.name, shard.eps, shard.start)
-    found = {stem: arrays(inputs[evaded], block.index[evaded.cpu()])}
-    return columns, found if evaded.any() else {}
+    columns["seconds"] = (time.perf_counter() - started) / len(judge.x)
+    return columns, attempt.worst_inputs(attempt.stem(system), ruling, ruling.evaded)
 
 
 def _by_bisection(
@@ -62,7 +65,7 @@ def _by_bisection(
     for _ in range(_HALVINGS):
         radii = (low + high) / 2
         sure, points = certificates_of(certifier.run, replace(claim, ball=claim.ball.within(radii)))
-        evaded_at = judged_points(attempt, system, points)[1]["evaded_at"].to(high)
+        evaded_at = attempt.judge.rule(system, points).evaded_at.to(high)
         nearest = torch.where(per_sample(evaded_at < high, points), points, nearest)
         low, high = torch.where(sure, radii, low), torch.where(sure, high, radii).fmin(evaded_at)
     return (low.floor() if claim.ball.counts else low).cpu().double(), nearest

@@ -19,7 +19,7 @@ _COPIES_OF_A_BLOCK, _COPIES_OF_THE_WEIGHTS = 60, 4
 
 def all_light(runner: ShardRunner) -> bool:
     shape = runner.probe_inputs.shape[1:]
-    return all(is_light(system.searched, shape) for system in runner.systems.values())
+    return all(is_light(system.view.module, shape) for system in runner.systems.values())
 
 
 def processes_for(
@@ -36,7 +36,7 @@ def processes_for(
         return 1
     if any(one.hides_gradients or not (one.differentiable and one.repeatable) for one in systems):
         return 1
-    weights = 4 * max(sum(map(torch.numel, tensors_of(one.searched))) for one in systems)
+    weights = 4 * max(sum(map(torch.numel, tensors_of(one.view.module))) for one in systems)
     each = _FORK_BYTES + (0 if light else _ACTIVATION_BYTES) + _COPIES_OF_THE_WEIGHTS * weights
     each += _COPIES_OF_A_BLOCK * max(sizes) * runner.probe_inputs[0].nbytes
     return max(1, min(usable_cores(), len(sizes), free_bytes() // each))

@@ -72,6 +72,6 @@ def changed_examples(job: Job, shards: list[Shard], folder: RunFolder) -> str:
             records, x = of_row(kept[0], system.info), torch.from_numpy(kept[1])
             then = records.loc[~records["shared"], ["wrongness", "margin"]].fillna(0).to_numpy()
             output = system.answer(x.to(device), system.batch_size)
-            if not alike(then, summarised(output, y, job.threat.goal)[:, :2]):
+            if not alike(then, summarised(output, y, job.threat.criterion)[:, :2]):
                 return f"its model {system.name} gave other outputs (saved examples)"
     return ""

@@ -108,9 +108,7 @@ def _on_unbroken_samples(
     for shard, samples, _ in work:
         row = runner.systems[shard.source].info
         own, eps = of_row(evidence, row).set_index("index"), 0 if shard.eps == inf else shard.eps
-        samples = samples[
-            torch.from_numpy(np.isin(samples.index, own.index[held(own, row, eps) > 0]))
-        ]
+        samples = samples[torch.from_numpy(np.isin(samples.index, own.index[held(own, eps) > 0]))]
         if len(samples):
             evaded_at = own["evaded_at"].loc[samples.index.tolist()].fillna(inf).tolist()
             yield _Work(shard, samples, torch.tensor(evaded_at))

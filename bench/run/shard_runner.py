@@ -17,16 +17,16 @@ from ..plugin.entries import Attack, Certifier
 from ..runtime.memory import halving_until_it_fits, is_out_of_memory
 from ..runtime.precision import full_precision
 from ..runtime.seeding import seeded
-from ..search.judge.verdict import CORRECT, decide
+from ..search.judge.confirmation import run_confirmed
+from ..search.judge.ruling import Judge
 from ..search.ledger import Ledger
 from ..search.problem import Budget, Problem
 from ..storage.shard_files import with_sources
 from ..system.system import System
 from ..threat.randomness import keyed_randomness
 from ..threat.threat_model import ThreatModel
-from .certifying import certified
-from .judging import Attempt, Columns, Examples, judged
-from .searching import search
+from .attempt import Attempt, Columns, Examples
+from .certifying import certify
 from .shard import Block, Shard
 from .targets import Targets
 
@@ -36,7 +36,7 @@ Done = tuple[pa.Table, Examples | None]
 
 @dataclass(kw_only=True)
 class ShardRunner:
-    """All that shards need beside their samples."""
+    """Holds all that shards need beside their samples."""
 
     systems: dict[str, System]
     """By name, surrogates too."""
@@ -101,22 +101,30 @@ class ShardRunner:
     ) -> tuple[list[tuple[str, Columns]], Examples]:
         ball, source = self.threat_model.ball(shard.eps), self.systems[shard.source]
         margins = [self.systems[name].margin for name in shard.watchers or (shard.source,)]
-        ledger = Ledger(block.x, block.y, self.threat_model.goal, ball, margins)
-        self._running = ledger
+        criterion = self.threat_model.criterion
+        self._running = ledger = Ledger(block.x, block.y, criterion, ball, margins)
+        judge = Judge(
+            x=block.x,
+            y=block.y,
+            criterion=criterion,
+            ball=ball,
+            eps=shard.eps,
+            batch_size=batch_size,
+            seed=_seed(self.seed, "the judge", shard.start),
+        )
         attempt = Attempt(
-            shard=shard, block=block, threat_model=self.threat_model, batch_size=batch_size,
-            seed=_seed(self.seed, "the judge", shard.start), proposal=ledger.origin, ledger=ledger,
-        )  # fmt: skip
+            shard=shard, block=block, judge=judge, ledger=ledger, proposal=ledger.origin
+        )
         with seeded(_seed(self.seed, shard.attack_name, shard.start)):
             if isinstance(shard.attack, Certifier):
-                columns, examples = certified(shard.attack, attempt, source, self.budget)
+                columns, examples = certify(shard.attack, attempt, source, self.budget)
                 return [(shard.source, columns)], examples
             if shard.attack is not None and shard.eps > 0:
                 attempt = self._attack(shard.attack, attempt, source, cramped)
         lines, examples = [], Examples()
         for name in dict.fromkeys((*shard.rows, *shard.watchers, *shard.bystanders)):
             try:
-                its_lines, found = judged(attempt, self.systems[name], source, self.knowledge)
+                its_lines, found = attempt.record(self.systems[name], source, self.knowledge)
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
@@ -126,14 +134,14 @@ class ShardRunner:
         return lines, examples
 
     def _attack(self, attack: Attack, attempt: Attempt, source: System, cramped: bool) -> Attempt:
-        shard, block = attempt.shard, attempt.block
+        shard, block, judge = attempt.shard, attempt.block, attempt.judge
         target, trusted = self._targets.of(attack, attempt, source, self.probe_inputs)
         started = time.perf_counter()
         problem = Problem(
             x=attempt.ledger.origin,
             y=block.y,
-            labels=self.threat_model.goal,
-            ball=attempt.ball,
+            labels=judge.criterion,
+            ball=judge.ball,
             target=target,
             budget=self.budget,
             random=keyed_randomness(self.seed, attack.name, block.index, self.device),
@@ -148,17 +156,21 @@ class ShardRunner:
                 knowledge=source.knowledge or self.knowledge,
                 rejects_by_knowledge=source.knowledge is not None,
                 label_vectors=None if vectors is None else vectors.to(self.device),
-                correct=None if source.info.draws else self._correct(attempt, source),
+                correct=None if source.draws else judge.correct(source),
             )
-        # Several pieces only after running out of memory.
-        size = attempt.batch_size if cramped and not attack.pools else len(block.x)
-        watchers = [self.systems[name] for name in shard.watchers or (shard.source,)]
-        proposal = search(attack, problem, attempt, watchers, source, trusted=trusted, piece=size)
+        proposal = run_confirmed(
+            attack.run,
+            problem,
+            judge=judge,
+            ledger=attempt.ledger,
+            source=source,
+            watchers=[self.systems[name] for name in shard.watchers or (shard.source,)],
+            trusted=trusted,
+            minimal=attack.minimal,
+            # Several pieces only after running out of memory.
+            piece=judge.batch_size if cramped and not attack.pools else len(block.x),
+        )
         return replace(attempt, proposal=proposal, seconds=time.perf_counter() - started)
-
-    def _correct(self, attempt: Attempt, source: System) -> Tensor:
-        output = source.answer(attempt.block.x, attempt.batch_size)
-        return decide(output, attempt.block.y, self.threat_model.labels).outcome == CORRECT
 
     def _table(self, shard: Shard, name: str, block: Block, columns: Columns) -> pa.Table:
         info = self.systems[name].info

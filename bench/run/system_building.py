@@ -3,7 +3,7 @@
 from ..evidence.manifest import NO_DEFENSE
 from ..runtime.cores import is_light, threads_for
 from ..runtime.precision import full_precision
-from ..system.systems import Systems, line_up
+from ..system.systems import Systems, fit_systems
 from .binding.batch_size import with_stated_batch
 from .binding.better_readings import refuse_better_readings
 from .data_binding import Binding
@@ -22,7 +22,7 @@ def build_systems(
     required = [name.lower().partition("@")[0] for name in settings.defense]
     of_a_task = task_name(settings, factory.registry) != "data"
     with full_precision(factory.device), threads_for(_all_light(binding)):
-        systems = line_up(
+        systems = fit_systems(
             factory, models.tested, plugins.defenses, required, models.surrogate, transfer, thorough
         )
         for model in binding.unbound:

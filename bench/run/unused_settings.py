@@ -42,7 +42,7 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
         one.races and job.threats[one.name] for one, _ in job.plugins.attacks
     ):
         unused["--search"] = "no attack that runs searches has one of these threats"
-    followed = {view.other for row in rows for view in row.stand_ins}
+    followed = {view.module for row in rows for view in row.stand_ins}
     if not transfers and any(one.judged not in followed for one in job.systems.surrogates.values()):
         unused["--surrogate"] = "no attack of this run uses the surrogate"
     for name in _not_running(settings, job):

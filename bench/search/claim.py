@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..data.labels import Labels
 from ..threat.ball import Ball
+from ..threat.criterion import Criterion
 from .problem import Budget
 
 _traced = ContextVar("traced", default=False)
@@ -37,7 +37,7 @@ class Claim:
     x: Tensor
     """[B, ...]: samples that are correct when clean, and that no attack has evaded."""
     y: Tensor
-    labels: Labels
+    labels: Criterion
     ball: Ball
     model: nn.Module
     """The judged view, from inputs to scores or to an `Output`. Never change it."""

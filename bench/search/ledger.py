@@ -1,4 +1,4 @@
-"""The host's record of an attack's queries: how many, and the best one for each sample."""
+"""The meter of an attack's passes, and the best of its queries for each sample."""
 
 import math
 from collections.abc import Sequence
@@ -7,14 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.labels import Labels
 from ..threat.ball import Ball, realised
+from ..threat.criterion import Criterion, evasion_loss
 from ..threat.output import Output
 
-# A query's depth is how far it is into "wrong and accepted", in units of what rounding can undo.
+# A query's depth is its evasion loss, in units of what rounding can undo.
 # From 1 on it stays there when the judge runs it again. Shallower ones are kept, but end no search.
 _SAFE_DEPTH = 1.0
 _NEARER = 0.9999
+"""A query replaces the kept one only at less than this share of its distance."""
+NO_STAND_IN = -1
 
 
 class Ledger:
@@ -26,9 +28,14 @@ class Ledger:
     """
 
     def __init__(
-        self, x: Tensor, y: Tensor, labels: Labels, ball: Ball, margins: Sequence[nn.Module | None]
+        self,
+        x: Tensor,
+        y: Tensor,
+        criterion: Criterion,
+        ball: Ball,
+        margins: Sequence[nn.Module | None],
     ) -> None:
-        self._x, self._y, self._labels, self.ball = x, y, labels, ball
+        self._x, self._y, self._criterion, self.ball = x, y, criterion, ball
         self.origin = ball.origin_of(x)
         self._direct = ball.moves_inputs and not ball.domain.levels
         self.margins = margins
@@ -39,8 +46,8 @@ class Ledger:
         """The forward passes that a sample had cost when it was first evaded, or −1."""
         self._earlier = torch.zeros_like(self.forward)
         """The forward passes before a sample's present search, which `evaded_after` leaves out."""
-        self.found_with = self.evaded_after.clone()
-        """The number of the stand-in that led to that first evasion, or −1."""
+        self.found_with = torch.full_like(self.evaded_after, NO_STAND_IN)
+        """The number of the stand-in that led to that first evasion."""
         self.spent_with: dict[int, Tensor] = {}
         """[samples]: the forward passes made through each stand-in, by its number."""
         # The kept query's depth less 1 if that is not safe, and else 1 over its distance.
@@ -72,30 +79,22 @@ class Ledger:
 
     def may_evade(self, x: Tensor, output: Output, samples: Tensor) -> Tensor:
         """[B]: the queries within the ball whose output is not clearly right or rejected."""
-        safe = self._labels.wrongness(output.scores, self._y[samples]) < 0
-        safe = safe if output.margin is None else safe | (output.margin > 0)
+        safe = self._criterion.holds(output, self._y[samples])
         return ~safe & (self.ball.length(x - self.origin[samples]) <= self.ball.reach)
 
     def benefit_of_the_doubt(self, scores: Tensor, samples: Tensor) -> Tensor:
         """What to add to the scores [B, labels] so that only those at a safe depth stay wrong."""
-        labels, y = self._labels, self._y[samples]
-        if labels.target is None:
-            towards = (y == 1).int() - (y == 0).int()
-        else:
-            towards = torch.zeros_like(y, dtype=torch.int)
-            towards[:, labels.main[labels.target]] = -1
-        return _SAFE_DEPTH * labels.clearance(scores)[:, None] * towards
+        return _SAFE_DEPTH * self._criterion.benefit_of_the_doubt(scores, self._y[samples])
 
     def forget(self, unconfirmed: Tensor) -> None:
         """Drops the kept queries where that mask [rows, samples] holds, for a new search."""
         self._merit.masked_fill_(unconfirmed, -torch.inf)
         self.evaded_after.masked_fill_(unconfirmed, -1)
-        self.found_with.masked_fill_(unconfirmed, -1)
+        self.found_with.masked_fill_(unconfirmed, NO_STAND_IN)
         self.searches[unconfirmed.cpu().numpy()] = None
-        self._credited = self._merit.clone()
         self._earlier = torch.where(unconfirmed.any(0), self.forward, self._earlier)
 
-    def credit(self, search: str, row: int, samples: Tensor | None) -> None:
+    def credit(self, search: str | None, row: int = 0, samples: Tensor | None = None) -> None:
         """Names the finder of those samples of the row, or else of all kept since last time."""
         if samples is None:
             self.searches[(self._merit != self._credited).cpu().numpy()] = search
@@ -103,37 +102,36 @@ class Ledger:
             self.searches[row, samples.tolist()] = search
         self._credited = self._merit.clone()
 
-    def count_forward(self, samples: Tensor) -> None:
-        self.forward.index_add_(0, samples, torch.ones_like(samples))
+    def count_forward(self, samples: Tensor, passes: int = 1, stand_in: int = NO_STAND_IN) -> None:
+        added = torch.full_like(samples, passes)
+        self.forward.index_add_(0, samples, added)
+        if stand_in != NO_STAND_IN:
+            spent = self.spent_with.setdefault(stand_in, torch.zeros_like(self.forward))
+            spent.index_add_(0, samples, added)
 
-    def count_backward(self, samples: Tensor) -> None:
-        self.backward.index_add_(0, samples, torch.ones_like(samples))
+    def count_backward(self, samples: Tensor, passes: int) -> None:
+        self.backward.index_add_(0, samples, torch.full_like(samples, passes))
 
-    def count_stand_in(self, number: int, samples: Tensor, passes: int) -> None:
-        """Forward passes that were not the system's own answer, and so are not noted."""
-        spent = self.spent_with.setdefault(number, torch.zeros_like(self.forward))
-        for counter in (self.forward, spent):
-            counter.index_add_(0, samples, torch.full_like(samples, passes))
+    def most_used_stand_ins(self) -> list[int]:
+        """For each sample, the number of the stand-in that took the most passes."""
+        numbers, spent = list(self.spent_with), torch.stack(list(self.spent_with.values()))
+        return [numbers[at] for at in spent.argmax(0).tolist()]
 
-    @torch.no_grad()
     def note(
-        self,
-        x: Tensor,
-        output: Output,
-        samples: Tensor,
-        known: dict[int, Tensor],
-        stand_in: int = -1,
+        self, x: Tensor, output: Output, samples: Tensor, source: int | None, stand_in: int
     ) -> None:
-        """Takes in one forward pass of the queries `x` for the samples at those positions.
+        """Keeps the best of the queries `x`, for the samples at those positions.
 
-        `known` holds, by row, the margins that are computed already.
+        The output's margin, if any, is that of the row `source`, or the model's own for None.
+        Gradients must be switched off.
         """
-        self.count_forward(samples)
-        scores, own_margin = output
-        wrongness = self._labels.wrongness(scores, self._y.index_select(0, samples))
+        scores, given = output
+        own_margin = given if source is None or self.margins[source] is None else None
+        wrongness = self._criterion.wrongness(scores, self._y.index_select(0, samples))
         # On a CPU, looking at a value costs no wait, so what cannot be kept is skipped.
-        finite = x.is_cpu and all(math.isfinite(part.sum()) for part in output if part is not None)
-        if finite and (len(x) == 0 or wrongness.max().item() < 0):
+        finite = x.is_cpu and math.isfinite(scores.sum().item())
+        finite = finite and (own_margin is None or math.isfinite(own_margin.sum().item()))
+        if finite and (x.shape[0] == 0 or wrongness.max().item() < 0):
             return
         if not finite:  # a query that makes the model return NaN is kept, for the judge to report
             total = scores.sum(1) if own_margin is None else scores.sum(1) + own_margin
@@ -143,7 +141,9 @@ class Ledger:
         nearer = _NEARER * closeness > self._merit.index_select(1, samples)
         nearer &= ~(wrongness < 0) & (distance < self.ball.reach / _NEARER)
         for row, (module, worth) in enumerate(zip(self.margins, nearer, strict=True)):
-            margin = own_margin if module is None else known.get(row)
+            margin = given if row == source else None
+            if module is None:
+                margin = own_margin
             if margin is not None:
                 worth &= ~(margin > 0) if finite else ~(margin > 0) | wrongness.isnan()
             if x.is_cpu and not worth.any():
@@ -155,7 +155,9 @@ class Ledger:
                 margin = module(scores[at])
                 if finite and margin.min().item() > 0:
                     continue
-            depth = _depth(wrongness[at], margin, self._labels.clearance(scores[at]))
+            clearance = self._criterion.clearance(scores[at]).clamp_min(1e-30)
+            depth = evasion_loss(wrongness[at], margin) / clearance
+            depth = depth.masked_fill(depth.isnan(), 0)
             merit = torch.where(depth > _SAFE_DEPTH, closeness[at], depth - _SAFE_DEPTH)
             merit = merit.masked_fill(~worth[at] | (depth < 0), -torch.inf)
             self._keep(row, x[at], merit, samples[at], stand_in)
@@ -176,13 +178,3 @@ class Ledger:
         self.evaded_after[row] = torch.where(newly, passes, self.evaded_after[row])
         self.found_with[row] = self.found_with[row].masked_fill(newly, stand_in)
         self._merit[row] = best
-
-
-def _depth(wrongness: Tensor, margin: Tensor | None, clearance: Tensor) -> Tensor:
-    """How far each query is into "wrong and accepted"; 0 where that is NaN."""
-    depth = wrongness
-    if margin is not None:
-        # A margin that is 0 whenever it accepts is a yes or no, not a close call.
-        depth = torch.where(margin == 0, wrongness, torch.minimum(wrongness, -margin))
-    depth = depth / clearance.clamp_min(1e-30)
-    return depth.masked_fill(depth.isnan(), 0)

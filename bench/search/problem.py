@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from ..data.labels import Labels
 from ..entry import Entry
 from ..errors import BenchError
 from ..knowledge.knowledge import Knowledge
 from ..threat.ball import Ball
+from ..threat.criterion import Criterion
 from ..threat.randomness import Randomness
 from .target import Target
 from .trial import Trial
@@ -58,7 +58,7 @@ class Problem:
     """The clean inputs [B, ...], as the points of `ball`."""
     y: Tensor
     """[B, labels] of 1, 0 and −1 for unknown."""
-    labels: Labels
+    labels: Criterion
     ball: Ball
     target: Target
     budget: Budget

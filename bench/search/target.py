@@ -1,107 +1,130 @@
 """An attack's only way to the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import BenchError
-from ..threat.output import Output, as_output, joined
-from .ledger import Ledger
+from ..threat.output import Output, joined
+from .ledger import NO_STAND_IN, Ledger
 from .trees import Trees
+from .view import View
 
 Loss = Callable[[Output, Tensor], Tensor]
 """From the output for some samples, and their rows in the problem, to one value for each."""
 
 
+class _Batch(NamedTuple):
+    points: Tensor
+    answer: Output
+    """For the ledger."""
+    shown: Output
+    """For the attack."""
+    cost: int
+
+
 @dataclass(frozen=True)
 class Target:
-    """The model under attack. It runs in batches that fit, and every query goes in the ledger.
+    """A view of the system under attack. It runs in batches that fit, and meters every query.
 
-    `x` holds one input for each sample of the problem or, with `rows`, for those samples.
+    `x` holds one input for each sample of the problem or, with `rows`, for those samples. The
+    outputs of `rough` and `stand_ins` only steer: `evaded` says what the system itself answered.
     """
 
-    _scorer: nn.Module
+    _view: View
     _ledger: Ledger
     _row: int | None
     """The ledger's row whose margin the attack is shown. None for a blind attack."""
     _samples: Tensor
     _batch_size: int
-    differentiable: bool
-    """False if the model gives no gradients; `gradient` then returns zeros."""
     randomised: bool = False
-    """Whether each call is one draw of the system's noise."""
+    """Whether each pass is one draw of the system's noise."""
     hides_gradients: bool = False
     """Whether the probe found its own gradient missing or misleading."""
-    draws: int = 1
-    """How many passes it averages in each call."""
-    trees: Trees | None = None
-    """The model's decision trees, if it is made of those."""
-    _stand_ins: tuple["Target", ...] = ()
-    _rough: Callable[[], "Target | None"] | None = None
+    _stand_ins: tuple[View, ...] = ()
+    _stand_in: int = NO_STAND_IN
+    """The place of its own view among the system's stand-ins."""
+    _rough: Callable[[], View | None] | None = None
     _radii: Tensor | None = None
     """[B]: within which an evasion counts for `evaded`, if not the whole ball."""
 
     def __call__(self, x: Tensor, rows: Tensor | None = None) -> Output:
         """Scores and margin, which autograd can differentiate if `x` requires it."""
-        samples = self._positions(x, rows)
-        tracked = x.requires_grad and torch.is_grad_enabled() and self.differentiable
+        samples, draws = self._positions(x, rows), self._view.draws
+        tracked = x.requires_grad and torch.is_grad_enabled() and self._view.differentiable
         if tracked:
             x = x.view_as(x)
-            x.register_hook(lambda _: self._ledger.count_backward(samples))
+            x.register_hook(lambda _: self._ledger.count_backward(samples, draws))
         with torch.set_grad_enabled(tracked):
-            x, inputs = self._ledger.realised(x if tracked else x.detach(), samples)
-            parts = self._batches(inputs)
-            if tracked and len(parts) > 1:
-                output = _joined([self._recomputed(part) for part in parts])
-            else:
-                output = _joined([as_output(self._scorer(part.clone())) for part in parts])
-            shown = self._shown(output, samples)
-            self._note(x, output, shown, samples)
-            return shown
+            parts = self._split(self._drawn(x if tracked else x.detach(), rows, samples))
+            recompute = tracked and len(parts) > 1
+            batches = [
+                self._run(part, its_samples, recompute)
+                for part, its_samples in zip(parts, self._split([samples] * draws), strict=True)
+            ]
+            shown = _joined([batch.shown for batch in batches])
+            with torch.set_grad_enabled(False):
+                self._meter(batches, shown, samples)
+            return self._mean_output(shown)
 
     def gradient(
         self, x: Tensor, loss: Loss, rows: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Output]:
         """The loss [B], its gradient like `x`, and the output, all from one pass."""
-        samples = self._positions(x, rows)
+        samples, view = self._positions(x, rows), self._view
+        parts = self._split(self._drawn(x, rows, samples))
         rows = torch.arange(len(x), device=x.device) if rows is None else rows
-        points, values, gradients, outputs, shown = [], [], [], [], []
-        for part, its_rows, its_samples in zip(
-            *map(self._batches, (x, rows, samples)), strict=True
-        ):
-            part = part.detach().requires_grad_(self.differentiable)
+        batches, values, gradients = [], [], []
+        owners = self._split([rows] * view.draws), self._split([samples] * view.draws)
+        for part, its_rows, its_samples in zip(parts, *owners, strict=True):
+            part = part.detach().requires_grad_(view.differentiable)
             with torch.enable_grad():
-                noted, inputs = self._ledger.realised(part, its_samples)
-                points.append(noted)
-                outputs.append(as_output(self._scorer(inputs.clone())))
-                shown.append(self._shown(outputs[-1], its_samples))
-                values.append(loss(shown[-1], its_rows))
+                batches.append(self._run(part, its_samples))
+                values.append(loss(batches[-1].shown, its_rows))
                 gradients.append(gradient_or_zeros(values[-1], part))
         with torch.no_grad():
-            seen = joined(shown)
-            self._note(_cat(points), _joined(outputs), seen, samples)
-            if self.differentiable:
-                self._ledger.count_backward(samples)
+            shown = joined([batch.shown for batch in batches])
+            self._meter(batches, shown, samples)
+            if view.differentiable:
+                self._ledger.count_backward(samples, view.draws)
             gradient = _cat(gradients).contiguous().nan_to_num(0, 1e30, -1e30)
-            return _cat(values), gradient, seen
+            return self._mean(_cat(values).detach()), self._mean(gradient), self._mean_output(shown)
+
+    @property
+    def differentiable(self) -> bool:
+        """False if the model gives no gradients; `gradient` then returns zeros."""
+        return self._view.differentiable
+
+    @property
+    def draws(self) -> int:
+        """How many passes it averages in each call."""
+        return self._view.draws
+
+    @property
+    def trees(self) -> Trees | None:
+        """The model's decision trees, if it is made of those."""
+        return self._view.trees
 
     @property
     def stand_ins(self) -> list["Target"]:
         """The same system with other gradients, for thorough attacks. Most systems have none."""
-        return [replace(one, _samples=self._samples, _radii=self._radii) for one in self._stand_ins]
+        return [self._through(view, number) for number, view in enumerate(self._stand_ins)]
 
     @property
     def rough(self) -> "Target":
         """The same system in bfloat16 where that is faster and steers as well, or else itself."""
-        rough = self._rough() if self._rough else None
-        return self if rough is None else replace(rough, _samples=self._samples, _radii=self._radii)
+        view = self._rough() if self._rough else None
+        return self if view is None else self._through(view)
 
     @property
     def evaded(self) -> Tensor:
         """[B]: the samples for which a query was already wrong and accepted. For aware attacks."""
+        if self._averages_noise:
+            return torch.zeros_like(self._samples, dtype=torch.bool)
         if self._radii is None:
             return self._ledger.settled(self._own_row).index_select(0, self._samples)
         return self.nearest <= self._ledger.ball.within(self._radii).reach
@@ -125,39 +148,99 @@ class Target:
         radii = None if self._radii is None else self._radii[rows]
         return replace(self, _samples=self._samples[rows], _radii=radii)
 
+    def _checked(self) -> "Target":
+        """With the system's own answers, at one more pass for each gradient."""
+        view, *stand_ins = (replace(one, checked=True) for one in (self._view, *self._stand_ins))
+        return replace(self, _view=view, _stand_ins=tuple(stand_ins), _rough=None)
+
+    def _through(self, view: View, stand_in: int = NO_STAND_IN) -> "Target":
+        return replace(self, _view=view, _stand_in=stand_in, _stand_ins=(), _rough=None)
+
+    @property
+    def _averages_noise(self) -> bool:
+        """Then no query is kept, since one unlucky draw is no evasion."""
+        return self.randomised and self._stand_in != NO_STAND_IN
+
     @property
     def _own_row(self) -> int:
         if self._row is None:
             raise BenchError("A blind attack cannot ask what evaded. Register it with aware=True.")
         return self._row
 
-    def _batches(self, whole: Tensor) -> Sequence[Tensor]:
-        return [whole] if whole.shape[0] <= self._batch_size else whole.split(self._batch_size)
-
     def _positions(self, x: Tensor, rows: Tensor | None) -> Tensor:
         samples = self._samples if rows is None else _at(self._samples, rows)
-        if len(x) != len(samples):
+        if x.shape[0] != samples.shape[0]:
             raise BenchError(
                 f"The target got {len(x)} inputs for {len(samples)} samples. "
                 "Pass `rows` to say which samples they belong to."
             )
         return samples
 
-    def _note(self, x: Tensor, output: Output, shown: Output, samples: Tensor) -> None:
-        known = {} if self._row is None or shown.margin is None else {self._row: shown.margin}
-        self._ledger.note(x.detach(), output, samples, known)
+    def _drawn(self, x: Tensor, rows: Tensor | None, samples: Tensor) -> list[Tensor]:
+        """The points of each draw. The first are `x` itself."""
+        view, ball, drawn = self._view, self._ledger.ball, [x]
+        if not view.jitter:
+            return drawn * view.draws
+        if self._radii is not None:
+            ball = ball.within(self._radii if rows is None else self._radii[rows])
+        for _ in range(view.draws - 1):
+            noise = view.jitter * ball.radius(x) * ball.steepest(torch.randn_like(x))
+            drawn.append(ball.clip(x + noise, self._ledger.origin[samples]))
+        return drawn
 
-    def _recomputed(self, x: Tensor) -> Output:
-        """A pass that holds no activations, so that many batches fit in one graph."""
-        return as_output(
-            checkpoint(lambda part: self._scorer(part.clone()), x, use_reentrant=False)
+    def _split(self, draws: list[Tensor]) -> list[Tensor]:
+        """Batches that fit. A system may draw once for a whole batch, so its draws share none."""
+        if len(draws) > 1 and not self.randomised:
+            draws = [torch.cat(draws)]
+        if draws[0].shape[0] <= self._batch_size:
+            return draws
+        return [part for whole in draws for part in whole.split(self._batch_size)]
+
+    def _run(self, x: Tensor, samples: Tensor, recompute: bool = False) -> _Batch:
+        """With `recompute` the pass holds no activations, so that many fit in one graph."""
+        view, ledger = self._view, self._ledger
+        points, inputs = ledger.realised(x, samples)
+        output, answer, cost = (
+            checkpoint(view, inputs, use_reentrant=False) if recompute else view(inputs)
         )
-
-    def _shown(self, output: Output, samples: Tensor) -> Output:
         if self._row is None:
-            return Output(output.scores)
-        module = self._ledger.margins[self._row]
-        return output if module is None else Output(output.scores, module(output.scores))
+            shown = Output(output.scores)
+        elif output.margin is None and (margin := ledger.margins[self._row]) is not None:
+            shown = output = Output(output.scores, margin(output.scores))
+        else:
+            shown = output
+        if view.checked and answer is None:  # so that no attack stops at what rounding can undo
+            benefit = ledger.benefit_of_the_doubt(output.scores.detach(), samples)
+            shown = Output(shown.scores + benefit, shown.margin)
+        return _Batch(points, output if answer is None else answer, shown, cost)
+
+    def _meter(self, batches: list[_Batch], shown: Output, samples: Tensor) -> None:
+        """Counts the passes of one call, and gives the ledger the system's answer to its input."""
+        view, ledger = self._view, self._ledger
+        points, passes = _cat([batch.points for batch in batches]), view.draws * batches[0].cost
+        if view.exact is not None:
+            ledger.count_forward(samples, passes)
+            doubtful = ledger.may_evade(points, shown, samples).nonzero().flatten()
+            if len(doubtful):
+                replace(self, _view=view.exact, _samples=samples)(points[doubtful], doubtful)
+            return
+        if not self._averages_noise:
+            answer = _joined([batch.answer for batch in batches])
+            if view.draws > 1:
+                points = points[: len(samples)]
+                answer = answer.map(lambda values: values[: len(samples)])
+            ledger.count_forward(samples, 1, self._stand_in)
+            ledger.note(points, answer, samples, self._row, self._stand_in)
+            passes -= 1
+        if passes:
+            ledger.count_forward(samples, passes, self._stand_in)
+
+    def _mean(self, values: Tensor) -> Tensor:
+        draws = self._view.draws
+        return values if draws == 1 else values.unflatten(0, (draws, -1)).mean(0)
+
+    def _mean_output(self, output: Output) -> Output:
+        return output if self._view.draws == 1 else output.map(self._mean)
 
 
 def gradient_or_zeros(value: Tensor, x: Tensor, keep: bool = False) -> Tensor:
@@ -173,7 +256,7 @@ def _at(values: Tensor, rows: Tensor) -> Tensor:
 
 
 def _cat(parts: list[Tensor]) -> Tensor:
-    return parts[0].detach() if len(parts) == 1 else torch.cat(parts)
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def _joined(outputs: list[Output]) -> Output:

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ..data.domain import Domain
+from ..evidence.manifest import CLEAN
 
 
 def upgraded_manifest(stored: dict[str, Any]) -> dict[str, Any]:
@@ -44,4 +45,22 @@ def upgraded_records(records: pd.DataFrame, stored_format: int) -> pd.DataFrame:
         measured = records["distance"].astype(float).clip(upper=records["eps"])
         nearest = measured.where(records["outcome"] == "evaded", records["eps"])
         records["evaded_at"] = nearest.where(records["query_evaded"])
+    if stored_format <= 2:
+        _add_chances(records)
     return records
+
+
+def _add_chances(records: pd.DataFrame) -> None:
+    """Formats 1 and 2 stored shares for randomised rows alone, and no chance of holding."""
+    judged = records["error"].isna() & records["not_applicable"].isna()
+    drawn, known = records["trial_share"].notna(), records["outcome"].notna()
+    for name in ("rejected", "evaded"):
+        certain = (records["outcome"] == name).astype(float).where(known)
+        records[f"{name}_share"] = records[f"{name}_share"].fillna(certain)
+    # A rejection is an error only where nothing was attacked.
+    holds = 1 - records["evaded_share"] - records["rejected_share"].where(records["eps"] == 0, 0)
+    never_evaded = records["evaded_at"].isna().astype(float)
+    holds = holds.where(drawn | (records["attack"] == CLEAN), never_evaded)
+    records["holds"] = holds.round(12).where(judged)
+    records["trial_share"] = records["trial_share"].fillna(records["holds"])
+    records["draw_error"] = records["draw_error"].mask(judged & ~drawn, 0.0)

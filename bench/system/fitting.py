@@ -23,15 +23,16 @@ from ..runtime.memory import fitting_batch_size, halving_until_it_fits, is_out_o
 from ..runtime.seeding import seeded
 from ..search.judge.verdict import decide, run_exactly
 from ..search.trees import Trees
+from ..threat.criterion import Criterion
 from ..training.supervision import as_trained_on
 from ..views.bpda.finding import find_stand_ins, following, own_gradient
 from ..views.bpda.stand_in import StandIn
+from ..views.bpda.straight_through import UndefendedGradient
 from ..views.translation import joined
-from ..views.wrappers import StraightThrough, WithOwnMargin
 from .answers import answers_of, behaviour_key
 from .loading import LoadedModel, ModelFactory
 from .reject_rates import own_rate, row_name
-from .system import System
+from .system import System, WithOwnMargin
 
 _FIRST_BATCH = 64
 _PROBE_SAMPLES = 16
@@ -43,7 +44,7 @@ _OF_TREES = (
 
 
 @watching()  # a file that the first call reads is a source of the probed system too
-def undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System, Classifier]:
+def build_undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System, Classifier]:
     """The system, and the classifier that defences are fitted to."""
     dataset, device, asked = factory.dataset, factory.device, factory.batch_size
     count_as_read(factory.read_at_first)
@@ -72,13 +73,14 @@ def undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System, Class
         system, _ = halving_until_it_fits(build, batch_size)
     except Exception as error:
         raise BenchError(f"{model.name}: {describe(error).rstrip('.')}.") from error
-    system = _with_trees(system, model.loaded.trees)
-    notes = tuple(f"{info.title}: {note}" for note in notes)
-    return replace(system, knowledge=_rejects_by(classifier.network), notes=notes), classifier
+    _give_trees(system, model.loaded.trees)
+    system.knowledge = _rejects_by(classifier.network)
+    system.notes = tuple(f"{info.title}: {note}" for note in notes)
+    return system, classifier
 
 
 @watching()  # a file that `fit` reads is a source of what it remembers
-def defended(
+def fit_defense(
     factory: ModelFactory, plain: System, classifier: Classifier, defense: Defense, batch_size: int
 ) -> System:
     dataset, params = factory.dataset, factory.parameters(defense)
@@ -135,20 +137,15 @@ def defended(
         raise BenchError(f"The defence {defense.name} on {info.model}: {cause}.") from error
     rules = next((part for part in module.modules() if isinstance(part, Knowledge)), None)
     notes = [note for note in (rules.notes if rules else ()) if note not in dataset.notes]
-    system = replace(
-        _with_trees(system, plain.trees),
-        notes=(f"{title}: {' '.join(notes)}",) if notes else (),
-        knowledge=_rejects_by(module) or plain.knowledge,
-    )
-    # A subclass may have a forward of its own, so only the class itself is taken apart.
-    if type(system.judged) is Rejector and module.classifier is plain.judged:
-        shared = {"judged": plain.judged, "searched": plain.searched, "scores_of": plain.name}
-        return replace(system, margin=module.margin, **shared)  # type: ignore[arg-type]
+    system.notes = (f"{title}: {' '.join(notes)}",) if notes else ()
+    system.knowledge = _rejects_by(module) or plain.knowledge
+    _give_trees(system, plain.view.trees)
     findings = system.info.findings
-    if "zero-gradients" in findings and "zero-gradients" not in plain.info.findings:
+    hidden = "zero-gradients" in findings and "zero-gradients" not in plain.info.findings
+    if hidden and not system.shares_scores:
         findings["zero-gradients"] += ", so attacks use the undefended model's"
-        lent = StraightThrough(system.judged, classifier, system.differentiable)
-        return replace(system, searched=lent, differentiable=True)
+        lent = UndefendedGradient(system.judged, classifier, system.differentiable)
+        system.view = replace(system.view, module=lent, differentiable=True)
     return system
 
 
@@ -162,11 +159,17 @@ def _cache_key(factory: ModelFactory, plain: System, fingerprint: str) -> str:
     return key
 
 
-def with_stand_ins(factory: ModelFactory, system: System, surrogate: System | None) -> System:
+def add_stand_ins(factory: ModelFactory, system: System, surrogate: System | None) -> None:
     """`surrogate` is the user's own, if any."""
     x, y = _probe_samples(factory, system.batch_size)
-    labels, randomised = factory.dataset.labels, bool(system.info.draws)
-    plain = StandIn(judged=system.judged, margin=system.margin, labels=labels)
+    judged, randomised = system.judged, bool(system.draws)
+    plain = StandIn(
+        judged=judged,
+        module=judged,
+        margin=system.margin,
+        labels=factory.dataset.labels,
+        trees=system.view.trees,
+    )
     try:
         views = find_stand_ins(
             plain,
@@ -178,19 +181,18 @@ def with_stand_ins(factory: ModelFactory, system: System, surrogate: System | No
         )
     except BenchError as error:
         raise BenchError(f"{system.info.title}: {str(error).rstrip('.')}.") from error
-    if system.searched is not system.judged and not randomised:  # its own has been replaced
+    if system.view.module is not judged and not randomised:  # its own has been replaced
         views += own_gradient(plain, x, y)
     if surrogate is not None and surrogate.differentiable:
         views += (following(plain, surrogate.judged),)
-    described = [StandInInfo(causes=view.causes, remedies=view.remedies) for view in views]
-    info = system.info.model_copy(update={"stand_ins": described})
-    return replace(system, info=info, stand_ins=views)
+    system.stand_ins = views
+    system.info.stand_ins = [StandInInfo(causes=v.causes, remedies=v.remedies) for v in views]
 
 
-def _with_trees(system: System, trees: Trees | None) -> System:
+def _give_trees(system: System, trees: Trees | None) -> None:
     if trees is not None and "zero-gradients" in system.info.findings:
         system.info.findings["zero-gradients"] = _OF_TREES
-    return replace(system, trees=trees)
+    system.view = replace(system.view, trees=trees)
 
 
 def _probe_samples(factory: ModelFactory, batch_size: int) -> tuple[Tensor, Tensor]:
@@ -202,22 +204,34 @@ def _rejects_by(module: nn.Module) -> Knowledge | None:
     return module.knowledge if isinstance(module, Rejector) else None
 
 
+def _shares_scores(module: nn.Module, classifier: Classifier) -> bool:
+    """Whether it is a `Rejector` round the classifier, with no forward or hook of its own."""
+    if type(module) is not Rejector or "forward" in vars(module):
+        return False
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    return module.classifier is classifier and not hooked
+
+
 def _probed(
-    factory: ModelFactory, module: nn.Module, classifier: Classifier, info: RowInfo,
-    fingerprint: str, batch_size: int,
-) -> System:  # fmt: skip
+    factory: ModelFactory,
+    module: nn.Module,
+    classifier: Classifier,
+    info: RowInfo,
+    fingerprint: str,
+    batch_size: int,
+) -> System:
     judged = WithOwnMargin(module, classifier) if classifier.rejects else module
     (x, y), labels = _probe_samples(factory, batch_size), factory.dataset.labels
     domain = factory.dataset.domain
     shared = None if module is classifier else classifier  # it has a row of its own
     with seeded(0), watching(module, without=shared) as sources:
-        verdict = decide(run_exactly(judged, x, batch_size), y, labels)
+        verdict = decide(run_exactly(judged, x, batch_size), y, Criterion.of(labels))
         refuse_state(judged, x)
         seeded_probe = seeded(0)(partial(probe, judged, x, y, labels, domain, factory.ball))
         found = seeded_probe()
-        behaviour = found.behaviour
-        if "randomised" in found.findings and seeded_probe().behaviour != behaviour:
-            behaviour = []  # it has a generator of its own, so only its answers are compared
+        if "randomised" in found.findings and seeded_probe().behaviour != found.behaviour:
+            # It has a generator of its own, so only its answers are compared.
+            found = replace(found, behaviour=[])
     seen = {
         "rejects": verdict.output.margin is not None,
         "draws": factory.draws if "randomised" in found.findings else 0,
@@ -225,14 +239,11 @@ def _probed(
         "first_outputs": found.first_outputs if found.repeatable else [],
     }
     return System(
-        info=info.model_copy(update=seen),
+        judged,
+        info.model_copy(update=seen),
+        found,
+        shares_scores=_shares_scores(judged, classifier),
         fingerprint=fingerprint,
         sources=sources,
-        behaviour=behaviour,
-        judged=judged,
-        searched=judged,
-        scores_of=f"{info.model}/{info.defense}",
-        differentiable=found.differentiable,
-        repeatable=found.repeatable,
         batch_size=batch_size,
     )

@@ -9,7 +9,7 @@ from ..evidence.manifest import NO_DEFENSE
 from ..model.classifier import Classifier
 from ..plugin.entries import Defense
 from ..runtime.memory import halving_until_it_fits
-from .fitting import defended, undefended, with_stand_ins
+from .fitting import add_stand_ins, build_undefended, fit_defense
 from .loading import LoadedModel, ModelFactory
 from .system import System
 
@@ -19,7 +19,7 @@ class Systems:
     rows: list[System]
     """In the table's order: by architecture, then defence, then model."""
     surrogates: dict[str, System]
-    """By the name of the model that each stands in for."""
+    """By the name of the model that each is the surrogate of."""
     notes: list[str]
     """Why some defences of `--defense all` have no row, and where a surrogate differs."""
 
@@ -28,7 +28,7 @@ class Systems:
         return {system.name: system for system in (*self.rows, *self.surrogates.values())}
 
 
-def line_up(
+def fit_systems(
     factory: ModelFactory,
     models: list[LoadedModel],
     defenses: list[Defense],
@@ -50,7 +50,7 @@ def line_up(
             for model, plain, classifier in members:
                 if defense.replaces_head and model.entry and model.entry.twin in names:
                     continue
-                fit = partial(defended, factory, plain, classifier, defense)
+                fit = partial(fit_defense, factory, plain, classifier, defense)
                 try:
                     systems.append(halving_until_it_fits(fit, plain.batch_size)[0])
                 except BenchError as error:
@@ -59,7 +59,8 @@ def line_up(
                     notes.append(f"Left out: {error}")
     given = None if surrogate is None else _as_surrogate(factory, surrogate)
     if thorough:
-        systems = [with_stand_ins(factory, system, given) for system in systems]
+        for system in systems:
+            add_stand_ins(factory, system, given)
     if given is not None:
         return Systems(systems, dict.fromkeys(names, given), notes)
     surrogates = _trained_surrogates(factory, models) if transfer else {}
@@ -68,7 +69,7 @@ def line_up(
 
 def _plain(factory: ModelFactory, model: LoadedModel, among: int) -> tuple[System, Classifier]:
     try:
-        return undefended(factory, model)
+        return build_undefended(factory, model)
     except BenchError as error:
         if among == 1 or str(error).startswith(model.name):
             raise
@@ -76,7 +77,7 @@ def _plain(factory: ModelFactory, model: LoadedModel, among: int) -> tuple[Syste
 
 
 def _as_surrogate(factory: ModelFactory, model: LoadedModel) -> System:
-    return undefended(factory, replace(model, name=f"surrogate:{model.name}"))[0]
+    return build_undefended(factory, replace(model, name=f"surrogate:{model.name}"))[0]
 
 
 def _trained_surrogates(factory: ModelFactory, models: list[LoadedModel]) -> dict[str, System]:

@@ -17,14 +17,16 @@ from ..plugin.entries import Attack
 from ..plugin.registry import Registry, parameters
 from ..plugin.rejector import rejection_threshold
 from ..runtime.seeding import generator_states, seeded
-from ..search.judge.verdict import inputs_of, proposal_of
+from ..search.judge.admission import inputs_of, proposal_of
 from ..search.ledger import Ledger
 from ..search.problem import Budget, Problem
 from ..search.target import Target
+from ..search.view import View
 from ..threat.ball import Ball
+from ..threat.criterion import Criterion
+from ..threat.output import Output
 from ..threat.randomness import keyed_randomness
 from ..threat.table.ball import TableBall
-from ..threat.threat_model import aimed_at
 from .toy import CLASSES, TWO_CHANNELS, Stripes, Toy, in_two_channels, state_of, toy
 from .toy_tabular import TABLE, as_table
 
@@ -133,8 +135,8 @@ def _check_scene(attack: Attack, params: Params, scene: _Scene) -> int:
                     "norms and stopping rules per sample. An attack may instead declare pools=True"
                 )
     found, distance = inputs_of(first, x, ball)
-    right, wrong = (task.labels.wrongness(model(at), y) for at in (x, found))
-    return int(((right < 0) & (wrong >= 0) & (distance <= ball.reach)).sum())
+    at_first, at_last = (task.labels.evades(Output(model(at)), y) for at in (x, found))
+    return int((~at_first & at_last & (distance <= ball.reach)).sum())
 
 
 def _with_target(task: Toy) -> Toy:
@@ -142,7 +144,7 @@ def _with_target(task: Toy) -> Toy:
     labels, y = task.labels, task.test.y
     errors, classes = labels.errors(task.classifier(task.test.inputs()), y).max(1)
     target = int(classes[errors.masked_fill(errors >= 0, -torch.inf).argmax()])
-    return replace(task, labels=aimed_at(labels, target), test=task.test[y[:, target] == 0])
+    return replace(task, labels=Criterion.of(labels, target), test=task.test[y[:, target] == 0])
 
 
 def _ball(scene: _Scene, x: Tensor) -> Ball:
@@ -174,12 +176,13 @@ def problem_of(
     margin = _Margin(task.knowledge, task.classifier(task.val.inputs())) if rejects else None
     ledger = Ledger(x, y, task.labels, ball, [margin])
     rows, shown = torch.arange(len(x)), 0 if attack.aware else None
+    view = View(judged=task.classifier, module=task.classifier, differentiable=differentiable)
     problem = Problem(
         x=ledger.origin,
         y=y,
         labels=task.labels,
         ball=ball,
-        target=Target(task.classifier, ledger, shown, rows, len(x), differentiable),
+        target=Target(view, ledger, shown, rows, len(x)),
         budget=_BUDGET,
         random=keyed_randomness(0, attack.name, rows, x.device),
         params=params,

@@ -8,17 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from ..data.domain import Domain
-from ..data.labels import Labels
 from ..entry import Params
 from ..errors import BenchError, NotApplicable
 from ..model.classifier import Classifier
 from ..plugin.entries import Certifier
 from ..plugin.registry import parameters
 from ..search.claim import Certificates, Claim
-from ..search.judge.verdict import admitted
+from ..search.judge.admission import admitted
 from ..search.problem import Budget
 from ..threat.ball import Ball
-from ..threat.threat_model import aimed_at
+from ..threat.criterion import Criterion
 from .attacks import BUILT_IN_NORMS
 from .toy import state_of
 
@@ -103,11 +102,11 @@ def _check_scene(certifier: Certifier, params: Params, scene: _Scene) -> int:
     elif scene.kind == _OWN_RADII:
         ball = ball.within(_DISTANCES * torch.where(rows % 2 == 1, 1.01, 0.25))
     names = ("right", "wrong", "other")[: 2 + (scene.kind == _TARGETED)]
-    labels = Labels(names, tuple(range(len(names))), scene.exclusive)
+    target = 1 if scene.kind == _TARGETED else None
     whole = Claim(
         x=x,
         y=torch.eye(len(names), dtype=torch.long)[0].repeat(len(x), 1),
-        labels=aimed_at(labels, 1) if scene.kind == _TARGETED else labels,
+        labels=Criterion(names, tuple(range(len(names))), scene.exclusive, target),
         ball=ball,
         model=Classifier(_network(scene, shift)).eval().requires_grad_(False),
         margin=_Margin() if scene.kind == _ACCEPTED else None,

@@ -12,7 +12,7 @@ from ..data.split import Split
 from ..errors import BenchError
 from ..plugin.entries import Norm
 from ..plugin.registry import Registry, parameters
-from ..search.judge.verdict import inputs_of, proposal_of
+from ..search.judge.admission import inputs_of, proposal_of
 from ..threat.ball import Ball, realised
 from ..threat.randomness import keyed_randomness
 from ..threat.table.ball import TableBall

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from ..cache.data_hash import digest, weights_digest
 from ..data.domain import Domain
-from ..data.labels import Labels
 from ..data.split import Split
 from ..knowledge.knowledge import Knowledge
 from ..model.classifier import Classifier
 from ..threat.ball import Ball
+from ..threat.criterion import Criterion
 
 # Fewer than the ten that attacks tend to assume.
 CLASSES = 7
@@ -21,7 +21,7 @@ TWO_CHANNELS = Domain(((-20.0, 80.0), (-30.0, 90.0)))
 
 @dataclass(frozen=True, kw_only=True)
 class Toy:
-    labels: Labels
+    labels: Criterion
     knowledge: Knowledge
     classifier: Classifier
     train: Split
@@ -53,7 +53,7 @@ def toy(classes: int = CLASSES, exclusive: bool = True) -> Toy:
         return Split((patterns[own].lerp(patterns[other], share) + noise).clamp(0, 1), vectors[own])
 
     return Toy(
-        labels=Labels(names, tuple(range(classes)), exclusive),
+        labels=Criterion(names, tuple(range(classes)), exclusive),
         knowledge=Knowledge.from_text(rules, names),
         classifier=Classifier(_network(patterns, vectors)).eval().requires_grad_(False),
         train=blends(20 * classes, 0.4),

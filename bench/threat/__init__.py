@@ -1,1 +1,1 @@
-"""What an attack may do, how it reaches the model, and who decides the outcome."""
+"""What an attacker may do, and what counts as an evasion: balls and criteria."""

@@ -1,5 +1,6 @@
 """What a system answers: scores and, if it rejects, a margin."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +15,9 @@ class Output(NamedTuple):
 
     scores: Tensor
     margin: Tensor | None = None
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Output":
+        return Output(change(self.scores), None if self.margin is None else change(self.margin))
 
 
 # Or `torch.export.save` refuses a module that returns one.

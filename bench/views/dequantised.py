@@ -1,6 +1,6 @@
 """A differentiable float32 copy of a quantised model.
 
-Eager and FX quantisation both come down to the operations in `torch.ops.quantized`. The twin runs
+Eager and FX quantisation both come down to the operations in `torch.ops.quantized`. The copy runs
 the model's own code, with a float operation on the same weights in place of each of those.
 """
 
@@ -21,9 +21,9 @@ _SLOPE_WHEN_SATURATED = 0.1
 _NAME = re.compile(r"quantized::(leaky_relu|\w+?)(?:_(relu|leaky_relu|tanh))?(_dynamic(?:_fp16)?)?")
 
 
-def float_twin(module: nn.Module) -> nn.Module | None:
+def float_copy(module: nn.Module) -> nn.Module | None:
     """None if `module` has no quantised layer. TorchScript hides its layers."""
-    return _FloatTwin(deep_copy(module)) if any(map(is_quantised, module.modules())) else None
+    return _FloatCopy(deep_copy(module)) if any(map(is_quantised, module.modules())) else None
 
 
 def is_quantised(layer: nn.Module) -> bool:
@@ -36,7 +36,7 @@ def is_quantised(layer: nn.Module) -> bool:
     )
 
 
-class _FloatTwin(nn.Module):
+class _FloatCopy(nn.Module):
     def __init__(self, quantised: nn.Module) -> None:
         super().__init__()
         self.quantised = quantised
@@ -91,7 +91,7 @@ class _InFloat(TorchFunctionMode):
         elif name in _OPERATIONS:
             result = _OPERATIONS[name](*given)
         else:
-            raise NotImplementedError(f"the quantised operation {name} has no float twin")
+            raise NotImplementedError(f"the quantised operation {name} has no float copy")
         result = getattr(functional, fused)(result, *slope) if fused else result
         return _within_range(result, *limits) if limits else result
 

@@ -21,7 +21,7 @@ class Evasions:
     """
 
     def __init__(
-        self, labels: bench.Labels, y: Tensor, clean: Tensor, accepted: Accepted | None
+        self, labels: bench.Criterion, y: Tensor, clean: Tensor, accepted: Accepted | None
     ) -> None:
         self._labels, self._y, self.accepted = labels, y, accepted
         outputs = torch.eye(len(clean), dtype=torch.float64)

@@ -7,6 +7,7 @@ import bench
 from bench.search.ledger import Ledger
 from bench.search.problem import BUDGETS
 from bench.search.target import Target
+from bench.search.view import View
 from bench.threat.randomness import keyed_randomness
 from bench_attacks.decisions import decision_search
 
@@ -17,9 +18,10 @@ QUERIES, EXCESS = {"linf": 100, "l2": 600}, {"linf": 1.005, "l2": 1.05}
 
 
 def problem_for(decide, x, y, norm, eps, exclusive=True):
-    labels = bench.Labels(tuple(map(str, range(y.shape[1]))), range(y.shape[1]), exclusive)
+    labels = bench.Criterion(tuple(map(str, range(y.shape[1]))), range(y.shape[1]), exclusive)
     ball, index = bench.Ball.of(norm, eps), torch.arange(len(x))
-    target = Target(decide, Ledger(x, y, labels, ball, [None]), 0, index, 4096, False)
+    view = View(judged=decide, module=decide, differentiable=False)
+    target = Target(view, Ledger(x, y, labels, ball, [None]), 0, index, 4096)
     random = keyed_randomness(0, "decisions", index, x.device)
     return bench.Problem(
         x=x, y=y, labels=labels, ball=ball, target=target, budget=BUDGETS["quick"], random=random,

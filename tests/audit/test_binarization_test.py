@@ -33,7 +33,7 @@ def planter_for(norm, eps, noise):
     model = Vote(network, noise).requires_grad_(False)
     system = SimpleNamespace(judged=model, batch_size=512, repeatable=not noise)
     system.answer = lambda x, size: run_exactly(model, x, size)
-    labels, ball = bench.Labels(tuple("abcde"), range(5), True), bench.Ball.of(norm, eps)
+    labels, ball = bench.Criterion(tuple("abcde"), range(5), True), bench.Ball.of(norm, eps)
     planter = Planter(system, heads_of(system, x), labels, ball, x[:1], torch.eye(5)[y[:1]].long())
     return planter, model, x[y != y[0]][:1]
 

@@ -52,9 +52,10 @@ def test_the_obvious_filter_gives_the_headline_and_no_distance_is_below_the_exac
     settings["attack"] = "fab-t,worst-case"
     result = bench.evaluate(MODEL, X, y, labels=["=a", *"bcde"], out=tmp_path, **settings)
     table = pd.read_csv(tmp_path / "samples.csv")
-    assert ",".join(table.columns[5:]) == "clean,evaded_at,found_by,search,certified_to"
+    assert ",".join(table.columns[5:10]) == "clean,evaded_at,found_by,search,certified_to"
     for eps in settings["eps"]:
         held = (table.clean == "correct") & ~(table.evaded_at <= eps)
+        assert table[f"correct_at_{eps:.8g}"].tolist() == held.tolist()
         for defense, share in held.groupby(table.defense).mean().items():
             assert figure(result, defense=defense, eps=eps) == pytest.approx(100 * share)
     plain = table[table.defense == "none"]

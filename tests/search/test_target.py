@@ -1,14 +1,18 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch import nn
 
-from bench import Ball, BenchError, Labels, Output
-from bench.search.judge.verdict import CORRECT, EVADED, REJECTED, admitted, decide
+from bench import Ball, BenchError, Criterion, Output
+from bench.search.judge.admission import admitted
+from bench.search.judge.verdict import CORRECT, EVADED, REJECTED, decide
 from bench.search.ledger import Ledger
 from bench.search.target import Target
+from bench.search.view import View
 from bench.threat.randomness import keyed_randomness
 
-LABELS = Labels(("a", "b"), (0, 1), exclusive=True)
+LABELS = Criterion(("a", "b"), (0, 1), exclusive=True)
 X, Y = torch.tensor([[0.6, 0.4], [0.9, 0.1]]), torch.tensor([[1, 0], [1, 0]])
 
 
@@ -17,9 +21,10 @@ class RejectsHighB(nn.Module):
         return scores[:, 1] - 0.6
 
 
-def target_on_identity(batch_size=8):
+def target_on_identity(batch_size=8, **how):
     ledger = Ledger(X, Y, LABELS, Ball.of("linf", 0.3), [None, RejectsHighB()])
-    return Target(nn.Identity(), ledger, 1, torch.arange(2), batch_size, True), ledger
+    view = View(judged=nn.Identity(), module=nn.Identity(), **how)
+    return Target(view, ledger, 1, torch.arange(2), batch_size), ledger
 
 
 def test_a_query_is_kept_only_for_the_rows_where_it_is_in_the_ball_wrong_and_accepted():
@@ -40,15 +45,33 @@ def test_of_several_evading_queries_for_one_sample_the_nearest_is_kept_whole():
     assert ledger.forward.tolist() == [3, 0]
 
 
+@pytest.mark.parametrize("how", [{}, {"draws": 3}, {"checked": True}])
 @pytest.mark.parametrize("batch_size", [1, 8])
-def test_both_ways_to_a_gradient_agree_and_are_counted(batch_size):
-    target, ledger = target_on_identity(batch_size)
+def test_both_ways_to_a_gradient_agree_and_are_counted(batch_size, how):
+    target, ledger = target_on_identity(batch_size, **how)
     x = X.clone().requires_grad_()
     target(x).margin.square().sum().backward()
     _, gradient, _ = target.gradient(X, lambda output, _: output.margin.square())
     assert torch.allclose(x.grad, torch.tensor([[0, -0.4], [0, -1.0]]))
     assert torch.allclose(gradient, x.grad)
-    assert (ledger.forward.tolist(), ledger.backward.tolist()) == ([2, 2], [2, 2])
+    assert ledger.forward.tolist() == ledger.backward.tolist() == [2 * target.draws] * 2
+
+
+def test_a_rough_view_evades_only_where_the_exact_one_does():
+    exact = View(judged=nn.Identity(), module=nn.Identity())
+    ledger = Ledger(X, Y, LABELS, Ball.of("linf", 0.5), [None])
+    always_wrong = replace(exact, module=lambda x: x + torch.tensor([0, 9]), exact=exact)
+    target = Target(always_wrong, ledger, 0, torch.arange(2), 8).subset(torch.tensor([1, 0]))
+    target(torch.tensor([[0.9, 0.1], [0.4, 0.5]]))
+    assert target.evaded.tolist() == [False, True] and ledger.forward.tolist() == [2, 2]
+
+
+def test_a_forgotten_query_loses_the_name_of_its_search():
+    target, ledger = target_on_identity()
+    target(torch.tensor([[0.4, 0.55], [0.9, 0.1]]))
+    target.credit("first")
+    ledger.forget(torch.tensor([[False, False], [True, False]]))
+    assert ledger.searches.tolist() == [["first", None], [None, None]]
 
 
 def test_a_tie_is_wrong_and_a_margin_of_zero_accepts():
@@ -58,7 +81,7 @@ def test_a_tie_is_wrong_and_a_margin_of_zero_accepts():
 
 
 def test_labels_that_do_not_exclude_each_other_must_all_be_on_their_side_if_known():
-    labels = Labels(("a", "b", "helper"), (0, 1), exclusive=False)
+    labels = Criterion(("a", "b", "helper"), (0, 1), exclusive=False)
     scores = torch.tensor([[1.0, -1, 9], [1, 0, 0], [1, 5, 0]])
     y = torch.tensor([[1, 0, 0], [1, 0, 0], [1, -1, 1]])
     assert decide(Output(scores), y, labels).outcome.tolist() == [CORRECT, EVADED, CORRECT]

@@ -7,7 +7,7 @@ from linear_toys import figure, linear_problem
 from torch import nn
 
 import bench
-from bench.search.judge.verdict import inputs_of
+from bench.search.judge.admission import inputs_of
 
 LEVELS = 32
 STEP = 1 / (LEVELS - 1)

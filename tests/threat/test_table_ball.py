@@ -6,7 +6,7 @@ from loans import FEATURES, NAMES, SPANS, encoded, loans, possible
 from scipy.optimize import linprog
 
 import bench
-from bench.search.judge.verdict import inputs_of
+from bench.search.judge.admission import inputs_of
 from bench.threat.ball import realised
 
 ROWS = loans(60)
@@ -105,7 +105,7 @@ def test_the_judge_refuses_a_row_that_breaks_the_file(changes, monkeypatch):
         odd[0, at] += change
     assert ball.domain.admits(x, x) and not ball.domain.admits(odd, x)
     monkeypatch.setattr(
-        "bench.search.judge.verdict.realised", lambda *_: (ball.origin_of(odd), odd)
+        "bench.search.judge.admission.realised", lambda *_: (ball.origin_of(odd), odd)
     )
     with pytest.raises(bench.BenchError, match="not in a table of 7 features"):
         inputs_of(ball.origin_of(odd), x, ball)

@@ -6,7 +6,7 @@ from torch import nn
 
 import bench
 from bench.model.copying import deep_copy
-from bench.views.dequantised import float_twin
+from bench.views.dequantised import float_copy
 
 quantization = pytest.importorskip("torch.ao.quantization")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -83,28 +83,28 @@ def gradient(module, x):
         ("linear", half),
     ],
 )
-def test_the_twin_has_the_quantised_scores_and_the_float_originals_gradient(body, quantise):
+def test_the_copy_has_the_quantised_scores_and_the_float_originals_gradient(body, quantise):
     with bench.seeded(0):
         x = (1.2 * torch.rand(64, 1, 8, 8) - 0.2).clamp_min(0)
         original = nn.Sequential(*BODIES[body](), nn.Flatten())
         original = original.append(nn.Linear(original(x).shape[1], 5)).eval()
     system = bench.Classifier(quantise(copy.deepcopy(original), x))
     before = system(x)
-    twin = float_twin(system)
-    assert (twin(x) - before).norm() < 0.05 * before.norm()
+    floats = float_copy(system)
+    assert (floats(x) - before).norm() < 0.05 * before.norm()
     expected = gradient(original, x)
-    assert (gradient(deep_copy(twin), x) - expected).norm() < 0.2 * expected.norm()
+    assert (gradient(deep_copy(floats), x) - expected).norm() < 0.2 * expected.norm()
     assert torch.equal(system(x), before)
 
 
-def test_the_twin_saturates_where_the_model_does_and_keeps_a_slope_there():
+def test_the_copy_saturates_where_the_model_does_and_keeps_a_slope_there():
     with bench.seeded(0):
         x = torch.rand(64, 8)
         model = eager(nn.Sequential(nn.Linear(8, 2), nn.Identity()), 0.1 * x)
-    twin = float_twin(model)
-    assert twin(x).detach() == pytest.approx(model(x), abs=0.02)
-    assert gradient(twin, x).all()
+    floats = float_copy(model)
+    assert floats(x).detach() == pytest.approx(model(x), abs=0.02)
+    assert gradient(floats, x).all()
 
 
-def test_a_float_model_has_no_twin():
-    assert float_twin(nn.Sequential(nn.Conv2d(1, 4, 3), Residual())) is None
+def test_a_float_model_has_no_copy():
+    assert float_copy(nn.Sequential(nn.Conv2d(1, 4, 3), Residual())) is None

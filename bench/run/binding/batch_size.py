@@ -25,4 +25,5 @@ def _with_batch(system: System, batch_size: int | None) -> System:
     if system.batch_size != batch_size:
         raise BenchError(f"{cause}, and --batch-size {batch_size} does not fit in memory.")
     signature = replace(info.signature, batch_size=batch_size)
-    return replace(system, info=info.model_copy(update={"signature": signature}))
+    system.info = info.model_copy(update={"signature": signature})
+    return system

@@ -1,19 +1,14 @@
-"""Decides what an input achieves. Nothing that an attack reports is believed."""
+"""Runs a system exactly, and reads its answer as correct, rejected or evaded."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from ...data.labels import Labels
 from ...errors import BenchError
 from ...runtime.precision import full_precision
-from ...threat.ball import Ball, realised
+from ...threat.criterion import Criterion
 from ...threat.output import Output, as_output, joined
-from ..claim import Certificates, Claim
-from ..problem import Problem
 
 OUTCOMES = ("correct", "rejected", "evaded")
 CORRECT, REJECTED, EVADED = range(len(OUTCOMES))
@@ -27,62 +22,6 @@ class Verdict:
     output: Output
 
 
-def proposal_of(attack: Callable[[Problem], Tensor], problem: Problem, rows: Tensor) -> Tensor:
-    """What the attack proposes for those samples, once it is admitted."""
-    # `subset` copies, so an attack that writes to its inputs cannot move the judge's ball.
-    given, x, y = problem.subset(rows), problem.x[rows], problem.y[rows]
-    proposal = attack(given)
-    if not (torch.equal(given.x, x) and torch.equal(given.y, y)):
-        raise BenchError("the attack wrote to problem.x or problem.y. Work on a clone")
-    return admitted(proposal, x, problem.ball)
-
-
-def certificates_of(
-    certifier: Callable[[Claim], Certificates], claim: Claim
-) -> tuple[Tensor, Tensor]:
-    """Which samples the certifier vouches for, and its proposals once they are admitted."""
-    found = certifier(replace(claim, x=claim.x.clone(), y=claim.y.clone()))
-    certified = found.certified if isinstance(found, Certificates) else None
-    if not isinstance(certified, Tensor) or (certified.dtype, certified.shape) != (
-        torch.bool,
-        claim.x.shape[:1],
-    ):
-        raise BenchError(
-            "the certifier must return bench.Certificates, with a bool for each sample"
-        )
-    origin = claim.ball.origin_of(claim.x)
-    proposals = origin if found.proposals is None else found.proposals
-    return certified, admitted(proposals, origin, claim.ball)
-
-
-def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:
-    """The proposed points, if they keep to the ball. One that does not is an error."""
-    if not isinstance(proposal, Tensor) or proposal.shape != origin.shape:
-        got = tuple(proposal.shape) if isinstance(proposal, Tensor) else type(proposal).__name__
-        raise BenchError(f"the attack returned {got}, not a tensor of shape {tuple(origin.shape)}")
-    x = proposal.detach().to(origin)
-    if not x.isfinite().all():
-        raise BenchError("the attack returned inputs that are NaN or infinite")
-    if outside := int((~ball.contains(x, origin)).sum()):
-        eps = float(torch.as_tensor(ball.eps).max())
-        raise BenchError(
-            f"{outside} of the attack's {len(x)} inputs are outside the ball or the bounds: up "
-            f"to {ball.length(x - origin).max():.6g} away where ε is {eps:g}, with values from "
-            f"{x.min():.6g} to {x.max():.6g}. End the attack with ball.project"
-        )
-    return ball.clip(x, origin)
-
-
-@torch.no_grad()
-def inputs_of(points: Tensor, x: Tensor, ball: Ball) -> tuple[Tensor, Tensor]:
-    """The inputs that points make of the clean ones, and their distances. All must exist."""
-    origin = ball.origin_of(x)
-    points, inputs = realised(ball, ball.clip(points, origin), x)
-    if impossible := int((~ball.domain.admits(inputs, x)).sum()):
-        raise BenchError(f"{impossible} of the attack's {len(x)} inputs are not in {ball.domain}")
-    return inputs, ball.length(points - origin)
-
-
 @torch.no_grad()
 def run_exactly(module: nn.Module, x: Tensor, batch_size: int) -> Output:
     """The module's output in eval mode and full precision."""
@@ -91,7 +30,8 @@ def run_exactly(module: nn.Module, x: Tensor, batch_size: int) -> Output:
         return joined([as_output(module(part.clone())) for part in x.split(batch_size)])
 
 
-def decide(output: Output, y: Tensor, labels: Labels) -> Verdict:
+def decide(output: Output, y: Tensor, criterion: Criterion) -> Verdict:
+    """An answer of the wrong shape, or with NaN or infinity in it, is an error."""
     scores, margin = output
     if scores.shape != y.shape:
         raise BenchError(f"the scores have shape {tuple(scores.shape)}, not {tuple(y.shape)}")
@@ -101,8 +41,7 @@ def decide(output: Output, y: Tensor, labels: Labels) -> Verdict:
                 f"the model returned a {name} that is NaN or infinite for an allowed input. "
                 "Look for an overflow, a division by 0, or a log or root of a negative number"
             )
-    wrongness = labels.wrongness(scores, y)
-    outcome = torch.where(wrongness < 0, CORRECT, EVADED)
+    outcome = torch.where(criterion.evades(output, y), EVADED, CORRECT)
     if margin is not None:
         outcome = outcome.masked_fill(margin > 0, REJECTED)
-    return Verdict(outcome, wrongness, output)
+    return Verdict(outcome, criterion.wrongness(scores, y), output)

@@ -14,7 +14,7 @@ from ...errors import BenchError, describe
 from ...runtime.memory import is_out_of_memory
 from ...runtime.seeding import seeded
 from ...search.target import gradient_or_zeros
-from ..dequantised import float_twin
+from ..dequantised import float_copy
 from .identity import blocking_layers, fitted_filter, own_stand_in
 from .soft_operations import CHOICES, STEPS
 from .stand_in import StandIn
@@ -82,7 +82,7 @@ def own_gradient(plain: StandIn, x: Tensor, y: Tensor) -> tuple[StandIn, ...]:
 
 
 def following(plain: StandIn, surrogate: nn.Module) -> StandIn:
-    return _with(plain, "", "the surrogate's gradient", other=surrogate)
+    return _with(plain, "", "the surrogate's gradient", module=surrogate)
 
 
 def _with(view: StandIn, cause: str, remedy: str, **changes: object) -> StandIn:
@@ -93,8 +93,8 @@ def _with(view: StandIn, cause: str, remedy: str, **changes: object) -> StandIn:
 def _candidates(plain: StandIn, x: Tensor) -> Iterator[StandIn]:
     """The simplest first, so that of two with one effect the simpler one is kept."""
     bases = [plain]
-    if (twin := float_twin(plain.judged)) is not None:
-        bases.append(_with(plain, "Its layers are quantised.", "a float twin", other=twin))
+    if (copy := float_copy(plain.judged)) is not None:
+        bases.append(_with(plain, "Its layers are quantised.", "a float copy", module=copy))
     for base in bases:
         for view in _repairs(base, x):
             tap = _tappable(view, x)
@@ -109,7 +109,7 @@ def _repairs(base: StandIn, x: Tensor) -> Iterator[StandIn]:
     yield base
     if given := tuple(name for name, layer in module.named_modules() if own_stand_in(layer)):
         base = _with(base, f"{_named(given)} has a stand_in_forward.", "that method", layers=given)
-        if base.other is None:
+        if base.module is base.judged:
             _check_own(base, x)
         yield from (base, replace(base, relaxed=True))
     inputs, filters = dict[str, Tensor](), {}
@@ -174,7 +174,7 @@ def _tappable(view: StandIn, x: Tensor) -> tuple[int, ...]:
 def _signature(view: StandIn, x: Tensor, y: Tensor) -> _Signature | None:
     with _attempt(x):
         x = x.clone().requires_grad_()
-        scores, margin = view(x)[1]
+        scores, margin = view(x).output
         values = [view.labels.wrongness(scores, y), *([] if margin is None else [margin])]
         gradients = [gradient_or_zeros(value, x, keep=True).flatten(1) for value in values]
         return _Signature(

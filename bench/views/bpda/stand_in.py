@@ -1,4 +1,4 @@
-"""A system run with some of the stand-ins switched on."""
+"""A view with stand-in gradients (BPDA and EOT, Athalye et al. 2018) switched on."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ...data.labels import Labels
+from ...search.judge.verdict import run_exactly
+from ...search.view import Pass, View
 from ...threat.output import Output, as_output
 from .finite_gradients import keep_gradients_finite
 from .identity import PastPreprocessing, with_gradients_of
@@ -18,27 +20,24 @@ from .straight_through import straight_through
 
 
 @dataclass(frozen=True, kw_only=True)
-class StandIn:
-    """Called like `threat.guided.Guide`."""
-
-    judged: nn.Module
+class StandIn(View):
     margin: nn.Module | None
+    """The system's, if that comes from the scores alone."""
     labels: Labels
-    other: nn.Module | None = None
-    """A module to follow in place of `judged`."""
     tap: tuple[int, ...] = ()
+    """Which of the linear layers' outputs to follow in place of the scores."""
     soft: bool = False
+    """Whether hard operations get the gradients of soft ones."""
     identity: bool = False
+    """Whether preprocessing gets the identity's gradient."""
     finite: bool = False
+    """Whether derivatives that are NaN or infinite count as 0."""
     layers: tuple[str, ...] = ()
     """Those with a stand-in of their own, or that pass no gradient."""
     filters: Mapping[str, Tensor] = field(default_factory=dict)
     """For some of `layers`, a kernel whose gradient they get in place of the identity's."""
     relaxed: bool = False
     """Whether the stand-ins give the values as well as the gradient."""
-    draws: int = 1
-    jitter: float = 0.0
-    differentiable: bool = True
     causes: tuple[str, ...] = ()
     """What was found, as sentences for the user."""
     remedies: tuple[str, ...] = ()
@@ -46,22 +45,26 @@ class StandIn:
     @cached_property
     def followed(self) -> nn.Module:
         """The module, with the margin, whose layers `layers` names."""
-        return _Whole(self.judged if self.other is None else self.other, self.margin)
+        return _Whole(self.module, self.margin)
 
     @property
     def mends(self) -> bool:
         """Whether it gives a gradient to a step that has none."""
         return self.soft or bool(self.layers)
 
-    def __call__(self, x: Tensor) -> tuple[Output, Output, int]:
-        (answer, tap, _), labels = self.traced(x), self.labels
+    def __call__(self, x: Tensor) -> Pass:
+        (answer, tap, _), labels, cost = self.traced(x), self.labels, 1
         scores = tap.mean(self.tap, labels.exclusive and len(labels.main) == len(labels.names))
-        shown = Output(answer.scores if scores is None else scores, answer.margin)
-        if self.other is None and not self.relaxed:
-            return answer, shown, 1
-        with torch.no_grad():
-            answer = _Whole(self.judged, self.margin)(x.detach())
-        return answer, Output(shown.scores, _on_the_side_of(answer.margin, shown.margin)), 2
+        output = Output(answer.scores if scores is None else scores, answer.margin)
+        if self.module is not self.judged or self.relaxed:
+            with torch.no_grad():
+                answer, cost = _Whole(self.judged, self.margin)(x.detach()), cost + 1
+            output = Output(output.scores, _on_the_side_of(answer.margin, output.margin))
+        if self.checked:
+            answer, cost = run_exactly(self.judged, x.detach(), len(x)), cost + 1
+        if not x.requires_grad:  # a relaxed pass builds a graph anyway
+            output = output.map(Tensor.detach)
+        return Pass(output, answer.map(Tensor.detach), cost)
 
     def traced(self, x: Tensor) -> tuple[Output, LogitTap, SoftOperations]:
         """One pass with the stand-ins, and what its modes saw."""

@@ -7,7 +7,7 @@ import bench
 
 DRAWS = 100
 """Of a randomised defence, for each input."""
-LABELS = bench.Labels(tuple("0123456789"), tuple(range(10)), exclusive=True)
+LABELS = bench.Criterion(tuple("0123456789"), tuple(range(10)), exclusive=True)
 
 
 def as_output(returned: Tensor | bench.Output) -> bench.Output:
@@ -20,11 +20,9 @@ def shares(model: nn.Module, x: Tensor, y: Tensor, draws: int) -> tuple[Tensor, 
     correct, evaded = x.new_zeros(2, len(x))
     truth = nn.functional.one_hot(y, len(LABELS.names))
     for _ in range(draws):
-        scores, margin = as_output(model(x))
-        right = LABELS.wrongness(scores, truth) < 0
-        accepted = torch.ones_like(right) if margin is None else margin <= 0
-        correct += right & accepted
-        evaded += ~right & accepted
+        output = as_output(model(x))
+        correct += LABELS.correct(output, truth)
+        evaded += LABELS.evades(output, truth)
     return correct / draws, evaded / draws
 
 

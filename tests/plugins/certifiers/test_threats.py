@@ -10,7 +10,6 @@ from scipy.optimize import LinearConstraint, minimize
 from torch import nn
 
 import bench
-from bench.threat.threat_model import aimed_at
 from bench_defenses.kb_reject import KnowledgeMargin
 from bench_plugins.certifiers import CROWN
 
@@ -58,7 +57,7 @@ def test_each_sample_is_certified_to_its_exact_distance_within_the_channels_boun
         min(distance(one, weight[[own]] - weight[other]) for other in {0, 1, 2, 3} - {own})
         for one, own in zip(x, classes.tolist(), strict=True)
     ]).float()  # fmt: skip
-    labels = labels_of(4) if target is None else aimed_at(labels_of(4), target)
+    labels = labels_of(4) if target is None else bench.Criterion.of(labels_of(4), target)
     claim = claim_of(model, x, torch.eye(4)[classes].long(), labels, norm, bounds=BOUNDS)
     below, above = (replace(claim, ball=claim.ball.within(s * exact)) for s in (0.98, 1.001))
     assert exact.isfinite().all() and CROWN.run(below).certified.all()
@@ -72,7 +71,7 @@ def test_each_sample_is_certified_to_its_exact_distance_within_the_channels_boun
 )
 def test_a_network_is_certified_up_to_the_nearest_accepted_target(norm, exclusive, rejects):
     model, plain = random_network(BODIES["dense"], 4, seed=3), labels_of(4, exclusive=exclusive)
-    labels, scores = aimed_at(plain, 1), model(GRID)
+    labels, scores = bench.Criterion.of(plain, 1), model(GRID)
     y = torch.eye(4)[scores.argmax(1)].long() if exclusive else (scores > 0).long()
     reached, margin = y[:, 1] == 1, None
     if rejects:

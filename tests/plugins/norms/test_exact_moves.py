@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import linprog, minimize
 
 import bench
-from bench.search.judge.verdict import inputs_of
+from bench.search.judge.admission import inputs_of
 
 DOMAINS = [bench.Domain(), bench.Domain(((-2.0, 2.5), (0.0, 255.0)))]
 SHAPE = (2, 3, 4)

@@ -8,10 +8,9 @@ from torch import nn
 
 import bench
 from bench.run import targets
-from bench.search.checked import CheckedTarget
 from bench.search.ledger import Ledger
 from bench.search.target import Target
-from bench.threat.threat_model import aimed_at
+from bench.search.view import View
 
 MODEL, X, Y = linear_problem(classes=4, shape=(1, 3, 3), samples=24)
 EPS, EXACT = informative_eps(MODEL, X, Y, "l2")
@@ -92,12 +91,11 @@ def test_an_honest_model_is_searched_once():
 
 @pytest.mark.parametrize("target", [None, 1])
 def test_a_checked_target_shows_a_close_call_as_right_and_the_ledger_keeps_it(target):
-    labels = bench.Labels(tuple("abc"), (0, 1, 2), exclusive=True)
-    labels = labels if target is None else aimed_at(labels, target)
+    labels = bench.Criterion(tuple("abc"), (0, 1, 2), exclusive=True, target=target)
     x, y = torch.tensor([[0.6, 0.5, 0]] * 2), torch.tensor([[1, 0, 0]] * 2)
     ledger = Ledger(x, y, labels, bench.Ball.of("linf", 0.2), [None])
-    plain = Target(nn.Flatten(), ledger, 0, torch.arange(2), 8, differentiable=True)
+    plain = Target(View(judged=nn.Identity(), module=nn.Flatten()), ledger, 0, torch.arange(2), 8)
     queries = torch.tensor([[0.55, 0.550001, 0], [0.55, 0.56, 0]])
-    scores = CheckedTarget.of(plain, nn.Identity())(queries).scores
+    scores = plain._checked()(queries).scores
     assert (labels.wrongness(scores, y) >= 0).tolist() == plain.evaded.tolist() == [False, True]
     assert torch.equal(ledger.queries(0), queries)

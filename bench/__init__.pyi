@@ -49,6 +49,6 @@ from .search.trial import Trial as Trial
 from .threat.ball import Ball as Ball
 from .threat.criterion import Criterion as Criterion
 from .threat.output import Output as Output
-from .threat.table.ball import TableBall as TableBall
+from .threat.tabular.ball import TableBall as TableBall
 from .training.semi_supervised import macro_f1 as macro_f1
 from .training.semi_supervised import train_network as train_network

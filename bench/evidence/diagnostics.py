@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from .cells import OK, Cell, Key, clean_key, headline_key, of_row
-from .gains import gain_of
-from .labelling import LABELLING_ADVICE, labelling_findings
+from .label_signs import LABELLING_ADVICE, labelling_findings
 from .manifest import Manifest, RowInfo
+from .stand_in_gain import gain_of
 from .statistics import interval
 from .weak_attack_signs import middle_of_curve, noticeable, search_findings
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from ..evidence.cells import OK, OPEN, Cell, Key, certainly, chances_of
 from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..evidence.statistics import median
-from ..evidence.threats import FIELDS
+from ..evidence.threat_differences import FIELDS
 from ..report.result import Result
 from .stored_signature import StoredSignature
 

@@ -7,8 +7,8 @@ from math import inf
 import numpy as np
 
 from ..evidence.cells import ERROR, OK, Cell, Key
-from ..evidence.change import Change, widest_gap
 from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, WORST_CASE
+from ..evidence.paired_change import Change, widest_gap
 from ..report.result import Result
 from .attribution import Difference, difference, renamed_models
 from .baseline import Baseline, as_stored

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ..errors import BenchError
 from ..evidence.manifest import THREATS, Manifest
-from ..evidence.threats import FIELDS, threat_differences, typed
+from ..evidence.threat_differences import FIELDS, threat_differences, typed
 from .baseline import Baseline, Protocol
 from .stored_signature import StoredSignature, other_form, other_reading
 

@@ -7,10 +7,10 @@ from typing import Self
 
 import pandas as pd
 
+from ..evidence.cell_building import cells_of
 from ..evidence.cells import ERROR, Cell, Key
 from ..evidence.curves import curves_of
 from ..evidence.diagnostics import Diagnostic, diagnose
-from ..evidence.grid import cells_of
 from ..evidence.manifest import Manifest
 from ..evidence.samples import samples_of
 from ..evidence.summary import summarise

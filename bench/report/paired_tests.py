@@ -6,8 +6,8 @@ from itertools import combinations
 from math import inf
 
 from ..evidence.cells import NOT_APPLICABLE, OK, Cell, Key, headline_key
-from ..evidence.change import Change
 from ..evidence.manifest import NO_DEFENSE, Manifest, RowInfo
+from ..evidence.paired_change import Change
 from .table import Column, Figure, Line, Table, middle_radius, over_radii, threat_text
 
 _MOST_LINES = 6

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from ..errors import BenchError
-from ..storage.evasions import kept_evasions
+from ..storage.kept_evasions import kept_evasions
 from ..storage.run_folder import RunFolder
 from .finished_run import Run
 from .run_groups import studies_of

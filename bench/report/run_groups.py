@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..evidence.manifest import Manifest, RowInfo
-from ..evidence.threats import threat_differences
+from ..evidence.threat_differences import threat_differences
 from .finished_run import Run
 
 T = TypeVar("T")

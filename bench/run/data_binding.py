@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ..cache.dependencies import files_in, watching
 from ..data.dataset import Dataset
-from ..system.loading import LoadedModel
+from ..system.model_factory import LoadedModel
 from ..threat.threat_model import ThreatModel
 from .binding.channels import require_channel_axis
 from .binding.signatures import bind

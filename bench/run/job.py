@@ -6,7 +6,7 @@ from typing import Any
 from ..data.dataset import Dataset
 from ..evidence.manifest import THREATS
 from ..plugin.registry import Registry
-from ..system.loading import ModelFactory
+from ..system.model_factory import ModelFactory
 from ..system.system import System
 from ..system.systems import Systems
 from ..threat.threat_model import ThreatModel

@@ -7,8 +7,8 @@ from typing import Any
 from ..data.dataset import Dataset
 from ..evidence.manifest import THREATS
 from ..plugin.registry import Registry
-from ..system.loading import LoadedModel, ModelFactory
-from ..system.placement import cpu_only
+from ..system.cpu_only import cpu_only
+from ..system.model_factory import LoadedModel, ModelFactory
 from .devices import device_for, device_named
 from .plugin_selection import Plugins
 from .settings.settings import Settings

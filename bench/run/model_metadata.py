@@ -7,11 +7,11 @@ from typing import Any
 from ..data.model_card import ModelCard
 from ..data.pipeline_schema import Schema, Schemas
 from ..errors import BenchError, describe
-from ..evidence.labelling import fits_clearly_better
+from ..evidence.label_signs import fits_clearly_better
 from ..plugin.entries import Loader, Model
 from ..plugin.registry import Registry, parameters
 from ..plugin.setups import CardSetup
-from ..system.loaders import loader_of, refuse_unread
+from ..system.loader_calls import loader_of, refuse_unread
 from ..system.model_function import load_function
 from .settings.settings import Settings
 

@@ -14,7 +14,7 @@ from ..evidence.cells import of_row
 from ..evidence.manifest import CLEAN, Manifest
 from ..plugin.entries import Attack
 from ..storage.run_folder import RunFolder
-from ..system.answers import answers_of, summarised
+from ..system.behaviour import answer_columns, answers_of
 from ..threat.ball import realised
 from ..threat.randomness import keyed_randomness
 from .job import Job
@@ -72,6 +72,6 @@ def changed_examples(job: Job, shards: list[Shard], folder: RunFolder) -> str:
             records, x = of_row(kept[0], system.info), torch.from_numpy(kept[1])
             then = records.loc[~records["shared"], ["wrongness", "margin"]].fillna(0).to_numpy()
             output = system.answer(x.to(device), system.batch_size)
-            if not alike(then, summarised(output, y, job.threat.criterion)[:, :2]):
+            if not alike(then, answer_columns(output, y, job.threat.criterion)[:, :2]):
                 return f"its model {system.name} gave other outputs (saved examples)"
     return ""

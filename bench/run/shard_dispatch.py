@@ -16,7 +16,7 @@ from ..plugin.entries import Certifier
 from ..runtime.progress import say
 from ..search.problem import BUDGETS
 from ..storage.run_folder import RunFolder
-from ..system.placement import cpu_only
+from ..system.cpu_only import cpu_only
 from .core_sharing import all_light, processes_for
 from .devices import worker_device
 from .executors.dask import DaskCluster

@@ -10,7 +10,7 @@ from ..errors import BenchError, suggest
 from ..knowledge.label_lookup import folded
 from ..plugin.entries import Attack
 from ..plugin.registry import Registry, parameters
-from ..threat.table.ball import TableBall
+from ..threat.tabular.ball import TableBall
 from ..threat.threat_model import ThreatModel
 from .settings.settings import Settings
 

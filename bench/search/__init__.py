@@ -1,1 +1,1 @@
-"""What a search is given, the ledger of its queries, and the judge."""
+"""What a search is given, the views that it runs on, the ledger of its queries, and the judge."""

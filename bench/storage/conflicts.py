@@ -4,7 +4,7 @@ import numpy as np
 
 from ..cache.dependencies import changed_source
 from ..evidence.manifest import Manifest
-from ..evidence.threats import threat_differences
+from ..evidence.threat_differences import threat_differences
 
 
 def difference(stored: Manifest, now: Manifest) -> str:

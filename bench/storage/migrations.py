@@ -45,7 +45,7 @@ def upgraded_records(records: pd.DataFrame, stored_format: int) -> pd.DataFrame:
         measured = records["distance"].astype(float).clip(upper=records["eps"])
         nearest = measured.where(records["outcome"] == "evaded", records["eps"])
         records["evaded_at"] = nearest.where(records["query_evaded"])
-    if stored_format <= 2:
+    if records["holds"].isna().any():
         _add_chances(records)
     return records
 
@@ -61,6 +61,6 @@ def _add_chances(records: pd.DataFrame) -> None:
     holds = 1 - records["evaded_share"] - records["rejected_share"].where(records["eps"] == 0, 0)
     never_evaded = records["evaded_at"].isna().astype(float)
     holds = holds.where(drawn | (records["attack"] == CLEAN), never_evaded)
-    records["holds"] = holds.round(12).where(judged)
+    records["holds"] = records["holds"].fillna(holds.round(12).where(judged))
     records["trial_share"] = records["trial_share"].fillna(records["holds"])
     records["draw_error"] = records["draw_error"].mask(judged & ~drawn, 0.0)

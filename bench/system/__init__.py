@@ -1,1 +1,1 @@
-"""A model with its defence: loading, training, fitting, probing, and its views."""
+"""Loads models, fits their defences, and probes the systems that result."""

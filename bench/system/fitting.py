@@ -25,12 +25,12 @@ from ..search.judge.verdict import decide, run_exactly
 from ..search.trees import Trees
 from ..threat.criterion import Criterion
 from ..training.supervision import as_trained_on
-from ..views.bpda.finding import find_stand_ins, following, own_gradient
+from ..views.bpda.discovery import find_stand_ins, following, own_gradient
 from ..views.bpda.stand_in import StandIn
 from ..views.bpda.straight_through import UndefendedGradient
-from ..views.translation import joined
-from .answers import answers_of, behaviour_key
-from .loading import LoadedModel, ModelFactory
+from ..views.translation import with_translation
+from .behaviour import answers_of, behaviour_key
+from .model_factory import LoadedModel, ModelFactory
 from .reject_rates import own_rate, row_name
 from .system import System, WithOwnMargin
 
@@ -49,7 +49,9 @@ def build_undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System,
     dataset, device, asked = factory.dataset, factory.device, factory.batch_size
     count_as_read(factory.read_at_first)
     first = min(_FIRST_BATCH, asked or _FIRST_BATCH)
-    network, notes = joined(model.loaded, _probe_samples(factory, first)[0], dataset.domain)
+    network, notes = with_translation(
+        model.loaded, _probe_samples(factory, first)[0], dataset.domain
+    )
 
     def copied(size: int) -> Classifier:
         x = dataset.test[:size].inputs()
@@ -160,7 +162,7 @@ def _cache_key(factory: ModelFactory, plain: System, fingerprint: str) -> str:
 
 
 def add_stand_ins(factory: ModelFactory, system: System, surrogate: System | None) -> None:
-    """`surrogate` is the user's own, if any."""
+    """Finds the views with other gradients. `surrogate` is the user's own, if any."""
     x, y = _probe_samples(factory, system.batch_size)
     judged, randomised = system.judged, bool(system.draws)
     plain = StandIn(

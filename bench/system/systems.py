@@ -10,7 +10,7 @@ from ..model.classifier import Classifier
 from ..plugin.entries import Defense
 from ..runtime.memory import halving_until_it_fits
 from .fitting import add_stand_ins, build_undefended, fit_defense
-from .loading import LoadedModel, ModelFactory
+from .model_factory import LoadedModel, ModelFactory
 from .system import System
 
 

@@ -26,7 +26,7 @@ from ..threat.ball import Ball
 from ..threat.criterion import Criterion
 from ..threat.output import Output
 from ..threat.randomness import keyed_randomness
-from ..threat.table.ball import TableBall
+from ..threat.tabular.ball import TableBall
 from .toy import CLASSES, TWO_CHANNELS, Stripes, Toy, in_two_channels, state_of, toy
 from .toy_tabular import TABLE, as_table
 

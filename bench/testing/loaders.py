@@ -22,9 +22,9 @@ from ..plugin.registry import parameters
 from ..plugin.setups import LoaderSetup
 from ..run.binding.signatures import bind
 from ..run.settings.settings import Settings
-from ..system.loaders import loaded_by, loader_of
-from ..system.loading import LoadedModel
-from ..views.translation import disagreement, joined
+from ..system.loader_calls import loaded_by, loader_of
+from ..system.model_factory import LoadedModel
+from ..views.translation import disagreement, with_translation
 
 _NOT_ITS_OWN = ("small", "no-such-file.xyz", "", object(), nn.Identity())
 
@@ -64,7 +64,7 @@ def _check(
     searched = loaded.searched
     if searched is not None and (fault := disagreement(loaded.judged, searched, x, Domain())):
         raise BenchError(f"its searched module {fault}. It must compute what the judged one does")
-    network = joined(loaded, x, Domain())[0]
+    network = with_translation(loaded, x, Domain())[0]
     classifier = as_classifier(network, labels, x, "cpu")
     if wrong := int((classifier(x).argmax(1) != classes).sum()):
         raise BenchError(f"{wrong} of {len(x)} answers are not the given classes")

@@ -15,7 +15,7 @@ from ..plugin.registry import Registry, parameters
 from ..search.judge.admission import inputs_of, proposal_of
 from ..threat.ball import Ball, realised
 from ..threat.randomness import keyed_randomness
-from ..threat.table.ball import TableBall
+from ..threat.tabular.ball import TableBall
 from .attacks import problem_of
 from .toy import TWO_CHANNELS, Toy, in_two_channels, toy
 from .toy_tabular import TABLE, as_table

@@ -44,7 +44,7 @@ class Ball(ABC):
     counts: ClassVar[bool] = False
     """Whether lengths are whole numbers, which a smaller change to the same values leaves alone."""
     order: ClassVar[float | None] = None
-    """The p of an Lp norm. With it, the search on a table is exact for a linear model."""
+    """The p of an Lp norm. With it, the search on tabular data is exact for a linear model."""
 
     @staticmethod
     def of(norm: str, eps: float, domain: Domain = Domain()) -> "Ball":  # noqa: B008

@@ -18,36 +18,36 @@ _EXACT = 1e-4  # two float32 libraries differ by about a hundredth of this
 _NEAR = 5e-2  # half precision and 8-bit rounding stay within this
 
 
-class Twinned(nn.Module):
-    """The judged module's values with the twin's gradient. A certifier's trace sees the twin.
+class Translated(nn.Module):
+    """The judged module's values, with the gradient of its translation, which certifiers trace.
 
-    `fault` says how the twin differs, if it is too rough for certificates.
+    `fault` says how the translation differs, if it is too rough for certificates.
     """
 
-    def __init__(self, judged: nn.Module, twin: nn.Module, fault: str = "") -> None:
+    def __init__(self, judged: nn.Module, translation: nn.Module, fault: str = "") -> None:
         super().__init__()
-        self.judged, self.twin, self.fault = judged, twin, fault
+        self.judged, self.translation, self.fault = judged, translation, fault
 
     def forward(self, x: Tensor) -> Output:
         if is_traced():
             if self.fault:
                 raise NotApplicable(f"its torch version is not exact: it {self.fault}")
-            return scores_and_margin(self.twin(x))
-        with torch._C.DisableTorchFunction():  # stand-ins are for the twin's operations alone
+            return scores_and_margin(self.translation(x))
+        with torch._C.DisableTorchFunction():  # stand-ins act on the translation alone
             own = scores_and_margin(self.judged(x.detach().clone()))
         if not (x.requires_grad and torch.is_grad_enabled()):
             return own
-        twins = scores_and_margin(self.twin(x))
+        translated = scores_and_margin(self.translation(x))
         if is_relaxed():
-            return twins
-        scores = straight_through(own.scores, twins.scores)
-        if own.margin is None or twins.margin is None:
+            return translated
+        scores = straight_through(own.scores, translated.scores)
+        if own.margin is None or translated.margin is None:
             return Output(scores)
-        return Output(scores, straight_through(own.margin, twins.margin))
+        return Output(scores, straight_through(own.margin, translated.margin))
 
 
-class _Untwinned(nn.Module):
-    """An opaque model whose twin was dropped, which tells a certifier why."""
+class _Untranslated(nn.Module):
+    """An opaque model whose translation was dropped, which tells a certifier why."""
 
     def __init__(self, judged: nn.Module, fault: str) -> None:
         super().__init__()
@@ -59,26 +59,28 @@ class _Untwinned(nn.Module):
         return scores_and_margin(self.judged(x))
 
 
-def joined(loaded: Loaded, x: Tensor, domain: Domain) -> tuple[nn.Module, tuple[str, ...]]:
+def with_translation(
+    loaded: Loaded, x: Tensor, domain: Domain
+) -> tuple[nn.Module, tuple[str, ...]]:
     """The network to evaluate, and its notes."""
-    judged, twin = loaded.judged, loaded.searched
-    if twin is None:
+    judged, translation = loaded.judged, loaded.searched
+    if translation is None:
         return judged, loaded.notes
-    if not (fault := disagreement(judged, twin, x, domain)):
-        return Twinned(judged, twin), loaded.notes
-    if not disagreement(judged, twin, x, domain, _NEAR):
+    if not (fault := disagreement(judged, translation, x, domain)):
+        return Translated(judged, translation), loaded.notes
+    if not disagreement(judged, translation, x, domain, _NEAR):
         note = f"Its torch version {fault}, so it gives gradients but no certificates."
-        return Twinned(judged, twin, fault), (*loaded.notes, note)
+        return Translated(judged, translation, fault), (*loaded.notes, note)
     note = f"Its torch version {fault}, so it has no gradients or certificates: queries attack it."
-    return _Untwinned(judged, fault), (*loaded.notes, note)
+    return _Untranslated(judged, fault), (*loaded.notes, note)
 
 
 @torch.no_grad()
 def disagreement(
-    judged: nn.Module, twin: nn.Module, x: Tensor, domain: Domain, tolerance: float = _EXACT
+    judged: nn.Module, translation: nn.Module, x: Tensor, domain: Domain, tolerance: float = _EXACT
 ) -> str:
-    """How the twin fails on the samples `x` and on noisy copies of them. Empty if it does not."""
-    judged, twin = private_copy(judged, x.device), private_copy(twin, x.device)
+    """How the translation differs on `x` and on noisy copies of it. Empty if it does not."""
+    judged, translation = private_copy(judged, x.device), private_copy(translation, x.device)
     noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
     for share in (0, 0.03, 0.3):
         at = domain.clip(x + share * domain.width(x) * noise)
@@ -88,7 +90,7 @@ def disagreement(
         except Exception as error:  # the probe meets it again, and names the fix
             return f"cannot be checked ({describe(error)})"
         try:
-            seen = _values(twin(at.clone()))
+            seen = _values(translation(at.clone()))
         except Exception as error:
             return f"fails ({describe(error)})"
         if seen.shape != expected.shape:

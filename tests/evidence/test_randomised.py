@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from linear_toys import codes, figure, informative_eps, linear_problem
@@ -11,6 +12,7 @@ from torch import nn
 from torch.special import ndtr
 
 import bench
+from bench.storage.migrations import upgraded_records
 
 MODEL, X, Y = linear_problem(classes=2, samples=40)
 EPS, _ = informative_eps(MODEL, X, Y, "linf")
@@ -46,6 +48,16 @@ def test_the_figures_are_the_expected_accuracies_and_an_unlucky_draw_is_no_evasi
     chances = result.samples[f"correct_at_{EPS:.8g}"]
     assert 100 * chances.mean() == pytest.approx(figure(result, eps=EPS))
     assert np.abs(chances - expected(EPS)).max() < 0.1
+
+
+@pytest.mark.parametrize("sigma", [0, SIGMA])
+def test_records_of_format_2_get_the_chances_that_are_stored_today(sigma):
+    model = Noisy(sigma=sigma, after=lambda s: bench.Output(s, 0.05 - s.diff().abs()[:, 0]))
+    records = evaluate(model, draws=5).records
+    shares = ["rejected_share", "evaded_share", "trial_share", "draw_error"]
+    old = records.assign(**dict.fromkeys(["holds"] if sigma else ["holds", *shares], np.nan))
+    assert records["holds"].nunique() > 1
+    pd.testing.assert_frame_equal(upgraded_records(old, 2), records)
 
 
 def test_a_random_rejection_stays_an_error_as_eps_goes_to_zero():

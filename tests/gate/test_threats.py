@@ -9,8 +9,8 @@ from linear_toys import linear_problem
 from loans import FEATURES, linear, loans
 
 import bench
-from bench.evidence.change import widest_gap
-from bench.evidence.threats import threat_differences
+from bench.evidence.paired_change import widest_gap
+from bench.evidence.threat_differences import threat_differences
 from bench.report.run_groups import obstacles
 
 MODEL, X, Y = linear_problem()

@@ -11,7 +11,7 @@ from linear_toys import linear_problem
 from scipy.stats import binomtest, multinomial
 
 import bench
-from bench.evidence.change import Change
+from bench.evidence.paired_change import Change
 
 SAMPLES = 16
 COUNTS = [(lost, gained) for lost in range(17) for gained in range(17 - lost)]

@@ -4,7 +4,7 @@ import torch
 from claims import Lambda
 
 from bench.system.graph_hash import graph_digest
-from bench.views.translation import Twinned
+from bench.views.translation import Translated
 
 X = torch.tensor([[0.1, 0.9, 0.4]])
 
@@ -32,8 +32,8 @@ def test_graphs_that_agree_on_the_input_have_different_digests():
         digest_of(lambda x: (x.relu(), x.abs())[1]),
         digest_of(lambda x: x.clamp(min=-7), margin=lambda scores: scores.amax(1) - 5),
         digest_of(lambda x: x.clamp(min=-7), margin=lambda scores: scores.amax(1) - 6),
-        digest_of(Twinned(Lambda(opaque), Lambda(lambda x: 2 * x.clamp(min=-7)))),
-        digest_of(Twinned(Lambda(opaque), Lambda(lambda x: 2 * x.clamp(min=-8)))),
+        digest_of(Translated(Lambda(opaque), Lambda(lambda x: 2 * x.clamp(min=-7)))),
+        digest_of(Translated(Lambda(opaque), Lambda(lambda x: 2 * x.clamp(min=-8)))),
     ]
     assert len(set(digests)) == len(digests)
 

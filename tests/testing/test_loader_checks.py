@@ -6,7 +6,7 @@ from linear_toys import Function
 
 import bench
 from bench.testing import check_loader
-from bench.views.translation import joined
+from bench.views.translation import with_translation
 
 X = torch.rand(8, 3, generator=torch.Generator().manual_seed(0))
 
@@ -49,7 +49,7 @@ def test_a_twin_lends_its_gradient_but_never_its_values():
     twin = Function(lambda x: 5.0001 * x)
     loaded = bench.Loaded(name="m", judged=Function(opaque), searched=twin)
     x = X.clone().requires_grad_()
-    scores = joined(loaded, X, bench.Domain())[0](x).scores
+    scores = with_translation(loaded, X, bench.Domain())[0](x).scores
     assert torch.equal(scores, opaque(X))
     assert (torch.autograd.grad(scores.sum(), x)[0] == 5.0001).all()
 
@@ -58,7 +58,7 @@ def test_a_twin_that_is_right_only_on_the_samples_is_dropped_with_a_note():
     x = 0.4 + X / 5
     twin = Function(lambda x: 5 * x.clamp(0.4, 0.6))
     loaded = bench.Loaded(name="m", judged=Function(opaque), searched=twin)
-    network, (note,) = joined(loaded, x, bench.Domain())
+    network, (note,) = with_translation(loaded, x, bench.Domain())
     assert torch.equal(network(x).scores, opaque(x)) and "queries attack it" in note
     assert not network(x.clone().requires_grad_()).scores.requires_grad
     with pytest.raises(bench.NotApplicable, match="torch version gives scores that differ"):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import one_hot
 
 import bench
-from bench.views.bpda.finding import find_stand_ins
+from bench.views.bpda.discovery import find_stand_ins
 from bench.views.bpda.soft_operations import SoftOperations
 from bench.views.bpda.stand_in import StandIn
 

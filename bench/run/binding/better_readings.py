@@ -13,11 +13,11 @@ from ...data.labels import Labels
 from ...data.split import Split
 from ...data.tabular.domain import TableDomain
 from ...errors import BenchError
-from ...evidence.labelling import MOST_SAMPLES, better_order, fits_clearly_better
+from ...evidence.label_signs import MOST_SAMPLES, better_order, fits_clearly_better
 from ...model.logits import on_wild_inputs
 from ...plugin.loaded import Loaded
 from ...runtime.seeding import seeded
-from ...system.loading import LoadedModel
+from ...system.model_factory import LoadedModel
 from ...system.system import System
 
 _FEW_SAMPLES = 256

@@ -12,7 +12,7 @@ from ...data.images.files import ImageFiles
 from ...data.tabular.domain import TableDomain
 from ...errors import BenchError
 from ...model.trial_calls import Caller, Calls
-from ...system.loading import LoadedModel
+from ...system.model_factory import LoadedModel
 from ...threat.ball import Ball
 
 _MOST_COLOURS = 4

@@ -11,7 +11,7 @@ from ...errors import BenchError
 from ...model.logits import Form
 from ...model.named_outputs import ONLY
 from ...model.trial_calls import Caller, Calls
-from ...system.loading import LoadedModel
+from ...system.model_factory import LoadedModel
 from .outputs import Choice, comes_from_a_file
 
 _SAMPLES = 128

@@ -13,7 +13,7 @@ from ...model.named_outputs import named_outputs
 from ...model.signature import NO_MARGIN
 from ...model.torchscript_last_steps import has_script
 from ...model.trial_calls import Caller
-from ...system.loading import LoadedModel
+from ...system.model_factory import LoadedModel
 from ...threat.output import Output
 from ..settings.settings import Settings
 from .seen_outputs import SeenOutputs

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...data.dataset import Dataset
 from ...errors import BenchError, suggest
-from ...evidence.labelling import fits_clearly_better
+from ...evidence.label_signs import fits_clearly_better
 from ...evidence.statistics import interval
 from ...model.logits import in_unit_interval
 from ...model.trial_calls import Caller

@@ -15,7 +15,7 @@ from ...model.named_outputs import ONLY, ChosenOutputs
 from ...model.signature import NO_MARGIN, Signature
 from ...model.trial_calls import Caller
 from ...plugin.loaded import Loaded
-from ...system.loading import LoadedModel
+from ...system.model_factory import LoadedModel
 from ..settings.settings import Settings
 from .channels import with_channel_axis
 from .colour import with_colour

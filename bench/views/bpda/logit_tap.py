@@ -34,7 +34,7 @@ class LogitTap(TorchFunctionMode):
         return result
 
     def mean(self, places: Sequence[int], classes: bool) -> Tensor | None:
-        """If they are all `classes`, of log-probabilities: a high one then needs every branch."""
+        """The mean of those outputs. `classes` averages log-probabilities, so all must agree."""
         chosen = [self.found[place] for place in places if place < len(self.found)]
         chosen = [logits.log_softmax(1) for logits in chosen] if classes else chosen
         return torch.stack(chosen).mean(0) if chosen else None

@@ -1,4 +1,4 @@
-"""Shadows of indices. Each has one dimension more than its tensor: the chance of every value."""
+"""Differentiable "shadows" of index tensors: along one more dimension, each value's chance."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

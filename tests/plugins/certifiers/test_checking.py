@@ -9,7 +9,7 @@ from claims import Lambda, claim_of, labels_of
 from torch.nn import functional
 
 import bench
-from bench.views.translation import Twinned, joined
+from bench.views.translation import Translated, with_translation
 from bench_plugins.certifiers import CROWN
 
 X, Y, LABELS = torch.tensor([[0.7, 0.2, 0.4]]), torch.tensor([[1, 0]]), labels_of(2)
@@ -127,7 +127,7 @@ def test_the_lead_must_exceed_the_error_of_a_translation_where_it_adds_up():
     assert judged(x + 0.05 * signs).argmax() == 1
     claim = claim_of(twin, x, Y, LABELS, branches=20)
     assert CROWN.run(claim).certified
-    assert not CROWN.run(replace(claim, model=Twinned(judged, twin))).certified
+    assert not CROWN.run(replace(claim, model=Translated(judged, twin))).certified
 
 
 def test_a_translated_model_is_certified_with_its_own_margin():
@@ -140,6 +140,6 @@ def test_a_translated_model_is_certified_with_its_own_margin():
     found = []
     for threshold in (0.71, 0.73):  # noqa: B007
         loaded = bench.Loaded(name="m", judged=Lambda(judged), searched=Lambda(answer))
-        model, _ = joined(loaded, X, bench.Domain())
+        model, _ = with_translation(loaded, X, bench.Domain())
         found.append(bool(CROWN.run(claim_of(model, X, Y, LABELS)).certified))
     assert found == [True, False]

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import bench
 from bench.model.logits import form_of, output_of
-from bench.views.translation import joined
+from bench.views.translation import with_translation
 from bench_plugins.loaders import EXPORTED, ONNX, TORCHSCRIPT
 
 DRAWS = torch.Generator().manual_seed(3)
@@ -97,7 +97,7 @@ def network_in(kind, path):
     setup = bench.LoaderSetup(source=str(path), dataset=dataset, input_shape=(5,), params=None)
     loaded = FORMATS[kind][2].load(setup)
     loaded = loaded.bind(bench.Signature(exclusive=True)) if loaded.bind else loaded
-    return joined(loaded, X, dataset.domain)[0]
+    return with_translation(loaded, X, dataset.domain)[0]
 
 
 def assert_gives_logits(network, logits_of):

@@ -27,7 +27,7 @@ _MOST_TAPPED = 1000
 
 
 @dataclass(frozen=True)
-class _Signature:
+class _Response:
     """What an attack sees through a view: [B, 2] of wrongness and margin, and their gradients."""
 
     values: Tensor
@@ -35,7 +35,7 @@ class _Signature:
     finite: bool
     """Whether the gradients held no NaN or infinity, which they now have as 0."""
 
-    def like(self, other: "_Signature") -> bool:
+    def like(self, other: "_Response") -> bool:
         same_values = all(map(_proportional, self.values.T, other.values.T))
         return same_values and all(map(_aligned, self.gradients, other.gradients))
 
@@ -48,17 +48,17 @@ def find_stand_ins(
     nudge = 0.02 * torch.arange(x[0].numel(), device=x.device).sin().view_as(x[0])
     x = torch.cat([x[::2], domain.clip(x.lerp(x.roll(1, 0), 0.4)[1::2] + nudge * domain.width(x))])
     y = torch.cat([y[::2], y[1::2]])
-    own = _signature(plain, x, y)
+    own = _response(plain, x, y)
     found, seen = [], [own] if own else []
     start = plain
     if own and not own.finite:
         start = _with(plain, "Some derivatives are not finite.", "0 for those", finite=True)
     for candidate in _candidates(start, x):
-        signature = _signature(candidate, x, y)
-        informative = signature and any(gradient.any() for gradient in signature.gradients)
-        if signature and informative and not any(map(signature.like, seen)):
+        response = _response(candidate, x, y)
+        informative = response and any(gradient.any() for gradient in response.gradients)
+        if response and informative and not any(map(response.like, seen)):
             found.append(candidate)
-            seen.append(signature)
+            seen.append(response)
     found.sort(key=lambda view: -len(view.remedies))  # the most complete is tried first
     usable = bool(own and own.gradients[0].any())
     if randomised:
@@ -77,7 +77,7 @@ def find_stand_ins(
 
 def own_gradient(plain: StandIn, x: Tensor, y: Tensor) -> tuple[StandIn, ...]:
     """The system as it is, if it has any gradient."""
-    own = _signature(plain, x, y)
+    own = _response(plain, x, y)
     return (_with(plain, "", "its own gradient"),) if own and own.gradients[0].any() else ()
 
 
@@ -171,13 +171,13 @@ def _tappable(view: StandIn, x: Tensor) -> tuple[int, ...]:
     return ()
 
 
-def _signature(view: StandIn, x: Tensor, y: Tensor) -> _Signature | None:
+def _response(view: StandIn, x: Tensor, y: Tensor) -> _Response | None:
     with _attempt(x):
         x = x.clone().requires_grad_()
         scores, margin = view(x).output
         values = [view.labels.wrongness(scores, y), *([] if margin is None else [margin])]
         gradients = [gradient_or_zeros(value, x, keep=True).flatten(1) for value in values]
-        return _Signature(
+        return _Response(
             torch.stack(values, 1).detach(),
             [gradient.nan_to_num(0, 0, 0) for gradient in gradients],
             finite=all(gradient.isfinite().all() for gradient in gradients),

@@ -23,9 +23,9 @@ from ..plugin.setups import LoaderSetup, ModelSetup
 from ..plugin.user_files import import_file
 from ..threat.ball import Ball
 from ..training.trained_models import Trainer, built_network, trained_network
-from .loaders import loaded_by, loader_of, refuse_unread
+from .loader_calls import loaded_by, loader_of, refuse_unread
 from .model_function import load_function
-from .naming import distinct
+from .row_names import distinct
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +151,7 @@ class ModelFactory:
         return model
 
     def surrogate_name(self, model: LoadedModel) -> str:
-        """The plain model that can be trained to stand in for this one. Empty if there is none."""
+        """The plain model that can be trained as its surrogate. Empty if there is none."""
         trainable = model.entry and model.entry.train and self.dataset.train is not None
         return model.family if trainable else ""
 

@@ -1,4 +1,4 @@
-"""Mends rows that break a relation (Simonetto et al. 2024), one feature at a time."""
+"""Mends inputs that break a relation (Simonetto et al. 2024), one feature at a time."""
 
 from collections.abc import Callable
 
@@ -11,9 +11,12 @@ _MOST_ROUNDS = 6
 
 
 def repaired(
-    domain: TableDomain, values: Tensor, low: Tensor, high: Tensor,
+    domain: TableDomain,
+    values: Tensor,
+    low: Tensor,
+    high: Tensor,
     worth: Callable[[Tensor, Tensor], Tensor],
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """`values` [B, features], moved within `low` and `high` while that lowers their penalty.
 
     Each round sets one feature so that one inequality just holds. Of the moves that mend most,
@@ -29,7 +32,7 @@ def repaired(
             break
         now = values[rows]
         failing = relations.failing(now)
-        # Only the inequalities of clauses that some row breaks are worth a try.
+        # Only the inequalities of clauses that some input breaks are worth a try.
         tried = torch.isin(inequality, relations.clauses[relations.broken(now).any(0)])
         its, at, by = inequality[tried], feature[tried], weight[tried]
         step = (now @ relations.weights.T - relations.limits)[:, its] * failing[:, its] / by.abs()

@@ -1,4 +1,4 @@
-"""Moves from some rows of a table, in shares of each feature's range."""
+"""Changes to tabular samples, in shares of each feature's range."""
 
 import math
 from collections.abc import Callable
@@ -99,7 +99,7 @@ class Moves:
         return whole * (worth > 0) * (rank < fitting[:, None])
 
     def settled(self, move: Tensor, gain: Tensor | None = None) -> Tensor:
-        """The values of a row that exists, within ε. A repair keeps near, or goes by `gain`."""
+        """The values of an input that exists, within ε. A repair keeps near, or goes by `gain`."""
         values = self._rounded(move)
         if self.domain.stated and (broken := self.domain.relations.broken(values).any(1)).any():
             its_gain = None if gain is None else gain[broken]

@@ -9,7 +9,7 @@ from torch import nn
 import bench
 from bench.run import devices, model_loading
 from bench.run.executors import pickling
-from bench.system.placement import cpu_only
+from bench.system.cpu_only import cpu_only
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -1,4 +1,4 @@
-"""Takes down a system's answers, which show a change that no hash can see."""
+"""Records a system's answers, which show a change that no hash can see."""
 
 from itertools import count
 
@@ -30,7 +30,7 @@ def answers_of(system: System, samples: Split, labels: Labels, device: torch.dev
         with seeded(0, device):
             for batch in samples.batches(batch_size):
                 output = system.answer(batch.inputs().to(device), batch_size)
-                parts.append(summarised(output, batch.y.to(device), labels))
+                parts.append(answer_columns(output, batch.y.to(device), labels))
         return np.concatenate(parts)
 
     try:
@@ -40,7 +40,7 @@ def answers_of(system: System, samples: Split, labels: Labels, device: torch.dev
     return Answers.of(np.stack(drawn))
 
 
-def summarised(output: Output, y: Tensor, labels: Labels) -> np.ndarray:
+def answer_columns(output: Output, y: Tensor, labels: Labels) -> np.ndarray:
     """[B, 3]: the columns of `Answers`."""
     scores = output.scores.float()
     margin = torch.zeros_like(scores[:, 0]) if output.margin is None else output.margin.float()

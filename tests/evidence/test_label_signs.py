@@ -9,7 +9,7 @@ from PIL import Image
 from plugin_command import bench_command
 
 import bench
-from bench.evidence.labelling import fits_clearly_better, labelling_findings
+from bench.evidence.label_signs import fits_clearly_better, labelling_findings
 from bench.evidence.records import row_bytes
 
 QUICK = {"norm": "linf", "eps": 0.001, "attack": "apgd-ce", "budget": "quick"}

@@ -1,4 +1,4 @@
-"""The rows within ε of a row: in shares of each feature's range, where a changed category is 1."""
+"""A ball of tabular inputs. ε is in shares of each feature's range; a changed category is 1."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,15 +11,15 @@ from ...data.domain import Domain
 from ...data.tabular.domain import TableDomain
 from ...errors import BenchError
 from ..ball import Ball
+from .integer_program import shortest_gaining
 from .moves import Moves, inwards
-from .program import shortest_gaining
 
 _COARSE = 50
 """Up to this many steps, rounding a feature wastes enough of ε for others to be solved again."""
 _NEARLY_SWITCHED = 0.75
 _MOST_SWITCHES_TRIED = 8
 _WITHIN_SIGHT = 0.5
-"""No program is solved where `furthest`, free of the relations, gains less of what is wanted."""
+"""The integer program is skipped where `furthest`, free of the relations, gains a lesser share."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class TableBall(Ball):
         return self.clip(torch.where(whole, self._points(moves.goal, x), between), origin)
 
     def furthest(self, gradient: Tensor, origin: Tensor) -> Tensor:
-        """A row that exists. It is the best, unless whole numbers or relations get in the way."""
+        """An input that exists. It is the best, unless whole numbers or relations interfere."""
         domain, slope, start = self.domain, self._slope(gradient), self._values(origin)
         top, goal = domain.highest(slope)
         here = slope.gather(1, domain.first + start.long() * domain.is_category)
@@ -110,7 +110,7 @@ class TableBall(Ball):
         return candidates[best.argmax(0), torch.arange(len(start))]
 
     def shortest(self, gradient: Tensor, gain: Tensor, origin: Tensor) -> Tensor:
-        """The nearest row that gains `gain` [B] along `gradient`; `origin` if none is within ε.
+        """The nearest input that gains `gain` [B] along `gradient`; `origin` if none is within ε.
 
         Exact, by a mixed-integer program for each sample, and so far slower than `furthest`.
         """
@@ -164,7 +164,7 @@ class TableBall(Ball):
         return Moves(self.plain, domain, start, goal.double(), radii), move
 
     def _slope(self, gradient: Tensor) -> Tensor:
-        """By shares, and scaled so that each sample's largest is 1."""
+        """The gradient per share of each range, scaled so that each sample's largest is 1."""
         slope = gradient.detach().cpu().double() / self._in_shares
         slope = slope * self.domain.moves[self.domain.owner]
         return slope / slope.abs().amax(1, keepdim=True).clamp_min(1e-300)
@@ -184,7 +184,7 @@ class TableBall(Ball):
 
     @cached_property
     def _stages(self) -> list[Tensor]:
-        """What is settled first: rounding and repair free a part of ε for the other features."""
+        """The features to fix first, since rounding and repair free a part of ε for the others."""
         domain = self.domain
         numbers = domain.moves & ~domain.is_switch
         first = domain.relations.involved.any(0) | (domain.is_whole & (domain.spans <= _COARSE))

@@ -1,4 +1,4 @@
-"""The nearest row on the other side of a plane, as a mixed-integer linear program."""
+"""The nearest tabular input on the other side of a plane, as a mixed-integer linear program."""
 
 import math
 from collections.abc import Iterable
@@ -48,9 +48,13 @@ class _Program:
 
 
 def shortest_gaining(
-    domain: TableDomain, order: float | None, start: np.ndarray, slope: np.ndarray, gain: float,
+    domain: TableDomain,
+    order: float | None,
+    start: np.ndarray,
+    slope: np.ndarray,
+    gain: float,
     radius: float,
-) -> np.ndarray | None:  # fmt: skip
+) -> np.ndarray | None:
     """The values nearest to `start` whose inputs gain `gain` along `slope` [width], if any.
 
     A norm of unknown `order` is taken for L1.
@@ -127,7 +131,7 @@ def _add_relations(
     relations = domain.relations
     weights, spans = relations.weights.numpy(), domain.spans.numpy()
     slack = relations.limits.numpy() - weights @ start
-    # A row that meets an inequality only within rounding may stay as it is.
+    # An input that meets an inequality only within rounding may stay as it is.
     holds = ~relations.failing(domain.spans.new_tensor(start)).numpy()
     slack = np.where(holds, slack.clip(0), slack)
     slack[relations.undecided(domain.spans.new_tensor(start)).numpy()] = np.inf

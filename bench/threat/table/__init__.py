@@ -1,1 +1,0 @@
-"""The ball round a row of a table, in any norm."""

@@ -1,0 +1,1 @@
+"""The ball round a tabular sample, in any norm."""

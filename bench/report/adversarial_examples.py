@@ -58,7 +58,9 @@ def attacked_cells(result: Run, row: RowInfo) -> dict[str, Cell]:
             cell = result.cells.get(Key(row.model, row.defense, threat, attack.name, radius))
             if cell is not None and cell.status == OK:
                 title = attack.title if attack.column else f"{attack.title} search"
-                found[f"{THREAT_TITLES[threat]}: {title}{', any ε' * attack.minimal}"] = cell
+                if attack.minimal:
+                    title += ", any ε"
+                found[f"{THREAT_TITLES[threat]}: {title}"] = cell
     return found
 
 

@@ -1,48 +1,87 @@
-"""What is known of each entry at one radius or, without radii, of its median distance."""
+"""Each row's worst case and certified figure, averaged over the runs that repeat one another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
+from math import inf, isnan
 
 import numpy as np
 
-from ..evidence.manifest import CERTIFIED, WORST_CASE
-from . import measures
-from .averages import mean_figure
+from ..evidence.cells import NOT_APPLICABLE, certified_key, clean_key, headline_key
 from .run_groups import Entry, Study
+
+_PERCENT, _DISTANCE = ".1f", ".4g"
 
 
 @dataclass(frozen=True)
-class Bracket:
-    """Means over the entry's runs. NaN where there is no figure."""
+class Bounds:
+    """On the accuracy at one radius or, at an infinite ε, on the median distance to an evasion.
+
+    A figure that is missing is NaN.
+    """
 
     entry: Entry
     clean: float
-    lower: float
-    upper: float
-    each: list[float]
-    """The upper end in each run."""
+    lowers: list[float]
+    """The certified figure of each run."""
+    uppers: list[float]
+    """The worst case of each run."""
     interval: tuple[float, float]
-    """The upper end's 95% interval. Repeats have none."""
-    text: str
-    """The upper end, as a table shows it."""
+    """The worst case's 95% interval. Repeats have none."""
+    style: str
+
+    @property
+    def lower(self) -> float:
+        return float(np.mean(self.lowers))
+
+    @property
+    def upper(self) -> float:
+        return float(np.mean(self.uppers))
+
+    @property
+    def lower_text(self) -> str:
+        return mean_text(self.lowers, self.style)
+
+    @property
+    def upper_text(self) -> str:
+        return mean_text(self.uppers, self.style)
+
+    @property
+    def interval_text(self) -> str:
+        ends = [f"{end:{self.style}}" for end in self.interval if not isnan(end)]
+        return "–".join(ends).replace("inf", "∞")
 
 
-def brackets_of(study: Study, eps: float) -> list[Bracket]:
-    return [_bracket(entry, eps) for entry in study.entries]
+def bounds_of(study: Study, eps: float) -> list[Bounds]:
+    return [_bounds(entry, eps) for entry in study.entries]
 
 
-def _bracket(entry: Entry, eps: float) -> Bracket:
-    if eps < inf:
-        upper, lower = (entry.over_runs(m, eps) for m in (measures.worst_case, measures.certified))
-    else:
-        upper, lower = (entry.over_runs(measures.median, of) for of in (WORST_CASE, CERTIFIED))
-    run, *repeats = entry.variant.runs
-    return Bracket(
+def _bounds(entry: Entry, eps: float) -> Bounds:
+    columns = ("accuracy", "ci_low", "ci_high")
+    if eps == inf:
+        columns = ("median", "median_low", "median_high")
+    uppers, lows, highs = (entry.values(headline_key(entry.row, eps), name) for name in columns)
+    return Bounds(
         entry,
-        clean=float(np.mean(entry.over_runs(measures.clean_accuracy))),
-        lower=float(np.mean(lower)),
-        upper=float(np.mean(upper)),
-        each=upper,
-        interval=(np.nan, np.nan) if repeats else measures.interval(run, entry.row, eps),
-        text=(mean_figure(upper) if eps < inf else mean_figure(upper, ".4g")).text,
+        clean=float(np.mean(entry.values(clean_key(entry.row)))),
+        lowers=entry.values(certified_key(entry.row, eps), columns[0]),
+        uppers=uppers,
+        interval=(lows[0], highs[0]) if len(uppers) == 1 else (np.nan, np.nan),
+        style=_PERCENT if eps < inf else _DISTANCE,
     )
+
+
+def mean_and_deviation(values: Sequence[float]) -> tuple[float, float]:
+    """NaN if any value is: a mean over the repeats that happened to finish would be biased."""
+    mean = float(np.mean(values))
+    return mean, float(np.std(values, ddof=1)) if len(values) > 1 and mean != inf else 0.0
+
+
+def mean_text(values: Sequence[float], style: str = _PERCENT) -> str:
+    mean, deviation = mean_and_deviation(values)
+    if isnan(mean):
+        return NOT_APPLICABLE
+    if mean == inf:
+        return "∞"
+    if style == _PERCENT and mean < 100:
+        mean = min(mean, 99.9)  # 99.96 is not shown as 100
+    return f"{mean:{style}} ± {deviation:{style}}" if len(values) > 1 else f"{mean:{style}}"

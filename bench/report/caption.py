@@ -1,30 +1,34 @@
-"""What stands under a run's tables: the caption, and why a figure is missing."""
+"""The text under the tables: captions, and why a figure is missing or runs do not compare."""
 
 from math import inf
 
 import pandas as pd
 
-from ..evidence.cells import OK, Cell, Key
+from ..evidence.cells import OK, Key
 from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, Manifest
-from .signatures import signature_sentences
+from .finished_run import Run
+from .run_groups import Study, obstacles, split_of
+from .signature_caption import signature_sentences
 from .table import defense_name, rivals_of, row_groups
 
 _AT_ANY_DISTANCE = {WORST_CASE: "median distance", CERTIFIED: "certified median"}
+_QUICK = "At the quick budget every figure is an upper bound."
 
 
-def missing_figures(cells: dict[Key, Cell], manifest: Manifest) -> list[str]:
-    titles = {(row.model, row.defense): row.title for row in manifest.rows}
+def missing_figures(run: Run) -> list[str]:
+    titles = {(row.model, row.defense): row.title for row in run.manifest.rows}
     causes: dict[tuple[str, str], list[Key]] = {}
-    for key, cell in cells.items():
+    for key, cell in run.cells.items():
         if cell.status != OK:
             causes.setdefault((cell.status, cell.note.rstrip(".")), []).append(key)
     remarks = []
     for (status, note), keys in sorted(causes.items()):
         rows = dict.fromkeys(titles[key.model, key.defense] for key in keys)
         where = "" if len(rows) == len(titles) else f" on {', '.join(rows)}"
-        only_transfer = all(key.threat == "transfer" for key in keys)
         attacks = ", ".join(dict.fromkeys(map(_figure_name, keys)))
-        remarks.append(f"[{status}] {'transferred ' * only_transfer}{attacks}{where}: {note}.")
+        if all(key.threat == "transfer" for key in keys):
+            attacks = f"transferred {attacks}"
+        remarks.append(f"[{status}] {attacks}{where}: {note}.")
     return remarks
 
 
@@ -49,8 +53,8 @@ def source_of(manifest: Manifest) -> str:
     return str((manifest.settings["data"] if task == "data" else task) or "Given data")
 
 
-def caption_of(summary: pd.DataFrame, manifest: Manifest) -> str:
-    protocol = manifest.protocol
+def run_caption(run: Run) -> str:
+    manifest, protocol = run.manifest, run.manifest.protocol
     shape = "×".join(map(str, manifest.input_shape))
     of_shape = "" if protocol["features"] else f"of {shape} "
     sentences = [
@@ -60,7 +64,7 @@ def caption_of(summary: pd.DataFrame, manifest: Manifest) -> str:
     if set_to := [f"{name}={value}" for name, value in protocol["norm_params"].items()]:
         sentences.append(f"The norm has {', '.join(set_to)}.")
     if protocol["budget"] == "quick":
-        sentences.append("At the quick budget every figure is an upper bound.")
+        sentences.append(_QUICK)
     if manifest.searches:
         racing = ", ".join(one.name for one in manifest.attacks if one.searches and one.threats)
         sentences.append(f"Searches added to {racing}: {', '.join(manifest.searches)}.")
@@ -72,8 +76,9 @@ def caption_of(summary: pd.DataFrame, manifest: Manifest) -> str:
     if protocol["target"] is not None:
         sentences.append("A sample that is wrong when clean counts as evaded all the same.")
     if rates := {row.reject_rate for row in manifest.rows if row.defense != NO_DEFENSE}:
-        shares = [f"{100 * protocol['reject_rate']:g}%"] * (None in rates)
-        shares += ["their stated share"] * (rates != {None})
+        shares = [f"{100 * protocol['reject_rate']:g}%"] if None in rates else []
+        if rates != {None}:
+            shares.append("their stated share")
         sentences.append(f"Defences may reject {' or '.join(shares)} of clean validation data.")
     if any(row.rejects or row.defense != NO_DEFENSE for row in manifest.rows):
         sentences.append("A rejection is an error at ε = 0 and safe under an attack.")
@@ -98,10 +103,54 @@ def caption_of(summary: pd.DataFrame, manifest: Manifest) -> str:
     rivals = dict.fromkeys(defense_name(row) for row in manifest.rows if row in opposed)
     if compared and rivals:
         sentences.append(f"*: it beats every row of its rival ({' against '.join(rivals)}).")
-    summary = summary[summary["eps"] < inf]
+    summary = run.summary[run.summary["eps"] < inf]
     ends = pd.concat([summary["ci_high"], summary["ci_low"]]) - pd.concat([summary["accuracy"]] * 2)
     if manifest.eps and ends.notna().any():
         sentences.append(
             f"95% intervals reach up to ±{ends.abs().max():.1f} points; summary.csv has each."
         )
     return " ".join(sentences)
+
+
+def comparison_caption(study: Study) -> str:
+    manifest, protocol = study.manifest, study.manifest.protocol
+    sentences = [
+        f"{source_of(manifest)}: {protocol['samples']} test samples in {manifest.domain}, "
+        f"{protocol['budget']} budget."
+    ]
+    if protocol["budget"] == "quick":
+        sentences.append(_QUICK)
+    if study.differences:
+        sentences.append(f"The runs differ in {', '.join(study.differences)}.")
+    for variant in study.repeated:
+        runs = variant.runs
+        sentences.append(f"{study.prefix(variant)}{len(runs)} runs ({_seeds_and_splits(runs)}).")
+    if study.repeated:
+        sentences.append(
+            "± is the sample standard deviation. A figure that any repeat lacks is n/a."
+        )
+    return " ".join(sentences)
+
+
+def incomparable(studies: list[Study]) -> list[str]:
+    """For each pair of studies, a sentence on how they differ."""
+    sentences = []
+    for place, study in enumerate(studies):
+        for earlier in studies[:place]:
+            causes = next(c for a in earlier.runs for b in study.runs if (c := obstacles(a, b)))
+            sentences.append(
+                f"Not comparable: {_names(earlier.runs)} against {_names(study.runs)}. "
+                f"They differ in {', '.join(causes)}."
+            )
+    return sentences
+
+
+def _names(runs: list[Run]) -> str:
+    return ", ".join(str(run.folder) for run in runs)
+
+
+def _seeds_and_splits(runs: list[Run]) -> str:
+    seeds = dict.fromkeys(str(run.manifest.protocol["seed"]) for run in runs)
+    splits = dict.fromkeys(split_of(run.manifest) for run in runs)
+    varied = {"seeds": seeds, "splits": splits}
+    return "; ".join(f"{name} {', '.join(v)}" for name, v in varied.items() if len(v) > 1)

@@ -1,22 +1,21 @@
-"""A finished run, read from its records."""
+"""A finished run: its records, and the summaries that are computed from them."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from ..evidence.cell_building import cells_of
-from ..evidence.cells import ERROR, Cell, Key
+from ..evidence.cells import ERROR, OK, Cell, Key, clean_key
 from ..evidence.curves import curves_of
 from ..evidence.diagnostics import Diagnostic, diagnose
-from ..evidence.manifest import Manifest
+from ..evidence.manifest import Manifest, RowInfo
 from ..evidence.samples import samples_of
 from ..evidence.summary import summarise
 from ..storage.run_folder import RunFolder
-from .table import Report
-from .tables import report_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,5 +64,20 @@ class Run:
         return bool(in_records) or any(cell.status == ERROR for cell in self.cells.values())
 
     @cached_property
-    def report(self) -> Report:
-        return report_of(self.summary, self.cells, self.diagnostics, self.manifest)
+    def lines(self) -> dict[Key, dict[Any, Any]]:
+        """The lines of `summary`, by cell."""
+        lines = self.summary.to_dict("records")
+        return {Key(*(line[name] for name in Key._fields)): line for line in lines}
+
+    def value(self, key: Key, column: str = "accuracy") -> float:
+        """One figure of `summary`, or NaN if the run has none."""
+        return float(self.lines[key][column]) if key in self.lines else np.nan
+
+    def clean_rejection(self, row: RowInfo) -> float:
+        """In percent of the test samples."""
+        cell = self.cells[clean_key(row)]
+        return 100 * float(cell.share("rejected").mean()) if cell.status == OK else np.nan
+
+    def clean_constraint_loss(self, row: RowInfo) -> float:
+        cell = self.cells[clean_key(row)]
+        return float(cell.records["constraint_loss"].mean()) if cell.status == OK else np.nan

@@ -1,4 +1,4 @@
-"""A run as it is handed to Python: it also prints, plots and shows itself."""
+"""`bench.Result`: a finished run that can be printed, plotted and shown in a notebook."""
 
 import warnings
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from ..storage.kept_evasions import kept_evasions
 from ..storage.run_folder import RunFolder
 from .finished_run import Run
 from .run_groups import studies_of
+from .table import Report
+from .table_builder import run_report
 from .terminal import terminal_text
 
 if TYPE_CHECKING:
@@ -32,6 +34,10 @@ class Result(Run):
         if self.folder is None or not self.manifest.settings["keep_adversarial"]:
             raise BenchError("This run kept no examples. Run it with keep_adversarial=True.")
         return kept_evasions(RunFolder(self.folder), self.records, self.samples)
+
+    @cached_property
+    def report(self) -> Report:
+        return run_report(self)
 
     def plot(self) -> "Figure":
         """The worst case against ε: at every radius after `minimal`, and else at the run's own."""

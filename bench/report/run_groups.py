@@ -1,10 +1,11 @@
-"""Sorts several runs into those that compare, and those that repeat one another."""
+"""Groups runs: a study holds those that are comparable, and a variant those that are repeats."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ..evidence.cells import Key
 from ..evidence.manifest import Manifest, RowInfo
 from ..evidence.threat_differences import threat_differences
 from .finished_run import Run
@@ -29,8 +30,8 @@ class Entry:
     row: RowInfo
     variant: Variant
 
-    def over_runs(self, measure: Callable[..., float], *arguments: Any) -> list[float]:
-        return [measure(run, self.row, *arguments) for run in self.variant.runs]
+    def values(self, key: Key, column: str = "accuracy") -> list[float]:
+        return [run.value(key, column) for run in self.variant.runs]
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,17 @@ class Study:
         return self.runs[0].manifest
 
     @property
+    def repeated(self) -> list[Variant]:
+        return [variant for variant in self.variants if len(variant.runs) > 1]
+
+    def prefix(self, variant: Variant) -> str:
+        """What tells a title of this variant from those of the others."""
+        return f"{variant.title}: " if len(self.variants) > 1 else ""
+
+    @property
     def entries(self) -> list[Entry]:
         return [
-            Entry(f"{variant.title}: " * (len(self.variants) > 1) + row.title, row, variant)
+            Entry(self.prefix(variant) + row.title, row, variant)
             for variant in self.variants
             for row in variant.runs[0].manifest.rows
         ]
@@ -64,18 +73,18 @@ class Study:
         One variant is enough if its defences have rates of their own.
         """
 
-        def recipe(variant: Variant) -> dict[str, Any]:
-            return _recipe(variant.runs[0].manifest)
+        def conditions(variant: Variant) -> dict[str, Any]:
+            return _conditions(variant.runs[0].manifest)
 
         def only_rate(one: Variant, other: Variant) -> bool:
-            return _differing([recipe(one), recipe(other)]) == [REJECT_RATE]
+            return _differing([conditions(one), conditions(other)]) == [REJECT_RATE]
 
         sweeps = [
             sweep
             for sweep in _grouped(self.variants, only_rate)
             if len(sweep) > 1 or any(row.reject_rate for row in sweep[0].runs[0].manifest.rows)
         ]
-        return [sorted(sweep, key=lambda v: recipe(v)[REJECT_RATE]) for sweep in sweeps]
+        return [sorted(sweep, key=lambda v: conditions(v)[REJECT_RATE]) for sweep in sweeps]
 
 
 def studies_of(runs: Sequence[Run]) -> list[Study]:
@@ -83,11 +92,14 @@ def studies_of(runs: Sequence[Run]) -> list[Study]:
 
 
 def obstacles(one: Run, other: Run) -> list[str]:
-    """Why the two runs' figures cannot stand side by side. Empty if they can."""
+    """The settings that make two runs incomparable. Empty if they can be compared."""
     a, b = one.manifest, other.manifest
     found = [name for name in ("task", "samples", "budget") if a.protocol[name] != b.protocol[name]]
     found += threat_differences(a.protocol, b.protocol)
-    found += ["ε"] * (a.eps != b.eps) + ["input size"] * (a.input_shape != b.input_shape)
+    if a.eps != b.eps:
+        found.append("ε")
+    if a.input_shape != b.input_shape:
+        found.append("input size")
     other_split = split_of(a) != split_of(b) and a.settings["data"] == b.settings["data"]
     if a.protocol["data"] != b.protocol["data"] and not other_split and not found:
         found.append("test data")
@@ -103,12 +115,12 @@ def _study(runs: list[Run]) -> Study:
         a, b = one.manifest, other.manifest
         # The same draw twice is no repeat: averaging it would shrink the deviation.
         same_draw = (a.protocol["seed"], split_of(a)) == (b.protocol["seed"], split_of(b))
-        return not same_draw and _recipe(a) == _recipe(b)
+        return not same_draw and _conditions(a) == _conditions(b)
 
     groups = _grouped(runs, repeats)
-    recipes = [_recipe(group[0].manifest) for group in groups]
-    differences = _differing(recipes)
-    titles = [f"Reject rate {recipe[REJECT_RATE]:g}" for recipe in recipes]
+    varied = [_conditions(group[0].manifest) for group in groups]
+    differences = _differing(varied)
+    titles = [f"Reject rate {conditions[REJECT_RATE]:g}" for conditions in varied]
     if differences != [REJECT_RATE] or len(set(titles)) < len(titles):
         folders = [Path(group[0].folder or "") for group in groups]
         distinct = len({folder.name for folder in folders} - {"", ".."}) == len(folders)
@@ -116,8 +128,8 @@ def _study(runs: list[Run]) -> Study:
     return Study([Variant(*pair) for pair in zip(titles, groups, strict=True)], differences)
 
 
-def _recipe(manifest: Manifest) -> dict[str, Any]:
-    """All that moves a figure among comparable runs, but for the seed and the split."""
+def _conditions(manifest: Manifest) -> dict[str, Any]:
+    """Everything that can change a figure among comparable runs, except seed and split."""
     settings, task = manifest.settings, manifest.protocol["task"]
     # Trained weights follow from the seed. Weights that the user brought do not.
     brought = settings["weights"] or "." in str(settings["model"])  # as in a file's name
@@ -146,8 +158,8 @@ def _recipe(manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _differing(recipes: list[dict[str, Any]]) -> list[str]:
-    return [name for name, value in recipes[0].items() if any(r[name] != value for r in recipes)]
+def _differing(varied: list[dict[str, Any]]) -> list[str]:
+    return [name for name, value in varied[0].items() if any(r[name] != value for r in varied)]
 
 
 def _grouped(items: Sequence[T], together: Callable[[T, T], bool]) -> list[list[T]]:

@@ -19,7 +19,7 @@ class Column:
     title: str
     group: str = ""
     aside: bool = False
-    """Whether it only accompanies the figures that the table's title names, as clean ones do."""
+    """Whether it is context, such as clean accuracy, and not what the table's title names."""
 
 
 AT_ZERO = Column("ε = 0")
@@ -46,9 +46,9 @@ class Table:
     columns: list[Column]
     groups: list[list[Line]]
     leads: bool = False
-    """Whether it is a headline."""
+    """Whether the page shows it before the other tables."""
     corner: str = "Model"
-    """What the lines are."""
+    """The heading of the first column."""
 
     @property
     def lines(self) -> list[Line]:
@@ -90,14 +90,14 @@ class Report:
 
 
 def for_readers(tables: list[Table]) -> list[Table]:
-    """A CSV file keeps every column, since a program may look for it."""
+    """Drops empty columns and tables. Not for CSV files, where a program may expect them."""
     shown = [table for table in map(Table.trimmed, tables) if table.columns]
     # A lone clean column would repeat the first table's.
     return shown[:1] + [t for t in shown[1:] if len(t.columns) > 1 or not t.only_clean]
 
 
 def middle_radius(manifest: Manifest) -> float:
-    """Where only one is shown. At the ends of a sweep, hardly any sample falls or is left."""
+    """The radius to show where only one fits. The ends of a sweep say little."""
     return median_low([eps for eps in manifest.eps if eps > 0] or manifest.cell_radii)
 
 
@@ -105,8 +105,11 @@ def threat_text(manifest: Manifest, eps: float | None = None) -> str:
     """The norm, the radius if there is one, and the target."""
     target = manifest.protocol["target"]
     parts = [manifest.norm.title]
-    parts += [] if eps in (None, inf) else [f"ε = {manifest.radius_text(eps or 0)}"]
-    return ", ".join(parts + [f"target {target}"] * (target is not None))
+    if eps is not None and eps < inf:
+        parts.append(f"ε = {manifest.radius_text(eps)}")
+    if target is not None:
+        parts.append(f"target {target}")
+    return ", ".join(parts)
 
 
 def row_groups(rows: list[RowInfo]) -> list[list[RowInfo]]:

@@ -1,4 +1,4 @@
-"""The evasions on a table of features: each as a row, and as the features that changed."""
+"""The evasions on tabular data: the values of each, and the features that changed."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -18,7 +18,7 @@ _SHOWN = 4
 
 
 def evasions_of(result: Run) -> pd.DataFrame:
-    """The nearest evasion of each sample that is correct when clean: `_ABOUT`, and then its row."""
+    """The nearest evasion of each sample that is correct when clean: `_ABOUT`, then its values."""
     records, samples, features = result.records, result.samples, _features(result.manifest)
     found = records[records["evasion"].notna()].astype({"model": str, "defense": str})
     found = found.sort_values("evaded_at", kind="stable").drop_duplicates(_SAMPLE)

@@ -70,7 +70,7 @@ def _panel(table: Table, shown: list[int]) -> list[Text]:
     rule = Text("─┼".join("─" * span for span in (label_width, *spans)), "dim")
     titles = [printable(table.columns[run[0]].group) for run in runs]
     centred = [Text(title.center(span)) for title, span in zip(titles, spans, strict=True)]
-    rows = [row("", centred)] * any(titles)
+    rows = [row("", centred)] if any(titles) else []
     if any(headings[i][0] for i in shown):
         rows.append(by_column("", {i: Text(headings[i][0]) for i in shown}))
     rows.append(by_column(table.corner, {i: Text(headings[i][1]) for i in shown}))
@@ -94,5 +94,5 @@ def _heading(column: Column, figure_width: int) -> tuple[str, str]:
 
 
 def _figure(figure: Figure, column_has_stars: bool) -> Text:
-    mark = "*" if figure.starred else " " * column_has_stars
+    mark = "*" if figure.starred else " " if column_has_stars else ""
     return Text.assemble((printable(figure.text), "bold" if figure.bold else ""), mark)

@@ -5,9 +5,9 @@ from linear_toys import linear_problem
 
 import bench
 from bench.report.class_tables import class_tables
-from bench.report.comparison import comparison_of
 from bench.report.run_groups import studies_of
 from bench.report.table import for_readers
+from bench.report.table_builder import comparison_report
 
 PROBLEM = linear_problem(classes=3, shape=(1, 3, 3), samples=12)
 QUICK = {"attack": "apgd-ce", "budget": "quick", "threat": "white-box"}
@@ -58,7 +58,7 @@ def test_a_star_beats_the_rivals_rows_at_every_rate(tmp_path, defenses, winners)
 @pytest.mark.parametrize("eps", [0.1, [0.1, 0.2]])
 def test_without_a_worst_case_no_title_promises_one(eps):
     result = bench.evaluate(*PROBLEM, eps=eps, **QUICK)
-    comparison = comparison_of(studies_of([result])[0])
+    comparison = comparison_report(studies_of([result])[0])
     own, compared = for_readers(result.report.tables), for_readers(comparison.tables)
     assert own[0].title.startswith("Accuracy (%)")
     assert [table.title for table in own[1:]] == (["Clean accuracy (%)"] if eps == 0.1 else [])

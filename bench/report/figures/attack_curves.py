@@ -1,6 +1,7 @@
 """Quality against ε under each attack: Figs. 3 and 4 of Melacci et al."""
 
 from collections.abc import Iterator, Sequence
+from math import ceil
 
 import numpy as np
 
@@ -15,12 +16,11 @@ def quality_against_radius(runs: Sequence[Run]) -> Iterator[Drawing]:
     """One figure for each threat. `runs` are repeats of one another, and are averaged."""
     manifest = runs[0].manifest
     radii = [eps for eps in manifest.eps if eps > 0]
-    summaries = [run.summary.set_index(list(Key._fields)) for run in runs]
     metric = "accuracy" if manifest.exclusive else "f1_main"
 
     def curve(row: RowInfo, threat: str, attack: str) -> np.ndarray:
         keys = [clean_key(row), *(Key(row.model, row.defense, threat, attack, e) for e in radii)]
-        return np.mean([lines.loc[keys, metric].to_numpy(float) for lines in summaries], 0)
+        return np.mean([[run.value(key, metric) for key in keys] for run in runs], 0)
 
     for threat, name in THREAT_TITLES.items():
         curves = {
@@ -32,7 +32,7 @@ def quality_against_radius(runs: Sequence[Run]) -> Iterator[Drawing]:
         if not curves:
             continue
         columns = min(4, len({row.defense for row in manifest.rows}))
-        legend = 0.2 + 0.2 * -(-len(manifest.rows) // columns)
+        legend = 0.2 + 0.2 * ceil(len(manifest.rows) / columns)
         figure, axes = panels(len(curves), 2.4 if len(curves) > 1 else 3.4, legend)
         for panel, (title, by_row) in zip(axes, curves.items(), strict=True):
             for row, values in by_row:
@@ -46,5 +46,7 @@ def quality_against_radius(runs: Sequence[Run]) -> Iterator[Drawing]:
         caption = (
             "Solid lines have no defence. Only the marked points are measured. A rejection is an "
             "error at ε = 0 and safe beyond, so a line can rise."
-        ) + f" Means of {len(runs)} runs." * (len(runs) > 1)
+        )
+        if len(runs) > 1:
+            caption += f" Means of {len(runs)} runs."
         yield Drawing(f"radius-{threat}", f"{name}: quality against ε", caption, figure)

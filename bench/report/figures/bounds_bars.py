@@ -1,4 +1,4 @@
-"""A bar for each entry: what is certified, what is open, and what the attacks took."""
+"""A bar for each row, showing its certified, worst-case and clean accuracy."""
 
 from math import inf
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..bounds import Bracket, brackets_of
+from ..bounds import Bounds, bounds_of
 from ..run_groups import Study
 from ..table import middle_radius, threat_text
 from .drawing import Drawing, add_legend, panels
@@ -17,21 +17,22 @@ _THICK = 0.36
 
 def headline(study: Study) -> Drawing:
     manifest, eps = study.manifest, middle_radius(study.manifest)
-    brackets = brackets_of(study, eps)
-    figure, (panel,) = panels(1, height=0.7 + 0.4 * len(brackets), extra=0.3)
-    finite = [end for each in brackets for end in (*each.each, *each.interval) if 0 < end < inf]
+    entries = bounds_of(study, eps)
+    figure, (panel,) = panels(1, height=0.7 + 0.4 * len(entries), extra=0.3)
+    finite = [end for one in entries for end in (*one.uppers, *one.interval) if 0 < end < inf]
     end = 100 if eps < inf else 1.1 * max(finite, default=1)
-    certified = any(bracket.lower >= 0 for bracket in brackets)
-    for place, bracket in enumerate(brackets):
+    unit = "%" if eps < inf else ""
+    certified = any(bounds.lower >= 0 for bounds in entries)
+    for place, bounds in enumerate(entries):
         if eps < inf:
-            panel.barh(place, bracket.clean, _THICK, color=_LOST, label="Clean")
-        _draw(panel, place, bracket, end, "Open" if certified else "Not evaded")
-        shown = bracket.text + "%" * (eps < inf) if bracket.upper >= 0 else "no worst case"
+            panel.barh(place, bounds.clean, _THICK, color=_LOST, label="Clean")
+        _draw(panel, place, bounds, end, "Open" if certified else "Not evaded")
+        shown = bounds.upper_text + unit if bounds.upper >= 0 else "no worst case"
         above: dict[str, Any] = {"y": place - 0.24, "va": "bottom", "in_layout": False}
-        panel.text(0, s=_clipped(bracket.entry.title), **above)
+        panel.text(0, s=_clipped(bounds.entry.title), **above)
         panel.text(end, s=shown, ha="right", weight="bold", **above)
     name = "Accuracy (%)" if eps < inf else "Median distance to an evasion"
-    panel.set(xlim=(0, end), ylim=(len(brackets) - 0.6, -0.7), yticks=[])
+    panel.set(xlim=(0, end), ylim=(len(entries) - 0.6, -0.7), yticks=[])
     panel.set_xlabel(f"{name}, {threat_text(manifest, eps)}")
     panel.spines["left"].set_visible(False)
     add_legend(figure, [panel], columns=4, handlelength=1.4, columnspacing=1.2)
@@ -42,18 +43,18 @@ def headline(study: Study) -> Drawing:
     return Drawing(stem, "The worst case of each row", caption, figure)
 
 
-def _draw(panel: Axes, place: int, bracket: Bracket, end: float, held: str) -> None:
+def _draw(panel: Axes, place: int, bounds: Bounds, end: float, held: str) -> None:
     for value, colour, label in (
-        (bracket.upper, _HELD, held),
-        (bracket.lower, _CERTIFIED, "Certified"),
+        (bounds.upper, _HELD, held),
+        (bounds.lower, _CERTIFIED, "Certified"),
     ):
         if value >= 0:
             panel.barh(place, min(value, end), _THICK, color=colour, label=label)
-    if len(bracket.each) > 1:
-        places = [place] * len(bracket.each)
-        panel.plot(bracket.each, places, "ko", mfc="white", clip_on=False, label="One run")
-    elif bracket.upper >= 0:
-        ends = np.minimum(bracket.interval, end)
+    if len(bounds.uppers) > 1:
+        places = [place] * len(bounds.uppers)
+        panel.plot(bounds.uppers, places, "ko", mfc="white", clip_on=False, label="One run")
+    elif bounds.upper >= 0:
+        ends = np.minimum(bounds.interval, end)
         panel.plot(ends, [place] * 2, "k|-", lw=0.9, clip_on=False, label="95% interval")
 
 

@@ -1,4 +1,4 @@
-"""A row's gallery as one figure, for print."""
+"""A row's adversarial examples as one figure, for print."""
 
 from collections.abc import Iterator
 from textwrap import fill
@@ -43,7 +43,8 @@ def _drawn(gallery: dict[str, list[Example]]) -> Figure:
 
 def _description(example: Example) -> str:
     lines = [f"Sample {example.index}: {example.truth} → {example.answer}"]
-    lines += [f"φ = {example.constraint_loss:.3g}"] * (example.constraint_loss >= 0)
+    if example.constraint_loss >= 0:
+        lines.append(f"φ = {example.constraint_loss:.3g}")
     lines += [f"✗ {rule}" for rule in example.rules]
     return "\n".join(
         fill(line, _TEXT_WIDTH, subsequent_indent="   ", max_lines=4, placeholder=" …")

@@ -54,10 +54,15 @@ def _scatter(result: Run, row: RowInfo, cells: dict[str, Cell]) -> Drawing:
         for outcome, mark in _MARKS.items():
             points = cell.records[cell.records["outcome"] == outcome]
             panel.plot(
-                points["constraint_loss"].to_numpy(), points["supervision_loss"].to_numpy(),
-                linestyle="", markersize=3, markeredgewidth=0.6, label=outcome,
-                rasterized=len(points) > 2000, **mark,
-            )  # fmt: skip
+                points["constraint_loss"].to_numpy(),
+                points["supervision_loss"].to_numpy(),
+                linestyle="",
+                markersize=3,
+                markeredgewidth=0.6,
+                label=outcome,
+                rasterized=len(points) > 2000,
+                **mark,
+            )
         if tau is not None:
             panel.axvline(tau, color="black", linestyle="--", linewidth=0.9, label=f"τ = {tau:.3g}")
         panel.set_title(title)

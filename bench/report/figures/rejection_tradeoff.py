@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...cache.atomic_files import file_name
+from ...evidence.cells import headline_key
 from ...evidence.manifest import NO_DEFENSE, RowInfo
+from ..bounds import mean_and_deviation
 from ..finished_run import Run
-from ..measures import clean_rejection, mean_and_deviation, worst_case
 from ..table import defense_name, threat_text
 from .drawing import COLOURS, DASHES, MARKERS, Drawing, add_legend, panels
 
@@ -30,10 +31,16 @@ def worst_case_against_rejection(rates: Sequence[Sequence[Run]]) -> Iterator[Dra
             x, x_error, y, y_error = curve.T
             place = defenses.index(defense)
             by_model[model].errorbar(
-                x, y, y_error, x_error, label=defense if place else "no defence",
-                color=COLOURS[place % len(COLOURS)], marker=MARKERS[place % len(MARKERS)],
-                linestyle=DASHES[(place - 1) % len(DASHES)] if place else "", elinewidth=0.7,
-            )  # fmt: skip
+                x,
+                y,
+                y_error,
+                x_error,
+                label=defense if place else "no defence",
+                color=COLOURS[place % len(COLOURS)],
+                marker=MARKERS[place % len(MARKERS)],
+                linestyle=DASHES[(place - 1) % len(DASHES)] if place else "",
+                elinewidth=0.7,
+            )
         for model, panel in by_model.items():
             panel.set_title(models[model])
             panel.grid()
@@ -51,8 +58,8 @@ def _curve(rows: list[RowInfo], eps: float, rates: Sequence[Sequence[Run]]) -> n
     """[points, 4]: the rejection and the worst case, each followed by its deviation."""
     points = [
         [
-            *mean_and_deviation([clean_rejection(run, row) for run in repeats]),
-            *mean_and_deviation([worst_case(run, row, eps) for run in repeats]),
+            *mean_and_deviation([run.clean_rejection(row) for run in repeats]),
+            *mean_and_deviation([run.value(headline_key(row, eps)) for run in repeats]),
         ]
         for row in rows
         for repeats in (rates if row.defense != NO_DEFENSE and not row.reject_rate else rates[:1])

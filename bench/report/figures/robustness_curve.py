@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ...evidence.cells import of_row
+from ...evidence.cells import certified_key, clean_key, headline_key, of_row
 from ...evidence.manifest import RowInfo
-from .. import measures
 from ..finished_run import Run
 from ..run_groups import Entry, Study
 from .drawing import Drawing, add_legend, label_radii, panels, row_style
@@ -28,9 +27,9 @@ def curve(study: Study) -> Drawing | None:
         return None
     by_panel: dict[str, list[Entry]] = {}
     for entry in entries:
-        title = f"Defence: {entry.row.defense}" * (len(entries) > _MOST_LINES)
+        title = f"Defence: {entry.row.defense}" if len(entries) > _MOST_LINES else ""
         by_panel.setdefault(title, []).append(entry)
-    room = _LEGEND_LETTERS * (1 + (len(by_panel) > 2) * 0.8)
+    room = _LEGEND_LETTERS * (1.8 if len(by_panel) > 2 else 1)
     across = max(1, int(room // (9 + max(len(entry.title) for entry in entries))))
     figure, axes = panels(len(by_panel), 2.9, 0.1 + 0.2 * ceil(len(entries) / across))
     curves = [of_row(run.curve, e.row) for e in entries for run in e.variant.runs]
@@ -65,7 +64,7 @@ def curve(study: Study) -> Drawing | None:
 
 
 def _has_line(run: Run, row: RowInfo) -> bool:
-    at_radii = [measures.worst_case(run, row, eps) for eps in run.manifest.eps]
+    at_radii = [run.value(headline_key(row, eps)) for eps in run.manifest.eps]
     return bool(len(of_row(run.curve, row)) or np.isfinite(at_radii).any())
 
 
@@ -87,10 +86,10 @@ def _steps(panel: Axes, lines: pd.DataFrame, end: float, title: str, style: dict
 
 
 def _points(panel: Axes, run: Run, entry: Entry, style: dict[str, Any]) -> None:
-    radii, clean = [eps for eps in run.manifest.eps if eps], measures.clean_accuracy(run, entry.row)
+    radii, clean = [eps for eps in run.manifest.eps if eps], run.value(clean_key(entry.row))
     upper, lower = (
-        [clean, *(measure(run, entry.row, eps) for eps in radii)]
-        for measure in (measures.worst_case, measures.certified)
+        [clean, *(run.value(key(entry.row, eps)) for eps in radii)]
+        for key in (headline_key, certified_key)
     )
     panel.plot([0, *radii], upper, label=entry.title, clip_on=False, **style)
     panel.fill_between([0, *radii], lower, upper, color=style["color"], alpha=0.15, lw=0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...evidence.cells import headline_key
 from ..adversarial_examples import has_images
-from ..bounds import Bracket, brackets_of
+from ..bounds import Bounds, bounds_of
 from ..paired_tests import change_between
 from ..run_groups import Study
 from ..table import middle_radius, threat_text
@@ -19,32 +19,34 @@ _WIDE = 5
 
 
 @dataclass(frozen=True)
-class Answers:
+class KeyFindings:
     measure: str
     figures: list[tuple[str, str]]
-    """Each with what it is of."""
-    doubts: list[str]
+    """Each figure, and the row that it belongs to."""
+    caveats: list[str]
     warnings: list[str]
     """Failures and diagnostics."""
     steps: list[str]
 
 
-def answers_of(study: Study) -> Answers:
+def key_findings(study: Study) -> KeyFindings:
     eps = middle_radius(study.manifest)
     threat = threat_text(study.manifest, eps)
-    brackets = sorted((b for b in brackets_of(study, eps) if b.upper >= 0), key=lambda b: -b.upper)
-    named = [(bracket, "") for bracket in brackets]
-    if len(brackets) > _MOST_NAMED:
-        named = [(brackets[0], f", the highest of {len(brackets)}"), (brackets[-1], ", the lowest")]
+    entries = sorted((b for b in bounds_of(study, eps) if b.upper >= 0), key=lambda b: -b.upper)
+    named = [(bounds, "") for bounds in entries]
+    if len(entries) > _MOST_NAMED:
+        named = [(entries[0], f", the highest of {len(entries)}"), (entries[-1], ", the lowest")]
+    unit = "%" if eps < inf else ""
     figures = [
-        (b.text + "%" * (eps < inf), f"{b.entry.title}{rank}; {b.clean:.1f}% clean")
-        for b, rank in named
+        (b.upper_text + unit, f"{b.entry.title}{rank}; {b.clean:.1f}% clean") for b, rank in named
     ]
     measure = f"The worst case at {threat}: samples that are correct when clean and never evaded."
     if eps == inf:
         measure = f"The median distance to an evasion, {threat}."
-    doubts = list(_doubts(study, brackets, eps)) if brackets else ["No row has a worst case."]
-    return Answers(measure, figures, doubts, warnings_of(study), [*_steps(study, brackets, eps)])
+    caveats = list(_caveats(study, entries, eps)) if entries else ["No row has a worst case."]
+    return KeyFindings(
+        measure, figures, caveats, warnings_of(study), [*_steps(study, entries, eps)]
+    )
 
 
 def warnings_of(study: Study) -> list[str]:
@@ -57,31 +59,32 @@ def warnings_of(study: Study) -> list[str]:
     found.sort(key=lambda pair: not pair[1].too_high)
     for code in dict.fromkeys(one.code for _, one in found):
         (run, first), *others = (pair for pair in found if pair[1].code == code)
-        where = f" In {run.folder}{f', and {len(others)} more' * bool(others)}."
-        warnings.append(f"{first}{where * (len(runs) > 1)}")
+        more = f", and {len(others)} more" if others else ""
+        warnings.append(f"{first} In {run.folder}{more}." if len(runs) > 1 else str(first))
     return warnings
 
 
-def _doubts(study: Study, brackets: list[Bracket], eps: float) -> Iterator[str]:
-    best, samples = brackets[0], study.manifest.protocol["samples"]
+def _caveats(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:
+    best, samples = entries[0], study.manifest.protocol["samples"]
     if any(one.too_high for run in study.runs for one in run.diagnostics):
         yield "A diagnostic says that figures may be too high."
-    if len(best.each) > 1:
+    if len(best.uppers) > 1:
         yield f"± is the standard deviation over runs, each on {samples:,} samples."
     else:
         text = study.manifest.radius_text if eps == inf else "{:.1f}%".format
         ends = " to ".join(map(text, best.interval))
-        of = f" of {best.entry.title}" * (len(brackets) > 1)
+        of = f" of {best.entry.title}" if len(entries) > 1 else ""
         yield f"From {samples:,} samples, the 95% interval{of} is {ends}."
-    if len(study.runs) == 1 and brackets[1:] and not any(b.entry.row.draws for b in brackets[:2]):
-        cells = (study.runs[0].cells[headline_key(b.entry.row, eps)] for b in brackets[:2])
+    if len(study.runs) == 1 and entries[1:] and not any(b.entry.row.draws for b in entries[:2]):
+        cells = (study.runs[0].cells[headline_key(b.entry.row, eps)] for b in entries[:2])
         p = change_between(*cells).p_value
         verdict = "differs from" if p < 0.05 else "cannot be told from"
-        yield f"Sample for sample, it {verdict} {brackets[1].entry.title} (p = {p:.2g})."
-    if not (brackets := [b for b in brackets if b.upper > 0]):
+        yield f"Sample for sample, it {verdict} {entries[1].entry.title} (p = {p:.2g})."
+    entries = [b for b in entries if b.upper > 0]
+    if not entries:
         yield "No attack can go below 0."
-    gaps = [0 if b.upper == b.lower else b.upper - b.lower for b in brackets if b.lower >= 0]
-    if len(gaps) < len(brackets):
+    gaps = [0 if b.upper == b.lower else b.upper - b.lower for b in entries if b.lower >= 0]
+    if len(gaps) < len(entries):
         which = "A figure without a certificate" if gaps else "Nothing is certified, so each figure"
         yield f"{which} is an upper bound: a stronger attack may lower it."
     if gaps and max(gaps) == 0:
@@ -91,18 +94,18 @@ def _doubts(study: Study, brackets: list[Bracket], eps: float) -> Iterator[str]:
         yield f"On these samples, no attack can lower a certified row by more than {gap}."
 
 
-def _steps(study: Study, brackets: list[Bracket], eps: float) -> Iterator[str]:
+def _steps(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:
     manifest = study.manifest
-    if len(brackets) < len(study.entries):
+    if len(entries) < len(study.entries):
         cells = [r.cells[headline_key(row, eps)] for r in study.runs for row in r.manifest.rows]
         for note in dict.fromkeys(cell.note for cell in cells if cell.note):
             yield f"A worst case is missing: {note.rstrip('.')}."
-    if not brackets:
+    if not entries:
         return
-    unsettled = any(b.upper not in (0, b.lower) for b in brackets)
+    unsettled = any(b.upper not in (0, b.lower) for b in entries)
     if unsettled and manifest.protocol["budget"] == "quick":
         yield "Run without --budget quick before you quote a figure."
-    if eps < inf and np.any([np.ptp(b.interval) > 2 * _WIDE for b in brackets]):
+    if eps < inf and np.any([np.ptp(b.interval) > 2 * _WIDE for b in entries]):
         yield "Use more samples: four times as many halve the interval."
     tried = any(run.manifest.certifiers for run in study.runs)
     if unsettled and not tried and not manifest.protocol["features"]:

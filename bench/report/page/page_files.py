@@ -7,8 +7,7 @@ from pathlib import Path
 
 from ...cache.atomic_files import write_atomically
 from ...errors import BenchError
-from ..caption import source_of
-from ..comparison import incomparable
+from ..caption import incomparable, source_of
 from ..figures.drawing import MAKER
 from ..figures.fonts import fit_fonts, font_note
 from ..figures.theme import figure_style
@@ -33,7 +32,7 @@ def write_page(results: Iterable[Run], out: Path) -> Report:
     with figure_style():
         sections = list(sections_of(studies))
         for drawing in (one for section in sections for one in section.leading + section.drawings):
-            stems = (drawing.name + f"-{number}" * (number > 1) for number in count(1))
+            stems = (f"{drawing.name}-{n}" if n > 1 else drawing.name for n in count(1))
             stem = next(stem for stem in stems if out / "figures" / f"{stem}.png" not in files)
             missing |= fit_fonts(drawing.figure)
             content = drawing.rendered()
@@ -65,8 +64,9 @@ def _joined(sections: list[Section], notes: list[str]) -> Report:
     """One report of all. Where they are several, each part says which it is from."""
     tables, captions, remarks = [], [], list(notes)
     for section in sections:
-        of, report = f"{section.title}: " * (len(sections) > 1), section.report
+        of = f"{section.title}: " if len(sections) > 1 else ""
+        report = section.report
         tables += [replace(table, title=of + table.title) for table in report.tables]
         captions.append(of + report.caption)
-        remarks += [of + remark for remark in (*report.remarks, *section.answers.warnings)]
+        remarks += [of + remark for remark in (*report.remarks, *section.findings.warnings)]
     return Report(tables, " ".join(captions), remarks)

@@ -1,4 +1,4 @@
-"""What the page says about a run, and about runs that compare."""
+"""The sections of the page: one for each comparison and for each run."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
@@ -6,10 +6,8 @@ from typing import Any
 
 from ...evidence.manifest import Manifest
 from ..adversarial_examples import Example, gallery_of
-from ..averages import clean_table
 from ..caption import missing_figures
 from ..class_tables import class_tables
-from ..comparison import comparison_of
 from ..figures.attack_curves import quality_against_radius
 from ..figures.bounds_bars import headline
 from ..figures.drawing import Drawing
@@ -20,8 +18,9 @@ from ..figures.robustness_curve import curve
 from ..finished_run import Run
 from ..run_groups import Study, studies_of
 from ..table import Report, Table
+from ..table_builder import clean_table, comparison_report, run_report
 from ..tabular_evasions import shown_evasions
-from .key_findings import Answers, answers_of
+from .key_findings import KeyFindings, key_findings
 
 _MOST_IN_FULL = 3
 """Of compared runs, or a page of many would take minutes to draw."""
@@ -30,10 +29,10 @@ _MOST_IN_FULL = 3
 @dataclass(frozen=True, kw_only=True)
 class Section:
     title: str
-    answers: Answers
+    findings: KeyFindings
     leading: list[Drawing]
     report: Report
-    """Its remarks are those that the answers lack."""
+    """Its remarks are those that the key findings lack."""
     drawings: list[Drawing]
     classes: list[Table] = field(default_factory=list)
     evasions: dict[str, list[dict[Hashable, Any]]] = field(default_factory=dict)
@@ -53,14 +52,11 @@ def sections_of(studies: list[Study]) -> Iterator[Section]:
 
 def _run(run: Run, compared: bool, in_full: bool) -> Section:
     (study,), manifest = studies_of([run]), run.manifest
-    report = replace(
-        run.report,
-        tables=[*run.report.tables, clean_table([run])],
-        remarks=missing_figures(run.cells, manifest),
-    )
+    own = run_report(run)
+    report = Report([*own.tables, clean_table([run])], own.caption, missing_figures(run))
     section = Section(
         title=f"Run {run.folder}",
-        answers=answers_of(study),
+        findings=key_findings(study),
         leading=[],
         report=report,
         drawings=[],
@@ -85,17 +81,17 @@ def _comparison(study: Study) -> Section:
         for sweep in study.rate_sweeps()
         for drawing in worst_case_against_rejection([variant.runs for variant in sweep])
     ]
-    for variant in study.variants if len(study.manifest.eps) > 1 else []:
-        prefix = f"{variant.title}: " * (len(study.variants) > 1)
+    if len(study.manifest.eps) > 1:
         drawings += [
-            replace(one, name=f"mean-{one.name}", title=prefix + one.title)
-            for one in (quality_against_radius(variant.runs) if len(variant.runs) > 1 else ())
+            replace(one, name=f"mean-{one.name}", title=study.prefix(variant) + one.title)
+            for variant in study.repeated
+            for one in quality_against_radius(variant.runs)
         ]
     return Section(
         title=f"Comparison of {len(study.runs)} runs",
-        answers=answers_of(study),
+        findings=key_findings(study),
         leading=_leading(study),
-        report=comparison_of(study),
+        report=comparison_report(study),
         drawings=drawings,
     )
 

@@ -1,4 +1,4 @@
-"""Fills the HTML templates. Whatever a user named stays text."""
+"""Fills the HTML templates. Names from the user are escaped."""
 
 from base64 import b64encode
 from io import BytesIO

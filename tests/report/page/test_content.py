@@ -14,20 +14,20 @@ from bench.report.adversarial_examples import gallery_of
 from bench.report.class_tables import class_tables
 from bench.report.figures import fonts
 from bench.report.figures.drawing import png
-from bench.report.page.key_findings import answers_of
+from bench.report.page.key_findings import key_findings
 from bench.report.page.templates import difference
 from bench.report.run_groups import studies_of
 
 
 def test_the_answers_give_the_worst_case_and_call_it_an_upper_bound(run):
-    answers = answers_of(*studies_of([run]))
+    answers = key_findings(*studies_of([run]))
     worst = run.summary.query("attack == 'worst-case' and eps == 0.3")["accuracy"]
     assert [text for text, _ in answers.figures] == [f"{x:.1f}%" for x in sorted(worst)[::-1]]
-    assert "upper bound" in answers.doubts[-1] and "--budget" in answers.steps[0]
+    assert "upper bound" in answers.caveats[-1] and "--budget" in answers.steps[0]
 
 
 def test_without_a_worst_case_the_answers_give_no_figure_and_say_what_to_run(multi_label):
-    answers = answers_of(*studies_of([multi_label]))
+    answers = key_findings(*studies_of([multi_label]))
     assert not answers.figures and "--attack worst-case" in answers.steps[0]
 
 

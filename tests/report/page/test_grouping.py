@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from bench import Signature
-from bench.report.averages import clean_table, side_by_side
 from bench.report.run_groups import obstacles, studies_of
+from bench.report.table_builder import clean_table, side_by_side
 
 
 def altered(run, part, **changes):

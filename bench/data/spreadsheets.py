@@ -1,4 +1,4 @@
-"""From a table as people save it, a CSV file or a workbook, to its header and rows of text."""
+"""Reads a CSV file or a workbook as text, whatever its encoding, separator and preamble."""
 
 import csv
 import gzip
@@ -6,8 +6,9 @@ import io
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import BenchError, describe
 
@@ -24,6 +25,13 @@ _INDEX_TITLE = re.compile(r"Unnamed: \d+(\.\d+)*")
 Row = tuple[int, list[str]]
 """A line number and its cells."""
 IsHeader = Callable[[list[str]], bool]
+
+
+class Sheet(NamedTuple):
+    header: list[str]
+    rows: list[Row]
+    separator: str | None
+    """None in a workbook."""
 
 
 def is_table(path: Path) -> bool:
@@ -50,14 +58,16 @@ def lines_of(path: Path) -> list[str]:
     return io.StringIO(str(text), newline=None).readlines()
 
 
-def header_and_rows(path: Path, is_header: IsHeader) -> tuple[list[str], list[Row]] | None:
+def read_sheet(path: Path, is_header: IsHeader) -> Sheet | None:
     """The first line that is a header, and the rows below it. None if no line is.
 
     Every cell is text, stripped and otherwise as saved. pandas' index column has the title "".
     """
-    read = _sheet_from_header if path.suffix.lower() == _WORKBOOK else _csv_from_header
     try:
-        rows = list(read(path, is_header))
+        if path.suffix.lower() == _WORKBOOK:
+            rows, separator = _workbook_from_header(path, is_header), None
+        else:
+            rows, separator = _csv_from_header(path, is_header)
     except csv.Error as error:
         raise BenchError(f"{path} is not valid CSV ({error}). Check its quotes.") from error
     if not rows:
@@ -68,27 +78,26 @@ def header_and_rows(path: Path, is_header: IsHeader) -> tuple[list[str], list[Ro
         "" if _INDEX_TITLE.fullmatch(title) and not is_header([title]) else title
         for title in titles
     ]
-    return header, _samples(path, titles, below)
+    return Sheet(header, _samples(path, titles, below), separator)
 
 
 def _stripped(cells: Iterable[object]) -> list[str]:
     return [str(cell).strip() for cell in cells]
 
 
-def _csv_from_header(path: Path, is_header: IsHeader) -> Iterator[Row]:
-    """The header also tells the separator."""
+def _csv_from_header(path: Path, is_header: IsHeader) -> tuple[list[Row], str | None]:
+    """The lines from the header on, and the separator that makes it a header."""
     lines = lines_of(path)
     for start, line in enumerate(lines):
         for separator in _SEPARATORS:
             titles = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             if len(titles) > 1 and is_header(_stripped(titles)):
                 reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-                for cells in reader:
-                    yield start + reader.line_num, _stripped(cells)
-                return
+                return [(start + reader.line_num, _stripped(cells)) for cells in reader], separator
+    return [], None
 
 
-def _sheet_from_header(path: Path, is_header: IsHeader) -> list[Row]:
+def _workbook_from_header(path: Path, is_header: IsHeader) -> list[Row]:
     """Other sheets, such as notes, are left alone unless they have such a header too."""
     sheets = {name: _from_header(rows, is_header) for name, rows in _sheets(path).items()}
     found = [name for name, rows in sheets.items() if rows]

@@ -99,10 +99,14 @@ class StreamedInputs(ArrayInputs):
         loader = self._loader
         if indices is not None:
             loader = data.DataLoader(
-                loader.dataset, loader.batch_size or _BATCH, sampler=indices.tolist(),
-                num_workers=workers, collate_fn=loader.collate_fn,
-                worker_init_fn=loader.worker_init_fn, generator=torch.Generator(),
-            )  # fmt: skip
+                loader.dataset,
+                loader.batch_size or _BATCH,
+                sampler=indices.tolist(),
+                num_workers=workers,
+                collate_fn=loader.collate_fn,
+                worker_init_fn=loader.worker_init_fn,
+                generator=torch.Generator(),
+            )
         try:
             yield from map(self._parted, loader)
         except BenchError:

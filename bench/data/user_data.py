@@ -35,9 +35,11 @@ _SIGNED_NOTE = "The classes are -1 and 1, taken to be the model's first and seco
 
 
 def read_dataset(
-    path: Path | str, image_size: int | None = None, domain: Domain | None = None,
+    path: Path | str,
+    image_size: int | None = None,
+    domain: Domain | None = None,
     card: ModelCard | None = None,
-) -> Dataset:  # fmt: skip
+) -> Dataset:
     """From an `.npz` file, a CSV file of labels, or a folder with one of those or class folders."""
     path, domain = Path(path).expanduser(), domain or Domain()
     if not path.exists():

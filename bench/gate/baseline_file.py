@@ -34,7 +34,8 @@ def read_baseline(path: Path) -> Baseline:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        cause = f"{where}{': ' * bool(where)}{first['msg'].removeprefix('Value error, ')}"
+        message = first["msg"].removeprefix("Value error, ")
+        cause = f"{where}: {message}" if where else message
         raise BenchError(f"{path} is damaged ({cause}). {fix}") from error
 
 

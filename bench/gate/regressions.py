@@ -63,7 +63,7 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
                 findings += _clean(then, now, tolerance)
             elif (key.threat, key.attack) == ("all", CERTIFIED):
                 change, detail = _change(then, now, tolerance)
-                failure = "certified accuracy fell" * (change.direction(tolerance) < 0)
+                failure = "certified accuracy fell" if change.direction(tolerance) < 0 else ""
                 findings.append(
                     Finding(_row_name(key), _figure_name(key), change, failure, detail=detail)
                 )
@@ -104,10 +104,11 @@ def _diagnostics(result: Result, baseline: Baseline) -> tuple[list[Finding], lis
 def _clean(then: Cell, now: Cell, tolerance: float) -> Iterator[Finding]:
     row = _row_name(then.key)
     accuracy = Change.between(then.credit, now.credit, _noise(then, now))
-    yield Finding(row, CLEAN, accuracy, "clean accuracy fell" * (accuracy.direction(tolerance) < 0))
+    failure = "clean accuracy fell" if accuracy.direction(tolerance) < 0 else ""
+    yield Finding(row, CLEAN, accuracy, failure)
     rejection = Change.between(then.share("rejected"), now.share("rejected"), _noise(then, now))
     if then.key.defense != NO_DEFENSE or rejection.before or rejection.gained:
-        failure = "clean rejection rose" * (rejection.direction(tolerance) > 0)
+        failure = "clean rejection rose" if rejection.direction(tolerance) > 0 else ""
         yield Finding(row, "clean rejection", rejection, failure)
 
 

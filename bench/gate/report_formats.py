@@ -98,12 +98,9 @@ def _fields(finding: Finding) -> list[str]:
         numbers.append(f"{change.p_value:.2g}")
     passed = f"ok: {finding.remark}" if finding.remark else "ok"
     verdict = f"FAIL: {finding.failure}" if finding.failure else passed
-    return [
-        finding.row,
-        finding.figure,
-        *numbers,
-        verdict + f" ({finding.detail})" * bool(finding.detail),
-    ]
+    if finding.detail:
+        verdict += f" ({finding.detail})"
+    return [finding.row, finding.figure, *numbers, verdict]
 
 
 def _table(findings: list[Finding], style: str, escaped: Callable[[str], str]) -> str:

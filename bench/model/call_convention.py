@@ -27,9 +27,12 @@ _ABOUT_SHAPES = re.compile(r"shape|size|dimension|height|width", re.IGNORECASE)
 
 
 def as_classifier(
-    module: nn.Module, labels: Labels, probe_inputs: Tensor, device: torch.device | str,
+    module: nn.Module,
+    labels: Labels,
+    probe_inputs: Tensor,
+    device: torch.device | str,
     batch_size: int | None = None,
-) -> Classifier:  # fmt: skip
+) -> Classifier:
     """A frozen float32 copy of `module` in eval mode, checked on `probe_inputs` [B, ...]."""
     device = torch.device(device)
     network, given = private_copy(module, device), probe_inputs.detach().to(device, torch.float32)
@@ -137,7 +140,7 @@ def count_scores(scores: Tensor, x: Tensor, expected: int | None = None) -> int:
         raise BenchError(f"The model returns {scores.dtype}. Return its logits, not its decisions.")
     shape = (1, *scores.shape) if len(x) == 1 and scores.ndim < 2 else scores.shape
     if shape[:1] != x.shape[:1] or sum(size > 1 for size in shape[1:]) > 1:
-        per_pixel = ", which looks like scores for each pixel" * (scores.ndim > 3)
+        per_pixel = ", which looks like scores for each pixel" if scores.ndim > 3 else ""
         raise BenchError(
             f"The model returns the shape {tuple(scores.shape)} for {len(x)} inputs{per_pixel}. "
             f"Return logits of shape ({len(x)}, {expected or 'labels'})."
@@ -177,6 +180,6 @@ def _likely_fix(x: Tensor, error: Exception) -> str:
         return "The images are in colour, and it takes grey ones: convert them."
     if x.ndim == 3:
         return "If these are grey images, give them a channel dimension: x[:, None]."
-    size = "For image files, set --image-size. " * (x.ndim == 4)
+    size = "For image files, set --image-size. " if x.ndim == 4 else ""
     batch = "If it takes one batch size only, set --batch-size."
     return f"Give it inputs of the shape that it expects. {size}{batch}"

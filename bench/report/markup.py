@@ -1,19 +1,38 @@
-"""A report as Markdown and as LaTeX. Whatever a user named stays text."""
+"""A report as Markdown and as LaTeX. Names from the user are escaped."""
 
 import re
 from itertools import groupby
+from typing import Any
 
 from tabulate import tabulate
 
 from .table import Figure, Report, Table, for_readers
 
 _LATEX = {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
-    "*": "{*}", "ε": r"$\varepsilon$", "∞": r"$\infty$", "×": r"$\times$", "±": r"$\pm$",
-    "λ": r"$\lambda$", "τ": r"$\tau$", "−": "$-$", "–": "--", "…": r"\dots{}", "φ": r"$\varphi$",
-    "→": r"$\to$", "≤": r"$\le$", "≥": r"$\ge$", "’": "'",
-} | {char: f"\\{char}" for char in "&%$#_{}"}  # fmt: skip
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "ε": r"$\varepsilon$",
+    "∞": r"$\infty$",
+    "×": r"$\times$",
+    "±": r"$\pm$",
+    "λ": r"$\lambda$",
+    "τ": r"$\tau$",
+    "−": "$-$",
+    "–": "--",
+    "…": r"\dots{}",
+    "φ": r"$\varphi$",
+    "→": r"$\to$",
+    "≤": r"$\le$",
+    "≥": r"$\ge$",
+    "’": "'",
+} | {char: f"\\{char}" for char in "&%$#_{}"}
 # pdfLaTeX stops at a letter that its fonts lack, so there it gets the code point.
 _BEYOND_PDFTEX = re.compile("[^ -~À-ÏÑ-Ýß-ïñ-ýÿĆćČčĞğŁłŃńŒœŘřŚśŞşŠšŹ-ž]+")
 _IF_UNICODE = r"\ifdefined\Umathcode"
@@ -25,16 +44,22 @@ def markdown_text(text: str) -> str:
 
 def markdown(report: Report) -> str:
     tables = for_readers(report.tables)
-    blocks = [f"**{markdown_text(t.title)}**\n\n{markdown_table(t)}" for t in tables]
+    blocks = [f"**{markdown_text(t.title)}**\n\n{_markdown_table(t)}" for t in tables]
     blocks.append(markdown_text(report.caption))
     if report.remarks:
         blocks.append("\n".join(f"- {markdown_text(remark)}" for remark in report.remarks))
     return "\n\n".join(blocks) + "\n"
 
 
-def markdown_table(table: Table) -> str:
+def markdown_table(lines: Any) -> str:
+    """From a data frame, or a list with a dict for each line. Cells are shown as they are."""
+    return tabulate(lines, "keys", "pipe", missingval="–", showindex=False, disable_numparse=True)
+
+
+def _markdown_table(table: Table) -> str:
     def cell(figure: Figure) -> str:
-        return (f"**{figure.text}**" if figure.bold else figure.text) + "\\*" * figure.starred
+        text = f"**{figure.text}**" if figure.bold else figure.text
+        return text + "\\*" if figure.starred else text
 
     # Markdown has one header line, so a group's name stands over its first column.
     headers = [table.corner]
@@ -66,12 +91,14 @@ def _latex_text(text: str) -> str:
 def _latex_table(table: Table, caption: str) -> str:
     def cell(figure: Figure) -> str:
         text = _latex_text(figure.text)
-        return (rf"\textbf{{{text}}}" if figure.bold else text) + r"\rlap{*}" * figure.starred
+        text = rf"\textbf{{{text}}}" if figure.bold else text
+        return text + r"\rlap{*}" if figure.starred else text
 
     spans, rules, start = [""], [], 2
     for group, count in table.spans:
         spans.append(rf"\multicolumn{{{count}}}{{c}}{{{_latex_text(group)}}}")
-        rules += [rf"\cmidrule(lr){{{start}-{start + count - 1}}}"] * bool(group)
+        if group:
+            rules.append(rf"\cmidrule(lr){{{start}-{start + count - 1}}}")
         start += count
     lines = [
         r"\begin{table*}",
@@ -80,7 +107,7 @@ def _latex_table(table: Table, caption: str) -> str:
         r"\begin{adjustbox}{max width=\linewidth}",
         rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
         r"\toprule",
-        *[" & ".join(spans) + r" \\", "".join(rules)] * bool(rules),
+        *([" & ".join(spans) + r" \\", "".join(rules)] if rules else []),
         " & ".join([table.corner, *(_latex_text(c.title) for c in table.columns)]) + r" \\",
     ]
     for group_lines in table.groups:

@@ -1,24 +1,33 @@
-"""What the host hands to an experiment: runs, data and trained models, all resumable or cached."""
+"""What the host offers an experiment: runs, data, trained models, figures and a cache."""
 
-from collections.abc import Iterable
+import json
+import timeit
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from ..cache.atomic_files import write_atomically
+from ..cache.data_hash import digest
 from ..data.dataset import Dataset
 from ..errors import BenchError
 from ..plugin.entries import Attack
 from ..report.result import Result
-from ..runtime.progress import say
+from ..runtime.progress import say, with_progress
 from . import runner
 from .datasets import folder_under, load_dataset
 from .devices import device_named
 from .model_loading import factory_for
 from .plugin_selection import checked_registry
 from .settings.settings import Settings, settings_from
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +103,41 @@ class ExperimentSetup:
     def attack(self, name: str) -> Attack:
         """A registered attack."""
         return checked_registry(self._settings({})).attacks.get(name)
+
+    def track(self, items: Iterable[T], description: str) -> Iterable[T]:
+        """The items, with a progress bar on a terminal."""
+        return with_progress(list(items), description)
+
+    def cached(self, name: str, depends_on: Sequence[Any], compute: Callable[[], Any]) -> Any:
+        """What `compute` returns, kept in `out/name.json` until `depends_on` changes."""
+        path, key = self.out / f"{name}.json", digest(*depends_on)
+        if not path.exists() or json.loads(path.read_bytes()).get("key") != key:
+            write_atomically(path, json.dumps({"key": key, "value": compute()}))
+        return json.loads(path.read_bytes())["value"]
+
+    @torch.no_grad()
+    def forward_seconds(self, network: nn.Module, x: Tensor) -> float:
+        """The time of a forward pass on `device`, for each sample of the batch `x`."""
+        network, x = network.to(self.device), x.to(self.device)
+        return min(timeit.repeat(lambda: network(x).cpu(), number=1, repeat=3)) / len(x)
+
+    def subplots(
+        self, rows: int, columns: int, size: tuple[float, float] | None = None
+    ) -> "tuple[Figure, Any]":
+        """A figure of `size` inches, and its axes [rows, columns], which share their scales."""
+        from matplotlib.figure import Figure  # slow to import
+
+        figure = Figure(size or (max(6.0, 3.2 * columns), 0.6 + 2.6 * rows), layout="constrained")
+        grid = figure.subplots(rows, columns, squeeze=False, sharex=True, sharey=True)
+        for axes in grid.flat:
+            axes.grid()
+        return figure, grid
+
+    def save_figure(self, figure: "Figure", name: str) -> str:
+        """Writes `out/name.png` and `out/name.pdf`. Returns the Markdown that shows the figure."""
+        figure.savefig(self.out / f"{name}.png")
+        figure.savefig(self.out / f"{name}.pdf", metadata={"CreationDate": None})
+        return f"![{name}]({name}.png)"
 
     def _settings(self, given: dict[str, Any]) -> Settings:
         usual = {"data": self.folder(given["task"]) if "task" in given else None}

@@ -1,12 +1,14 @@
 """Lines and warnings on standard error, and a progress bar for training."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
+T = TypeVar("T")
 _quiet = ContextVar("quiet", default=False)
 
 
@@ -33,7 +35,7 @@ def warn(line: str) -> None:
     console.print(f"warning: {line}", soft_wrap=True)
 
 
-def with_progress(steps: range, description: str) -> Iterable[int]:
+def with_progress(steps: Sequence[T], description: str) -> Iterable[T]:
     """On standard error, if that is a terminal. The bar goes when it is done."""
     console = progress_console()
     hidden = console.quiet or not console.is_terminal

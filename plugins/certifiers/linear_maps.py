@@ -127,9 +127,16 @@ class Convolution(Map):
         self, values: Tensor, shape: tuple[int, ...], transposed: bool, unread: list[int]
     ) -> Tensor:
         return torch.convolution(
-            values.reshape(-1, *shape[1:]), self.weight, None,
-            self.stride, self.padding, self.dilation, transposed, unread, self.groups,
-        ).reshape(len(values), -1)  # fmt: skip
+            values.reshape(-1, *shape[1:]),
+            self.weight,
+            None,
+            self.stride,
+            self.padding,
+            self.dilation,
+            transposed,
+            unread,
+            self.groups,
+        ).reshape(len(values), -1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -16,14 +16,13 @@ from . import pooling
 from .layer_builder import Affine, Builder, Operand
 from .linear_maps import Convolution, Matrix
 
-MOVES = frozenset({
-    "_unsafe_view", "alias", "cat", "chunk", "clone", "concat", "constant_pad_nd", "contiguous",
-    "copy", "detach", "expand", "expand_as", "flatten", "flip", "index", "index_select",
-    "masked_fill", "movedim", "narrow", "pad", "permute", "pixel_shuffle", "pixel_unshuffle",
-    "repeat", "reshape", "reshape_as", "roll", "select", "select_scatter", "slice",
-    "slice_scatter", "split", "split_with_sizes", "squeeze", "stack", "t", "transpose", "unbind",
-    "unflatten", "unsqueeze", "view", "view_as", "where",
-})  # fmt: skip
+_MOVES = """
+    _unsafe_view alias cat chunk clone concat constant_pad_nd contiguous copy detach expand
+    expand_as flatten flip index index_select masked_fill movedim narrow pad permute pixel_shuffle
+    pixel_unshuffle repeat reshape reshape_as roll select select_scatter slice slice_scatter split
+    split_with_sizes squeeze stack t transpose unbind unflatten unsqueeze view view_as where
+"""
+MOVES = frozenset(_MOVES.split())
 """Each of their results is a constant, or a copy of one of their arguments' values."""
 
 SHAPE_ONLY = frozenset(
@@ -49,9 +48,15 @@ def _product(build: Builder, x: Affine, right: Tensor, bias: Any = None) -> Affi
 
 
 def _convolution(
-    build: Builder, x: Affine, weight: Tensor, bias: Tensor | None,
-    stride: list[int], padding: list[int] | str, dilation: list[int], groups: int,
-) -> Affine | None:  # fmt: skip
+    build: Builder,
+    x: Affine,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: list[int] | str,
+    dilation: list[int],
+    groups: int,
+) -> Affine | None:
     if not _constant(weight, bias) or len(x.shape) != weight.ndim:
         return None
     axes = weight.ndim - 2
@@ -65,17 +70,28 @@ def _convolution(
     made = torch.convolution(empty, weight, None, stride, padding, dilation, False, [0], groups)
     shape = (x.shape[0], *made.shape[1:])
     convolution = Convolution(
-        weight=weight, source=x.shape, target=shape,
-        stride=stride, padding=padding, dilation=dilation, groups=groups,
-    )  # fmt: skip
+        weight=weight,
+        source=x.shape,
+        target=shape,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
     result = build.mapped(x, convolution, shape)
     return result if bias is None else build.sum(result, bias.reshape(-1, *[1] * axes))
 
 
 def _batch_norm(
-    build: Builder, x: Affine, weight: Tensor | None, bias: Tensor | None,
-    mean: Tensor, variance: Tensor, _momentum: float, eps: float,
-) -> tuple[Affine] | None:  # fmt: skip
+    build: Builder,
+    x: Affine,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    _momentum: float,
+    eps: float,
+) -> tuple[Affine] | None:
     if not _constant(weight, bias, mean, variance):
         return None
     factor = (1 if weight is None else weight) / (variance + eps).sqrt()

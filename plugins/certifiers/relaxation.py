@@ -93,9 +93,12 @@ class Relaxation:
         return self._joined(seen.__getitem__) if seen else x[:, :0], outputs
 
     def optimised(
-        self, c: Tensor, dials: Tensor, rates: Sequence[Tensor | float],
+        self,
+        c: Tensor,
+        dials: Tensor,
+        rates: Sequence[Tensor | float],
         next_c: Callable[[Tensor, Tensor | float], Tensor] | None = None,
-    ) -> tuple[Tensor, Tensor]:  # fmt: skip
+    ) -> tuple[Tensor, Tensor]:
         """The dials after a step of Adam at each rate, and the mean of the points that were least.
 
         `next_c` may move c, given its gradient.

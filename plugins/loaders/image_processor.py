@@ -59,7 +59,8 @@ class Pipeline:
     def recipe(self) -> str:
         settings = sorted(self._processor.to_dict().items())
         words = [_in_words(name, value) for name, value in settings if _GEOMETRY.search(name)]
-        return ", ".join(filter(None, [f"as for {self._kind}", *words, "grey" * self._grey]))
+        grey = "grey" if self._grey else ""
+        return ", ".join(filter(None, [f"as for {self._kind}", *words, grey]))
 
     def at(self, side: int) -> "Pipeline":
         """With every size scaled, so that the same part of an image has this side."""

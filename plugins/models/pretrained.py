@@ -108,7 +108,7 @@ def _card(name: str, setup: bench.CardSetup) -> bench.ModelCard | None:
     return bench.ModelCard(
         prepare=partial(_pixels, transform, channels),
         recipe=f"{config['interpolation']}, {config['crop_mode']} crop of "
-        f"{100 * config['crop_pct']:g}% to {height}×{width}{', grey' * (channels == 1)}",
+        f"{100 * config['crop_pct']:g}% to {height}×{width}{', grey' if channels == 1 else ''}",
         labels=label_names(list(map(str, labels))) if labels else (),
     )
 

@@ -5,30 +5,24 @@ import bench
 from .convex import L1Ball, L2Ball, LinfBall
 from .sparse import L0Ball, PatchBall
 
-_ANYWHERE = ("bounds", "features")
-
 
 @bench.hookimpl
 def register_norms() -> list[bench.Norm]:
     return [
+        _norm("l2", "L2", "The root of the sum of the squared changes.", L2Ball),
+        _norm("linf", "L∞", "The largest change.", LinfBall),
+        _norm("l1", "L1", "The sum of the changes.", L1Ball),
+        _norm("l0", "L0", "How many pixels or features change.", L0Ball),
         bench.Norm(
-            name="l2", title="L2", summary="The root of the sum of the squared changes.",
-            ball=L2Ball, supports=_ANYWHERE,
+            name="patch",
+            title="Patch",
+            summary="The side in pixels of one square, anywhere.",
+            ball=PatchBall,
+            supports=("bounds",),
         ),
-        bench.Norm(
-            name="linf", title="L∞", summary="The largest change.",
-            ball=LinfBall, supports=_ANYWHERE,
-        ),
-        bench.Norm(
-            name="l1", title="L1", summary="The sum of the changes.",
-            ball=L1Ball, supports=_ANYWHERE,
-        ),
-        bench.Norm(
-            name="l0", title="L0", summary="How many pixels or features change.",
-            ball=L0Ball, supports=_ANYWHERE,
-        ),
-        bench.Norm(
-            name="patch", title="Patch", summary="The side in pixels of one square, anywhere.",
-            ball=PatchBall, supports=("bounds",),
-        ),
-    ]  # fmt: skip
+    ]
+
+
+def _norm(name: str, title: str, summary: str, ball: type[bench.Ball]) -> bench.Norm:
+    supports = ("bounds", "features")
+    return bench.Norm(name=name, title=title, summary=summary, ball=ball, supports=supports)

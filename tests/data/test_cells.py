@@ -10,7 +10,7 @@ from PIL import Image
 
 from bench import BenchError
 from bench.data.model_card import ModelCard
-from bench.data.spreadsheets import header_and_rows, lines_of
+from bench.data.spreadsheets import lines_of, read_sheet
 from bench.data.user_data import read_dataset
 
 FRAME = pd.DataFrame({"file": ["a.png", "é.png", "c.png"], "label": ["crème", "Öl", "crème"]})
@@ -30,7 +30,7 @@ def folder(tmp_path):
 
 
 def rows_of(path):
-    return header_and_rows(path, lambda titles: "y" in titles)
+    return read_sheet(path, lambda titles: "y" in titles)
 
 
 @pytest.mark.parametrize("name", SAVERS)
@@ -69,7 +69,7 @@ def test_an_index_that_pandas_saved_three_times_is_no_label(folder):
 
 def test_an_index_that_is_asked_for_keeps_its_title(tmp_path):
     (tmp_path / "t.csv").write_text("Unnamed: 0,y\n7,1\n")
-    header, _ = header_and_rows(tmp_path / "t.csv", lambda titles: "Unnamed: 0" in titles)
+    header, *_ = read_sheet(tmp_path / "t.csv", lambda titles: "Unnamed: 0" in titles)
     assert header == ["Unnamed: 0", "y"]
 
 
@@ -130,3 +130,9 @@ def test_a_published_models_labels_state_the_class_order(folder):
     FRAME.to_csv(folder / "labels.csv")
     card = ModelCard(labels=(("Öl",), ("crème",)))
     assert "classes" not in read_dataset(folder, card=card).assumed
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_the_separator_is_that_of_the_header_whatever_the_cells_hold(tmp_path, separator):
+    (tmp_path / "t.csv").write_text(f'x{separator}y\n"a,b;c"{separator}1\n')
+    assert rows_of(tmp_path / "t.csv").separator == separator

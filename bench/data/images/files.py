@@ -56,9 +56,12 @@ class ImageFiles:
     """
 
     def __init__(
-        self, paths: Sequence[Path], size: int | None = None, crop: bool = True,
+        self,
+        paths: Sequence[Path],
+        size: int | None = None,
+        crop: bool = True,
         card: ModelCard | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         if size is not None and not 1 <= size <= MAX_SIDE:
             raise BenchError(f"--image-size must be from 1 to {MAX_SIDE}, not {size}.")
         self.paths, self.size, self.crop = tuple(paths), size, crop

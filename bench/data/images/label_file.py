@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import BenchError
 from ..labels import UNKNOWN
-from ..spreadsheets import Row, header_and_rows
+from ..spreadsheets import Row, read_sheet
 from .class_order import ORDER_FILE, listed_outputs
 from .files import is_image, is_stray
 
@@ -41,13 +41,13 @@ class Table:
 
 
 def read_table(path: Path) -> Table:
-    found = header_and_rows(path, lambda titles: bool(_FILE_COLUMNS & set(map(_key, titles))))
+    found = read_sheet(path, lambda titles: bool(_FILE_COLUMNS & set(map(_key, titles))))
     if found is None:
         raise BenchError(
             f"{path} has no header with a column 'file'. For images, start it with a line such as "
             f"file,label. {NEEDS_FEATURES}"
         )
-    header, rows = found
+    header, rows, _ = found
     keys = [_key(title) for title in header]
     file = next(place for place, key in enumerate(keys) if key in _FILE_COLUMNS)
     split = _split_column(keys, rows)

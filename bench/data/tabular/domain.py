@@ -37,7 +37,7 @@ class TableDomain(Domain):
 
     def __str__(self) -> str:
         count = len(self.features)
-        return f"a table of {count} feature{'s' * (count > 1)}"
+        return f"a table of {count} features" if count > 1 else f"a table of {count} feature"
 
     @property
     def is_unit(self) -> bool:

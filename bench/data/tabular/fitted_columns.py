@@ -63,7 +63,9 @@ class FittedColumns:
 
     def refusal(self, read: Sequence[str]) -> str:
         """For a model that reads one of these lacking columns."""
-        listed = " or ".join(f"'{name}'" for name in read[:3]) + " or others" * (len(read) > 3)
+        listed = " or ".join(f"'{name}'" for name in read[:3])
+        if len(read) > 3:
+            listed += " or others"
         start = (
             f"The model was fitted on the column {listed} and needs it, but the features are "
             f"{', '.join(self._categories)}."

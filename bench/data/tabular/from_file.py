@@ -10,7 +10,7 @@ from ...knowledge.label_lookup import LabelIndex, folded
 from ..dataset import Dataset
 from ..images.label_file import SPLITS, classes_of
 from ..pipeline_schema import Schemas
-from ..spreadsheets import Row, header_and_rows, is_table, lines_of
+from ..spreadsheets import is_table, read_sheet
 from .cell_parser import Parser, shown_marks
 from .features_file import FeaturesFile, read_features
 from .from_frames import Given, table_dataset
@@ -64,13 +64,13 @@ def _parquet(path: Path) -> pd.DataFrame:
 def _text(path: Path, file: FeaturesFile, models: Schemas) -> tuple[pd.DataFrame, Parser]:
     """The labels with their types. The features stay text, until the models have their say."""
     named = {folded(name) for name in (*file.label, *file.features)}
-    found = header_and_rows(path, lambda titles: bool(named & set(map(folded, titles))))
+    found = read_sheet(path, lambda titles: bool(named & set(map(folded, titles))))
     if found is None:
         raise BenchError(
             f"{path} has no header with the column '{file.label[0]}'. Start it with a line that "
             "names the label and the features."
         )
-    header, rows = found
+    header, rows, separator = found
     lines = pd.Index([line for line, _ in rows], name=f"{path}, line")
     columns = {
         place: pd.Series([cells[place] for _, cells in rows], lines, object, title).str.normalize(
@@ -79,7 +79,7 @@ def _text(path: Path, file: FeaturesFile, models: Schemas) -> tuple[pd.DataFrame
         for place, title in enumerate(header)
         if title  # a column without one is the index that pandas writes
     }
-    parser = _parser(path, rows, file, list(columns.values()))
+    parser = _parser(separator, file, list(columns.values()))
     for place, cells in columns.items():
         if folded(header[place]) not in map(folded, file.label):
             continue
@@ -94,17 +94,15 @@ def _text(path: Path, file: FeaturesFile, models: Schemas) -> tuple[pd.DataFrame
     return pd.concat(list(columns.values()), axis=1), parser
 
 
-def _parser(path: Path, rows: list[Row], file: FeaturesFile, columns: list[pd.Series]) -> Parser:
-    """1.250 is read as the file's other numbers are written."""
+def _parser(separator: str | None, file: FeaturesFile, columns: list[pd.Series]) -> Parser:
+    """Reads an ambiguous number such as 1.250 with the decimal mark of the file's others."""
     described = file.features.items()
     words = [name for name, said in described if said.kind == "category" or said.categories]
     unused = set(map(folded, (*words, *file.ignore)))
     marks = shown_marks(cells for cells in columns if folded(str(cells.name)) not in unused)
     usual = dict.fromkeys(".,", *marks) if len(marks) == 1 else {}
-    if path.suffix.lower() == ".xlsx":  # its true numbers have points, whatever its text has
+    if separator is None:  # a workbook's true numbers have points, whatever its text has
         usual = {",": ","} if marks == {","} else {".": "."} | usual
-    elif not marks:
-        line, cells = rows[0]
-        if lines_of(path)[line - 1].count(",") >= len(cells) - 1:  # commas separate its cells
-            usual = {".": "."}
+    elif not marks and separator == ",":
+        usual = {".": "."}
     return Parser(stated=file.decimal, usual=usual)

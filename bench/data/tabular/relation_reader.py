@@ -175,9 +175,9 @@ class _Reader:
             return self._unit[at] + self._features[at].offset * self._unit[-1]
         if _NUMBER.fullmatch(name) or name.lower() in _TRUTHS:
             return np.where(self._unit[-1], float(_TRUTHS.get(name.lower(), name)), 0)
-        advice = suggest(name, self._index.names) + " A minus needs spaces round it." * (
-            "-" in name
-        )
+        advice = suggest(name, self._index.names)
+        if "-" in name:
+            advice += " A minus needs spaces round it."
         raise BenchError(f"there is no feature '{name[:80]}'. {advice}")
 
 

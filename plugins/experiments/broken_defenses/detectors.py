@@ -1,4 +1,4 @@
-"""Defences that reject inputs. The written attack must be wrong and accepted at once."""
+"""Defences that reject inputs. The expert attack must be wrong and accepted at once."""
 
 import torch
 from torch import Tensor, nn

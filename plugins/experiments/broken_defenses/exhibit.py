@@ -22,9 +22,9 @@ class Exhibit:
     build: Callable[[Networks], nn.Module]
     """The defended model. It is all that AutoAttack and bench are given."""
     attack: str
-    """The written attack, in a few words."""
+    """The expert attack, in a few words."""
     stand_ins: Callable[[Any], Sequence[StandIn]]
-    """From the defended model to the functions that the written attack climbs, each in turn."""
+    """From the defended model to the BPDA stand-ins that the expert attack runs PGD on."""
     randomised: bool = False
     held_out: bool = False
     """Whether it was written after bench's attack was finished."""

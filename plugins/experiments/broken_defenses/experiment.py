@@ -1,20 +1,19 @@
 """`bench reproduce broken-defenses`, whole or in part."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
-from rich.console import Console
-
 import bench
 
-from .columns import COLUMNS, SIZES, Row
+from .autoattack_baseline import require_autoattack
 from .findings import Line, figures_table, headline, sources_table
 from .gallery import EXHIBITS, UNDEFENDED
 from .images import DATA_SETS
 from .judging import DRAWS
+from .measurement import COLUMNS, SIZES, Measurement
 from .networks import Networks
-from .reference import require_autoattack
 
 _ALL, _HELD_OUT = "all", "held-out"
 _SECONDS_A_STEP = 20
@@ -38,7 +37,7 @@ def run(setup: bench.ExperimentSetup, words: Sequence[str] = ()) -> str:
     lines, tables = [], []
     for images in [DATA_SETS[name](setup) for name in data_sets]:
         networks = Networks(images, setup.out / "networks", setup.seed)
-        own = [_line(Row(exhibit, networks, setup), columns) for exhibit in exhibits]
+        own = [_line(Measurement(exhibit, networks, setup), columns) for exhibit in exhibits]
         lines += own
         tables += [f"## {images.title}", figures_table(own)]
     pd.DataFrame(lines).round(2).to_csv(setup.out / "gallery.csv", index=False)
@@ -52,13 +51,13 @@ def seconds(setup: bench.ExperimentSetup) -> float:
     return _SECONDS_A_STEP * effort.steps * effort.targets
 
 
-def _line(row: Row, columns: list[str]) -> Line:
-    exhibit, data = row.exhibit, row.networks.images.name
-    Console(stderr=True).print(f"{exhibit.name} on {data}", highlight=False)
+def _line(measurement: Measurement, columns: list[str]) -> Line:
+    exhibit, data = measurement.exhibit, measurement.networks.images.name
+    print(f"{exhibit.name} on {data}", file=sys.stderr)
     line: Line = {"data": data, "defense": exhibit.name, "randomised": exhibit.randomised}
-    line |= {"held_out": exhibit.held_out, "clean": row.clean()}
+    line |= {"held_out": exhibit.held_out, "clean": measurement.clean()}
     for column in columns:
-        cell = getattr(row, column)()
+        cell = COLUMNS[column](measurement)
         line |= {column: cell["accuracy"], f"{column}_seconds": cell["seconds"]}
         if column == "autoattack":
             line["square_only"] = cell["square_only"]
@@ -77,7 +76,7 @@ def _method(size: str) -> str:
         "{targets} targets, then Square with {queries:,} queries. Its standard is 100, 9 and "
         "5,000. A random defence gets its version `rand`, with {draws} draws a step. It is not "
         "shown a detector. † marks a module with no gradient, on which only Square can run.\n"
-        f"- **written** is PGD with {chosen.written_steps} steps towards each wrong class, on each "
+        f"- **written** is PGD with {chosen.expert_steps} steps towards each wrong class, on each "
         "stand-in written for that defence. For a random defence, each run has half the steps and "
         "averages over draws.\n"
         f"- **ours** is `worst-case` at the {chosen.budget} budget. Its forward and backward "
@@ -88,8 +87,7 @@ def _method(size: str) -> str:
 
 def _part(typed: str) -> bench.Experiment:
     words = typed.lower().split(",")
-    known = [_ALL, *DATA_SETS, *COLUMNS, *(exhibit.name for exhibit in EXHIBITS)]
-    known += [_HELD_OUT] * any(exhibit.held_out for exhibit in EXHIBITS)
+    known = [_ALL, *DATA_SETS, *COLUMNS, *(exhibit.name for exhibit in EXHIBITS), _HELD_OUT]
     if unknown := [word for word in words if word not in known]:
         raise bench.BenchError(
             f"The gallery has no '{unknown[0]}'. Join any of these with commas: {', '.join(known)}."

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..output import markdown
+import bench
+
 from .exhibit import Exhibit
 from .gallery import UNDEFENDED
 
@@ -10,6 +11,7 @@ Line = dict[str, Any]
 """One defence on one data set, as in `gallery.csv`. It lacks the columns that were not run."""
 
 _TITLES = {"clean": "clean", "autoattack": "AutoAttack", "written": "written", "ours": "ours"}
+_MARKS = {"randomised": "random", "held_out": "held out"}
 
 
 def headline(lines: list[Line]) -> str:
@@ -42,11 +44,10 @@ def _tally(lines: list[Line]) -> str:
 
 def figures_table(lines: list[Line]) -> str:
     """For the lines of one data set. The first is the undefended network's."""
-    import pandas as pd
 
     rows = []
     for line in lines:
-        marks = ["random"] * line["randomised"] + ["held out"] * line["held_out"]
+        marks = [mark for key, mark in _MARKS.items() if line[key]]
         row = {"defence": line["defense"] + (f" ({', '.join(marks)})" if marks else "")}
         digits = 1 if line["randomised"] else 0
         row |= {title: f"{line[key]:.{digits}f}" for key, title in _TITLES.items() if key in line}
@@ -56,11 +57,10 @@ def figures_table(lines: list[Line]) -> str:
             row["our passes"] = f"{line['passes'] / lines[0]['passes']:.1f}×"
             row["diagnostics"] = ", ".join(line["diagnostics"].split())
         rows.append(row)
-    return markdown(pd.DataFrame(rows))
+    return bench.markdown_table(rows)
 
 
 def sources_table(exhibits: list[Exhibit]) -> str:
-    import pandas as pd
 
     rows = [{"defence": e.name, "source": e.source, "written attack": e.attack} for e in exhibits]
-    return markdown(pd.DataFrame(rows))
+    return bench.markdown_table(rows)

@@ -1,4 +1,4 @@
-"""What an attack's inputs achieve on the defended model itself."""
+"""Judges an attack's inputs on the defended model, independently of bench's own judge."""
 
 import torch
 from torch import Tensor, nn

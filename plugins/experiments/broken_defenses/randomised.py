@@ -1,4 +1,4 @@
-"""Defences that draw at random. The written attack averages over draws (EOT)."""
+"""Defences that draw at random. The expert attack averages over draws (EOT)."""
 
 import random
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 
 import bench
 
-from ..output import save_figure
 from .protocol import constrained_models, data_settings, for_each_task, logits_of, radius
 from .time_estimate import Cost
 
@@ -25,7 +23,7 @@ _THREATS = {"transfer": "Black-box transfer", "white-box": f"White-box, α = {AL
 
 @dataclass(frozen=True)
 class _Watched:
-    """A target that shows `note` every input at which a gradient is taken."""
+    """Wraps a target, and calls `note` with every input at which a gradient is taken."""
 
     target: Any
     note: Callable[[Tensor], None]
@@ -47,7 +45,7 @@ class _Trail:
 
 
 def _watched(mka: bench.Attack, network: nn.Module, trail: _Trail) -> bench.Attack:
-    """MKA at one α, which leaves its steps in `trail`."""
+    """MKA at one α, which records its steps in `trail`."""
 
     def run_and_note(problem: bench.Problem) -> Tensor:
         seen: list[Tensor] = []
@@ -72,10 +70,18 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     attack = _watched(setup.attack("mka"), setup.trained(model, dataset), trail)
     # Neither a resumed run nor a worker would take its steps where they are watched.
     result = setup.run(
-        "run", task=task, model=model, defense="kb-reject", attack=attack, samples=SAMPLES,
-        eps=radius(task, setup.size, dataset), overwrite=True, workers=None, scheduler=None,
+        "run",
+        task=task,
+        model=model,
+        defense="kb-reject",
+        attack=attack,
+        samples=SAMPLES,
+        eps=radius(task, setup.size, dataset),
+        overwrite=True,
+        workers=None,
+        scheduler=None,
         **settings,
-    )  # fmt: skip
+    )
     records = result.records.query("defense == 'kb-reject' and not shared")
     clean, black, white = (
         records[records["threat"] == threat].reset_index(drop=True)
@@ -101,7 +107,7 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     lines = _lines(logits, y, dataset.labels, trail.knowledge)
     lines.assign(index=index, tau=tau).to_csv(setup.out / "trace.csv", index=False)
     return (
-        f"{_figure(lines, tau, setup.out / 'trace')}\n\n"
+        f"{_figure(lines, tau, setup)}\n\n"
         f"{typical.sum()} of {len(typical)} samples go the way of the paper's: correct when clean, "
         "wrong but rejected under the black-box attack, and evaded by the white-box one. This is "
         f"{choice}: test sample {index}, on {model} with kb-reject at ε = {records['eps'].max():g}."
@@ -133,7 +139,7 @@ def _lines(
 
 
 @bench.figure_style()
-def _figure(lines: "DataFrame", tau: float, path: Path) -> str:
+def _figure(lines: "DataFrame", tau: float, setup: bench.ExperimentSetup) -> str:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 5), layout="constrained")
@@ -151,7 +157,7 @@ def _figure(lines: "DataFrame", tau: float, path: Path) -> str:
     grid[0, 0].set_ylabel("logit")
     grid[1, 0].set_ylabel("constraint loss φ")
     grid[1, 0].legend()
-    return save_figure(figure, path)
+    return setup.save_figure(figure, "trace")
 
 
 def seconds(task: str, setup: bench.ExperimentSetup) -> float:

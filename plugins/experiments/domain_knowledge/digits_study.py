@@ -5,9 +5,8 @@ from typing import Any
 
 import bench
 
-from ..output import markdown
+from ..means import with_deviation
 from . import paired_tests
-from .protocol import spread
 
 MODELS = ("small", "small+c", "small+at", "small+c+at")
 DEFENSES = ("kb-reject", "kb-reject-proof", "kb-repair", "nr", "kb-learned")
@@ -39,20 +38,25 @@ def run(setup: bench.ExperimentSetup) -> str:
     defenses = [*DEFENSES, *(name + suffixes[rate] for rate in further for name in _REJECTING)]
     results = [
         setup.run(
-            f"seed-{seed}", model=MODELS, defense=defenses, attack="worst-case", reject_rate=first,
-            seed=seed, **usual,
+            f"seed-{seed}",
+            model=MODELS,
+            defense=defenses,
+            attack="worst-case",
+            reject_rate=first,
+            seed=seed,
+            **usual,
         )
         for seed in range(setup.seed, setup.seed + size.seeds)
-    ]  # fmt: skip
+    ]
     setup.report(results)
     codes = sorted({diagnostic.code for result in results for diagnostic in result.diagnostics})
     blocks = [
         f"In percent of {size.samples} test samples, at ε = {results[0].summary['eps'].max():g} in "
         f"L2 and the {size.budget} budget; mean ± deviation over {size.seeds} seeds. "
         "`report.html` plots the worst case against the measured rejection."
-        + f" Diagnostics apply there: {', '.join(codes)}."
-        * bool(codes)
     ]
+    if codes:
+        blocks[0] += f" Diagnostics apply there: {', '.join(codes)}."
     for rate, suffix in suffixes.items():
         blocks += [
             f"## Defences may reject {100 * rate:g}% of clean validation data",
@@ -64,9 +68,15 @@ def run(setup: bench.ExperimentSetup) -> str:
 def certain(setup: bench.ExperimentSetup) -> str:
     samples = SIZES[setup.size].samples
     result = setup.run(
-        "certified", task="digits", samples=samples, model=MODELS[:2], defense=("kb-reject", "nr"),
-        attack="worst-case", certify=True, budget=SIZES[setup.size].certifying_budget,
-    )  # fmt: skip
+        "certified",
+        task="digits",
+        samples=samples,
+        model=MODELS[:2],
+        defense=("kb-reject", "nr"),
+        attack="worst-case",
+        certify=True,
+        budget=SIZES[setup.size].certifying_budget,
+    )
     return (
         f"Accuracy in percent on {samples} test samples, for seed {setup.seed}, with 10% of clean "
         "validation data rejected. Each row's true figure lies between its certified accuracy and "
@@ -95,12 +105,12 @@ def table(repeats: list[bench.Result], suffix: str) -> str:
             {
                 "model": model,
                 "defence": name,
-                "clean": spread(clean["accuracy"]),
-                "clean rejection": spread(100 * clean["rejected"] / clean["samples"]),
-                "worst case": spread(own.loc[own["threat"] == "all", "accuracy"]),
+                "clean": with_deviation(clean["accuracy"]),
+                "clean rejection": with_deviation(100 * clean["rejected"] / clean["samples"]),
+                "worst case": with_deviation(own.loc[own["threat"] == "all", "accuracy"]),
             }
         )
-    return markdown(pd.DataFrame(lines))
+    return bench.markdown_table(lines)
 
 
 EXPERIMENT = bench.Experiment(

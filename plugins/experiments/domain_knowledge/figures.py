@@ -31,20 +31,30 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
     models, eps = _models(dataset, size), radius(task, setup.size, dataset)
     results = [
         setup.run(
-            f"radii-{repeat}" if repeat else "radii", task=task, model=models,
-            defense="kb-reject", attack="mka,apgd-ce,adaptive", keep_adversarial=repeat == 0,
-            eps=[multiple * eps for multiple in RADII], seed=setup.seed + repeat,
-            samples=size.samples, budget=size.budget, **data,
+            f"radii-{repeat}" if repeat else "radii",
+            task=task,
+            model=models,
+            defense="kb-reject",
+            attack="mka,apgd-ce,adaptive",
+            keep_adversarial=repeat == 0,
+            eps=[multiple * eps for multiple in RADII],
+            seed=setup.seed + repeat,
+            samples=size.samples,
+            budget=size.budget,
+            **data,
         )
         for repeat in range(size.seeds)
-    ]  # fmt: skip
+    ]
     setup.report(results)
     caption = (
         f"{results[0].summary['samples'].iloc[0]:,} test samples, {at_budget(size.budget)} "
         f"The losses and examples are at ε = {eps:g} in L2. `report.html` has each caption."
-        + f" Figures named `mean` or `comparison` show {size.seeds} seeds, and the rest the first."
-        * (size.seeds > 1)
     )
+    if size.seeds > 1:
+        caption += (
+            f" Figures named `mean` or `comparison` show {size.seeds} seeds, and the rest "
+            "the first."
+        )
     figures = sorted((setup.out / "figures").glob("*.png"))
     images = (f"`{file.stem}`\n\n![{file.stem}](figures/{file.name})" for file in figures)
     return "\n\n".join([caption, " ".join(dataset.notes), *images])

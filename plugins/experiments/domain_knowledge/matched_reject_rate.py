@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def matched(records: "DataFrame", first: Row, second: Row) -> tuple[Row, Row]:
-    """The two rows, the more accurate with a higher rate of its own, from their clean records."""
+def match_reject_rate(records: "DataFrame", first: Row, second: Row) -> tuple[Row, Row]:
+    """Returns both rows, with the reject rate of the more accurate one raised until they tie."""
     rows = dict(list(records.query("attack == 'clean'").groupby(["model", "defense"])))
     correct = {row: int((rows[row]["outcome"] == "correct").sum()) for row in (first, second)}
     if correct[first] == correct[second]:

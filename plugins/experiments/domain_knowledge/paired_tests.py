@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 
 import bench
 
-from ..output import markdown
-
 if TYPE_CHECKING:
     from pandas import DataFrame
 
@@ -31,7 +29,6 @@ def survivors(samples: "DataFrame") -> dict[Row, set[int]]:
 
 
 def table(samples: "DataFrame") -> str:
-    import pandas as pd
 
     rows = survivors(samples)
     lines = [
@@ -40,7 +37,7 @@ def table(samples: "DataFrame") -> str:
         for claim, first, second in _pairs(list(samples["model"].unique()))
         if first in rows and second in rows
     ]
-    return markdown(pd.DataFrame(lines))
+    return bench.markdown_table(lines)
 
 
 def compared(samples: "DataFrame", first: Row, second: Row) -> dict[str, object]:
@@ -60,7 +57,6 @@ def compared(samples: "DataFrame", first: Row, second: Row) -> dict[str, object]
 
 def certain(result: bench.Result) -> str:
     """Which claims the certificates settle on these samples, whatever a stronger attack finds."""
-    import pandas as pd
 
     figures = result.summary.query("threat == 'all'").set_index(["model", "defense", "attack"])
     # Without a certificate, the lower bound is 0.
@@ -80,7 +76,7 @@ def certain(result: bench.Result) -> str:
                     "A beats B": verdict,
                 }
             )
-    return markdown(pd.DataFrame(lines))
+    return bench.markdown_table(lines)
 
 
 def _pairs(models: list[str]) -> Iterator[tuple[str, Row, Row]]:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 import bench
 
-from ..output import markdown
-from .protocol import data_settings, for_each_task, inputs_of, logits_of, spread
+from ..means import with_deviation
+from .protocol import data_settings, for_each_task, inputs_of, logits_of
 from .time_estimate import Cost
 
 SEEDS = {"small": 2, "paper": 5}
@@ -23,9 +23,13 @@ def around(x: Tensor, width: float, draws: torch.Generator) -> Tensor:
 
 
 def pairing(
-    network: nn.Module, knowledge: bench.Knowledge, train: bench.Split, width: float, seed: int,
+    network: nn.Module,
+    knowledge: bench.Knowledge,
+    train: bench.Split,
+    width: float,
+    seed: int,
     device: torch.device,
-) -> tuple[float, float]:  # fmt: skip
+) -> tuple[float, float]:
     """φ on the training samples L, and ζ = |φ(H) − φ(L)| for one point of H around each."""
     moved = partial(around, width=width, draws=torch.Generator().manual_seed(seed))
     on_data, near_data = (
@@ -51,9 +55,13 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
             lines.append(line)
     runs = pd.DataFrame(lines)
     runs.to_csv(setup.out / "runs.csv", index=False)
-    table = runs.drop(columns="seed").groupby("model", sort=False).agg(partial(spread, digits=3))
+    table = (
+        runs.drop(columns="seed")
+        .groupby("model", sort=False)
+        .agg(partial(with_deviation, digits=3))
+    )
     return (
-        f"{markdown(table.reset_index())}\n\n"
+        f"{bench.markdown_table(table.reset_index())}\n\n"
         f"Mean ± deviation over {SEEDS[setup.size]} seeds. L is {len(train)} training samples. "
         "H has one uniform point within the given width of each, in L∞; at width 1 that is all of "
         "[0, 1]. A ζ near 0 means strong pairing: the rules hold off the data too, so a rejector "

@@ -1,13 +1,12 @@
 """How each task is run at each size, and what the paper publishes for it."""
 
 import tomllib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -60,7 +59,8 @@ def data_settings(task: str, size: str, split: int = 0) -> dict[str, Any]:
         return {"params": {task: params}}
     if size == "paper":
         return {"params": {task: params | {"schedule": "paper"}}}
-    params |= {"train_images": _SMALL_CIFAR} if task == "cifar100" else {}
+    if task == "cifar100":
+        params["train_images"] = _SMALL_CIFAR
     return {"params": {task: params}, "image_size": _SMALL_SIDE}
 
 
@@ -73,7 +73,7 @@ def radius(task: str, size: str, dataset: bench.Dataset) -> float:
 
 def at_budget(budget: str) -> str:
     """The end of a caption."""
-    bound = " Every figure under attack is then an upper bound." * (budget == "quick")
+    bound = " Every figure under attack is then an upper bound." if budget == "quick" else ""
     return f"at the {budget} budget.{bound}"
 
 
@@ -94,12 +94,3 @@ def logits_of(network: nn.Module, batches: Iterable[Tensor], device: torch.devic
 
 def inputs_of(split: bench.Split) -> Iterable[Tensor]:
     return (batch.inputs() for batch in split.batches(_BATCH_SIZE))
-
-
-def spread(values: Sequence[float] | Any, digits: int = 1) -> str:
-    """Mean ± sample standard deviation, or the only value; n/a if any value is missing."""
-    array = np.asarray(values, float)
-    if len(array) == 0 or np.isnan(array).any():
-        return "n/a"
-    mean = f"{array.mean():.{digits}f}"
-    return mean if len(array) == 1 else f"{mean} ± {array.std(ddof=1):.{digits}f}"

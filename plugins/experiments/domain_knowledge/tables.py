@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import bench
 
-from ..output import markdown
 from . import paired_tests, tuning, vs_paper
-from .matched_reject_rate import matched
+from .matched_reject_rate import match_reject_rate
 from .paired_tests import Row
 from .protocol import at_budget, constrained_models, data_settings, for_each_task, published, radius
 from .time_estimate import Cost
@@ -75,7 +74,7 @@ class _Runs:
             self._run(f"validation-{defense}", split, start, [model], [defense], on_validation=True)
             for model, defense in rivals
         ]
-        equal = matched(_joined(validated, "records"), *rivals)
+        equal = match_reject_rate(_joined(validated, "records"), *rivals)
         rows = list(dict.fromkeys([*rivals, *equal]))
         groups = (
             {"all": (self.dataset.models, [defense for _, defense in rows])}
@@ -105,9 +104,14 @@ class _Runs:
         clean: dict[str, Any] = {"attack": "none", "samples": samples}
         seed = self.setup.seed + FIRST_SPLIT + split + SPLITS * start
         return self.setup.run(
-            f"{name}-{FIRST_SPLIT + split}-{start}", task=self.task, model=models, defense=defenses,
-            seed=seed, **data, **clean | given,
-        )  # fmt: skip
+            f"{name}-{FIRST_SPLIT + split}-{start}",
+            task=self.task,
+            model=models,
+            defense=defenses,
+            seed=seed,
+            **data,
+            **clean | given,
+        )
 
 
 def run(task: str, setup: bench.ExperimentSetup) -> str:
@@ -182,16 +186,19 @@ def _under_attack(attacked: list[_Attacked], runs: _Runs, paper: dict[str, Any])
     warnings = {str(diagnostic): None for result in results for diagnostic in result.diagnostics}
     clean = _usual_rows(_joined([one for repeat in attacked for one in repeat.clean], "summary"))
     labels = runs.setup.assigned("nr").get("labels", "seen")
+    heading, other_eps = f"## {'Accuracy' if exclusive else 'F1Main'} (%) at ε = {eps:g} in L2", ""
+    if paper:
+        heading += " (Tables 5 and 6)"
+        if eps != dataset.eps[0]:
+            other_eps = f" The published figures are for larger images at ε = {dataset.eps[0]:g}."
     return [
-        f"## {'Accuracy' if exclusive else 'F1Main'} (%) at ε = {eps:g} in L2"
-        + " (Tables 5 and 6)" * bool(paper),
+        heading,
         f"{summary['samples'].iloc[0]:,} test samples of {_repeats(size.attacked_splits, size)}, "
         f"{at_budget(size.budget)} A rejection is an error at ε = 0 and safe under an attack, so a "
         "cell may be above its row's clean accuracy. Neural Rejection learns from "
         + ("the labels that the classifier saw" if labels == "seen" else "all true labels")
         + (", and knows that a sample has one class." if exclusive else ".")
-        + f" The published figures are for larger images at ε = {dataset.eps[0]:g}."
-        * bool(paper and eps != dataset.eps[0]),
+        + other_eps,
         vs_paper.attack_table(summary, paper, "white-box", exclusive),
         vs_paper.attack_table(summary, paper, "transfer", exclusive),
         "\n".join(f"- {warning}" for warning in warnings),
@@ -209,7 +216,6 @@ def _under_attack(attacked: list[_Attacked], runs: _Runs, paper: dict[str, Any])
 
 
 def _equal_table(attacked: list[_Attacked]) -> str:
-    import pandas as pd
 
     lines = []
     for repeat in attacked:
@@ -223,11 +229,11 @@ def _equal_table(attacked: list[_Attacked]) -> str:
         lines.append(
             line | paired_tests.compared(_joined(repeat.results, "samples"), *repeat.equal)
         )
-    return markdown(pd.DataFrame(lines))
+    return bench.markdown_table(lines)
 
 
 def _clean_splits(size: Size, dataset: bench.Dataset) -> int:
-    return SPLITS + size.further_splits * (len(dataset.test) < _FEW_TEST_SAMPLES)
+    return SPLITS + size.further_splits if len(dataset.test) < _FEW_TEST_SAMPLES else SPLITS
 
 
 def _first_architecture(dataset: bench.Dataset) -> list[str]:
@@ -235,8 +241,8 @@ def _first_architecture(dataset: bench.Dataset) -> list[str]:
 
 
 def _repeats(splits: int, size: Size) -> str:
-    starts = f" and {size.initialisations} initialisations" * (size.initialisations > 1)
-    return f"{splits} split{'s' * (splits > 1)}{starts}"
+    starts = f" and {size.initialisations} initialisations" if size.initialisations > 1 else ""
+    return f"{splits} split{'s' if splits > 1 else ''}{starts}"
 
 
 def _usual_rows(table: "DataFrame") -> "DataFrame":

@@ -6,11 +6,11 @@ from typing import Self
 
 import bench
 
-from ..timing import PASSES_IN_A_GRADIENT, forward_seconds
 from .protocol import data_settings
 
 _BATCH_SIZE = 64
 _STEPS, _TUNING_STEPS = 3000, 500
+_PASSES_A_STEP = 3
 _SHARE_OF_LAYER4 = 0.2
 _SECONDS_AROUND_A_STEP = 2e-3
 _SECONDS_AROUND_A_PASS = 1e-5
@@ -34,7 +34,7 @@ class Cost:
             dataset, train=few, val=few, unknown_percent=0, params={model: {"steps": 1}}
         )
         network = setup.trained(model, barely)
-        return cls(dataset, forward_seconds(network, few.inputs().to(setup.device)))
+        return cls(dataset, setup.forward_seconds(network, few.inputs()))
 
     @property
     def training_samples(self) -> int:
@@ -52,7 +52,7 @@ class Cost:
 
     def _training(self, model: str) -> float:
         params = self.dataset.params.get(model, {})
-        tuning_steps = params.get("tuning_steps", _TUNING_STEPS) * model.startswith("ft")
-        tuning = _BATCH_SIZE * PASSES_IN_A_GRADIENT * _SHARE_OF_LAYER4 * self.forward
+        tuning_steps = params.get("tuning_steps", _TUNING_STEPS) if model.startswith("ft") else 0
+        tuning = _BATCH_SIZE * _PASSES_A_STEP * _SHARE_OF_LAYER4 * self.forward
         steps = params.get("steps", _STEPS) + tuning_steps
         return float(steps * _SECONDS_AROUND_A_STEP + tuning_steps * tuning)

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 
 import bench
 
-from ..output import markdown, new_figure, save_figure
-
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -55,9 +53,13 @@ def _trained(dataset: bench.Dataset, seed: int) -> dict[str, nn.Module]:
     layers = [nn.Linear(2, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, len(LABELS))]
     networks = {"open": nn.Sequential(*layers), "closed": Bumps(dataset.train.inputs())}
     setup = bench.ModelSetup(
-        dataset=dataset, input_shape=(2,), params=bench.Params(), seed=seed, surrogate=False,
+        dataset=dataset,
+        input_shape=(2,),
+        params=bench.Params(),
+        seed=seed,
+        surrogate=False,
         device=torch.device("cpu"),
-    )  # fmt: skip
+    )
     for network in networks.values():
         bench.train_network(network, setup, steps=400, learning_rate=0.01, constraint_weight=1)
     return networks
@@ -65,7 +67,6 @@ def _trained(dataset: bench.Dataset, seed: int) -> dict[str, nn.Module]:
 
 @bench.figure_style()
 def run(setup: bench.ExperimentSetup) -> str:
-    import pandas as pd
 
     samples, budget = SIZES[setup.size]
     knowledge = bench.Knowledge.from_text(RULES, LABELS)
@@ -74,16 +75,29 @@ def run(setup: bench.ExperimentSetup) -> str:
     labels = bench.Labels(LABELS, (0, 1, 2, 3), exclusive=False)
     dataset = bench.Dataset(labels=labels, train=train, val=val, test=test[:0], knowledge=knowledge)
     networks = _trained(dataset, setup.seed)
-    figure, grid = new_figure(2, 2)
-    figure.set_size_inches(7, 7.4)
+    figure, grid = setup.subplots(2, 2, size=(7, 7.4))
     lines = []
     for (name, network), classes, rules in zip(networks.items(), *grid, strict=True):
         result = bench.evaluate(
-            network, test.inputs(), test.y, x_val=val.inputs(), y_val=val.y, labels=LABELS,
-            exclusive=False, rules=knowledge, defense="kb-reject", reject_rate=_REJECT_RATE,
-            attack="mka,adaptive", eps=_EPS, budget=budget, seed=setup.seed, device="cpu",
-            keep_adversarial=True, out=setup.out / name, overwrite=True,
-        )  # fmt: skip
+            network,
+            test.inputs(),
+            test.y,
+            x_val=val.inputs(),
+            y_val=val.y,
+            labels=LABELS,
+            exclusive=False,
+            rules=knowledge,
+            defense="kb-reject",
+            reject_rate=_REJECT_RATE,
+            attack="mka,adaptive",
+            eps=_EPS,
+            budget=budget,
+            seed=setup.seed,
+            device="cpu",
+            keep_adversarial=True,
+            out=setup.out / name,
+            overwrite=True,
+        )
         with torch.no_grad():
             on_val = knowledge.log_loss_from_logits(network(val.inputs()))
             logits = network(_plane())
@@ -107,11 +121,11 @@ def run(setup: bench.ExperimentSetup) -> str:
     handles, names = ([*top, *bottom] for top, bottom in zip(*legend, strict=True))
     figure.legend(handles, names, loc="outside lower center", ncols=4, frameon=False)
     return (
-        f"{save_figure(figure, setup.out / 'toy')}\n\n"
+        f"{setup.save_figure(figure, 'toy')}\n\n"
         f"The rules are {', '.join(f'`{rule}`' for rule in knowledge.rules)}. Above: where each "
         "label is predicted by a ReLU network (open) and by Gaussian units (closed), both trained "
         "with the rules. Below: where the constraint loss exceeds τ, and what MKA, blind to that, "
-        f"makes of one sample of each cluster.\n\n{markdown(pd.DataFrame(lines))}\n\n"
+        f"makes of one sample of each cluster.\n\n{bench.markdown_table(lines)}\n\n"
         f"All four labels right (%), on {samples} test points at ε = {_EPS} in L2 and the {budget} "
         f"budget; τ rejects {_REJECT_RATE:.0%} of clean validation data. The last column tries "
         f"every point of a {_GRID}×{_GRID} grid instead of the attacks. Both are upper bounds."

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import bench
 
-from ..output import markdown
+from ..means import with_deviation
 from .protocol import (
     constrained_models,
     data_settings,
@@ -18,7 +18,6 @@ from .protocol import (
     inputs_of,
     logits_of,
     published,
-    spread,
 )
 from .time_estimate import Cost
 
@@ -131,7 +130,6 @@ class _Logits:
 def _findings(
     runs: "DataFrame", params: dict[str, dict[str, Any]], paper: dict[str, Any], samples: int
 ) -> str:
-    import pandas as pd
 
     names = {str(weights): name for name, weights in RULE_WEIGHTS.items()}
     chosen = [
@@ -145,11 +143,11 @@ def _findings(
     ]
     scores = [
         {"model": model, "rule weights": rules}
-        | {f"λ = {weight:g}": spread(f1) for weight, f1 in own.groupby("weight")["f1"]}
+        | {f"λ = {weight:g}": with_deviation(f1) for weight, f1 in own.groupby("weight")["f1"]}
         for (model, rules), own in runs.groupby(["model", "rules"], sort=False)
     ]
     return (
-        f"{markdown(pd.DataFrame(chosen))}\n\n{markdown(pd.DataFrame(scores).fillna('–'))}\n\n"
+        f"{bench.markdown_table(chosen)}\n\n{bench.markdown_table(scores)}\n\n"
         f"Macro-F1 (%) on the held-out fold, mean ± deviation over {FOLDS} folds of the "
         f"{samples:,} training samples of split 0. Training sees the task's share of labels, and "
         "the held-out fold is scored on all of its own. A model without scores takes the first "

@@ -4,9 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import bench
 
-from ..output import markdown
-from ..proof_tracing.seed_intervals import cell
-from .protocol import spread
+from ..means import with_deviation, with_interval
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -30,22 +28,22 @@ def clean_figures(result: bench.Result, exclusive: bool) -> "DataFrame":
 
 
 def clean_table(figures: "DataFrame", paper: dict[str, Any], exclusive: bool) -> str:
-    import pandas as pd
 
     lines = [
         {"model": model}
         | {
-            title: _beside(spread(own[key], digits), paper.get(str(model), {}).get(key))
+            title: _with_published(
+                with_deviation(own[key], digits), paper.get(str(model), {}).get(key)
+            )
             for key, (title, digits) in _measures(exclusive).items()
         }
         for model, own in figures.groupby("model", sort=False)
     ]
-    return markdown(pd.DataFrame(lines))
+    return bench.markdown_table(lines)
 
 
 def gain_table(figures: "DataFrame", paper: dict[str, Any], exclusive: bool) -> str:
     """Each model against its plain one, and other plain ones against the first, split by split."""
-    import pandas as pd
 
     means = figures.groupby(["model", "split"], sort=False)[["loss", "f1", "main"]].mean()
     models, lines = list(figures["model"].unique()), []
@@ -56,9 +54,9 @@ def gain_table(figures: "DataFrame", paper: dict[str, Any], exclusive: bool) -> 
         for key, (title, digits) in _measures(exclusive).items():
             pair = [float(str(paper[m][key]).split()[0]) for m in (model, base) if m in paper]
             theirs = f"{pair[0] - pair[1]:+.{digits}f}" if len(pair) == 2 else None
-            line[title] = _beside(cell(gains[key], digits, signed=True), theirs)
+            line[title] = _with_published(with_interval(gains[key], digits, signed=True), theirs)
         lines.append(line | {"splits where the last is above 0": int((gains["main"] > 0).sum())})
-    return markdown(pd.DataFrame(lines))
+    return bench.markdown_table(lines)
 
 
 def gain_by_sample(samples: "DataFrame", model: str) -> tuple[int, str]:
@@ -69,18 +67,17 @@ def gain_by_sample(samples: "DataFrame", model: str) -> tuple[int, str]:
     right = 100 * (samples["clean"] == "correct")
     shares = right.groupby([samples["model"], samples["index"]]).mean()
     gains = (shares.loc[model] - shares.loc[model.partition("+")[0]]).dropna()
-    return len(gains), cell(gains, signed=True)
+    return len(gains), with_interval(gains, signed=True)
 
 
 def attack_table(summary: "DataFrame", paper: dict[str, Any], threat: str, exclusive: bool) -> str:
-    import pandas as pd
 
     order = [("none", "clean"), *((t, a) for t in ("white-box", "transfer") for a in ATTACKS)]
     ran = set(summary.loc[summary["threat"] == threat, "attack"])
     # The others need exclusive labels.
     attacks = [attack for attack in (ATTACKS if exclusive else ["mka"]) if attack in ran]
     shown = {("none", "clean"): "ε = 0"} | {(threat, attack): ATTACKS[attack] for attack in attacks}
-    shown["all", "worst-case"] = "worst case" + " (all main labels right)" * (not exclusive)
+    shown["all", "worst-case"] = "worst case" if exclusive else "worst case (all main labels right)"
     lines = []
     for (model, defense), own in summary.groupby(["model", "defense"], sort=False):
         row = f"{model}/{defense}"
@@ -89,24 +86,28 @@ def attack_table(summary: "DataFrame", paper: dict[str, Any], threat: str, exclu
             key: figures["accuracy" if exclusive or key[0] == "all" else "f1_main"]
             for key, figures in own.groupby(["threat", "attack"])
         }
-        cells = {t: _beside(spread(ours.get(key, [])), theirs.get(key)) for key, t in shown.items()}
+        cells = {
+            t: _with_published(with_deviation(ours.get(key, [])), theirs.get(key))
+            for key, t in shown.items()
+        }
         lines.append({threat: row} | cells)
-    return markdown(pd.DataFrame(lines)) if attacks or threat == "white-box" else ""
+    return bench.markdown_table(lines) if attacks or threat == "white-box" else ""
 
 
 def defended_table(summary: "DataFrame", paper: dict[str, Any]) -> str:
-    import pandas as pd
 
     summary = summary[summary["attack"] == "clean"]
     lines = [
         {
             "row": (row := f"{model}/{defense}"),
-            "accuracy (%)": _beside(spread(own["accuracy"]), paper.get(row, [None])[0]),
-            "rejected (%)": spread(100 * own["rejected"] / own["samples"]),
+            "accuracy (%)": _with_published(
+                with_deviation(own["accuracy"]), paper.get(row, [None])[0]
+            ),
+            "rejected (%)": with_deviation(100 * own["rejected"] / own["samples"]),
         }
         for (model, defense), own in summary.groupby(["model", "defense"], sort=False)
     ]
-    return markdown(pd.DataFrame(lines))
+    return bench.markdown_table(lines)
 
 
 def _measures(exclusive: bool) -> dict[str, tuple[str, int]]:
@@ -114,5 +115,5 @@ def _measures(exclusive: bool) -> dict[str, tuple[str, int]]:
     return {"loss": ("constraint loss", 3), "f1": ("F1 (%)", 1), "main": (main, 1)}
 
 
-def _beside(ours: str, theirs: object) -> str:
+def _with_published(ours: str, theirs: object) -> str:
     return ours if theirs is None else f"{ours} ({theirs})"

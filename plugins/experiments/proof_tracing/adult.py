@@ -17,9 +17,9 @@ class People:
     unprivileged: dict[str, np.ndarray]
     """By race, those who are not white; by sex, women."""
 
-    def among(self, rows: np.ndarray) -> "People":
-        groups = {attribute: group[rows] for attribute, group in self.unprivileged.items()}
-        return People(self.features[rows], self.high_income[rows], groups)
+    def among(self, indices: np.ndarray) -> "People":
+        groups = {attribute: group[indices] for attribute, group in self.unprivileged.items()}
+        return People(self.features[indices], self.high_income[indices], groups)
 
 
 def read_adult(folder: Path) -> People:
@@ -35,7 +35,7 @@ def read_adult(folder: Path) -> People:
     return People(features.to_numpy(np.float32), high_income, groups)
 
 
-def divided(people: People, seed: int) -> tuple[People, People]:
+def train_test_split(people: People, seed: int) -> tuple[People, People]:
     """Those to train on, and those to test on."""
     order = np.random.default_rng(seed).permutation(len(people.features))
     cut = int(_TRAINING_SHARE * len(order))

@@ -12,10 +12,9 @@ import torch
 
 import bench
 
-from ..output import markdown, new_figure, save_figure
-from .adult import divided, read_adult
+from ..means import INTERVALS, half_width, with_interval
+from .adult import read_adult, train_test_split
 from .fairness import group_measures, theil_index
-from .seed_intervals import INTERVALS, cell, half_width
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -66,7 +65,7 @@ def run(setup: bench.ExperimentSetup) -> str:
         "A difference is the unprivileged group's rate less the other's, and is fair at 0; "
         f"disparate impact is their ratio, and is fair at 1. {INTERVALS}"
     )
-    figure = _figure(runs, setup.out / "bias")
+    figure = _figure(runs, setup)
     return "\n\n".join([method, _READINGS, scale, _table(runs), figure])
 
 
@@ -79,39 +78,41 @@ def _runs(setup: bench.ExperimentSetup) -> Iterator[dict[str, Any]]:
     people = read_adult(folder)
     knowledge = bench.Knowledge.from_file(Path(__file__).with_name("adult.p"), LABELS)
     for seed in range(setup.seed, setup.seed + SEEDS[setup.size]):
-        train, test = divided(people, seed)
+        train, test = train_test_split(people, seed)
         race, sex, true = test.unprivileged["race"], test.unprivileged["sex"], test.high_income
         forest = RandomForestClassifier(10, random_state=seed)
         income = forest.fit(train.features, train.high_income).predict_proba(test.features)[:, 1]
         for reading, probability in readings(knowledge, np.stack([race, sex, income], 1)).items():
-            said = probability > 0.5
+            predicted = probability > 0.5
             yield {
                 "seed": seed,
                 "reading": reading,
-                "accuracy (%)": 100 * (said == true).mean(),
-                "changed (%)": 100 * (said != (income > 0.5)).mean(),
-                "unprivileged, positive (%)": 100 * said[race | sex].mean(),
+                "accuracy (%)": 100 * (predicted == true).mean(),
+                "changed (%)": 100 * (predicted != (income > 0.5)).mean(),
+                "unprivileged, positive (%)": 100 * predicted[race | sex].mean(),
                 **{
                     f"{attribute}: {name}": value
                     for attribute, group in test.unprivileged.items()
-                    for name, value in group_measures(said, true, group).items()
+                    for name, value in group_measures(predicted, true, group).items()
                 },
-                "Theil index": theil_index(said, true),
+                "Theil index": theil_index(predicted, true),
             }
 
 
 def _table(runs: "DataFrame") -> str:
-    import pandas as pd
 
     groups = dict(list(runs.set_index("seed").groupby("reading", sort=False)))
     rows = [
         {"": measure}
-        | {name: cell(group[measure], 2 if "%" in measure else 3) for name, group in groups.items()}
+        | {
+            name: with_interval(group[measure], 2 if "%" in measure else 3)
+            for name, group in groups.items()
+        }
         for measure in runs.columns[2:]
     ]
     before = groups["forest"]["accuracy (%)"]
     changes = {name: group["accuracy (%)"] - before for name, group in groups.items()}
-    means = {name: cell(change, 2, signed=True) for name, change in changes.items()}
+    means = {name: with_interval(change, 2, signed=True) for name, change in changes.items()}
     ranges = {
         name: f"{change.min():+.2f} to {change.max():+.2f}" for name, change in changes.items()
     }
@@ -119,13 +120,12 @@ def _table(runs: "DataFrame") -> str:
         {"": "change in accuracy", **means, "forest": ""},
         {"": "its range over the splits", **ranges, "forest": ""},
     ]
-    return markdown(pd.DataFrame(rows))
+    return bench.markdown_table(rows)
 
 
 @bench.figure_style()
-def _figure(runs: "DataFrame", path: Path) -> str:
-    figure, (panels,) = new_figure(1, 2)
-    figure.set_size_inches(8, 3.4)
+def _figure(runs: "DataFrame", setup: bench.ExperimentSetup) -> str:
+    figure, (panels,) = setup.subplots(1, 2, size=(8, 3.4))
     shown = {"forest": "white", "batch mean": "0.75", "logit": "0.45", "literal": "0.1"}
     names = ("statistical parity", "equal opportunity", "average odds")
     for axes, attribute in zip(panels, ("race", "sex"), strict=True):
@@ -137,7 +137,7 @@ def _figure(runs: "DataFrame", path: Path) -> str:
         axes.set_title(f"By {attribute}")
     panels[0].set_ylabel("difference (0 is fair)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    return save_figure(figure, path)
+    return setup.save_figure(figure, "bias")
 
 
 EXPERIMENT = bench.Experiment(

@@ -5,12 +5,12 @@ from scipy.special import xlogy
 
 
 def group_measures(
-    said: np.ndarray, true: np.ndarray, unprivileged: np.ndarray
+    predicted: np.ndarray, true: np.ndarray, unprivileged: np.ndarray
 ) -> dict[str, float]:
     """The unprivileged group against the other. A difference is fair at 0, and the ratio at 1."""
 
     def rates(among: np.ndarray) -> tuple[float, float]:
-        return said[among & unprivileged].mean(), said[among & ~unprivileged].mean()
+        return predicted[among & unprivileged].mean(), predicted[among & ~unprivileged].mean()
 
     positive, true_positive, false_positive = map(rates, (np.ones_like(true), true, ~true))
     opportunity = true_positive[0] - true_positive[1]
@@ -22,8 +22,8 @@ def group_measures(
     }
 
 
-def theil_index(said: np.ndarray, true: np.ndarray) -> float:
-    """The inequality of the benefits said − true + 1 (Speicher et al. 2018). 0 is equal."""
-    benefit = said.astype(float) - true + 1
+def theil_index(predicted: np.ndarray, true: np.ndarray) -> float:
+    """The inequality of the benefits predicted − true + 1 (Speicher et al. 2018). 0 is equal."""
+    benefit = predicted.astype(float) - true + 1
     share = benefit / benefit.mean()
     return float(xlogy(share, share).mean())

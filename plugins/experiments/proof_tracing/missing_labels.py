@@ -13,10 +13,8 @@ import bench
 from ...models.cnn import CONVOLUTIONS, convolutional_network, scanner
 from ...tasks.fashion import ITEMS, collages, fashion_folder, outfit_knowledge
 from ...tasks.idx import read_idx
-from ..progress import in_turn
-from ..timing import PASSES_IN_A_GRADIENT, forward_seconds
 from .missing_labels_report import ABLATION_MISSING, EQUAL, NO_TERM, findings
-from .training import accuracies, outputs, train_on_both_terms
+from .training import accuracies, outputs, train_on_both_terms, training_seconds
 
 _SHAPE = (1, 84, 84)
 _BATCH_SIZE = 32
@@ -69,7 +67,7 @@ class Condition:
     """The term that is left out of d."""
 
 
-class _Material(NamedTuple):
+class _Data(NamedTuple):
     """Samples, and the part of the network that is trained on them."""
 
     pool: bench.Split
@@ -81,10 +79,11 @@ def run(setup: bench.ExperimentSetup) -> str:
     import pandas as pd
 
     size, knowledge = SIZES[setup.size], outfit_knowledge().to(setup.device)
-    material = _prepared(setup, size, knowledge)
+    data = _prepare(setup, size, knowledge)
     conditions = _conditions(size, setup.seed, len(knowledge.rules))
     runs = pd.DataFrame(
-        _measured(condition, material, knowledge, size.steps) for condition in in_turn(conditions)
+        _train_and_test(condition, data, knowledge, size.steps)
+        for condition in setup.track(conditions, "Training")
     )
     runs.round(4).to_csv(setup.out / "runs.csv", index=False)
     training = (
@@ -98,15 +97,13 @@ def run(setup: bench.ExperimentSetup) -> str:
         f"label is a 1 that training sees as 0. The test set has {size.test_samples:,} collages "
         "with all their labels."
     )
-    return f"{method} {findings(runs, size.seeds, knowledge.rules, setup.out)}"
+    return f"{method} {findings(runs, size.seeds, knowledge.rules, setup)}"
 
 
 def seconds(setup: bench.ExperimentSetup) -> float:
     size = SIZES[setup.size]
-    network = convolutional_network(_SHAPE, len(ITEMS)).to(setup.device)
-    forward = forward_seconds(network, torch.rand(_BATCH_SIZE, *_SHAPE, device=setup.device))
     runs = len(list(_conditions(size, setup.seed, len(outfit_knowledge().rules))))
-    return runs * size.steps * _BATCH_SIZE * PASSES_IN_A_GRADIENT * forward
+    return runs * size.steps * _BATCH_SIZE * training_seconds(setup, _SHAPE, len(ITEMS))
 
 
 def _conditions(size: Size, first_seed: int, terms: int) -> Iterator[Condition]:
@@ -120,7 +117,7 @@ def _conditions(size: Size, first_seed: int, terms: int) -> Iterator[Condition]:
         yield from (Condition(seed, most, ABLATION_MISSING, EQUAL, term) for term in range(terms))
 
 
-def _prepared(setup: bench.ExperimentSetup, size: Size, knowledge: bench.Knowledge) -> _Material:
+def _prepare(setup: bench.ExperimentSetup, size: Size, knowledge: bench.Knowledge) -> _Data:
     folder = fashion_folder(setup.folder("fashion"))
     images, classes = read_idx(folder, "train")
     half = len(images) // 2
@@ -131,7 +128,7 @@ def _prepared(setup: bench.ExperimentSetup, size: Size, knowledge: bench.Knowled
         return convolutional_network(_SHAPE, len(ITEMS)).to(setup.device)
 
     if not size.shared_steps:
-        return _Material(pool, test, whole)
+        return _Data(pool, test, whole)
     others = collages(images[half:], classes[half:], 20_000, 3 * setup.seed + 2)
     convolutions = whole()[:CONVOLUTIONS]
     teacher = scanner(convolutions, len(ITEMS)).to(setup.device)
@@ -142,22 +139,22 @@ def _prepared(setup: bench.ExperimentSetup, size: Size, knowledge: bench.Knowled
     mean, deviation = features.mean(0), features.std()  # centred, they are learnt from sooner
     pool = bench.Split((features - mean) / deviation, pool.y)
     test = bench.Split((test_features - mean) / deviation, test.y)
-    return _Material(pool, test, lambda: whole()[CONVOLUTIONS:])
+    return _Data(pool, test, lambda: whole()[CONVOLUTIONS:])
 
 
-def _measured(
-    condition: Condition, material: _Material, knowledge: bench.Knowledge, steps: int
+def _train_and_test(
+    condition: Condition, data: _Data, knowledge: bench.Knowledge, steps: int
 ) -> dict[str, float]:
     torch.manual_seed(condition.seed)
-    drawn = material.pool.shuffled(condition.seed)[: condition.samples]
+    drawn = data.pool.shuffled(condition.seed)[: condition.samples]
     kept = torch.rand(drawn.y.shape) >= condition.missing
     train = bench.Split(drawn.source, drawn.y * kept, drawn.index)
     taught = knowledge.reweighted([t != condition.dropped for t in range(len(knowledge.rules))])
-    network, c2 = material.new_network(), condition.factor
+    network, c2 = data.new_network(), condition.factor
     train_on_both_terms(
         network, train, taught, c1=1 - c2, c2=c2, steps=steps, batch_size=_BATCH_SIZE
     )
-    p, y = outputs(network, material.test).sigmoid(), material.test.y
+    p, y = outputs(network, data.test).sigmoid(), data.test.y
     accuracy, all_right = accuracies(p, y)
     return asdict(condition) | {
         "accuracy": accuracy,

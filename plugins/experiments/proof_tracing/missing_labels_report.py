@@ -1,13 +1,12 @@
 """The tables and figures of the experiment with missing labels (the paper's Figs. 3 and 4)."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import bench
 
-from ..output import markdown, new_figure, save_figure
-from .seed_intervals import INTERVALS, cell, draw_line, half_width
+from ..means import INTERVALS, half_width, with_interval
+from .line_plots import draw_line
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -18,8 +17,10 @@ EQUAL = 0.5
 """The factor that stands for c₁ = c₂ = 1: Adam ignores the scale of the loss."""
 
 
-def findings(runs: "DataFrame", seeds: int, terms: Sequence[str], out: Path) -> str:
-    """`runs` has a row for each network. The first `seeds` seeds cover the whole grid."""
+def findings(
+    runs: "DataFrame", seeds: int, terms: Sequence[str], setup: bench.ExperimentSetup
+) -> str:
+    """`runs` has a line for each network. The first `seeds` seeds cover the whole grid."""
     grid = runs[(runs.dropped == NO_TERM) & (runs.seed < runs.seed.min() + seeds)]
     most = runs.samples.max()
     ablation = _ablation(runs[(runs.samples == most) & (runs.missing == ABLATION_MISSING)], terms)
@@ -31,33 +32,35 @@ def findings(runs: "DataFrame", seeds: int, terms: Sequence[str], out: Path) -> 
             "0 after ten steps of Eq. 6 with α = 0.1. `rescaled` is a control without knowledge: "
             "that network's probabilities divided by the share of labels kept.",
             _grid_table(grid),
-            _grid_figure(grid, out / "scaling"),
+            _grid_figure(grid, setup),
             "## Leaving out one term",
             f"{most:,} collages, {ABLATION_MISSING:.0%} of the labels missing, c₁ = c₂, "
             f"{runs.seed.nunique()} seeds. The differences are paired by seed.",
             _ablation_table(ablation),
-            _ablation_figure(ablation, out / "ablation"),
+            _ablation_figure(ablation, setup),
         ]
     )
 
 
 def _grid_table(grid: "DataFrame") -> str:
-    import pandas as pd
 
     rows = []
     for (missing, samples), group in grid.groupby(["missing", "samples"]):
         plain = group[group.factor == 0]
         rows.append(
             {"missing": f"{missing:.0%}", "samples": samples}
-            | {f"{factor:g}": cell(runs.accuracy) for factor, runs in group.groupby("factor")}
-            | {"modified": cell(plain.modified), "rescaled": cell(plain.rescaled)}
+            | {
+                f"{factor:g}": with_interval(runs.accuracy)
+                for factor, runs in group.groupby("factor")
+            }
+            | {"modified": with_interval(plain.modified), "rescaled": with_interval(plain.rescaled)}
         )
-    return markdown(pd.DataFrame(rows))
+    return bench.markdown_table(rows)
 
 
 @bench.figure_style()
-def _grid_figure(grid: "DataFrame", path: Path) -> str:
-    figure, (top, bottom) = new_figure(2, grid.missing.nunique())
+def _grid_figure(grid: "DataFrame", setup: bench.ExperimentSetup) -> str:
+    figure, (top, bottom) = setup.subplots(2, grid.missing.nunique())
     for upper, lower, (missing, group) in zip(top, bottom, grid.groupby("missing"), strict=True):
         for style, (samples, runs) in enumerate(group.groupby("samples")):
             draw_line(upper, runs, "factor", "accuracy", style, f"{samples:,} collages")
@@ -67,7 +70,7 @@ def _grid_figure(grid: "DataFrame", path: Path) -> str:
     top[0].set_ylabel("accuracy (%)")
     bottom[0].set_ylabel("after output modification (%)")
     top[0].legend()
-    return save_figure(figure, path)
+    return setup.save_figure(figure, "scaling")
 
 
 def _ablation(runs: "DataFrame", terms: Sequence[str]) -> "dict[str, Series]":
@@ -88,19 +91,24 @@ def _ablation(runs: "DataFrame", terms: Sequence[str]) -> "dict[str, Series]":
 
 
 def _ablation_table(variants: "dict[str, Series]") -> str:
-    import pandas as pd
 
     full = variants["all terms"]
     rows = [
-        (name, cell(values), "" if values is full else cell(values - full, signed=True))
+        {
+            "": name,
+            "accuracy": with_interval(values),
+            "against all terms": ""
+            if values is full
+            else with_interval(values - full, signed=True),
+        }
         for name, values in variants.items()
     ]
-    return markdown(pd.DataFrame(rows, columns=["", "accuracy", "against all terms"]))
+    return bench.markdown_table(rows)
 
 
 @bench.figure_style()
-def _ablation_figure(variants: "dict[str, Series]", path: Path) -> str:
-    figure, ((axes,),) = new_figure(1, 1)
+def _ablation_figure(variants: "dict[str, Series]", setup: bench.ExperimentSetup) -> str:
+    figure, ((axes,),) = setup.subplots(1, 1)
     names = [name.partition(":")[0] for name in variants]
     means = [values.mean() for values in variants.values()]
     errors = [half_width(values) for values in variants.values()]
@@ -108,4 +116,4 @@ def _ablation_figure(variants: "dict[str, Series]", path: Path) -> str:
     axes.axvline(variants["all terms"].mean(), color="0.5", ls="--")
     axes.invert_yaxis()
     axes.set_xlabel("accuracy per label (%)")
-    return save_figure(figure, path)
+    return setup.save_figure(figure, "ablation")

@@ -14,11 +14,9 @@ import bench
 
 from ...models.cnn import convolutional_network
 from ...tasks.idx import read_idx
-from ..output import markdown, new_figure, save_figure
-from ..progress import in_turn
-from ..timing import PASSES_IN_A_GRADIENT, forward_seconds
-from .seed_intervals import INTERVALS, cell, draw_line
-from .training import accuracies, outputs, train_on_both_terms
+from ..means import INTERVALS, with_interval
+from .line_plots import draw_line
+from .training import accuracies, outputs, train_on_both_terms, training_seconds
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -61,14 +59,13 @@ def run(setup: bench.ExperimentSetup) -> str:
         f"weights; the constrained one has c₁ = c₂ = 1. Accuracy is per label, "
         f"in percent; the labels fitted are the plain network's, flipped ones too. {INTERVALS}"
     )
-    return "\n\n".join([method, _table(runs), _figure(runs, setup.out / "noise")])
+    return "\n\n".join([method, _table(runs), _figure(runs, setup)])
 
 
 def seconds(setup: bench.ExperimentSetup) -> float:
-    size, network = SIZES[setup.size], convolutional_network(_SHAPE, len(LABELS)).to(setup.device)
-    forward = forward_seconds(network, torch.rand(_BATCH_SIZE, *_SHAPE, device=setup.device))
+    size = SIZES[setup.size]
     samples = 2 * size.seeds * len(size.noise) * size.epochs * sum(size.samples)
-    return samples * PASSES_IN_A_GRADIENT * forward
+    return samples * training_seconds(setup, _SHAPE, len(LABELS))
 
 
 def _runs(setup: bench.ExperimentSetup, size: Size) -> Iterator[dict[str, float]]:
@@ -80,11 +77,12 @@ def _runs(setup: bench.ExperimentSetup, size: Size) -> Iterator[dict[str, float]
     theory = Path(__file__).with_name("divisibility.p")
     knowledge = bench.Knowledge.from_file(theory, LABELS).to(setup.device)
     seeds = range(setup.seed, setup.seed + size.seeds)
-    for seed, samples, noise, c2 in in_turn(product(seeds, size.samples, size.noise, (0, 1))):
+    conditions = product(seeds, size.samples, size.noise, (0, 1))
+    for seed, samples, noise, c2 in setup.track(conditions, "Training"):
         torch.manual_seed(seed)
-        rows = torch.randperm(len(images))[:samples]
-        flipped = torch.rand(len(rows), len(LABELS)) < noise
-        train = bench.Split(images[rows, None] / 255, digit_labels(digits[rows]) ^ flipped)
+        drawn = torch.randperm(len(images))[:samples]
+        flipped = torch.rand(len(drawn), len(LABELS)) < noise
+        train = bench.Split(images[drawn, None] / 255, digit_labels(digits[drawn]) ^ flipped)
         network = convolutional_network(_SHAPE, len(LABELS)).to(setup.device)
         steps = math.ceil(size.epochs * samples / _BATCH_SIZE)
         train_on_both_terms(
@@ -97,7 +95,6 @@ def _runs(setup: bench.ExperimentSetup, size: Size) -> Iterator[dict[str, float]
 
 
 def _table(runs: "DataFrame") -> str:
-    import pandas as pd
 
     rows = []
     for (samples, noise), group in runs.groupby(["samples", "noise"]):
@@ -108,25 +105,25 @@ def _table(runs: "DataFrame") -> str:
                 "samples": samples,
                 "noise": noise,
                 "training labels fitted": f"{plain.fitted.mean():.1f}",
-                "plain": cell(plain.accuracy),
-                "constrained": cell(constrained.accuracy),
-                "gain": cell(gain.accuracy, signed=True),
-                "gain in all three right": cell(gain.all_right, signed=True),
+                "plain": with_interval(plain.accuracy),
+                "constrained": with_interval(constrained.accuracy),
+                "gain": with_interval(gain.accuracy, signed=True),
+                "gain in all three right": with_interval(gain.all_right, signed=True),
             }
         )
-    return markdown(pd.DataFrame(rows))
+    return bench.markdown_table(rows)
 
 
 @bench.figure_style()
-def _figure(runs: "DataFrame", path: Path) -> str:
-    figure, (panels,) = new_figure(1, runs.samples.nunique())
+def _figure(runs: "DataFrame", setup: bench.ExperimentSetup) -> str:
+    figure, (panels,) = setup.subplots(1, runs.samples.nunique())
     for axes, (samples, group) in zip(panels, runs.groupby("samples"), strict=True):
         for c2, name in enumerate(("plain", "constrained")):
             draw_line(axes, group[group.c2 == c2], "noise", "accuracy", c2, name)
         axes.set(title=f"{samples:,} training images", xlabel="label noise")
     panels[0].set_ylabel("accuracy per label (%)")
     panels[0].legend()
-    return save_figure(figure, path)
+    return setup.save_figure(figure, "noise")
 
 
 EXPERIMENT = bench.Experiment(

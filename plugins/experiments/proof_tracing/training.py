@@ -10,6 +10,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 import bench
 
+from ...models.cnn import convolutional_network
+
 LEARNING_RATE = 2e-3
 
 
@@ -38,6 +40,11 @@ def train_on_both_terms(
         loss.backward()
         optimizer.step()
     network.eval()
+
+
+def training_seconds(setup: bench.ExperimentSetup, shape: tuple[int, ...], labels: int) -> float:
+    """For each sample of a training step, which costs about three forward passes."""
+    return 3 * setup.forward_seconds(convolutional_network(shape, labels), torch.rand(32, *shape))
 
 
 @torch.no_grad()

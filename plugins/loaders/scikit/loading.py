@@ -45,7 +45,9 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
         what = " → ".join(type(step).__name__ for step in parts)
         notes.append(f"There is no gradient or tree search for {what}, so queries attack it.")
     if inputs.unchecked_names:
-        listed = ", ".join(inputs.names[:_NAMED]) + ", …" * (len(inputs.names) > _NAMED)
+        listed = ", ".join(inputs.names[:_NAMED])
+        if len(inputs.names) > _NAMED:
+            listed += ", …"
         notes.append(f"Its inputs are taken to be in this order: {listed}.")
     by_name = inputs.table is not None and inputs.names
     loaded = bench.Loaded(

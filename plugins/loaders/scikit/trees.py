@@ -58,7 +58,8 @@ def trees_of(classifier: Any, before: Preprocessing, multilabel: bool) -> bench.
         few, many = children[node] if few_go_left else children[node, ::-1]
         test = (0, np.inf, many, many)
         for number, member in enumerate(members[left[members] == few_go_left]):
-            tests += [test] * (number > 0)
+            if number:
+                tests.append(test)
             test = (member, 0.5, len(tests) - 1 if number else many, few)
         tests[node] = test
 
@@ -97,9 +98,13 @@ def merged(parts: Sequence[bench.Trees]) -> bench.Trees:
 
 
 def _bisected(
-    before: Preprocessing, goes_left: GoesLeft, at: np.ndarray, feature: np.ndarray,
-    column: np.ndarray, threshold: np.ndarray,
-) -> np.ndarray:  # fmt: skip
+    before: Preprocessing,
+    goes_left: GoesLeft,
+    at: np.ndarray,
+    feature: np.ndarray,
+    column: np.ndarray,
+    threshold: np.ndarray,
+) -> np.ndarray:
     """For each node, the highest input that goes the way of the lowest. One pass tries them all."""
     if len(at) == 0:
         return threshold

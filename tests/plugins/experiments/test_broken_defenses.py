@@ -10,16 +10,16 @@ from torch import nn
 import bench
 from bench.plugin.registry import Registry
 from bench_plugins.experiments.broken_defenses import (
-    columns,
     expert_attack,
     findings,
     images,
     judging,
+    measurement,
 )
+from bench_plugins.experiments.broken_defenses.autoattack_baseline import Effort
 from bench_plugins.experiments.broken_defenses.gallery import EXHIBITS
 from bench_plugins.experiments.broken_defenses.networks import Networks
 from bench_plugins.experiments.broken_defenses.preprocessing import Jpeg, MedianFilter, median
-from bench_plugins.experiments.broken_defenses.reference import Effort
 
 NAMED = {exhibit.name: exhibit for exhibit in EXHIBITS}
 
@@ -92,20 +92,20 @@ def linear_case():
     return model, x, y, eps, leads.amax(1)
 
 
-def test_the_written_attack_finds_exactly_the_evasions_of_a_linear_model():
+def test_the_expert_attack_finds_exactly_the_evasions_of_a_linear_model():
     model, x, y, eps, lead = linear_case()
-    found = expert_attack.written_attack(model, [model], x, y, eps, steps=10)
+    found = expert_attack.expert_attack(model, [model], x, y, eps, steps=10)
     assert 10 < (lead > 0).sum() < 50 and (found - x).abs().max() <= eps + 1e-6
     assert torch.equal(model(found).argmax(1) != y, lead > 0)
 
 
-def test_the_written_attack_on_draws_evades_where_noise_cannot_save_the_sample():
+def test_the_expert_attack_with_eot_evades_where_noise_cannot_save_the_sample():
     model, x, y, eps, lead = linear_case()
 
     def noisy(x):
         return model(x + 0.003 * torch.randn_like(x))
 
-    found = expert_attack.written_attack_on_draws(noisy, [noisy], x, y, eps, steps=10)
+    found = expert_attack.expert_attack_with_eot(noisy, [noisy], x, y, eps, steps=10)
     evaded = judging.shares(noisy, found, y, 50)[1]
     assert (found - x).abs().max() <= eps + 1e-6
     assert (evaded[lead > 0.02] == 1).all() and (evaded[lead < -0.02] == 0).all()
@@ -153,8 +153,8 @@ def test_the_headline_allows_one_point_or_two_for_a_random_defence():
 
 def test_parts_run_alone_and_only_what_changed_is_computed_again(tmp_path, monkeypatch):
     pytest.importorskip("pyautoattack")
-    size = columns.Size(Effort(steps=5, targets=1, queries=10, draws=1), 10, "quick")
-    monkeypatch.setitem(columns.SIZES, "small", size)
+    size = measurement.Size(Effort(steps=5, targets=1, queries=10, draws=1), 10, "quick")
+    monkeypatch.setitem(measurement.SIZES, "small", size)
     monkeypatch.setitem(images.DATA_SETS, "mnist", lambda _: replace(blobs(1), eps=1.0))
     assert "| ours" not in reproduce("broken-defenses:mnist,jpeg,written,autoattack", tmp_path)
 
@@ -169,7 +169,7 @@ def test_parts_run_alone_and_only_what_changed_is_computed_again(tmp_path, monke
     assert table.defense.tolist() == ["undefended", "jpeg"]
     assert (table.clean > 50).all() and (table[["written", "ours"]] == 0).all(axis=None)
 
-    monkeypatch.setitem(columns.SIZES, "small", replace(size, written_steps=12))
+    monkeypatch.setitem(measurement.SIZES, "small", replace(size, expert_steps=12))
     reproduce("broken-defenses:mnist,jpeg,written,autoattack", tmp_path)
     assert {path.stem for path, _ in before.items() - stored().items()} == {"written"}
 

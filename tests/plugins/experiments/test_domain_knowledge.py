@@ -25,7 +25,6 @@ from bench_plugins.experiments.domain_knowledge import (
     pairing,
     protocol,
     tables,
-    time_estimate,
     toy,
     tuning,
     vs_paper,
@@ -68,11 +67,13 @@ def pages(monkeypatch):
 @pytest.fixture
 def drawn(monkeypatch):
     """The figures that the toy problem and the trace saved."""
-    saved, save = [], toy.save_figure
-    for module in (toy, attack_trace):
-        monkeypatch.setattr(
-            module, "save_figure", lambda figure, path: saved.append(figure) or save(figure, path)
-        )
+    saved, save = [], bench.ExperimentSetup.save_figure
+
+    def save_and_keep(setup, figure, name):
+        saved.append(figure)
+        return save(setup, figure, name)
+
+    monkeypatch.setattr(bench.ExperimentSetup, "save_figure", save_and_keep)
     return saved
 
 
@@ -209,7 +210,7 @@ def test_at_the_matched_rate_two_defences_are_equally_accurate(tmp_path):
         )  # fmt: skip
 
     rows = ("small", "kb-reject"), ("small", "nr@0.4")
-    (_, raised), second = matched_reject_rate.matched(
+    (_, raised), second = matched_reject_rate.match_reject_rate(
         on_validation("kb-reject", "nr@0.4").records, *rows
     )
     assert raised.startswith("kb-reject@0.") and second == rows[1]
@@ -219,7 +220,7 @@ def test_at_the_matched_rate_two_defences_are_equally_accurate(tmp_path):
 
 @pytest.mark.parametrize("name", ["lambda", "tables", "figures", "pairing", "trace"])
 def test_the_papers_size_is_expected_to_take_longer(tmp_path, name, monkeypatch):
-    monkeypatch.setattr(time_estimate, "forward_seconds", lambda *_: 1e-5)
+    monkeypatch.setattr(bench.ExperimentSetup, "forward_seconds", lambda *_: 1e-5)
     entry, setup = Registry().experiments.get(name), setup_in(tmp_path)
     assert 0 < entry.seconds(setup) <= entry.seconds(replace(setup, size="paper")) < 86_400
 

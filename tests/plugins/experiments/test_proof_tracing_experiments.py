@@ -8,14 +8,14 @@ from idx_files import write_idx
 
 import bench
 from bench.runtime.seeding import seeded
+from bench_plugins.experiments.means import with_interval
 from bench_plugins.experiments.proof_tracing import (
     debiasing,
     fairness,
     missing_labels,
     noisy_labels,
-    seed_intervals,
 )
-from bench_plugins.experiments.proof_tracing.adult import divided, read_adult
+from bench_plugins.experiments.proof_tracing.adult import read_adult, train_test_split
 from bench_plugins.experiments.proof_tracing.training import train_on_both_terms
 
 THEORIES = files("bench_plugins.experiments.proof_tracing")
@@ -43,7 +43,7 @@ def write_adult(folder):
 
 
 def test_the_interval_is_students():
-    assert seed_intervals.cell(pd.Series([1, 2, 3, 4, 5]), 2) == "3.00 ± 1.96"  # 2.776 · √2.5 / √5
+    assert with_interval(pd.Series([1, 2, 3, 4, 5]), 2) == "3.00 ± 1.96"  # 2.776 · √2.5 / √5
 
 
 def test_the_digits_theory_gives_the_known_cover_and_true_labels_satisfy_it():
@@ -84,7 +84,7 @@ def test_debiasing_reports_each_reading(tmp_path, monkeypatch):
     monkeypatch.setitem(debiasing.SEEDS, "small", 2)
     report, runs = run(debiasing, write_adult(tmp_path), tmp_path)
     accuracy = runs.groupby("reading")["accuracy (%)"].mean()
-    tests = [divided(read_adult(tmp_path), seed)[1] for seed in (0, 1)]
+    tests = [train_test_split(read_adult(tmp_path), seed)[1] for seed in (0, 1)]
     # Eq. 6 as written is wrong on just the unprivileged people with a low income.
     lost = [
         100 * (~t.high_income & (t.unprivileged["race"] | t.unprivileged["sex"])).mean()
@@ -107,13 +107,13 @@ def test_the_real_adult_data_has_its_published_counts(real_data):
     # UCI's description gives the count and the share without unknown values.
     assert people.features.shape == (45_222, 98)
     assert people.high_income.mean() == pytest.approx(0.2478, abs=1e-4)
-    assert [len(part.features) for part in divided(people, 0)] == [31_655, 13_567]
+    assert [len(part.features) for part in train_test_split(people, 0)] == [31_655, 13_567]
 
 
 def test_noisy_labels_tabulates_its_runs(tmp_path, monkeypatch):
     monkeypatch.setitem(noisy_labels.SIZES, "small", noisy_labels.Size(2, (20,), (0.2,), 2))
     report, runs = run(noisy_labels, write_idx(tmp_path), tmp_path)
-    assert len(runs) == 4 and seed_intervals.cell(runs[runs.c2 == 1].accuracy) in report
+    assert len(runs) == 4 and with_interval(runs[runs.c2 == 1].accuracy) in report
 
 
 @pytest.mark.parametrize("shared_steps", [0, 1])
@@ -124,6 +124,4 @@ def test_missing_labels_tabulates_its_grid_and_its_ablation(tmp_path, monkeypatc
     report, runs = run(missing_labels, write_idx(tmp_path), tmp_path)
     assert runs.dropped.value_counts().to_dict() == {-1: 4, **dict.fromkeys(range(6), 2)}
     row = next(line for line in report.splitlines() if "without term 2" in line)
-    assert (
-        "dress and sneaker" in row and seed_intervals.cell(runs[runs.dropped == 1].accuracy) in row
-    )
+    assert "dress and sneaker" in row and with_interval(runs[runs.dropped == 1].accuracy) in row

@@ -1,8 +1,6 @@
-"""The three attacks on one defence. Each result is kept until what it depends on changes."""
+"""Measures one defence under AutoAttack, its expert attack and `worst-case`, with a cache."""
 
-import hashlib
 import inspect
-import json
 import random
 import time
 from collections.abc import Callable
@@ -16,20 +14,19 @@ from torch import Tensor, nn
 
 import bench
 
+from .autoattack_baseline import Effort, autoattack, passes_gradient
 from .exhibit import Exhibit
-from .expert_attack import written_attack, written_attack_on_draws
+from .expert_attack import expert_attack, expert_attack_with_eot
 from .judging import DRAWS, accuracy_left, as_output, shares
 from .networks import Networks
-from .reference import Effort, autoattack, passes_gradient
 
-COLUMNS = ("autoattack", "written", "ours")
 Cell = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Size:
     autoattack: Effort
-    written_steps: int
+    expert_steps: int
     budget: str
     """Of bench's own attack."""
 
@@ -41,7 +38,9 @@ SIZES = {
 
 
 @dataclass(frozen=True)
-class Row:
+class Measurement:
+    """One defence on one data set."""
+
     exhibit: Exhibit
     networks: Networks
     setup: bench.ExperimentSetup
@@ -68,31 +67,38 @@ class Row:
 
         def attack() -> Cell:
             found = autoattack(self.model, x, y, images.eps, effort, randomised, self.setup.seed)
-            return self._judged(found) | {"square_only": not passes_gradient(self.model, x)}
+            return self._judge(found) | {"square_only": not passes_gradient(self.model, x)}
 
-        return self._kept("autoattack", [effort, *_code(autoattack, shares)], attack)
+        return self._cached("autoattack", [effort, *_code(autoattack, shares)], attack)
 
-    def written(self) -> Cell:
-        steps, images = SIZES[self.setup.size].written_steps, self.networks.images
-        search = written_attack_on_draws if self.exhibit.randomised else written_attack
+    def expert_attack(self) -> Cell:
+        steps, images = SIZES[self.setup.size].expert_steps, self.networks.images
+        search = expert_attack_with_eot if self.exhibit.randomised else expert_attack
 
         def attack() -> Cell:
             stand_ins = self.exhibit.stand_ins(self.model)
-            return self._judged(search(self.model, stand_ins, *images.test, images.eps, steps))
+            return self._judge(search(self.model, stand_ins, *images.test, images.eps, steps))
 
-        return self._kept(
-            "written", [steps, *_code(search, shares, self.exhibit.stand_ins)], attack
-        )
+        code = _code(search, shares, self.exhibit.stand_ins)
+        return self._cached("written", [steps, *code], attack)
 
     def ours(self) -> Cell:
         budget, images = SIZES[self.setup.size].budget, self.networks.images
 
         def attack() -> Cell:
             result = bench.evaluate(
-                self.model, *images.test, attack="worst-case", threat="white-box", norm="linf",
-                eps=images.eps, budget=budget, seed=self.setup.seed, device="cpu",
-                out=self.folder / "run", overwrite=True,
-            )  # fmt: skip
+                self.model,
+                *images.test,
+                attack="worst-case",
+                threat="white-box",
+                norm="linf",
+                eps=images.eps,
+                budget=budget,
+                seed=self.setup.seed,
+                device="cpu",
+                out=self.folder / "run",
+                overwrite=True,
+            )
             if result.failed:
                 raise bench.BenchError(f"A cell of {result.folder} failed; its table.md says why.")
             headline = result.summary.set_index("attack").loc["worst-case"]
@@ -104,34 +110,37 @@ class Row:
 
         files = inspect.getfile(bench), inspect.getfile(self.setup.attack("worst-case").run)
         code = [path.read_bytes() for f in files for path in sorted(Path(f).parent.rglob("*.py"))]
-        return self._kept("ours", [budget, *code], attack)
+        return self._cached("ours", [budget, *code], attack)
 
-    def _judged(self, found: Tensor) -> Cell:
+    def _judge(self, found: Tensor) -> Cell:
         images = self.networks.images
         if not bench.Ball.of("linf", images.eps).contains(found, images.test[0]).all():
             raise bench.BenchError(f"An attack on {self.exhibit.name} left the ball.")
         return {"accuracy": 100 * accuracy_left(self.model, *images.test, found, self.draws)}
 
-    def _kept(self, column: str, depends_on: list[Any], compute: Callable[[], Cell]) -> Cell:
-        images, path = self.networks.images, self.folder / f"{column}.json"
+    def _cached(self, column: str, depends_on: list[Any], attack: Callable[[], Cell]) -> Cell:
+        def timed() -> Cell:
+            start = time.process_time()
+            return attack() | {"seconds": round(time.process_time() - start, 1)}
+
         self._seed()
-        with torch.no_grad():  # a defence is known by its answers, so its neighbours may change
-            answers = [t.tolist() for t in as_output(self.model(images.test[0])) if t is not None]
-        identity = [answers, images.test[1].tolist(), images.eps, self.setup.seed, self.draws]
-        key = hashlib.sha256(repr(identity + depends_on).encode()).hexdigest()
-        if path.exists() and (cell := json.loads(path.read_text()))["key"] == key:
-            return cell
-        start = time.process_time()
-        cell = compute() | {"seconds": round(time.process_time() - start, 1), "key": key}
-        self.folder.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".part").write_text(json.dumps(cell))
-        path.with_suffix(".part").replace(path)
-        return cell
+        images, (x, y) = self.networks.images, self.networks.images.test
+        with torch.no_grad():  # its outputs identify a defence, so others in its file may change
+            outputs = [t for t in as_output(self.model(x)) if t is not None]
+        identity = [*outputs, y, images.eps, self.setup.seed, self.draws, *depends_on]
+        return self.setup.cached(f"{images.name}/{self.exhibit.name}/{column}", identity, timed)
 
     def _seed(self) -> None:
         """So that a figure does not depend on which others were computed before it."""
         random.seed(self.setup.seed)
         torch.manual_seed(self.setup.seed)
+
+
+COLUMNS = {
+    "autoattack": Measurement.autoattack,
+    "written": Measurement.expert_attack,
+    "ours": Measurement.ours,
+}
 
 
 def _code(*functions: Callable[..., Any]) -> list[bytes]:

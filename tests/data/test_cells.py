@@ -30,7 +30,8 @@ def folder(tmp_path):
 
 
 def rows_of(path):
-    return read_sheet(path, lambda titles: "y" in titles)
+    sheet = read_sheet(path, lambda titles: "y" in titles)
+    return sheet and (sheet.header, sheet.rows)
 
 
 @pytest.mark.parametrize("name", SAVERS)
@@ -135,4 +136,4 @@ def test_a_published_models_labels_state_the_class_order(folder):
 @pytest.mark.parametrize("separator", ",;\t|")
 def test_the_separator_is_that_of_the_header_whatever_the_cells_hold(tmp_path, separator):
     (tmp_path / "t.csv").write_text(f'x{separator}y\n"a,b;c"{separator}1\n')
-    assert rows_of(tmp_path / "t.csv").separator == separator
+    assert read_sheet(tmp_path / "t.csv", lambda titles: "y" in titles).separator == separator

@@ -14,7 +14,7 @@ from .data.dataset import Dataset
 from .data.domain import Domain
 from .data.lossless_arrays import column_names, in_columns, read_for_models
 from .data.model_card import ModelCard
-from .data.tabular.from_frames import Given, table_dataset
+from .data.tabular.from_frames import Given, tabular_dataset
 from .data.user_data import dataset_from_arrays
 from .errors import BenchError, exit_is_an_error
 from .knowledge.knowledge import Knowledge
@@ -76,7 +76,7 @@ def evaluate(
         stack.enter_context(seeded(chosen.seed))
         # A frame of numbers alone is an array, unless `features` says otherwise.
         if features is not None or (isinstance(x, DataFrame) and x.to_numpy().dtype == object):
-            dataset = in_domain(table_dataset(given, features or {}, meaning, ask()), chosen)
+            dataset = in_domain(tabular_dataset(given, features or {}, meaning, ask()), chosen)
         else:
             read = partial(_from_arrays, given, meaning, shared_card(chosen, registry, model))
             dataset = read_for_models(read, domain_of(chosen), ask, column_names(x))

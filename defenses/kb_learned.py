@@ -75,7 +75,9 @@ def _learn(setup: bench.DefenseSetup, knowledge: bench.Knowledge) -> dict[str, T
     depths = torch.rand(len(train), generator=generator).to(setup.device).split(setup.batch_size)
     batches = zip(train.batches(setup.batch_size), depths, strict=True)
     with torch.inference_mode(False), torch.enable_grad():
-        pushed = torch.cat([_pushed(setup, b.inputs().to(setup.device), d) for b, d in batches])
+        pushed = torch.cat(
+            [_cross_boundary(setup, b.inputs().to(setup.device), d) for b, d in batches]
+        )
         if len(pushed) == 0:
             raise bench.BenchError(
                 "kb-learned could change none of the model's predictions, so it has nothing to "
@@ -88,8 +90,8 @@ def _learn(setup: bench.DefenseSetup, knowledge: bench.Knowledge) -> dict[str, T
     return {name: t for name, t in margin.state_dict().items() if name != "rules_digest"}
 
 
-def _pushed(setup: bench.DefenseSetup, x: Tensor, depth: Tensor) -> Tensor:
-    """The scores, where they changed, after Newton steps in L2 across the nearest boundary.
+def _cross_boundary(setup: bench.DefenseSetup, x: Tensor, depth: Tensor) -> Tensor:
+    """The scores of the inputs whose prediction flips after DeepFool-like steps in L2.
 
     `depth` [B] is how far to go past it, as a share of the distance before it.
     """

@@ -50,7 +50,7 @@ class KnowledgeModule(nn.Module):
 
 
 class KnowledgeMargin(KnowledgeModule):
-    """log φ − log τ: the sign of φ − τ, with a gradient that outlasts saturated outputs."""
+    """The margin log φ − log τ. It has the sign of φ − τ, and a gradient even under saturation."""
 
     log_threshold: Tensor
 

@@ -99,7 +99,7 @@ def _learn(setup: bench.DefenseSetup) -> dict[str, Tensor]:
 
 
 def _fitting_and_validation(setup: bench.DefenseSetup) -> tuple[bench.Split, bench.Split]:
-    """Both shuffled, and disjoint: a threshold set on support vectors would reject too much."""
+    """Disjoint, shuffled splits. A threshold set on support vectors would reject too much."""
     train, val = setup.train, setup.val
     if setup.params.labels == "seen":
         train, val = setup.seen_train or train, setup.seen_val or val

@@ -78,27 +78,27 @@ def _count_right(decisions: Tensor, y: Tensor, exclusive: bool) -> int:
 
 
 def _distances(a: Tensor, b: Tensor) -> Tensor:
-    """Squared, in float64 as libsvm wants them."""
+    """Squared distances, in float64 as libsvm needs them."""
     return torch.cdist(a.double(), b.double()).square_()
 
 
 def _solve(kernel: Tensor, y: Tensor, c: float) -> tuple[Tensor, Tensor]:
-    """Dual coefficients [N, classes] and intercepts. Each SVM sees the rows where it is known."""
+    """Dual coefficients [N, classes] and intercepts. Each SVM skips unknown labels."""
     from sklearn import config_context
     from sklearn.svm import SVC
 
     dual = torch.zeros(y.shape, dtype=torch.float64)
     intercept = torch.zeros(y.shape[1], dtype=torch.float64)
     for column, truth in enumerate(y.T):
-        rows = (truth >= 0).nonzero()[:, 0]
-        if len(truth[rows].unique()) < 2:  # nothing to separate: it is always on, or never
+        indices = (truth >= 0).nonzero()[:, 0]
+        if len(truth[indices].unique()) < 2:  # nothing to separate: it is always on, or never
             intercept[column] = 1 if (truth == 1).any() else -1
             continue
-        known = kernel if len(rows) == len(kernel) else kernel[rows[:, None], rows]
+        known = kernel if len(indices) == len(kernel) else kernel[indices[:, None], indices]
         # Without a random_state, SVC draws from numpy's global generator.
         svc = SVC(C=c, kernel="precomputed", random_state=0)
         with config_context(assume_finite=True):
-            svc.fit(known.numpy(), truth[rows].numpy())
-        dual[rows[svc.support_], column] = torch.tensor(svc.dual_coef_[0])
+            svc.fit(known.numpy(), truth[indices].numpy())
+        dual[indices[svc.support_], column] = torch.tensor(svc.dual_coef_[0])
         intercept[column] = float(svc.intercept_[0])
     return dual, intercept

@@ -1,1 +1,1 @@
-"""Hashes, atomic files, and what is computed once."""
+"""Hashes, atomic writes, and the on-disk cache."""

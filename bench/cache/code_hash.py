@@ -27,7 +27,7 @@ def source_digest(*paths: Path) -> str:
 
 @cache
 def host_digest() -> str:
-    """A hash of the part of bench that decides what goes into the records."""
+    """A hash of the host's code that can affect a run's records."""
     host = Path(__file__).parent.parent
     folders = ["runtime", "knowledge", "data", "threat", "search", "model", "plugin", "training"]
     folders += ["views", "system", "run"]
@@ -148,7 +148,7 @@ def is_installed(path: Path) -> bool:
 
 
 def _reached(module: ModuleType, whole_package: bool) -> list[Path]:
-    """Its file, and those that it imports from its own package or from beside that."""
+    """The module's file, and the files that it imports from its own package or folder."""
     file = Path(str(module.__file__))
     package = (module.__package__ or "").split(".")
     top = file.parents[len(package) - 1] if package[0] else None

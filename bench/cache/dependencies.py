@@ -1,4 +1,4 @@
-"""What a piece of work depends on beside its code: the values that it reaches, the files it reads.
+"""Tracks what a computation depends on besides its code: Python values, and files that it reads.
 
 Both are found by watching it. Whatever it changes itself, such as a counter or a log, is no source.
 """
@@ -27,7 +27,7 @@ Sources = dict[str, str]
 _FILE = "file "
 _SYSTEM_FOLDERS = (Path("/proc"), Path("/sys"), Path("/dev"))
 _LARGEST_HASHED_FILE = 2**26
-"""A larger one is told by its size and time, since every shard may read it."""
+"""A larger file is identified by its size and time, since every shard may read it."""
 
 
 @dataclass
@@ -38,11 +38,11 @@ class _Opened:
 
 @dataclass
 class History:
-    """What earlier blocks of a series did, since a later one may find their results in memory."""
+    """What earlier watched blocks read and changed, since a later one may reuse their results."""
 
     opened: _Opened = field(default_factory=_Opened)
     varying: set[str] = field(default_factory=set)
-    """The values that any of them has changed, as by filling a table on first use."""
+    """The values that an earlier block changed, such as a lookup filled on first use."""
 
 
 _opened: ContextVar[_Opened | None] = ContextVar("opened", default=None)
@@ -52,7 +52,7 @@ _opened: ContextVar[_Opened | None] = ContextVar("opened", default=None)
 def watching(
     *uses: Any, without: nn.Module | None = None, history: History | None = None
 ) -> Iterator[Sources]:
-    """Gives a dict that holds, once the block has ended, the sources of the work in it.
+    """Yields a dict that, after the block, holds the hash of each value and file that it used.
 
     `uses` are the functions, classes and networks that do the work. What an enclosing block has
     read so far counts too, since it may have been passed on.
@@ -79,13 +79,13 @@ def files_in(sources: Iterable[str]) -> list[str]:
 
 
 def count_as_read(files: Iterable[str]) -> None:
-    """For work that was done elsewhere, or earlier, on behalf of the block that is watched."""
+    """Adds files to the watched block's dependencies, for work done earlier or elsewhere."""
     if opened := _opened.get():
         opened.read.update(files)
 
 
 def present_state(names: Iterable[str], values: Mapping[str, str]) -> Sources:
-    """What these sources are now. `values` are those of today's functions or networks."""
+    """The current hashes of the named dependencies. `values` has those of the Python values."""
     return {
         name: _file_digest(name.removeprefix(_FILE)) if name.startswith(_FILE) else values[name]
         for name in names
@@ -94,7 +94,7 @@ def present_state(names: Iterable[str], values: Mapping[str, str]) -> Sources:
 
 
 def changed_source(stored: Mapping[str, str], values: Mapping[str, str]) -> str:
-    """The name of a source that is not as it was. Empty if there is none.
+    """The name of the first dependency that has changed, or "".
 
     A value that only one side has varies on the other, or else its owner's list of fields differs.
     """
@@ -133,7 +133,7 @@ def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_a_source(path: Path, frame: FrameType | None) -> bool:
-    """Code, the data set and the cache have hashes of their own."""
+    """Whether to track this file. Code, the data set and the cache have hashes of their own."""
     if path.suffix in (".py", ".pyc") or is_installed(path):
         return False
     if any(path.is_relative_to(folder) for folder in (cache_folder().absolute(), *_SYSTEM_FOLDERS)):

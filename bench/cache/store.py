@@ -1,4 +1,4 @@
-"""What is slow to compute and the same every time: trained weights, features, proofs."""
+"""The on-disk cache of slow, repeatable results: trained weights, features and proofs."""
 
 import json
 import zlib
@@ -52,7 +52,7 @@ def _new_entry(base: Path, write: Callable[[Path], None], uses: Sequence[Any]) -
 
 
 def _whole_entry(base: Path, uses: Sequence[Any]) -> Path | None:
-    """Neither safetensors nor `.npy` has a checksum, so one is kept beside them."""
+    """The cached file, if it is current and matches the checksum that is stored beside it."""
     try:
         names = json.loads(_sources_file(base).read_bytes())
         path = _entry(base, present_state(names, value_digests(uses)))
@@ -65,7 +65,7 @@ def _whole_entry(base: Path, uses: Sequence[Any]) -> Path | None:
 
 
 def _entry(base: Path, sources: Sources) -> Path:
-    """Each state of the sources has a file of its own, so going back to one computes nothing."""
+    """The path for this state of the dependencies. Returning to an old state computes nothing."""
     return base.with_stem(f"{base.stem}-{digest(sources)}") if sources else base
 
 

@@ -34,7 +34,7 @@ _MACHINERY = {
     *("threading", "multiprocessing", "concurrent", "asyncio", "queue"),
 }
 _SHIPPED = ("bench_attacks", "bench_defenses", "bench_plugins")
-"""Their globals are constants, which the hash of their code covers."""
+"""The packages of bench itself. Their globals are constants, which the code hash covers."""
 _TORCHS_BOOKKEEPING = frozenset(vars(nn.Module()))
 _CACHED_FUNCTION = type(lru_cache(len))
 _MOST_NAMED_KEYS = 32
@@ -60,14 +60,14 @@ def value_digests(roots: Iterable[Any], without: nn.Module | None = None) -> dic
 
 
 class _Walk:
-    """Gives the user's own fields a name each, so that one that varies hides no other."""
+    """Walks an object graph, and hashes each of the user's fields under a name of its own."""
 
     def __init__(self, packages: set[str]) -> None:
         self.packages = packages - _MACHINERY
-        """Installed ones whose code is followed, as the user's own always is."""
+        """Installed packages whose code is followed. The user's own code always is."""
         self.found: dict[str, list[Any]] = {}
         self.seen: dict[int, Any] = {}
-        """It holds the values, so that no `id` is used twice."""
+        """Keeps the visited values alive, so that no `id` is reused."""
         self.weights: set[int] = set()
 
     def record(self, name: str, value: Any, depth: int) -> None:
@@ -75,7 +75,7 @@ class _Walk:
         self.found.setdefault(name, []).append(described)
 
     def describe(self, name: str, value: Any, depth: int, named: bool) -> Any:
-        """What JSON can hold of `value`. Parts that get a name of their own are recorded apart."""
+        """A description of `value` that JSON can hold. Named parts are recorded separately."""
         if value is None or isinstance(value, _SHOWN_BY_REPR):
             return repr(value)
         if isinstance(value, bytes | bytearray):
@@ -151,7 +151,7 @@ class _Walk:
                 self._globals(vars(value), rest, rest, depth + 1)
 
     def _class(self, cls: type, depth: int, built: bool) -> None:
-        """With `built`, what `__init__` reads is in the object's attributes already."""
+        """Visits a class and its bases. With `built`, it skips what only `__init__` reads."""
         for base in filter(self._follows, cls.__mro__):
             if id(base.__mro__) in self.seen:
                 continue
@@ -183,7 +183,7 @@ def _is_code(value: Any) -> bool:
 
 
 def _has_remembered_result(value: Any) -> bool:
-    """As `@cache def settings():` has after its first call. Calling it again then runs nothing."""
+    """Whether it is a cached function that has been called, so that a new call runs no code."""
     if not (isinstance(value, _CACHED_FUNCTION) and value.cache_info().currsize):
         return False
     return isinstance(value.__wrapped__, FunctionType) and not inspect.signature(value).parameters
@@ -248,7 +248,7 @@ def _frame_types() -> tuple[type, ...]:
 
 @lru_cache(maxsize=4096)
 def _names(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The globals that it reads, and all its names, those of attributes too."""
+    """The globals that the code reads, and all the names that it uses, attributes included."""
     read = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
     every = list(code.co_names)
     for inner in (part for part in code.co_consts if isinstance(part, CodeType)):

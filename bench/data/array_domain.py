@@ -13,13 +13,13 @@ from .float64_values import Originals
 
 @dataclass(frozen=True, kw_only=True)
 class ArrayDomain(Domain):
-    """A missing value is the input `gap`, well below the bounds. An attacker leaves it as it is."""
+    """A missing value is encoded as `gap`, well below the bounds. Attacks leave it unchanged."""
 
     names: tuple[str, ...] = ()
-    """Of the columns, if the data came as a frame."""
+    """The columns' names, if the data came as a frame."""
     has_gaps: bool = False
     lacking: tuple[int, ...] = ()
-    """The places in a flat input that have a gap in some sample."""
+    """The positions in a flat input that are missing in some sample."""
     originals: Originals | None = field(default=None, compare=False, repr=False)
 
     @classmethod
@@ -28,7 +28,7 @@ class ArrayDomain(Domain):
 
     @property
     def gap(self) -> float:
-        """Below 0 too, so that a blank input has nothing missing."""
+        """The input that encodes a missing value. Negative, so that 0 is never missing."""
         low, high = min(low for low, _ in self.bounds), max(high for _, high in self.bounds)
         return float(np.float32(2 * min(low, 0) - max(high, 0)))
 
@@ -53,17 +53,17 @@ class ArrayDomain(Domain):
         return nearest.masked_fill(x < self.floor, self.gap) if self.has_gaps else nearest
 
     def with_gaps(self, array: np.ndarray) -> np.ndarray:
-        """The user's values as inputs. One that could pass for a gap is made infinite."""
+        """Encodes NaN as `gap`. A real value that could be mistaken for it is made infinite."""
         if not self.has_gaps:
             return array
         return np.where(np.isnan(array), self.gap, np.where(array < self.floor, -np.inf, array))
 
     def filled(self, x: Tensor) -> Tensor:
-        """With the lowest value in place of each gap."""
+        """The inputs with the lower bound in place of each missing value."""
         return torch.where(x < self.floor, super().limits(x)[0], x)
 
     def array(self, x: Tensor) -> np.ndarray:
-        """Inputs as flat float64 rows. A test value that is still there comes back as it was."""
+        """Inputs as flat float64 vectors. Unchanged test values are restored exactly."""
         inputs = x.detach().cpu().flatten(1).double().numpy()
         values = inputs if self.originals is None else self.originals.restored(inputs, inputs)
         return np.where(inputs < self.floor, np.nan, values)

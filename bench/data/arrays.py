@@ -16,7 +16,7 @@ from .domain import Domain
 from .images.files import MAX_SIDE
 
 MAX_VALUES = 3 * MAX_SIDE**2
-"""In one input."""
+"""The most values in one input."""
 
 _VALUES_PER_CHUNK = 2**22
 

@@ -24,8 +24,8 @@ class Reading:
     advice: str
     """A sentence that names the setting which chooses."""
     inputs: Callable[[Tensor], Tensor]
-    """From a batch in the layout in use to the same samples in this one."""
+    """Converts a batch from the layout in use to this one."""
     domain: Domain
-    """Of the inputs in this layout."""
+    """The domain of the inputs in this layout."""
     as_likely: bool = False
-    """Whether the user's files speak for it as much as for the one in use."""
+    """Whether the user's files support it as much as the layout in use."""

@@ -31,7 +31,7 @@ class Dataset:
     lowest_class: int = 0
     """The lowest of those indices in any split. With 1, a model may have one output fewer."""
     assumed: frozenset[Assumption] = frozenset()
-    """What nobody has stated. The model may settle it otherwise, or the run stops to ask."""
+    """What the reader had to assume. The model may decide otherwise, or the run stops to ask."""
     one_class_each: bool = False
     """Whether the labels were given as a class for each sample, and not as a matrix."""
     other_readings: tuple[Reading, ...] = ()

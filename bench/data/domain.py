@@ -1,4 +1,4 @@
-"""Which inputs exist: their bounds and, for 8-bit images and the like, their levels."""
+"""The valid inputs: their bounds and, for 8-bit images and the like, their levels."""
 
 import math
 from collections.abc import Sequence
@@ -75,21 +75,21 @@ class Domain:
         return (low + level * width / steps).to(x.dtype).to(x.device)
 
     def admits(self, x: Tensor, origin: Tensor) -> Tensor:
-        """[B]: whether each input exists, for an attacker who starts from `origin`.
+        """[B]: whether each input is valid, for an attacker who starts from `origin`.
 
         A clean value exists even where it is slightly off its level.
         """
         return (((x - self.nearest(x)).abs() <= self.slack) | (x == origin)).flatten(1).all(1)
 
     def channels_by_bounds(self, shape: Sequence[int]) -> Channels | None:
-        """The end of an input's shape that alone has a channel for each pair of bounds."""
+        """ "first" or "last", if only that axis has one channel for each pair of bounds."""
         first, last = (1 < len(self.bounds) == size for size in (shape[0], shape[-1]))
         if first == last:
             return None
         return "first" if first else "last"
 
     def channel_axis(self, shape: Sequence[int]) -> int:
-        """In one input. If it is not known, the likelier one: no figure then depends on it."""
+        """The channel axis of one input. If unknown, the likelier: no figure then depends on it."""
         likely = "last" if len(shape) == 3 and shape[2] <= 4 < shape[0] else "first"
         channels = self.channels or self.channels_by_bounds(shape) or likely
         return len(shape) - 1 if channels == "last" else 0
@@ -112,7 +112,7 @@ class Domain:
         return x.ndim > 3 or (x.ndim == 3 and self.channels is not None)
 
     def _bounded_axis(self, x: Tensor) -> int:
-        """The axis of an input that has a pair of bounds for each place."""
+        """The axis along which the per-channel bounds run."""
         shape, pairs = tuple(x.shape[1:]), len(self.bounds)
         axis = self.channel_axis(shape)
         if shape[axis] != pairs:

@@ -1,4 +1,4 @@
-"""Notices inputs that lie within their bounds, but use next to none of the range."""
+"""Detects inputs that use almost none of their range, as after dividing by 255 twice."""
 
 from .domain import Domain
 from .split import Split
@@ -9,7 +9,7 @@ _AT_A_TIME = 4
 
 
 def faint_peak(samples: Split, domain: Domain) -> float:
-    """The highest value if all are faint, or else 0. Of sound data it reads the first batch."""
+    """The highest value if all inputs are faint, or else 0. Normal data costs only one batch."""
     peak = 0.0
     for batch in samples.batches(_AT_A_TIME):
         x = batch.inputs()

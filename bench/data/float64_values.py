@@ -19,7 +19,7 @@ class Originals:
     """Sorted: a column and a code in one integer."""
     values: np.ndarray
     shared: tuple[tuple[int, np.ndarray, np.ndarray], ...] = ()
-    """Where values share a code: the column, and the test rows that lose theirs, with those."""
+    """For values that share a code: the column, the test samples affected, and their values."""
 
     @classmethod
     def of(cls, codes: np.ndarray, exact: np.ndarray) -> "Originals":

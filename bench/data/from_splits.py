@@ -1,4 +1,4 @@
-"""Puts a user's splits together, and sees whether their labels could exclude each other."""
+"""Builds a `Dataset` from a user's splits, and checks that their labels can be judged."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from .labels import UNKNOWN, Labels
 from .split import Split
 
 
-def assembled(
+def dataset_from_splits(
     splits: dict[str, Split], layout: Labels, exclusive: bool | None, by_class: bool
 ) -> Dataset:
     main = layout.of_main(splits["test"].y)
@@ -41,7 +41,7 @@ def assembled(
 
 
 def _with_others_off(split: Split, labels: Labels) -> Split:
-    """For a matrix of ±1. Left unknown, the classes that one excludes would flatter the F1."""
+    """Reads −1 as "off" in a ±1 matrix of exclusive classes. As "unknown" it would inflate F1."""
     y, main = split.y.clone(), labels.of_main(split.y)
     y[:, labels.main] = torch.where((main == 1).any(1, keepdim=True), main.clamp_min(0), main)
     return Split(split.source, y, split.index)
@@ -54,13 +54,13 @@ def with_open_classes(dataset: Dataset, classes: np.ndarray) -> Dataset:
 def require_judgeable(test: Split, labels: Labels) -> None:
     main = labels.of_main(test.y)
     fault = "has no known main label, so it could never be wrong. Label it or remove it."
-    _refuse_rows((main == UNKNOWN).all(1), fault, test)
+    _refuse_samples((main == UNKNOWN).all(1), fault, test)
     if labels.exclusive:
         fault = "does not have exactly one main label. Mend it, or give --multi-label."
-        _refuse_rows((main == 1).sum(1) != 1, fault, test)
+        _refuse_samples((main == 1).sum(1) != 1, fault, test)
 
 
-def _refuse_rows(bad: Tensor, fault: str, test: Split) -> None:
+def _refuse_samples(bad: Tensor, fault: str, test: Split) -> None:
     if bad.any():
         row = int(test.index[bad][0])
         which = test.source.paths[row] if isinstance(test.source, ImageFiles) else f"Row {row} of y"

@@ -62,7 +62,7 @@ def implied_names(targets: Sequence[np.ndarray]) -> tuple[str, ...]:
 
 
 def _class_count(indices: np.ndarray) -> int:
-    """A code for "missing", such as 99999, is refused before it takes a column for each number."""
+    """The number of classes. Refuses a code such as 99999 before allocating for it."""
     seen = np.unique(indices.clip(0))
     gaps = np.flatnonzero(seen[1:] > 2 * seen[:-1] + 1000)
     if len(gaps) and len(indices) * int(seen[-1]) > _FEW_CELLS:

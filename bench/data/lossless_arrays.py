@@ -1,4 +1,4 @@
-"""Keeps what float32 inputs lose of the user's arrays and frames, for models that can take it."""
+"""Keeps the float64 digits, NaN and column names of user arrays, for models that take them."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ def read_for_models(
     ask: Callable[[], Schemas],
     names: Sequence[str] = (),
 ) -> Dataset:
-    """What `read` gives in `domain`. The models are asked only if float32 loses something."""
+    """Calls `read` with `domain`. It asks for schemas only if float32 loses something."""
     ask = cache(ask)
     try:
         dataset = read(domain)

@@ -1,4 +1,4 @@
-"""Fits the classes of a user's data to those of the model."""
+"""Aligns the classes of a user's data with those of the model."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -50,7 +50,7 @@ def _names_by_key(path: Path, names: list[str]) -> dict[str, str]:
 
 
 def _check_header(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
-    """numpy allocates what the header claims before it reads a value."""
+    """Checks the size that the header claims, since numpy allocates it before reading a value."""
     with archive.open(member) as file:
         if np.lib.format.read_magic(file) == (1, 0):
             shape, _, dtype = np.lib.format.read_array_header_1_0(file)

@@ -1,4 +1,4 @@
-"""What a fitted pipeline says of the table that it takes, and what it is seen to do with one."""
+"""The tabular inputs that a fitted pipeline declares, and what it is observed to do with them."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -25,16 +25,16 @@ class Encoding:
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
-    """What a model did with some rows."""
+    """What a model did with some samples."""
 
     answers: "np.ndarray | None" = None
     """Class names [N], or a matrix [N, labels] of 1 and 0. None if it failed on them."""
     scores: "np.ndarray | None" = None
-    """Whatever tells its answers apart most finely."""
+    """The finest-grained scores that the model offers."""
     categories: Mapping[Hashable, tuple[Any, ...]] = field(default_factory=dict)
     """For each column of each encoder that ran and that the schema's `encodings` lack."""
     received: Mapping[Hashable, list[Any]] = field(default_factory=dict)
-    """The values that came to each of those."""
+    """The values that each of those encoder columns received."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,7 @@ class Schema:
     classes: tuple[str, ...] = ()
     """Those of its classes that are text."""
     observe: "Callable[[DataFrame], Observation] | None" = None
-    """Runs the model on rows of the features, for what it cannot say beforehand."""
+    """Runs the model on a frame of features, to learn what the schema cannot declare."""
 
     def among(self, categories: Mapping[str, Collection[Any]]) -> FittedColumns:
         """Where its `columns` are in a table, given each of its columns' categories, if any."""
@@ -56,7 +56,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class Schemas:
-    """Those of a run's models, which all share the same inputs."""
+    """The schemas of a run's models, which all share the same inputs."""
 
     each: tuple[Schema, ...] = ()
     only: bool = False

@@ -14,7 +14,7 @@ _OFFERED = 5
 
 
 def can_be_outputs(targets: list[np.ndarray], card: ModelCard) -> bool:
-    """Indices from 1 to N, or too high, are left until the model has been run."""
+    """Whether the classes can be matched now. Indices from 1 to N, or too high, must wait."""
     numbers = all(names[0].isdecimal() for names in card.labels)
     indices = [y for y in targets if y.ndim == 1 and y.dtype.kind == "i"]
     return len(card.labels) > 1 and (numbers or all(y.max() < len(card.labels) for y in indices))
@@ -67,7 +67,7 @@ class _Outputs:
         return found[0]
 
     def _nearest(self, key: str) -> list[str]:
-        """`king penguin` is nearer to `penguin` than any other spelling is."""
+        """The closest class name. One that contains the other, as `king penguin`, is preferred."""
         holding = sorted((name for name in self.by_name if f"_{key}_" in f"_{name}_"), key=len)
         near = holding or get_close_matches(key, self.by_name, _OFFERED)
         near = near or get_close_matches(key, self.by_name, _OFFERED, cutoff=0)

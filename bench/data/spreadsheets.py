@@ -34,7 +34,7 @@ class Sheet(NamedTuple):
     """None in a workbook."""
 
 
-def is_table(path: Path) -> bool:
+def is_spreadsheet(path: Path) -> bool:
     return path.name.lower().endswith(TABLE_SUFFIXES)
 
 
@@ -136,7 +136,7 @@ def _sheets(path: Path) -> dict[str, list[Row]]:
 
 
 def _samples(path: Path, titles: list[str], rows: list[Row]) -> list[Row]:
-    """Without empty rows, and without the headers that joining files repeats."""
+    """The data lines, without empty ones and without headers repeated by joining files."""
     width = max(place for place, title in enumerate(titles) if title) + 1
     samples = [(line, cells) for line, cells in rows if any(cells) and cells != titles]
     for line, cells in samples:

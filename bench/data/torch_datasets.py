@@ -65,7 +65,7 @@ class StreamedInputs(ArrayInputs):
 
     @property
     def folders(self) -> np.ndarray | None:
-        """Of torchvision's `ImageFolder`: each sample's folder, of which its label is the place."""
+        """For torchvision's `ImageFolder`: the name of each sample's class folder."""
         dataset: Any = self._loader.dataset
         while isinstance(dataset, data.Subset):
             dataset = dataset.dataset

@@ -10,9 +10,9 @@ from ..errors import BenchError
 from .arrays import ArrayInputs, as_array
 from .dataset import Dataset
 from .domain import Domain
-from .from_splits import assembled, with_open_classes
-from .images.from_files import dataset_from_images, table_of_folder
-from .images.label_file import NEEDS_FEATURES, read_table
+from .from_splits import dataset_from_splits, with_open_classes
+from .images.from_files import dataset_from_images, labels_of_folder
+from .images.label_file import NEEDS_FEATURES, read_label_file
 from .label_matrices import (
     as_matrix,
     as_target,
@@ -26,7 +26,7 @@ from .model_card import UNPREPARED_NOTE, ModelCard
 from .npz import read_npz
 from .published_classes import as_outputs, can_be_outputs
 from .split import Split
-from .spreadsheets import is_table
+from .spreadsheets import is_spreadsheet
 from .torch_datasets import StreamedInputs, is_stream
 
 _SUFFIXES = {"test": "", "val": "_val", "train": "_train"}
@@ -45,9 +45,9 @@ def read_dataset(
     if not path.exists():
         raise BenchError(f"There is no file or folder {path}. Check --data.")
     if path.is_dir():
-        return dataset_from_images(table_of_folder(path), path, image_size, domain, card)
-    if is_table(path):
-        return dataset_from_images(read_table(path), path, image_size, domain, card)
+        return dataset_from_images(labels_of_folder(path), path, image_size, domain, card)
+    if is_spreadsheet(path):
+        return dataset_from_images(read_label_file(path), path, image_size, domain, card)
     if path.suffix.lower() != ".npz":
         raise BenchError(
             f"{path} is not an .npz file, a .csv or .xlsx file, or a folder. Give one of those. "
@@ -126,7 +126,7 @@ def dataset_from_arrays(
         for split, y in targets.items()
     }
     indices = all(y.ndim == 1 and y.dtype.kind == "i" for y in targets.values())
-    dataset = assembled(splits, layout, _as_flag(exclusive), targets["test"].ndim == 1)
+    dataset = dataset_from_splits(splits, layout, _as_flag(exclusive), targets["test"].ndim == 1)
     if signed:
         dataset = replace(dataset, notes=(*dataset.notes, _SIGNED_NOTE))
     elif indices and labels is None and main is None:

@@ -1,1 +1,1 @@
-"""Holds a run against a committed baseline, for CI."""
+"""Checks a run against a committed baseline, for CI."""

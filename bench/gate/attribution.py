@@ -1,4 +1,4 @@
-"""Decides whether an attack met what it met in the baseline, so that doing worse is its fault.
+"""Whether the model, defence and surrogate are unchanged since the baseline.
 
 Code and settings do not count as a change. One that leaves weights and outputs alone but makes an
 attack fail is masking gradients, which is what the gate is there to catch.
@@ -29,7 +29,7 @@ class Difference(Enum):
 def difference(
     baseline: Baseline, then: BaselineRow, cell: Cell, manifest: Manifest
 ) -> Difference | None:
-    """What, beside the attack, can have moved the baseline's `cell`."""
+    """Which of the weights, the defence and the surrogate has changed for `cell`, if any."""
     now = next(r for r in manifest.rows if (r.model, r.defense) == (then.model, then.defense))
     if now.weights != then.weights:
         return Difference.WEIGHTS
@@ -47,7 +47,7 @@ def difference(
 
 
 def renamed_models(baseline: Baseline, manifest: Manifest) -> dict[str, str]:
-    """The run's name for each of the baseline's models that it has under another."""
+    """Maps each of the baseline's models that was renamed to its name in the run."""
     then = {row.model: row.weights for row in baseline.rows}
     now = {row.model: row.weights for row in manifest.rows}
     gone, new = [name for name in then if name not in now], [n for n in now if n not in then]

@@ -61,14 +61,14 @@ class BaselineCell(_Stored):
     attack: str
     eps: float | Literal["inf"]
     accuracy: float
-    """For the reader. The gate goes by `outcomes`."""
+    """For human readers only. The gate compares `outcomes`."""
     outcomes: list[Annotated[str, Field(pattern=r"^[.rx?]*$")]]
     counts: list[Annotated[str, Field(pattern=r"^\d+/\d+( \d+/\d+)*$")]] | None = None
     """For a randomised row: on how many draws each sample was correct, and rejected."""
     draw_error: Annotated[float, Field(ge=0)] | None = None
     median: Annotated[str, Field(pattern=rf"^{_DISTANCE}$")] | None = None
     distances: list[Annotated[str, Field(pattern=rf"^{_DISTANCE}( {_DISTANCE})*$")]] | None = None
-    """At an infinite ε: how far each sample holds."""
+    """At an infinite ε: each sample's distance to its nearest evasion."""
 
 
 class BaselineRow(_Stored):
@@ -82,7 +82,7 @@ class BaselineRow(_Stored):
     first_outputs: list[float]
     draws: int | None = None
     diagnostics: list[str] = []
-    """The accepted codes that say its figures may be too high. Format 1 has none."""
+    """The accepted diagnostic codes, of those that mean "too high". Format 1 has none."""
     cells: Annotated[list[BaselineCell], Field(min_length=1)]
 
     def cell(self, stored: BaselineCell) -> Cell:

@@ -1,4 +1,4 @@
-"""Reads a baseline of any format, and writes one without harm to any other file."""
+"""Reads a baseline of any format, and writes one without overwriting any other kind of file."""
 
 import json
 import re
@@ -45,7 +45,7 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
 
 
 def refuse_to_replace(path: Path) -> None:
-    """A baseline may be replaced, even a damaged one, and no other file."""
+    """Raises unless the path is free or holds a baseline, even a damaged one."""
     if path.exists() and (text := _text(path)).strip():
         if opening := _OPENING.match(text):
             _refuse_newer(path, int(opening[1]))

@@ -57,13 +57,13 @@ def update_baseline(
 
 
 def withdraw_verdict(folder: Path) -> None:
-    """A refusal must not leave an earlier pass to be published as its result."""
+    """Removes the last check's verdict, so that CI cannot publish an old pass after a refusal."""
     for earlier in marked(folder, "check.xml", "check.md"):
         earlier.unlink()
 
 
 def refuse_unusable(baseline: Path, update: bool, tolerance: float) -> None:
-    """What the check would refuse whatever the run, found before that run has taken its time."""
+    """Raises before the run starts if the check would refuse whatever its result."""
     _refuse_odd_tolerance(tolerance)
     if update:
         refuse_to_replace(baseline)

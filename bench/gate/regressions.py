@@ -36,7 +36,7 @@ class Comparison:
     diagnostics: list[Finding]
     """One for each row and each sign that its figures may be too high."""
     warnings: list[str]
-    """What those signs are, unless the baseline has accepted them."""
+    """The text of each such diagnostic that the baseline has not accepted."""
 
     @property
     def failures(self) -> list[Finding]:
@@ -154,7 +154,7 @@ def _absent(key: Key, cell: Cell | None) -> Finding:
 
 
 def _beyond_baseline(result: Result, known: set[Key]) -> Iterator[Finding]:
-    """New figures, and errors wherever they are."""
+    """Findings for figures that the baseline lacks, and for every cell with an error."""
     for key, cell in result.cells.items():
         if key not in known and cell.status == ERROR:
             yield _absent(key, cell)

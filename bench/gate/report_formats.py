@@ -1,4 +1,4 @@
-"""A comparison as text, as Markdown and as JUnit XML. Whatever a user named stays text."""
+"""A comparison as text, as Markdown and as JUnit XML. Names from the user are escaped."""
 
 from collections.abc import Callable
 from xml.etree import ElementTree

@@ -1,4 +1,4 @@
-"""Refuses to compare a run that measured something else than its baseline did."""
+"""Refuses to compare a run with a baseline that has other data, threat or signatures."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,11 +6,11 @@ from ..errors import BenchError
 from ..evidence.manifest import THREATS, Manifest
 from ..evidence.threat_differences import FIELDS, threat_differences, typed
 from .baseline import Baseline, Protocol
-from .stored_signature import StoredSignature, other_form, other_reading
+from .stored_signature import StoredSignature, breaking_differences, format_differences
 
 
 def refuse_incomparable(baseline: Baseline, manifest: Manifest) -> None:
-    readings = _compared_signatures(baseline, manifest, other_reading)
+    readings = _compared_signatures(baseline, manifest, breaking_differences)
     if differences := [*readings, *_other_protocol(manifest, baseline)]:
         raise BenchError(
             f"The run cannot be compared with the baseline: {'; '.join(differences)}. "
@@ -19,7 +19,7 @@ def refuse_incomparable(baseline: Baseline, manifest: Manifest) -> None:
 
 
 def harmless_differences(baseline: Baseline, manifest: Manifest) -> list[str]:
-    return [f"{clause}." for clause in _compared_signatures(baseline, manifest, other_form)]
+    return [f"{clause}." for clause in _compared_signatures(baseline, manifest, format_differences)]
 
 
 def _compared_signatures(
@@ -27,7 +27,7 @@ def _compared_signatures(
     manifest: Manifest,
     clauses: Callable[[StoredSignature, StoredSignature], Iterator[str]],
 ) -> list[str]:
-    """Each clause once, with the models that it holds for. A side without a signature has none."""
+    """Each difference between the signatures once, with the models that it applies to."""
     now = {(row.model, row.defense): StoredSignature.of(row, manifest) for row in manifest.rows}
     models: dict[str, dict[str, None]] = {}
     for row in baseline.rows:

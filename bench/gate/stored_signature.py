@@ -1,4 +1,4 @@
-"""How a row's model was called and read, as a baseline keeps it, and how two readings differ."""
+"""A model's signature as a baseline stores it, and the differences between two of them."""
 
 from collections.abc import Iterator
 from typing import Literal, Self
@@ -57,8 +57,8 @@ def _in_a_line(names: tuple[str, ...] | None) -> str | None:
     return f"{', '.join(names[:_NAMES_SHOWN])}, ... ({len(names)}, hash {digest(names)[:12]})"
 
 
-def other_reading(then: StoredSignature, now: StoredSignature) -> Iterator[str]:
-    """A clause for each difference that makes the figures another system's, with what sets it."""
+def breaking_differences(then: StoredSignature, now: StoredSignature) -> Iterator[str]:
+    """The differences that make the figures incomparable, each with the flag that sets it."""
     if now.shape != then.shape:
         yield (
             f"its input shape is {now.shape}, not {then.shape} "
@@ -89,8 +89,8 @@ def other_reading(then: StoredSignature, now: StoredSignature) -> Iterator[str]:
         yield "it has no rejection margin, and had one (name that output with --margin)"
 
 
-def other_form(then: StoredSignature, now: StoredSignature) -> Iterator[str]:
-    """A clause for each difference that another file format of the same model brings."""
+def format_differences(then: StoredSignature, now: StoredSignature) -> Iterator[str]:
+    """The harmless differences, such as another file format of the same model brings."""
     if now.dtype != then.dtype:
         yield f"it takes {now.dtype}, not {then.dtype}"
     for field in ("scores", "margin"):

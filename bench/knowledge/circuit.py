@@ -1,4 +1,4 @@
-"""Runs the gates of all rules together, a few tensor operations for each level of nesting."""
+"""Evaluates the gates of all rules together, in a few tensor operations per level of nesting."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

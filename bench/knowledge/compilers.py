@@ -1,4 +1,4 @@
-"""From the text of rules or of a theory to the formulas whose falsity is the loss."""
+"""The two compilers, t-norm and proof tracing, from rules or a theory to the loss's formulas."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +65,6 @@ def term_text(term: Term, labels: Sequence[str]) -> str:
 
 
 def _forbidding(term: Term, labels: Sequence[str]) -> Rule:
-    """The rule whose t-norm loss is the term's product."""
+    """The rule that forbids `term`. Its t-norm loss is the term's product."""
     literals = tuple(label if on else negated(label) for label, on in term)
     return Rule(f"not ({term_text(term, labels)})", negated(Compound("and", literals)))

@@ -1,4 +1,4 @@
-"""Faults in a theory: labels that it decides in advance, and true labels that it forbids."""
+"""Checks a theory for labels that it forces to one value, and for true labels that it forbids."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ def decided_labels(explainer: Explainer, labels: int) -> Iterator[tuple[int, boo
 
 
 def broken_axioms(explainer: Explainer, y: Tensor) -> dict[tuple[Axiom, ...], list[int]]:
-    """The rows of `y` [N, labels] that break each axiom, whatever their unknown labels are.
+    """The samples of `y` [N, labels] that break each axiom, whatever their unknown labels are.
 
     Axioms stand together where a row's unknown labels could satisfy each, but not all.
     """
@@ -26,8 +26,8 @@ def broken_axioms(explainer: Explainer, y: Tensor) -> dict[tuple[Axiom, ...], li
     for row, values in enumerate(y.numpy()):
         alike[values.tobytes()].append(row)
     broken: dict[tuple[Axiom, ...], list[int]] = defaultdict(list)
-    for rows in alike.values():
-        known = tuple((i, v == 1) for i, v in enumerate(y[rows[0]].tolist()) if v >= 0)
+    for indices in alike.values():
+        known = tuple((i, v == 1) for i, v in enumerate(y[indices[0]].tolist()) if v >= 0)
         for conflict in explainer.conflicts(known):
-            broken[tuple(conflict)] += rows
-    return {axioms: sorted(rows) for axioms, rows in broken.items()}
+            broken[tuple(conflict)] += indices
+    return {axioms: sorted(indices) for axioms, indices in broken.items()}

@@ -26,7 +26,7 @@ _ROUNDING = 1e-5
 
 
 class _Named(Protocol):
-    """Such as `bench.Labels`."""
+    """Anything with label names, such as `bench.Labels`."""
 
     @property
     def names(self) -> tuple[str, ...]: ...

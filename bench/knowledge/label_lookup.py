@@ -9,14 +9,14 @@ from ..errors import BenchError
 
 
 def folded(name: str) -> str:
-    """`Aquarium fish`, `aquarium-fish` and `AQUARIUM_FISH` are one name. `y(-1)` is not `y(1)`."""
+    """Normalises a name: `Aquarium fish` and `AQUARIUM_FISH` are one. `y(-1)` is not `y(1)`."""
     name = unicodedata.normalize("NFKC", name).casefold()
     name = "".join(part.strip() for part in re.split("([(),])", name))
     return re.sub(r"(?<=\w)[\s_/-]+(?=\w)", "_", name)
 
 
 def split_names(text: str) -> list[str]:
-    """At the commas outside brackets, so that `on(a, b)` is one name."""
+    """Splits at the commas outside brackets, so that `on(a, b)` is one name."""
     names = [""]
     for piece in text.split(","):
         if names[-1].count("(") > names[-1].count(")"):
@@ -34,7 +34,7 @@ class LabelIndex:
             self._by_folded[folded(name)].append(index)
 
     def find(self, name: str) -> int | None:
-        """The index of the label `name`. Spelling decides only among labels that fold alike."""
+        """The index of the label `name`. Exact spelling only breaks ties between similar labels."""
         alike = self._by_folded.get(folded(name), [])
         if len(alike) <= 1:
             return alike[0] if alike else None

@@ -22,7 +22,7 @@ class _Literal(NamedTuple):
 
 
 class ConsistentVectors:
-    """Holds no solver, so it can be pickled, and an answer never depends on earlier questions."""
+    """The integer programme. It keeps no solver, so it can be pickled and has no state."""
 
     def __init__(self, formulas: Iterable[Formula], labels: int) -> None:
         self._labels = self._variables = labels

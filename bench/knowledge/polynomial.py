@@ -1,4 +1,4 @@
-"""A small loss multiplied out, so that it takes a few tensor operations in all."""
+"""A small loss expanded into monomials, so that it takes only a few tensor operations."""
 
 from collections.abc import Sequence
 from itertools import chain, product
@@ -14,7 +14,7 @@ from .tnorm import FirstFailure, Gate, Input, Product
 _MOST_MONOMIALS = 512
 """Beyond this the gates are faster, and some rules have exponentially many."""
 _NEARLY_ZERO = 1e-11
-"""Added to p and to 1 − p, so that both have a logarithm. Float32 does not show it in a slope."""
+"""Added to p and to 1 − p, so that both have a logarithm. Too small to affect float32 gradients."""
 _NEGLIGIBLE = -60.0
 """An exponential of less is slow to compute, and adds nothing to a sum."""
 

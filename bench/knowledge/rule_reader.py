@@ -116,7 +116,7 @@ def _syntax_error(text: str, error: UnexpectedInput) -> str:
 
 
 def _spellings(label: Tree) -> list[str]:
-    """What a label may be called: `HAIR(x)` is `HAIR`, unless there is a label `HAIR(x)`."""
+    """The names that refer to each label: `HAIR(x)` means `HAIR`, unless it is a label itself."""
     *words, argument = label.children
     first = words[0]
     assert isinstance(first, Token)

@@ -51,7 +51,7 @@ class SourceText:
 
 
 def is_nested_deeper(tree: Tree, limit: int) -> bool:
-    """Without recursion, so that it can guard the code that recurses."""
+    """Whether the tree is deeper than the limit. Iterative, since it guards recursive code."""
     level = [tree]
     for _ in range(limit + 1):
         level = [child for node in level for child in node.children if isinstance(child, Tree)]

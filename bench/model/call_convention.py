@@ -1,4 +1,4 @@
-"""Learns how a user's network must be called, or says why it cannot be."""
+"""Finds how a user's network must be called, wraps it as a `Classifier`, or says why it fails."""
 
 import re
 import traceback
@@ -87,7 +87,7 @@ def first_batch(call: Callable[[Tensor], T], x: Tensor, asked: int | None) -> tu
 
 
 def _batches(network: nn.Module, x: Tensor, count: int) -> tuple[int, int | None]:
-    """The fewest and the most inputs that it takes at once, given that it takes `x`."""
+    """The smallest and the largest batch that the network accepts, given that it accepts `x`."""
     others = (2, 3) if len(x) not in (2, 3) else (5 - len(x),)
     if any(_outputs_or_zero(network, resized(x, size)) != count for size in others):
         return len(x), len(x)
@@ -118,7 +118,7 @@ def _backward_error(classifier: Classifier, x: Tensor) -> str:
 
 
 def returned_by(network: nn.Module, x: Tensor) -> Any:
-    """Its error, if any, comes with the likely fix."""
+    """Calls the network. An exception becomes a `BenchError` with the likely fix."""
     try:
         return network(x.clone())
     except BenchError:
@@ -135,7 +135,7 @@ def _count_outputs(network: nn.Module, x: Tensor, expected: int | None = None) -
 
 
 def count_scores(scores: Tensor, x: Tensor, expected: int | None = None) -> int:
-    """How many there are for each of the inputs `x`. Anything but scores is refused."""
+    """The number of scores for each input. Raises unless the result is a batch of scores."""
     if not scores.is_floating_point():
         raise BenchError(f"The model returns {scores.dtype}. Return its logits, not its decisions.")
     shape = (1, *scores.shape) if len(x) == 1 and scores.ndim < 2 else scores.shape

@@ -22,7 +22,7 @@ RESAVE = "Save it again with torch.save(model.state_dict(), FILE), or as .safete
 
 
 class _Skipped:
-    """Takes the place of what people save beside the weights, so that not even its code runs."""
+    """Replaces any other object that was pickled with the weights, so that its code never runs."""
 
     def __init__(self, *_: Any) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Fills a model from a checkpoint, and never chooses between two sets of weights."""
+"""Loads a checkpoint into a model. With several sets of weights, the user must choose one."""
 
 import re
 from collections import OrderedDict
@@ -39,17 +39,17 @@ def load_weights(module: nn.Module, source: Path | str, flag: str = "--weights")
     if not offered:
         raise BenchError(f"{path} has no weights for this model under '{key}'. {_keys(sets)}")
     chosen = max(offered, key=lambda one: (one.by_name, len(one.names)))
-    state = _completed(chosen, sets, module)
-    _fill(module, state, _foreign(chosen, sets, key_of(key)), path)
+    state = _complete_state(chosen, sets, module)
+    _fill(module, state, _unmatched_tensors(chosen, sets, key_of(key)), path)
 
     choose = f"Choose the one that you ship, as in {flag} {path}:{_text(offered[-1].key)}"
-    if not all(_same(state, _completed(one, sets, module)) for one in offered):
+    if not all(_same(state, _complete_state(one, sets, module)) for one in offered):
         raise BenchError(f"{path} holds several sets of weights. {_keys(offered)} {choose}")
     if key:
         return
     if not chosen.by_name:
         raise BenchError(f"Only the order and shapes of {path} fit the model, no names. {choose}")
-    if others := _unexplained(groups, chosen, sets):
+    if others := _unmatched_groups(groups, chosen, sets):
         raise BenchError(
             f"{path} also holds weights under {_some(others)}, which do not fit the model. "
             f"{_keys(sets)} {choose}"
@@ -57,7 +57,7 @@ def load_weights(module: nn.Module, source: Path | str, flag: str = "--weights")
 
 
 def _usable(found: list[WeightSet], module: nn.Module) -> list[WeightSet]:
-    """Those that have all that the model trains. If there is none, the nearest in each group."""
+    """The sets that have every trained parameter or, failing that, the nearest in each group."""
     own, trained = (
         module.state_dict(keep_vars=True),
         set(map(id, trained_parameters(module).values())),
@@ -77,13 +77,13 @@ def _usable(found: list[WeightSet], module: nn.Module) -> list[WeightSet]:
 
 
 def _fits(saved: Any, own: Any) -> bool:
-    """A buffer may take the size of what is loaded into it."""
+    """Whether the value can be loaded into the tensor. A buffer may be resized by loading."""
     is_sized = isinstance(own, nn.Parameter) and not nn.parameter.is_lazy(own)
     return not is_sized or getattr(saved, "shape", None) == own.shape
 
 
 def _is_named(one: WeightSet, key: Key, sets: list[WeightSet]) -> bool:
-    """By its whole key, or else by a part: `ema` stands for `state_dict.ema.module`."""
+    """Whether the key names this set, whole or in part: `ema` means `state_dict.ema.module`."""
     if any(other.key == key for other in sets):
         return one.key == key
     return bool(key) and _holds(one.key, key)
@@ -93,8 +93,8 @@ def _holds(whole: Key, part: Key) -> bool:
     return any(whole[start : start + len(part)] == part for start in range(len(whole) + 1))
 
 
-def _completed(one: WeightSet, sets: list[WeightSet], module: nn.Module) -> dict[str, Any]:
-    """An average may leave out buffers and frozen weights, which it shares with the fuller sets."""
+def _complete_state(one: WeightSet, sets: list[WeightSet], module: nn.Module) -> dict[str, Any]:
+    """The set's state, plus the buffers and frozen weights that an EMA leaves to the full sets."""
     own, state = module.state_dict(keep_vars=True), one.state
     trained = set(map(id, trained_parameters(module).values()))
     tied = {id(own[name]): value for name, value in state.items() if torch.is_tensor(own[name])}
@@ -119,8 +119,8 @@ def _same(first: Any, second: Any) -> bool:
     return type(first) is type(second) and first == second
 
 
-def _foreign(chosen: WeightSet, sets: list[WeightSet], key: Key) -> dict[str, Tensor]:
-    """The tensors beside the chosen ones that may be part of the same model."""
+def _unmatched_tensors(chosen: WeightSet, sets: list[WeightSet], key: Key) -> dict[str, Tensor]:
+    """The unmatched tensors, stored with the chosen ones, that may belong to the same model."""
     group = chosen.group
     placed = {name for one in sets if one.group is group for name in one.names.values()}
     left = {name: tensor for name, tensor in group.tensors.items() if name not in placed}
@@ -142,8 +142,8 @@ def _is_bookkeeping(name: str, tensor: Tensor) -> bool:
     return tensor.numel() == 1 and bool(is_count or _OF_AVERAGING.search(name))
 
 
-def _unexplained(groups: list[Group], chosen: WeightSet, sets: list[WeightSet]) -> list[str]:
-    """The keys of what may be an average in another layout, or else the rest of the model."""
+def _unmatched_groups(groups: list[Group], chosen: WeightSet, sets: list[WeightSet]) -> list[str]:
+    """The keys of unmatched groups that may be an EMA in another layout, or part of the model."""
     home, keys = chosen.group.key, []
     for group in groups:
         weights = [t for name, t in group.tensors.items() if not _is_bookkeeping(name, t)]
@@ -163,7 +163,7 @@ def _may_be_weights(tensor: Tensor) -> bool:
 
 
 def _fill(module: nn.Module, state: dict[str, Any], foreign: dict[str, Tensor], path: Path) -> None:
-    """The model is offered the foreign tensors too, since it may know an older name of a layer."""
+    """Loads the weights. Unmatched tensors are offered too, since the model may know old names."""
     own = module.state_dict()
     offered: Any = OrderedDict(foreign | state)
     if state.keys() == own.keys():

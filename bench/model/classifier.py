@@ -43,15 +43,15 @@ class Classifier(nn.Module):
             self.warnings = (_PROBABILITIES,)
         # What the host finds out about the network:
         self.rejects = False
-        """It returns a margin of its own."""
+        """Whether the network returns a rejection margin of its own."""
         self.mask: float | None = None
-        """Scores from this down switch a class off."""
+        """A score at or below this marks a masked class."""
         self.batches: tuple[int, int | None] = (1, None)
-        """The fewest and the most inputs that it takes at once."""
+        """The smallest and the largest batch that the network accepts."""
         self.overwrites_activations = False
-        """It works in place on what its backward pass needs."""
+        """Whether it modifies in place a tensor that its backward pass needs."""
         self.asks_for_gradients = False
-        """It sets `requires_grad` on a tensor that may already have it."""
+        """Whether it sets `requires_grad` on a tensor that may already have it."""
         self.highest_sigmoid: tuple[int, ...] = ()
         """The outputs among which the highest sigmoid wins."""
         self._recurrent = any(map(_is_recurrent, network.modules()))
@@ -157,7 +157,7 @@ class Classifier(nn.Module):
 
 
 class _KeepingGradients(TorchFunctionMode):
-    """Torch refuses `x.requires_grad = True` for a computed tensor, though that has it anyway."""
+    """Ignores `x.requires_grad = True` on a non-leaf tensor, which torch would refuse."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None

@@ -1,4 +1,4 @@
-"""Copies of a network that run their own layers, so that the user's stay as they are."""
+"""Deep copies of a network that share no layer with the user's original."""
 
 import copy
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from ..errors import BenchError, describe
 
 
 def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
-    """Frozen, in float32 and in eval mode."""
+    """A frozen float32 copy in eval mode."""
     if not isinstance(module, nn.Module):
         raise BenchError(
             f"The model must be a torch.nn.Module, not {type(module).__name__}. Wrap it in one."
@@ -108,7 +108,7 @@ def _unwrapped(module: nn.Module) -> nn.Module:
 
 @contextmanager
 def refusing_training_layers() -> Iterator[None]:
-    """Stops a layer that no copy reached, before it moves its statistics."""
+    """Raises if a layer in train mode is called, before it updates its running statistics."""
 
     def check(layer: nn.Module, _inputs: Any) -> None:
         if layer.training and isinstance(layer, _NormBase) and layer.track_running_stats:

@@ -1,4 +1,4 @@
-"""Finds the logits behind a last softmax, log-softmax or sigmoid, however it is spelled."""
+"""Finds the logits behind a final softmax, log-softmax or sigmoid, however it is written."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -25,14 +25,14 @@ _STEPS = _FIRST_STEPS | _LATER_STEPS | _INVERTING | _SHAPES | _COPIES | _CASTS
 _FOLLOWED = _WHOLE | _STEPS | {"neg"}
 _IN_PLACE = {"itruediv": "div", "idiv": "div", "isub": "sub"}
 _REMEMBERED = 12
-"""Tensors, so that a network of many sigmoids does not keep them all."""
+"""How many tensors are tracked, so that a network of many sigmoids does not keep them all."""
 _SATURATION_LEAD = 1e-3
 
 
-class LastSquash(TorchFunctionMode):
-    """Follows which tensors are made from one set of logits, by such steps alone.
+class FinalActivationTracker(TorchFunctionMode):
+    """Tracks which tensors derive from one set of logits by the steps of an activation alone.
 
-    An ensemble's mean has several sources, so it has none here. `squash_of` then checks that
+    An ensemble's mean has several sources, so it has none here. `activation_of` then checks that
     the steps add up to a squash.
     """
 
@@ -40,11 +40,11 @@ class LastSquash(TorchFunctionMode):
         super().__init__()
         self._sources: deque[tuple[Tensor, int, Tensor]] = deque(maxlen=_REMEMBERED)
         self._shifted: Tensor | None = None
-        """The latest z - max(z), which a softmax does not tell from z."""
+        """The latest z - max(z), which has the same softmax as z."""
         self._negated: tuple[Tensor, Tensor] | None = None
         """The latest -z, and z."""
         self._normalised: Tensor | None = None
-        """The latest logits that met a step across labels, as those of a sigmoid never do."""
+        """The latest logits that were reduced across labels, which a sigmoid never does."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -81,14 +81,14 @@ class LastSquash(TorchFunctionMode):
         return source
 
     def logits_of(self, scores: Tensor) -> Tensor | None:
-        """None too if another step has changed them in place."""
+        """The logits that `scores` derive from. None if unknown, or since modified in place."""
         for made, version, source in self._sources:
             if made is scores and version == _version(scores):
                 return source
         return None
 
-    def squash_of(self, scores: Tensor) -> Squash | None:
-        """Which one the steps to `scores` [B, outputs] add up to."""
+    def activation_of(self, scores: Tensor) -> Squash | None:
+        """The activation that turned the logits into `scores` [B, outputs], if any."""
         source = self.logits_of(scores)
         if source is None or source.numel() != scores.numel():
             return None
@@ -102,7 +102,7 @@ class LastSquash(TorchFunctionMode):
 
 
 def is_step(function: Callable[..., Any]) -> bool:
-    """Whether it may be a squash, or a part of one."""
+    """Whether the function may be a softmax or a sigmoid, or a step of one."""
     return _name_of(function) in _FOLLOWED
 
 

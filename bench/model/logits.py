@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..errors import BenchError
 from ..threat.output import Output, as_output
-from .final_activation import LastSquash, Squash
+from .final_activation import FinalActivationTracker, Squash
 from .torchscript_last_steps import LastSteps, has_script
 
 Form = Literal["logits", Squash, "distribution", "probabilities"]
@@ -58,9 +58,9 @@ def _answer(network: nn.Module, x: Tensor) -> Output:
     return as_output((scores, margin))
 
 
-def _watched(network: nn.Module, x: Tensor) -> tuple[Output, LastSquash]:
-    """The answer, and what its scores were made from."""
-    with LastSquash() as last:
+def _run_and_track(network: nn.Module, x: Tensor) -> tuple[Output, FinalActivationTracker]:
+    """Runs the network, and tracks the activation that its scores come from."""
+    with FinalActivationTracker() as last:
         if has_script(network) and not torch.compiler.is_exporting():
             # Optimised, TorchScript would fuse the steps.
             with LastSteps() as steps, torch.jit.optimized_execution(False):
@@ -80,7 +80,7 @@ def output_of(network: nn.Module, x: Tensor, form: Form) -> Output:
         scores, margin = _answer(network, x)
     else:
         # Undoing a saturated softmax would leave ties and no gradient, so it is bypassed.
-        (scores, margin), last = _watched(network, x)
+        (scores, margin), last = _run_and_track(network, x)
         logits = last.logits_of(scores)
         if logits is not None and logits.numel() == scores.numel():
             return Output(logits.reshape(scores.shape).float(), margin)
@@ -94,7 +94,7 @@ def output_of(network: nn.Module, x: Tensor, form: Form) -> Output:
 
 
 def mask_of(scores: Tensor) -> float | None:
-    """The score that switches a class off, if −∞ or one far lower than the rest stands for that."""
+    """The threshold for masked classes, if the network masks some with −∞ or a very low score."""
     lowest, others = scores.min(), scores[scores > scores.min()]
     if len(others) == 0 or scores.isnan().any():
         return None
@@ -108,7 +108,7 @@ def mask_of(scores: Tensor) -> float | None:
 
 
 def unmasked(scores: Tensor, mask: float) -> Tensor:
-    """With the masked classes just low enough to be off and last, so that no loss is swamped."""
+    """Raises masked scores until they are only just last, so that they do not swamp a loss."""
     off = scores <= mask
     others = scores.detach().masked_fill(off, 0)
     return torch.where(off, -2 * others.abs().amax(1, keepdim=True).clamp_min(1e-30), scores)
@@ -118,8 +118,8 @@ def form_of(network: nn.Module, x: Tensor, exclusive: bool = True) -> Form:
     """Whether the network gives logits or probabilities, as seen on the inputs `x` [B ≥ 2, ...]."""
     # In inference mode, tensors would not count their changes.
     with torch.inference_mode(False), torch.no_grad():
-        (scores, _), last = _watched(network, x.clone())
-    squash = last.squash_of(scores)
+        (scores, _), last = _run_and_track(network, x.clone())
+    squash = last.activation_of(scores)
     # Labels that are judged one by one have their threshold at 1/2, also after a softmax.
     if squash == "sigmoid" or (squash and exclusive):
         return squash
@@ -140,7 +140,7 @@ def in_unit_interval(scores: Tensor) -> bool:
 
 
 def on_wild_inputs(network: nn.Module, x: Tensor) -> list[Tensor]:
-    """Its scores far outside any domain, in batches of the shape of `x`."""
+    """The network's scores far outside any domain, in batches of the shape of `x`."""
     noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
     try:
         return [_answer(network, scale * noise).scores for scale in (10, -10, 1e4, -1e4)]

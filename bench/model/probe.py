@@ -1,4 +1,4 @@
-"""A few passes that show whether a model can be attacked in the usual way."""
+"""Tests a model in a few passes for randomness and for missing or masked gradients."""
 
 import re
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class Probe:
     first_outputs: list[float]
     """A few outputs for the first sample, which rounding barely moves."""
     behaviour: list[list[float]]
-    """For each sample, what shows a change to code or attributes that leaves the weights alone."""
+    """A fingerprint for each sample, to detect changed code or attributes under equal weights."""
 
     @property
     def repeatable(self) -> bool:
@@ -69,13 +69,15 @@ def probe(
             findings["nan-gradients"] = f"{broken} of {len(x)} gradients hold NaN or infinity"
         if (flat := int((gradient == 0).all(1).sum())) >= _SHARE_WORTH_REPORTING * len(x):
             findings["zero-gradients"] = f"{flat} of {len(x)} gradients are zero"
-        misled = 0 if findings else _misled(module, x, y, labels, gradient, domain)
+        misled = (
+            0 if findings else _count_misleading_gradients(module, x, y, labels, gradient, domain)
+        )
         if misled > len(x) / 2:
             findings["masked-gradients"] = f"{misled} of {len(x)} gradients do not lead uphill"
         elif (
             not findings
             and ball
-            and (lost := _lost(module, x, y, labels, gradient, ball)) > len(x) / 2
+            and (lost := _count_uphill_failures(module, x, y, labels, gradient, ball)) > len(x) / 2
         ):
             findings["masked-gradients"] = f"{lost} of {len(x)} gradients mislead at the scale of ε"
     slopes = [gradient]
@@ -87,13 +89,13 @@ def probe(
     with torch.no_grad():
         nudged = _values(module, domain.clip(x + nudge * domain.width(x)))
     directions = [_direction(slope) for slope in slopes if isinstance(slope, Tensor)]
-    behaviour = torch.cat([*map(_folded, (first, nudged, *directions))], 1)[:_REMEMBERED]
+    behaviour = torch.cat([*map(_compress, (first, nudged, *directions))], 1)[:_REMEMBERED]
     outputs = first[0, :8].nan_to_num().tolist()
     return Probe(isinstance(gradient, Tensor), findings, outputs, behaviour.nan_to_num().tolist())
 
 
 def _is_randomised(module: nn.Module, x: Tensor) -> bool:
-    """Votes agree on clean inputs, so this looks between them, and at the global generators."""
+    """Whether the output is random. Votes agree on clean inputs, so it also tries mixtures."""
     before = generator_states()
     first = _values(module, x)
     drew, smooth = generator_states() != before, len(first.unique()) > first.numel() / 2
@@ -106,10 +108,10 @@ def _is_randomised(module: nn.Module, x: Tensor) -> bool:
 
 
 @torch.no_grad()
-def _lost(
+def _count_uphill_failures(
     module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: Tensor, ball: Ball
 ) -> int:
-    """For how many samples a step of ε along the gradient, and one of half that, both lose."""
+    """The number of samples for which gradient steps of both ε and ε/2 lower the loss."""
 
     def wrongness(share: float) -> Tensor:
         moved = ball.within(share * ball.eps).furthest(gradient.view_as(x), x)
@@ -121,7 +123,7 @@ def _lost(
 
 
 def _direction(gradient: Tensor) -> Tensor:
-    """Short enough that a ReLU which rounding has tipped does not count as a change."""
+    """The gradient's direction, scaled down so that a ReLU flipped by rounding is no change."""
     scaled = gradient / gradient.abs().amax(1, keepdim=True)
     return 0.2 * (scaled / scaled.norm(dim=1, keepdim=True)).nan_to_num()
 
@@ -138,17 +140,17 @@ def _values(module: nn.Module, x: Tensor) -> Tensor:
     return all_values(module(x.clone()))
 
 
-def _folded(values: Tensor) -> Tensor:
-    """A few sums that every output enters."""
+def _compress(values: Tensor) -> Tensor:
+    """Compresses the outputs into a few sums, each output entering one."""
     width = min(values.shape[1], _OUTPUTS_REMEMBERED)
     return pad(values, (0, -values.shape[1] % width)).unflatten(1, (-1, width)).sum(1)
 
 
 @torch.no_grad()
-def _misled(
+def _count_misleading_gradients(
     module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: Tensor, domain: Domain
 ) -> int:
-    """For how many samples no step along the gradient gains what it promises, or beats chance."""
+    """The number of samples for which no gradient step gains as predicted, or beats noise."""
 
     def wrongness(inputs: Tensor) -> Tensor:
         return labels.wrongness(as_output(module(inputs.clone())).scores, y)

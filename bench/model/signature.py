@@ -8,7 +8,7 @@ NO_MARGIN = "none"
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
-    """A loader fills in what the model says of itself, and leaves the rest None.
+    """A loader fills in what the model's metadata states, and leaves the rest None.
 
     The host settles the rest before any attack: from the user's settings, then the model, then the
     data. In a settled signature, None means that the field does not apply.
@@ -21,7 +21,7 @@ class Signature:
     dtype: str | None = None
     """What the model takes, as numpy names it. An integer type needs `--levels`."""
     columns: tuple[str, ...] | None = None
-    """The names of a table's inputs, in the order in which the model gets them."""
+    """The names of tabular inputs, in the order in which the model gets them."""
     scores: str | None = None
     """The output that holds the scores, among several: its name, or its position from 0."""
     margin: str | None = None

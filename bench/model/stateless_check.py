@@ -1,4 +1,4 @@
-"""Refuses a model that remembers earlier calls."""
+"""Refuses a stateful model, whose output depends on earlier calls."""
 
 from collections import deque
 from copy import copy
@@ -15,7 +15,7 @@ from .logits import scores_in
 
 @torch.no_grad()
 def refuse_state(module: nn.Module, x: Tensor) -> None:
-    """Its answer changes with each call, and comes back when its attributes are put back."""
+    """Raises if the output changes between calls, and returns once the attributes are restored."""
 
     def answer(inputs: Tensor = x) -> Tensor:
         with seeded(0, x.device):

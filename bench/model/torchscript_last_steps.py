@@ -1,4 +1,4 @@
-"""Shows the last steps of a TorchScript model to Python, which cannot watch them as they run."""
+"""Replays the last operations of a TorchScript model in Python, where they can be tracked."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def has_script(network: nn.Module) -> bool:
 
 
 class LastSteps(TorchDispatchMode):
-    """Records the steps of which a squash is made, so that `repeat` can take them again."""
+    """Records the operations that can form a final activation, so that `repeat` can replay them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class LastSteps(TorchDispatchMode):
         return result
 
     def repeat(self, scores: Tensor) -> Tensor:
-        """The same values, with their last steps taken in Python."""
+        """The same values, with their last operations replayed in Python."""
         needed, wanted = [], {_place(scores)}
         for step in reversed(self._steps):
             if not wanted.isdisjoint(map(_place, _tensors(step.result))):
@@ -73,5 +73,5 @@ def _memory(tensor: Tensor) -> int:
 
 
 def _place(tensor: Tensor) -> tuple[Any, ...]:
-    """Autograd may wrap a result in another tensor, so it is known by where its values lie."""
+    """Identifies a tensor by its memory, since autograd may wrap a result in a new tensor."""
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype

@@ -21,11 +21,11 @@ _FIRST_BATCH = 8
 
 
 class Call(NamedTuple):
-    """Of a torch function. A shape is None where there is no tensor."""
+    """One call of a torch function. A shape is None where there is no tensor."""
 
     name: str
     given: torch.Size | None
-    """Of its first argument."""
+    """The shape of its first argument."""
     made: torch.Size | None
 
 
@@ -55,7 +55,7 @@ def _shape(value: Any) -> torch.Size | None:
 
 
 class Caller:
-    """Works on a copy, so that the module stays as it was."""
+    """Makes trial calls to a copy of the module, so that the original stays unchanged."""
 
     def __init__(self, module: nn.Module, device: torch.device, batch_size: int | None) -> None:
         self.network = private_copy(module, device)
@@ -63,7 +63,7 @@ class Caller:
         self._size: int | None = None
 
     def returned(self, x: Tensor) -> Any:
-        """For one batch that it takes, made of the inputs `x`."""
+        """What the model returns for one batch that it accepts, made of the inputs `x`."""
         with self._calling():
             return returned_by(self.network, self._batch(x))
 
@@ -76,12 +76,12 @@ class Caller:
         return {name: torch.cat([part[name] for part in parts])[: len(x)] for name in always}
 
     def form(self, x: Tensor, scores: str) -> Form:
-        """Of the output that is named `scores`."""
+        """Whether the output named `scores` holds logits or probabilities."""
         with self._calling():
             return form_of(ChosenOutputs(self.network, scores, None), self._batch(x))
 
     def _batch(self, x: Tensor) -> Tensor:
-        """Of the first size that has worked."""
+        """A batch of the first size that the model has accepted."""
         x = x[: self._size or _FIRST_BATCH].to(self._device)
 
         def tried(size: int) -> int:

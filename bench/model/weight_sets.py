@@ -38,7 +38,7 @@ class WeightSet:
     beside: dict[str, str] = field(default_factory=dict)
     """The group's other names with the same prefix, and what the model would call each."""
     by_name: bool = True
-    """Or else only the order and the shapes say which is which, as in a list of shadow weights."""
+    """Whether tensors match by name. Otherwise only by order and shape, as shadow weights do."""
 
     @property
     def state(self) -> dict[str, Any]:
@@ -46,7 +46,7 @@ class WeightSet:
 
 
 def key_of(text: object) -> Key:
-    """Without what a shell or a list of files would split: Lightning's keys hold whole dicts."""
+    """Normalises a key, dropping characters that a shell or a list of files would split at."""
     parts = (re.sub(r"[^\w+=-]+", "_", part) for part in re.split(r"[./\\]", str(text)))
     return tuple(part for part in parts if part)
 
@@ -69,13 +69,13 @@ def groups_in(saved: Any, key: Key = (), above: tuple[int, ...] = ()) -> Iterato
 
 
 def trained_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
-    """A model that was frozen whole, for inference, does not say which those are."""
+    """The trainable parameters, or all of them if the whole model was frozen for inference."""
     parameters = dict(module.named_parameters())
     return {name: value for name, value in parameters.items() if value.requires_grad} or parameters
 
 
 def sets_in(group: Group, module: nn.Module) -> list[WeightSet]:
-    """Those with the most of the model's names come first. No tensor is in two."""
+    """The disjoint sets of weights for the model. Those that match most names come first."""
     own = module.state_dict()
     shared = _shared_prefix([_plain(name.split(".")) for name in own])
     by_ending = {_plain(name.split("."))[len(shared) :]: name for name in own}

@@ -114,10 +114,10 @@ def _craft(name: str, problem: bench.Problem, _seed: int) -> Tensor:
     recipe, classes = _RECIPES[name], len(problem.labels.main)
     estimator = _estimator(problem, recipe)
     attack = construct(
-        _class(name), estimator, wanted=_wanted(name, problem), params=problem.params
+        _class(name), estimator, wanted=_art_options(name, problem), params=problem.params
     )
     y = torch.eye(classes)[problem.labels.true_class(problem.y).cpu()].numpy()
-    start = {"x_adv_init": _wrong_start(problem).cpu().numpy()} if recipe.needs_start else {}
+    start = {"x_adv_init": _adversarial_start(problem).cpu().numpy()} if recipe.needs_start else {}
     return torch.from_numpy(attack.generate(problem.x.cpu().numpy().copy(), y, **start))
 
 
@@ -134,8 +134,8 @@ def _estimator(problem: bench.Problem, recipe: _Recipe) -> Any:
     )
 
 
-def _wanted(name: str, problem: bench.Problem) -> dict[str, Any]:
-    """The threat and the budget in ART's words. Each attack takes the options that it has."""
+def _art_options(name: str, problem: bench.Problem) -> dict[str, Any]:
+    """The threat and the budget as ART's options. Each attack takes those that it has."""
     recipe, ball, budget = _RECIPES[name], problem.ball, problem.budget
     cost = recipe.queries_per_iteration
     wanted = {
@@ -159,22 +159,22 @@ def _wanted(name: str, problem: bench.Problem) -> dict[str, Any]:
     return wanted
 
 
-def _wrong_start(problem: bench.Problem) -> Tensor:
-    """For each sample, wrong noise drawn in to the boundary. The clean input if none was wrong.
+def _adversarial_start(problem: bench.Problem) -> Tensor:
+    """For each sample, misclassified noise bisected towards the boundary, or else the clean input.
 
     `init_size` is the number of draws, as it is for ART's own start.
     """
 
-    def wrong(x: Tensor, rows: Tensor) -> Tensor:
-        return problem.labels.wrongness(problem.target(x, rows).scores, problem.y[rows]) > 0
+    def wrong(x: Tensor, indices: Tensor) -> Tensor:
+        return problem.labels.wrongness(problem.target(x, indices).scores, problem.y[indices]) > 0
 
     far, near = problem.x.clone(), problem.x.clone()
-    rows = every = torch.arange(len(far), device=far.device)
+    indices = every = torch.arange(len(far), device=far.device)
     for _ in range(problem.params.init_size):
-        noise = problem.random.subset(rows).uniform(*far.shape[1:])
-        found = wrong(noise, rows)
-        far[rows[found]] = noise[found]
-        if len(rows := rows[~found]) == 0:
+        noise = problem.random.subset(indices).uniform(*far.shape[1:])
+        found = wrong(noise, indices)
+        far[indices[found]] = noise[found]
+        if len(indices := indices[~found]) == 0:
             break
     for _ in range(_START_HALVINGS):
         middle = (far + near) / 2

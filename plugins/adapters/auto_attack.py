@@ -66,7 +66,7 @@ def family() -> bench.Attack:
 
 
 def _package() -> str:
-    """The authors' if it is there. A user's script called autoattack.py is no package."""
+    """The authors' package if it is installed. A user's autoattack.py does not count."""
     specs = (find_spec(name) for name in (_AUTHORS, _REPACKAGED))
     return next((s.name for s in specs if s and s.origin and s.submodule_search_locations), "")
 
@@ -133,7 +133,7 @@ def _craft(members: tuple[str, ...], problem: bench.Problem, seed: int) -> Tenso
 
 
 def _apgd_like(standard: Any, **counts: int) -> Any:
-    """A new one, since its constructor derives the checkpoints and L1's stages from the steps."""
+    """Builds a new APGD, since its constructor derives its schedule from the steps."""
     kept = ("norm", "eps", "seed", "device", "logger", "use_largereps")
     options = {name: getattr(standard, name) for name in kept}
     return type(standard)(standard.model, rho=standard.thr_decr, **options, **counts)

@@ -9,7 +9,7 @@ import bench
 
 
 def installed_version(distribution: str) -> str:
-    """Empty if it is not installed. An import name would not do: `art` also draws ASCII art."""
+    """The version, or "" if not installed. By distribution, since another package is also `art`."""
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
@@ -35,5 +35,5 @@ def choices(offered: Collection[str]) -> str:
 
 
 def needs_variant(_given: object) -> NoReturn:
-    """What a family has in place of `run` or `fit`: only its variants can be used."""
+    """The `run` or `fit` of a family, which raises: only its variants can be used."""
     raise bench.BenchError("This entry is a family. Use entry.variant(NAME).")

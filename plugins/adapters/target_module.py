@@ -55,19 +55,19 @@ def proposals(problem: bench.Problem, craft: Craft, *, minimal: bool = False) ->
     could make them right.
     """
     wrongness = problem.labels.wrongness(problem.target(problem.x).scores, problem.y)
-    rows, proposal = (wrongness < 0).nonzero().flatten(), problem.x.clone()
-    if len(rows) == 0:
+    indices, proposal = (wrongness < 0).nonzero().flatten(), problem.x.clone()
+    if len(indices) == 0:
         return proposal
-    clean, ball = problem.x[rows], problem.ball
+    clean, ball = problem.x[indices], problem.ball
     seed = int(problem.random.uniform()[0] * 2**24)
-    scaled, unscaled = _in_unit_range(problem.subset(rows))
+    scaled, unscaled = _in_unit_range(problem.subset(indices))
     # The libraries draw from the global generators, and standard output is for the tables.
     with bench.seeded(seed, clean.device), redirect_stdout(sys.stderr):
         found = unscaled(craft(scaled, seed).detach().to(clean).reshape(scaled.x.shape))
     if minimal:
         missed = ball.length(found - clean) > ball.eps * (1 + _ROUNDING)
         found[missed] = clean[missed]
-    proposal[rows] = ball.project(found, clean)
+    proposal[indices] = ball.project(found, clean)
     return proposal
 
 
@@ -84,8 +84,8 @@ def _in_unit_range(problem: bench.Problem) -> tuple[bench.Problem, Callable[[Ten
         # Cut to each channel's own bounds, with the gradient of the uncut value.
         return ball.domain.clip(x.detach()) + (x - x.detach())
 
-    def target(unit: Tensor, rows: Tensor | None = None) -> bench.Output:
-        return problem.target(unscaled(unit), rows)
+    def target(unit: Tensor, indices: Tensor | None = None) -> bench.Output:
+        return problem.target(unscaled(unit), indices)
 
     x = ball.domain.as_image(problem.x).contiguous() if images else problem.x
     x, unit_ball = (x - low) / width, bench.Ball.of(ball.norm, ball.eps / width)

@@ -1,4 +1,4 @@
-"""Boxes round the scores that a margin accepts, from its lower bound over a box.
+"""Covers the scores that a rejector accepts with boxes, using its margin's lower bound.
 
 A box is a vector of ceilings [2·labels] on the scores and then on their negatives.
 """
@@ -15,7 +15,7 @@ _BOXES_AT_ONCE = 1024
 _SCALE = 4.0
 _SLICES = 48
 _RELIEF = 0.3
-"""A box is cut where this share of the loss that the face could save is saved."""
+"""A box is cut where this share of the largest possible fall in the loss is reached."""
 
 
 class Accepted:
@@ -24,7 +24,7 @@ class Accepted:
         self._known: dict[tuple[object, ...], Tensor] = {}
 
     def margin(self, boxes: Tensor) -> Tensor:
-        """[...]: no score in the box [..., 2·labels] has a lower margin."""
+        """[...]: a lower bound on the margin over each box [..., 2·labels]."""
         if not boxes.numel():
             return boxes[..., 0]
         parts = boxes.reshape(-1, 2 * self.labels).split(_BOXES_AT_ONCE)
@@ -35,35 +35,35 @@ class Accepted:
         """[...]: whether all of the box is rejected."""
         return self.margin(boxes) > _DOUBT
 
-    def shaved(self, boxes: Tensor, rounds: int, halvings: int) -> Tensor:
-        """Boxes [N, 2·labels] without the slabs at their faces that are rejected."""
+    def shrink(self, boxes: Tensor, rounds: int, halvings: int) -> Tensor:
+        """Shrinks boxes [N, 2·labels] by bisection, removing the rejected slab at each face."""
         opposite = torch.eye(2 * self.labels, dtype=torch.bool).roll(self.labels, 1)
         boxes = boxes.clone()
         for _ in range(rounds):
-            rows = (~self.empty(boxes)).nonzero()[:, 0]
-            top, bottom = boxes[rows], -boxes[rows].roll(self.labels, 1)
+            indices = (~self.empty(boxes)).nonzero()[:, 0]
+            top, bottom = boxes[indices], -boxes[indices].roll(self.labels, 1)
             whole = top[:, None]
             for _ in range(halvings):
                 cut = _halfway(bottom, top)
                 gone = self.rejects(torch.where(opposite, -cut[..., None], whole))
                 top, bottom = torch.where(gone, cut, top), torch.where(gone, bottom, cut)
-            boxes[rows] = top
+            boxes[indices] = top
         return boxes
 
     def empty(self, boxes: Tensor) -> Tensor:
         return (boxes + boxes.roll(self.labels, 1) < 0).any(1) | self.rejects(boxes)
 
     def beyond_zero(self, label: int, on: bool) -> Tensor:
-        """[0 or 1, 2·labels]: round the accepted scores where that label is on, or off."""
+        """[0 or 1, 2·labels]: a box that covers the accepted scores with that label on, or off."""
         if (label, on) not in self._known:
             box = torch.full((1, 2 * self.labels), torch.inf, dtype=torch.float64)
             box[0, label + on * self.labels] = _DOUBT
-            box = self.shaved(box, 4, 10)
+            box = self.shrink(box, 4, 10)
             self._known[label, on] = box[~self.empty(box)]
         return self._known[label, on]
 
     def winning(self, label: int, main: tuple[int, ...]) -> Tensor:
-        """[slices, 2·labels]: round the accepted scores where that label is the highest main one.
+        """[slices, 2·labels]: boxes that cover the accepted scores where that main label wins.
 
         Its score is cut into slices, so that in each the others can be held below it.
         """
@@ -74,7 +74,7 @@ class Accepted:
             boxes = cuts.new_full((_SLICES, 2 * self.labels), torch.inf)
             boxes[:, list(main)] = cuts[1:, None]
             boxes[:, self.labels + label] = -cuts[:-1]
-            boxes = self.shaved(boxes, 4, 9)
+            boxes = self.shrink(boxes, 4, 9)
             self._known[label, main] = boxes[~self.empty(boxes)]
         return self._known[label, main]
 
@@ -101,7 +101,7 @@ class Accepted:
             torch.where(chosen, cut, boxes),
             torch.where(chosen.roll(self.labels, 1), -cut, boxes),
         )
-        return split, self.shaved(torch.stack(pair)[:, split].flatten(0, 1), 1, 7)
+        return split, self.shrink(torch.stack(pair)[:, split].flatten(0, 1), 1, 7)
 
 
 def _halfway(low: Tensor, high: Tensor) -> Tensor:

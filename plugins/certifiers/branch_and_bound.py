@@ -12,7 +12,7 @@ from .evasion_polytopes import Evasions
 from .neuron_bounds import Bounded, rows_at_once
 from .regions import Least, Region
 from .relaxation import Relaxation
-from .tightening import tightened
+from .tightening import tighten
 
 _BATCH = 256
 _LEAST_BATCH = 16
@@ -22,7 +22,7 @@ _RATES = [0.5 * 0.8**step for step in range(8)]
 _LAST_RATES = [0.5 * 0.95**step for step in range(40)]
 _MIXTURE_RATE = 0.15
 _SLOWEST = 0.02
-"""The pace at which a branch that cannot be split is given up."""
+"""A branch that cannot be split is given up once its `step_scale` falls below this."""
 _NEAR = 0.5
 """In logits. Splitting neurons cannot close a box that a real output is in, or this near."""
 _ROUNDING = 1e-9
@@ -34,24 +34,24 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class BranchAndBound:
     known: Bounded
     region: Region
     evasions: Evasions
     is_folded: bool
 
     def run(self, ceilings: Tensor, branches: float) -> Finding:
-        """Depth first, so that few branches wait."""
+        """Searches depth first, which keeps the queue of branches short."""
         network = self.known.network
         waiting, size = [Branches.roots(self.known, ceilings)], min(_BATCH, rows_at_once(network))
         rates = _FIRST_RATES
         while waiting and branches > 0:
-            batch = _taken(waiting, size)
+            batch = _take(waiting, size)
             rounds = 1
-            if batch.pace.max() < 1:  # none can be split, so only a longer climb can close them
+            if batch.step_scale.max() < 1:  # none can be split, so only more steps can close them
                 rates, rounds = _LAST_RATES, len(_LAST_RATES) // len(_RATES)
             branches -= rounds * max(len(batch), min(size, _LEAST_BATCH))
-            batch, least, room = self._unclosed(self._optimised(batch, rates))
+            batch, least, room = self._still_open(self._optimise(batch, rates))
             rates = _RATES
             if not len(batch):
                 continue
@@ -60,21 +60,24 @@ class Search:
             strength, best = self.evasions.strength(outputs).max(0)
             if strength >= 0:
                 return Finding(False, points[best])
-            if batch.pace.min() < _SLOWEST:
+            if batch.step_scale.min() < _SLOWEST:
                 return Finding(False)
             if self.is_folded:
-                bounds = tightened(network, self.region, batch.low, batch.high, least, room)
+                bounds = tighten(network, self.region, batch.low, batch.high, least, room)
                 batch = batch.within(*bounds)
             if self.evasions.accepted is None:
                 children = batch.possible().split()
             else:
-                batch, halves = self._halved(self.evasions.accepted, batch, outputs[: len(batch)])
+                batch, halves = self._split_boxes(
+                    self.evasions.accepted, batch, outputs[: len(batch)]
+                )
                 children = Branches.joined(halves.possible(), batch.possible().split())
-            waiting += [children] if len(children) else []
+            if len(children):
+                waiting.append(children)
         return Finding(not waiting)
 
-    def _optimised(self, batch: Branches, rates: list[float]) -> Branches:
-        """With better dials and mixtures, found in float32."""
+    def _optimise(self, batch: Branches, rates: list[float]) -> Branches:
+        """Optimises each branch's α, β and face weights, in float32."""
         faces, present = self.evasions.faces.float(), batch.ceilings.isfinite().float()
         ceilings, mixture = batch.ceilings.nan_to_num(posinf=0).float(), batch.mixture
         momentum = torch.zeros_like(mixture)
@@ -83,9 +86,9 @@ class Search:
             nonlocal mixture
             excess = outputs @ faces.T - ceilings
             excess = (excess - (excess * mixture).sum(1, keepdim=True)).clamp_(-4, 4)
-            # A branch's last climb takes whole steps, however small the scores are.
+            # A branch's last optimisation takes whole steps, however small the scores are.
             size = (excess * (mixture > 0).logical_or_(excess > 0) * present).abs().amax(1, True)
-            momentum.lerp_(excess / size.clamp_(1e-6, 1).where(batch.pace < 1, 1), 0.5)
+            momentum.lerp_(excess / size.clamp_(1e-6, 1).where(batch.step_scale < 1, 1), 0.5)
             moved = (mixture + _MIXTURE_RATE * rate * momentum).relu_().mul_(present)
             mixture = moved / moved.sum(1, keepdim=True).clamp_min(1e-12)
             return mixture @ faces
@@ -94,41 +97,43 @@ class Search:
             self.known.network.single, self.region.single, batch.low.float(), batch.high.float()
         )
         mixes = present.sum(1).max() > 1
-        paces = [batch.pace * rate for rate in rates]
-        dials, point = relaxation.optimised(
-            mixture @ faces, batch.dials, paces, next_c if mixes else None
+        scaled_rates = [batch.step_scale * rate for rate in rates]
+        alpha_beta, point = relaxation.optimise(
+            mixture @ faces, batch.alpha_beta, scaled_rates, next_c if mixes else None
         )
         # Where nothing is left to split, the points of all rounds are for one problem.
-        point = batch.point.lerp(point, batch.pace.clamp_min(0.3))
-        return replace(batch, dials=dials.nan_to_num(), mixture=mixture.nan_to_num(), point=point)
+        point = batch.point.lerp(point, batch.step_scale.clamp_min(0.3))
+        return replace(
+            batch, alpha_beta=alpha_beta.nan_to_num(), mixture=mixture.nan_to_num(), point=point
+        )
 
-    def _unclosed(self, batch: Branches) -> tuple[Branches, Least, Tensor]:
-        """The branches that float64 cannot close, their bounds' least, and what each lacks."""
+    def _still_open(self, batch: Branches) -> tuple[Branches, Least, Tensor]:
+        """Bounds in float64. Returns the open branches, their minima, and their gaps to 0."""
         relaxation = Relaxation(self.known.network, self.region, batch.low, batch.high)
         mixture, ceilings = batch.mixture.double(), batch.ceilings + self.evasions.doubt
-        bound, least = relaxation.bound(mixture @ self.evasions.faces, batch.dials.double())
+        bound, least = relaxation.bound(mixture @ self.evasions.faces, batch.alpha_beta.double())
         room = torch.where(mixture == 0, 0, mixture * ceilings).sum(1) - bound + _ROUNDING
         batch, kept = replace(batch, weights=relaxation.weights().float()), ~(room < 0)
         return batch[kept], Least(*(part[kept] for part in least)), room[kept]
 
-    def _halved(
+    def _split_boxes(
         self, accepted: Accepted, batch: Branches, outputs: Tensor
     ) -> tuple[Branches, Branches]:
-        """The branches whose box of scores stays whole, and the halves of the others."""
+        """Splits boxes of scores. Returns the branches left whole, and the others' halves."""
         box = slice(len(self.evasions.leads), None)
         cut = (outputs @ self.evasions.faces.T - batch.ceilings).amax(1) <= _NEAR
-        cut |= batch.pace[:, 0] < 1
+        cut |= batch.step_scale[:, 0] < 1
         if not cut.any():
             return batch, batch[cut]
         split, boxes = accepted.halves(batch.ceilings[cut, box], outputs[cut])
         cut[cut.clone()] = split
         halves = Branches.joined(batch[cut], batch[cut])
         halves.ceilings[:, box] = boxes
-        halves.pace.fill_(1)
+        halves.step_scale.fill_(1)
         return batch[~cut], halves[~accepted.empty(boxes)]
 
 
-def _taken(waiting: list[Branches], size: int) -> Branches:
+def _take(waiting: list[Branches], size: int) -> Branches:
     batch = waiting.pop()
     while waiting and len(batch) < size:
         batch = Branches.joined(waiting.pop(), batch)

@@ -1,4 +1,4 @@
-"""Parts of one sample's region in which an evasion may yet lie."""
+"""The subproblems of branch and bound: parts of a sample's region that may hold an evasion."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Self
@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from .neuron_bounds import Bounded
-from .relaxation import Lines, first_dials
+from .relaxation import Lines, initial_alpha
 
 _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Branches:
-    """Each is the inputs whose neurons are from `low` to `high`, and faces under `ceilings`.
+    """Each branch bounds the neurons by `low` and `high`, and the output faces by `ceilings`.
 
     Those three are float64. The rest is float32, and only guides the search.
     """
@@ -22,23 +22,23 @@ class Branches:
     low: Tensor
     high: Tensor
     ceilings: Tensor
-    dials: Tensor
+    alpha_beta: Tensor
     mixture: Tensor
-    """A weight on each face. A branch is closed once their sum is above that of the ceilings."""
+    """A weight on each face. A branch is proved once the weighted faces exceed their ceilings."""
     weights: Tensor
     """The ReLUs' coefficients in the last bound."""
     point: Tensor
-    """About where the relaxed problem has its optimum. A single bound's least is a mere corner."""
-    pace: Tensor
-    """Shortens the steps of a branch that cannot be split, and is only optimised again."""
+    """About the relaxed problem's optimum: a mean, since one bound's minimiser is only a corner."""
+    step_scale: Tensor
+    """Scales the step size. It decays while a branch that cannot be split is reoptimised."""
 
     @classmethod
     def roots(cls, known: Bounded, ceilings: Tensor) -> Self:
         low, high = known.low.expand(len(ceilings), -1), known.high.expand(len(ceilings), -1)
         lead = ceilings.isfinite() & (ceilings.isfinite().cumsum(1) == 1)
-        dials = first_dials(low, high).float()
-        point, pace = torch.zeros(len(low), known.network.inputs), torch.ones(len(low), 1)
-        return cls(low, high, ceilings, dials, lead.float(), 0 * dials, point, pace)
+        alpha_beta = initial_alpha(low, high).float()
+        point, step_scale = torch.zeros(len(low), known.network.inputs), torch.ones(len(low), 1)
+        return cls(low, high, ceilings, alpha_beta, lead.float(), 0 * alpha_beta, point, step_scale)
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:
@@ -47,28 +47,32 @@ class Branches:
     def __len__(self) -> int:
         return len(self.low)
 
-    def __getitem__(self, rows: Tensor | slice) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def __getitem__(self, indices: Tensor | slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[indices] for field in fields(self)))
 
     def within(self, low: Tensor, high: Tensor) -> Self:
-        """With narrower bounds. A new sign's multiplier starts where it keeps the old line."""
-        was_open, pull = (self.low < 0) & (self.high > 0), self.weights.relu()
-        dials = torch.where(was_open & (high <= 0), pull * self.dials, self.dials)
-        dials = torch.where(was_open & (low >= 0), pull * (1 - self.dials), dials)
-        return replace(self, low=low, high=high, dials=dials)
+        """Narrows the bounds. A newly stable neuron's β starts where it keeps its old line."""
+        was_unstable, pull = (self.low < 0) & (self.high > 0), self.weights.relu()
+        alpha_beta = torch.where(
+            was_unstable & (high <= 0), pull * self.alpha_beta, self.alpha_beta
+        )
+        alpha_beta = torch.where(
+            was_unstable & (low >= 0), pull * (1 - self.alpha_beta), alpha_beta
+        )
+        return replace(self, low=low, high=high, alpha_beta=alpha_beta)
 
     def possible(self) -> Self:
-        """Those in which no neuron's bounds have crossed."""
+        """The feasible branches, in which no neuron's bounds have crossed."""
         return self[~(self.low > self.high + _ROUNDING * (1 + self.high.abs())).any(1)]
 
     def settled(self) -> Tensor:
-        """[N]: whether the sign of every neuron is known."""
+        """[N]: whether every neuron is stable."""
         return ~((self.low < 0) & (self.high > 0)).any(1)
 
     def split(self) -> Self:
         """Both signs of the neuron whose chord costs the bound most (BaBSR, Bunel et al. 2020)."""
         splits = ~self.settled()
-        leaves = replace(self, pace=0.8 * self.pace)[~splits]
+        leaves = replace(self, step_scale=0.8 * self.step_scale)[~splits]
         if not splits.any():
             return leaves
         harm = (1e-9 - self.weights.clamp_max(0)) * Lines.between(self.low, self.high).offset

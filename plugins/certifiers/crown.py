@@ -5,21 +5,21 @@ import torch
 import bench
 
 from .accepted_boxes import Accepted
-from .branch_and_bound import Finding, Search
+from .branch_and_bound import BranchAndBound, Finding
 from .evasion_polytopes import Evasions
 from .margin_bound import LeastMargin, has_bound
 from .network import Network
-from .neuron_bounds import bounded, folded, refined
+from .neuron_bounds import bounded, folded, refine_bounds
 from .regions import Region, regions_of
-from .relaxation import Relaxation, first_dials
+from .relaxation import Relaxation, initial_alpha
 from .trace_check import translation_error
-from .tracing import traced
+from .tracing import trace_network
 
 # A branch of a dearer network counts as several.
 _BRANCH_COST = 50_000
 _SLOPE_STEPS = 5
 _WEAKEST_LEADS = 4
-"""The model is compared with the network where these are least."""
+"""How many of the smallest margins' minimisers are used to compare model and network."""
 
 
 @torch.no_grad()
@@ -37,12 +37,12 @@ def certify(claim: bench.Claim) -> bench.Certificates:
 
 
 def _network_and_boxes(claim: bench.Claim) -> tuple[Network, Accepted | None]:
-    """A margin is traced if it can be, and else known by its `least_margin`, if at all."""
+    """Traces the network. A margin that cannot be traced is bounded by its `least_margin`."""
     try:
-        return traced(claim, with_margin=True), None
+        return trace_network(claim, with_margin=True), None
     except bench.NotApplicable:
         # Scores that are right everywhere are safe, whatever is rejected.
-        network = traced(claim, with_margin=False)
+        network = trace_network(claim, with_margin=False)
     if claim.margin is None or not has_bound(claim.margin):
         return network, None
     least = LeastMargin(claim.margin, claim.y.shape[1], claim.x.device)
@@ -56,7 +56,7 @@ def _decide(claim: bench.Claim, network: Network, region: Region, evasions: Evas
     if known is None:
         return Finding(False)
     relaxation = Relaxation(known.network, region, known.low, known.high)
-    leads, least = relaxation.bound(evasions.leads, first_dials(known.low, known.high))
+    leads, least = relaxation.bound(evasions.leads, initial_alpha(known.low, known.high))
     worst = least.point[leads.argsort()[:_WEAKEST_LEADS]]
     evasions.doubt += translation_error(claim, network, region, evasions.faces, worst)
     ceilings = evasions.ceilings(safe=leads > evasions.doubt[: len(leads)])
@@ -64,7 +64,7 @@ def _decide(claim: bench.Claim, network: Network, region: Region, evasions: Evas
         return Finding(True)
     small = folded(known, 2 * network.cost)
     if small is not None:
-        small = folded(refined(small, region, _SLOPE_STEPS), torch.inf)
-    search = Search(small or known, region, evasions, is_folded=small is not None)
+        small = folded(refine_bounds(small, region, _SLOPE_STEPS), torch.inf)
+    search = BranchAndBound(small or known, region, evasions, is_folded=small is not None)
     branches = claim.budget.branches * claim.params.effort
     return search.run(ceilings, branches / max(1, search.known.network.cost / _BRANCH_COST))

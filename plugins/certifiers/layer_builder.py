@@ -1,4 +1,4 @@
-"""Gathers linear operations into layers."""
+"""Builds a `Network` from traced operations, merging the linear ones into layers."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ class Affine:
     rounding: Rounding
 
     def rounded(self, steps: int) -> "Affine":
-        """The value after the model has rounded it that many more times."""
+        """The value with `steps` more float32 roundings counted in its error."""
         return replace(self, rounding=self.rounding.after(steps))
 
     def layer(self, leak: float = 1.0) -> Layer:
@@ -50,7 +50,7 @@ class Builder:
         return Network(len(self.input.bias), (*self.layers, output.layer()))
 
     def bent(self, value: Affine, leak: float) -> Affine:
-        """The value after a leaky ReLU."""
+        """Applies a leaky ReLU, which ends a layer."""
         sizes(torch.tensor(leak, dtype=torch.float64))
         self.layers.append(value.layer(float(leak)))
         network = Network(len(self.input.bias), tuple(self.layers))
@@ -63,7 +63,7 @@ class Builder:
         return result if leak in (-1, 0, 1) else result.rounded(2)
 
     def stored(self, value: Affine) -> Affine:
-        """The same value, computed once however often it is used."""
+        """The same value as a layer's output, so that it is computed only once."""
         plain = len(value.terms) == 1 and not value.terms[0].maps
         return value if plain else self.bent(value, 1.0)
 

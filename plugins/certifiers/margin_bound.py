@@ -1,4 +1,4 @@
-"""A margin's own lower bound over a box of scores, held against its `forward` at each use."""
+"""Calls a rejector's own `least_margin` bound, and spot-checks it against its `forward`."""
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ _FAR = 30.0
 
 
 def has_bound(margin: nn.Module) -> bool:
-    """Whether the margin has a `least_margin` for the very function that will run."""
+    """Whether the margin has a `least_margin` that belongs to the `forward` that will run."""
     if not {"forward", "least_margin"} <= vars(type(margin)).keys():
         return False
     changed = (

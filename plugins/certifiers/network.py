@@ -13,7 +13,7 @@ from .linear_maps import Map
 from .rounding import Rounding
 
 Through = Callable[[int, Tensor], Tensor]
-"""Stands in for the activation of the layer with that index."""
+"""Replaces the activation of the layer with that index."""
 
 
 class Term(NamedTuple):
@@ -45,7 +45,7 @@ class Layer:
 
     @property
     def neurons(self) -> int:
-        """How many of its values can bend."""
+        """How many of its values pass through a ReLU."""
         return 0 if self.leak == 1 else len(self.bias)
 
     @property
@@ -64,8 +64,8 @@ class Layer:
         return Layer(tuple(terms), change(self.bias), self.leak)
 
 
-class Pulled(NamedTuple):
-    """a·x + constant ± error, where `a` is [N, inputs] and the others are [N]."""
+class LinearBound(NamedTuple):
+    """A back-substituted bound a·x + constant ± error. `a` is [N, inputs], and the others [N]."""
 
     a: Tensor
     constant: Tensor
@@ -115,15 +115,15 @@ class Network:
         return self.push(x, lambda index, z: leaky_relu(z, self.layers[index].leak))
 
     def push(self, x: Tensor, through: Through) -> Tensor:
-        """[N, outputs] from [N, inputs]."""
+        """The forward pass: [N, outputs] from [N, inputs]."""
         values = [x]
         for index, layer in enumerate(self.layers):
             z = layer.before_activation(values)
             values.append(through(index, z) if layer.neurons else z)
         return values[-1]
 
-    def pull(self, c: Tensor, through: Through) -> Pulled:
-        """Writes c·outputs as a linear function of the input.
+    def pull(self, c: Tensor, through: Through) -> LinearBound:
+        """Back-substitution: writes c·outputs as a linear function of the input.
 
         `through` turns the coefficients of a layer's outputs into coefficients of its z.
         """
@@ -140,7 +140,9 @@ class Network:
                 part = term.transposed(a)
                 known = pending.get(term.source)
                 pending[term.source] = part if known is None else known + part
-        return Pulled(pending[0] if pending else c.new_zeros(len(c), self.inputs), constant, error)
+        return LinearBound(
+            pending[0] if pending else c.new_zeros(len(c), self.inputs), constant, error
+        )
 
     def _changed(self, change: Callable[[Tensor], Tensor]) -> "Network":
         return Network(self.inputs, tuple(layer.changed(change) for layer in self.layers))

@@ -1,4 +1,4 @@
-"""Bounds on each neuron's z over one sample's region, and the network of those left open."""
+"""Pre-activation bounds over one sample's region, and the network of its unstable neurons."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from torch.nn.functional import leaky_relu
 from .linear_maps import Matrix
 from .network import Layer, Network, Term
 from .regions import Region
-from .relaxation import Lines, Relaxation, first_dials
+from .relaxation import Lines, Relaxation, initial_alpha
 from .rounding import LARGEST
 from .sparse_bounds import is_local, local_bounds
 
@@ -18,7 +18,7 @@ _VALUES_AT_ONCE = 2**19
 
 
 class Bounded(NamedTuple):
-    """`low` and `high` are [1, neurons]."""
+    """A network with its pre-activation bounds `low` and `high`, each [1, neurons]."""
 
     network: Network
     low: Tensor
@@ -30,7 +30,7 @@ def rows_at_once(network: Network) -> int:
 
 
 def bounded(network: Network, region: Region) -> Bounded | None:
-    """Interval arithmetic, and linear bounds where that leaves a neuron's sign open.
+    """Interval bound propagation, then CROWN for the neurons that it leaves unstable.
 
     The layers get their rounding errors on the way. None if float32 may overflow.
     """
@@ -74,8 +74,8 @@ def _rounding_error(
     return error if torch.stack([*largest, (total + error).max()]).max() <= LARGEST else None
 
 
-def refined(known: Bounded, region: Region, steps: int) -> Bounded:
-    """Narrower bounds, from slopes that are optimised for each neuron and side."""
+def refine_bounds(known: Bounded, region: Region, steps: int) -> Bounded:
+    """α-CROWN: narrower bounds, from slopes that are optimised for each neuron and side."""
     network, low, high, start = known.network, known.low.clone(), known.high.clone(), 0
     for index, width in enumerate(network.widths):
         if width and start:
@@ -87,14 +87,14 @@ def refined(known: Bounded, region: Region, steps: int) -> Bounded:
 
 
 def lower_bounds(known: Bounded, region: Region, c: Tensor, steps: int) -> Tensor:
-    """[N]: of c·outputs."""
+    """[N]: lower bounds on c·outputs."""
     network, low, high = known
-    dials = first_dials(low, high)
+    alpha_beta = initial_alpha(low, high)
     if steps:
         search = Relaxation(network.single, region.single, low.float(), high.float())
         rates = [0.5 * 0.8**step for step in range(steps)]
-        dials = search.optimised(c.float(), dials.float(), rates)[0].double()
-    return Relaxation(network, region, low, high).bound(c, dials)[0]
+        alpha_beta = search.optimise(c.float(), alpha_beta.float(), rates)[0].double()
+    return Relaxation(network, region, low, high).bound(c, alpha_beta)[0]
 
 
 def _narrow(earlier: Bounded, region: Region, low: Tensor, high: Tensor, steps: int) -> None:
@@ -113,7 +113,7 @@ def _narrow(earlier: Bounded, region: Region, low: Tensor, high: Tensor, steps: 
 
 
 def folded(known: Bounded, most_cost: float) -> Bounded | None:
-    """The same function on the region, with a neuron only where the sign is open.
+    """The same function on the region, with its stable neurons folded into the linear layers.
 
     Each layer then has one matrix for the input and one for each earlier layer. None if those
     would cost more than `most_cost`.

@@ -1,4 +1,4 @@
-"""A ball cut by a box, and linear functions on it. Inputs are flat."""
+"""The input region, a ball cut by a box, and the minima of linear functions on it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -39,15 +39,15 @@ class Region(ABC):
 
     @cached_property
     def single(self) -> "Region":
-        """A copy in float32."""
+        """A float32 copy."""
         return type(self)(self.centre.float(), self.radius, self.low.float(), self.high.float())
 
     @abstractmethod
     def point(self, a: Tensor) -> Tensor:
-        """About where each of the functions `a` [N, inputs] is least."""
+        """An approximate minimiser of each linear function `a` [N, inputs]."""
 
     def inside(self, x: Tensor) -> Tensor:
-        """Points [N, inputs] that `point` or `least` gave, drawn into the region."""
+        """Moves points [N, inputs] from `point` or `least` into the region."""
         return x
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Region(ABC):
         return rows.new_tensor(torch.inf), rows.new_tensor(torch.inf)
 
     def _way(self, a: Tensor) -> Tensor:
-        """From the centre to the corner of the box at which each function is least."""
+        """The step from the centre to the corner of the box that minimises each function."""
         return torch.lerp(self.high, self.low, a.sign().relu_()).sub_(self.centre)
 
 

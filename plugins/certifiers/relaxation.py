@@ -1,8 +1,8 @@
 """Lower bounds on c·outputs, with each ReLU between two lines (β-CROWN, Wang et al. 2021).
 
-A neuron whose sign is open lies below its chord and above a line through 0, whose slope is a
-`dial` in [0, 1]. Where the sign is known the neuron is linear, and its dial ≥ 0 is a Lagrange
-multiplier on that sign. Any dials give a valid bound, so float32 may choose them.
+An unstable neuron lies below its chord and above a line through 0 of slope α in [0, 1]. A stable
+one is linear, and has a Lagrange multiplier β ≥ 0 on its sign. `alpha_beta` holds each neuron's
+α or β. Any values give a valid bound, so they may be optimised in float32.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .network import Network, Pulled
+from .network import LinearBound, Network
 from .regions import Least, Region
 
 _MULTIPLIER_STEP = 3.0
@@ -20,14 +20,14 @@ _MOMENTUM = 0.7
 
 
 class Lines(NamedTuple):
-    """Each [N or 1, neurons]."""
+    """The linear relaxation of the ReLUs. Each field is [N or 1, neurons]."""
 
     open: Tensor
-    """1 where the sign is open, else 0."""
+    """1 where the neuron is unstable, else 0."""
     sign: Tensor
-    """1 or −1 where it is known, else 0."""
+    """The sign of a stable neuron, else 0."""
     on: Tensor
-    """1 where it is known to be 1, else 0."""
+    """1 where the neuron is always active, else 0."""
     chord: Tensor
     """relu(z) ≤ chord·z + offset."""
     offset: Tensor
@@ -49,8 +49,8 @@ class _Pass(NamedTuple):
     slope: Tensor
 
 
-def first_dials(low: Tensor, high: Tensor) -> Tensor:
-    """CROWN's slopes (Zhang et al. 2018): 1 where most of the range is above 0."""
+def initial_alpha(low: Tensor, high: Tensor) -> Tensor:
+    """CROWN's initial α (Zhang et al. 2018): 1 where most of the range is above 0."""
     return ((low < 0) & (high > -low)).to(low.dtype)
 
 
@@ -65,9 +65,9 @@ class Relaxation:
         self._top = torch.add(self.lines.open, self.lines.sign.abs(), alpha=1e30)
         self._tape: dict[int, _Pass] = {}
 
-    def bound(self, c: Tensor, dials: Tensor) -> tuple[Tensor, Least]:
-        """[N]: the bounds, and the least of their linear parts."""
-        a, constant, error = self._pulled(c, dials.relu().clamp_max_(self._top))
+    def bound(self, c: Tensor, alpha_beta: Tensor) -> tuple[Tensor, Least]:
+        """[N]: the lower bounds, and the minima of their linear parts."""
+        a, constant, error = self._substitute(c, alpha_beta.relu().clamp_max_(self._top))
         for index, (_, negative, _) in self._tape.items():
             constant = constant + (negative * self._layers[index].offset).sum(1)
         least = self.region.least(a)
@@ -92,21 +92,21 @@ class Relaxation:
         outputs = self.network.push(x, through)
         return self._joined(seen.__getitem__) if seen else x[:, :0], outputs
 
-    def optimised(
+    def optimise(
         self,
         c: Tensor,
-        dials: Tensor,
+        alpha_beta: Tensor,
         rates: Sequence[Tensor | float],
         next_c: Callable[[Tensor, Tensor | float], Tensor] | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The dials after a step of Adam at each rate, and the mean of the points that were least.
+        """α and β after an Adam step at each rate, and the mean of the steps' minimisers.
 
         `next_c` may move c, given its gradient.
         """
         lines, opposed, points = self.lines, -self.lines.sign, []
         for step, rate in enumerate(rates, 1):
             # The gradient of a dual bound is the point that attains it, so no autograd is needed.
-            points.append(self.region.point(self._pulled(c, dials).a))
+            points.append(self.region.point(self._substitute(c, alpha_beta).a))
             z, outputs = self._relaxed(points[-1])
             c = c if next_c is None else next_c(outputs, rate)
             if not self._tape:
@@ -121,21 +121,25 @@ class Relaxation:
             else:
                 mean.lerp_(gradient, (1 - _MOMENTUM) / (1 - _MOMENTUM**step))
                 square.lerp_(gradient.square_(), 1 / step)
-            dials = torch.addcmul(dials, square.rsqrt().mul_(mean), unit * rate)
-            dials = dials.clamp_min_(0).clamp_max_(self._top)
-        return dials, reduce(torch.add, points) / len(points)
+            alpha_beta = torch.addcmul(alpha_beta, square.rsqrt().mul_(mean), unit * rate)
+            alpha_beta = alpha_beta.clamp_min_(0).clamp_max_(self._top)
+        return alpha_beta, reduce(torch.add, points) / len(points)
 
-    def _pulled(self, c: Tensor, dials: Tensor) -> Pulled:
-        layers = dials.split(self.network.widths, 1)
+    def _substitute(self, c: Tensor, alpha_beta: Tensor) -> LinearBound:
+        layers = alpha_beta.split(self.network.widths, 1)
 
         def through(index: int, a: Tensor) -> Tensor:
-            lines, dial, leak = self._layers[index], layers[index], self.network.layers[index].leak
+            lines, parameter, leak = (
+                self._layers[index],
+                layers[index],
+                self.network.layers[index].leak,
+            )
             bent = a * (1 - leak) if leak else a
             positive, negative = bent.relu(), bent.clamp_max(0)
-            slope = torch.addcmul(lines.on, dial, lines.open)
+            slope = torch.addcmul(lines.on, parameter, lines.open)
             self._tape[index] = _Pass(positive, negative, slope)
             g = (positive * slope).addcmul_(negative, lines.chord)
-            g.addcmul_(dial, lines.sign, value=-1)
+            g.addcmul_(parameter, lines.sign, value=-1)
             return g.add_(a, alpha=leak) if leak else g
 
         return self.network.pull(c, through)

@@ -20,12 +20,12 @@ _UNDERFLOW = torch.finfo(torch.float32).tiny * LARGEST / _UNIT
 
 
 class Rounding(NamedTuple):
-    """What the model's arithmetic has done to a value since its last layer."""
+    """The float32 rounding that a value has gathered since the last layer."""
 
     steps: int
     """The most times that any one summand was rounded."""
     constants: Tensor
-    """The value's bias, had no constant cancelled another."""
+    """The value's bias in absolute terms, as if no constant had cancelled another."""
 
     def after(self, steps: int) -> "Rounding":
         return Rounding(self.steps + steps, self.constants + _UNDERFLOW)
@@ -39,7 +39,7 @@ class Rounding(NamedTuple):
 
 
 def sizes(constants: Tensor) -> Tensor:
-    """Their absolute values, which must be within `LARGEST`."""
+    """The absolute values, which must not exceed `LARGEST`."""
     found = constants.abs()
     if not (found <= LARGEST).all():
         raise bench.NotApplicable(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .network import Network
 from .regions import Region
-from .relaxation import Lines, first_dials
+from .relaxation import Lines, initial_alpha
 
 _DENSEST = 0.2
 _MOST_ENTRIES = 20_000_000
@@ -28,7 +28,7 @@ def local_bounds(
 ) -> Tensor:
     """[K]: lower bounds on `sign` times each of those outputs."""
     lines, count = Lines.between(low[0], high[0]), len(outputs)
-    lower = lines.on + first_dials(low[0], high[0])
+    lower = lines.on + initial_alpha(low[0], high[0])
     slopes, chords, offsets = (
         [part.numpy() for part in whole.split(network.widths)]
         for whole in (lower, lines.chord, lines.offset)

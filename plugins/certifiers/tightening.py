@@ -14,7 +14,7 @@ from .relaxation import Lines
 _VALUES_AT_ONCE = 2**18
 
 
-def tightened(
+def tighten(
     network: Network, region: Region, low: Tensor, high: Tensor, least: Least, room: Tensor
 ) -> tuple[Tensor, Tensor]:
     """New `low` and `high`, [N, neurons]. The network must be `folded`."""

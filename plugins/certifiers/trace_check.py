@@ -14,7 +14,7 @@ from .trace_hazards import run_leaky
 _CHECKED_AT_ONCE = 32
 _RANDOM_POINTS = 4
 _SAFETY = 4.0
-"""An error that is measured at a few points is no bound, so this multiple of it is allowed for."""
+"""A safety factor, since an error that is measured at a few points is no bound."""
 
 
 class Outputs(nn.Module):
@@ -52,10 +52,10 @@ def check_trace(
             _compare(expected[rows], run_leaky(module, few[rows]), size)
 
 
-def _compare(traced: Tensor, own: Tensor, batch: int) -> None:
-    traced, own = traced.cpu().double(), own.cpu().double()
+def _compare(trace: Tensor, own: Tensor, batch: int) -> None:
+    trace, own = trace.cpu().double(), own.cpu().double()
     tolerance = 1e-4 * (own.abs() + own.abs().median()) + 1e-5
-    if traced.shape != own.shape or not ((traced - own).abs() <= tolerance).all():
+    if trace.shape != own.shape or not ((trace - own).abs() <= tolerance).all():
         raise bench.NotApplicable(
             f"the traced graph does not give the model's outputs in a batch of {batch}"
         )

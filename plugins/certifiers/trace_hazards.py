@@ -1,4 +1,4 @@
-"""Runs a module for real, and sees what one trace at a batch of one cannot."""
+"""Runs a module eagerly to detect what a trace misses, such as branching on input values."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,7 +23,7 @@ _LEAK = 0.1
 
 
 def run_leaky(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`function(x)`, where each ReLU, clamp and maximum lets through a little of what it hides.
+    """`function(x)` with each ReLU, clamp and maximum made slightly leaky.
 
     Two versions of a network that differ only in a narrow hole then differ everywhere. Raises
     `NotApplicable` if Python gets to see a value that depends on `x`, whatever it does with it.

@@ -26,8 +26,8 @@ from .trace_hazards import run_leaky
 _MOST_PARAMETERS = 10_000_000
 
 
-def traced(claim: bench.Claim, with_margin: bool) -> Network:
-    """The network from a flat input to the scores and then the margin, if there is one."""
+def trace_network(claim: bench.Claim, with_margin: bool) -> Network:
+    """Traces the model into a network from a flat input to the scores, and then any margin."""
     if (size := sum(weight.numel() for weight in claim.model.parameters())) > _MOST_PARAMETERS:
         raise bench.NotApplicable(
             f"the model is too large: it has {size:,} parameters, and the most is "
@@ -53,7 +53,7 @@ class _BranchesOnValues(Exception):
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """torch prints and logs whole graphs when it cannot trace."""
+    """Silences torch, which prints and logs whole graphs when it cannot trace."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
@@ -136,8 +136,8 @@ def _evaluated(build: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
     variables = [v for n in node.all_input_nodes if isinstance(v := values[n.name], Affine)]
     variables = list(dict.fromkeys(variables))
 
-    def call(*stand_ins: Tensor) -> Any:
-        given = dict(zip(variables, stand_ins, strict=True))
+    def call(*placeholders: Tensor) -> Any:
+        given = dict(zip(variables, placeholders, strict=True))
         positional, named = _changed((args, kwargs), given.__getitem__)
         return operation(*positional, **named)
 
@@ -164,15 +164,15 @@ def _evaluated(build: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
     return result
 
 
-def _changed(arguments: Any, stand_in: Callable[[Affine], Any]) -> Any:
-    """With stand-ins for the variables, and the constants in float64 on the CPU."""
+def _changed(arguments: Any, placeholder: Callable[[Affine], Any]) -> Any:
+    """The arguments with each variable replaced, and the constants in float64 on the CPU."""
 
     def change(value: Any) -> Any:
         if isinstance(value, Tensor):
             return (
                 value.detach().cpu().to(torch.float64 if value.is_floating_point() else value.dtype)
             )
-        return stand_in(value) if isinstance(value, Affine) else value
+        return placeholder(value) if isinstance(value, Affine) else value
 
     return map_aggregate(arguments, change)
 

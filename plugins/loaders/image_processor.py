@@ -1,4 +1,4 @@
-"""Cuts an image processor of transformers in two: before ε, and after it."""
+"""Splits a transformers image processor into the resizing before ε and the normalising after."""
 
 import copy
 import re
@@ -63,7 +63,7 @@ class Pipeline:
         return ", ".join(filter(None, [f"as for {self._kind}", *words, grey]))
 
     def at(self, side: int) -> "Pipeline":
-        """With every size scaled, so that the same part of an image has this side."""
+        """The processor with every size scaled, so that the same crop has this side."""
         if self.size is None:
             return self
         processor = copy.deepcopy(self._processor)

@@ -1,4 +1,4 @@
-"""A torch model that takes integers, behind the float32 inputs of the attacks."""
+"""Wraps a torch model that takes integers, so that attacks can give it float32 inputs."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ unflatten unsqueeze view
 
 
 def taking_integers(loaded: bench.Loaded, dtype: torch.dtype, operation: str) -> bench.Loaded:
-    """`operation` is one of its own that might treat the same numbers otherwise in float32."""
+    """Declares the dtype. `operation` names any step that could differ in float32."""
     loaded = replace(loaded, signature=bench.Signature(dtype=str(dtype).removeprefix("torch.")))
     if not operation:  # the host gives it only whole numbers, which its cast leaves as they are
         return loaded

@@ -54,14 +54,14 @@ def _with_batch_axis(output: Tensor) -> Tensor:
 
 
 def some_inputs(count: int, shape: Sequence[int], domain: bench.Domain) -> Tensor:
-    """Random ones that exist."""
+    """Random valid inputs."""
     x = torch.rand(count, *shape, generator=torch.Generator().manual_seed(0))
     return domain.nearest(domain.limits(x)[0] + x * domain.width(x))
 
 
 @torch.no_grad()
 def agree(fixed: nn.Module, free: nn.Module, x: Tensor) -> bool:
-    """Whether a graph that was freed of its batch size still gives the same outputs."""
+    """Whether a graph still gives the same outputs after its fixed batch size was removed."""
     try:
         expected = _tensors(fixed(x.clone()))
         parts = zip(_tensors(free(x[:1].clone())), _tensors(free(x[1:].clone())), strict=True)

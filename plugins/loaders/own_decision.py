@@ -1,4 +1,4 @@
-"""For a model that gives an answer of its own beside its scores."""
+"""Makes a model's scores agree with the decision that it returns beside them."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 _LEAD = 3e-4
-"""More than the judge takes for rounding."""
+"""The corrected scores' lead, which is more than the judge allows for rounding."""
 
 
 def class_name(value: Any) -> str:
-    """As the same value in `y` is named: 1, 1.0 and True are one class."""
+    """A class's name, as the same value in `y` is named: 1, 1.0 and True are one class."""
     return str(value if isinstance(value, str) or value % 1 else int(value))
 
 

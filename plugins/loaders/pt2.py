@@ -63,7 +63,7 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
 
 
 def _on_integers(whole: fx.Node) -> str:
-    """An operation that real numbers would not follow exactly, since integers wrap or index."""
+    """An operation on integer inputs that floats would not reproduce, such as overflow."""
     for node in whole.users:
         results = [one for one in tree_leaves(node.meta.get("val")) if isinstance(one, Tensor)]
         name = name_of(node)

@@ -1,4 +1,4 @@
-"""Writes a `.pt2` file anew with only its graph and weights, for torch to load.
+"""Rewrites a `.pt2` file with only its graph and weights, so that torch can load it safely.
 
 torch then reads the very bytes that were checked, and needs none of the exporter's classes.
 """

@@ -1,4 +1,4 @@
-"""Finds whatever in a `.pt2` file could do more than compute.
+"""Finds anything in a `.pt2` file that could run arbitrary code.
 
 torch unpickles some of its members, evaluates its shapes with sympy, and writes its names into
 Python code. So each member, operator and text must be of a kind that is listed here.

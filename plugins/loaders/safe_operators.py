@@ -23,7 +23,7 @@ _WITHOUT_A_SCHEMA = ("prim::PythonOp", "prim::rpc_async", "prim::rpc_remote", "p
 
 
 def is_safe(namespace: str, name: str) -> bool:
-    """Whether it only computes, in all its overloads. One that does not exist can do nothing."""
+    """Whether all overloads of the operator are pure computation. An unknown one cannot run."""
     operator = f"{namespace}::{name}"
     if namespace not in _NAMESPACES or operator in _WITHOUT_A_SCHEMA:
         return False

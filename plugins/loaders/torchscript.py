@@ -59,7 +59,7 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
 
 
 def _traced_on_integers(content: bytes) -> torch.dtype | None:
-    """Only the example that tracing saves tells what a file takes. It is not unpickled."""
+    """Whether the file was traced on integers. Its saved example is inspected, not unpickled."""
     archive = torch._C.PyTorchFileReader(io.BytesIO(content))
     if _EXAMPLE not in archive.get_all_records():
         return None
@@ -69,7 +69,7 @@ def _traced_on_integers(content: bytes) -> torch.dtype | None:
 
 
 def _on_integers(whole: Any) -> str:
-    """An operation on this value of the graph before it is made real, if there is one."""
+    """An operation on this integer value before it is cast to float, if there is one."""
     for node in (use.user for use in whole.uses()):
         name, inputs = node.kind().partition("::")[2], list(node.inputs())
         if name in MOVES.split():

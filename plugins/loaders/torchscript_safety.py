@@ -1,4 +1,4 @@
-"""Finds whatever in a TorchScript file could do more than compute.
+"""Finds anything in a TorchScript file that could run arbitrary code.
 
 Its code is read before torch loads it, since loading already runs each `__setstate__`.
 """

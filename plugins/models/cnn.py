@@ -1,5 +1,6 @@
 """The convolutional network of Govindarajulu and White, Appendix D."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import nn
 
 import bench
 
-from .small import Scaling
+from .small import Scaling, model_entry
 
 DROPOUT = 0.1
 """The paper gives neither this rate nor the activation."""
@@ -83,23 +84,10 @@ def train(network: Any, setup: bench.ModelSetup) -> None:
     bench.train_network(dense, setup, frozen=[convolutions], **schedule)
 
 
+_entry = partial(model_entry, build, train)
 MODELS = (
-    bench.Model(
-        name="cnn",
-        title="CNN",
-        summary="Three convolutions and five dense layers (Govindarajulu and White)",
-        params=Plain,
-        build=build,
-        train=train,
+    _entry(
+        "cnn", "CNN", "Three convolutions and five dense layers (Govindarajulu and White)", Plain
     ),
-    bench.Model(
-        name="cnn+c",
-        title="CNN+C",
-        summary="That network, trained with the rules",
-        params=Constrained,
-        build=build,
-        train=train,
-        twin="cnn",
-        surrogate="cnn",
-    ),
+    _entry("cnn+c", "CNN+C", "That network, trained with the rules", Constrained),
 )

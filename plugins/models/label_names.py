@@ -1,4 +1,4 @@
-"""All that a published model's outputs are called: names, synonyms and WordNet ids."""
+"""The names of a published model's outputs, with their synonyms and WordNet ids."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def _first_words(labels: Sequence[str]) -> list[str]:
 
 
 def _marks(labels: list[str]) -> list[str]:
-    """What tells two outputs of one name apart."""
+    """Suffixes that tell two outputs of the same name apart."""
     counts = Counter(label.casefold() for label in labels)
     return [
         label if counts[label.casefold()] == 1 else f"output {output}"

@@ -5,6 +5,7 @@ TL trains that layer alone. FT then also trains the last group of blocks, `layer
 
 import math
 from collections import OrderedDict
+from functools import partial
 from typing import Any, Literal, Self
 
 import torch
@@ -15,6 +16,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 import bench
 
 from .pretrained import Preparation, timm_model
+from .small import model_entry
 
 
 class Transfer(bench.Params):
@@ -52,7 +54,7 @@ class ConstrainedFineTuning(FineTuning, ConstrainedTransfer):
 
 
 class Trunk(nn.Module):
-    """All before the last convolution: gives its input and the shortcut round it, stacked."""
+    """Everything before the last convolution. Returns its input and the shortcut, stacked."""
 
     def __init__(self, body: nn.Module, branch: nn.Module) -> None:
         super().__init__()
@@ -135,24 +137,11 @@ def train(network: Any, setup: bench.ModelSetup) -> None:
         bench.train_network(tuned, setup, frozen=stages[:cut], centred=head, **schedule)
 
 
-def _entry(name: str, summary: str, params: type[Transfer]) -> bench.Model:
-    plain, constrained, _ = name.partition("+")
-    return bench.Model(
-        name=name,
-        title=name.upper(),
-        summary=summary,
-        params=params,
-        build=build,
-        train=train,
-        twin=plain if constrained else "",
-        surrogate=plain if constrained else "",
-    )
-
-
+_entry = partial(model_entry, build, train)
 MODELS = (
-    _entry("tl", "A pretrained ResNet-50 with a new last layer", Transfer),
-    _entry("tl+c", "TL, trained with the rules", ConstrainedTransfer),
-    _entry("tl+cc", "TL, with more weight on the rules", StronglyConstrainedTransfer),
-    _entry("ft", "TL with the last blocks fine-tuned too", FineTuning),
-    _entry("ft+c", "FT, trained with the rules", ConstrainedFineTuning),
+    _entry("tl", "TL", "A pretrained ResNet-50 with a new last layer", Transfer),
+    _entry("tl+c", "TL+C", "TL, trained with the rules", ConstrainedTransfer),
+    _entry("tl+cc", "TL+CC", "TL, with more weight on the rules", StronglyConstrainedTransfer),
+    _entry("ft", "FT", "TL with the last blocks fine-tuned too", FineTuning),
+    _entry("ft+c", "FT+C", "FT, trained with the rules", ConstrainedFineTuning),
 )

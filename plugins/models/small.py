@@ -1,6 +1,9 @@
 """A network for small images and flat vectors, trained from scratch in seconds."""
 
 import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -72,33 +75,23 @@ def train(network: nn.Module, setup: bench.ModelSetup) -> None:
     bench.train_network(network, setup, **setup.params.model_dump(exclude={"width"}))
 
 
+def model_entry(
+    build: Any, train: Any, name: str, title: str, summary: str, params: type[bench.Params]
+) -> bench.Model:
+    """A constrained model NAME+… has NAME as its twin and its surrogate."""
+    plain = name.partition("+")[0] if "+" in name else ""
+    entry = bench.Model(name=name, title=title, summary=summary, build=build, train=train)
+    return replace(entry, params=params, twin=plain, surrogate=plain)
+
+
+_entry = partial(model_entry, build, train)
 MODELS = (
-    bench.Model(
-        name="small",
-        title="Net",
-        summary="A small network for small images or vectors",
-        params=Plain,
-        build=build,
-        train=train,
-    ),
-    bench.Model(
-        name="small+c",
-        title="Net+C",
-        summary="The small network, trained with the rules",
-        params=Constrained,
-        build=build,
-        train=train,
-        twin="small",
-        surrogate="small",
-    ),
-    bench.Model(
-        name="small+cc",
-        title="Net+CC",
-        summary="The small network, with more weight on the rules",
-        params=StronglyConstrained,
-        build=build,
-        train=train,
-        twin="small",
-        surrogate="small",
+    _entry("small", "Net", "A small network for small images or vectors", Plain),
+    _entry("small+c", "Net+C", "The small network, trained with the rules", Constrained),
+    _entry(
+        "small+cc",
+        "Net+CC",
+        "The small network, with more weight on the rules",
+        StronglyConstrained,
     ),
 )

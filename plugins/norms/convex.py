@@ -58,7 +58,7 @@ class L2Ball(bench.Ball):
         return self.clip(origin + self.radius(origin) * direction, origin)
 
     def furthest(self, gradient: Tensor, origin: Tensor) -> Tensor:
-        """Each value moves at the gradient's speed until it meets the box.
+        """Follows the gradient until the length is ε, and stops each value at the box.
 
         The squared length is concave in the squared time, so Newton's method climbs to ε².
         """
@@ -122,7 +122,7 @@ class L1Ball(bench.Ball):
         return self._inside(gradient.sign() * moved.view_as(origin), origin)
 
     def _inside(self, delta: Tensor, origin: Tensor) -> Tensor:
-        """The rounding of many values adds up, so it is towards the origin where ε is passed."""
+        """Scales `delta` into the ball. Near ε, it rounds towards the origin."""
         shrink = (self.eps / self.length(delta).clamp_min(1e-20)).clamp(max=1)
         x = self.clip(torch.addcmul(origin, delta, per_sample(shrink, delta)), origin)
         over = self.length(x - origin) > (self.eps + self.reach) / 2

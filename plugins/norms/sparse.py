@@ -105,5 +105,5 @@ def _first(marked: Tensor) -> Tensor:
 
 
 def _extent(marked: Tensor) -> Tensor:
-    """[B]: from the first marked place of each line [B, n] to the last."""
+    """[B]: the span from the first to the last marked position of each line [B, n]."""
     return (marked.shape[1] - _first(marked.flip(1)) - _first(marked)) * marked.any(1)

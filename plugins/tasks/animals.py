@@ -6,7 +6,7 @@ from pydantic import Field
 
 import bench
 
-from .protocol import PAPER_SIZE, PaperProtocol, divided, label_matrix, paper_dataset
+from .protocol import PAPER_SIZE, PaperProtocol, label_matrix, paper_dataset, split_three_ways
 
 _BIRD = ("bird", "feathers", "layeggs")
 _MAMMAL = ("mammal", "hair", "milk")
@@ -39,7 +39,7 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
     # The paper tests on 15%. A small collection gives up to 20%, to reach 200 photos.
     share = round(0.15 * len(samples))
     tested = max(share, min(200, len(samples) // 5))
-    train, val, test = divided(samples, setup.params.split, val=share, test=tested)
+    train, val, test = split_three_ways(samples, setup.params.split, val=share, test=tested)
     return paper_dataset(
         "animals",
         setup.params,

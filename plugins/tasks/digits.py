@@ -9,7 +9,7 @@ from pydantic import Field
 
 import bench
 
-from .protocol import Protocol, divided, label_matrix, supervision_note
+from .protocol import Protocol, label_matrix, split_three_ways, supervision_note
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 ATTRIBUTES = {
@@ -45,7 +45,7 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
     )
     x = (table[:, :-1] / 16).float().view(-1, 1, 8, 8)
     samples = bench.Split(x, vectors[table[:, -1].long()])
-    train, val, test = divided(samples, setup.params.split, val=300, test=500)
+    train, val, test = split_three_ways(samples, setup.params.split, val=300, test=500)
     return bench.Dataset(
         labels=bench.Labels(names, tuple(range(len(DIGITS))), exclusive=True),
         train=train,

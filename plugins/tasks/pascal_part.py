@@ -8,7 +8,7 @@ from pydantic import Field
 
 import bench
 
-from .protocol import PAPER_SIZE, PaperProtocol, divided, label_matrix, paper_dataset
+from .protocol import PAPER_SIZE, PaperProtocol, label_matrix, paper_dataset, split_three_ways
 
 _OBJECTS = """aeroplane bicycle bird boat bottle bus car cat chair cow dog horse motorbike person
     pottedplant sheep sofa table train tvmonitor"""
@@ -78,7 +78,7 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
     photos = bench.ImageFiles([images / f"{p.stem}.jpg" for p in annotations], size, crop=False)
     samples = bench.Split(photos, label_matrix(map(annotated_labels, annotations), NAMES))
     share = round(0.15 * len(samples))
-    train, val, test = divided(samples, setup.params.split, val=share, test=share)
+    train, val, test = split_three_ways(samples, setup.params.split, val=share, test=share)
     return paper_dataset(
         "pascal_part",
         setup.params,

@@ -37,7 +37,7 @@ def supervision_note(params: Protocol) -> str:
     )
 
 
-def divided(
+def split_three_ways(
     samples: bench.Split, seed: int, *, val: int, test: int
 ) -> tuple[bench.Split, bench.Split, bench.Split]:
     """Disjoint training, validation and test samples. Training gets what the others leave."""

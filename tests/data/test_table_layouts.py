@@ -82,8 +82,8 @@ def test_the_order_of_the_features_file_is_questioned_until_an_order_is_stated()
 def twins():
     """Two columns that agree in every row, so that no label tells their order."""
     rows = pd.DataFrame({"gross": ROWS.width, "net": ROWS.width})
-    said = {"net": {"may": "stay"}, "gross": {"bounds": [0, 1]}}
-    return rows, (rows.gross > 0.5).to_numpy(int), {"features": said}
+    entry = {"net": {"may": "stay"}, "gross": {"bounds": [0, 1]}}
+    return rows, (rows.gross > 0.5).to_numpy(int), {"features": entry}
 
 
 @pytest.mark.parametrize("is_module", [False, True])

@@ -1,1 +1,1 @@
-"""Image files: decoding them, and the folders and tables that label them."""
+"""Image files: decoding them, and the folders and label files that label them."""

@@ -1,4 +1,4 @@
-"""The file in which a user lists a model's outputs, for images whose classes sort another way."""
+"""Reads the file that lists a model's classes, where their order is not the sorted one."""
 
 from pathlib import Path
 

@@ -193,5 +193,5 @@ def file_names(split: Split) -> list[str] | None:
 
 
 def recipe_of(split: Split) -> str | None:
-    """How a model's publisher has the files resized and cropped, if so."""
+    """The publisher's resize-and-crop recipe that the files are read with, if any."""
     return split.source.recipe if isinstance(split.source, ImageFiles) else None

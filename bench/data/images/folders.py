@@ -6,10 +6,10 @@ import numpy as np
 
 from ...errors import BenchError
 from .files import ImageFiles, files_under, is_stray
-from .label_file import SPLITS, Table
+from .label_file import SPLITS, ImageLabels
 
 
-def read_folders(folder: Path) -> Table:
+def read_folders(folder: Path) -> ImageLabels:
     """Classes are in the order of their names, as in torchvision, unless those are numbers."""
     children = _subfolders(folder)
     parts = [(SPLITS.get(child.name.casefold()), child) for child in children]
@@ -34,8 +34,8 @@ def read_folders(folder: Path) -> Table:
     _refuse_two_spellings(folder, names)
     skipped = sorted(set(files_under(folder)) - set(files))
     if not all(name.isdecimal() for name in names):
-        return Table(files, np.array(classes), names, np.array(splits), skipped)
-    return Table(files, np.array(classes).astype(np.float64), None, np.array(splits), skipped)
+        return ImageLabels(files, np.array(classes), names, np.array(splits), skipped)
+    return ImageLabels(files, np.array(classes).astype(np.float64), None, np.array(splits), skipped)
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -8,7 +8,7 @@ import torch
 from ...errors import BenchError
 from ..dataset import Dataset
 from ..domain import Domain
-from ..from_splits import assembled, with_open_classes
+from ..from_splits import dataset_from_splits, with_open_classes
 from ..label_matrices import as_matrix, as_target, implied_names, is_signed, label_names
 from ..labels import Labels
 from ..model_card import UNPREPARED_NOTE, ModelCard
@@ -18,13 +18,13 @@ from ..spreadsheets import CSV_SUFFIXES
 from .class_order import ORDER_FILE, in_listed_order
 from .files import ImageFiles, is_stray
 from .folders import read_folders
-from .label_file import Table, read_table
+from .label_file import ImageLabels, read_label_file
 
 _LABEL_FILES = [f"labels{suffix}" for suffix in CSV_SUFFIXES]
 
 
-def table_of_folder(folder: Path) -> Table:
-    """Class folders come first, so that a manifest beside them does no harm."""
+def labels_of_folder(folder: Path) -> ImageLabels:
+    """Reads a folder's labels. Class folders take precedence over a CSV file beside them."""
     entries = [path for path in sorted(folder.iterdir()) if not is_stray(path)]
     tables = [path for path in entries if path.name.lower().endswith(CSV_SUFFIXES)]
     # `gunzip -k` leaves the archive beside its content.
@@ -36,12 +36,12 @@ def table_of_folder(folder: Path) -> Table:
             raise BenchError(
                 f"{folder} has several CSV files. Give --data the one with the labels."
             )
-        return read_table((named or tables)[0])
+        return read_label_file((named or tables)[0])
     return read_folders(folder)
 
 
 def dataset_from_images(
-    table: Table, path: Path, size: int | None, domain: Domain, card: ModelCard | None
+    table: ImageLabels, path: Path, size: int | None, domain: Domain, card: ModelCard | None
 ) -> Dataset:
     images, target = ImageFiles(table.files, size, card=card), as_target(table.y, f"{path}: class")
     images = images if domain.is_unit else images.scaled_to(domain)
@@ -85,7 +85,7 @@ def dataset_from_images(
             f"Files skipped, as no images or without a label: {len(skipped):,}, "
             f"such as {skipped[0].parent.name}/{skipped[0].name}."
         )
-    dataset = assembled(splits, layout, None, target.ndim == 1)
+    dataset = dataset_from_splits(splits, layout, None, target.ndim == 1)
     dataset = replace(dataset, notes=(*notes, *dataset.notes), domain=domain)
     if not (order.is_file() or matched):
         dataset = replace(dataset, assumed=dataset.assumed | {"classes"})

@@ -1,4 +1,4 @@
-"""A table that gives each image its class, or a value for each label."""
+"""A CSV file or workbook that gives each image its class, or a value for each label."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -21,14 +21,14 @@ _MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 MISSING = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "none", "null"})
 """How people, R, pandas, Excel and SQL spell a missing value, case-folded."""
 _NO_LABEL = MISSING - {"none", "-"}
-"""As a label, those two say something: a class of defects "none", a test result "-"."""
+"""The spellings of a missing label. "none" and "-" are not: they can be real classes."""
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
 NEEDS_FEATURES = 'For a table of features, give --features FILE.toml, with label = "COLUMN" in it.'
 
 
 @dataclass(frozen=True)
-class Table:
+class ImageLabels:
     files: list[Path]
     y: np.ndarray
     """Class names or indices [N], or a matrix [N, labels]."""
@@ -37,10 +37,10 @@ class Table:
     splits: np.ndarray
     """[N] of train, val and test."""
     skipped: list[Path]
-    """Files that a user might take to be samples, but that are none."""
+    """Files that look like samples but are not used."""
 
 
-def read_table(path: Path) -> Table:
+def read_label_file(path: Path) -> ImageLabels:
     found = read_sheet(path, lambda titles: bool(_FILE_COLUMNS & set(map(_key, titles))))
     if found is None:
         raise BenchError(
@@ -67,14 +67,14 @@ def read_table(path: Path) -> Table:
         order = path.parent / ORDER_FILE
         listed = listed_outputs(order) if order.is_file() else ()
         classes = classes_of(path, rows, (named or columns)[0], listed, ORDER_FILE)
-        return Table(files, classes, None, splits, skipped)
+        return ImageLabels(files, classes, None, splits, skipped)
     marks = np.array([[_mark(path, row, place, header) for place in columns] for row in rows])
     if not (marks == 0).any():
         raise BenchError(
             f"{path} has no 0 in its label columns, and an empty cell or -1 means unknown. "
             "Write 0 where a label does not hold."
         )
-    return Table(files, marks, tuple(header[place] for place in columns), splits, skipped)
+    return ImageLabels(files, marks, tuple(header[place] for place in columns), splits, skipped)
 
 
 def _unlisted(files: list[Path]) -> list[Path]:

@@ -1,1 +1,1 @@
-"""Tables of features: which rows exist, and how they are read."""
+"""Tabular data: its valid inputs, and how it is read."""

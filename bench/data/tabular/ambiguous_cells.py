@@ -1,4 +1,4 @@
-"""Cells of a text file that a model may expect as written: `01`, and `NA` among words."""
+"""Decides by trial whether a model needs ambiguous cells, such as `01` or `NA`, kept as text."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -10,24 +10,24 @@ from ...errors import BenchError
 from ..dataset import Dataset
 from ..images.label_file import MISSING
 from ..pipeline_schema import Observation
-from .column import Column, Doubt
+from .column import Ambiguity, Column
 
 _MOST_ROWS = 3000
 _MOST_CODES = 100
 
-Question = tuple[int, Doubt]
-"""A column's place, and what in it could be kept as written."""
+Question = tuple[int, Ambiguity]
+"""A column's position, and the kind of ambiguous cell in it."""
 
 
-def settled(
+def resolve_ambiguous_cells(
     columns: Sequence[Column], parse: Callable[[Column], Column], dataset: Dataset
 ) -> list[Column]:
-    """The columns of text, each keeping what the models are seen to need. Test rows come first."""
+    """The columns, each marked with what the models need kept as text. Test samples come first."""
     models = columns[0].models
     asked = {
-        (at, doubt): rows
+        (at, ambiguity): rows
         for at, column in enumerate(columns)
-        for doubt, rows in _doubtful(column).items()
+        for ambiguity, rows in _ambiguous_cells(column).items()
         if len(rows)
     }
     trial = _Trial(columns, parse, dataset, [row for rows in asked.values() for row in rows])
@@ -47,9 +47,9 @@ def settled(
     return trial.keeping(kept)
 
 
-def _doubtful(column: Column) -> dict[Doubt, pd.Index]:
-    """Rows that show each doubt, unless the column's categories are known."""
-    if column.encodings or column.said.categories is not None:
+def _ambiguous_cells(column: Column) -> dict[Ambiguity, pd.Index]:
+    """The samples that show each ambiguity, unless the column's categories are known."""
+    if column.encodings or column.entry.categories is not None:
         return {}
     cells = column.cells.drop_duplicates()
     return {
@@ -59,7 +59,7 @@ def _doubtful(column: Column) -> dict[Doubt, pd.Index]:
 
 
 class _Trial:
-    """The models on the test rows, under a set of questions that are answered with yes."""
+    """Runs the models on the test samples, with a chosen set of ambiguous cells kept as text."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class _Trial:
         dataset: Dataset,
         shown: list[int],
     ) -> None:
-        """The `shown` rows are tried too, since the test rows may lack what is in doubt."""
+        """The `shown` samples are tried too, since the test samples may have no ambiguous cell."""
         self._columns, self._parse, self._models = columns, parse, columns[0].models
         self.observers = [schema.observe for schema in self._models.each if schema.observe]
         drawn = np.random.default_rng(0).permutation(len(dataset.test))[:_MOST_ROWS]
@@ -77,7 +77,7 @@ class _Trial:
 
     def keeping(self, kept: set[Question]) -> list[Column]:
         return [
-            replace(column, as_written=frozenset(doubt for its, doubt in kept if its == at))
+            replace(column, as_written=frozenset(ambiguity for its, ambiguity in kept if its == at))
             for at, column in enumerate(self._columns)
         ]
 

@@ -15,9 +15,9 @@ MAX_CATEGORIES = 1000
 
 
 def read_category(column: Column, as_listed: bool) -> Read:
-    """Its values are those stated. Otherwise they are the data's and the models' encoders'."""
-    name, said, encoded = column.name, column.said, column.encoded
-    if said.bounds or said.may in ("rise", "fall"):
+    """Reads a categorical column. Unstated categories come from the data and the encoders."""
+    name, entry, encoded = column.name, column.entry, column.encoded
+    if entry.bounds or entry.may in ("rise", "fall"):
         raise BenchError(
             f"{name} is a category, which has no order and so no bounds, rise or fall. Let it "
             "change or stay, or number its values and make it an integer."
@@ -27,16 +27,16 @@ def read_category(column: Column, as_listed: bool) -> Read:
     _refuse_other_type(column, seen, which)
     is_categorical = isinstance(column.cells.dtype, pd.CategoricalDtype)
     declared = list(column.cells.cat.categories) if is_categorical else []
-    listed = declared if said.categories is None else list(said.categories)
+    listed = declared if entry.categories is None else list(entry.categories)
     as_text = any(isinstance(plain(one), str) for one in (*listed, *seen, *encoded))
 
     def key(value: Any) -> Any:
         return str(plain(value)) if as_text and plain(value) is not None else plain(value)
 
     known = set(map(key, listed)) | ({None} & set(map(key, seen)))
-    if said.categories is None:
+    if entry.categories is None:
         known |= set(map(key, seen))
-        if said.may == "change":
+        if entry.may == "change":
             known |= set(map(key, encoded)) - (set() if column.models.only else {None})
     in_order = tuple(dict.fromkeys([*map(key, listed), *in_sorted_order(known)]))
     categories = in_order if as_listed else in_sorted_order(known)
@@ -51,14 +51,14 @@ def read_category(column: Column, as_listed: bool) -> Read:
         cell = key(seen[which[codes.argmin()]])
         advice = suggest(str(cell), map(str, categories))
         raise BenchError(f"{column.where(codes < 0)}: '{cell}' is no category of {name}. {advice}")
-    if said.categories is None:
+    if entry.categories is None:
         _refuse_respelt(column, categories, codes, set(map(key, encoded)))
     own = {key(value): value for value in (*listed, *encoded, *declared, *seen)}
     if as_text and any(encoding.direct for encoding in column.encodings):
         own |= {key(value): key(value) for value in encoded if isinstance(value, str)}
         own |= {k: k for k, value in own.items() if not isinstance(plain(value), str | None)}
     return Read(
-        feature=Feature(name, "category", (0.0, len(categories) - 1.0), said.may, categories),
+        feature=Feature(name, "category", (0.0, len(categories) - 1.0), entry.may, categories),
         exact=codes.astype(np.float64),
         own=in_own_type([own[category] for category in categories], column.cells),
         listed=in_order,
@@ -82,7 +82,7 @@ def in_own_type(values: list[Any], cells: pd.Series) -> pd.Series:
 
 
 def _refuse_other_type(column: Column, seen: list[Any], which: np.ndarray) -> None:
-    """An encoder that ignores unknown values would take 1 for no category, if it knows '01'."""
+    """Refuses 1 where an encoder knows '01': it might silently treat it as an unknown category."""
     for encoding in column.encodings:
         known = [plain(one) for one in encoding.categories if plain(one) is not None]
         if not (encoding.direct and known):

@@ -39,7 +39,7 @@ def _fitting(cells: list[str]) -> list[str]:
 
 
 def shown_marks(columns: Iterable[pd.Series]) -> set[str]:
-    """The decimal marks that some column of numbers cannot be read without."""
+    """The decimal marks that some column of numbers unambiguously uses."""
     found = (_fitting(_distinct(cells)) for cells in columns)
     return {marks[0] for marks in found if len(marks) == 1}
 
@@ -53,10 +53,10 @@ class Parser:
 
     def __call__(self, column: Column) -> pd.Series:
         column = replace(column, cells=_as_the_encoders_spell(column))
-        cells, said = column.cells, column.said
+        cells, entry = column.cells, column.entry
         text = replace(column, cells=cells.mask(cells.isin(_missing_spellings(column))))
         if not _stays_text(text):
-            is_category = said.kind == "category" or said.categories is not None
+            is_category = entry.kind == "category" or entry.categories is not None
             typed = self.typed(column.name, cells, column.where)
             if typed is not None and not (is_category and typed.count() < text.cells.count()):
                 return typed
@@ -79,7 +79,7 @@ class Parser:
         return cells.map({cell: _value(cell, decimal) for cell in distinct})
 
     def _settled(self, name: str, cells: pd.Series, where: Where) -> str:
-        """The decimal mark of cells that can be read with either."""
+        """Chooses the decimal mark for cells that can be read with either."""
         marked = [(cell, mark) for cell in _distinct(cells) for mark in _MARKS if mark in cell]
         for cell, mark in marked:
             if mark not in self.usual:
@@ -100,7 +100,7 @@ def _value(cell: str, decimal: str) -> int | float:
 
 
 def _as_the_encoders_spell(column: Column) -> pd.Series:
-    """The reader tidies spaces and accents, which pandas did not when the model was fitted."""
+    """Restores the spaces and accents that the reader normalised, as the encoders have them."""
     found = [one for encoding in column.encodings if encoding.direct for one in encoding.categories]
     # A cell of spaces is read as an empty one, which may be what the model knows as missing.
     is_missing_known = any(map(pd.isna, found)) and "" not in found
@@ -117,7 +117,7 @@ def _as_the_encoders_spell(column: Column) -> pd.Series:
 
 def _missing_spellings(column: Column) -> list[str]:
     """In a column of text. What the features file or an encoder lists is a category."""
-    known = [*(column.said.categories or ()), *column.encoded]
+    known = [*(column.entry.categories or ()), *column.encoded]
     if not (column.models.only and any(encoding.direct for encoding in column.encodings)):
         known += _WORDS
     if "missing" in column.as_written:
@@ -127,12 +127,12 @@ def _missing_spellings(column: Column) -> list[str]:
 
 def _stays_text(column: Column) -> bool:
     """Whether digits are a code here, such as 01."""
-    said = column.said
-    if said.kind in ("real", "integer") or said.bounds:
+    entry = column.entry
+    if entry.kind in ("real", "integer") or entry.bounds:
         return False
-    if known := [one for one in (*(said.categories or ()), *column.encoded) if pd.notna(one)]:
+    if known := [one for one in (*(entry.categories or ()), *column.encoded) if pd.notna(one)]:
         return any(isinstance(one, str) for one in known)
-    if said.kind != "category":
+    if entry.kind != "category":
         return "zeros" in column.as_written
     cells = set(column.cells.dropna())
     codes = [cell for cell in cells if _CODE.fullmatch(cell)]

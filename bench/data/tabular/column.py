@@ -1,4 +1,4 @@
-"""One column of the user's table, before and after it is read."""
+"""One column of tabular data, before and after it is read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,27 +10,27 @@ import pandas as pd
 from ...errors import BenchError
 from ..pipeline_schema import Encoding, Schemas
 from .feature import Feature
-from .features_file import Described
+from .features_file import FeatureEntry
 
 Where = Callable[[Any], str]
-"""Names the first row that a mask marks."""
-Doubt = Literal["zeros", "missing"]
-"""In a text file: a code such as 01, and a word such as NA."""
+"""Names the first sample that a mask marks, for an error message."""
+Ambiguity = Literal["zeros", "missing"]
+"""A kind of ambiguous cell in a text file: a code such as 01, or a word such as NA."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Column:
-    """Its cells over all splits, and all that is said of it."""
+    """A column's cells over all splits, with what the features file and the models say about it."""
 
     name: str
     cells: pd.Series
-    said: Described
+    entry: FeatureEntry
     models: Schemas
     encodings: list[Encoding]
     """Those of the models' encodings that are about this column."""
     where: Where
-    as_written: frozenset[Doubt] = frozenset()
-    """What the models are seen to need as text."""
+    as_written: frozenset[Ambiguity] = frozenset()
+    """The ambiguous cells that the models need kept as text."""
 
     @property
     def encoded(self) -> list[Any]:
@@ -50,7 +50,7 @@ class Read:
 
 
 def plain(cell: Any) -> Any:
-    """As JSON holds it."""
+    """The cell as a value that JSON can hold."""
     if pd.isna(cell) is True:
         return None
     cell = cell.item() if isinstance(cell, np.generic) else cell

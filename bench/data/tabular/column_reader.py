@@ -1,4 +1,4 @@
-"""From a column of a table, and what is said of it, to a feature and its values."""
+"""Turns a column and its entry in the features file into a `Feature` and its values."""
 
 import re
 from typing import Any
@@ -22,7 +22,7 @@ _DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?[-+]?\d[\d.,'’\s]*[$€£%)]
 
 def read_column(column: Column, as_listed: bool) -> Read:
     """`as_listed` keeps the order in which its categories are listed. Otherwise they are sorted."""
-    name, cells, said = column.name, column.cells, column.said
+    name, cells, entry = column.name, column.cells, column.entry
     refuse_nested(name, cells, column.where)
     if not column.models.only:
         blank = cells.astype(str).str.strip() == "" if cells.dtype.kind == "O" else False
@@ -31,8 +31,8 @@ def read_column(column: Column, as_listed: bool) -> Read:
         return read_category(column, as_listed)
     if cells.dtype.kind in "mM":
         raise BenchError(f"{name} holds dates or times. Turn it into a number, or ignore it.")
-    if said.categories is not None:
-        raise BenchError(f"{name} is {said.kind}, so it has no categories. Remove one of the two.")
+    if entry.categories is not None:
+        raise BenchError(f"{name} is {entry.kind}, so it has no categories. Remove one of the two.")
     for encoding in column.encodings:
         if encoding.direct and any(isinstance(one, str) for one in encoding.categories):
             raise BenchError(
@@ -43,20 +43,20 @@ def read_column(column: Column, as_listed: bool) -> Read:
 
 
 def _is_category(column: Column) -> bool:
-    said, cells = column.said, column.cells
-    if said.kind or said.categories is not None:
-        return said.kind in (None, "category")
-    if said.bounds:
+    entry, cells = column.entry, column.cells
+    if entry.kind or entry.categories is not None:
+        return entry.kind in (None, "category")
+    if entry.bounds:
         return False
     if "zeros" in column.as_written:
         return True
     if pd.api.types.is_numeric_dtype(cells):
-        return said.may == "change" and cells.dtype.kind != "b" and bool(column.encoded)
+        return entry.may == "change" and cells.dtype.kind != "b" and bool(column.encoded)
     return bool(column.encoded) or (cells.dtype.kind not in "mM" and _is_text(cells))
 
 
 def _is_text(cells: pd.Series) -> bool:
-    """Numbers with a stray word among them, or with units, are neither: they are refused."""
+    """Whether the column is text. Numbers mixed with a stray word, or with units, are refused."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return True
     shares = cells.dropna().astype(str).value_counts(normalize=True)
@@ -64,12 +64,12 @@ def _is_text(cells: pd.Series) -> bool:
 
 
 def _read_number(column: Column) -> Read:
-    name, said, numbers = column.name, column.said, _numbers(column)
+    name, entry, numbers = column.name, column.entry, _numbers(column)
     there, is_flag = numbers[~np.isnan(numbers)], column.cells.dtype.kind == "b"
     is_code = bool(column.encoded) and not (there % 1).any()  # an encoder knows no fractions
-    whole = said.kind == "integer" or (said.kind is None and (is_flag or is_code))
+    whole = entry.kind == "integer" or (entry.kind is None and (is_flag or is_code))
     seen = (0, 1) if is_flag or not len(there) else (there.min(), there.max())
-    low, high = map(float, said.bounds or seen)
+    low, high = map(float, entry.bounds or seen)
     if low > high:
         raise BenchError(f"The bounds of {name} are [{low:g}, {high:g}]. Put the lower one first.")
     if max(-low, high) > float(np.finfo(np.float32).max):
@@ -98,7 +98,7 @@ def _read_number(column: Column) -> Read:
         name,
         "integer" if whole else "real",
         (low - offset, high - offset),
-        said.may,
+        entry.may,
         offset=offset,
         missing=len(there) < len(numbers),
     )

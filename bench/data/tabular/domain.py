@@ -1,4 +1,4 @@
-"""Which rows of a table exist, and how a module is given them."""
+"""The valid inputs of tabular data, and their one-hot encoding for a module."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -94,7 +94,7 @@ class TableDomain(Domain):
 
     @cached_property
     def is_switch(self) -> Tensor:
-        """Categories, and whole numbers of two values: they change by 1 or not at all."""
+        """The categorical and binary features, which change by 1 or not at all."""
         return self.is_whole & (self.spans == 1)
 
     @cached_property
@@ -125,7 +125,7 @@ class TableDomain(Domain):
         return top, position
 
     def given(self, complete: Tensor) -> Tensor:
-        """The inputs that the model gets."""
+        """The inputs as the model gets them, without the columns that `drop_first` removes."""
         return complete[:, self.not_first.to(complete.device)] if self.drop_first else complete
 
     def completed(self, x: Tensor) -> Tensor:
@@ -147,7 +147,7 @@ class TableDomain(Domain):
         return self.given(complete.float())
 
     def is_missing(self, values: Tensor) -> Tensor:
-        """[B, features]: the numbers that a row lacks. An attacker leaves those as they are."""
+        """[B, features]: the numbers that a sample lacks. Attacks leave those unchanged."""
         return values < self._gaps[0]
 
     def allowed(self, start: Tensor) -> tuple[Tensor, Tensor]:
@@ -169,7 +169,7 @@ class TableDomain(Domain):
         return (fine & ~self.relations.broken(values).any(1)).to(x.device)
 
     def frame(self, x: Tensor) -> "DataFrame":
-        """A module's inputs as rows: a column for each feature, with categories by name."""
+        """A module's inputs as a data frame, with a column for each feature."""
         return self.form.rows(self.values(self.nearest(x)).numpy(), self.features)
 
     def misfit(self, taken: int) -> str:
@@ -178,7 +178,7 @@ class TableDomain(Domain):
 
     @cached_property
     def _gaps(self) -> Tensor:
-        """[2, features]: below what a value is missing, and what it then is."""
+        """[2, features]: the threshold for a missing value, and the value that encodes it."""
         return torch.tensor([(f.floor, f.gap) for f in self.features]).double().T
 
     @cached_property

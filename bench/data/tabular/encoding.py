@@ -1,4 +1,4 @@
-"""From the frames of a table to its domain, and to inputs that are made a batch at a time."""
+"""Builds the domain of tabular data, and a source that one-hot encodes a batch at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,9 +19,9 @@ from ..split import Split
 from .column import Column, Read, Where
 from .column_reader import read_column
 from .domain import TableDomain
-from .features_file import Described, FeaturesFile
+from .features_file import FeatureEntry, FeaturesFile
 from .input_order import arranged, other_readings
-from .pipeline_types import as_the_models_know_them
+from .pipeline_types import apply_pipeline_types
 from .relation_reader import read_relation
 from .to_frame import FrameForm
 
@@ -29,10 +29,10 @@ _NAMED_IN_A_NOTE = 20
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class FeatureTable:
+class TabularData:
     frames: Mapping[str, pd.DataFrame]
     """By split. The test rows come first."""
-    said: Mapping[str, Described]
+    entries: Mapping[str, FeatureEntry]
     orders: Mapping[str, Sequence[str]]
     """The features in each order that is not ruled out, by the word for it. The first is used."""
     file: FeaturesFile
@@ -43,13 +43,13 @@ class FeatureTable:
     """Gives a column its type, if all the cells are text from a file."""
 
 
-class TableRows:
+class TabularSource:
     """A `Source` over `values` [N, features]. Only what is read is made one-hot."""
 
     def __init__(
-        self, table: FeatureTable, domain: TableDomain, name: str, values: Tensor, rounded: Tensor
+        self, table: TabularData, domain: TableDomain, name: str, values: Tensor, rounded: Tensor
     ) -> None:
-        """`rounded` is `values` before those that float32 takes for one were moved apart."""
+        """`rounded` is `values` before those that collide in float32 were moved apart."""
         self.table, self.name = table, name
         self._domain, self._values, self._rounded = domain, values, rounded
 
@@ -64,17 +64,17 @@ class TableRows:
 
     @cached_property
     def _digest(self) -> str:
-        """That of the same inputs in an array."""
+        """The hash that the same inputs would have in an array."""
         chunks = self._rounded.split(rows_per_chunk(len(self._domain.bounds)))
         return digest([digest(self._domain.inputs(chunk)) for chunk in chunks])
 
 
-def with_table(dataset: Dataset, table: FeatureTable, models: Schemas) -> Dataset:
+def with_tabular_inputs(dataset: Dataset, table: TabularData, models: Schemas) -> Dataset:
     """`dataset` with the inputs and the domain of `table`, as `models` need them."""
     file, order = table.file, next(iter(table.orders.values()))
     cells = pd.concat([frame[list(order)] for frame in table.frames.values()], ignore_index=True)
     as_listed = file.category_order == "listed"
-    known = as_the_models_know_them(_columns(table, cells, models), table.parse, dataset)
+    known = apply_pipeline_types(_columns(table, cells, models), table.parse, dataset)
     columns = {column.name: read_column(column, as_listed) for column in known}
     domain = _domain(table, columns, models)
     exact = np.stack([columns[feature.name].exact for feature in domain.features], 1)
@@ -92,12 +92,12 @@ def with_table(dataset: Dataset, table: FeatureTable, models: Schemas) -> Datase
         domain = replace(domain, form=replace(domain.form, originals=originals))
     parts = (torch.from_numpy(array).split(sizes) for array in (values, rounded))
     sources = {
-        its[0]: TableRows(table, domain, *its) for its in zip(table.frames, *parts, strict=True)
+        its[0]: TabularSource(table, domain, *its) for its in zip(table.frames, *parts, strict=True)
     }
 
     def filled(split: Split, name: str) -> Split:
         """A task may have taken it from another split."""
-        name = split.source.name if isinstance(split.source, TableRows) else name
+        name = split.source.name if isinstance(split.source, TabularSource) else name
         return Split(sources[name], split.y, split.index)
 
     return replace(
@@ -112,19 +112,19 @@ def with_table(dataset: Dataset, table: FeatureTable, models: Schemas) -> Datase
 
 
 def for_models(dataset: Dataset, ask: Callable[[], Schemas]) -> Dataset:
-    """A task's table, read again as the models need it. Other data stays as it is."""
+    """Reads a task's tabular data again, as the models need it. Other data is unchanged."""
     source = dataset.test.source
-    if not isinstance(source, TableRows) or not (models := ask()).each:
+    if not isinstance(source, TabularSource) or not (models := ask()).each:
         return dataset
-    return replace(with_table(dataset, source.table, models), notes=dataset.notes)
+    return replace(with_tabular_inputs(dataset, source.table, models), notes=dataset.notes)
 
 
-def _columns(table: FeatureTable, cells: pd.DataFrame, models: Schemas) -> list[Column]:
+def _columns(table: TabularData, cells: pd.DataFrame, models: Schemas) -> list[Column]:
     return [
         Column(
             name=name,
             cells=cells[name],
-            said=table.said[name],
+            entry=table.entries[name],
             models=models,
             encodings=models.encodings(name, position),
             where=table.where,
@@ -133,7 +133,7 @@ def _columns(table: FeatureTable, cells: pd.DataFrame, models: Schemas) -> list[
     ]
 
 
-def _domain(table: FeatureTable, columns: Mapping[str, Read], models: Schemas) -> TableDomain:
+def _domain(table: TabularData, columns: Mapping[str, Read], models: Schemas) -> TableDomain:
     file, source = table.file, table.source
     features = arranged([column.feature for column in columns.values()], file.one_hot)
     if not any(feature.moves for feature in features):
@@ -167,7 +167,7 @@ def _codes(domain: TableDomain, exact: np.ndarray, rounded: np.ndarray) -> np.nd
 
 
 def _refuse_broken(
-    table: FeatureTable, domain: TableDomain, values: Tensor, cells: pd.DataFrame
+    table: TabularData, domain: TableDomain, values: Tensor, cells: pd.DataFrame
 ) -> None:
     if (broken := domain.relations.broken(values)).any():
         row, clause = broken.nonzero()[0].tolist()
@@ -180,10 +180,10 @@ def _refuse_broken(
         )
 
 
-def _notes(table: FeatureTable, columns: Mapping[str, Read]) -> list[str]:
+def _notes(table: TabularData, columns: Mapping[str, Read]) -> list[str]:
     notes = ["ε is in shares of each feature's range, and a changed category is 1."]
     moving = {name: column for name, column in columns.items() if column.feature.moves}
-    real = [n for n, c in moving.items() if c.feature.kind == "real" and not table.said[n].kind]
+    real = [n for n, c in moving.items() if c.feature.kind == "real" and not table.entries[n].kind]
     if loose := [name for name in real if not (columns[name].exact % 1 > 0).any()]:
         listed = first_few(loose, _NAMED_IN_A_NOTE)
         notes.append(f'Attacks may give fractions to {listed}, unless kind = "integer".')

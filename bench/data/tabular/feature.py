@@ -1,4 +1,4 @@
-"""One column of a table, and what an attacker may do to it."""
+"""One feature of tabular data, and what an attacker may do to it."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -21,17 +21,17 @@ class Feature:
     offset: float = 0.0
     """What is taken off its values and bounds, where float32 is too coarse for them as they are."""
     missing: bool = False
-    """Whether some rows lack this number. They have the value `gap`, and keep it."""
+    """Whether some samples lack this number. They have the value `gap`, which attacks keep."""
 
     @property
     def record(self) -> dict[str, Any]:
-        """The arguments that make it, as JSON holds them."""
+        """The constructor's arguments, for JSON."""
         fields = asdict(self) | {"bounds": list(self.bounds), "categories": list(self.categories)}
         return {k: v for k, v in fields.items() if v or k not in ("offset", "missing")}
 
     @property
     def gap(self) -> float:
-        """Well below its bounds, even in float32."""
+        """The value that encodes "missing": well below the bounds, even in float32."""
         low = self.bounds[0]
         gap = low - max(self.span, abs(low) / 1024)
         return math.floor(gap) if self.kind == "integer" else gap

@@ -1,4 +1,4 @@
-"""The features file: what a table's columns are, and what an attacker may do to them."""
+"""The features file: the columns of tabular data, and what an attacker may do to them."""
 
 import tomllib
 from collections.abc import Mapping
@@ -32,8 +32,8 @@ OneHot = Literal["in-place", "last", "first"]
 CategoryOrder = Literal["sorted", "listed"]
 
 
-class Described(BaseModel):
-    """None means "as the data shows"."""
+class FeatureEntry(BaseModel):
+    """One feature's entry. A field that is None is inferred from the data."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -59,11 +59,11 @@ class FeaturesFile(BaseModel):
     drop_first: bool = False
     classes: tuple[str | bool | int | float, ...] | None = None
     decimal: Literal[".", ","] | None = None
-    features: dict[str, Annotated[Described, BeforeValidator(_keys)]] = {}
+    features: dict[str, Annotated[FeatureEntry, BeforeValidator(_keys)]] = {}
 
 
 def read_features(given: Path | str | Mapping[str, Any]) -> tuple[FeaturesFile, str]:
-    """From a TOML file, or a dict of the same content. Also what errors call it."""
+    """Reads a TOML file, or a dict of the same content. Also returns its name for errors."""
     name = "features" if isinstance(given, Mapping) else str(given)
     try:
         content = dict(given) if isinstance(given, Mapping) else _toml(Path(given).expanduser())
@@ -88,7 +88,7 @@ def _toml(path: Path) -> dict[str, Any]:
 def _fault(error: Any) -> str:
     place = [part for part in error["loc"] if isinstance(part, str)]
     if error["type"] == "extra_forbidden":
-        keys = (Described if len(place) > 1 else FeaturesFile).model_fields
+        keys = (FeatureEntry if len(place) > 1 else FeaturesFile).model_fields
         where = f" for {place[1]}" if len(place) > 1 else ""
         return f"there is no key '{place[-1]}'{where}. {suggest(place[-1], keys)}"
     if place[0] == "order":

@@ -18,7 +18,7 @@ _MISSING = ("nan", "<NA>")
 
 
 def tidied(text: str) -> str:
-    """As a text file is read."""
+    """Normalises a name as the reader of text files does."""
     return normalize("NFC", text.strip())
 
 
@@ -39,7 +39,7 @@ class FittedColumns:
 
     @property
     def lacking(self) -> list[str]:
-        """The names that nothing in the table gives. That is fine while the model reads none."""
+        """The fitted columns that the data lacks. That is harmless while the model reads none."""
         return [name for name in self.names if name not in self.titles and name not in self.dummies]
 
     def labels(self, title: str) -> list[str]:
@@ -48,7 +48,7 @@ class FittedColumns:
         return [label for label in found if label not in _MISSING]
 
     def frame(self, rows: "DataFrame", blank: bool = False) -> "DataFrame":
-        """A lacking column holds what fails when it is read or, with `blank`, is missing."""
+        """The model's frame. A lacking column raises when read or, with `blank`, is missing."""
         import pandas as pd
 
         if len(self.titles) == len(self.names):
@@ -62,7 +62,7 @@ class FittedColumns:
         return pd.DataFrame(columns)[list(self.names)]
 
     def refusal(self, read: Sequence[str]) -> str:
-        """For a model that reads one of these lacking columns."""
+        """The error message for a model that reads one of these lacking columns."""
         listed = " or ".join(f"'{name}'" for name in read[:3])
         if len(read) > 3:
             listed += " or others"
@@ -114,7 +114,7 @@ class FittedColumns:
 
 
 def _key(value: Any) -> str | float:
-    """A name does not say whether 1 was an integer, a float or text."""
+    """A key under which 1, 1.0 and "1" are equal, since a dummy's name does not keep the type."""
     text = tidied(str(value))
     return float(text) if _NUMBER.fullmatch(text) else text
 
@@ -128,7 +128,7 @@ def _holds(cells: "Series", label: str) -> "Series":
 
 
 class _Unread:
-    """A cell that a model may pass on or drop. Any use of it stops the run."""
+    """A placeholder cell that a model may pass on or drop. Any use of it stops the run."""
 
     def __init__(self, refusal: str) -> None:
         self._refusal = refusal

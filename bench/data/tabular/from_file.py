@@ -1,4 +1,4 @@
-"""A table of features from a CSV file, a workbook or a parquet file."""
+"""Reads tabular data from a CSV file, a workbook or a parquet file."""
 
 from pathlib import Path
 
@@ -10,10 +10,10 @@ from ...knowledge.label_lookup import LabelIndex, folded
 from ..dataset import Dataset
 from ..images.label_file import SPLITS, classes_of
 from ..pipeline_schema import Schemas
-from ..spreadsheets import is_table, read_sheet
+from ..spreadsheets import is_spreadsheet, read_sheet
 from .cell_parser import Parser, shown_marks
 from .features_file import FeaturesFile, read_features
-from .from_frames import Given, table_dataset
+from .from_frames import Given, tabular_dataset
 
 _PARQUET = (".parquet", ".pq")
 
@@ -21,7 +21,7 @@ _PARQUET = (".parquet", ".pq")
 def read_feature_table(path: Path, features: Path, models: Schemas = Schemas()) -> Dataset:  # noqa: B008
     """A column `split` may say which rows are for training and validation."""
     is_parquet = path.suffix.lower() in _PARQUET
-    if not (is_parquet or is_table(path)) or path.is_dir():
+    if not (is_parquet or is_spreadsheet(path)) or path.is_dir():
         raise BenchError(
             f"--features describes a table, but {path} is no .csv, .xlsx or .parquet file."
         )
@@ -29,7 +29,7 @@ def read_feature_table(path: Path, features: Path, models: Schemas = Schemas()) 
     if not file.label:
         raise BenchError(f'{source} names no label. Add a first line such as label = "granted".')
     table, parser = (_parquet(path), None) if is_parquet else _text(path, file, models)
-    return table_dataset(_splits(path, table, file), features, {}, models, parser)
+    return tabular_dataset(_splits(path, table, file), features, {}, models, parser)
 
 
 def _splits(path: Path, table: pd.DataFrame, file: FeaturesFile) -> Given:
@@ -62,7 +62,7 @@ def _parquet(path: Path) -> pd.DataFrame:
 
 
 def _text(path: Path, file: FeaturesFile, models: Schemas) -> tuple[pd.DataFrame, Parser]:
-    """The labels with their types. The features stay text, until the models have their say."""
+    """Reads the file and parses its labels. Features stay text until their types are known."""
     named = {folded(name) for name in (*file.label, *file.features)}
     found = read_sheet(path, lambda titles: bool(named & set(map(folded, titles))))
     if found is None:
@@ -97,7 +97,7 @@ def _text(path: Path, file: FeaturesFile, models: Schemas) -> tuple[pd.DataFrame
 def _parser(separator: str | None, file: FeaturesFile, columns: list[pd.Series]) -> Parser:
     """Reads an ambiguous number such as 1.250 with the decimal mark of the file's others."""
     described = file.features.items()
-    words = [name for name, said in described if said.kind == "category" or said.categories]
+    words = [name for name, entry in described if entry.kind == "category" or entry.categories]
     unused = set(map(folded, (*words, *file.ignore)))
     marks = shown_marks(cells for cells in columns if folded(str(cells.name)) not in unused)
     usual = dict.fromkeys(".,", *marks) if len(marks) == 1 else {}

@@ -15,8 +15,8 @@ from ..label_matrices import label_names
 from ..pipeline_schema import Schemas
 from ..user_data import dataset_from_arrays
 from .column import Column, Where, plain, refuse_missing, refuse_nested
-from .encoding import FeatureTable, with_table
-from .features_file import Described, FeaturesFile, read_features
+from .encoding import TabularData, with_tabular_inputs
+from .features_file import FeatureEntry, FeaturesFile, read_features
 
 _SPLITS = {"": "test", "_val": "val", "_train": "train"}
 
@@ -40,10 +40,10 @@ def dataset_from_frames(
     `meaning` is `labels`, `main` and `exclusive`, as in `evaluate`.
     """
     given = {"": (x, y), "_val": (x_val, y_val), "_train": (x_train, y_train)}
-    return table_dataset(given, features, meaning, Schemas())
+    return tabular_dataset(given, features, meaning, Schemas())
 
 
-def table_dataset(
+def tabular_dataset(
     given: Given,
     features: Path | str | Mapping[str, Any],
     meaning: dict[str, Any],
@@ -66,16 +66,16 @@ def table_dataset(
         wanted = [*names, *(label if given[part][1] is None else ())]
         if lacking := [name for name in wanted if name not in frame]:
             raise BenchError(f"x{part} has no column '{lacking[0]}'. Give it the columns of x.")
-    table = FeatureTable(
+    table = TabularData(
         frames={_SPLITS[part]: frame for part, frame in frames.items()},
-        said={name: listed.get(name, Described()) for name in names},
+        entries={name: listed.get(name, FeatureEntry()) for name in names},
         orders=_orders(file, list(listed), names, source),
         file=file,
         source=source,
         where=_places(frames),
         parse=parse,
     )
-    return with_table(_labelled(given, frames, label, table, meaning), table, models)
+    return with_tabular_inputs(_labelled(given, frames, label, table, meaning), table, models)
 
 
 def _checked(frame: Any, name: str) -> pd.DataFrame:
@@ -98,9 +98,9 @@ def _title(name: str, titles: Sequence[str], source: str) -> str:
 
 def _described(
     file: FeaturesFile, titles: list[str], label: list[str], source: str
-) -> tuple[dict[str, Described], list[str]]:
+) -> tuple[dict[str, FeatureEntry], list[str]]:
     """The features that the file lists, and all of them in the table's order."""
-    listed = {_title(name, titles, source): said for name, said in file.features.items()}
+    listed = {_title(name, titles, source): entry for name, entry in file.features.items()}
     if len(listed) < len(file.features):
         raise BenchError(f"{source} describes a feature twice, in two spellings. Keep one.")
     unused = [*label, *(_title(name, titles, source) for name in file.ignore)]
@@ -151,10 +151,10 @@ def _labelled(
     given: Given,
     frames: dict[str, pd.DataFrame],
     label: list[str],
-    table: FeatureTable,
+    table: TabularData,
     meaning: dict[str, Any],
 ) -> Dataset:
-    """With the labels of each split, and a blank in place of each input."""
+    """A dataset with each split's labels, and placeholders for its inputs."""
     names: Any = meaning.get("labels")
     classes, source = table.file.classes, table.source
     if classes is not None:
@@ -182,7 +182,7 @@ def _class_name(value: Any) -> str:
 
 
 def _by_value(target: Any, classes: Sequence[str], name: str) -> np.ndarray:
-    """Where the classes are numbers, such as [3, 1], a label is one of them and not its place."""
+    """Where the classes are numbers, such as [3, 1], reads a label as a class and not an index."""
     y = as_array(target, name)
     numbers = pd.to_numeric(pd.Series(classes), errors="coerce").notna().all()
     if numbers and y.ndim == 1 and y.dtype.kind in "fiub":
@@ -204,7 +204,7 @@ def _target(given: Any, frame: pd.DataFrame, label: list[str], part: str, source
 
 
 def _marks(cells: pd.Series, where: Where) -> np.ndarray:
-    """One of several labels. A missing one is unknown."""
+    """Reads one column of a multi-label target. A missing cell is unknown."""
     refuse_nested(str(cells.name), cells, where)
     marks = pd.to_numeric(cells.astype(object), errors="coerce").astype(float)
     if (odd := marks.isna() & cells.notna()).any():

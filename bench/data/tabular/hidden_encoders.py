@@ -1,4 +1,4 @@
-"""Ties encoders behind a model's own code to the user's columns, by changing one and watching."""
+"""Finds which column feeds each encoder inside a model's own code, by varying one at a time."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -19,7 +19,7 @@ _SHOWN = 3
 
 
 class HiddenEncoders:
-    """Those of one model. A *place* is one column of one of them."""
+    """The encoders inside one model. A *place* is one input column of one encoder."""
 
     def __init__(
         self, observe: Callable[[pd.DataFrame], Observation], columns: Sequence[Column]
@@ -44,10 +44,10 @@ class HiddenEncoders:
         return found
 
     def refuse_untied(self) -> None:
-        """For columns that an encoder gets in another form, once `encodings` finds no more."""
+        """Refuses a column that reaches an encoder in a form that `encodings` could not match."""
         for column in self._open:
             for place in () if column.encodings else self._fed[column.name]:
-                if _is_number(column) and column.said.kind is None:
+                if _is_number(column) and column.entry.kind is None:
                     self._refuse_codes(column, place)
                 elif unseen := self._unseen(place):
                     listed = first_few([repr(one) for one in unseen], _SHOWN)
@@ -125,13 +125,13 @@ class HiddenEncoders:
 
 
 def _could_be_category(column: Column) -> bool:
-    """Of which an attacker may choose more values than are known so far."""
-    said, cells = column.said, column.cells.dropna()
-    if said.may != "change" or said.bounds or said.categories is not None or column.encodings:
+    """Whether the column may be categorical, with more values for an attacker than are known."""
+    entry, cells = column.entry, column.cells.dropna()
+    if entry.may != "change" or entry.bounds or entry.categories is not None or column.encodings:
         return False
-    if said.kind not in (None, "category") or not 0 < cells.nunique() <= MAX_CATEGORIES:
+    if entry.kind not in (None, "category") or not 0 < cells.nunique() <= MAX_CATEGORIES:
         return False
-    if said.kind or not _is_number(column):
+    if entry.kind or not _is_number(column):
         return cells.dtype.kind not in "bmM"
     # Codes need not be whole, but unlike measurements they recur.
     return bool((cells % 1 == 0).all()) or 2 * cells.nunique() <= len(cells)
@@ -142,7 +142,7 @@ def _is_number(column: Column) -> bool:
 
 
 def _as_the_column_has_them(known: Sequence[Any], cells: list[Any], column: Column) -> list[Any]:
-    """After a step that turns numbers into text or tidies spellings. Empty after any other."""
+    """An encoder's categories as the column spells them, if only type or spelling differs."""
     if _is_number(column):
         numbers = pd.to_numeric(pd.Series(known, dtype=object), errors="coerce").tolist()
         return numbers if set(cells) <= set(numbers) else []

@@ -1,4 +1,4 @@
-"""A table's columns in the types, and with the categories, that the run's models know them by."""
+"""Gives tabular columns the types and categories that the run's models were fitted on."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,14 +7,14 @@ import pandas as pd
 
 from ..dataset import Dataset
 from ..pipeline_schema import Encoding
-from .ambiguous_cells import settled
+from .ambiguous_cells import resolve_ambiguous_cells
 from .column import Column, refuse_nested
 from .hidden_encoders import HiddenEncoders
 
 Parse = Callable[[Column], pd.Series]
 
 
-def as_the_models_know_them(
+def apply_pipeline_types(
     columns: Sequence[Column], parse: Parse | None, dataset: Dataset
 ) -> list[Column]:
     """`parse` types cells that are all text. `dataset` has the labels of the first rows."""
@@ -33,7 +33,7 @@ def as_the_models_know_them(
             refuse_nested(column.name, column.cells, column.where)
         columns, hidden = _with_hidden(_with_dummies(columns, parse is not None), typed)
         if parse is not None:
-            before, columns = columns, settled(columns, typed, dataset)
+            before, columns = columns, resolve_ambiguous_cells(columns, typed, dataset)
             if any(a.as_written != b.as_written for a, b in zip(before, columns, strict=True)):
                 columns, hidden = _with_hidden(columns, typed)
         for encoders in hidden:
@@ -44,7 +44,7 @@ def as_the_models_know_them(
 def _with_hidden(
     columns: Sequence[Column], typed: Callable[[Column], Column]
 ) -> tuple[Sequence[Column], list[HiddenEncoders]]:
-    """An encoder may fail on a column until that is read for it, and so hide the next."""
+    """Finds hidden encoders in rounds, since one that fails on a column can hide the next."""
     observers = [schema.observe for schema in columns[0].models.each if schema.observe]
     while True:
         read = [typed(column) for column in columns]
@@ -55,7 +55,7 @@ def _with_hidden(
 
 
 def _with_dummies(columns: Sequence[Column], is_text: bool) -> Sequence[Column]:
-    values = {c.name: [*c.cells.dropna().unique(), *(c.said.categories or ())] for c in columns}
+    values = {c.name: [*c.cells.dropna().unique(), *(c.entry.categories or ())] for c in columns}
     for schema in columns[0].models.each:
         fitted = schema.among(values)
         columns = [_with(c, _of_dummies(c, fitted.labels(c.name), is_text)) for c in columns]
@@ -63,7 +63,7 @@ def _with_dummies(columns: Sequence[Column], is_text: bool) -> Sequence[Column]:
 
 
 def _of_dummies(column: Column, labels: list[str], is_text: bool) -> list[Encoding]:
-    """The names of `pd.get_dummies` do not say whether the categories were numbers."""
+    """A column's categories from its `pd.get_dummies` names, as numbers if they look like them."""
     found = pd.Series(labels, dtype=object)
     numbers = pd.to_numeric(found, errors="coerce")
     if is_text:

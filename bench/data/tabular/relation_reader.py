@@ -81,7 +81,7 @@ class _Reader:
         self.clauses = cache(self._clauses)
 
     def _clauses(self, tree: Tree, holds: bool) -> list[Clause]:
-        """That `tree` holds, or that it does not."""
+        """The clauses which say that `tree` holds, or that it does not."""
         parts: list[Any] = tree.children
         both, either, of = *((_all, _any) if holds else (_any, _all)), self.clauses
         match tree.data:
@@ -131,9 +131,9 @@ class _Reader:
             name, names = _name(other), [str(category) for category in feature.categories]
             if (code := LabelIndex(names).find(name)) is not None:
                 return self._unit[at] - code * self._unit[-1]
-            twin = self._feature(other)
-            if twin is not None and self._features[twin].categories == feature.categories:
-                return self._unit[at] - self._unit[twin]
+            second = self._feature(other)
+            if second is not None and self._features[second].categories == feature.categories:
+                return self._unit[at] - self._unit[second]
             raise BenchError(f"{feature.name} has no category '{name}'. {suggest(name, names)}")
         return None
 

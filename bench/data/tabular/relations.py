@@ -63,7 +63,7 @@ class Relations:
 
     @cached_property
     def involved(self) -> Tensor:
-        """[clauses, features]: which features each clause speaks of."""
+        """[clauses, features]: which features each clause involves."""
         return (self.weights != 0)[self.clauses].any(1)
 
     @cached_property
@@ -83,7 +83,7 @@ class Relations:
         return failing & ~self.undecided(values) if self._floors.isfinite().any() else failing
 
     def undecided(self, values: Tensor) -> Tensor:
-        """[..., inequalities]: which speak of a missing value. Those count as holding."""
+        """[..., inequalities]: which involve a missing value. Those count as holding."""
         return (values < self._floors).double() @ self.weights.abs().T > 0
 
     def broken(self, values: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""From a table's values back to a data frame."""
+"""Converts tabular values back to a data frame with the user's own types."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,18 +15,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class FrameForm:
-    """What the user's own frame had, and float32 inputs do not keep."""
+    """The types and exact values of the user's frame, which float32 inputs lose."""
 
     originals: Originals | None = None
     dtypes: Mapping[str, Any] = field(default_factory=dict)
-    """Of the numbers whose type holds all that an attacker can make of them."""
+    """The dtype of each numeric column that can hold every value an attacker can give it."""
     categories: Mapping[str, "Series"] = field(default_factory=dict)
-    """Of each category, in the user's type."""
+    """The values of each categorical column, in the user's type."""
     drop_first: bool = False
     """Whether a pipeline that was fitted on one-hot arrays lacks each first category."""
 
     def rows(self, values: np.ndarray, features: Sequence[Feature]) -> "DataFrame":
-        """`values` is [B, features]. A test value that is still there comes back as it was."""
+        """The frame for `values` [B, features]. Unchanged test values are restored exactly."""
         import pandas as pd
 
         numbers = _in_own_units(values, features)
@@ -51,7 +51,7 @@ class FrameForm:
 
 
 def rows_of(values: np.ndarray, features: Sequence[Feature]) -> "DataFrame":
-    """As far as the features alone can tell."""
+    """The frame for `values`, from the features alone, without the user's own types."""
     return FrameForm().rows(values, features)
 
 

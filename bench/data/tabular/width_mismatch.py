@@ -1,4 +1,4 @@
-"""Says which columns are at fault when a model takes more or fewer inputs than a table gives."""
+"""Explains a mismatch between a model's input width and the columns of tabular data."""
 
 import re
 from collections.abc import Sequence

@@ -41,7 +41,7 @@ def irredundant_cover(theory: Theory, deadline: Deadline, parts: list[z3.BoolRef
 def _needed(
     theory: Theory, others: Prover, clauses: list[tuple[Term, z3.BoolRef]]
 ) -> list[tuple[Term, z3.BoolRef]]:
-    """Drops, in order, each term that the rest cover. Halving spares adding all for each one."""
+    """Drops, in order, each term that the rest cover. Halving keeps the solver's calls small."""
     if len(clauses) <= 1:
         return [clause for clause in clauses if others.allows(theory.literals(clause[0]))]
     first, second = clauses[: len(clauses) // 2], clauses[len(clauses) // 2 :]

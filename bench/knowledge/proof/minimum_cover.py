@@ -55,7 +55,7 @@ def _all_primes(cover: list[Term]) -> list[Term]:
 
 
 class _CoverSearch:
-    """Set cover whose rows, the forbidden vectors, are found only when a choice misses them."""
+    """Set cover by constraint generation: a forbidden vector is added once a solution misses it."""
 
     def __init__(self, theory: Theory, deadline: Deadline, primes: list[Term]) -> None:
         self._primes = primes

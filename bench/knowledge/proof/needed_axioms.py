@@ -17,11 +17,11 @@ class Explainer:
         self._prover.add(*(z3.Implies(used, axiom.formula) for axiom, used in self._used.items()))
 
     def conflict(self, term: Term = ()) -> list[Axiom] | None:
-        """Axioms that contradict `term`, none of them spare; or None if the theory allows it."""
+        """A minimal set of axioms that contradicts `term`, or None if the theory allows it."""
         return next(self.conflicts(term), None)
 
     def conflicts(self, term: Term) -> Iterator[list[Axiom]]:
-        """Such sets that share no axiom, until the other axioms allow `term`."""
+        """Disjoint minimal sets of that kind, until the remaining axioms allow `term`."""
         axioms = list(self._used)
         while True:
             with self._prover.assuming(*self._theory.literals(term)):

@@ -1,4 +1,4 @@
-"""Questions to z3. Any answer but yes or no is an error, and never passes for consistency."""
+"""Satisfiability queries to z3. An answer of "unknown" is an error, and never counts as "sat"."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,13 +22,13 @@ class Deadline:
         self._name, self._seconds, self._end = name, seconds, time.monotonic() + seconds
 
     def left(self) -> float:
-        """In seconds. It is an error if there are none."""
+        """The seconds that are left. Raises if there are none."""
         if not (left := self._end - time.monotonic()) > 0:
             raise self.missed()
         return left
 
     def timed(self, items: Iterable[_Item]) -> Iterator[_Item]:
-        """For a loop that may be long although it asks the prover nothing."""
+        """Checks the deadline in a long loop that does not call the prover."""
         return (item for item in items if self.left())
 
     def missed(self) -> BenchError:
@@ -55,7 +55,7 @@ class Prover:
 
     @contextmanager
     def assuming(self, *formulas: z3.BoolRef) -> Iterator[None]:
-        """Afterwards `formulas`, and all that was added meanwhile, are forgotten."""
+        """Adds `formulas` for the block. They and all later additions are then removed."""
         self._solver.push()
         self.add(*formulas)
         yield
@@ -81,7 +81,7 @@ class Prover:
         return tuple((label, z3.is_true(model.eval(outputs[label], True))) for label in labels)
 
     def contradiction(self, assumptions: Sequence[z3.BoolRef]) -> list[int] | None:
-        """The positions of assumptions that cannot all hold, none of them spare; or None."""
+        """The positions of a minimal unsatisfiable core of the assumptions, or None."""
         if self.allows(assumptions):
             return None
         ids = [assumption.get_id() for assumption in assumptions]
@@ -96,7 +96,7 @@ class Prover:
         return needed
 
     def refutation(self, term: Term) -> Term | None:
-        """A part of `term` that contradicts the formulas and has no literal to spare, or None."""
+        """A minimal part of `term` that contradicts the formulas, or None."""
         positions = self.contradiction(self._theory.literals(term))
         return None if positions is None else tuple(term[i] for i in positions)
 

@@ -1,4 +1,4 @@
-"""Removes quantifiers and hidden symbols, which leaves what a theory says of the outputs alone.
+"""Eliminates quantifiers and hidden symbols, leaving what a theory says about the outputs.
 
 A vector of outputs that the prover refutes yields a term. One that it allows comes with a model,
 and every other vector that the same model allows is settled with it: that is what avoids asking
@@ -37,7 +37,7 @@ def _is_propositional(theory: Theory, term: z3.ExprRef) -> bool:
 
 
 def _without_definitions(theory: Theory, deadline: Deadline) -> list[z3.BoolRef]:
-    """Where an axiom says that a hidden atom is equivalent to a formula, that takes its place."""
+    """Inlines each hidden atom that an axiom defines as equivalent to a formula."""
     formulas = [axiom.formula for axiom in theory.axioms]
     for position in deadline.timed(range(len(formulas))):
         sides = formulas[position].children() if z3.is_eq(formulas[position]) else []
@@ -51,7 +51,7 @@ def _without_definitions(theory: Theory, deadline: Deadline) -> list[z3.BoolRef]
 
 
 def _independent_groups(theory: Theory, formulas: list[z3.BoolRef]) -> list[list[z3.BoolRef]]:
-    """Formulas that share nothing but outputs can be projected apart."""
+    """Groups of formulas that share only outputs, and so can be projected separately."""
     linked = DisjointSet(range(len(formulas)))
     first_user: dict[Hashable, int] = {}
     for position, formula in enumerate(formulas):
@@ -88,7 +88,7 @@ def _refuted(
 
 
 def _skolemised(theory: Theory, formula: z3.BoolRef) -> tuple[z3.BoolRef, list[z3.FuncDeclRef]]:
-    """`formula` with a new function in place of each existential quantifier, and those."""
+    """`formula` with a Skolem function for each existential quantifier, and those functions."""
     result = z3.Tactic("snf", theory.context)(formula).as_expr()
     known, functions = set(theory.hidden_in(formula)), []
     for skolem in theory.hidden_in(result):

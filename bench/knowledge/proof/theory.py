@@ -23,14 +23,14 @@ class Axiom:
 
 @dataclass(frozen=True, eq=False)
 class Theory:
-    """Each has a z3 context of its own, so that no result depends on what was proved before."""
+    """A set of axioms. Each theory has its own z3 context, so earlier proofs cannot affect it."""
 
     name: str
     labels: tuple[str, ...]
     outputs: tuple[z3.BoolRef, ...]
     axioms: tuple[Axiom, ...]
     hidden: tuple[str, ...] = ()
-    """The predicates that are no outputs."""
+    """The predicates that are not outputs."""
     weighted: bool = False
     """Whether the rules that it was made from had weights."""
 
@@ -49,7 +49,7 @@ class Theory:
         return sorted(label for label in labels if label is not None)
 
     def hidden_in(self, *formulas: z3.BoolRef) -> list[z3.FuncDeclRef]:
-        """The symbols in `formulas` whose meaning is open, other than outputs."""
+        """The uninterpreted symbols in `formulas` that are not outputs."""
         symbols = (
             term.decl()
             for term in subterms(*formulas)
@@ -70,7 +70,7 @@ class Theory:
 
 
 def subterms(*formulas: z3.ExprRef) -> Iterator[z3.ExprRef]:
-    """Each once, however often it is shared."""
+    """Each distinct subterm once."""
     seen, pending = set(), list(formulas)
     while pending:
         term = pending.pop()

@@ -93,7 +93,7 @@ def _predicates(signature: Signature) -> dict[str, z3.FuncDeclRef]:
 
 
 def _numbered(signature: Signature) -> z3.FuncDeclRef | None:
-    """The predicate `y`, if `y(3)` can be said."""
+    """The predicate `y`, if it takes one number as in `y(3)`."""
     y = _predicates(signature).get("y")
     if y is None or y.arity() != 1:
         return None
@@ -163,7 +163,7 @@ def _argument(signature: Signature, label: str, text: str, sort: z3.SortRef) -> 
 def _in_terms_of_outputs(
     axioms: list[Axiom], atoms: _Atoms, deadline: Deadline
 ) -> tuple[Axiom, ...]:
-    """Afterwards no predicate is partly an output and partly hidden.
+    """Rewrites the theory so that each predicate is either wholly an output or wholly hidden.
 
     `y(X)` becomes: output 0 if X = 0, output 1 if X = 1, …, and otherwise a hidden predicate.
     """

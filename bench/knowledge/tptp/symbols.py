@@ -52,7 +52,7 @@ class Signature:
             )
 
     def symbol(self, name: str, arity: int, predicate: bool) -> z3.FuncDeclRef:
-        """As in TPTP, a symbol that is not declared is about individuals."""
+        """The declared symbol. As in TPTP, an undeclared one takes individuals."""
         if name not in self.symbols:
             result = self.boolean if predicate else self.individual
             self.symbols[name] = z3.Function(name, *[self.individual] * arity, result)

@@ -23,7 +23,7 @@ _CONNECTIVES: dict[str, Callable[[z3.BoolRef, z3.BoolRef], z3.BoolRef]] = {
 
 
 class Translation:
-    """Of one statement. `signature` gains the symbols that it declares or is the first to use."""
+    """Translates one statement. `signature` gains the symbols that it declares or first uses."""
 
     def __init__(self, statement: Statement, signature: Signature) -> None:
         self._statement = statement
@@ -78,7 +78,7 @@ class Translation:
         return str(name), z3.FreshConst(self._signature.sort(sort_name), str(name))
 
     def _alike(self, nodes: list[Tree], scope: _Scope) -> list[z3.ExprRef]:
-        """Terms of one sort, in any order. A number comes last, since it takes the others' sort."""
+        """Translates terms that must have one sort. Numbers take that of the others."""
         first, *others = sorted(nodes, key=lambda node: node.data == "number")
         term = self._term(first, scope, self._signature.individual)
         if term.sort() == self._signature.boolean:

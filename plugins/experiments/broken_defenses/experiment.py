@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
+import pandas as pd
+
 import bench
 
 from .autoattack_baseline import require_autoattack
@@ -21,8 +23,6 @@ _SECONDS_A_STEP = 20
 
 def run(setup: bench.ExperimentSetup, words: Sequence[str] = ()) -> str:
     """`words` choose data sets, defences and columns. Of a kind that none names, all are run."""
-    import pandas as pd
-
     data_sets = [name for name in DATA_SETS if name in words] or list(DATA_SETS)
     columns = [name for name in COLUMNS if name in words] or list(COLUMNS)
     named = [e for e in EXHIBITS if e.name in words or (e.held_out and _HELD_OUT in words)]

@@ -61,6 +61,5 @@ def figures_table(lines: list[Line]) -> str:
 
 
 def sources_table(exhibits: list[Exhibit]) -> str:
-
     rows = [{"defence": e.name, "source": e.source, "written attack": e.attack} for e in exhibits]
     return bench.markdown_table(rows)

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -12,9 +13,6 @@ import bench
 
 from .protocol import constrained_models, data_settings, for_each_task, logits_of, radius
 from .time_estimate import Cost
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 SAMPLES = 100
 ALPHA = 0.1
@@ -116,10 +114,8 @@ def run(task: str, setup: bench.ExperimentSetup) -> str:
 
 def _lines(
     logits: dict[str, Tensor], y: Tensor, labels: bench.Labels, knowledge: bench.Knowledge
-) -> "DataFrame":
+) -> pd.DataFrame:
     """For each step: the weakest true main label, the wrong one that ends strongest, and φ."""
-    import pandas as pd
-
     truth, frames = labels.of_main(y[None])[0], []
     for threat in _THREATS:
         main = labels.of_main(logits[threat])
@@ -139,7 +135,7 @@ def _lines(
 
 
 @bench.figure_style()
-def _figure(lines: "DataFrame", tau: float, setup: bench.ExperimentSetup) -> str:
+def _figure(lines: pd.DataFrame, tau: float, setup: bench.ExperimentSetup) -> str:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 5), layout="constrained")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 import bench
 
 from ..means import with_deviation
@@ -92,8 +94,6 @@ def seconds(setup: bench.ExperimentSetup) -> float:
 
 def table(repeats: list[bench.Result], suffix: str) -> str:
     """The rejecting defences whose names end in `suffix`, and the rows that reject nothing."""
-    import pandas as pd
-
     lines = []
     summaries = pd.concat([result.summary for result in repeats], ignore_index=True)
     for (model, defense), own in summaries.groupby(["model", "defense"], sort=False):

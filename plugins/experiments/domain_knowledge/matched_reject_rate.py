@@ -1,16 +1,12 @@
 """The reject rate at which one defence is as accurate on clean data as another."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 
 from .paired_tests import Row
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
-
-def match_reject_rate(records: "DataFrame", first: Row, second: Row) -> tuple[Row, Row]:
+def match_reject_rate(records: pd.DataFrame, first: Row, second: Row) -> tuple[Row, Row]:
     """Returns both rows, with the reject rate of the more accurate one raised until they tie."""
     rows = dict(list(records.query("attack == 'clean'").groupby(["model", "defense"])))
     correct = {row: int((rows[row]["outcome"] == "correct").sum()) for row in (first, second)}

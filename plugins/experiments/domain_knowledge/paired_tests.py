@@ -1,12 +1,10 @@
 """Whether one row's worst case beats another's, judged on the same samples."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 import bench
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 Row = tuple[str, str]
 """A model and a defence."""
@@ -18,7 +16,7 @@ CAPTION = (
 )
 
 
-def survivors(samples: "DataFrame") -> dict[Row, set[int]]:
+def survivors(samples: pd.DataFrame) -> dict[Row, set[int]]:
     """Each row's samples that are correct when clean and never evaded."""
     return {
         (str(model), str(defense)): set(
@@ -28,8 +26,7 @@ def survivors(samples: "DataFrame") -> dict[Row, set[int]]:
     }
 
 
-def table(samples: "DataFrame") -> str:
-
+def table(samples: pd.DataFrame) -> str:
     rows = survivors(samples)
     lines = [
         {"claim": claim, "A": "/".join(first), "B": "/".join(second)}
@@ -40,7 +37,7 @@ def table(samples: "DataFrame") -> str:
     return bench.markdown_table(lines)
 
 
-def compared(samples: "DataFrame", first: Row, second: Row) -> dict[str, object]:
+def compared(samples: pd.DataFrame, first: Row, second: Row) -> dict[str, object]:
     from scipy.stats import binomtest
 
     held, total = survivors(samples), samples["index"].nunique()

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -40,8 +41,6 @@ def pairing(
 
 
 def run(task: str, setup: bench.ExperimentSetup) -> str:
-    import pandas as pd
-
     dataset = setup.dataset(task, **data_settings(task, setup.size))
     assert dataset.train is not None and dataset.knowledge is not None
     train, lines = dataset.train.shuffled()[: SAMPLES[setup.size]], []

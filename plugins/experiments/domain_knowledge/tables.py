@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 import bench
 
@@ -11,9 +13,6 @@ from .matched_reject_rate import match_reject_rate
 from .paired_tests import Row
 from .protocol import at_budget, constrained_models, data_settings, for_each_task, published, radius
 from .time_estimate import Cost
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 SPLITS = 3
 FIRST_SPLIT = 10
@@ -60,7 +59,7 @@ class _Runs:
     def size(self) -> Size:
         return SIZES[self.setup.size]
 
-    def clean(self, split: int, start: int) -> tuple["DataFrame", "DataFrame"]:
+    def clean(self, split: int, start: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Each model's figures, and its samples."""
         models = self.dataset.models if split < SPLITS else _first_architecture(self.dataset)
         result = self._run("clean", split, start, models, ["none"])
@@ -115,8 +114,6 @@ class _Runs:
 
 
 def run(task: str, setup: bench.ExperimentSetup) -> str:
-    import pandas as pd
-
     size, paper, choice = SIZES[setup.size], published(task), tuning.choose(task, setup)
     dataset = setup.dataset(task, **data_settings(task, setup.size, FIRST_SPLIT))
     runs = _Runs(task, setup, dataset, choice.params | {"nr": {"labels": "seen"}})
@@ -160,7 +157,7 @@ def seconds(task: str, setup: bench.ExperimentSetup) -> float:
     return tuning.seconds(task, setup) + size.initialisations * (clean + attacks)
 
 
-def _on_unseen_samples(samples: "DataFrame", dataset: bench.Dataset, choice: tuning.Choice) -> str:
+def _on_unseen_samples(samples: pd.DataFrame, dataset: bench.Dataset, choice: tuning.Choice) -> str:
     """A task that draws its splits from one pool tests on samples that λ was chosen on."""
     pool, model = dataset.test.source.digest(), constrained_models(dataset)[0]
     seen = [
@@ -216,7 +213,6 @@ def _under_attack(attacked: list[_Attacked], runs: _Runs, paper: dict[str, Any])
 
 
 def _equal_table(attacked: list[_Attacked]) -> str:
-
     lines = []
     for repeat in attacked:
         clean, summary = (_joined(results, "summary") for results in (repeat.clean, repeat.results))
@@ -245,13 +241,11 @@ def _repeats(splits: int, size: Size) -> str:
     return f"{splits} split{'s' if splits > 1 else ''}{starts}"
 
 
-def _usual_rows(table: "DataFrame") -> "DataFrame":
+def _usual_rows(table: pd.DataFrame) -> pd.DataFrame:
     return table[~table["defense"].str.contains("@")]
 
 
-def _joined(results: list[bench.Result], table: str) -> "DataFrame":
-    import pandas as pd
-
+def _joined(results: list[bench.Result], table: str) -> pd.DataFrame:
     return pd.concat([getattr(result, table) for result in results], ignore_index=True)
 
 

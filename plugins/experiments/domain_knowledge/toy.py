@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -67,7 +68,6 @@ def _trained(dataset: bench.Dataset, seed: int) -> dict[str, nn.Module]:
 
 @bench.figure_style()
 def run(setup: bench.ExperimentSetup) -> str:
-
     samples, budget = SIZES[setup.size]
     knowledge = bench.Knowledge.from_text(RULES, LABELS)
     train, val, test = drawn(200), drawn(200), drawn(samples)
@@ -165,8 +165,6 @@ def _draw_classes(axes: "Axes", logits: Tensor, train: bench.Split) -> None:
 
 
 def _draw_rejection(axes: "Axes", margin: Tensor, test: bench.Split, folder: Path) -> None:
-    import numpy as np
-
     axes.contourf(*_on_grid(margin), [0, 1e9], colors=["0.8"])
     axes.fill([], [], color="0.8", label="rejected")
     clean, shown = test.inputs().numpy(), len(_CENTRES)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -21,9 +22,6 @@ from .protocol import (
 )
 from .time_estimate import Cost
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 FOLDS = 3
 CANDIDATES = {"small": (0.01, 0.1, 1, 10), "paper": (0.01, 0.1, 1, 3, 5, 8, 10, 100)}
 RULE_WEIGHTS = {"own": None, "all 1": (1,)}
@@ -35,7 +33,7 @@ TOLERATED = 5
 class Choice:
     params: dict[str, dict[str, Any]]
     """For each constrained model, and for kb-reject, which takes the first one's rule weights."""
-    runs: "DataFrame"
+    runs: pd.DataFrame
     findings: str
     seen: tuple[bench.Split, ...]
     """The samples that had a part in it."""
@@ -49,8 +47,6 @@ def folds(train: bench.Split, seed: int) -> Iterator[tuple[bench.Split, bench.Sp
 
 def choose(task: str, setup: bench.ExperimentSetup) -> Choice:
     """From the training samples of split 0. A value that `--set` gives is the only candidate."""
-    import pandas as pd
-
     dataset = setup.dataset(task, **data_settings(task, setup.size))
     runs = pd.DataFrame(_runs(dataset, setup))
     means = runs.groupby(["model", "rules", "weight"], sort=False)["f1"].mean()
@@ -128,9 +124,8 @@ class _Logits:
 
 
 def _findings(
-    runs: "DataFrame", params: dict[str, dict[str, Any]], paper: dict[str, Any], samples: int
+    runs: pd.DataFrame, params: dict[str, dict[str, Any]], paper: dict[str, Any], samples: int
 ) -> str:
-
     names = {str(weights): name for name, weights in RULE_WEIGHTS.items()}
     chosen = [
         {

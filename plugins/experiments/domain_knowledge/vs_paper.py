@@ -1,13 +1,12 @@
 """Our figures in the layout of Tables 3 to 6, each beside the published one."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 import bench
 
 from ..means import with_deviation, with_interval
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 ATTACKS = {
     "mka": "MKA",
@@ -18,7 +17,7 @@ ATTACKS = {
 }
 
 
-def clean_figures(result: bench.Result, exclusive: bool) -> "DataFrame":
+def clean_figures(result: bench.Result, exclusive: bool) -> pd.DataFrame:
     """For each model: the constraint loss, F1, and AccMain or F1Main."""
     plain = "attack == 'clean' and defense == 'none'"
     lines = result.summary.query(plain).set_index("model")
@@ -27,8 +26,7 @@ def clean_figures(result: bench.Result, exclusive: bool) -> "DataFrame":
     return lines.assign(loss=losses, main=main)[["loss", "f1", "main"]].reset_index()
 
 
-def clean_table(figures: "DataFrame", paper: dict[str, Any], exclusive: bool) -> str:
-
+def clean_table(figures: pd.DataFrame, paper: dict[str, Any], exclusive: bool) -> str:
     lines = [
         {"model": model}
         | {
@@ -42,7 +40,7 @@ def clean_table(figures: "DataFrame", paper: dict[str, Any], exclusive: bool) ->
     return bench.markdown_table(lines)
 
 
-def gain_table(figures: "DataFrame", paper: dict[str, Any], exclusive: bool) -> str:
+def gain_table(figures: pd.DataFrame, paper: dict[str, Any], exclusive: bool) -> str:
     """Each model against its plain one, and other plain ones against the first, split by split."""
 
     means = figures.groupby(["model", "split"], sort=False)[["loss", "f1", "main"]].mean()
@@ -59,7 +57,7 @@ def gain_table(figures: "DataFrame", paper: dict[str, Any], exclusive: bool) -> 
     return bench.markdown_table(lines)
 
 
-def gain_by_sample(samples: "DataFrame", model: str) -> tuple[int, str]:
+def gain_by_sample(samples: pd.DataFrame, model: str) -> tuple[int, str]:
     """How many samples there are, and the model's gain in accuracy on them over its plain one.
 
     A sample that several runs have tested counts once, with its mean.
@@ -70,8 +68,7 @@ def gain_by_sample(samples: "DataFrame", model: str) -> tuple[int, str]:
     return len(gains), with_interval(gains, signed=True)
 
 
-def attack_table(summary: "DataFrame", paper: dict[str, Any], threat: str, exclusive: bool) -> str:
-
+def attack_table(summary: pd.DataFrame, paper: dict[str, Any], threat: str, exclusive: bool) -> str:
     order = [("none", "clean"), *((t, a) for t in ("white-box", "transfer") for a in ATTACKS)]
     ran = set(summary.loc[summary["threat"] == threat, "attack"])
     # The others need exclusive labels.
@@ -94,8 +91,7 @@ def attack_table(summary: "DataFrame", paper: dict[str, Any], threat: str, exclu
     return bench.markdown_table(lines) if attacks or threat == "white-box" else ""
 
 
-def defended_table(summary: "DataFrame", paper: dict[str, Any]) -> str:
-
+def defended_table(summary: pd.DataFrame, paper: dict[str, Any]) -> str:
     summary = summary[summary["attack"] == "clean"]
     lines = [
         {

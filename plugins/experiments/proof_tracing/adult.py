@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from ...tasks.adult import read_tables
 
@@ -24,8 +25,6 @@ class People:
 
 def read_adult(folder: Path) -> People:
     """Both published files as AIF360 prepares them: without the people who have unknown values."""
-    import pandas as pd
-
     table = pd.concat(read_tables(folder))
     table = table[(table != "?").all(axis=1)]
     groups = {"race": (table.race != "White").to_numpy(), "sex": (table.sex == "Female").to_numpy()}

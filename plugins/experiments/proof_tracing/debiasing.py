@@ -5,9 +5,10 @@ The paper does not say what the gradient is taken of, so four readings are compa
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 import bench
@@ -15,9 +16,6 @@ import bench
 from ..means import INTERVALS, half_width, with_interval
 from .adult import read_adult, train_test_split
 from .fairness import group_measures, theil_index
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 LABELS = ("unprivileged(race)", "unprivileged(sex)", "high_income")
 STEP_SIZE, STEPS = 0.1, 10
@@ -52,8 +50,6 @@ def _repaired_logits(knowledge: bench.Knowledge, outputs: np.ndarray) -> np.ndar
 
 
 def run(setup: bench.ExperimentSetup) -> str:
-    import pandas as pd
-
     runs = pd.DataFrame(_runs(setup))
     runs.round(6).to_csv(setup.out / "runs.csv", index=False)
     method = (
@@ -99,8 +95,7 @@ def _runs(setup: bench.ExperimentSetup) -> Iterator[dict[str, Any]]:
             }
 
 
-def _table(runs: "DataFrame") -> str:
-
+def _table(runs: pd.DataFrame) -> str:
     groups = dict(list(runs.set_index("seed").groupby("reading", sort=False)))
     rows = [
         {"": measure}
@@ -124,7 +119,7 @@ def _table(runs: "DataFrame") -> str:
 
 
 @bench.figure_style()
-def _figure(runs: "DataFrame", setup: bench.ExperimentSetup) -> str:
+def _figure(runs: pd.DataFrame, setup: bench.ExperimentSetup) -> str:
     figure, (panels,) = setup.subplots(1, 2, size=(8, 3.4))
     shown = {"forest": "white", "batch mean": "0.75", "logit": "0.45", "literal": "0.1"}
     names = ("statistical parity", "equal opportunity", "average odds")

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import NamedTuple
 
+import pandas as pd
 import torch
 from torch import nn
 
@@ -76,8 +77,6 @@ class _Data(NamedTuple):
 
 
 def run(setup: bench.ExperimentSetup) -> str:
-    import pandas as pd
-
     size, knowledge = SIZES[setup.size], outfit_knowledge().to(setup.device)
     data = _prepare(setup, size, knowledge)
     conditions = _conditions(size, setup.seed, len(knowledge.rules))

@@ -1,15 +1,12 @@
 """The tables and figures of the experiment with missing labels (the paper's Figs. 3 and 4)."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 import bench
 
-from ..means import INTERVALS, half_width, with_interval
-from .line_plots import draw_line
-
-if TYPE_CHECKING:
-    from pandas import DataFrame, Series
+from ..means import INTERVALS, draw_line, half_width, with_interval
 
 NO_TERM = -1
 ABLATION_MISSING = 0.5
@@ -18,7 +15,7 @@ EQUAL = 0.5
 
 
 def findings(
-    runs: "DataFrame", seeds: int, terms: Sequence[str], setup: bench.ExperimentSetup
+    runs: pd.DataFrame, seeds: int, terms: Sequence[str], setup: bench.ExperimentSetup
 ) -> str:
     """`runs` has a line for each network. The first `seeds` seeds cover the whole grid."""
     grid = runs[(runs.dropped == NO_TERM) & (runs.seed < runs.seed.min() + seeds)]
@@ -42,8 +39,7 @@ def findings(
     )
 
 
-def _grid_table(grid: "DataFrame") -> str:
-
+def _grid_table(grid: pd.DataFrame) -> str:
     rows = []
     for (missing, samples), group in grid.groupby(["missing", "samples"]):
         plain = group[group.factor == 0]
@@ -59,7 +55,7 @@ def _grid_table(grid: "DataFrame") -> str:
 
 
 @bench.figure_style()
-def _grid_figure(grid: "DataFrame", setup: bench.ExperimentSetup) -> str:
+def _grid_figure(grid: pd.DataFrame, setup: bench.ExperimentSetup) -> str:
     figure, (top, bottom) = setup.subplots(2, grid.missing.nunique())
     for upper, lower, (missing, group) in zip(top, bottom, grid.groupby("missing"), strict=True):
         for style, (samples, runs) in enumerate(group.groupby("samples")):
@@ -73,7 +69,7 @@ def _grid_figure(grid: "DataFrame", setup: bench.ExperimentSetup) -> str:
     return setup.save_figure(figure, "scaling")
 
 
-def _ablation(runs: "DataFrame", terms: Sequence[str]) -> "dict[str, Series]":
+def _ablation(runs: pd.DataFrame, terms: Sequence[str]) -> dict[str, pd.Series]:
     """The accuracy of each variant, by seed."""
     runs = runs.set_index("seed")
     plain, equal = runs[runs.factor == 0], runs[runs.factor == EQUAL]
@@ -90,8 +86,7 @@ def _ablation(runs: "DataFrame", terms: Sequence[str]) -> "dict[str, Series]":
     }
 
 
-def _ablation_table(variants: "dict[str, Series]") -> str:
-
+def _ablation_table(variants: dict[str, pd.Series]) -> str:
     full = variants["all terms"]
     rows = [
         {
@@ -107,7 +102,7 @@ def _ablation_table(variants: "dict[str, Series]") -> str:
 
 
 @bench.figure_style()
-def _ablation_figure(variants: "dict[str, Series]", setup: bench.ExperimentSetup) -> str:
+def _ablation_figure(variants: dict[str, pd.Series], setup: bench.ExperimentSetup) -> str:
     figure, ((axes,),) = setup.subplots(1, 1)
     names = [name.partition(":")[0] for name in variants]
     means = [values.mean() for values in variants.values()]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -14,12 +14,8 @@ import bench
 
 from ...models.cnn import convolutional_network
 from ...tasks.idx import read_idx
-from ..means import INTERVALS, with_interval
-from .line_plots import draw_line
+from ..means import INTERVALS, draw_line, with_interval
 from .training import accuracies, outputs, train_on_both_terms, training_seconds
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 LABELS = ("odd", "divisible_4", "even")
 _SHAPE = (1, 28, 28)
@@ -47,8 +43,6 @@ def digit_labels(digits: Tensor) -> Tensor:
 
 
 def run(setup: bench.ExperimentSetup) -> str:
-    import pandas as pd
-
     size = SIZES[setup.size]
     runs = pd.DataFrame(_runs(setup, size))
     runs.round(4).to_csv(setup.out / "runs.csv", index=False)
@@ -94,8 +88,7 @@ def _runs(setup: bench.ExperimentSetup, size: Size) -> Iterator[dict[str, float]
         yield {**condition, "accuracy": accuracy, "all_right": all_right, "fitted": fitted}
 
 
-def _table(runs: "DataFrame") -> str:
-
+def _table(runs: pd.DataFrame) -> str:
     rows = []
     for (samples, noise), group in runs.groupby(["samples", "noise"]):
         plain, constrained = (group[group.c2 == c2].set_index("seed") for c2 in (0, 1))
@@ -115,7 +108,7 @@ def _table(runs: "DataFrame") -> str:
 
 
 @bench.figure_style()
-def _figure(runs: "DataFrame", setup: bench.ExperimentSetup) -> str:
+def _figure(runs: pd.DataFrame, setup: bench.ExperimentSetup) -> str:
     figure, (panels,) = setup.subplots(1, runs.samples.nunique())
     for axes, (samples, group) in zip(panels, runs.groupby("samples"), strict=True):
         for c2, name in enumerate(("plain", "constrained")):

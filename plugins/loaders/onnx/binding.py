@@ -62,16 +62,16 @@ def bind(
         head = replace(head, highest_of=() if all_main else labels.main)
     judged = Judged(reading.runtime, head)
     try:
-        twin = _twin(file, judged, doubt, x)
+        searched = _translate(file, judged, doubt, x)
     except Untranslatable as cause:
-        twin, judged.opaque = None, f"it cannot be translated to torch ({cause})"
+        searched, judged.opaque = None, f"it cannot be translated to torch ({cause})"
         notes.append(
             f"It cannot be translated to torch ({cause}), so it has no gradients or "
             "certificates: queries attack it."
         )
-    if twin is not None and twin.uncertifiable:
-        notes.append(f"It gets gradients but no certificates, as {twin.uncertifiable}.")
-    return replace(loaded, judged=judged, searched=twin, bind=None, notes=tuple(notes))
+    if searched is not None and searched.uncertifiable:
+        notes.append(f"It gets gradients but no certificates, as {searched.uncertifiable}.")
+    return replace(loaded, judged=judged, searched=searched, bind=None, notes=tuple(notes))
 
 
 def _reading(file: ModelFile, signature: bench.Signature, x: Tensor) -> _Reading:
@@ -106,7 +106,7 @@ def _reading(file: ModelFile, signature: bench.Signature, x: Tensor) -> _Reading
 
 
 def _label_for(file: ModelFile, chosen: str) -> Label | None:
-    """A label that is made from another head's scores says nothing on these."""
+    """The file's label output, if it is computed from the chosen scores and not another head."""
     root = file.root(file.outputs[chosen])
     if file.label_scores is not None:
         if file.root(file.outputs[file.label_scores]) == root:
@@ -148,15 +148,15 @@ def _is_softmax(reading: _Reading) -> bool:
 
 
 def _are_probabilities(reading: _Reading) -> bool:
-    """Only the search depends on this, since the label decides either way."""
+    """Whether the scores look like probabilities. This guides only the search, not the decision."""
     label, scores = reading.label, reading.seen["scores"]
     if label is None or label.thresholded or reading.logits or not reading.has_thresholds:
         return False
     return bool(((scores >= 0) & (scores <= 1)).all())
 
 
-def _twin(file: ModelFile, judged: Judged, doubt: str, x: Tensor) -> Searched:
-    """A margin that cannot be translated does not cost the scores their gradient."""
+def _translate(file: ModelFile, judged: Judged, doubt: str, x: Tensor) -> Searched:
+    """Translates the graph to torch. If only the margin fails, the scores are still translated."""
     if "margin" in judged.runtime.outputs:
         try:
             return _translated(file, judged, ["scores", "margin"], doubt, x)
@@ -171,17 +171,17 @@ def _translated(
 ) -> Searched:
     outputs, inlet = judged.runtime.outputs, file.inlet
     translation = Translation(file.graph, inlet.name, inlet.dtype, [outputs[key] for key in keys])
-    twin = Searched(translation, judged, keys, doubt)
+    searched = Searched(translation, judged, keys, doubt)
     try:
-        twin(x[:2].clone())  # some limits show only on values
+        searched(x[:2].clone())  # some limits show only on values
     except Untranslatable:
         raise
     except Exception as error:
         causes = [*getattr(error, "__notes__", ()), str(error).partition("\n")[0]]
         raise Untranslatable(": ".join(causes)) from error
     if inlet.batch is None:
-        return twin
+        return searched
     freed = copy.copy(translation)
     freed.freed_of = inlet.batch
     free = Searched(freed, judged, keys, doubt)
-    return free if agree(twin, free, x) else twin
+    return free if agree(searched, free, x) else searched

@@ -42,7 +42,7 @@ def _read_by(node: onnx.NodeProto) -> Iterator[str]:
 
 
 class Graph:
-    """The file's own nodes are never changed, so each of its values stays what production sees."""
+    """An ONNX graph. Nodes are only added, so each original value stays what production sees."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
@@ -54,8 +54,8 @@ class Graph:
         self._makers = {name: node for node in self.nodes for name in node.output if name}
         self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
 
-    def maker(self, name: str, *operators: str) -> onnx.NodeProto | None:
-        """The node that gives this value, if it is one of these standard operators."""
+    def producer(self, name: str, *operators: str) -> onnx.NodeProto | None:
+        """The node that produces this value, if it is one of these standard operators."""
         node = self._makers.get(name)
         if node is None or node.op_type not in operators or node.domain not in ("", "ai.onnx", ML):
             return None
@@ -63,7 +63,7 @@ class Graph:
 
     def before(self, name: str, *operators: str) -> str:
         """The value before any chain of these operators."""
-        while node := self.maker(name, *operators):
+        while node := self.producer(name, *operators):
             name = node.input[0]
         return name
 
@@ -71,7 +71,7 @@ class Graph:
         name = self.before(name, "Identity")
         if name in self._stored:
             return numpy_helper.to_array(self._stored[name])
-        if (node := self.maker(name, "Constant")) is None:
+        if (node := self.producer(name, "Constant")) is None:
             return None
         value = np.asarray(plain(node.attribute[0]))
         return value.astype(np.float32) if "float" in node.attribute[0].name else value
@@ -94,7 +94,7 @@ class Graph:
         """The earliest value with these real numbers, in this order."""
         while True:
             name = self.before(name, *RESHAPES)
-            node = self.maker(name, "Cast")
+            node = self.producer(name, "Cast")
             if node is None or attributes_of(node)["to"] not in REALS:
                 return name
             name = node.input[0]

@@ -1,4 +1,4 @@
-"""From a graph's values to the scores and the margin, with the last word for its label."""
+"""Modules that turn a graph's values into scores and a margin that agree with its label output."""
 
 from dataclasses import dataclass
 
@@ -52,7 +52,7 @@ class Head:
 
 
 class Judged(nn.Module):
-    """onnxruntime's answer. `opaque` says why there is no translation to certify."""
+    """The model as onnxruntime runs it. `opaque` says why there is no translation to certify."""
 
     def __init__(self, runtime: Runtime, head: Head) -> None:
         super().__init__()
@@ -87,7 +87,7 @@ class Judged(nn.Module):
 
 
 class Searched(nn.Module):
-    """The translation's answer, for the values that `keys` names.
+    """The model as its torch translation runs it, for the values that `keys` names.
 
     With a `doubt`, it asks onnxruntime for the decision, and for a margin that it lacks.
     """

@@ -14,8 +14,8 @@ _COLOURS = (1, 3, 4)
 
 
 @dataclass(frozen=True)
-class Inlet:
-    """The graph's input."""
+class GraphInput:
+    """The graph's declared input, and the reshaping of samples to fit it."""
 
     name: str
     dtype: str

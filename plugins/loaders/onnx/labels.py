@@ -30,20 +30,20 @@ class Label:
     thresholded: bool = False
     """Whether it is on where `scores` is above 0, and not the position of their highest."""
     doubt: str = ""
-    """Why it might not follow the scores by that rule."""
+    """Why the label might not follow from the scores by that rule."""
 
 
 def label_of(graph: Graph, output: Any, decides: bool = False) -> Label | None:
-    """None if this output is no decision, or neither it nor `decides` says that it is."""
+    """The label in this output. None if it is no decision, going by its name and `decides`."""
     name, kind = output.name, output.type.tensor_type.elem_type
     source, classes = _before_lookup(graph, graph.before(name, *RESHAPES, "Cast"))
     label = Label(name, name, classes)
-    if (node := graph.maker(source, *CLASSIFIERS)) and source == node.output[0]:
+    if (node := graph.producer(source, *CLASSIFIERS)) and source == node.output[0]:
         return _of_classifier(graph, node, label)
-    if node := graph.maker(source, "ArgMax"):
+    if node := graph.producer(source, "ArgMax"):
         if attributes_of(node).get("axis", 0) in (1, -1):
             return replace(label, scores=node.input[0])
-    elif (node := graph.maker(source, "TopK")) and source == node.output[1]:
+    elif (node := graph.producer(source, "TopK")) and source == node.output[1]:
         own = attributes_of(node)
         if own.get("axis", -1) in (1, -1) and own.get("largest", 1) and own.get("sorted", 1):
             first = graph.add("Gather", graph.add("Flatten", name), np.array(0), axis=1)
@@ -64,16 +64,16 @@ def is_named(label: Label) -> bool:
 def sides_of(graph: Graph, value: str) -> tuple[str, np.ndarray | None] | None:
     """For a comparison: what is higher where it gives 1, and the other side if that is constant."""
     value = graph.before(value, *RESHAPES, "Cast")
-    if node := graph.maker(value, "Where"):
+    if node := graph.producer(value, "Where"):
         on, off = map(graph.constant, node.input[1:])
         if on is not None and off is not None and (on == 1).all() and (off == 0).all():
             return sides_of(graph, node.input[0])
-    if (node := graph.maker(value, "Binarizer")) is not None:
+    if (node := graph.producer(value, "Binarizer")) is not None:
         return node.input[0], np.array(attributes_of(node).get("threshold", 0), np.float32)
     above = _ABOVE
-    if node := graph.maker(value, "Not"):  # old opsets write a >= b as not a < b
+    if node := graph.producer(value, "Not"):  # old opsets write a >= b as not a < b
         value, above = node.input[0], _BELOW
-    if (node := graph.maker(value, *_ABOVE, *_BELOW)) is None:
+    if (node := graph.producer(value, *_ABOVE, *_BELOW)) is None:
         return None
     high, low = node.input if node.op_type in above else node.input[::-1]
     return high, graph.constant(low)
@@ -94,11 +94,11 @@ def _unexplained(label: Label) -> Label:
 
 def _before_lookup(graph: Graph, value: str) -> tuple[str, tuple[str, ...]]:
     """The positions, and the classes that a table gives for them."""
-    if node := graph.maker(value, "Gather", "ArrayFeatureExtractor"):
+    if node := graph.producer(value, "Gather", "ArrayFeatureExtractor"):
         table, positions = graph.constant(node.input[0]), node.input[1]
         if table is not None and table.ndim == 1:
             return graph.before(positions, *RESHAPES, "Cast"), as_texts(table)
-    if node := graph.maker(value, "LabelEncoder"):
+    if node := graph.producer(value, "LabelEncoder"):
         own = attributes_of(node)
         keys, names = (
             own.get("keys_int64s", ()),
@@ -125,11 +125,11 @@ def _of_classifier(graph: Graph, node: Any, label: Label) -> Label:
     if len(classes) == 2:  # onnxruntime gives the winner the lower one
         return replace(label, scores=graph.add("Neg", duels))
     doubt = "the label of its SVMClassifier is a vote among pairs of classes"
-    return replace(label, scores=_worst_duels(graph, duels, len(classes)), doubt=doubt)
+    return replace(label, scores=_lowest_one_vs_one(graph, duels, len(classes)), doubt=doubt)
 
 
-def _worst_duels(graph: Graph, duels: str, count: int) -> str:
-    """Each class's lowest value against another. A class with one above 0 wins the vote."""
+def _lowest_one_vs_one(graph: Graph, duels: str, count: int) -> str:
+    """Each class's lowest one-vs-one value. A class for which that is above 0 wins the vote."""
     signs = np.zeros((count - 1, count * (count - 1) // 2, count), np.float32)
     for duel, (first, second) in enumerate(itertools.combinations(range(count), 2)):
         signs[second - 1, duel, first], signs[first, duel, second] = 1, -1

@@ -1,4 +1,4 @@
-"""What an ONNX file offers and says of itself, before its signature is settled."""
+"""Loads an ONNX file's outputs and metadata, before its signature is settled."""
 
 from dataclasses import replace
 from functools import partial

@@ -14,7 +14,7 @@ import bench
 from ..model_files import SEVERAL_INPUTS, TRAIN_MODE
 from .final_activation import RISING, SELECTIONS, logits_of
 from .graphs import Graph, attributes_of
-from .input_shape import Channels, Inlet
+from .input_shape import Channels, GraphInput
 from .labels import Label, classes_in, label_of, sides_of
 from .safety import load_weights, refuse_code
 from .values import INTEGERS, REALS, type_name
@@ -29,7 +29,7 @@ _SCORES_NAME = re.compile("prob|score|logit", re.IGNORECASE)
 class ModelFile:
     path: Path
     graph: Graph
-    inlet: Inlet
+    inlet: GraphInput
     outputs: dict[str, str]
     """The value of each output that may be the scores or the margin."""
     labels: list[Label]
@@ -38,7 +38,7 @@ class ModelFile:
     """The output that goes with the file's one label, if the graph shows which."""
 
     def root(self, value: str) -> str:
-        """The same for logits and for their probabilities."""
+        """The earliest value behind this one, the same for logits and their probabilities."""
         logits = logits_of(self.graph, value, exclusive=True)
         return self.graph.same_as(logits.value if logits else value)
 
@@ -53,7 +53,7 @@ def file_of(path: Path, graph: Graph, decisions: Collection[str] = ()) -> ModelF
     """The outputs in `decisions` are labels, whatever their names."""
     outputs, labels, mapped = {}, [], {}
     for output in graph.model.graph.output:
-        if node := graph.maker(graph.before(output.name, "Identity"), "ZipMap"):
+        if node := graph.producer(graph.before(output.name, "Identity"), "ZipMap"):
             outputs[output.name], mapped[output.name] = node.input[0], classes_in(node)
         elif label := label_of(graph, output, output.name in decisions):
             labels.append(label)
@@ -89,9 +89,9 @@ def _model(path: Path, trusted: bool) -> onnx.ModelProto:
 
 
 def _output_of(file: ModelFile, label: Label, mapped: dict[str, Any]) -> str:
-    """The output whose place the label's own scores take. Its own name, if there is none."""
+    """The output that the label's scores correspond to, or else their own name."""
     scores = label.scores or ""
-    shift = file.graph.maker(scores, "Sub") if label.thresholded else None
+    shift = file.graph.producer(scores, "Sub") if label.thresholded else None
     root = file.root(shift.input[0] if shift else scores)
     same = [name for name, value in file.outputs.items() if file.root(value) == root]
     if sides := sides_of(file.graph, label.name):  # it may compare one column of an output
@@ -103,7 +103,7 @@ def _output_of(file: ModelFile, label: Label, mapped: dict[str, Any]) -> str:
     return [*same, *(name for name in named if "margin" not in name), label.name][0]
 
 
-def _inlet(path: Path, graph: Graph) -> Inlet:
+def _inlet(path: Path, graph: Graph) -> GraphInput:
     # Old files list their weights as inputs.
     inputs = [value for value in graph.model.graph.input if graph.constant(value.name) is None]
     if len(inputs) != 1:
@@ -120,11 +120,11 @@ def _inlet(path: Path, graph: Graph) -> Inlet:
         raise bench.BenchError(f"{path} has no batch axis. Export it with inputs [1, ...].")
     batch, shape = (sides[0], tuple(sides[1:])) if sides else (None, None)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    return Inlet(name, dtype, batch, shape, _channels(graph, name))
+    return GraphInput(name, dtype, batch, shape, _channels(graph, name))
 
 
 def _channels(graph: Graph, name: str) -> Channels | None:
-    """A convolution takes its channels first, so the way from the input to the first one tells."""
+    """The channel axis, found by following the input to the first convolution."""
     orders = {name: [0, 1, 2, 3]}
     for node in graph.nodes:
         order = next((orders[value] for value in node.input if value in orders), None)

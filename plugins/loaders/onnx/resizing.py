@@ -59,7 +59,7 @@ def resize(
 
 
 def _places(side: int, size: int, scale: np.float32, mode: Coordinates) -> np.ndarray:
-    """Where each new value lies among the old ones. In float32, which decides ties."""
+    """The source coordinate of each new value. In float32, since that decides ties."""
     new = np.arange(size, dtype=np.float32)
     if mode == "asymmetric":
         return new / scale

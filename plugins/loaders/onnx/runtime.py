@@ -10,7 +10,7 @@ import bench
 
 from ..model_files import in_batches
 from .graphs import Graph
-from .input_shape import Inlet
+from .input_shape import GraphInput
 from .labels import Label, as_texts
 
 
@@ -18,7 +18,7 @@ class Runtime(nn.Module):
     """Gives some of a graph's values, by the keys of `outputs`. Real ones are float32."""
 
     def __init__(
-        self, graph: Graph, inlet: Inlet, outputs: dict[str, str], label: Label | None = None
+        self, graph: Graph, inlet: GraphInput, outputs: dict[str, str], label: Label | None = None
     ) -> None:
         """A `label` is given under the key "label", as the position of its class."""
         super().__init__()

@@ -1,4 +1,4 @@
-"""Finds whatever in an ONNX file reaches beyond its graph and its weights."""
+"""Refuses an ONNX file that could run code or read files beyond its graph and weights."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +33,7 @@ def refuse_code(path: Path, model: onnx.ModelProto, trusted: bool) -> None:
 
 
 def load_weights(path: Path, model: onnx.ModelProto) -> None:
-    """Brings them all into the model, so that onnxruntime opens no file and the hash sees them."""
+    """Inlines external weights, so that onnxruntime opens no file and the hash covers them."""
     for tensor in _parts(model, onnx.TensorProto):
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             continue

@@ -47,7 +47,7 @@ class Translation(nn.Module):
             self._store(output, graph.constant(output))
 
     def _on_reals(self, step: Step, whole: set[str]) -> Step:
-        """Follows the whole numbers, and notes what real ones would not give exactly."""
+        """Tracks quantised values, and notes steps that floats would not reproduce exactly."""
         to = step.attributes["to"] if step.operator == "Cast" else None
         if to in HALVES:
             self.inexact = f"it has a Cast to {type_name(to)}"
@@ -121,10 +121,10 @@ class Translation(nn.Module):
 
     def _value(self, values: dict[str, Any], name: str) -> Any:
         if name not in values:
-            maker = next(
+            producer = next(
                 (step.operator for step in self.steps if name in step.outputs), "a constant"
             )
-            raise Untranslatable(f"the value '{name}' of {maker} is not supported")
+            raise Untranslatable(f"the value '{name}' of {producer} is not supported")
         return values[name]
 
 

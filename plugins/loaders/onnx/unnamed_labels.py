@@ -57,16 +57,18 @@ def _decides(file: ModelFile, name: str, width: int, heads: dict[str, int]) -> b
 def _is_discrete(graph: Graph, value: str) -> bool:
     """Whether a comparison or a choice of class gives it."""
     value = graph.before(value, *RESHAPES, "Cast")
-    if graph.maker(value, *COMPARISONS, "Not", "And", "Or", "Xor"):
+    if graph.producer(value, *COMPARISONS, "Not", "And", "Or", "Xor"):
         return True
     return sides_of(graph, value) is not None or _may_replace_a_class(graph, value)
 
 
 def _may_replace_a_class(graph: Graph, value: str) -> bool:
     """As in where(sure, argmax(scores), -1)."""
-    node = graph.maker(graph.before(value, *RESHAPES, "Cast"), "Where")
+    node = graph.producer(graph.before(value, *RESHAPES, "Cast"), "Where")
     branches = [graph.before(one, *RESHAPES, "Cast") for one in node.input[1:]] if node else []
-    return any(graph.maker(one, "ArgMax") or _may_replace_a_class(graph, one) for one in branches)
+    return any(
+        graph.producer(one, "ArgMax") or _may_replace_a_class(graph, one) for one in branches
+    )
 
 
 def _base(graph: Graph, value: str) -> str:
@@ -81,7 +83,7 @@ def _is_threshold(graph: Graph, output: str, scores: str, count: int, width: int
     high, base = _base(graph, sides[0]), _base(graph, scores)
     if high == base:
         return count == width
-    node = graph.maker(high, *SELECTIONS)
+    node = graph.producer(high, *SELECTIONS)
     if node is None or width != 1 or _base(graph, node.input[0]) != base:
         return False
     column = graph.constant(node.input[1]) if node.input[1:] else None

@@ -1,4 +1,4 @@
-"""The scores of a classifier that has no twin, from its own methods."""
+"""Scores for a classifier that has no torch translation, from its own methods."""
 
 from typing import Any
 
@@ -43,7 +43,7 @@ class Queried(nn.Module):
 
 
 def best_method(classifier: Any, before: Preprocessing, multilabel: bool) -> str:
-    """The one that tells the most about how near another answer is."""
+    """The method whose output best shows the distance to another class."""
     if hasattr(classifier, "decision_function"):
         scores = before.into(classifier.decision_function, before.base)
         if multilabel or scores.ndim == 1:

@@ -1,4 +1,4 @@
-"""Compares a model's scores with its `predict`, just either side of a change of answer.
+"""Compares a model's scores with its `predict` on both sides of its decision boundaries.
 
 The usual reasons to override `predict`, a threshold or a weight for each class, add a constant to
 each logit. Where the two differ, such constants are fitted. They only steer the attacks: `predict`
@@ -19,9 +19,9 @@ _HALVINGS = 22
 """About as many as float32 has digits."""
 _RIVALS = 8
 _SHRINKAGE = 1e-2
-"""The cost of an offset, beside 1 for a violated answer. It keeps those at 0 that may be."""
+"""The penalty on an offset, beside 1 for a wrong answer. It keeps needless offsets at 0."""
 _TOLERANCE = 1e-4
-"""Of the largest score, as for the host's own check of a twin."""
+"""Relative to the largest score, as in the host's check of a translation."""
 
 
 @torch.no_grad()
@@ -58,11 +58,11 @@ def varied_inputs(model: Estimator) -> Tensor:
     """Random inputs. With a gradient, also the corners where a class is most and least likely."""
     inputs = model.inputs
     x = inputs.random(_SEEDS)
-    if model.twin is None:
+    if model.translation is None:
         return x
     x.requires_grad_()
     with torch.enable_grad():
-        scores = model.twin(x)
+        scores = model.translation(x)
         rows = torch.arange(len(x))
         lead = scores if model.multilabel else scores - scores.mean(1, keepdim=True)
         (gradient,) = torch.autograd.grad(lead[rows, rows // 2 % scores.shape[1]].sum(), x)

@@ -1,4 +1,4 @@
-"""Runs an estimator on rows, and notes what comes to its encoders, wherever it keeps them."""
+"""Runs an estimator on samples, and records what each of its encoders receives."""
 
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
@@ -58,7 +58,7 @@ def observe(
 
 
 def finest_scores(estimator: Any, given: Any) -> np.ndarray:
-    """Of the methods that take these inputs. A subclass may have changed only its `predict`."""
+    """The finest scores among the methods that work. A subclass may have changed only `predict`."""
     for method in ("decision_function", "predict_proba"):
         with suppress(AttributeError, LookupError, TypeError, ValueError):
             return np.asarray(getattr(estimator, method)(given.copy()), np.float64)
@@ -78,7 +78,7 @@ def _forms(names: tuple[str, ...], rows: pd.DataFrame) -> list[Any]:
 
 @contextmanager
 def _watching(kinds: Collection[type]) -> Iterator[list[tuple[Place, Any, Any]]]:
-    """By class, since an encoder may be in any attribute, a closure or a global."""
+    """Patches the encoders' classes, since an instance may be in a closure or a global."""
     calls: list[tuple[Place, Any, Any]] = []
 
     def transform(encoder: Any, own: Callable[..., Any], *args: Any, **named: Any) -> Any:

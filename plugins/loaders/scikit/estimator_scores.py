@@ -1,4 +1,4 @@
-"""The estimator's own answer, as scores."""
+"""Wraps an estimator as a module whose scores always agree with its `predict`."""
 
 from typing import Any
 
@@ -28,8 +28,8 @@ class Estimator(nn.Module):
         self._has_gradient = not any(isinstance(part, Queried) for part in scores.modules())
 
     @property
-    def twin(self) -> nn.Module | None:
-        """Its scores, if they are computed in torch."""
+    def translation(self) -> nn.Module | None:
+        """The module that computes its scores in torch, if there is one."""
         return self.scores if self._has_gradient else None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -43,10 +43,10 @@ class Estimator(nn.Module):
             scores = own.clone()
             if len(own[asked]):
                 scores[asked] = self._agreeing(own[asked], self.predicted(existing[asked]))
-        if self.twin is None or not (x.requires_grad or not torch.equal(x, existing)):
+        if self.translation is None or not (x.requires_grad or not torch.equal(x, existing)):
             return scores
         # Between the rows of a table it stays smooth, for the probe of its gradient.
-        return scores + (self.twin(x) - own)
+        return scores + (self.translation(x) - own)
 
     def predicted(self, x: Tensor) -> Tensor:
         """[B, labels] of bool."""

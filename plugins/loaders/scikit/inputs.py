@@ -52,16 +52,16 @@ class Inputs:
         return self._called(method, self._given(self._own(x)), x)
 
     def random(self, count: int) -> Tensor:
-        """Inputs that exist, from all over the domain. None has a missing number."""
+        """Random valid inputs from all over the domain, without missing values."""
         draws = torch.rand(count, self.width, generator=torch.Generator().manual_seed(0))
         return self.existing(self.low.lerp(self.high, draws))
 
     def existing(self, x: Tensor) -> Tensor:
-        """The nearest rows of a table."""
+        """The nearest valid tabular inputs."""
         return x if self.table is None else self.table.nearest(x)
 
     def require_unread(self, estimator: Any) -> None:
-        """It may have been fitted on columns that are no features, such as an id, and drop them."""
+        """Raises if the model reads a fitted column that is no feature, such as an id."""
         if not (lacking := self._fitted.lacking):
             return
         own, refusal = self._own(self.random(_TRIED)), self._fitted.refusal(lacking)
@@ -75,7 +75,7 @@ class Inputs:
             raise bench.BenchError(refusal)
 
     def require_same_answers(self, predict: Callable[[Any], Any], test: bench.Source) -> None:
-        """Where float32 cannot tell test values apart, the model must not do so either."""
+        """Raises if the model tells apart test values that are equal in float32."""
         originals = self._array.originals if self._array else None
         originals = self.table.form.originals if self.table else originals
         for column, rows, exact in originals.shared if originals else ():
@@ -121,7 +121,7 @@ class Inputs:
             )
 
     def _takes_arrays(self, estimator: Any) -> bool:
-        """A first step of the user's own need not say what it was fitted on."""
+        """Whether the first step takes arrays. A custom step need not say what it was fitted on."""
         try:
             self.call(estimator.predict, self.random(2))
         except bench.BenchError:
@@ -129,7 +129,7 @@ class Inputs:
         return True
 
     def _own(self, x: Tensor) -> pd.DataFrame:
-        """The user's own columns."""
+        """The inputs as a frame with the user's own columns."""
         if self.table is not None:
             return self.table.frame(x)
         array = x.double().numpy() if self._array is None else self._array.array(x)

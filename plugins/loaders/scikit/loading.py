@@ -1,4 +1,4 @@
-"""A fitted estimator, with whatever can steer an attack on it: a torch twin, or its trees."""
+"""Loads a fitted estimator, with its torch translation or its trees if attacks can use them."""
 
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,7 @@ from .encoders import schema_of
 from .hashing import fitted_digest
 from .inputs import Inputs
 from .meta_estimators import thresholded_estimator
-from .search_scores import steered
+from .search_scores import with_search_scores
 
 _NAMED = 10
 
@@ -38,10 +38,10 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
     inputs.require_unread(estimator)
     multilabel = _is_multilabel(estimator, inputs.call(estimator.predict, inputs.random(2)))
     inputs.require_same_answers(estimator.predict, setup.dataset.test.source)
-    judged, trees, notes = steered(estimator, inputs, multilabel)
+    judged, trees, notes = with_search_scores(estimator, inputs, multilabel)
     if trees is not None:
         notes.append("Trees have no gradient, so thorough attacks search their split thresholds.")
-    elif judged.twin is None:
+    elif judged.translation is None:
         what = " → ".join(type(step).__name__ for step in parts)
         notes.append(f"There is no gradient or tree search for {what}, so queries attack it.")
     if inputs.unchecked_names:
@@ -53,7 +53,7 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
     loaded = bench.Loaded(
         name=type(parts[-1]).__name__,
         judged=judged,
-        searched=None if judged.no_certificate else judged.twin,
+        searched=None if judged.no_certificate else judged.translation,
         trees=trees,
         classes=() if multilabel else tuple(map(class_name, estimator.classes_)),
         signature=bench.Signature(

@@ -1,4 +1,4 @@
-"""Opens pipelines, searches, thresholds, calibration and one-vs-rest, down to their classifiers."""
+"""Unwraps pipelines, searches, thresholds, calibration and one-vs-rest to their classifiers."""
 
 from dataclasses import replace
 from typing import Any
@@ -21,7 +21,7 @@ from .missing_values import NO_BOUNDS, Marking, marked_affine
 from .preprocessing import Preprocessing, is_surely_linear
 from .stock_code import held_classifier, is_stock
 from .torch_scores import Response, as_log_odds, averaged, constant, highest, joined, thresholded
-from .translation import has_twin, is_float32, probability_link, twin_of
+from .translation import has_translation, is_float32, probability_link, translate
 from .trees import trees_of
 
 _DECISION, _PROBABILITY = "decision_function", "predict_proba"
@@ -32,7 +32,7 @@ Steps = tuple[Any, ...]
 """The transformers that come before a classifier."""
 
 
-class Opener:
+class Unwrapper:
     """Reads each subclass as its scikit-learn base, and lists those that may answer otherwise."""
 
     def __init__(self, inputs: Inputs) -> None:
@@ -98,12 +98,12 @@ class Opener:
         # Probing is slow, and the members of a wrapper often share their steps.
         key = tuple(map(id, steps))
         before = self._probed.setdefault(key, Preprocessing(self.inputs, list(steps)))
-        if has_twin(leaf, method) and (affine := marked_affine(before)) is not None:
+        if has_translation(leaf, method) and (affine := marked_affine(before)) is not None:
             link = probability_link(leaf) if method == _PROBABILITY else ()
             self.is_estimated |= link is None
             self._has_float32 |= is_float32(leaf)
             doubt = "" if all(map(is_surely_linear, steps)) else ONLY_LINEAR
-            raw = twin_of(leaf, affine, method)
+            raw = translate(leaf, affine, method)
             if len(self.inputs.lacking):
                 raw, doubt = nn.Sequential(Marking(self.inputs), raw), NO_BOUNDS
             return Response(raw, (nn.Sigmoid(),) if link is None else link, None, doubt)

@@ -1,4 +1,4 @@
-"""Missing numbers in a twin and in trees, whose inputs hold `Inputs.gap` in their place."""
+"""Missing values in translations and trees, whose inputs encode them as `Inputs.gap`."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ _TOLERANCE = 1e-5
 
 
 class Marking(nn.Module):
-    """[B, width + lacking]: the lowest value in each gap, and then a 1 for each gap."""
+    """[B, width + lacking]: the inputs with missing values filled, then their indicators."""
 
     low: Tensor
     floor: Tensor
@@ -46,7 +46,7 @@ def marked_affine(before: Preprocessing) -> Affine | None:
 def turns_at_gaps(
     before: Preprocessing, sides: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray | None:
-    """[lacking, splits]: where a gap sends a row the other way than the lowest value does.
+    """[lacking, splits]: where a missing value takes the other branch than the lowest value.
 
     `sides` takes the classifier's columns [B, k], and says which splits go left. None if the way
     depends on a row's other values too.

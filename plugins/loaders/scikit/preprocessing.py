@@ -1,4 +1,4 @@
-"""What a pipeline's steps do. Attacks learn that by running them; certificates have to know it."""
+"""Models a pipeline's preprocessing by probing it. Certificates also need it known to be linear."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -22,7 +22,7 @@ from .stock_code import is_stock
 _CHECKS = 256
 _TOLERANCE = 1e-5
 _WIDEST = 8192
-"""Inputs, since each is probed with a row of its own."""
+"""The most inputs, since each is probed with a sample of its own."""
 _LINEAR = (
     *(preprocessing.StandardScaler, preprocessing.RobustScaler),
     *(preprocessing.MinMaxScaler, preprocessing.MaxAbsScaler),
@@ -48,7 +48,7 @@ class Preprocessing:
 
     @cached_property
     def checks(self) -> tuple[Tensor, np.ndarray]:
-        """Inputs on which to test what was learnt, and their columns."""
+        """Random inputs on which to test the probed model, and their columns."""
         x = self.inputs.random(_CHECKS)
         return x, self(x)
 
@@ -80,7 +80,7 @@ class Preprocessing:
 
 
 def is_surely_linear(step: Any) -> bool:
-    """Trying inputs cannot show that: a step may clip only where none of them fell."""
+    """Whether the steps are linear by type. Probing cannot show it: a step may clip elsewhere."""
     if step is None or isinstance(step, str):  # "passthrough" or "drop"
         return True
     if not is_stock(step):

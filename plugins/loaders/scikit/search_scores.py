@@ -1,4 +1,4 @@
-"""Chooses the scores that steer the attacks on an estimator, and whether they can certify it."""
+"""Chooses the scores that guide attacks on an estimator, and whether they can certify it."""
 
 from typing import Any
 
@@ -12,53 +12,53 @@ from .decision_boundaries import has_same_boundaries, move_boundaries, varied_in
 from .estimator_scores import Estimator
 from .inputs import Inputs
 from .link_functions import Rescaling
-from .meta_estimators import ONLY_LINEAR, Opener
+from .meta_estimators import ONLY_LINEAR, Unwrapper
 from .preprocessing import Preprocessing
 from .torch_scores import Mixture, Response
 from .translation import Kernel, linear
 from .trees import merged
 
 _LEAST_AGREEMENT = 0.8
-"""Scores that tell a custom `predict` less often than this would lead the attacks astray."""
+"""Scores that match a custom `predict` less often than this would mislead the attacks."""
 _MISFITS = (bench.BenchError, AttributeError, IndexError, ValueError)
-"""What comes of reading a subclass as its base, if its `predict` alone takes these inputs."""
+"""The errors from reading a subclass as its base, if only its `predict` takes these inputs."""
 _DIFFERS = "its predict does not change its answer where its torch version does"
 
-Steered = tuple[Estimator, bench.Trees | None, list[str]]
+Searchable = tuple[Estimator, bench.Trees | None, list[str]]
 """The judged model, its trees, and notes on how it is attacked."""
 
 
-def steered(estimator: Any, inputs: Inputs, multilabel: bool) -> Steered:
-    opener = Opener(inputs)
+def with_search_scores(estimator: Any, inputs: Inputs, multilabel: bool) -> Searchable:
+    unwrapper = Unwrapper(inputs)
     try:
-        rule = opener.rule(estimator, multilabel=multilabel)
+        rule = unwrapper.rule(estimator, multilabel=multilabel)
         rule.raw(inputs.random(2))
     except _MISFITS:
-        if not opener.custom:
+        if not unwrapper.custom:
             raise
         rule = _asking(estimator, inputs, multilabel, "predict")
     judged = _scored_by(rule, estimator, inputs, multilabel)
     trees = merged(rule.trees) if rule.trees else None
-    if opener.custom:
-        return _with_custom_code(judged, trees, opener.custom[0])
+    if unwrapper.custom:
+        return _with_custom_code(judged, trees, unwrapper.custom[0])
     judged.follows_scores = trees is not None and isinstance(rule.raw, Queried)
-    judged.no_certificate = _why_no_certificate(opener, rule)
+    judged.no_certificate = _why_no_certificate(unwrapper, rule)
     # Another version of scikit-learn may decide otherwise than is written here.
     if not judged.no_certificate and not has_same_boundaries(judged, varied_inputs(judged)):
         judged.no_certificate = _DIFFERS
-    if opener.is_estimated or judged.no_certificate == _DIFFERS:
+    if unwrapper.is_estimated or judged.no_certificate == _DIFFERS:
         move_boundaries(judged, varied_inputs(judged))
     return judged, trees, []
 
 
-def _with_custom_code(inside: Estimator, trees: bench.Trees | None, name: str) -> Steered:
-    """Takes the scores that foretell `predict` best: those of its parts, or of its own methods."""
+def _with_custom_code(inside: Estimator, trees: bench.Trees | None, name: str) -> Searchable:
+    """Chooses the scores that match `predict` best: those of its parts, or of its own methods."""
     seeds = varied_inputs(inside)
     inside.no_certificate = f"{name} answers with code of its own, which cannot be bounded"
-    is_open = inside.twin is not None or trees is not None
+    is_open = inside.translation is not None or trees is not None
     agreement = move_boundaries(inside, seeds) if is_open else 0.0
     if agreement < 1:
-        outside, its_agreement = _from_outside(
+        outside, its_agreement = _as_black_box(
             inside.estimator, inside.inputs, inside.multilabel, seeds
         )
         if agreement < max(its_agreement, _LEAST_AGREEMENT):
@@ -72,9 +72,9 @@ def _scored_by(rule: Response, estimator: Any, inputs: Inputs, multilabel: bool)
     scores = nn.Sequential(nn.Flatten(), rule.raw)
     judged = Estimator(estimator, inputs, multilabel, scores)
     if not multilabel and len(estimator.classes_) == 2:
-        # A defence takes a Linear layer's inputs for features, so only a twin gets one.
-        halves, is_twin = np.array([-0.5, 0.5]), judged.twin is not None
-        scores.append(linear(halves[None], np.zeros(2)) if is_twin else Rescaling(halves, 0))
+        # A defence takes a Linear layer's inputs for features, so only a translation gets one.
+        halves, is_translated = np.array([-0.5, 0.5]), judged.translation is not None
+        scores.append(linear(halves[None], np.zeros(2)) if is_translated else Rescaling(halves, 0))
     return judged
 
 
@@ -82,10 +82,10 @@ def _asking(estimator: Any, inputs: Inputs, multilabel: bool, method: str) -> Re
     return Response(Queried(estimator, Preprocessing(inputs, []), method, multilabel))
 
 
-def _from_outside(
+def _as_black_box(
     estimator: Any, inputs: Inputs, multilabel: bool, seeds: Tensor
 ) -> tuple[Estimator, float]:
-    """Scored by its own methods, with how often they agree. With `predict` alone, that is 0."""
+    """Treats the estimator as a black box. Also returns how often its scores match `predict`."""
     try:
         method = best_method(estimator, Preprocessing(inputs, []), multilabel)
         rule = _asking(estimator, inputs, multilabel, method)
@@ -100,12 +100,12 @@ def _from_outside(
     return _scored_by(rule, estimator, inputs, multilabel), 0.0
 
 
-def _why_no_certificate(opener: Opener, rule: Response) -> str:
+def _why_no_certificate(unwrapper: Unwrapper, rule: Response) -> str:
     """Empty only where `predict` is known to follow scores that have bounds."""
     kinds = set(map(type, rule.raw.modules()))
     if kinds & {Queried, Kernel}:
         return ONLY_LINEAR
-    if opener.is_estimated:
+    if unwrapper.is_estimated:
         return "its probabilities come from libsvm's iteration, which cannot be bounded"
     if Mixture in kinds:
         return "it compares or averages calibrated probabilities, which cannot be bounded"

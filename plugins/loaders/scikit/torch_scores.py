@@ -18,7 +18,7 @@ from .translation import linear
 
 _MIXTURE_FLOOR = 1e-9
 _GUIDE = 1e-3
-"""How much of the raw scores a mixture keeps, to steer an attack where its links are flat."""
+"""The share of raw scores that a mixture keeps, to guide an attack where its links are flat."""
 _SIGMOID_RANGE = (-700.0, 20.0)
 """Within it, float64 still tells apart the sigmoids of any two logits that float32 does."""
 _CERTAIN = 30.0
@@ -124,7 +124,7 @@ def _is_logistic(link: Sequence[nn.Module]) -> bool:
 
 
 def _rescaled(response: Response, rescalings: Sequence[nn.Module]) -> Response:
-    """With those as part of its raw scores, and no link."""
+    """The response with these rescalings folded into its raw scores, and no link."""
     raw, sign = nn.Sequential(response.raw, *rescalings), torch.ones(1)
     for one in rescalings:
         assert isinstance(one, Rescaling)
@@ -175,7 +175,7 @@ class Mixture(nn.Module):
 
 
 class _Saturation(nn.Module):
-    """Logits whose sigmoids may round to one value tie here too, so no lead is proved for them."""
+    """Ties logits whose sigmoids may round to one value, so that no lead is certified for them."""
 
     def forward(self, logits: Tensor) -> Tensor:
         capped = logits.clamp(*_SIGMOID_RANGE)

@@ -1,4 +1,4 @@
-"""Linear models, MLPs and kernel SVMs in torch, for their gradients."""
+"""Translates linear models, MLPs and kernel SVMs to torch, for their gradients."""
 
 from itertools import combinations
 from typing import Any
@@ -23,8 +23,8 @@ Affine = tuple[np.ndarray, np.ndarray]
 """A matrix [inputs, outputs] and an offset [outputs], in float64."""
 
 
-def has_twin(classifier: Any, method: str) -> bool:
-    """Whether the classifier's `predict`, `decision_function` or `predict_proba` has one."""
+def has_translation(classifier: Any, method: str) -> bool:
+    """Whether that method of the classifier can be translated to torch."""
     if isinstance(classifier, MLPClassifier):
         return method != "decision_function"
     if isinstance(classifier, SVC | NuSVC):
@@ -32,7 +32,7 @@ def has_twin(classifier: Any, method: str) -> bool:
     return isinstance(classifier, LinearClassifierMixin)
 
 
-def twin_of(classifier: Any, before: Affine, method: str) -> nn.Module:
+def translate(classifier: Any, before: Affine, method: str) -> nn.Module:
     """From flat inputs to the raw scores behind that method, with one column for two classes."""
     if isinstance(classifier, MLPClassifier):
         first, *others = zip(classifier.coefs_, classifier.intercepts_, strict=True)
@@ -41,12 +41,14 @@ def twin_of(classifier: Any, before: Affine, method: str) -> nn.Module:
         return nn.Sequential(linear(*_composed(before, first)), *hidden)
     classes = len(classifier.classes_)
     if isinstance(classifier, SVC | NuSVC) and (classifier.kernel != "linear" or classes > 2):
-        twin = nn.Sequential(linear(*before), Kernel(classifier), linear(*_duels(classifier)))
+        translation = nn.Sequential(
+            linear(*before), Kernel(classifier), linear(*_one_vs_one(classifier))
+        )
         if classes > 2 and method == "predict":
-            twin.append(_WorstDuel(classes))
+            translation.append(_LowestOneVsOne(classes))
         elif classes > 2 and classifier.decision_function_shape == "ovr":
-            twin.append(_Votes(classes))
-        return twin
+            translation.append(_Votes(classes))
+        return translation
     weights = np.atleast_2d(_dense(classifier.coef_)).T
     return nn.Sequential(linear(*_composed(before, (weights, classifier.intercept_))))
 
@@ -69,8 +71,8 @@ def is_float32(classifier: Any) -> bool:
     return bool(weights.dtype == np.float32)
 
 
-def _duels(svm: Any) -> Affine:
-    """From the kernel to a value for each pair of classes, out of libsvm's packed coefficients."""
+def _one_vs_one(svm: Any) -> Affine:
+    """The map from kernel values to one-vs-one values, from libsvm's packed coefficients."""
     packed, owner = _dense(svm.dual_coef_), np.repeat(np.arange(len(svm.classes_)), svm.n_support_)
     pairs = combinations(range(len(svm.classes_)), 2)
     columns = [packed[b - 1] * (owner == a) + packed[a] * (owner == b) for a, b in pairs]
@@ -99,8 +101,8 @@ class Kernel(nn.Module):
         return products**self.degree if self.kernel == "poly" else products.tanh()
 
 
-class _WorstDuel(nn.Module):
-    """A class that wins every duel wins the vote, and is the only one to score above 0."""
+class _LowestOneVsOne(nn.Module):
+    """Each class's lowest one-vs-one value. Only a class that beats all others is above 0."""
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -114,7 +116,7 @@ class _WorstDuel(nn.Module):
 
 
 class _Votes(nn.Module):
-    """An SVM's `decision_function`: the duels won, with ties broken by their sum.
+    """An SVM's `decision_function`: the one-vs-one votes, with ties broken by the summed values.
 
     A count has no gradient, so each vote takes that of a softsign.
     """

@@ -42,7 +42,7 @@ def trees_of(classifier: Any, before: Preprocessing, multilabel: bool) -> bench.
 
     at = splits[~is_category[feature[splits]]]
     low_is_left = goes_left(at, start[column[at]])
-    threshold[at] = _bisected(before, goes_left, at, feature[at], column[at], nodes.threshold[at])
+    threshold[at] = _bisect(before, goes_left, at, feature[at], column[at], nodes.threshold[at])
     children[at] = np.where(low_is_left[:, None], children[at], children[at, ::-1])
     x, columns = before.checks[0][:_CHECKS], before.checks[1][:_CHECKS]
     as_low = x.numpy()[:, feature[at]] <= threshold[at]
@@ -97,7 +97,7 @@ def merged(parts: Sequence[bench.Trees]) -> bench.Trees:
     )
 
 
-def _bisected(
+def _bisect(
     before: Preprocessing,
     goes_left: GoesLeft,
     at: np.ndarray,
@@ -105,7 +105,7 @@ def _bisected(
     column: np.ndarray,
     threshold: np.ndarray,
 ) -> np.ndarray:
-    """For each node, the highest input that goes the way of the lowest. One pass tries them all."""
+    """Bisects each node's threshold in input space. One pass tries all nodes."""
     if len(at) == 0:
         return threshold
     keys = np.stack([feature, column, threshold], 1)

@@ -7,17 +7,17 @@ from bench_plugins.certifiers import crown
 @pytest.fixture(autouse=True)
 def one_trace_for_each_model(monkeypatch):
     """Tracing takes longer than certifying these small networks."""
-    traced, known = crown.traced, {}
+    trace, known = crown.trace_network, {}
 
     def remembered(claim, with_margin):
         key = claim.model, with_margin and (claim.margin or True)
         if key not in known:
             try:
-                known[key] = traced(claim, with_margin)
+                known[key] = trace(claim, with_margin)
             except bench.NotApplicable as refusal:
                 known[key] = refusal
         if isinstance(known[key], Exception):
             raise known[key]
         return known[key]
 
-    monkeypatch.setattr(crown, "traced", remembered)
+    monkeypatch.setattr(crown, "trace_network", remembered)

@@ -9,14 +9,14 @@ import bench
 from bench_plugins.certifiers.neuron_bounds import bounded, lower_bounds
 from bench_plugins.certifiers.regions import regions_of
 from bench_plugins.certifiers.sparse_bounds import local_bounds
-from bench_plugins.certifiers.tracing import traced
+from bench_plugins.certifiers.tracing import trace_network
 
 
 def trace(model, shape=(3,), margin=None):
     x = torch.rand(4, *shape, generator=torch.Generator().manual_seed(0))
     claim = claim_of(frozen(model), x, torch.zeros(4, 3), labels_of(3), margin=margin)
     with torch.no_grad():
-        return traced(claim, with_margin=True)
+        return trace_network(claim, with_margin=True)
 
 
 def through_a_view(x):

@@ -23,7 +23,7 @@ from bench.data.lossless_arrays import read_for_models
 from bench.data.pipeline_schema import Schemas
 from bench.data.tabular.encoding import for_models
 from bench.data.tabular.from_file import read_feature_table
-from bench.data.tabular.from_frames import table_dataset
+from bench.data.tabular.from_frames import tabular_dataset
 from bench.data.user_data import dataset_from_arrays
 from bench_plugins.loaders.scikit import SCIKIT_LEARN
 
@@ -56,7 +56,7 @@ def schemas(model):
 
 
 def table_for(model, rows, y, features=None):
-    return table_dataset({"": (rows, y)}, features or {}, {}, schemas(model))
+    return tabular_dataset({"": (rows, y)}, features or {}, {}, schemas(model))
 
 
 def assert_falls_at(neighbours, model, x, y, search=LINEAR, **settings):
@@ -188,7 +188,7 @@ def test_unchanged_values_and_types_reach_a_pipeline_bit_for_bit():
     )
     said = {"stamp": {"kind": "integer"}, "count": {"kind": "integer"}, "zip": {"kind": "category"}}
     given = {"": (rows, np.arange(40) % 2)}
-    dataset = table_dataset(given, {"features": said}, {}, Schemas((bench.Schema(),), only=True))
+    dataset = tabular_dataset(given, {"features": said}, {}, Schemas((bench.Schema(),), only=True))
     pd.testing.assert_frame_equal(
         dataset.domain.frame(dataset.test.inputs()), rows, check_exact=True
     )
@@ -271,16 +271,16 @@ FILLERS = {
 
 
 @pytest.mark.parametrize("name", FILLERS)
-def test_the_twin_and_the_trees_treat_a_missing_value_as_the_model_does(name):
+def test_the_translation_and_the_trees_treat_a_missing_value_as_the_model_does(name):
     x, y = with_gaps()
     model = FILLERS[name]().fit(x, y)
     dataset = table_for(model, pd.DataFrame(x), y)
     ours, inputs = loaded_for(model, dataset), dataset.test.inputs()
     assert ours.judged(inputs).argmax(1).tolist() == model.predict(x).tolist()
     if name.startswith("neighbours"):  # what they fill in depends on the other values
-        assert ours.judged.twin is None and ours.trees is None
+        assert ours.judged.translation is None and ours.trees is None
     elif ours.trees is None:
-        found = ours.judged.twin(inputs).diff()[:, 0]
+        found = ours.judged.translation(inputs).diff()[:, 0]
         assert found.numpy() == pytest.approx(model.decision_function(x), abs=1e-4)
     else:
         *_, leaves = ours.trees.paths(inputs)

@@ -82,11 +82,14 @@ def test_the_judged_answer_is_predicts_even_in_ties_and_cyclic_votes(name, class
     top = ours.judged(x).topk(2)
     assert (top.indices[:, 0].numpy() == model.predict(given)).all()
     assert (top.values[:, 0] > top.values[:, 1]).all()
-    assert (ours.trees is not None, ours.judged.twin is not None) == (name in TREES, name in SMOOTH)
+    assert (ours.trees is not None, ours.judged.translation is not None) == (
+        name in TREES,
+        name in SMOOTH,
+    )
     assert ("queries attack it" in " ".join(ours.notes)) == (name in OTHERS)
     if name in OTHERS:
         return
-    steering = leaf_sums(ours.trees, x) if name in TREES else ours.judged.twin(x).numpy()
+    steering = leaf_sums(ours.trees, x) if name in TREES else ours.judged.translation(x).numpy()
     if name in ("forest", "extra"):
         assert steering == pytest.approx(model.predict_proba(given), abs=1e-5)
     elif name == "mlp":

@@ -22,7 +22,7 @@ from sklearn.preprocessing import (
 
 import bench
 from bench.data.tabular.from_file import read_feature_table
-from bench.data.tabular.from_frames import table_dataset
+from bench.data.tabular.from_frames import tabular_dataset
 from bench.run.model_metadata import schemas_of
 from bench.run.plugin_selection import checked_registry
 from bench.run.settings.settings import settings_from
@@ -53,7 +53,7 @@ def schemas(model):
 
 
 def table(model, rows, y, **features):
-    return table_dataset({"": (rows, y)}, features, {}, schemas(model))
+    return tabular_dataset({"": (rows, y)}, features, {}, schemas(model))
 
 
 def from_csv(folder, model, rows, y, **features):

@@ -164,12 +164,12 @@ CASES = [
 
 
 @pytest.mark.parametrize(("name", "classes", "certified"), CASES)
-def test_the_twin_has_the_boundaries_of_predict(name, classes, certified):
+def test_the_translation_has_the_boundaries_of_predict(name, classes, certified):
     model, x = WRAPPED[name][0]().fit(*data(classes)), anywhere()
     ours, answers = loaded(model), model.predict(x.double().numpy())
     assert (ours.judged(x).argmax(1).numpy() == answers).all()
     assert (ours.searched is not None) == certified and ours.signature.exclusive
-    agrees = ours.judged.twin(x).argmax(1).numpy() == answers
+    agrees = ours.judged.translation(x).argmax(1).numpy() == answers
     # Isotonic calibration has plateaus on which classes tie.
     assert agrees.mean() >= (1 if certified else 0.95 if "isotonic" in name else 0.995)
 
@@ -216,7 +216,9 @@ def test_one_vs_rest_may_have_another_kind_of_classifier_for_each_class():
     model = OneVsRestClassifier(Logistic()).fit(x, y)
     model.estimators_[0] = mlp().fit(x, y == 0)
     ours = loaded(model)
-    assert (ours.judged.twin(at).argmax(1).numpy() == model.predict(at.double().numpy())).all()
+    assert (
+        ours.judged.translation(at).argmax(1).numpy() == model.predict(at.double().numpy())
+    ).all()
     assert ours.searched is None
 
 
@@ -230,7 +232,7 @@ def test_a_library_that_computes_otherwise_is_followed_but_not_certified(monkeyp
     monkeypatch.setattr(LinearClassifierMixin, "_predict_proba_lr", doubled)
     ours = loaded(model)
     expected = model.decision_function(x.double().numpy()) - logit(0.6) / 2
-    assert ours.judged.twin(x).diff()[:, 0].numpy() == pytest.approx(expected, abs=1e-4)
+    assert ours.judged.translation(x).diff()[:, 0].numpy() == pytest.approx(expected, abs=1e-4)
     assert ours.searched is None
 
 
@@ -292,7 +294,7 @@ def test_each_of_several_labels_keeps_its_own_threshold(name):
     else:
         model = OneVsRestClassifier(calibrated(Logistic())).fit(x, y * [1, 0, 1])
     ours = loaded(model)
-    assert ((ours.judged.twin(at) > 0).numpy() == model.predict(at.double().numpy())).all()
+    assert ((ours.judged.translation(at) > 0).numpy() == model.predict(at.double().numpy())).all()
     assert ours.signature.exclusive is False and (ours.searched is None) == (name == "overridden")
 
 
@@ -341,7 +343,7 @@ def test_replaced_code_gives_gradients_but_no_certificate(where, monkeypatch):
         own = OneVsRestClassifier.predict
         monkeypatch.setattr(OneVsRestClassifier, "predict", lambda self, x: own(self, x))
     ours = loaded(model)
-    assert ours.searched is None and ours.judged.twin is not None
+    assert ours.searched is None and ours.judged.translation is not None
 
 
 class Inverted(ensemble.RandomForestClassifier):
@@ -361,7 +363,7 @@ def test_a_predict_that_the_inside_does_not_explain_is_queried():
     for model in (Inverted(3).fit(x, y), Squaring().fit(np.hstack([x, x**2]), y)):
         vars(model).pop("n_features_in_")
         ours = loaded(model)
-        assert ours.trees is None and ours.judged.twin is None
+        assert ours.trees is None and ours.judged.translation is None
         assert (ours.judged(at).argmax(1).numpy() == model.predict(at.double().numpy())).all()
 
 

@@ -11,7 +11,7 @@ from bench.cache.store import save_tensors
 from bench.model.checkpoints import load_weights
 from bench.runtime.seeding import seeded
 from bench.training.trained_models import built_network, trained_network
-from bench.views.fast_copy import tuned
+from bench.views.fast_copy import optimise_for_search
 from bench_plugins.models import register_models
 from bench_plugins.models.adversarial import ascend
 from bench_plugins.tasks import digits
@@ -151,7 +151,7 @@ def test_pretrained_models_refuse_what_is_no_image_or_no_model(data):
 
 def test_the_search_keeps_its_faster_convolutions_on_the_cut_resnet(data):
     network = made("tl", data, built_network, backbone=RESNET).eval().requires_grad_(False)
-    fast = deepcopy(tuned(network, PHOTOS, differentiable=True))
+    fast = deepcopy(optimise_for_search(network, PHOTOS, differentiable=True))
     assert not isinstance(fast.last.convolution, torch.nn.Conv2d)
     torch.testing.assert_close(fast(PHOTOS), network(PHOTOS), atol=1e-4, rtol=1e-3)
 

@@ -1,7 +1,6 @@
 """A faster copy of a model for the search. The judge always runs the original."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -22,7 +21,7 @@ def optimise_for_search(module: nn.Module, x: Tensor, differentiable: bool) -> n
     """A copy of `module` with each shortcut that changes neither scores nor gradients at `x`."""
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
         return deep_copy(module)
-    shortcuts = [_fold_batch_norms, _channels_last, _relu_last, _relu_in_place, _flatten_in_place]
+    shortcuts = [_fold_batch_norms, _channels_last]
     expected = _behaviour(module, x, differentiable)
 
     def tried(base: nn.Module, steps: Sequence[_Shortcut]) -> nn.Module | None:
@@ -55,45 +54,6 @@ def _behaviour(module: nn.Module, x: Tensor, differentiable: bool) -> list[Tenso
         outputs = all_values(module(x.clone()))
         gradients = torch.autograd.grad(outputs.square().sum(), x) if differentiable else ()
     return [outputs.detach(), *gradients]
-
-
-def _neighbours(module: nn.Module, first: Any, second: Any) -> Iterator[tuple[nn.Sequential, int]]:
-    """Each place in a sequence where a layer of one type is followed by one of the other."""
-    for layers in [layer for layer in module.modules() if type(layer) is nn.Sequential]:
-        for at in range(len(layers) - 1):
-            if isinstance(layers[at], first) and isinstance(layers[at + 1], second):
-                yield layers, at
-
-
-def _relu_last(module: nn.Module, _x: Tensor) -> None:
-    """It commutes with the maximum, and has a fraction of the work after it."""
-    for layers, at in _neighbours(module, nn.ReLU, nn.MaxPool2d):
-        layers[at], layers[at + 1] = layers[at + 1], nn.ReLU()
-
-
-def _relu_in_place(module: nn.Module, _x: Tensor) -> None:
-    for layers, at in _neighbours(module, nn.Conv2d | nn.Linear, nn.ReLU):
-        layers[at + 1].inplace = True  # type: ignore[assignment]
-
-
-class _FlattenChannelsLast(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return x.movedim(1, -1).flatten(1)
-
-
-def _flatten_in_place(module: nn.Module, x: Tensor) -> None:
-    """Reorders a dense layer's weights, so that its input and gradient need not be."""
-    places, shapes = list(_neighbours(module, nn.Flatten, nn.Linear)), {}
-    with ExitStack() as hooks:
-        for layers, at in places:
-            note = lambda layer, inputs: shapes.update({layer: inputs[0].shape})  # noqa: E731
-            hooks.enter_context(layers[at].register_forward_pre_hook(note))
-        module(x.clone())
-    for layers, at in places:
-        if layers[at] in shapes:
-            weight: Any = layers[at + 1].weight
-            weight.data = weight.unflatten(1, shapes[layers[at]][1:]).movedim(1, -1).flatten(1)
-            layers[at] = _FlattenChannelsLast()
 
 
 def _channels_last(module: nn.Module, _x: Tensor) -> None:

@@ -39,13 +39,3 @@ def test_a_shortcut_is_taken_only_where_it_changes_nothing(skip, folded):
     assert isinstance(network.norm, nn.BatchNorm2d)
     assert torch.allclose(fast(x), network(x), atol=1e-5)
     assert torch.allclose(gradient(fast, x), gradient(network, x), atol=1e-4)
-
-
-def test_layers_are_reordered_only_where_that_changes_nothing():
-    torch.manual_seed(0)
-    layers = nn.Conv2d(2, 8, 4, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(48, 3)
-    network, x = nn.Sequential(*layers).requires_grad_(False), torch.rand(9, 2, 8, 12)
-    fast = optimise_for_search(network, x[:2], differentiable=True)
-    assert isinstance(fast[1], nn.MaxPool2d) and not isinstance(fast[3], nn.Flatten)
-    torch.testing.assert_close(fast(x), network(x))
-    torch.testing.assert_close(gradient(fast, x), gradient(network, x))

@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from ..errors import first_few
 from .manifest import Manifest
+from .records import as_matrix
 from .statistics import interval
 
 LABELLING_ADVICE = {
@@ -48,8 +49,8 @@ def labelling_findings(clean: pd.DataFrame, manifest: Manifest) -> Iterator[tupl
 
 def _relabelling(clean: pd.DataFrame, manifest: Manifest) -> str | None:
     drawn = clean.iloc[np.random.default_rng(0).permutation(len(clean))[:MOST_SAMPLES]]
-    truth = _matrix(drawn["truth"], np.int8)[:, manifest.main]
-    predicted = np.unpackbits(_matrix(drawn["predicted"], np.uint8), axis=1)[:, manifest.main]
+    truth = as_matrix(drawn["truth"], np.int8)[:, manifest.main]
+    predicted = np.unpackbits(as_matrix(drawn["predicted"], np.uint8), axis=1)[:, manifest.main]
     names = [manifest.labels[label] for label in manifest.main]
     return better_order(truth, predicted, (drawn["wrongness"] < 0).to_numpy(), names)
 
@@ -124,7 +125,3 @@ def _described(order: np.ndarray, names: Sequence[str]) -> str:
 
 def _listed(items: Sequence[str]) -> str:
     return first_few(items, _SHOWN)
-
-
-def _matrix(rows: pd.Series, dtype: type) -> np.ndarray:
-    return np.frombuffer(b"".join(rows), dtype).reshape(len(rows), -1)

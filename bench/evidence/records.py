@@ -1,5 +1,6 @@
 """One line for each sample of each cell, made from the judge's verdicts."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,11 @@ def verdict_columns(
 
 def row_bytes(matrix: np.ndarray) -> list[bytes]:
     return [row.tobytes() for row in matrix]
+
+
+def as_matrix(column: Collection[bytes], dtype: type) -> np.ndarray:
+    """The reverse of `row_bytes`."""
+    return np.frombuffer(b"".join(column), dtype).reshape(len(column), -1)
 
 
 def _predicted(scores: Tensor, labels: Labels) -> Tensor:

@@ -9,6 +9,7 @@ from ..search.judge.verdict import OUTCOMES
 from .cells import OK, Cell, Key
 from .f1 import macro_f1
 from .manifest import Manifest
+from .records import as_matrix
 from .statistics import interval, median_interval
 
 _F1 = ("f1", "f1_low", "f1_high")
@@ -55,12 +56,10 @@ def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, A
 
 def _answers(cell: Cell, clean: Cell, labels: int) -> tuple[np.ndarray, np.ndarray]:
     """The predicted and the true labels, each [samples, labels]."""
-    truth = _matrix(clean.records["truth"], np.int8)
-    predicted = np.unpackbits(_matrix(cell.records["predicted"], np.uint8), 1, labels).astype(bool)
+    truth = as_matrix(clean.records["truth"], np.int8)
+    predicted = np.unpackbits(as_matrix(cell.records["predicted"], np.uint8), 1, labels).astype(
+        bool
+    )
     rejected = (cell.records["outcome"] == "rejected").to_numpy()
     predicted[rejected] = truth[rejected] == 1 if cell.key.eps > 0 else False
     return predicted, truth
-
-
-def _matrix(column: pd.Series, dtype: type) -> np.ndarray:
-    return np.frombuffer(b"".join(column), dtype).reshape(len(column), -1)

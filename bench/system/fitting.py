@@ -49,9 +49,8 @@ def build_undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System,
     dataset, device, asked = factory.dataset, factory.device, factory.batch_size
     count_as_read(factory.read_at_first)
     first = min(_FIRST_BATCH, asked or _FIRST_BATCH)
-    network, notes = with_translation(
-        model.loaded, _probe_samples(factory, first)[0], dataset.domain
-    )
+    probed, _ = _probe_samples(factory, first)
+    network, notes = with_translation(model.loaded, probed, dataset.domain)
 
     def copied(size: int) -> Classifier:
         x = dataset.test[:size].inputs()
@@ -164,23 +163,11 @@ def _cache_key(factory: ModelFactory, plain: System, fingerprint: str) -> str:
 def add_stand_ins(factory: ModelFactory, system: System, surrogate: System | None) -> None:
     """Finds the views with other gradients. `surrogate` is the user's own, if any."""
     x, y = _probe_samples(factory, system.batch_size)
-    judged, randomised = system.judged, bool(system.draws)
-    plain = StandIn(
-        judged=judged,
-        module=judged,
-        margin=system.margin,
-        labels=factory.dataset.labels,
-        trees=system.view.trees,
-    )
+    judged, randomised, suspect = system.judged, bool(system.draws), system.hides_gradients
+    labels, domain, trees = factory.dataset.labels, factory.dataset.domain, system.view.trees
+    plain = StandIn(judged=judged, module=judged, margin=system.margin, labels=labels, trees=trees)
     try:
-        views = find_stand_ins(
-            plain,
-            x,
-            y,
-            factory.dataset.domain,
-            randomised=randomised,
-            suspect=system.hides_gradients,
-        )
+        views = find_stand_ins(plain, x, y, domain, randomised=randomised, suspect=suspect)
     except BenchError as error:
         raise BenchError(f"{system.info.title}: {str(error).rstrip('.')}.") from error
     if system.view.module is not judged and not randomised:  # its own has been replaced

@@ -83,27 +83,17 @@ class Registry:
     """
 
     def __init__(self, files: Iterable[Path] = ()) -> None:
-        self.attacks = Catalog("attack", Attack)
-        self.searches = Catalog("search", Search)
-        self.certifiers = Catalog("certifier", Certifier)
-        self.defenses = Catalog("defence", Defense)
-        self.models = Catalog("model", Model)
-        self.loaders = Catalog("loader", Loader)
-        self.norms = Catalog("norm", Norm)
-        self.tasks = Catalog("task", Task)
-        self.experiments = Catalog("experiment", Experiment)
+        self._catalogs: dict[str, Catalog[Any]] = {}
+        self.attacks = self._catalog("register_attacks", "attack", Attack)
+        self.searches = self._catalog("register_searches", "search", Search)
+        self.certifiers = self._catalog("register_certifiers", "certifier", Certifier)
+        self.defenses = self._catalog("register_defenses", "defence", Defense)
+        self.models = self._catalog("register_models", "model", Model)
+        self.loaders = self._catalog("register_loaders", "loader", Loader)
+        self.norms = self._catalog("register_norms", "norm", Norm)
+        self.tasks = self._catalog("register_tasks", "task", Task)
+        self.experiments = self._catalog("register_experiments", "experiment", Experiment)
         self.problems: list[str] = []
-        self._catalogs: dict[str, Catalog[Any]] = {
-            "register_attacks": self.attacks,
-            "register_searches": self.searches,
-            "register_certifiers": self.certifiers,
-            "register_defenses": self.defenses,
-            "register_models": self.models,
-            "register_loaders": self.loaders,
-            "register_norms": self.norms,
-            "register_tasks": self.tasks,
-            "register_experiments": self.experiments,
-        }
         for origin, point in _installed():
             try:
                 faults = self._register(point.load(), origin)
@@ -134,6 +124,9 @@ class Registry:
         if refusals and not entries:
             raise BenchError(" ".join(refusals))
         return entries
+
+    def _catalog(self, hook: str, kind: str, entry_type: type[E]) -> Catalog[E]:
+        return self._catalogs.setdefault(hook, Catalog(kind, entry_type))
 
     def _register(self, plugin: object, origin: str) -> list[str]:
         # A manager of its own, so that one plugin's exception cannot end the others' hook call.

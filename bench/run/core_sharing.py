@@ -22,9 +22,7 @@ def all_light(runner: ShardRunner) -> bool:
     return all(is_light(system.view.module, shape) for system in runner.systems.values())
 
 
-def processes_for(
-    runner: ShardRunner, shards: Sequence[Shard], device: torch.device, light: bool
-) -> int:
+def processes_for(runner: ShardRunner, shards: Sequence[Shard], light: bool) -> int:
     """1 for a short run, a GPU, or a model whose copies could get in each other's way.
 
     A model that leaves torch may hold a connection, and a random one a generator of its own.
@@ -32,7 +30,7 @@ def processes_for(
     systems = runner.systems.values()
     sizes = [shard.stop - shard.start for shard in shards if shard.attack and shard.eps]
     steps = sum(sizes) * runner.budget.steps * (1 if light else _HEAVY_STEP)
-    if steps < _STEPS_WORTH_A_FORK or device.type != "cpu" or not can_fork():
+    if steps < _STEPS_WORTH_A_FORK or runner.device.type != "cpu" or not can_fork():
         return 1
     if any(one.hides_gradients or not (one.differentiable and one.repeatable) for one in systems):
         return 1

@@ -1,22 +1,27 @@
 """From settings and data to a job: load the models, bind the data to them, build the systems."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ..cache.dependencies import files_in, watching
 from ..data.dataset import Dataset
-from ..evidence.manifest import THREATS
+from ..evidence.manifest import NO_DEFENSE, THREATS
 from ..plugin.registry import Registry
+from ..runtime.cores import is_light, threads_for
+from ..runtime.precision import full_precision
 from ..system.model_factory import ModelFactory
 from ..system.system import System
-from ..system.systems import Systems
+from ..system.systems import Systems, fit_systems
 from ..threat.threat_model import ThreatModel
-from .data_binding import bind_data
-from .datasets import draw_samples, with_rules
+from .binding.batch_size import with_stated_batch
+from .binding.better_readings import refuse_better_readings
+from .binding.channels import require_channel_axis
+from .binding.signatures import bind
+from .datasets import draw_samples, task_name, with_rules
 from .model_loading import Models, factory_for, load_models
 from .plugin_selection import Plugins, select_plugins
 from .settings.settings import Settings
-from .system_building import build_systems
-from .threat_settings import radii_of, threat_model
+from .threat_settings import radii_of, threat_model, with_target, without_target_class
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,21 +62,69 @@ def prepare(
     factory = factory_for(with_rules(dataset, settings), settings, registry)
 
     models = load_models(factory, settings, plugins, model, surrogate)
-    binding = bind_data(models, dataset, threat, settings)
+    models, dataset, threat = _bind_data(models, dataset, threat, settings)
     threats = _threats_of_attacks(plugins, models, settings)
-    systems = build_systems(binding, plugins, threats, settings)
+    systems = _build_systems(models, dataset, plugins, threats, settings)
 
     everyone = filter(None, [*models.tested, models.surrogate])
     names = {one.entry.name if one.entry else one.loader for one in everyone}
     return Job(
-        factory=binding.models.factory,
+        factory=models.factory,
         systems=systems,
         plugins=plugins,
-        threat=binding.threat,
+        threat=threat,
         threats=threats,
         model_names=names | {one.info.family for one in systems.surrogates.values()},
         drawn=len(dataset.test),
     )
+
+
+def _bind_data(
+    models: Models, dataset: Dataset, threat: ThreatModel, settings: Settings
+) -> tuple[Models, Dataset, ThreatModel]:
+    """Settles the signatures, which may change the data's layout and classes, and so the ball.
+
+    The factory gets the rules, and the samples to attack: those that are not of a target class.
+    """
+    factory, unbound = models.factory, models.tested
+    with watching() as read:
+        bound, tested, surrogate = bind(
+            dataset, unbound, models.surrogate, settings, factory.device
+        )
+    if bound.domain != dataset.domain:
+        threat = threat_model(bound, settings, factory.registry, threat.radii)
+    require_channel_axis(bound, threat.whole)
+    attacked = without_target_class(with_rules(bound, settings), settings)
+    threat = with_target(threat, attacked, settings)
+    factory = replace(factory, dataset=attacked, read_at_first=tuple(files_in(read)))
+    if threat.radii and threat.whole.moves_inputs:
+        factory = replace(factory, ball=threat.ball(max(threat.radii)))
+    return Models(factory, tested, surrogate, unbound), bound, threat
+
+
+def _build_systems(
+    models: Models,
+    dataset: Dataset,
+    plugins: Plugins,
+    threats: dict[str, list[str]],
+    settings: Settings,
+) -> Systems:
+    """Fits the defences, probes each system, and checks on `dataset` how the models are read."""
+    factory, shape = models.factory, dataset.test[:1].inputs().shape[1:]
+    loaded = (model.loaded for model in models.tested)
+    light = all(is_light(m.judged if m.searched is None else m.searched, shape) for m in loaded)
+    transfer = any("transfer" in its for its in threats.values())
+    thorough = any(one.thorough and "white-box" in threats[one.name] for one, _ in plugins.attacks)
+    required = [name.lower().partition("@")[0] for name in settings.defense]
+    of_a_task = task_name(settings, factory.registry) != "data"
+    with full_precision(factory.device), threads_for(light):
+        systems = fit_systems(
+            factory, models.tested, plugins.defenses, required, models.surrogate, transfer, thorough
+        )
+        for model in models.unbound:
+            plain = systems.by_name[f"{model.name}/{NO_DEFENSE}"]
+            refuse_better_readings(model, plain, dataset, of_a_task, factory.device)
+    return with_stated_batch(systems, settings.batch_size)
 
 
 def _threats_of_attacks(

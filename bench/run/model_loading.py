@@ -22,6 +22,8 @@ class Models:
     tested: list[LoadedModel]
     surrogate: LoadedModel | None
     """The user's own."""
+    unbound: list[LoadedModel]
+    """The tested models as their loaders gave them, before their signatures were settled."""
 
 
 def factory_for(dataset: Dataset, settings: Settings, registry: Registry) -> ModelFactory:
@@ -51,7 +53,7 @@ def load_models(
     if factory.device.type != "cpu":  # a run has one device, so one model can hold it to the CPU
         reason = cpu_only({one.name: one.network for one in (*tested, surrogate) if one})
         factory = replace(factory, device=device_for(settings.device, reason))
-    return Models(factory, tested, surrogate)
+    return Models(factory, tested, surrogate, unbound=tested)
 
 
 def _train_ahead(factory: ModelFactory, settings: Settings, plugins: Plugins) -> None:

@@ -1,14 +1,13 @@
 """Cuts a run into shards, so that what several rows would craft is crafted once."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby, product
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import product
 from math import inf
 
 from ..entry import Params
 from ..evidence.manifest import NO_DEFENSE, Skipped
 from ..plugin.entries import Attack, Certifier
-from ..search.problem import Search
 from ..system.system import System
 from ..threat.threat_model import ThreatModel
 from .job import Job
@@ -22,149 +21,114 @@ def block_size(input_size: int) -> int:
     return 500 if input_size <= 4096 else 100 if input_size <= 200_000 else 20
 
 
-@dataclass(frozen=True, kw_only=True)
-class Planner:
-    rows: list[System]
-    surrogates: dict[str, System]
-    """By the name of the model whose surrogate each is."""
-    threat_model: ThreatModel
-    searches: tuple[tuple[Search, Params], ...]
-    blocks: list[tuple[int, int]]
-
-    def clean(self) -> Iterator[Shard]:
-        for group, (start, stop) in product(self._sharing_scores(), self.blocks):
-            names = tuple(row.name for row in group)
-            yield Shard(
-                attack=None, threat="none", source=names[0], rows=names, start=start, stop=stop
-            )
-
-    def cells(
-        self, attack: Attack, params: Params, threat: str
-    ) -> tuple[list[Shard], list[Skipped]]:
-        shards, skipped, radii = [], [], self.threat_model.radii
-        for source, rows, watchers in self._sources(attack, threat):
-            if source is None:
-                reason = "there is no surrogate (give one with --surrogate)"
-            elif attack.gradients and not source.differentiable:
-                reason = "the model gives no gradients"
-            elif attack.minimal and source.info.draws:
-                reason = _NO_NEAREST
-            else:
-                reason = _misfit(attack, self.threat_model)
-            if source is None or reason:
-                skipped += [_skipped(row, threat, attack.name, reason) for row in rows]
-                continue
-            if attack.minimal:
-                noisy = [row for row in rows if row.info.draws]
-                skipped += [_skipped(row, threat, attack.name, _NO_NEAREST) for row in noisy]
-                if not (rows := [row for row in rows if not row.info.draws]):
-                    continue
-            shards += [
-                Shard(
-                    attack=attack,
-                    params=params,
-                    searches=self.searches if attack.races else (),
-                    threat=threat,
-                    eps=eps,
-                    source=source.name,
-                    rows=tuple(row.name for row in rows),
-                    watchers=tuple(row.name for row in watchers),
-                    bystanders=self._bystanders(source),
-                    guides=tuple(
-                        str(view.remedies) for view in source.stand_ins if attack.thorough
-                    ),
-                    radii=radii if attack.minimal else (),
-                    start=start,
-                    stop=stop,
-                )
-                for eps, (start, stop) in product([inf] if attack.minimal else radii, self.blocks)
-            ]
-        return shards, skipped
-
-    def certificates(
-        self, certifier: Certifier, params: Params, curve: bool
-    ) -> tuple[list[Shard], list[Skipped]]:
-        """With `curve`, a shard at an infinite ε seeks each sample's largest radius."""
-        shards, skipped = [], []
-        radii = list(filter(None, self.threat_model.radii))
-        if curve:
-            radii.append(inf)
-        for row in self.rows:
-            if reason := _uncertifiable(certifier, row, self.threat_model):
-                skipped.append(_skipped(row, "all", certifier.name, reason))
-                continue
-            shards += [
-                Shard(
-                    attack=certifier,
-                    params=params,
-                    threat="all",
-                    eps=eps,
-                    source=row.name,
-                    rows=(row.name,),
-                    start=start,
-                    stop=stop,
-                )
-                for eps, (start, stop) in product(radii, self.blocks)
-            ]
-        return shards, skipped
-
-    def _sources(
-        self, attack: Attack, threat: str
-    ) -> Iterator[tuple[System | None, list[System], list[System]]]:
-        """Each thing to attack, the rows that it serves, and the rows that share its scores."""
-        if threat == "transfer":
-            served: dict[str, list[System]] = {}
-            for row in self.rows:
-                surrogate = self.surrogates.get(row.info.model)
-                served.setdefault(surrogate.name if surrogate else "", []).append(row)
-            for rows in served.values():
-                yield self.surrogates.get(rows[0].info.model), rows, []
-            return
-        for group in self._sharing_scores():
-            if attack.aware:
-                yield from ((row, [row], group) for row in group)
-            else:
-                yield group[0], group, group
-
-    def _bystanders(self, source: System) -> tuple[str, ...]:
-        if source.info.defense != NO_DEFENSE:
-            return ()
-        others = (row for row in self.rows if row.scores_of != source.scores_of)
-        return tuple(row.name for row in others if row.info.model == source.info.model)
-
-    def _sharing_scores(self) -> list[list[System]]:
-        names = list(dict.fromkeys(row.scores_of for row in self.rows))
-        ordered = sorted(self.rows, key=lambda row: names.index(row.scores_of))
-        return [list(group) for _, group in groupby(ordered, lambda row: row.scores_of)]
-
-
 def plan_shards(job: Job) -> tuple[list[Shard], list[Skipped]]:
     """The shards in the order in which they run, and the cells that are n/a."""
-    dataset, systems, attacks = job.factory.dataset, job.systems, job.plugins.attacks
-    size, total = block_size(dataset.test[:1].inputs().numel()), len(dataset.test)
-    for row in systems.rows:
+    clean = [
+        Shard(attack=None, threat="none", source=group[0].name, rows=_names(group))
+        for group in _sharing_scores(job)
+    ]
+    planned: list[Shard | Skipped] = []
+    for attack, params in job.plugins.attacks:
+        for threat in job.threats[attack.name]:
+            planned += _attack_cells(job, attack, params, threat)
+    for certifier, params in job.plugins.certifiers:
+        planned += _certifier_cells(job, certifier, params)
+    scorer = {name: system.scores_of for name, system in job.systems.by_name.items()}
+    order = list(scorer.values())
+    shards = _in_blocks(job, [cell for cell in planned if isinstance(cell, Shard)])
+    shards.sort(key=lambda shard: (order.index(scorer[shard.source]), shard.eps, shard.start))
+    return _in_blocks(job, clean) + shards, [cell for cell in planned if isinstance(cell, Skipped)]
+
+
+def _in_blocks(job: Job, cells: list[Shard]) -> list[Shard]:
+    test = job.factory.dataset.test
+    size = block_size(test[:1].inputs().numel())
+    for row in job.systems.rows:
         # A batch-dependent system must meet whole batches of the size that was stated.
         if batch := row.info.signature and row.info.signature.batch_size:
             size += -size % batch
-    planner = Planner(
-        rows=systems.rows,
-        surrogates=systems.surrogates,
-        threat_model=job.threat,
-        searches=tuple(job.plugins.searches),
-        blocks=[(start, min(start + size, total)) for start in range(0, total, size)],
-    )
-    parts = [
-        planner.cells(attack, params, threat)
-        for attack, params in attacks
-        for threat in job.threats[attack.name]
+    return [
+        replace(cell, start=start, stop=min(start + size, len(test)))
+        for cell, start in product(cells, range(0, len(test), size))
     ]
-    curve = any(attack.minimal for attack, _ in attacks)
-    parts += [planner.certificates(*pair, curve) for pair in job.plugins.certifiers]
-    scorer = {name: system.scores_of for name, system in systems.by_name.items()}
-    order = list(scorer.values())
-    shards = [shard for its_shards, _ in parts for shard in its_shards]
-    shards.sort(key=lambda shard: (order.index(scorer[shard.source]), shard.eps, shard.start))
-    return [*planner.clean(), *shards], [skip for _, skipped in parts for skip in skipped]
+
+
+def _attack_cells(
+    job: Job, attack: Attack, params: Params, threat: str
+) -> Iterator[Shard | Skipped]:
+    for source, served, watchers in _sources(job, attack, threat):
+        reasons = {row.name: _why_not(attack, source, row, job.threat) for row in served}
+        yield from (
+            _skipped(r, threat, attack.name, reasons[r.name]) for r in served if reasons[r.name]
+        )
+        rows = tuple(name for name, reason in reasons.items() if not reason)
+        if source is None or not rows:
+            continue
+        for eps in [inf] if attack.minimal else job.threat.radii:
+            yield Shard(
+                attack=attack,
+                params=params,
+                searches=tuple(job.plugins.searches) if attack.races else (),
+                threat=threat,
+                eps=eps,
+                source=source.name,
+                rows=rows,
+                watchers=_names(watchers),
+                bystanders=_bystanders(job, source),
+                guides=tuple(str(view.remedies) for view in source.stand_ins if attack.thorough),
+                radii=job.threat.radii if attack.minimal else (),
+            )
+
+
+def _certifier_cells(job: Job, certifier: Certifier, params: Params) -> Iterator[Shard | Skipped]:
+    """Beside a minimal attack, a shard at an infinite ε seeks each sample's largest radius."""
+    radii = list(filter(None, job.threat.radii))
+    if any(attack.minimal for attack, _ in job.plugins.attacks):
+        radii.append(inf)
+    for row in job.systems.rows:
+        if reason := _uncertifiable(certifier, row, job.threat):
+            yield _skipped(row, "all", certifier.name, reason)
+            continue
+        cell = Shard(
+            attack=certifier, params=params, threat="all", source=row.name, rows=(row.name,)
+        )
+        yield from (replace(cell, eps=eps) for eps in radii)
+
+
+def _sources(
+    job: Job, attack: Attack, threat: str
+) -> Iterator[tuple[System | None, list[System], list[System]]]:
+    """Each system to attack, the rows that it serves, and the rows that share its scores."""
+    if threat == "transfer":
+        surrogates, served = job.systems.surrogates, dict[str, list[System]]()
+        for row in job.systems.rows:
+            surrogate = surrogates.get(row.info.model)
+            served.setdefault(surrogate.name if surrogate else "", []).append(row)
+        yield from ((surrogates.get(rows[0].info.model), rows, []) for rows in served.values())
+        return
+    for group in _sharing_scores(job):
+        if attack.aware:
+            yield from ((row, [row], group) for row in group)
+        else:
+            yield group[0], group, group
+
+
+def _bystanders(job: Job, source: System) -> tuple[str, ...]:
+    if source.info.defense != NO_DEFENSE:
+        return ()
+    others = (row for row in job.systems.rows if row.scores_of != source.scores_of)
+    return _names(row for row in others if row.info.model == source.info.model)
+
+
+def _sharing_scores(job: Job) -> list[list[System]]:
+    groups: dict[str, list[System]] = {}
+    for row in job.systems.rows:
+        groups.setdefault(row.scores_of, []).append(row)
+    return list(groups.values())
+
+
+def _names(rows: Iterable[System]) -> tuple[str, ...]:
+    return tuple(row.name for row in rows)
 
 
 def _skipped(row: System, threat: str, attack: str, reason: str) -> Skipped:
@@ -182,18 +146,20 @@ def _uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel)
 
 def _unsupported(entry: Attack | Certifier, threat_model: ThreatModel) -> str:
     if entry.norms and threat_model.norm not in entry.norms:
-        *others, last = entry.norms
-        return (
-            f"it works in {', '.join(others)} and {last} only"
-            if others
-            else f"it works in {last} only"
-        )
+        norms = " and ".join(filter(None, [", ".join(entry.norms[:-1]), entry.norms[-1]]))
+        return f"it works in {norms} only"
     lacking = [flag for flag in threat_model.needs if flag not in entry.supports]
     return f"it does not work with --{lacking[0]}" if lacking else ""
 
 
-def _misfit(attack: Attack, threat_model: ThreatModel) -> str:
-    """Why the attack cannot run under this threat. Empty if it can."""
+def _why_not(attack: Attack, source: System | None, row: System, threat_model: ThreatModel) -> str:
+    """Why an attack on `source` cannot fill the row's cell. Empty if it can."""
+    if source is None:
+        return "there is no surrogate (give one with --surrogate)"
+    if attack.gradients and not source.differentiable:
+        return "the model gives no gradients"
+    if attack.minimal and source.info.draws:
+        return _NO_NEAREST
     labels = threat_model.labels
     if reason := _unsupported(attack, threat_model):
         return reason
@@ -201,4 +167,4 @@ def _misfit(attack: Attack, threat_model: ThreatModel) -> str:
         return "it needs main labels that exclude each other"
     if len(labels.main) < attack.min_classes:
         return f"it needs at least {attack.min_classes} classes"
-    return ""
+    return _NO_NEAREST if attack.minimal and row.info.draws else ""

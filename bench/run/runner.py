@@ -39,7 +39,8 @@ def run(
     for sentence in unused_settings(settings, job):
         warn(sentence)
     manifest = build_manifest(settings, job, shards, skipped)
-    light = all_light(shard_runner_for(settings, job))
+    runner = shard_runner_for(settings, job)
+    light = all_light(runner)
     if not scratch:
         with threads_for(light):
             manifest = with_answers(manifest, job)
@@ -54,7 +55,7 @@ def run(
     if settings.overwrite:
         discard = "any run"
     with folder.claimed(manifest, recheck, discard), quietly(settings.quiet):
-        run_shards(shards, folder, manifest, settings, job)
+        run_shards(shards, runner, job.factory.dataset.test, folder, manifest, settings)
         result = Result.load(folder.path)
         if not scratch:
             write_tables(result)

@@ -38,8 +38,8 @@ class Shard:
     """The stand-ins that the attack is given. With others, it is another shard."""
     radii: tuple[float, ...] = ()
     """Those that a minimal attack is told of. Its own ε is infinite."""
-    start: int
-    stop: int
+    start: int = 0
+    stop: int = 0
 
     @property
     def attack_name(self) -> str:

@@ -70,20 +70,24 @@ class _Shards(Workload[Item, Done]):
 
 
 def run_shards(
-    shards: list[Shard], folder: RunFolder, manifest: Manifest, settings: Settings, job: Job
+    shards: list[Shard],
+    runner: ShardRunner,
+    test: Split,
+    folder: RunFolder,
+    manifest: Manifest,
+    settings: Settings,
 ) -> None:
     """The attacks first, and then the certifiers on the samples that those have left."""
-    runner, test = shard_runner_for(settings, job), job.factory.dataset.test
     work = [_Work(shard, test[shard.start : shard.stop]) for shard in shards]
     attacking = [one for one in work if not isinstance(one.shard.attack, Certifier)]
     certifying = [one for one in work if isinstance(one.shard.attack, Certifier)]
     # White-box rows end on short shards, so that no core is left with a long one alone.
     transfer_first = sorted(attacking, key=lambda one: one.shard.threat != "transfer")
-    _run_lacking(transfer_first, runner, folder, settings, job.factory.device)
+    _run_lacking(transfer_first, runner, folder, settings)
     if certifying:
         attacked = manifest.model_copy(update={"shards": [one.shard.name for one in attacking]})
         unbroken = list(_on_unbroken_samples(certifying, runner, folder, attacked))
-        _run_lacking(unbroken, runner, folder, settings, job.factory.device)
+        _run_lacking(unbroken, runner, folder, settings)
 
 
 def shard_runner_for(settings: Settings, job: Job) -> ShardRunner:
@@ -115,11 +119,7 @@ def _on_unbroken_samples(
 
 
 def _run_lacking(
-    work: list[_Work],
-    runner: ShardRunner,
-    folder: RunFolder,
-    settings: Settings,
-    device: torch.device,
+    work: list[_Work], runner: ShardRunner, folder: RunFolder, settings: Settings
 ) -> None:
     forecast = Forecast([one.shard for one in work], _USUAL_STEPS * runner.budget.steps)
     todo = []
@@ -135,7 +135,7 @@ def _run_lacking(
         return
     shards = [one.shard for one in todo]
     blocks = (Block.of(one.samples, one.evaded_at) for one in todo)
-    with _executor(runner, shards, settings, device) as executor:
+    with _executor(runner, shards, settings) as executor:
 
         def running() -> dict[int, int]:
             return {id(shards[at]): passes for (at, _), passes in executor.under_way()}
@@ -146,13 +146,11 @@ def _run_lacking(
                 finished(shards[at], records)
 
 
-def _executor(
-    runner: ShardRunner, shards: list[Shard], settings: Settings, device: torch.device
-) -> Executor[Item, Done]:
+def _executor(runner: ShardRunner, shards: list[Shard], settings: Settings) -> Executor[Item, Done]:
     if not (settings.scheduler or settings.workers):
-        runner.move_to(device)
+        runner.move_to(runner.device)
         light = all_light(runner)
-        count = processes_for(runner, shards, device, light)
+        count = processes_for(runner, shards, light)
         return ForkPool(_Shards(runner, shards), count, light)
     runner.move_to(torch.device("cpu"))
     judged = {name: system.judged for name, system in runner.systems.items()}

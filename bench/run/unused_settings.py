@@ -8,16 +8,14 @@ from .settings.settings import Settings
 
 def unused_settings(settings: Settings, job: Job) -> list[str]:
     """A sentence for each."""
-    dataset, rows = job.factory.dataset, job.systems.rows
+    dataset, rows, plugins = job.factory.dataset, job.systems.rows, job.plugins
     sides = (dataset.upsample_to, *dataset.test[:1].inputs().shape[2:])
     rejecting = [row.info for row in rows if row.info.rejects and row.info.defense != NO_DEFENSE]
     transfers = any("transfer" in threats for threats in job.threats.values())
+    races = any(attack.races and job.threats[attack.name] for attack, _ in plugins.attacks)
     one_output = not any(row.info.signature and row.info.signature.scores for row in rows)
     reasons = {
-        "budget": (
-            not job.plugins.attacks and not job.plugins.certifiers,
-            "no attack or certifier runs",
-        ),
+        "budget": (not (plugins.attacks or plugins.certifiers), "no attack or certifier runs"),
         "compiler": (dataset.knowledge is None, "there are no rules"),
         "draws": (not any(row.info.draws for row in rows), "no row is randomised"),
         "image_size": (settings.image_size not in sides, "the inputs are used as they are"),
@@ -29,6 +27,7 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
         ),
         "samples": ((settings.samples or 0) > job.drawn, "the data has fewer"),
         "scores": (one_output, "the model has one output"),
+        "search": (plugins.searches and not races, "no attack runs searches under this --threat"),
         "workers": (settings.workers and settings.scheduler, "--scheduler brings its own"),
     }
     unused = {
@@ -38,10 +37,6 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     }
     if "transfer" in (settings.threat or ()) and not transfers:
         unused["--threat transfer"] = "none of these attacks runs on a surrogate"
-    if job.plugins.searches and not any(
-        one.races and job.threats[one.name] for one, _ in job.plugins.attacks
-    ):
-        unused["--search"] = "no attack that runs searches has one of these threats"
     followed = {view.module for row in rows for view in row.stand_ins}
     if not transfers and any(one.judged not in followed for one in job.systems.surrogates.values()):
         unused["--surrogate"] = "no attack of this run uses the surrogate"
@@ -67,13 +62,10 @@ def idle_searches(job: Job) -> list[str]:
 
 
 def _not_running(settings: Settings, job: Job) -> list[str]:
-    registry = job.factory.registry
-    plugins = job.plugins
-    running = {
-        entry.name for entry, _ in (*plugins.attacks, *plugins.searches, *plugins.certifiers)
-    }
-    running |= {entry.name for entry in plugins.defenses} | job.model_names | {job.threat.norm}
-    running.add(task_name(settings, registry))
+    registry, plugins = job.factory.registry, job.plugins
+    entries = [entry for entry, _ in (*plugins.attacks, *plugins.searches, *plugins.certifiers)]
+    running = {entry.name for entry in (*entries, *plugins.defenses)} | job.model_names
+    running |= {job.threat.norm, task_name(settings, registry)}
     return [
         name
         for name in settings.params

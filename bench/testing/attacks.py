@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +66,15 @@ class _Margin(nn.Module):
         return self.knowledge.log_loss_from_logits(scores) - self.threshold
 
 
+@contextmanager
+def faults_of(subject: str) -> Iterator[None]:
+    """Turns a `BenchError` into the failure of a check."""
+    try:
+        yield
+    except BenchError as error:
+        raise AssertionError(f"{subject}: {str(error).rstrip('.')}.") from error
+
+
 def check_attack(attack: Attack, /, **params: Any) -> None:
     """Runs the attack, with those parameters, in each setting that it declares it can handle.
 
@@ -74,11 +84,9 @@ def check_attack(attack: Attack, /, **params: Any) -> None:
     """
     chosen, broken = parameters(attack, {attack.name: params}), Counter[str]()
     for scene in _scenes(attack):
-        try:
+        with faults_of(f"{attack.name}, {scene}"):
             # So few queries may well find nothing in one scene.
             broken[scene.flag if attack.gradients else ""] += _check_scene(attack, chosen, scene)
-        except BenchError as error:
-            raise AssertionError(f"{attack.name}, {scene}: {str(error).rstrip('.')}.") from error
     for flag in (flag for flag, count in broken.items() if not count):
         where = f" with --{flag}" if flag else ""
         raise AssertionError(

@@ -92,7 +92,7 @@ def _scenes(certifier: Certifier) -> Iterator[_Scene]:
 
 def _check_scene(certifier: Certifier, params: Params, scene: _Scene) -> int:
     """How many samples it certified. A fault is a BenchError."""
-    shift, rows = _SHIFT * (scene.kind == _SHIFTED), torch.arange(len(_DISTANCES))
+    shift, rows = _SHIFT if scene.kind == _SHIFTED else 0.0, torch.arange(len(_DISTANCES))
     evasion = torch.full((len(rows), _INPUTS), _PLACE + shift)
     x = evasion - _DISTANCES[:, None] * torch.eye(_INPUTS)[0]
     ball = Ball.of(scene.norm, _EPS, Domain(((shift, 1 + shift),)))
@@ -101,7 +101,7 @@ def _check_scene(certifier: Certifier, params: Params, scene: _Scene) -> int:
         ball = ball.within((_DISTANCES < _EPS).float())
     elif scene.kind == _OWN_RADII:
         ball = ball.within(_DISTANCES * torch.where(rows % 2 == 1, 1.01, 0.25))
-    names = ("right", "wrong", "other")[: 2 + (scene.kind == _TARGETED)]
+    names = ("right", "wrong", "other") if scene.kind == _TARGETED else ("right", "wrong")
     target = 1 if scene.kind == _TARGETED else None
     whole = Claim(
         x=x,

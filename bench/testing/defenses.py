@@ -16,6 +16,7 @@ from ..plugin.setups import DefenseSetup
 from ..runtime.seeding import seeded
 from ..search.judge.verdict import decide
 from ..threat.output import Output, all_values, as_output
+from .attacks import faults_of
 from .toy import Toy, state_of, toy
 
 _RATES = (0.03, 0.2)
@@ -36,11 +37,9 @@ def check_defense(defense: Defense, /, *, allow: Collection[str] = (), **params:
     "batch-dependent", or have "zero-gradients", "nan-gradients" or "masked-gradients".
     """
     chosen = parameters(defense, {defense.name: params})
-    try:
+    with faults_of(defense.name):
         for rate in _RATES:
             _check_at(rate, defense, chosen, allow)
-    except BenchError as error:
-        raise AssertionError(f"{defense.name}: {str(error).rstrip('.')}.") from error
 
 
 def _check_at(rate: float, defense: Defense, params: Params, allow: Collection[str]) -> None:

@@ -25,6 +25,7 @@ from ..run.settings.settings import Settings
 from ..system.loader_calls import loaded_by, loader_of
 from ..system.model_factory import LoadedModel
 from ..views.translation import disagreement, with_translation
+from .attacks import faults_of
 
 _NOT_ITS_OWN = ("small", "no-such-file.xyz", "", object(), nn.Identity())
 
@@ -37,10 +38,8 @@ def check_loader(
     Take `classes` from the model's own library. `other` is the same kind of source with other
     weights, which must get another hash.
     """
-    try:
+    with faults_of(loader.name):
         _check(loader, source, other, x, torch.as_tensor(classes), params)
-    except BenchError as error:
-        raise AssertionError(f"{loader.name}: {str(error).rstrip('.')}.") from error
 
 
 def _check(

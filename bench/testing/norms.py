@@ -16,7 +16,7 @@ from ..search.judge.admission import inputs_of, proposal_of
 from ..threat.ball import Ball, realised
 from ..threat.randomness import keyed_randomness
 from ..threat.tabular.ball import TableBall
-from .attacks import problem_of
+from .attacks import faults_of, problem_of
 from .toy import TWO_CHANNELS, Toy, in_two_channels, toy
 from .toy_tabular import TABLE, as_table
 
@@ -37,7 +37,7 @@ def check_norm(norm: Norm, /, **params: Any) -> None:
         x, ball = task.test.inputs(), norm.ball(0.0, domain=domain, params=chosen)
         if domain is TABLE:
             ball = TableBall.around(ball, TABLE)
-        try:
+        with faults_of(f"{norm.name}, in {domain}"):
             ball.validate(x)
             origin = _checked_origin(ball, x)
             radii = ball._diameter(origin) * torch.tensor(_SHARES)
@@ -47,8 +47,6 @@ def check_norm(norm: Norm, /, **params: Any) -> None:
                 _check_moves(ball.within(eps), origin, x)
             if domain.levels:  # once is enough, and this asks most of a ball
                 _attack(ball.within(float(radii[-1])), task)
-        except BenchError as error:
-            raise AssertionError(f"{norm.name}, in {domain}: {str(error).rstrip('.')}.") from error
 
 
 def _scenes(norm: Norm) -> Iterator[tuple[Toy, Domain]]:

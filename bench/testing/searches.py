@@ -12,6 +12,7 @@ from ..plugin.entries import Attack
 from ..plugin.registry import parameters
 from ..search.problem import Problem, Search
 from ..search.trial import Trial
+from ..threat.criterion import evasion_loss
 from ..threat.output import Output
 from .attacks import FLAGS, check_attack
 
@@ -50,7 +51,7 @@ def _run_alone(search: Search, problem: Problem) -> Tensor:
     def loss(output: Output, rows: Tensor) -> Tensor:
         errors = part.labels.errors(output.scores, part.y[rows])
         error = errors.gather(1, classes[rows, None])[:, 0] if by_gradient else errors.amax(1)
-        return error if output.margin is None else torch.minimum(error, -output.margin)
+        return evasion_loss(error, output.margin)
 
     passes, ledger = _GRADIENT_PASSES if by_gradient else _QUERY_PASSES, problem.target._ledger
     before = ledger.forward.clone()

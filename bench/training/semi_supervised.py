@@ -26,6 +26,8 @@ Perturb = Callable[[Tensor, Callable[[Tensor], Tensor]], Tensor]
 _VALIDATIONS = 25
 _VALUES_IN_MEMORY = 2**26
 _SAMPLES_FOR_A_MEAN = 2048
+_ADAM_DEFAULTS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+_ADAM_DEFAULTS |= {"amsgrad": False, "maximize": False}
 
 
 def train_network(
@@ -47,7 +49,7 @@ def train_network(
     samples. φ is averaged over all samples. λ rises to `constraint_weight` over the first half of
     the steps, since a network that meets the rules before it has learnt the classes stays wrong.
 
-    `frozen` are stages that run before `network`; their outputs are cached on disk.
+    `frozen` are modules that run before `network`; their outputs are cached on disk.
     `perturb(x, loss)` replaces each batch, for adversarial training; `loss(x)` is the objective.
     `centred` is a layer of `network` that learns from its inputs less their mean. Otherwise a step
     on features that are never negative moves all samples alike, and the rules drown few labels.
@@ -128,22 +130,7 @@ def _adam(parameters: list[nn.Parameter]) -> Callable[[Tensor, float], None]:
         parts = parameters, gradients, means, squares, counts
         values, slopes, first, second, steps = ([*compress(part, used)] for part in parts)
         with torch.no_grad():
-            adam(
-                values,
-                slopes,
-                first,
-                second,
-                [],
-                steps,
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=rate,
-                weight_decay=0,
-                eps=1e-8,
-                maximize=False,
-            )
+            adam(values, slopes, first, second, [], steps, lr=rate, fused=True, **_ADAM_DEFAULTS)
 
     return descend
 

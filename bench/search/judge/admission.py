@@ -41,14 +41,20 @@ def certificates_of(
     return certified, admitted(proposals, origin, claim.ball)
 
 
+def finite_like(returned: Any, like: Tensor, who: str) -> Tensor:
+    """What a plugin returned, if it is a finite tensor of that shape."""
+    if not isinstance(returned, Tensor) or returned.shape != like.shape:
+        got = tuple(returned.shape) if isinstance(returned, Tensor) else type(returned).__name__
+        raise BenchError(f"{who} returned {got}, not a tensor of shape {tuple(like.shape)}")
+    x = returned.detach().to(like)
+    if not x.isfinite().all():
+        raise BenchError(f"{who} returned inputs that are NaN or infinite")
+    return x
+
+
 def admitted(proposal: Any, origin: Tensor, ball: Ball) -> Tensor:
     """The proposed points, if they keep to the ball. One that does not is an error."""
-    if not isinstance(proposal, Tensor) or proposal.shape != origin.shape:
-        got = tuple(proposal.shape) if isinstance(proposal, Tensor) else type(proposal).__name__
-        raise BenchError(f"the attack returned {got}, not a tensor of shape {tuple(origin.shape)}")
-    x = proposal.detach().to(origin)
-    if not x.isfinite().all():
-        raise BenchError("the attack returned inputs that are NaN or infinite")
+    x = finite_like(proposal, origin, "the attack")
     if outside := int((~ball.contains(x, origin)).sum()):
         eps = float(torch.as_tensor(ball.eps).max())
         raise BenchError(

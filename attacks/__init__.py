@@ -1,15 +1,15 @@
-"""The built-in attacks."""
+"""The built-in attacks and searches."""
 
-from bench import Attack, hookimpl
+from bench import Attack, Search, hookimpl
 
-from .adaptive import adaptive
-from .apgd import UntargetedParams, apgd_ce, apgd_t
-from .fab import fab_t
-from .minimal import minimal
-from .mka import MkaParams, mka
-from .rounds import TargetedParams
-from .square import SquareParams, square
-from .worst_case import EffortParams, WorstCaseParams, worst_case
+from .black_box.square import SquareParams, square
+from .ensemble.minimal import minimal
+from .ensemble.searches import SEARCHES
+from .ensemble.worst_case import EffortParams, WorstCaseParams, adaptive, worst_case
+from .gradient.apgd import UntargetedParams, apgd_ce, apgd_t
+from .gradient.fab import fab_t
+from .gradient.mka import MkaParams, mka
+from .restarts import TargetedParams
 
 _SMOOTH = ("l2", "linf", "l1")
 _ANYWHERE = ("bounds", "features", "target")
@@ -78,10 +78,11 @@ def register_attacks() -> list[Attack]:
             gradients=False,
             transfers=False,
             thorough=True,
+            races=True,
         ),
         Attack(
             name="worst-case",
-            summary="The headline alone: spends its passes where samples still fall.",
+            summary="The headline alone: spends its passes on the samples nearest to an evasion.",
             run=worst_case,
             norms=(),
             supports=_ANYWHERE,
@@ -91,6 +92,7 @@ def register_attacks() -> list[Attack]:
             pools=True,
             transfers=False,
             thorough=True,
+            races=True,
             column=False,
         ),
         Attack(
@@ -110,3 +112,8 @@ def register_attacks() -> list[Attack]:
             column=False,
         ),
     ]
+
+
+@hookimpl
+def register_searches() -> list[Search]:
+    return list(SEARCHES)

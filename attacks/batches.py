@@ -1,15 +1,16 @@
 """Tensors whose first dimension is the sample."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Self, TypeVar
+from functools import lru_cache
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from bench import Ball
 
-_STEPS_BETWEEN_GPU_WAITS = 25
+_OFFSETS = 2**16
 _VALUES_AT_ONCE = 256
 Method = TypeVar("Method")
 
@@ -64,12 +65,6 @@ def keep_highest(kept: Tensor, values: Tensor, rows: Tensor, x: Tensor, value: T
     return highest
 
 
-def raise_to(table: Tensor, rows: Tensor, goal: Tensor, value: Tensor) -> None:
-    """Raises each `table[row, goal]` to its highest `value`."""
-    raised = table.flatten().scatter_reduce(0, rows * table.shape[1] + goal, value, "amax")
-    table.copy_(raised.view_as(table))
-
-
 def all_rows(x: Tensor) -> Tensor:
     return torch.arange(len(x), device=x.device)
 
@@ -79,17 +74,23 @@ def runs_at_once(x: Tensor) -> int:
     return max(1, _VALUES_AT_ONCE // x.shape[1:].numel())
 
 
-def may_look(x: Tensor, step: int) -> bool:
-    """Whether a loop may branch on a tensor's value now. A GPU has to be waited for, so rarely."""
-    return x.is_cpu or step % _STEPS_BETWEEN_GPU_WAITS == 0
+def diameter(ball: Ball, x: Tensor) -> float:
+    """The radius from which a ball holds the whole domain."""
+    low, high = ball.box(x)
+    return float(ball.length(torch.zeros_like(x) + high - low).max())
 
 
-@dataclass
-class Running:
-    """The state of the samples that a loop is still working on."""
+def cosine_decay(step: int, steps: int) -> float:
+    """From 1 at the first step to 0 after the last."""
+    return (1 + math.cos(math.pi * step / steps)) / 2
 
-    rows: Tensor
 
-    def only(self, mask: Tensor) -> Self:
-        kept = rows_where(mask)
-        return replace(self, **{f.name: take(getattr(self, f.name), kept) for f in fields(self)})
+def noise(draw: Tensor, like: Tensor) -> Tensor:
+    """Uniform numbers shaped like `like`, from one [B]: a stretch of a fixed random sequence."""
+    return _stretches(like[0].numel(), like.device)[(draw * _OFFSETS).long()].view(like.shape)
+
+
+@lru_cache(maxsize=8)
+def _stretches(size: int, device: torch.device) -> Tensor:
+    sequence = torch.rand(_OFFSETS + size, generator=torch.Generator().manual_seed(0))
+    return sequence.to(device).unfold(0, size, 1)

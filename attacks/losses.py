@@ -12,6 +12,8 @@ from .batches import take
 
 Loss = Callable[[Output, Tensor], Tensor]
 """From the output for some samples, and their rows in the problem, to one value for each."""
+LossTowards = Callable[[Problem, Tensor], Loss]
+"""Makes the loss towards a class for each sample [B], by its position among the main labels."""
 
 
 def cross_entropy(problem: Problem) -> Loss:
@@ -32,24 +34,24 @@ def wrongness(problem: Problem) -> Loss:
     return lambda output, rows: problem.labels.wrongness(output.scores, take(problem.y, rows))
 
 
-def label_error(problem: Problem, goal: Tensor) -> Loss:
-    """How far the main label `goal` [B] is on its wrong side, or above the true class."""
+def label_error(problem: Problem, classes: Tensor) -> Loss:
+    """How far the main label in `classes` [B] is on its wrong side, or above the true class."""
 
-    def error(scores: Tensor, y: Tensor, goal: Tensor) -> Tensor:
-        return problem.labels.errors(scores, y).gather(1, goal[:, None])[:, 0]
+    def error(scores: Tensor, y: Tensor, classes: Tensor) -> Tensor:
+        return problem.labels.errors(scores, y).gather(1, classes[:, None])[:, 0]
 
     if problem.labels.target is not None:
-        return lambda output, rows: error(output.scores, take(problem.y, rows), take(goal, rows))
+        return lambda output, rows: error(output.scores, take(problem.y, rows), take(classes, rows))
     # It is linear in the scores, and its coefficients are quicker to apply than its definition.
     with torch.enable_grad():
         zeros = problem.x.new_zeros(problem.y.shape, requires_grad=True)
-        (signs,) = torch.autograd.grad(error(zeros, problem.y, goal).sum(), zeros)
+        (signs,) = torch.autograd.grad(error(zeros, problem.y, classes).sum(), zeros)
     return lambda output, rows: (output.scores * take(signs, rows)).sum(1)
 
 
-def targeted_dlr(problem: Problem, goal: Tensor) -> Loss:
+def targeted_dlr(problem: Problem, classes: Tensor) -> Loss:
     """The difference of logits over their spread. With under four classes, the difference alone."""
-    lead = label_error(problem, goal)
+    lead = label_error(problem, classes)
     if len(problem.labels.main) < 4:
         return lead
 
@@ -58,3 +60,10 @@ def targeted_dlr(problem: Problem, goal: Tensor) -> Loss:
         return lead(output, rows) / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + 1e-12)
 
     return loss
+
+
+def dlr(problem: Problem, classes: Tensor) -> Loss:
+    """APGD-T's loss, or the cross-entropy if only one class counts as wrong."""
+    if problem.labels.target is None:
+        return targeted_dlr(problem, classes)
+    return cross_entropy(problem)

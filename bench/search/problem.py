@@ -43,6 +43,8 @@ class Search(Entry):
     needs: Literal["gradients", "scores", "decisions"] = "gradients"
     norms: tuple[str, ...] = ()
     """Empty for a search that works in any norm."""
+    least_passes: int = 15
+    """The shortest run that is worth making. `trial.passes` is never less."""
 
     def __post_init__(self) -> None:
         if self.needs not in ("gradients", "scores", "decisions"):

@@ -9,7 +9,7 @@ from bench.search.problem import BUDGETS
 from bench.search.target import Target
 from bench.search.view import View
 from bench.threat.randomness import keyed_randomness
-from bench_attacks.decisions import decision_search
+from bench_attacks.black_box.decision_based import decision_search
 
 pytestmark = pytest.mark.parametrize("norm", ["l2", "linf"])
 SHAPE = (1, 2, 4)

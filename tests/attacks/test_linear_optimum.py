@@ -4,9 +4,9 @@ from linear_toys import DUAL, distance_to_boundary, figure, informative_eps, lin
 from scipy.optimize import linprog, minimize
 
 import bench
-from bench_attacks.hyperplane import step_to_hyperplane
-from bench_attacks.mka import pair_objective
-from bench_attacks.steps import checkpoints
+from bench_attacks.gradient.apgd_steps import checkpoints
+from bench_attacks.gradient.hyperplane import step_to_hyperplane
+from bench_attacks.gradient.mka import pair_objective
 
 NORMS = ("l2", "linf")
 

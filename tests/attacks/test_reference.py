@@ -74,7 +74,7 @@ def test_pixels_that_a_model_ignores_until_they_change_much_do_not_protect_it(pu
 SIGMA_ZERO = """
 import bench
 from bench_attacks.losses import wrongness
-from bench_attacks.sigma_zero import sigma_zero
+from bench_attacks.gradient.sigma_zero import sigma_zero
 
 @bench.hookimpl
 def register_attacks():

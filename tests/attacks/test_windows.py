@@ -5,8 +5,8 @@ import torch
 
 import bench
 from bench.threat.randomness import keyed_randomness
-from bench_attacks.square import window_share
-from bench_attacks.windows import L2Windows
+from bench_attacks.black_box.square import window_share
+from bench_attacks.black_box.square_windows import L2Windows
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 20, 12), (12, 20, 3), (30,), (3, 160, 160)])

@@ -12,8 +12,8 @@ EPS, EXACT = informative_eps(MODEL, X, Y, "l2")
 # At the larger radius only, it asks for a far evasion and then a near one, and returns neither.
 FORGETFUL = """
 import bench
-from bench_attacks.fab import fab_t
-from bench_attacks.rounds import TargetedParams
+from bench_attacks.gradient.fab import fab_t
+from bench_attacks.restarts import TargetedParams
 
 def run(problem):
     if problem.ball.eps > 1:

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from bench import Ball, Problem
 
-from .batches import choose, radii
-from .proposals import Proposals, noise
+from ..batches import choose, noise, radii
+from .proposals import Proposals
 
 _SHARE_OF_MOVES, _SHARE_OF_NEW_PATCHES = 0.3, 0.15
 

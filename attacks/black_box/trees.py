@@ -12,40 +12,32 @@ from torch import Tensor
 
 from bench import Problem, TableBall
 
-from .batches import all_rows, radii, rows_where
-from .proposals import noise
-from .thresholds import Thresholds
+from ..batches import all_rows, noise, radii, rows_where
+from .tree_thresholds import Thresholds
 
 _LEAVES_ENTERED = (0, 1, 1, 1, 1, 1, 2, 2, 2, 3, 4, 8)
-"""By each candidate of a round. The first is the point itself."""
+"""By each candidate of a step. The first is the point itself."""
 _WALKS = 8
-_ROUNDS = 24
-_GOALS_BY_RANK = (0, 1, 0, 2)
-_PATIENCE = (_ROUNDS, 8, 3)
-"""Rounds without a gain, by climb. A large forest needs long climbs, and a small one many."""
+_STEPS = 24
+_CLASSES_BY_RANK = (0, 1, 0, 2)
+_PATIENCE = (_STEPS, 8, 3)
+"""Steps without a gain, by run. A large forest needs long runs, and a small one many."""
 _RANDOM_STEPS = 2
 _HALVINGS = 6
-_SHARE_FOR_OTHERS = 0.1
 _MOST_VALUES = 2**23
 
 
-def share_for_other_moves(problem: Problem, rejects: bool) -> float:
-    """Of their usual effort. Against trees alone they are only a check on this search."""
-    return _SHARE_FOR_OTHERS if _applies(problem) and not rejects else 1
-
-
-def _applies(problem: Problem) -> bool:
+def has_trees(problem: Problem) -> bool:
     ball = problem.ball
     return problem.target.trees is not None and (ball.moves_inputs or isinstance(ball, TableBall))
 
 
-def search_leaves(problem: Problem, rows: Tensor, effort: float, nearest: bool = False) -> None:
-    """With `nearest`, an evaded sample goes on within a smaller radius."""
-    if not _applies(problem):
-        return
+def search_trees(problem: Problem, queries: int, nearest: bool = False) -> Tensor:
+    """Each sample's best point. With `nearest`, an evaded one goes on within a smaller radius."""
     size = max(1, _MOST_VALUES // (len(_LEAVES_ENTERED) * problem.x[0].numel()))
-    for part in rows.split(size) if len(rows) else ():
-        _Search(problem.subset(part), nearest).run(effort * problem.budget.queries)
+    parts = all_rows(problem.x).split(size)
+    found = [_Search(problem.subset(rows), nearest).run(queries) for rows in parts]
+    return torch.cat(found).view_as(problem.x)
 
 
 class _Search:
@@ -57,54 +49,57 @@ class _Search:
         self.stride = torch.full_like(self.origin[:, 0], 0.3)
         """By what share the next evasion is to be nearer than the last."""
 
-    def run(self, queries: float) -> None:
-        """One climb at each likely goal, and the other climbs at those that came nearest."""
+    def run(self, queries: int) -> Tensor:
+        """One run at each likely class, and the other runs at those that came nearest."""
         problem, target = self.problem, self.problem.target
         errors = problem.labels.errors(target(problem.x).scores, problem.y)
-        goals = min(int(errors.isfinite().sum(1).max()), problem.budget.targets)
-        likely = errors.argsort(dim=1, descending=True, stable=True)[:, :goals]
-        reached, best = errors.gather(1, likely), self.origin[:, None].repeat(1, goals, 1)
-        climbs = math.ceil(queries / (_ROUNDS * len(_LEAVES_ENTERED)))
-        for climb in range(goals + climbs - goals // 2):
-            rank = min(_GOALS_BY_RANK[climb % len(_GOALS_BY_RANK)], goals - 1)
+        count = min(int(errors.isfinite().sum(1).max()), problem.budget.targets)
+        likely = errors.argsort(dim=1, descending=True, stable=True)[:, :count]
+        reached, best = errors.gather(1, likely), self.origin[:, None].repeat(1, count, 1)
+        runs = math.ceil(queries / (_STEPS * len(_LEAVES_ENTERED)))
+        for run in range(count + runs - count // 2):
+            rank = min(_CLASSES_BY_RANK[run % len(_CLASSES_BY_RANK)], count - 1)
             ranked = reached.argsort(dim=1, descending=True, stable=True)
-            slot = torch.full_like(ranked[:, 0], climb) if climb < goals else ranked[:, rank]
+            slot = torch.full_like(ranked[:, 0], run) if run < count else ranked[:, rank]
             if not self._radius().any():
-                return
+                break
             at, before = (all_rows(slot), slot), target.nearest
-            afresh = climb < goals or climb % 3 > 0
-            x, value = self._climb(
-                self.origin if afresh else best[at], likely[at],
-                _ROUNDS // 2 if climb < goals else _ROUNDS, thrifty=afresh and climb % 2 == 0,
-                patience=_PATIENCE[climb % 3],
-            )  # fmt: skip
+            afresh = run < count or run % 3 > 0
+            x, value = self._hill_climb(
+                self.origin if afresh else best[at],
+                likely[at],
+                _STEPS // 2 if run < count else _STEPS,
+                by_ratio=afresh and run % 2 == 0,
+                patience=_PATIENCE[run % 3],
+            )
             better = (value >= reached[at]) | (nearer := target.nearest < before) | self.nearest
             reached[at] = value.where(better, reached[at])
             best[at] = x.where(better[:, None], best[at])
             self.stride = (self.stride * torch.where(nearer, 1.0, 0.3)).clamp_min(2e-4)
+        return best[all_rows(best), reached.argmax(1)]
 
-    def _climb(
-        self, x: Tensor, goal: Tensor, rounds: int, thrifty: bool, patience: int
+    def _hill_climb(
+        self, x: Tensor, classes: Tensor, steps: int, by_ratio: bool, patience: int
     ) -> tuple[Tensor, Tensor]:
-        """Returns its best point and value. A thrifty climb first goes by gain over length.
+        """Returns its best point and value. With `by_ratio`, it first goes by gain over length.
 
         A sample that is stuck takes a few steps at random, half the time from its clean input.
         """
         problem, count = self.problem, len(_LEAVES_ENTERED)
         x, best, top = x.clone(), x.clone(), torch.full_like(self.stride, -torch.inf)
-        clean, stuck = self._values(self.origin, all_rows(x), goal), torch.zeros_like(top)
-        for step in range(rounds):
+        clean, stuck = self._values(self.origin, all_rows(x), classes), torch.zeros_like(top)
+        for step in range(steps):
             radius = self._radius()
             if len(live := rows_where(radius > 0)) == 0:
                 break
             rows = live.repeat_interleave(count)
             draws = problem.random.subset(live).uniform(count, 4 + _WALKS)
             tried = self._candidates(
-                x[live], live, goal[rows], radius[live], draws[..., 1:].flatten(0, 1)
+                x[live], live, classes[rows], radius[live], draws[..., 1:].flatten(0, 1)
             )
-            length, values = self._length(tried, rows), self._values(tried, rows, goal[rows])
+            length, values = self._length(tried, rows), self._values(tried, rows, classes[rows])
             merit = values - clean[rows]
-            if thrifty and step < rounds / 2:
+            if by_ratio and step < steps / 2:
                 merit = merit / length.clamp_min(1e-12)
             merit = merit.view(-1, count).where(stuck[live, None] >= 0, draws[..., 0])
             merit[(length > self._reach(radius[rows])).view(-1, count)] = -torch.inf
@@ -112,7 +107,7 @@ class _Search:
             chosen = count * (all_rows(live) + 1) - 1 - merit.flip(1).argmax(1)
             x[live], value = self.forest.tightened(tried[chosen], self.origin[live]), values[chosen]
             if self.nearest and len(past := live[value >= 0]):
-                self._values(x[past], past, goal[past])
+                self._values(x[past], past, classes[past])
             better = (value > top[live]) | (top[live] >= 0)
             best[live[better]], top[live[better]] = x[live[better]], value[better]
             rose = (value > values[::count]) & (stuck[live] >= 0)
@@ -130,7 +125,7 @@ class _Search:
         return radius.floor() if ball.counts else radius
 
     def _candidates(
-        self, x: Tensor, live: Tensor, goal: Tensor, radius: Tensor, draws: Tensor
+        self, x: Tensor, live: Tensor, classes: Tensor, radius: Tensor, draws: Tensor
     ) -> Tensor:
         problem, forest, count = self.problem, self.forest, len(_LEAVES_ENTERED)
         low, high = forest.within(problem.x[live], self._reach(radius))
@@ -142,7 +137,7 @@ class _Search:
 
         def error(leaf: Tensor, at: Tensor) -> Tensor:
             errors = problem.labels.errors(forest.trees.value[leaf], problem.y[rows[at]])
-            return errors.gather(1, goal[at, None])[:, 0]
+            return errors.gather(1, classes[at, None])[:, 0]
 
         for walk in range(_WALKS):
             at = rows_where(left > 0)
@@ -172,10 +167,10 @@ class _Search:
             cut = lower.where(fits[:, None], cut)
         return x.index_put((over,), self.forest.existing(near.where(turn < cut, far)))
 
-    def _values(self, x: Tensor, rows: Tensor, goal: Tensor) -> Tensor:
+    def _values(self, x: Tensor, rows: Tensor, classes: Tensor) -> Tensor:
         problem = self.problem
         scores, margin = problem.target(x.view(-1, *problem.x.shape[1:]), rows)
-        error = problem.labels.errors(scores, problem.y[rows]).gather(1, goal[:, None])[:, 0]
+        error = problem.labels.errors(scores, problem.y[rows]).gather(1, classes[:, None])[:, 0]
         return error if margin is None else error.minimum(-margin)
 
     def _length(self, x: Tensor, rows: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A model's trees as an attack meets them: in the ball's points, with a step across each split."""
+"""The splits of a model's trees in the ball's units, with the nearest input on either side."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from torch.nn.functional import one_hot
 
 from bench import Problem, TableBall
 
-from .proposals import noise
+from ..batches import noise
 
 _ROUNDING = 3e-7
 """Of an input's largest value. A step this far past a threshold holds in float32 and in float64."""

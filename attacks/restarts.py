@@ -1,4 +1,4 @@
-"""Restarts and targets as the reference runs them: each round on the samples still right."""
+"""Restarts and targets as the reference runs them: each run on the samples still right."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from bench import Params, Problem
 
 from .batches import rows_where, runs_at_once
 
-Round = Callable[[Problem, Tensor], tuple[Tensor, Tensor]]
+Run = Callable[[Problem, Tensor], tuple[Tensor, Tensor]]
 """From some samples and a target class for each, to proposals and where those are wrong."""
 
 
@@ -20,14 +20,14 @@ class TargetedParams(Params):
     """How many of the highest-scoring wrong classes are aimed at. The budget's unless set."""
 
 
-def in_rounds(problem: Problem, attempt: Round, rounds: int) -> Tensor:
-    """Round k aims at the k-th best wrong class. A sample that no round breaks stays clean."""
+def with_restarts(problem: Problem, attempt: Run, runs: int) -> Tensor:
+    """Run k aims at the k-th best wrong class. A sample that no run breaks stays clean."""
     errors = problem.labels.errors(problem.target(problem.x).scores, problem.y)
     ranked = errors.argsort(dim=1, descending=True, stable=True)
     proposal, right = problem.x.clone(), errors.amax(1) < 0
-    goals = ranked[:, [number % ranked.shape[1] for number in range(rounds)]]
-    # The first round breaks most of those that any does, so it runs alone.
-    for some in goals[:, :1], *goals[:, 1:].split(runs_at_once(problem.x), dim=1):
+    classes = ranked[:, [number % ranked.shape[1] for number in range(runs)]]
+    # The first run breaks most of those that any does, so it runs alone.
+    for some in classes[:, :1], *classes[:, 1:].split(runs_at_once(problem.x), dim=1):
         rows, count = rows_where(right), some.shape[1]
         if len(rows) * count == 0:
             break

@@ -1,4 +1,4 @@
-"""How a gradient run moves: by Auto-PGD where that is defined, and else by the ball's own means."""
+"""APGD's step rules: the papers' in L∞, L2 and L1, and general ones for every other ball."""
 
 from dataclasses import dataclass
 
@@ -7,31 +7,27 @@ from torch import Tensor
 
 from bench import Ball
 
-from .batches import Running, by_norm, keep, per_sample, scaled
+from ..batches import by_norm, keep, per_sample, scaled
+from ..driver import State
 
 _MOMENTUM = 0.25
 _LEAST_SHARE_OF_GAINS = 0.75
 
 
-@dataclass
-class State(Running):
-    origin: Tensor
-    x: Tensor
+@dataclass(kw_only=True)
+class ApgdState(State):
     previous: Tensor
     """What the method remembers: the last iterate, or a mean of the gradients."""
+    scores: Tensor
     gradient: Tensor
     value: Tensor
-    best: Tensor
     best_gradient: Tensor
-    best_value: Tensor
     checked_value: Tensor
-    """What the last review went by."""
+    """The best loss at the last checkpoint. In L1, the number of changed values."""
     step_size: Tensor
     """In units of ε."""
     gains: Tensor
     halved: Tensor
-    last_wrong: Tensor
-    found: Tensor
 
     def return_to_best(self, mask: Tensor) -> None:
         self.x = keep(mask, self.best, self.x)
@@ -52,9 +48,10 @@ class Steps:
     """Auto-PGD (Croce and Hein 2020, Algorithm 1)."""
 
     def __init__(self, steps: int, from_clean: bool) -> None:
-        self._steps, self._from_clean, self._periods = steps, from_clean, checkpoints(steps)
+        self.steps, self._from_clean, self._periods = steps, from_clean, checkpoints(steps)
 
-    def next(self, s: State, ball: Ball, step: int) -> Tensor:
+    def next(self, s: ApgdState, step: int) -> Tensor:
+        ball = s.ball
         size = per_sample(s.step_size * ball.eps, s.x)
         x = ball.project(torch.addcmul(s.x, ball.steepest(s.gradient), size), s.origin)
         if step > 1:
@@ -62,7 +59,7 @@ class Steps:
         s.previous = s.x
         return x
 
-    def review(self, s: State, step: int) -> None:
+    def review(self, s: ApgdState, step: int) -> None:
         """Halves the step, and goes back to the best point, where the loss oscillates or stalls."""
         if step in self._periods:
             stalled = ~s.halved & (s.best_value <= s.checked_value)
@@ -77,7 +74,8 @@ class _SparseSteps(Steps):
 
     _FIRST_SHARE, _NARROWING, _SETTLED = 0.2, 1.5, 0.95
 
-    def next(self, s: State, ball: Ball, step: int) -> Tensor:
+    def next(self, s: ApgdState, step: int) -> Tensor:
+        ball = s.ball
         size = s.x[0].numel()
         if step == 1:
             s.step_size = s.step_size.clamp_max(1)
@@ -95,8 +93,8 @@ class _SparseSteps(Steps):
         length = s.step_size * ball.eps / signs.abs().sum(1).clamp_min(1)
         return ball.project(s.x + (signs * length[:, None]).view_as(s.x), s.origin)
 
-    def review(self, s: State, step: int) -> None:
-        if step % max(1, round(0.04 * self._steps)) == 0:
+    def review(self, s: ApgdState, step: int) -> None:
+        if step % max(1, round(0.04 * self.steps)) == 0:
             changed = (s.best != s.origin).flatten(1).sum(1).to(s.value)
             narrowed = changed < self._SETTLED * s.checked_value
             s.step_size = torch.where(narrowed, 1, (s.step_size / self._NARROWING).clamp_min(0.1))
@@ -104,10 +102,11 @@ class _SparseSteps(Steps):
             s.return_to_best(narrowed)
 
 
-class _TowardsTheFurthest(Steps):
+class _FrankWolfe(Steps):
     """Frank–Wolfe, with Auto-PGD's step sizes. It needs nothing of a ball but `furthest`."""
 
-    def next(self, s: State, ball: Ball, step: int) -> Tensor:
+    def next(self, s: ApgdState, step: int) -> Tensor:
+        ball = s.ball
         direction = scaled(s.gradient)
         s.previous = direction if step == 1 else direction.lerp(s.previous, _MOMENTUM)
         end = ball.furthest(s.previous, s.origin)
@@ -116,13 +115,14 @@ class _TowardsTheFurthest(Steps):
         return ball.project(s.x.lerp(end, per_sample(s.step_size / 4, end)), s.origin)
 
 
-class _Leaps(Steps):
+class _DualAveraging(Steps):
     """Dual averaging, for balls that count: the best point for a running mean of the gradients."""
 
     _HOLD = 0.5
     """How firmly the start's changes are kept."""
 
-    def next(self, s: State, ball: Ball, step: int) -> Tensor:
+    def next(self, s: ApgdState, step: int) -> Tensor:
+        ball = s.ball
         if step == 1:
             s.previous = self._HOLD * scaled(s.x - s.origin)
         weight = per_sample(s.step_size / 4, s.x)
@@ -132,4 +132,4 @@ class _Leaps(Steps):
 
 def steps_for(ball: Ball, steps: int, from_clean: bool) -> Steps:
     known = {"l2": Steps, "linf": Steps, "l1": _SparseSteps}
-    return by_norm(ball, known, _Leaps if ball.counts else _TowardsTheFurthest)(steps, from_clean)
+    return by_norm(ball, known, _DualAveraging if ball.counts else _FrankWolfe)(steps, from_clean)

@@ -1,15 +1,11 @@
-"""What a random search tries next, in any ball."""
-
-from functools import lru_cache
+"""What a random search tries next: in any ball, and on tabular data."""
 
 import torch
 from torch import Tensor
 
-from bench import Ball, Problem
+from bench import Ball, Problem, TableBall
 
-from .batches import choose, per_sample, radii
-
-_OFFSETS = 2**16
+from ..batches import choose, noise, per_sample, radii
 
 
 class Proposals:
@@ -48,12 +44,28 @@ class Proposals:
         return self._domain.from_image(image, self._like)
 
 
-def noise(draw: Tensor, like: Tensor) -> Tensor:
-    """Uniform numbers shaped like `like`, from one [B]: a stretch of a fixed random sequence."""
-    return _stretches(like[0].numel(), like.device)[(draw * _OFFSETS).long()].view(like.shape)
+class FeatureProposals(Proposals):
+    """Gives one feature a new value, often its furthest, and may put another back."""
+
+    draws = 6
+
+    def propose(self, ball: Ball, x: Tensor, origin: Tensor, share: float, draws: Tensor) -> Tensor:
+        assert isinstance(ball, TableBall)
+        domain, eps = ball.domain, radii(ball, x)[:, None]
+        owner, position = domain.owner.to(x.device), domain.position.to(x.device)
+        free = domain.moves.to(x.device) & (~domain.is_switch.to(x.device) | (eps >= 1))
+        changed = domain.largest((x - origin).abs()) > 0
+        new, undone = _drawn(free, draws[:, 0]), _drawn(changed, draws[:, 1])
+        x = torch.where((owner == undone) & (draws[:, 2:3] < 0.5), origin, x)
+        low, high = ball.box(origin)
+        step = (4 * draws[:, 3:4] - 2).clamp(-1, 1) * (high - low)
+        step = step if ball.counts else step * eps.clamp_max(1)
+        is_category = domain.is_category.to(x.device)[owner]
+        category = (draws[:, 3:4] * (owner == new).sum(1, keepdim=True)).long() == position
+        moved = torch.where(is_category, category.to(x), origin + step)
+        return ball.project(torch.where(owner == new, moved, x), origin)
 
 
-@lru_cache(maxsize=8)
-def _stretches(size: int, device: torch.device) -> Tensor:
-    sequence = torch.rand(_OFFSETS + size, generator=torch.Generator().manual_seed(0))
-    return sequence.to(device).unfold(0, size, 1)
+def _drawn(marked: Tensor, draw: Tensor) -> Tensor:
+    """[B, 1]: one of the marked places of each line."""
+    return (marked.cumsum(1) <= draw[:, None] * marked.sum(1, keepdim=True)).sum(1, keepdim=True)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from bench import Output, Params, Problem
 
-from .batches import choose, rows_where
+from ..batches import choose, cosine_decay, rows_where
+from ..driver import State
 
 _PAPER_STEPS = 50
 _PAPER_KAPPA = 2.0
@@ -54,21 +55,19 @@ def _descend(problem: Problem, alpha: float) -> tuple[Tensor, Tensor]:
         # With exclusive labels, a second wrong class would only break the rules.
         return objective(output.scores, problem.y[rows], move_on=not labels.exclusive)
 
-    x = best = problem.x
-    lowest = x.new_full((len(x),), torch.inf)
-    evades = torch.zeros_like(lowest, dtype=torch.bool)
+    s = State.at(problem, problem.x)
+    evades = torch.zeros_like(s.best_value, dtype=torch.bool)
     for step in range(steps + 1):
-        value, gradient, (scores, margin) = problem.target.gradient(x, loss)
-        value = value if labels.exclusive else objective(scores, problem.y, move_on=False)
-        evading = labels.wrongness(scores, problem.y) >= 0
-        if alpha > 0 and margin is not None:
-            evading &= margin <= 0
-        better = torch.where(evading == evades, value <= lowest, evading)
-        best, lowest = choose(better, x, best), torch.where(better, value, lowest)
+        value, gradient, output = problem.target.gradient(s.x, loss)
+        if not labels.exclusive:
+            value = objective(output.scores, problem.y, move_on=False)
+        # Without the constraint loss, the attacker is the paper's blind one.
+        evading = labels.evades(output if alpha > 0 else Output(output.scores), problem.y)
+        s.keep(torch.where(evading == evades, -value >= s.best_value, evading), s.x, -value)
         evades |= evading
-        size = ball.eps * (1 + math.cos(math.pi * step / steps)) / 4
-        x = ball.project(x - size * ball.steepest(gradient), problem.x)
-    return best, lowest.masked_fill(evades, -torch.inf)
+        size = ball.eps * cosine_decay(step, steps) / 2
+        s.x = ball.project(s.x - size * ball.steepest(gradient), problem.x)
+    return s.best, (-s.best_value).masked_fill(evades, -torch.inf)
 
 
 def pair_objective(logits: Tensor, y: Tensor, kappa: float, move_on: bool) -> Tensor:

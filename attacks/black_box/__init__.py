@@ -1,0 +1,1 @@
+"""Methods that need only scores or decisions, one file for each."""

@@ -1,0 +1,1 @@
+"""`worst-case`, `adaptive` and `minimal`: the scheduler, its objectives and its searches."""

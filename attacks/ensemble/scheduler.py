@@ -1,0 +1,134 @@
+"""The race between searches, which decides which of them works on which samples, and how long.
+
+An arm is a search on a view. Samples are ranked by their gap: the share of the way to an evasion
+that is left. Each round gives every arm twice the passes of the last. An arm goes down the ranking
+for as long as it gains, so one that works stays wide, and one that does not soon costs little.
+
+Nothing in a round depends on how many will follow, so more effort can only add evasions.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from torch import Tensor
+
+from bench import Search
+
+from ..batches import rows_where
+from .state import SearchState
+
+STANDARD_ROUNDS = 5
+"""By then an arm has had about 900 steps for a sample, which is what APGD-T takes."""
+_FIRST_PASSES = 30
+"""Two runs of 15 steps, about the fewest in which APGD's step size settles."""
+_QUERIES_PER_PASS = 4
+"""A query costs about a third of a gradient and learns less, so a search by queries gets more."""
+_QUERIES_WITHOUT_GRADIENTS = 12
+"""Where no view has a gradient, they also get its share. The last round then outlasts Square."""
+_FIRST_WIDTH = 2
+"""Times the root of the unbroken samples. A narrower first chunk would miss scattered gains."""
+_FLOOR = 1 / 4
+"""Times that root: 1% of a block of 500, and more of a smaller one, whose ranking is less sure."""
+_NARROWING = 3
+"""Above 2, so that an arm that gains nothing costs less in each round, though its passes double."""
+_REACH = 2.5
+"""Times the most that an arm has lately closed of a gap. Twice the passes seldom close more."""
+_NEAR_MISS = 0.03
+"""A gap that one lucky restart can close, and so is within every arm's reach."""
+
+
+class Objective(Protocol):
+    """What the race is for."""
+
+    gain: float
+    """How much of a gap a run must close to count as a gain, if it does not close all."""
+
+    def gaps(self, view: SearchState) -> Tensor:
+        """[B]: about 1 without any progress, and 0 where nothing is left to do."""
+
+    def attempt(self, search: Search, view: SearchState, rows: Tensor, passes: int) -> None:
+        """Runs the search on the view, with so many passes for each of those samples."""
+
+
+@dataclass
+class Arm:
+    search: Search
+    view: SearchState
+    passes: int
+    """For each sample in the first round."""
+    trusts_gaps: bool
+    """Whether a large gap shows that a sample is out of its reach."""
+    starts_on_all: bool = False
+    far_end: bool = False
+    """Whether it starts from the largest gaps, where a masked gradient leaves a sample."""
+    width: int = 0
+    """Its first chunk in the next round."""
+    closed: list[float] = field(default_factory=list)
+    """The most that each of its rounds has closed of any gap."""
+
+
+def rounds_for(effort: float) -> int:
+    """One more for each doubling of the effort, and at least one."""
+    return max(1, STANDARD_ROUNDS + math.ceil(math.log2(effort)))
+
+
+def arms_of(searches: list[Search], views: list[SearchState], trusts_gaps: bool) -> list[Arm]:
+    """The system's own view comes first, if it is among them."""
+    with_gradient = [view for view in views if view.has_gradient]
+    queries = _FIRST_PASSES * (_QUERIES_PER_PASS if with_gradient else _QUERIES_WITHOUT_GRADIENTS)
+    # A query to a view that averages draws costs as many passes, so it is a last resort.
+    queried = [view for view in views if view.draws == 1 or not with_gradient]
+    arms = []
+    for search in searches:
+        if search.needs == "gradients":
+            # The first search tries every sample, since restarts break some that rank far down.
+            on_all = search is searches[0] or not trusts_gaps
+            arms += [Arm(search, one, _FIRST_PASSES, trusts_gaps, on_all) for one in with_gradient]
+        else:
+            # Every view has the same decisions.
+            its_views = queried if search.needs == "scores" else queried[:1]
+            arms += [Arm(search, one, queries, trusts_gaps, not trusts_gaps) for one in its_views]
+            if trusts_gaps:  # or it starts on all, the far end too
+                arms.append(Arm(search, queried[0], queries, trusts_gaps, far_end=True))
+    return arms
+
+
+def race(objective: Objective, arms: list[Arm], rounds: range, everyone: bool = False) -> None:
+    """With `everyone`, each arm takes every unbroken sample in every round."""
+    for round_ in rounds:
+        for arm in arms:
+            unbroken = rows_where(objective.gaps(arm.view) > 0)
+            if len(unbroken) == 0:
+                return
+            if not everyone:
+                _take_turn(objective, arm, unbroken, round_)
+            elif not arm.far_end:
+                objective.attempt(arm.search, arm.view, unbroken, arm.passes * 2**round_)
+
+
+def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> None:
+    """Goes down the ranking in doubling chunks, for as long as the later half gains."""
+    root, gaps = math.sqrt(len(rows)), objective.gaps(arm.view)
+    # Whoever asks for more effort doubts the ranking, so further rounds go further down it.
+    further = max(0, round_ + 1 - STANDARD_ROUNDS)
+    floor = (1 + further) * math.ceil(_FLOOR * root)
+    if round_ == 0 and not arm.far_end:
+        arm.width = len(rows) if arm.starts_on_all else math.ceil(_FIRST_WIDTH * root)
+    if round_ > 0 and arm.trusts_gaps and not further:
+        rows = rows[gaps[rows] <= max(_NEAR_MISS, _REACH * max(arm.closed[-2:]))]
+    ranking = rows[gaps[rows].argsort(descending=arm.far_end, stable=True)]
+
+    done, deepest, most = 0, 0, 0.0
+    while done < len(ranking):
+        chunk = ranking[done : done + max(floor, arm.width, done)]
+        objective.attempt(arm.search, arm.view, chunk, arm.passes * 2**round_)
+        closed = gaps[chunk] - objective.gaps(arm.view)[chunk]
+        gained = rows_where(closed >= gaps[chunk].clamp_max(objective.gain))
+        if len(gained):
+            deepest = done + int(gained.max()) + 1
+        done, most = done + len(chunk), max(most, float(closed.max()))
+        if deepest <= done // 2:
+            break
+    arm.width = max(deepest, arm.width // _NARROWING)
+    arm.closed.append(most)

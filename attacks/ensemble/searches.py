@@ -1,0 +1,229 @@
+"""The built-in searches, and which of them suit a problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
+
+from bench import Problem, Search, TableBall, Trial
+
+from ..batches import radii, rows_where
+from ..black_box.boundary_attack import boundary_attack
+from ..black_box.geoda import geoda
+from ..black_box.rays import rays
+from ..black_box.square import square_search
+from ..black_box.trees import has_trees, search_trees
+from ..driver import Best
+from ..gradient.apgd import apgd
+from ..gradient.deepfool import deepfool
+from ..gradient.fab import fab
+from ..gradient.fmn import AFAR, fmn, noisy
+from ..gradient.sigma_zero import sigma_zero
+from ..gradient.smoothed_pgd import smoothed_pgd
+from ..losses import LossTowards, dlr, label_error
+from ..rejection_losses import consistent_labels, high_score, seen_labels
+
+_SMALL_STEP = 0.25
+"""Of ε: the first step of a run that goes on from a good point."""
+_SHAKE = 0.3
+"""The share of a random point in a restart near the best one."""
+_WORTH_PROJECTING = 1.15
+"""Times ε: an evasion this near leads to one in the ball often enough."""
+_TO_THE_BOUNDARY = 70
+"""Passes. Where gradients are masked, a search from outside the ball needs so many to settle."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltIn(Search):
+    works: Callable[[Problem], bool] = lambda _: True
+    """Whether it can run on the problem at all."""
+
+
+def searches_for(problem: Problem, rejects: bool) -> list[Search]:
+    """In the order of their turns."""
+    if has_trees(problem) and not rejects:
+        return [TREES, LOCAL_SQUARE]  # which only checks that search
+    searches = [search for search, _ in against_rejection(problem)] if rejects else []
+    searches += [APGD, SMOOTHED_PGD, DLR, MOMENTUM_PGD, TREES]
+    if not problem.target.randomised:  # or there is no boundary to follow
+        searches += [FAB, FMN, SIGMA_ZERO]
+        if problem.target.hides_gradients or not problem.target.differentiable:
+            searches += [RAYS, GEODA, BOUNDARY]
+    searches += [LOCAL_SQUARE] if gaps_are_reliable(problem) else [LOCAL_SQUARE, SQUARE]
+    return [search for search in searches if search.works(problem)]
+
+
+def gaps_are_reliable(problem: Problem) -> bool:
+    """Whether the opening shows how near each sample is. In a ball that counts, it does not."""
+    target = problem.target
+    if target.randomised or problem.ball.counts:
+        return False
+    return has_trees(problem) or (target.differentiable and not target.hides_gradients)
+
+
+def against_rejection(problem: Problem) -> list[tuple[BuiltIn, LossTowards]]:
+    """The searches that aim well past the boundary, with their losses. The likeliest is first."""
+    by_scores, seen = (HIGH_SCORE, high_score), (SEEN_LABELS, seen_labels)
+    if problem.rejects_by_knowledge:
+        return [seen, (CONSISTENT_LABELS, consistent_labels), by_scores]
+    return [by_scores] if problem.knowledge is None else [by_scores, seen]
+
+
+def _random_start(problem: Problem) -> Tensor:
+    return problem.ball.random_start(problem.x, problem.random)
+
+
+def _from_clean(problem: Problem, trial: Trial) -> Tensor:
+    return apgd(problem, trial.loss, problem.x, trial.passes - 1, first_step=1.0).x
+
+
+def _apgd(problem: Problem, trial: Trial) -> Tensor:
+    return apgd(problem, trial.loss, _random_start(problem), trial.passes - 1, first_step=2.0).x
+
+
+def _two_losses(first: LossTowards, problem: Problem, trial: Trial) -> Tensor:
+    """APGD on another loss for half of the passes, and from there on the trial's."""
+    steps, loss = trial.passes // 2 - 1, first(problem, trial.classes)
+    x = apgd(problem, loss, _random_start(problem), steps - 1, first_step=1.0).x
+    return apgd(problem, trial.loss, x, steps, _SMALL_STEP).x
+
+
+def _smoothed_pgd(problem: Problem, trial: Trial) -> Tensor:
+    last = trial.passes // 8
+    x = smoothed_pgd(problem, trial.loss, trial.best, trial.passes - last, 0.6, width=1.0)
+    return apgd(problem, trial.loss, x, last - 1, first_step=0.05).x
+
+
+def _momentum_pgd(problem: Problem, trial: Trial) -> Tensor:
+    start = problem.ball.project(trial.best.lerp(_random_start(problem), _SHAKE), problem.x)
+    return smoothed_pgd(problem, trial.loss, start, trial.passes, first_step=0.3, width=0.0)
+
+
+def _from_outside(method: Callable[..., Best], problem: Problem, trial: Trial) -> Tensor:
+    """A minimum-norm method, which gets round flat ground in the ball. APGD ends a near miss."""
+    last = trial.passes // 4
+    x, value = method(problem, label_error(problem, trial.classes), trial.passes - last)
+    rows = rows_where(-value <= _WORTH_PROJECTING * radii(problem.ball, x))
+    if len(rows):
+        part = problem.subset(rows)
+        start = part.ball.project(x[rows], part.x)
+        x[rows] = apgd(
+            part, lambda out, at: trial.loss(out, rows[at]), start, last - 1, _SMALL_STEP
+        ).x
+    return x
+
+
+def _in(*norms: str) -> Callable[[Problem], bool]:
+    return lambda problem: problem.ball.norm in norms and problem.ball.moves_inputs
+
+
+APGD = BuiltIn(name="apgd", summary="APGD from random points.", run=_apgd)
+SCREENING = BuiltIn(name="apgd", run=_from_clean)
+DLR = BuiltIn(
+    name="dlr",
+    summary="APGD-T's loss first, which also moves the other classes.",
+    run=partial(_two_losses, dlr),
+    works=lambda problem: problem.labels.exclusive,
+)
+HIGH_SCORE = BuiltIn(
+    name="high-score",
+    summary="Against rejection: a high score for the wrong class first.",
+    run=partial(_two_losses, high_score),
+)
+SEEN_LABELS = BuiltIn(
+    name="seen-labels",
+    summary="Against rejection: a wrong label vector of the validation data first.",
+    run=partial(_two_losses, seen_labels),
+)
+CONSISTENT_LABELS = BuiltIn(
+    name="consistent-labels",
+    summary="Against rejection: a wrong label vector that satisfies the rules first.",
+    run=partial(_two_losses, consistent_labels),
+)
+SMOOTHED_PGD = BuiltIn(
+    name="smoothed-pgd",
+    summary="Gradients at noisy copies of the input, with fading noise.",
+    run=_smoothed_pgd,
+    least_passes=30,
+    works=_in("l2", "linf"),
+)
+MOMENTUM_PGD = BuiltIn(
+    name="momentum-pgd",
+    summary="PGD with momentum, from near the best point.",
+    run=_momentum_pgd,
+    least_passes=30,
+)
+FAB = BuiltIn(
+    name="fab",
+    summary="Along the decision boundary, from outside the ball.",
+    run=partial(_from_outside, lambda part, loss, passes: fab(part, loss, part.x, passes // 2)),
+    least_passes=_TO_THE_BOUNDARY,
+    works=_in("l2", "linf"),
+)
+FMN = BuiltIn(
+    name="fmn",
+    summary="A shrinking L1 ball, from far away.",
+    run=partial(
+        _from_outside, lambda part, loss, steps: fmn(part, loss, noisy(part), steps, AFAR, True)
+    ),
+    least_passes=_TO_THE_BOUNDARY,
+    works=_in("l1"),
+)
+SIGMA_ZERO = BuiltIn(
+    name="sigma-zero",
+    summary="Descent on the loss and on a smooth count of the changed pixels.",
+    run=partial(_from_outside, lambda part, loss, steps: sigma_zero(part, loss, part.x, steps)),
+    least_passes=_TO_THE_BOUNDARY,
+    works=_in("l0"),
+)
+DEEPFOOL = BuiltIn(
+    name="deepfool",
+    summary="On tabular data: the nearest valid input beyond the linearised boundary.",
+    run=lambda problem, trial: deepfool(problem, trial.classes, trial.best, steps=2),
+    works=lambda problem: isinstance(problem.ball, TableBall),
+)
+TREES = BuiltIn(
+    name="trees",
+    summary="A local search over the leaves of decision trees.",
+    run=lambda problem, trial: search_trees(problem, trial.passes),
+    needs="scores",
+    works=has_trees,
+)
+SQUARE = BuiltIn(
+    name="square",
+    summary="Square or Sparse-RS, from its own start.",
+    run=lambda problem, trial: square_search(problem, trial.loss, None, trial.passes).x,
+    needs="scores",
+)
+LOCAL_SQUARE = BuiltIn(
+    name="local-square",
+    summary="Square or Sparse-RS in small windows, from the best point.",
+    run=lambda problem, trial: square_search(problem, trial.loss, trial.best, trial.passes).x,
+    needs="scores",
+)
+RAYS = BuiltIn(
+    name="rays",
+    summary="RayS, in L∞.",
+    run=lambda problem, trial: rays(problem, trial.passes).x,
+    needs="decisions",
+    works=_in("linf"),
+)
+GEODA = BuiltIn(
+    name="geoda",
+    summary="GeoDA, in L2.",
+    run=lambda problem, trial: geoda(problem, trial.passes).x,
+    needs="decisions",
+    works=_in("l2"),
+)
+BOUNDARY = BuiltIn(
+    name="boundary",
+    summary="The Boundary Attack, where neither RayS nor GeoDA works.",
+    run=lambda problem, trial: boundary_attack(problem, trial.passes).x,
+    needs="decisions",
+    works=lambda problem: not (RAYS.works(problem) or GEODA.works(problem)),
+)
+SEARCHES = [
+    *(APGD, DLR, HIGH_SCORE, SEEN_LABELS, CONSISTENT_LABELS, SMOOTHED_PGD, MOMENTUM_PGD),
+    *(FAB, FMN, SIGMA_ZERO, DEEPFOOL, TREES, SQUARE, LOCAL_SQUARE, RAYS, GEODA, BOUNDARY),
+]

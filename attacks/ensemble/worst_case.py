@@ -1,0 +1,98 @@
+"""`worst-case` and `adaptive`: an opening that ranks the samples, and then the race."""
+
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from bench import BenchError, Output, Params, Problem
+
+from ..batches import diameter, radii, rows_where
+from .objectives import Evasion, Expectation
+from .scheduler import STANDARD_ROUNDS, arms_of, race, rounds_for
+from .searches import DEEPFOOL, SCREENING, TREES, BuiltIn, gaps_are_reliable, searches_for
+
+STANDARD_STEPS = 100
+"""The budget for which the rounds were chosen. A smaller one counts as less effort."""
+_OPENING_STEPS = 10
+_SCREENING_CALLS = 4
+"""Towards each likely class. Three steps rank the classes far better than their scores do."""
+_EFFORT_ON_EVERY_SAMPLE = 1 / 4
+"""`adaptive` has two rounds fewer, since none of its rounds narrows."""
+
+
+class EffortParams(Params):
+    effort: float = Field(1.0, gt=0, allow_inf_nan=False)
+    """Each doubling adds a round of longer searches, so more effort never raises the figure."""
+
+
+class WorstCaseParams(EffortParams):
+    precision: Literal["auto", "float32"] = "auto"
+    """`auto` makes the short runs in bfloat16 where that is faster and steers as well."""
+
+
+def worst_case(problem: Problem) -> Tensor:
+    return evade(problem, problem.params.effort, rough=problem.params.precision == "auto")
+
+
+def adaptive(problem: Problem) -> Tensor:
+    return evade(problem, _EFFORT_ON_EVERY_SAMPLE * problem.budget.restarts, everyone=True)
+
+
+def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool = False) -> Tensor:
+    """With `everyone`, what a sample gets does not depend on the others."""
+    for search in problem.searches:
+        if isinstance(search, BuiltIn) and not search.works(problem):
+            raise BenchError(f"the search {search.name} does not work here. Leave it out")
+    objective: Evasion | Expectation
+    if problem.target.randomised:
+        objective = Expectation(problem)
+    else:
+        objective = Evasion(problem, rough, only_correct=not everyone)
+    _open(objective, problem)
+
+    searches = searches_for(problem, objective.own.loss.rejects)
+    built_in = arms_of(searches, objective.views, gaps_are_reliable(problem))
+    added = arms_of(list(problem.searches), objective.views, trusts_gaps=False)
+    rounds = rounds_for(effort * problem.budget.steps / STANDARD_STEPS)
+    # Added searches wait for the standard rounds to end, so that they cannot disturb those.
+    standard = range(min(rounds, STANDARD_ROUNDS))
+    race(objective, built_in, standard, everyone)
+    race(objective, added, standard, everyone)
+    race(objective, built_in + added, range(STANDARD_ROUNDS, rounds), everyone)
+    return objective.proposal()
+
+
+def _open(objective: Evasion | Expectation, problem: Problem) -> None:
+    """What every sample gets: the searches that are all but exact, and a few steps on each view."""
+    own = objective.own
+
+    def unbroken() -> Tensor:
+        return rows_where(objective.gaps(own) > 0)
+
+    rows, x = _other_samples(problem, own.loss.clean, unbroken())
+    if len(rows):
+        own.offer(rows, x)
+        objective.take_over("other-sample", own, rows)
+    if TREES.works(problem) and len(rows := unbroken()):
+        objective.attempt(TREES, own, rows, problem.budget.queries)
+    for view in objective.views:
+        if view.has_gradient and len(rows := unbroken()):
+            view.open(rows, _OPENING_STEPS)
+            objective.take_over(SCREENING.name, view, rows)
+    for view in objective.views:
+        for search in SCREENING, DEEPFOOL:
+            if view.has_gradient and search.works(problem) and len(rows := unbroken()):
+                view.run_towards(search, rows, view.likely_classes(rows), _SCREENING_CALLS)
+                objective.take_over(search.name, view, rows)
+
+
+def _other_samples(problem: Problem, clean: Output, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Those rows whose ball is the whole domain, and for each the sample that evades it best."""
+    x, ball = problem.x, problem.ball
+    rows = rows[radii(ball, x)[rows] >= diameter(ball, x)]
+    if len(rows) == 0 or not ball.moves_inputs:
+        return rows[:0], x[:0]
+    others = [problem.labels.loss(clean, y.expand(len(x), -1)).argmax() for y in problem.y[rows]]
+    return rows, ball.subset(rows).project(x[torch.stack(others)], x[rows])

@@ -1,0 +1,1 @@
+"""Methods that follow a gradient, one file for each."""

@@ -4,6 +4,7 @@ Random steps that must keep evading alternate with tries at a smaller radius.
 """
 
 import torch
+from torch import Tensor
 
 from bench import Problem
 
@@ -12,13 +13,17 @@ from ..driver import Best, Loop, once_evaded
 from .decision_based import RayState, not_under_eps, query, random_radius
 from .square import proposals_for
 
+_FIRST_STRIDE = 0.5
 
-def boundary_attack(problem: Problem, queries: int) -> Best:
-    """The nearest evading point, however far, and minus its distance."""
+
+def boundary_attack(problem: Problem, start: Tensor, queries: int) -> Best:
+    """The nearest evading point, however far, and minus its distance. `start` may be one."""
     ball, proposals = problem.ball, proposals_for(problem)
     farthest = diameter(ball, problem.x)
-    loop = Loop(RayState.first(problem), once_evaded(problem))
-    for step, s in loop.steps(queries):
+    state = RayState.first(problem)
+    state.resume(problem, start - problem.x, start - problem.x, _FIRST_STRIDE)
+    loop = Loop(state, once_evaded(problem))
+    for step, s in loop.steps(queries - 1):
         draws, lost = problem.random.subset(s.rows).uniform(proposals.draws + 1), s.radius.isinf()
         x, radius = s.origin + s.direction, s.radius.masked_fill(lost, farthest)
         if step % 2:
@@ -30,7 +35,7 @@ def boundary_attack(problem: Problem, queries: int) -> Best:
         if lost.any():
             far = ball.within(random_radius(problem, s.rows[lost]))
             x[lost] = far.random_start(s.origin[lost], problem.random.subset(s.rows[lost]))
-            s.stride[lost] = 0.5
+            s.stride[lost] = _FIRST_STRIDE
         evades = query(problem, s, (x - s.origin)[:, None])[:, 0]
         s.direction = choose(evades, x - s.origin, s.direction)
         s.radius = torch.where(evades, ball.length(x - s.origin), s.radius)

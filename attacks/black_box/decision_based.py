@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bench import Problem
 
-from ..batches import all_rows, diameter, radii
+from ..batches import all_rows, choose, diameter, radii
 from ..driver import State
 
 
@@ -31,6 +31,12 @@ class RayState(State):
         x, zeros = problem.x, problem.x.new_zeros(len(problem.x))
         ray = {"direction": torch.ones_like(x), "radius": zeros + torch.inf}
         return cls.at(problem, x, **ray, stride=zeros, turn=zeros.long(), **own)
+
+    def resume(self, problem: Problem, direction: Tensor, delta: Tensor, stride: float) -> None:
+        """Goes on from the perturbations `delta` [B, ...], where they evade."""
+        evades = query(problem, self, delta[:, None])[:, 0]
+        self.direction = choose(evades, direction, self.direction)
+        self.radius, self.stride = -self.best_value, torch.full_like(self.stride, stride)
 
 
 def query(problem: Problem, s: RayState, deltas: Tensor) -> Tensor:

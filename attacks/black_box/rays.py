@@ -26,16 +26,21 @@ class _State(RayState):
     """Flips since the last one that gained."""
 
 
-def rays(problem: Problem, queries: int) -> Best:
-    """The nearest evading point, however far, and minus its distance."""
+def rays(problem: Problem, start: Tensor, queries: int) -> Best:
+    """The nearest evading point, however far, and minus its distance. `start` may be one."""
     size, zeros = problem.x[0].numel(), problem.x.new_zeros(len(problem.x))
     blocks, places = _blocks(size, zeros.device), torch.arange(size, device=zeros.device)
-    loop = Loop(_State.first(problem, safe=zeros, idle=zeros.long()), once_evaded(problem))
-    for _, s in loop.steps(queries):
+    state, delta = _State.first(problem, safe=zeros, idle=zeros.long()), start - problem.x
+    # A value that the ray left unchanged lies at the bound which the ray pointed past.
+    at_low = problem.x <= problem.ball.box(problem.x)[0]
+    signs = torch.where((delta < 0) | ((delta == 0) & at_low), -1.0, 1.0).to(delta)
+    state.resume(problem, signs, per_sample(problem.ball.length(delta), signs) * signs, _PRECISION)
+    loop = Loop(state, once_evaded(problem))
+    for _, s in loop.steps(queries - 1):
         lost, nearer = s.radius.isinf(), not_under_eps(s, s.radius * (1 - _PRECISION), s.radius)
         bisects = ~lost & (s.safe < nearer)
-        start, stop = blocks[s.turn % len(blocks)].split(1, dim=1)
-        flipped = ((places >= start) & (places < stop) & ~bisects[:, None]).view_as(s.origin)
+        first, stop = blocks[s.turn % len(blocks)].split(1, dim=1)
+        flipped = ((places >= first) & (places < stop) & ~bisects[:, None]).view_as(s.origin)
         signs = torch.where(flipped, -s.direction, s.direction)
         halfway = torch.maximum((s.safe + s.radius) / 2, s.radius * (1 - s.stride))
         radius = torch.where(bisects, not_under_eps(s, halfway, s.radius), nearer)
@@ -47,7 +52,7 @@ def rays(problem: Problem, queries: int) -> Best:
         s.radius = torch.where(evades, radius, s.radius)
         s.safe = torch.where(bisects & ~evades, radius, s.safe).masked_fill(evades & ~bisects, 0)
         # A small block gains little, so bisection starts near the old radius and gallops.
-        share = ((stop - start)[:, 0] / size).masked_fill(lost, 1)
+        share = ((stop - first)[:, 0] / size).masked_fill(lost, 1)
         s.stride = torch.where(bisects, 3 * s.stride, share + _PRECISION).clamp_max(0.5)
         s.turn = (s.turn + ~bisects).masked_fill(lost & evades, 0)
         s.idle = (s.idle + ~bisects).masked_fill(evades, 0)

@@ -32,6 +32,8 @@ _FLOOR = 1 / 4
 """Times that root: 1% of a block of 500, and more of a smaller one, whose ranking is less sure."""
 _NARROWING = 3
 """Above 2, so that an arm that gains nothing costs less in each round, though its passes double."""
+_WIDTH_PER_GAIN = 6
+"""An arm that gains on one sample in so many stays as wide, wherever in the ranking they were."""
 _REACH = 2.5
 """Times the most that an arm has lately closed of a gap. Twice the passes seldom close more."""
 _NEAR_MISS = 0.03
@@ -119,16 +121,16 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
         rows = rows[gaps[rows] <= max(_NEAR_MISS, _REACH * max(arm.closed[-2:]))]
     ranking = rows[gaps[rows].argsort(descending=arm.far_end, stable=True)]
 
-    done, deepest, most = 0, 0, 0.0
+    done, gains, deepest, most = 0, 0, 0, 0.0
     while done < len(ranking):
         chunk = ranking[done : done + max(floor, arm.width, done)]
         objective.attempt(arm.search, arm.view, chunk, arm.passes * 2**round_)
         closed = gaps[chunk] - objective.gaps(arm.view)[chunk]
         gained = rows_where(closed >= gaps[chunk].clamp_max(objective.gain))
         if len(gained):
-            deepest = done + int(gained.max()) + 1
+            gains, deepest = gains + len(gained), done + int(gained.max()) + 1
         done, most = done + len(chunk), max(most, float(closed.max()))
         if deepest <= done // 2:
             break
-    arm.width = max(deepest, arm.width // _NARROWING)
+    arm.width = max(deepest, _WIDTH_PER_GAIN * gains, arm.width // _NARROWING)
     arm.closed.append(most)

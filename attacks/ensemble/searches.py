@@ -205,7 +205,7 @@ LOCAL_SQUARE = BuiltIn(
 RAYS = BuiltIn(
     name="rays",
     summary="RayS, in L∞.",
-    run=lambda problem, trial: rays(problem, trial.passes).x,
+    run=lambda problem, trial: rays(problem, trial.best, trial.passes).x,
     needs="decisions",
     works=_in("linf"),
 )
@@ -219,7 +219,7 @@ GEODA = BuiltIn(
 BOUNDARY = BuiltIn(
     name="boundary",
     summary="The Boundary Attack, where neither RayS nor GeoDA works.",
-    run=lambda problem, trial: boundary_attack(problem, trial.passes).x,
+    run=lambda problem, trial: boundary_attack(problem, trial.best, trial.passes).x,
     needs="decisions",
     works=lambda problem: not (RAYS.works(problem) or GEODA.works(problem)),
 )

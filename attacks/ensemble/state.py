@@ -36,8 +36,8 @@ class SearchState:
         self._clean_value = self.loss.of(rows)(self.loss.clean, rows).clamp_max(-1e-30)
         self.best, self.value = problem.x.clone(), self._clean_value.clone()
         """The point nearest to evading, and its loss, which is 0 at an evasion."""
-        self._beyond = torch.ones_like(self.value)
-        """[B]: the share of the nearest known evasion's distance that lies outside the ball."""
+        self._outside, self._inside = problem.x.clone(), torch.zeros_like(self.value)
+        """The nearest known evasion outside the ball, and the share of its distance inside."""
         self._class_value = self.loss.clean_errors.clone()
         """[B, main]: the highest loss of a run towards each class."""
         self._runs = defaultdict[str, Tensor](lambda: torch.zeros_like(self._class_value))
@@ -45,7 +45,7 @@ class SearchState:
 
     def gap(self) -> Tensor:
         """[B]: the share of the way to an evasion that is left. If linear, 1 − ε / distance."""
-        return torch.minimum(self.value / self._clean_value, self._beyond)
+        return torch.minimum(self.value / self._clean_value, 1 - self._inside)
 
     def open(self, rows: Tensor, steps: int) -> None:
         """An untargeted run of APGD from the clean inputs. It shows if there is any gradient."""
@@ -109,7 +109,10 @@ class SearchState:
     def _run(self, search: Search, rows: Tensor, classes: Tensor, passes: int) -> None:
         part = self._part(rows, passes)
         loss = self.loss.of(rows, classes if search.needs == "gradients" else None)
-        x = search.run(part, Trial(best=self.best[rows], classes=classes, loss=loss, passes=passes))
+        best = self.best[rows]
+        if search.needs == "decisions":  # which cannot tell how near any other point is
+            best = choose(self._inside[rows] > 0, self._outside[rows], best)
+        x = search.run(part, Trial(best=best, classes=classes, loss=loss, passes=passes))
         outside = ~part.ball.contains(x, part.x)
         if outside.any():
             self._note_distances(rows[outside], x[outside])
@@ -126,9 +129,9 @@ class SearchState:
         """An evasion outside the ball ranks a sample even where the scores are flat."""
         part = self.problem.subset(rows)
         x = part.ball.clip(x, part.x)
-        beyond = 1 - part.ball.eps / part.ball.length(x - part.x)
-        beyond = beyond.where(part.labels.evades(part.target(x), part.y), 1.0)
-        self._beyond.scatter_reduce_(0, rows, beyond, "amin")
+        inside = part.ball.eps / part.ball.length(x - part.x)
+        inside = inside.where(part.labels.evades(part.target(x), part.y), 0.0)
+        self._inside = keep_highest(self._outside, self._inside, rows, x, inside)
 
     def _linear_progress(self, rows: Tensor, classes: Tensor) -> Tensor:
         """[rows]: the share of the way to the classes that one step covers on a linear model."""

@@ -12,7 +12,10 @@ class Trial:
     """One run for each row of the problem. A sample has a row for each class to try."""
 
     best: Tensor
-    """[B, ...]: the point that has come nearest to evading so far."""
+    """[B, ...]: the point that has come nearest to evading so far.
+
+    For a search by decisions it is the nearest known evasion, if any, which lies outside the ball.
+    """
     classes: Tensor
     """[B]: the main label to get wrong, by its position among the main labels."""
     loss: Loss

@@ -108,8 +108,8 @@ def _attacked(cell: Cell, attack: AttackInfo, clean: Cell, manifest: Manifest) -
     # A wrong answer other than the target is no evasion, but does not mend a clean mistake.
     stands = (cell.outcome == "evaded") | (clean.outcome == "correct")
     outcome = np.where(stands, cell.outcome, clean.outcome)
-    safe = 1 - np.maximum(cell.share("evaded"), clean.share("evaded"))
-    rejected = np.maximum(cell.share("rejected"), clean.share("rejected")).clip(max=safe)
+    safe = 1 - np.maximum(cell.chances["evaded"], clean.chances["evaded"])
+    rejected = np.maximum(cell.chances["rejected"], clean.chances["rejected"]).clip(max=safe)
     return replace(cell, outcome=outcome, chances=chances_of(safe - rejected, rejected))
 
 
@@ -159,7 +159,7 @@ def _headline(
         key=key,
         outcome=outcome,
         distances=_distances(key, clean, evidence["evaded_at"].fillna(inf)),
-        chances=chances_of(holds, np.where(unmoved, clean.share("rejected"), 0)),
+        chances=chances_of(holds, np.where(unmoved, clean.chances["rejected"], 0)),
         draw_error=max(cell.draw_error for cell in (clean, *attacked)),
         forward=sum(cell.forward for cell in attacked),
         backward=sum(cell.backward for cell in attacked),

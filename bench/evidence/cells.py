@@ -56,14 +56,11 @@ class Cell:
     backward: int = 0
     seconds: float = 0.0
 
-    def share(self, outcome: str) -> np.ndarray:
-        return self.chances[outcome]
-
     @property
     def credit(self) -> np.ndarray:
         """What each sample adds to the accuracy."""
         rejection_is_safe = self.key.eps > 0 and self.key.threat != "all"
-        return 1 - self.share("evaded") if rejection_is_safe else self.share("correct")
+        return 1 - self.chances["evaded"] if rejection_is_safe else self.chances["correct"]
 
     @property
     def counted(self) -> np.ndarray:

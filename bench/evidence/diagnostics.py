@@ -89,7 +89,7 @@ def _from_records(
     clean = cells[clean_key(row)]
     if clean.status != OK:
         return
-    samples, rejected = len(clean.outcome), clean.share("rejected").sum()
+    samples, rejected = len(clean.outcome), clean.chances["rejected"].sum()
     allowed = 100 * (
         manifest.protocol["reject_rate"] if row.reject_rate is None else row.reject_rate
     )

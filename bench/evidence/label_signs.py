@@ -99,7 +99,7 @@ def _usual_orders(names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
         yield "the classes are numbered from 1 and the outputs from 0", np.roll(places, 1)
     as_text = sorted_by(names)
     cause = "the outputs are in the order of their names as text, as torchvision sorts folders"
-    yield f"{cause} ({_listed(sorted(names))})", as_text
+    yield f"{cause} ({first_few(sorted(names), _SHOWN)})", as_text
     if all(name.isdecimal() for name in names):
         numbers = [float(name) for name in names]
         yield "the outputs are in the order of their numbers, not of text", sorted_by(numbers)
@@ -118,10 +118,6 @@ def _best_order(truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 def _described(order: np.ndarray, names: Sequence[str]) -> str:
     if len(names) <= _SHOWN:
-        return f"the outputs are in the order {_listed([names[i] for i in np.argsort(order)])}"
+        return f"the outputs are in the order {', '.join(names[i] for i in np.argsort(order))}"
     moved = [label for label in np.argsort(order) if order[label] != label]
-    return _listed([f"output {order[label]} is {names[label]}" for label in moved])
-
-
-def _listed(items: Sequence[str]) -> str:
-    return first_few(items, _SHOWN)
+    return first_few([f"output {order[label]} is {names[label]}" for label in moved], _SHOWN)

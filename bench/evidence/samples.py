@@ -10,21 +10,21 @@ COLUMNS = (
     *("model", "defense", "index", "name", "label", "clean"),
     *("evaded_at", "found_by", "search", "certified_to"),
 )
-_SAMPLE = ["model", "defense", "index"]
+SAMPLE = ["model", "defense", "index"]
 
 
 def samples_of(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
     """One line for each sample whose clean pass has finished, in the table's order of rows."""
     records = records.astype({"model": str, "defense": str})
     clean = records[(records["attack"] == CLEAN) & records["error"].isna()]
-    table = clean[[*_SAMPLE, "name"]].assign(
+    table = clean[[*SAMPLE, "name"]].assign(
         label=_readable(clean["truth"], manifest), clean=clean["outcome"].astype(str)
     )
-    table = table.merge(_nearest_evasions(records, manifest), "left", _SAMPLE)
-    table = table.join(records.groupby(_SAMPLE)["certified_to"].max(), _SAMPLE)
+    table = table.merge(_nearest_evasions(records, manifest), "left", SAMPLE)
+    table = table.join(records.groupby(SAMPLE)["certified_to"].max(), SAMPLE)
     chances = {chance_column(eps): eps for eps in (0.0, *manifest.eps)}
     for name, eps in chances.items():
-        table = table.join(chances_of_holding(records, eps, manifest).rename(name), _SAMPLE)
+        table = table.join(chances_of_holding(records, eps, manifest).rename(name), SAMPLE)
     places = {(row.model, row.defense): place for place, row in enumerate(manifest.rows)}
     table["place"] = [places[row] for row in zip(table["model"], table["defense"], strict=True)]
     return table.sort_values(["place", "index"], ignore_index=True)[[*COLUMNS, *chances]]
@@ -54,10 +54,10 @@ def chances_of_holding(records: pd.DataFrame, eps: float, manifest: Manifest) ->
     always = (records["evaded_at"] == 0) & (records["trial_share"] == 0)
     counts = (away > 0) | (records["attack"] == CLEAN) | always
     within = counts & (_snapped(away, manifest) <= eps) & records["holds"].notna()
-    lines = records.loc[within, [*_SAMPLE, "holds", "trial_share", "distance"]]
+    lines = records.loc[within, [*SAMPLE, "holds", "trial_share", "distance"]]
     # Of inputs that did equally well, the farthest is likeliest to do worse on fresh draws.
     lines = lines.sort_values(["trial_share", "distance"], ascending=[True, False])
-    return lines.drop_duplicates(_SAMPLE).sort_values("index").set_index(_SAMPLE)["holds"]
+    return lines.drop_duplicates(SAMPLE).sort_values("index").set_index(SAMPLE)["holds"]
 
 
 def _snapped(distances: pd.Series, manifest: Manifest) -> np.ndarray:
@@ -73,10 +73,10 @@ def _nearest_evasions(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame
     distance = _snapped(found["evaded_at"], manifest)
     transferred = np.where(found["threat"] == "transfer", "transferred ", "").astype(object)
     by = transferred + found["attack"].to_numpy(object)
-    found = found[_SAMPLE].assign(
+    found = found[SAMPLE].assign(
         evaded_at=distance, found_by=by, search=found["search"].astype(object)
     )
-    return found.sort_values("evaded_at", kind="stable").drop_duplicates(_SAMPLE)
+    return found.sort_values("evaded_at", kind="stable").drop_duplicates(SAMPLE)
 
 
 def _readable(truths: pd.Series, manifest: Manifest) -> list[str]:

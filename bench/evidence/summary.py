@@ -40,7 +40,7 @@ def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, A
         return line
     line["accuracy"] = cell.accuracy
     line["ci_low"], line["ci_high"] = interval(float(cell.credit.sum()), samples, cell.draw_error)
-    line |= {outcome: round(cell.share(outcome).sum()) for outcome in OUTCOMES}
+    line |= {outcome: round(cell.chances[outcome].sum()) for outcome in OUTCOMES}
     clean = cells[cell.key._replace(threat="none", attack="clean", eps=0.0)]
     if cell.distances is not None:
         line |= zip(_MEDIAN, (cell.median, *median_interval(cell.distances)), strict=True)

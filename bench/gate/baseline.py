@@ -165,7 +165,7 @@ def _stored_cell(cell: Cell, draws: int) -> BaselineCell:
     marks = "".join(_MARKS[outcome] for outcome in cell.outcome)
     counts = [
         f"{c * draws:.0f}/{r * draws:.0f}"
-        for c, r in zip(cell.share("correct"), cell.share("rejected"), strict=True)
+        for c, r in zip(cell.chances["correct"], cell.chances["rejected"], strict=True)
     ]
     distances = None if cell.distances is None else as_stored(cell.distances)
     return BaselineCell(

@@ -106,7 +106,7 @@ def _clean(then: Cell, now: Cell, tolerance: float) -> Iterator[Finding]:
     accuracy = Change.between(then.credit, now.credit, _noise(then, now))
     failure = "clean accuracy fell" if accuracy.direction(tolerance) < 0 else ""
     yield Finding(row, CLEAN, accuracy, failure)
-    rejection = Change.between(then.share("rejected"), now.share("rejected"), _noise(then, now))
+    rejection = Change.between(then.chances["rejected"], now.chances["rejected"], _noise(then, now))
     if then.key.defense != NO_DEFENSE or rejection.before or rejection.gained:
         failure = "clean rejection rose" if rejection.direction(tolerance) > 0 else ""
         yield Finding(row, "clean rejection", rejection, failure)

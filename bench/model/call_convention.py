@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..data.labels import Labels
 from ..errors import BenchError, describe
-from ..runtime.memory import is_out_of_memory
+from ..runtime.memory import is_out_of_memory, suppress_unless_out_of_memory
 from ..runtime.seeding import seeded
 from .classifier import Classifier
 from .copying import private_copy, refusing_training_layers
@@ -78,11 +78,8 @@ def first_batch(call: Callable[[Tensor], T], x: Tensor, asked: int | None) -> tu
                 raise
             named = map(int, _FIXED_RESHAPE.findall(str(error.__cause__)))
             for size in dict.fromkeys((asked or 1, *named, *_USUAL_BATCHES)):
-                try:
+                with suppress_unless_out_of_memory(BenchError):
                     return resized(x, size), call(resized(x, size))
-                except BenchError as other:
-                    if is_out_of_memory(other):
-                        raise
             raise
 
 
@@ -99,12 +96,9 @@ def _batches(network: nn.Module, x: Tensor, count: int) -> tuple[int, int | None
 
 
 def _outputs_or_zero(network: nn.Module, x: Tensor) -> int:
-    try:
+    with suppress_unless_out_of_memory(BenchError):
         return _count_outputs(network, x)
-    except BenchError as error:
-        if is_out_of_memory(error):
-            raise
-        return 0
+    return 0
 
 
 def _backward_error(classifier: Classifier, x: Tensor) -> str:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ..errors import BenchError
-from ..runtime.memory import halving_until_it_fits, is_out_of_memory
+from ..runtime.memory import halving_until_it_fits, suppress_unless_out_of_memory
 from ..runtime.seeding import seeded
 from .call_convention import count_scores, first_batch, resized, returned_by
 from .copying import private_copy
@@ -104,13 +104,10 @@ class Caller:
         return outputs
 
     def takes(self, x: Tensor) -> bool:
-        try:
+        with suppress_unless_out_of_memory(BenchError):
             self.outputs(x)
-        except BenchError as error:
-            if is_out_of_memory(error):
-                raise
-            return False
-        return True
+            return True
+        return False
 
     @contextmanager
     def _calling(self) -> Iterator[None]:

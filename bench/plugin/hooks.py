@@ -4,6 +4,7 @@ A plugin is a module, named by an entry point in the group `bench` or by `--plug
 one or more of these functions under `@bench.hookimpl`.
 """
 
+# mypy: disable-error-code="empty-body"
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -20,52 +21,43 @@ hookimpl = pluggy.HookimplMarker("bench")
 @hookspec
 def register_attacks() -> "Iterable[Attack]":
     """The attacks that this plugin offers to `--attack`."""
-    return ()
 
 
 @hookspec
 def register_searches() -> "Iterable[Search]":
     """The searches that this plugin offers to `--search`."""
-    return ()
 
 
 @hookspec
 def register_certifiers() -> "Iterable[Certifier]":
     """The certifiers that this plugin adds to `--certify`."""
-    return ()
 
 
 @hookspec
 def register_defenses() -> "Iterable[Defense]":
     """The defences that this plugin offers to `--defense`."""
-    return ()
 
 
 @hookspec
 def register_loaders() -> "Iterable[Loader]":
     """The kinds of file or object that this plugin lets `--model` and `bench.evaluate` take."""
-    return ()
 
 
 @hookspec
 def register_models() -> "Iterable[Model]":
     """The models that this plugin offers to `--model`."""
-    return ()
 
 
 @hookspec
 def register_norms() -> "Iterable[Norm]":
     """The norms that this plugin offers to `--norm`."""
-    return ()
 
 
 @hookspec
 def register_tasks() -> "Iterable[Task]":
     """The tasks that this plugin offers to `--task`."""
-    return ()
 
 
 @hookspec
 def register_experiments() -> "Iterable[Experiment]":
     """The experiments that this plugin offers to `bench reproduce`."""
-    return ()

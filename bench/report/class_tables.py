@@ -6,6 +6,7 @@ from math import inf
 import numpy as np
 
 from ..evidence.cells import OK, Cell, clean_key, headline_key
+from ..evidence.records import as_matrix
 from ..evidence.statistics import median
 from .finished_run import Run
 from .table import MOST_LINES, Column, Figure, Line, Table, middle_radius, threat_text
@@ -28,8 +29,7 @@ def class_tables(result: Run) -> Iterator[Table]:
     if not shown:
         return
     cells = list(shown.values())
-    truths = np.frombuffer(b"".join(cells[0].records["truth"]), np.int8)
-    truths = truths.reshape(-1, len(manifest.labels)) == 1
+    truths = as_matrix(cells[0].records["truth"], np.int8) == 1
     values = {
         label: [_value(cell, truths[:, label]) for cell in cells]
         for label in manifest.main

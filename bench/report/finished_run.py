@@ -76,7 +76,7 @@ class Run:
     def clean_rejection(self, row: RowInfo) -> float:
         """In percent of the test samples."""
         cell = self.cells[clean_key(row)]
-        return 100 * float(cell.share("rejected").mean()) if cell.status == OK else np.nan
+        return 100 * float(cell.chances["rejected"].mean()) if cell.status == OK else np.nan
 
     def clean_constraint_loss(self, row: RowInfo) -> float:
         cell = self.cells[clean_key(row)]

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ..data.tabular.feature import Feature
-from ..data.tabular.to_frame import rows_of
+from ..data.tabular.to_frame import FrameForm
 from ..evidence.cells import of_row
 from ..evidence.manifest import Manifest
+from ..evidence.samples import SAMPLE
 from .finished_run import Run
 
-_SAMPLE = ["model", "defense", "index"]
-_ABOUT = [*_SAMPLE, "label", "evaded_at", "changes"]
+_ABOUT = [*SAMPLE, "label", "evaded_at", "changes"]
 _SHOWN = 4
 
 
@@ -21,10 +21,10 @@ def evasions_of(result: Run) -> pd.DataFrame:
     """The nearest evasion of each sample that is correct when clean: `_ABOUT`, then its values."""
     records, samples, features = result.records, result.samples, _features(result.manifest)
     found = records[records["evasion"].notna()].astype({"model": str, "defense": str})
-    found = found.sort_values("evaded_at", kind="stable").drop_duplicates(_SAMPLE)
-    about = samples[samples["clean"] == "correct"].merge(found[[*_SAMPLE, "evasion"]])
+    found = found.sort_values("evaded_at", kind="stable").drop_duplicates(SAMPLE)
+    about = samples[samples["clean"] == "correct"].merge(found[[*SAMPLE, "evasion"]])
     values = np.frombuffer(b"".join(about["evasion"]), np.float32).reshape(-1, 2, len(features))
-    before, after = (rows_of(values[:, side], features) for side in (0, 1))
+    before, after = (FrameForm().rows(values[:, side], features) for side in (0, 1))
     about["changes"] = [
         "; ".join(
             f"{before.columns[at]}: {_text(before.iat[row, at])} → {_text(after.iat[row, at])}"

@@ -67,11 +67,6 @@ class Attempt:
             columns["evasion"] = [line if evaded else None for line, evaded in lines]
         return columns
 
-    def stem(self, system: System) -> str:
-        """The name of the system's file of examples."""
-        shard = self.shard
-        return file_name(system.name, shard.threat, shard.attack_name, shard.eps, shard.start)
-
     def worst_inputs(self, name: str, ruling: Ruling, chosen: Tensor) -> Examples:
         """A file with the worst inputs of the `chosen` [B] samples, if there are any."""
         if not chosen.any():
@@ -89,7 +84,7 @@ class Attempt:
         return columns
 
     def _examples(self, ruling: Ruling, system: System, source: System) -> Examples:
-        shard, name = self.shard, self.stem(system)
+        shard, name = self.shard, self.shard.stem(system.name)
         kept = file_name(name, "kept-from", source.info.defense)
         if system.name not in shard.rows:
             return self.worst_inputs(kept, ruling, ruling.evaded)

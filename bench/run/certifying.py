@@ -50,7 +50,7 @@ def certify(
     columns = attempt.columns(ruling)
     columns["certified_to"] = [radius or None for radius in radii.tolist()]
     columns["seconds"] = (time.perf_counter() - started) / len(judge.x)
-    return columns, attempt.worst_inputs(attempt.stem(system), ruling, ruling.evaded)
+    return columns, attempt.worst_inputs(shard.stem(system.name), ruling, ruling.evaded)
 
 
 def _by_bisection(

@@ -13,7 +13,7 @@ from ..system.model_factory import ModelFactory
 from ..system.system import System
 from ..system.systems import Systems, fit_systems
 from ..threat.threat_model import ThreatModel
-from .binding.batch_size import with_stated_batch
+from .binding.batch_size import settle_batch_size
 from .binding.better_readings import refuse_better_readings
 from .binding.channels import require_channel_axis
 from .binding.signatures import bind
@@ -124,7 +124,9 @@ def _build_systems(
         for model in models.unbound:
             plain = systems.by_name[f"{model.name}/{NO_DEFENSE}"]
             refuse_better_readings(model, plain, dataset, of_a_task, factory.device)
-    return with_stated_batch(systems, settings.batch_size)
+    for system in systems.rows:
+        settle_batch_size(system, settings.batch_size)
+    return systems
 
 
 def _threats_of_attacks(

@@ -5,7 +5,6 @@ from math import inf
 
 import torch
 
-from ..cache.atomic_files import file_name
 from ..cache.data_hash import digest
 from ..cache.dependencies import Sources, watching
 from ..data.split import Split
@@ -66,7 +65,7 @@ def changed_examples(job: Job, shards: list[Shard], folder: RunFolder) -> str:
     for shard in (shard for shard in shards if isinstance(shard.attack, Attack) and shard.eps):
         y = job.factory.dataset.test[shard.start : shard.stop].y.to(device)
         for system in (job.systems.by_name[name] for name in shard.rows):
-            name = file_name(system.name, shard.threat, shard.attack_name, shard.eps, shard.start)
+            name = shard.stem(system.name)
             if not system.repeatable or (kept := folder.judged_examples(shard.name, name)) is None:
                 continue
             records, x = of_row(kept[0], system.info), torch.from_numpy(kept[1])

@@ -57,7 +57,11 @@ class Shard:
             *self.guides,
             *self.radii,
         )[:8]
-        return file_name(self.source, self.threat, self.attack_name, self.eps, self.start, key)
+        return f"{self.stem(self.source)}_{key}"
+
+    def stem(self, row: str) -> str:
+        """The name of the row's file of examples."""
+        return file_name(row, self.threat, self.attack_name, self.eps, self.start)
 
 
 @dataclass(frozen=True)

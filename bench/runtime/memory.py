@@ -1,6 +1,7 @@
 """A batch size that fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -24,13 +25,10 @@ def fitting_batch_size(module: nn.Module, sample: Tensor) -> int:
 
     leaves = [layer for layer in module.modules() if not list(layer.children())]
     hookable = [layer for layer in leaves if not isinstance(layer, torch.jit.ScriptModule)]
-    handles = [layer.register_forward_hook(measure) for layer in hookable]
-    try:
-        with torch.no_grad():
-            module(sample.clone())
-    finally:
-        for handle in handles:
-            handle.remove()
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in hookable:
+            hooks.enter_context(layer.register_forward_hook(measure))
+        module(sample.clone())
     each = sum(sizes) // len(sample)
     if sample.is_cuda:
         fits = torch.cuda.get_device_properties(sample.device).total_memory // (3 * each)
@@ -48,6 +46,16 @@ def is_out_of_memory(error: BaseException | None) -> bool:
             return True
         error = error.__cause__
     return False
+
+
+@contextmanager
+def suppress_unless_out_of_memory(kind: type[Exception]) -> Iterator[None]:
+    """For a trial that may fail. A lack of memory says nothing of it, and needs a smaller batch."""
+    try:
+        yield
+    except kind as error:
+        if is_out_of_memory(error):
+            raise
 
 
 def halving_until_it_fits(work: Callable[[int], T], batch_size: int) -> tuple[T, int]:

@@ -6,15 +6,14 @@ import numpy as np
 import pandas as pd
 
 from ..cache.atomic_files import file_name
+from ..evidence.samples import SAMPLE
 from .run_folder import RunFolder
 from .shard_files import read_examples
-
-_SAMPLE = ["model", "defense", "index"]
 
 
 def kept_evasions(folder: RunFolder, records: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
     found = records[records["evaded_at"] > 0].sort_values("evaded_at", kind="stable")
-    found = found.astype({"model": str, "defense": str}).drop_duplicates(_SAMPLE)
+    found = found.astype({"model": str, "defense": str}).drop_duplicates(SAMPLE)
     inputs: dict[tuple[Any, ...], np.ndarray] = {}
     cell: Any
     for cell, lines in found.groupby(["model", "defense", "threat", "attack", "eps", "shared"]):
@@ -31,5 +30,5 @@ def kept_evasions(folder: RunFolder, records: pd.DataFrame, samples: pd.DataFram
                 (model, defense, at): one for at, one in zip(index[wanted], x[wanted], strict=True)
             }
     evaded = samples[samples["evaded_at"] > 0].reset_index(drop=True)
-    keys = evaded[_SAMPLE].itertuples(index=False)
+    keys = evaded[SAMPLE].itertuples(index=False)
     return evaded.assign(x=pd.Series([inputs.get(tuple(key)) for key in keys], dtype=object))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -92,18 +92,15 @@ class RunFolder:
     def claimed(self, manifest: Manifest, recheck: Recheck, discard: Discard) -> Iterator[None]:
         """Holds the folder for one run, which continues whatever of its work is here."""
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
         try:
-            lock.acquire(timeout=0)
+            lock = FileLock(self.path / ".lock").acquire(timeout=0)
         except Timeout:
             raise BenchError(
                 f"Another run is writing to {self.path}. Wait for it, or give another --out."
             ) from None
-        try:
+        with lock:
             self._begin(manifest, recheck, discard)
             yield
-        finally:
-            lock.release()
 
     def _begin(self, manifest: Manifest, recheck: Recheck, discard: Discard) -> None:
         stored = self._stored()
@@ -182,12 +179,10 @@ class RunFolder:
         (path,) = self._npz([name])
         if not path.exists():
             return None
-        try:
+        with suppress(OSError, Damaged):  # `is_done` has it computed again
             stored, names = read_records(self._records(shard))
             if name in (names or ()):
                 return stored.to_pandas(), read_examples(path, "x")
-        except (OSError, Damaged):
-            pass  # `is_done` has it computed again
         return None
 
     def originals(self, indices: list[int]) -> dict[int, np.ndarray]:

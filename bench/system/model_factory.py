@@ -1,6 +1,7 @@
 """The networks of a run, trained or loaded, before any defence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -205,6 +206,17 @@ class ModelFactory:
             code=digest(entry.version, code_digest(entry.build), setup.params.model_dump()),
             entry=entry,
         )
+
+
+@contextmanager
+def errors_naming(model: LoadedModel, among: Sequence[LoadedModel]) -> Iterator[None]:
+    """Where there are several models, an error says which it is about."""
+    try:
+        yield
+    except BenchError as error:
+        if len(among) == 1 or str(error).startswith(model.name):
+            raise
+        raise BenchError(f"{model.name}: {error}") from error
 
 
 def _row_of(weights: Path) -> str:

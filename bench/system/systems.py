@@ -6,11 +6,10 @@ from functools import partial
 
 from ..errors import BenchError
 from ..evidence.manifest import NO_DEFENSE
-from ..model.classifier import Classifier
 from ..plugin.entries import Defense
 from ..runtime.memory import halving_until_it_fits
 from .fitting import add_stand_ins, build_undefended, fit_defense
-from .model_factory import LoadedModel, ModelFactory
+from .model_factory import LoadedModel, ModelFactory, errors_naming
 from .system import System
 
 
@@ -44,7 +43,10 @@ def fit_systems(
     names = {model.name for model in models}
     systems, notes = [], []
     for family in dict.fromkeys(model.family for model in models):
-        members = [(m, *_plain(factory, m, len(models))) for m in models if m.family == family]
+        members = []
+        for model in (model for model in models if model.family == family):
+            with errors_naming(model, models):
+                members.append((model, *build_undefended(factory, model)))
         systems += [plain for _, plain, _ in members]
         for defense in defenses:
             for model, plain, classifier in members:
@@ -65,15 +67,6 @@ def fit_systems(
         return Systems(systems, dict.fromkeys(names, given), notes)
     surrogates = _trained_surrogates(factory, models) if transfer else {}
     return Systems(systems, surrogates, notes + _unlike(systems, surrogates))
-
-
-def _plain(factory: ModelFactory, model: LoadedModel, among: int) -> tuple[System, Classifier]:
-    try:
-        return build_undefended(factory, model)
-    except BenchError as error:
-        if among == 1 or str(error).startswith(model.name):
-            raise
-        raise BenchError(f"{model.name}: {error}") from error
 
 
 def _as_surrogate(factory: ModelFactory, model: LoadedModel) -> System:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..model.copying import deep_copy
-from ..runtime.memory import is_out_of_memory
+from ..runtime.memory import suppress_unless_out_of_memory
 from ..runtime.seeding import seeded
 from ..threat.output import all_values
 
@@ -26,18 +26,16 @@ def optimise_for_search(module: nn.Module, x: Tensor, differentiable: bool) -> n
 
     def tried(base: nn.Module, steps: Sequence[_Shortcut]) -> nn.Module | None:
         candidate = deep_copy(base)
-        try:
+        # It may fail, as at a `view` that needs the usual memory layout.
+        with suppress_unless_out_of_memory(Exception):
             with torch.no_grad():
                 for step in steps:
                     step(candidate, x)
             seen = _behaviour(candidate.requires_grad_(False), x, differentiable)
-        except Exception as error:  # such as a `view` that needs the usual memory layout
-            if is_out_of_memory(error):
-                raise
-            return None
-        checks = zip(seen, expected, _TOLERANCES, strict=False)
-        same = all((new - old).norm() <= most * old.norm() for new, old, most in checks)
-        return candidate if same else None
+            checks = zip(seen, expected, _TOLERANCES, strict=False)
+            if all((new - old).norm() <= most * old.norm() for new, old, most in checks):
+                return candidate
+        return None
 
     if (best := tried(module, shortcuts)) is not None:
         return best

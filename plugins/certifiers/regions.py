@@ -50,8 +50,10 @@ class Region(ABC):
         """Moves points [N, inputs] from `point` or `least` into the region."""
         return x
 
-    @abstractmethod
-    def least(self, a: Tensor) -> Least: ...
+    def least(self, a: Tensor) -> Least:
+        """For a region whose `point` is exact. Any other must override this."""
+        point = self.point(a)
+        return Least((a * point).sum(1), point, a, a.new_zeros(len(a)))
 
     def ranges(self, rows: Tensor, least: Least, room: Tensor) -> tuple[Tensor, Tensor]:
         """How far `rows` [N or 1, K, inputs] can fall and rise from their values at `least.point`.
@@ -70,10 +72,6 @@ class Cube(Region):
 
     def point(self, a: Tensor) -> Tensor:
         return torch.lerp(self.high, self.low, a.sign().relu_())
-
-    def least(self, a: Tensor) -> Least:
-        point = self.point(a)
-        return Least((a * point).sum(1), point, a, a.new_zeros(len(a)))
 
     def ranges(self, rows: Tensor, least: Least, room: Tensor) -> tuple[Tensor, Tensor]:
         # A knapsack: each input may go some way to its other end, for a gain and at a cost.
@@ -148,10 +146,6 @@ class Diamond(Region):
         most = way.abs().gather(1, order)
         moved = (self.radius - most.cumsum(1) + most).clamp_min_(0).minimum(most)
         return torch.addcmul(self.centre, way.sign(), moved.scatter(1, order, moved))
-
-    def least(self, a: Tensor) -> Least:
-        point = self.point(a)
-        return Least((a * point).sum(1), point, a, a.new_zeros(len(a)))
 
 
 _REGIONS: dict[str, type[Region]] = {"l1": Diamond, "l2": Sphere, "linf": Cube}

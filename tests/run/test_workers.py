@@ -1,5 +1,6 @@
 """`--workers`. test_cluster.py compares their records with those of one process."""
 
+import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -58,8 +59,8 @@ def started(monkeypatch):
 
         def call(self, function, content, *_):
             if function is workers._load:
-                return workers.unpack(content).fault
-            if (item := workers.unpack(content)) == 2:
+                return pickle.loads(content).fault
+            if (item := pickle.loads(content)) == 2:
                 raise WorkerDied("killed")
             return item * item
 

@@ -1,5 +1,7 @@
 """The meta device stands in for a GPU: nothing that is moved there gives an answer."""
 
+import pickle
+
 import pytest
 import torch
 from cpu_models import CPU_ONLY, frozen, static_int8
@@ -33,7 +35,7 @@ def test_a_model_that_needs_the_cpu_gets_it_and_gives_its_own_answers(with_a_gpu
     y = torch.cat([model(X).argmax(1)[:15], (model(X).argmax(1)[15:] + 1) % 5])
     result = bench.evaluate(model, X, y, eps=0.01, attack="none", batch_size=len(X), **QUICK)
     assert figure(result, "clean") == 75 and "CPU" in result.manifest.hardware["device"]
-    assert torch.equal(pickling.unpack(pickling.pack(model))(X), model(X))
+    assert torch.equal(pickle.loads(pickling.pack(model))(X), model(X))
 
 
 def test_a_frozen_file_beside_a_plain_model_reaches_the_closed_form(with_a_gpu, tmp_path):

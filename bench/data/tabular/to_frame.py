@@ -50,11 +50,6 @@ class FrameForm:
         return pd.Series(numbers, dtype=dtype)
 
 
-def rows_of(values: np.ndarray, features: Sequence[Feature]) -> "DataFrame":
-    """The frame for `values`, from the features alone, without the user's own types."""
-    return FrameForm().rows(values, features)
-
-
 def _in_own_units(values: np.ndarray, features: Sequence[Feature]) -> np.ndarray:
     numbers, real = values.astype(np.float64), [feature.kind == "real" for feature in features]
     # The shortest decimal of the float32, so that a value typed as 0.1 is 0.1 again.

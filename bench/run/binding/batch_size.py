@@ -4,18 +4,13 @@ from dataclasses import replace
 
 from ...errors import BenchError
 from ...system.system import System
-from ...system.systems import Systems
 
 
-def with_stated_batch(systems: Systems, batch_size: int | None) -> Systems:
+def settle_batch_size(system: System, batch_size: int | None) -> None:
     """Such a system has another figure at each batch size, so that is part of its signature."""
-    return replace(systems, rows=[_with_batch(system, batch_size) for system in systems.rows])
-
-
-def _with_batch(system: System, batch_size: int | None) -> System:
     info = system.info
     if "batch-dependent" not in info.findings or info.signature is None:
-        return system
+        return
     cause = f"{info.title}: its answer to an input depends on the rest of the batch"
     if batch_size is None:
         raise BenchError(
@@ -26,4 +21,3 @@ def _with_batch(system: System, batch_size: int | None) -> System:
         raise BenchError(f"{cause}, and --batch-size {batch_size} does not fit in memory.")
     signature = replace(info.signature, batch_size=batch_size)
     system.info = info.model_copy(update={"signature": signature})
-    return system

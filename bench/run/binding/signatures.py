@@ -1,7 +1,6 @@
 """Settles each model's signature: from the settings, then from the model, then from the data."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import torch
@@ -15,7 +14,7 @@ from ...model.named_outputs import ONLY, ChosenOutputs
 from ...model.signature import NO_MARGIN, Signature
 from ...model.trial_calls import Caller
 from ...plugin.loaded import Loaded
-from ...system.model_factory import LoadedModel
+from ...system.model_factory import LoadedModel, errors_naming
 from ..settings.settings import Settings
 from .channels import with_channel_axis
 from .colour import with_colour
@@ -38,7 +37,7 @@ def bind(
     everyone = [*models, surrogate] if surrogate else [*models]
     callers = []
     for model in everyone:
-        with _naming(model, everyone):
+        with errors_naming(model, everyone):
             require_whole_inputs(model.loaded.signature.dtype, dataset.domain)
             callers.append(Caller(model.network, device, settings.batch_size))
             require_table_width(callers[-1], dataset)
@@ -47,7 +46,7 @@ def bind(
     dataset = with_colour(dataset, tested)
     choices = []
     for model, caller in zip(everyone, callers, strict=True):
-        with _naming(model, everyone):
+        with errors_naming(model, everyone):
             choices.append(choose_outputs(model, caller, dataset, settings))
     if settings.margin not in (None, NO_MARGIN) and not any(one.margin for one in choices):
         raise BenchError(f"--margin {settings.margin}: the model has one output. Leave it out.")
@@ -56,7 +55,7 @@ def bind(
     dataset = with_decision_rule(dataset, list(zip(models, callers, choices, strict=False)))
     bound = []
     for model, choice in zip(everyone, choices, strict=True):
-        with _naming(model, everyone):
+        with errors_naming(model, everyone):
             bound.append(_bound(model, choice, dataset))
     return dataset, bound[: len(models)], bound[-1] if surrogate else None
 
@@ -101,13 +100,3 @@ def _reading_only(loaded: Loaded, choice: Choice, signature: Signature) -> Loade
         for module in (loaded.judged, loaded.searched)
     )
     return replace(loaded, judged=judged or loaded.judged, searched=searched)
-
-
-@contextmanager
-def _naming(model: LoadedModel, among: Sequence[LoadedModel]) -> Iterator[None]:
-    try:
-        yield
-    except BenchError as error:
-        if len(among) == 1 or str(error).startswith(model.name):
-            raise
-        raise BenchError(f"{model.name}: {error}") from error

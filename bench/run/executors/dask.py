@@ -1,5 +1,6 @@
 """Runs work on a Dask cluster. Models and samples travel over the wire."""
 
+import pickle
 import warnings
 from concurrent.futures import Future
 from importlib.util import find_spec
@@ -9,7 +10,7 @@ from uuid import uuid4
 
 from ...errors import BenchError, describe
 from .executor import Done, Item, Workload
-from .pickling import pack, unpack
+from .pickling import pack
 from .remote import LoadFailed, RemoteExecutor
 
 _QUEUED_PER_WORKER = 2
@@ -70,7 +71,7 @@ def _workload_plugin(workload: bytes) -> Any:
 
         def setup(self, worker: Any) -> None:
             number = str(worker.name).rpartition("-")[2]
-            self.workload = unpack(workload)
+            self.workload = pickle.loads(workload)
             self.workload.start_on(int(number) if number.isdigit() else 0)
 
     return WorkloadPlugin()
@@ -81,4 +82,4 @@ def _run(plugin_name: str, item: bytes) -> Any:
 
     plugin: Any = get_worker().plugins[plugin_name]
     with _ONE_AT_A_TIME:
-        return plugin.workload.run(unpack(item))
+        return plugin.workload.run(pickle.loads(item))

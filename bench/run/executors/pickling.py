@@ -13,10 +13,6 @@ from ...errors import BenchError, describe
 from ...plugin.user_files import MODULE_PREFIX
 
 
-def unpack(content: bytes) -> Any:
-    return cloudpickle.loads(content)
-
-
 def pack(value: Any) -> bytes:
     """The bytes hold the code of users' files too, since a worker does not have those."""
     for name, module in list(sys.modules.items()):

@@ -1,12 +1,13 @@
 """Runs work in `--workers` fresh processes on this machine, which may each have a GPU."""
 
+import pickle
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ...errors import describe
 from ...runtime.cores import usable_cores
 from .executor import Done, Item, Workload
-from .pickling import pack, unpack
+from .pickling import pack
 from .remote import LoadFailed, RemoteExecutor
 from .worker_process import WorkerDied, WorkerProcess
 
@@ -57,7 +58,7 @@ def _ask(process: WorkerProcess, number: int, workload: bytes | None, item: byte
 def _load(kept: dict[str, Any], workload: bytes, number: int) -> str:
     """Returns what went wrong, if anything."""
     try:
-        kept["workload"] = unpack(workload)
+        kept["workload"] = pickle.loads(workload)
         kept["workload"].start_on(number)
     except Exception as error:
         return describe(error)
@@ -65,4 +66,4 @@ def _load(kept: dict[str, Any], workload: bytes, number: int) -> str:
 
 
 def _run(kept: dict[str, Any], item: bytes) -> Any:
-    return kept["workload"].run(unpack(item))
+    return kept["workload"].run(pickle.loads(item))

@@ -11,7 +11,7 @@ from torch.nn.functional import cosine_similarity
 
 from ...data.domain import Domain
 from ...errors import BenchError, describe
-from ...runtime.memory import is_out_of_memory
+from ...runtime.memory import suppress_unless_out_of_memory
 from ...runtime.seeding import seeded
 from ...search.target import gradient_or_zeros
 from ..dequantised import float_copy
@@ -191,12 +191,8 @@ def _attempt(x: Tensor) -> Iterator[None]:
 
     The system itself has passed the probe by now, so an error here comes from the stand-in.
     """
-    try:
-        with seeded(0, x.device), torch.enable_grad():
-            yield
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
+    with suppress_unless_out_of_memory(Exception), seeded(0, x.device), torch.enable_grad():
+        yield
 
 
 def _proportional(one: Tensor, other: Tensor) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, unfold
 from torch.overrides import TorchFunctionMode
 
-from ...runtime.memory import is_out_of_memory
+from ...runtime.memory import suppress_unless_out_of_memory
 from .straight_through import straight_through
 
 _ENTRIES = {"linear", "conv1d", "conv2d", "conv3d", "matmul", "interpolate", "pad", "batch_norm"}
@@ -147,12 +147,8 @@ def _is_float(value: Any) -> bool:
 
 def _blocks(layer: nn.Module, x: Tensor) -> bool:
     x = x.clone().requires_grad_()
-    try:
-        with torch.enable_grad():
-            output = layer(x.clone())
-            (gradient,) = torch.autograd.grad(output, x, torch.randn_like(output))
-    except Exception as error:  # the probe has reported whatever is more than a cut graph
-        if is_out_of_memory(error):
-            raise
-        return True
-    return not (gradient.any() and gradient.isfinite().all())
+    with suppress_unless_out_of_memory(Exception), torch.enable_grad():
+        output = layer(x.clone())
+        (gradient,) = torch.autograd.grad(output, x, torch.randn_like(output))
+        return not (gradient.any() and gradient.isfinite().all())
+    return True  # the probe has reported whatever is more than a cut graph

@@ -1,8 +1,8 @@
 """ONNX's operators in torch. Each takes the node's inputs, and its attributes by their names.
 
-An operator's signature says what it implements: `steps.py` refuses any other attribute, and any
-value outside a `Literal`. Where an attribute became an input in a later opset, one parameter serves
-both.
+An operator's signature says what it implements: `node_dispatch.py` refuses any other attribute,
+and any value outside a `Literal`. Where an attribute became an input in a later opset, one
+parameter serves both.
 """
 
 import operator

@@ -12,7 +12,7 @@ import torch
 from ..cache.store import load_tensors
 from ..errors import BenchError, describe
 
-_BESIDE_THE_WEIGHTS = (
+_METADATA_TYPES = (
     *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
     *(f"pathlib{home}.{kind}Path" for home in ("", "._local") for kind in ("Posix", "Windows")),
     *("numpy.dtype", "numpy.ndarray", "argparse.Namespace", "types.SimpleNamespace"),
@@ -46,7 +46,7 @@ def read_checkpoint(path: Path) -> Any:
 
 
 def _unpickled(path: Path) -> Any:
-    skipped: list[Any] = [(_Skipped, name) for name in _BESIDE_THE_WEIGHTS]
+    skipped: list[Any] = [(_Skipped, name) for name in _METADATA_TYPES]
     try:
         with torch.serialization.safe_globals(skipped), warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)

@@ -128,10 +128,12 @@ def _unmatched_tensors(chosen: WeightSet, sets: list[WeightSet], key: Key) -> di
     outside = {name for name in left if not _holds(group.key + key_of(name), key)}
     networks = {name.split(".")[0] for name in outside if name.endswith(".weight")}
     return {
-        chosen.beside.get(name, name): tensor
+        chosen.unmatched.get(name, name): tensor
         for name, tensor in left.items()
         if not (name in outside and name.split(".")[0] in networks)
-        if not (_is_bookkeeping(name, tensor) or _FOR_TRAINING.match(chosen.beside.get(name, "")))
+        if not (
+            _is_bookkeeping(name, tensor) or _FOR_TRAINING.match(chosen.unmatched.get(name, ""))
+        )
     }
 
 
@@ -149,9 +151,9 @@ def _unmatched_groups(groups: list[Group], chosen: WeightSet, sets: list[WeightS
         weights = [t for name, t in group.tensors.items() if not _is_bookkeeping(name, t)]
         if any(one.group is group for one in sets) or not any(map(_may_be_weights, weights)):
             continue
-        is_beside = group.key[:-1] == home[:-1] and len(group.tensors) == len(group.values)
-        is_beside &= "0" not in group.values  # a list, such as each epoch's figures
-        is_unclear = bool(home and group.key) and is_beside and home[-1] not in _USUAL_KEYS
+        is_sibling = group.key[:-1] == home[:-1] and len(group.tensors) == len(group.values)
+        is_sibling &= "0" not in group.values  # a list, such as each epoch's figures
+        is_unclear = bool(home and group.key) and is_sibling and home[-1] not in _USUAL_KEYS
         key = _text(group.key)
         if is_unclear or (_AVERAGED.search(key) and not _OF_FIGURES.search(key)):
             keys.append(key)

@@ -35,7 +35,7 @@ class WeightSet:
     group: Group
     names: dict[str, str]
     """The group's name for each of the model's tensors that it has."""
-    beside: dict[str, str] = field(default_factory=dict)
+    unmatched: dict[str, str] = field(default_factory=dict)
     """The group's other names with the same prefix, and what the model would call each."""
     by_name: bool = True
     """Whether tensors match by name. Otherwise only by order and shape, as shadow weights do."""
@@ -84,14 +84,14 @@ def sets_in(group: Group, module: nn.Module) -> list[WeightSet]:
         prefix = max(matches, key=lambda start: (len(matches[start]), len(start)))
         names, taken = matches[prefix], set(matches[prefix].values())
         left = [name for name in left if name not in taken]
-        beside = {
+        unmatched = {
             name: ".".join(shared + _plain(parts[len(prefix) :]))
             for name in left
             if tuple((parts := name.split("."))[: len(prefix)]) == prefix
         }
         if shared and prefix[-len(shared) :] == shared:
             prefix = prefix[: -len(shared)]
-        sets.append(WeightSet(group.key + key_of(".".join(prefix)), group, names, beside))
+        sets.append(WeightSet(group.key + key_of(".".join(prefix)), group, names, unmatched))
     sets = [one for one in sets if any(isinstance(v, Tensor) for v in one.state.values())]
     if max((len(one.names) for one in sets), default=0) < len(own):
         in_order = _in_order(group, module)

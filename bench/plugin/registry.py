@@ -164,11 +164,11 @@ def _installed() -> list[tuple[str, Any]]:
 
 
 def parameters(
-    entry: Entry, *layers: dict[str, dict[str, Any]], beside: Iterable[Entry] = ()
+    entry: Entry, *layers: dict[str, dict[str, Any]], others: Iterable[Entry] = ()
 ) -> Params:
     """The entry's parameters from tables of values by entry name. Later tables win.
 
-    Entries `beside` it that have its name share its table, and each takes the keys that it knows.
+    The `others` that have its name share its table, and each takes the keys that it knows.
     """
     values = {
         key.lower().replace("-", "_"): value
@@ -178,7 +178,7 @@ def parameters(
         for key, value in table.items()
     }
     fields = {name.lower(): name for name in entry.params.model_fields}
-    namesakes = [other for other in beside if other.name == entry.name]
+    namesakes = [other for other in others if other.name == entry.name]
     theirs = {key.lower() for other in namesakes for key in other.params.model_fields}
     values = {key: value for key, value in values.items() if key in fields or key not in theirs}
     try:

@@ -70,8 +70,8 @@ def select_plugins(settings: Settings, registry: Registry, dataset: Dataset) -> 
             )
 
     def with_params(entries: list[E]) -> list[tuple[E, Params]]:
-        layers, beside = (dataset.params, settings.params), [*attacks, *searches]
-        return [(entry, parameters(entry, *layers, beside=beside)) for entry in entries]
+        layers, others = (dataset.params, settings.params), [*attacks, *searches]
+        return [(entry, parameters(entry, *layers, others=others)) for entry in entries]
 
     return Plugins(
         attacks=with_params(attacks),

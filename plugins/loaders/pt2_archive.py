@@ -53,15 +53,15 @@ def plain_program(members: dict[str, bytes]) -> Any:
 
 
 def archive_of(members: dict[str, bytes], program: Any) -> io.BytesIO:
-    folder, written = "" if "version" in members else "archive/", io.BytesIO()
-    with zipfile.ZipFile(written, "w") as archive:
+    folder, buffer = "" if "version" in members else "archive/", io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
             if PROGRAM.fullmatch(name):
                 archive.writestr(folder + name, json.dumps(program))
             elif not (UNUSED.fullmatch(name) or name.startswith("data/aotinductor/")):
                 archive.writestr(folder + name, b"" if EXAMPLES.fullmatch(name) else content)
-    written.seek(0)
-    return written
+    buffer.seek(0)
+    return buffer
 
 
 def _without_metadata(part: dict[str, Any]) -> dict[str, Any]:

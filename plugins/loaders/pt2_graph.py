@@ -51,8 +51,8 @@ class Program(nn.Module):
         pairs = zip(self.shape, given, strict=True)
         if len(given) != len(self.shape) or any(side not in (None, own) for side, own in pairs):
             raise bench.BenchError(
-                f"The model was exported for inputs of {_written(self.shape)}, but the data's are "
-                f"{_written(given)}. Give it such data; for image files, set --image-size."
+                f"The model was exported for inputs of {_sides(self.shape)}, but the data's are "
+                f"{_sides(given)}. Give it such data; for image files, set --image-size."
             )
         outputs, structure = tree_flatten(in_batches(self.graph, x, self.batch))
         return tree_unflatten(map(_squashed, outputs, self.squashes), structure)
@@ -62,7 +62,7 @@ def name_of(node: fx.Node) -> str:
     return getattr(node.target, "__name__", str(node.target)).partition(".")[0]
 
 
-def _written(shape: Any) -> str:
+def _sides(shape: Any) -> str:
     return " × ".join(str(side or "any") for side in shape)
 
 

@@ -79,7 +79,7 @@ def test_the_order_of_the_features_file_is_questioned_until_an_order_is_stated()
         assert dataset.domain.columns[0] == ("width" if order == "table" else "depth")
 
 
-def twins():
+def equal_columns():
     """Two columns that agree in every row, so that no label tells their order."""
     rows = pd.DataFrame({"gross": ROWS.width, "net": ROWS.width})
     entry = {"net": {"may": "stay"}, "gross": {"bounds": [0, 1]}}
@@ -88,7 +88,7 @@ def twins():
 
 @pytest.mark.parametrize("is_module", [False, True])
 def test_a_listed_order_that_the_labels_do_not_favour_has_to_be_stated(is_module):
-    rows, y, features = twins()
+    rows, y, features = equal_columns()
     model = LogisticRegression().fit(rows.to_numpy(), y)
     model.coef_[:], model.intercept_[:] = [4, 0], -2
     model = linear(np.array([4.0, 0]), -2.0) if is_module else model
@@ -99,7 +99,7 @@ def test_a_listed_order_that_the_labels_do_not_favour_has_to_be_stated(is_module
 
 
 def test_a_listed_order_is_taken_if_it_makes_no_difference_or_the_labels_favour_it():
-    rows, y, features = twins()
+    rows, y, features = equal_columns()
     bench.evaluate(linear(np.array([2.0, 2]), -2.0), rows, y, features=features, **SMALL)
     rows["net"] = ROWS.depth
     result = bench.evaluate(linear(np.array([0.0, 4]), -2.0), rows, y, features=features, **SMALL)
@@ -108,7 +108,7 @@ def test_a_listed_order_is_taken_if_it_makes_no_difference_or_the_labels_favour_
 
 def test_a_module_of_another_width_than_a_plain_frame_is_told_so():
     with pytest.raises(bench.BenchError, match="takes 3 inputs, but the data has 2 columns"):
-        bench.evaluate(nn.Linear(3, 2), *twins()[:2], eps=0.1)
+        bench.evaluate(nn.Linear(3, 2), *equal_columns()[:2], eps=0.1)
 
 
 def test_without_each_first_category_an_attacker_can_still_choose_it():

@@ -45,8 +45,8 @@ def test_the_curves_bracket_the_exact_one_at_every_line(certified):
     def exact(stretch):
         return np.array([100 * (eps < stretch * EXACT).mean() for eps in curve.eps])
 
-    bracket = [exact(0.98), curve.certified, exact(1), curve.worst_case, exact(1.002)]
-    assert (np.diff(bracket, axis=0) > -1e-9).all()
+    bounds = [exact(0.98), curve.certified, exact(1), curve.worst_case, exact(1.002)]
+    assert (np.diff(bounds, axis=0) > -1e-9).all()
     assert (curve.worst_case.iloc[[0, -1]] == [95, 0]).all()
     assert (certified.folder / "curve.png").read_bytes().startswith(b"\x89PNG")
 

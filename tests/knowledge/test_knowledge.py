@@ -112,9 +112,9 @@ def test_the_digest_follows_the_meaning_and_not_the_spelling():
 def test_it_can_be_copied_and_pickled_after_use_and_has_no_state(compiler):
     knowledge = Knowledge.from_text(TOY, TOY_LABELS, compiler)
     knowledge.nearest_consistent([0] * 4, {})
-    twin, p = pickle.loads(pickle.dumps(copy.deepcopy(knowledge))), np.full((1, 4), 0.3)
-    assert twin.loss(p) == knowledge.loss(p) and twin.loss(p).dtype == torch.float64
-    assert not twin.state_dict()
+    copied, p = pickle.loads(pickle.dumps(copy.deepcopy(knowledge))), np.full((1, 4), 0.3)
+    assert copied.loss(p) == knowledge.loss(p) and copied.loss(p).dtype == torch.float64
+    assert not copied.state_dict()
 
 
 @pytest.mark.parametrize(

@@ -172,8 +172,8 @@ def test_a_model_that_normalises_in_place_cannot_change_the_inputs():
 
 def test_copies_give_the_same_scores():
     classifier = wrapped(Then(lambda z: z.softmax(1)))
-    for twin in (copy.deepcopy(classifier), pickle.loads(cloudpickle.dumps(classifier))):
-        assert torch.equal(twin(X), LOGITS)
+    for copied in (copy.deepcopy(classifier), pickle.loads(cloudpickle.dumps(classifier))):
+        assert torch.equal(copied(X), LOGITS)
 
 
 def test_features_are_a_layers_output_or_the_last_linear_layers_input():

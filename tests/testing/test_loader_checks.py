@@ -46,8 +46,8 @@ def test_a_fault_is_named(faulty, message):
 
 
 def test_a_twin_lends_its_gradient_but_never_its_values():
-    twin = Function(lambda x: 5.0001 * x)
-    loaded = bench.Loaded(name="m", judged=Function(opaque), searched=twin)
+    translation = Function(lambda x: 5.0001 * x)
+    loaded = bench.Loaded(name="m", judged=Function(opaque), searched=translation)
     x = X.clone().requires_grad_()
     scores = with_translation(loaded, X, bench.Domain())[0](x).scores
     assert torch.equal(scores, opaque(X))
@@ -56,8 +56,8 @@ def test_a_twin_lends_its_gradient_but_never_its_values():
 
 def test_a_twin_that_is_right_only_on_the_samples_is_dropped_with_a_note():
     x = 0.4 + X / 5
-    twin = Function(lambda x: 5 * x.clamp(0.4, 0.6))
-    loaded = bench.Loaded(name="m", judged=Function(opaque), searched=twin)
+    translation = Function(lambda x: 5 * x.clamp(0.4, 0.6))
+    loaded = bench.Loaded(name="m", judged=Function(opaque), searched=translation)
     network, (note,) = with_translation(loaded, x, bench.Domain())
     assert torch.equal(network(x).scores, opaque(x)) and "queries attack it" in note
     assert not network(x.clone().requires_grad_()).scores.requires_grad

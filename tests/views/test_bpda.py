@@ -190,15 +190,15 @@ def test_a_soft_form_keeps_the_values_and_gives_a_rising_step_a_rising_slope(ste
 
 
 def test_a_vote_of_neighbours_gains_from_a_neighbour_of_that_class():
-    nearness, labels = (
+    similarity, labels = (
         torch.tensor([[0.9, 0.8, 0.7, 0.6]], requires_grad=True),
         torch.tensor([0, 0, 1, 1]),
     )
     for label_of in (lambda at: at // 2, lambda at: labels[at]):
         with SoftOperations():
-            votes = one_hot(label_of(nearness.topk(2).indices), 2).float().sum(1)
+            votes = one_hot(label_of(similarity.topk(2).indices), 2).float().sum(1)
         assert votes.tolist() == [[2, 0]]
-        assert torch.autograd.grad(votes[0, 1], nearness)[0].sign().tolist() == [[-1, -1, 1, 1]]
+        assert torch.autograd.grad(votes[0, 1], similarity)[0].sign().tolist() == [[-1, -1, 1, 1]]
 
 
 def test_a_rejectors_margin_may_bring_its_own_stand_in():

@@ -79,8 +79,8 @@ def read_label_file(path: Path) -> ImageLabels:
 
 def _unlisted(files: list[Path]) -> list[Path]:
     """The other images in the folders of `files`."""
-    beside = {path for folder in {file.parent for file in files} for path in folder.iterdir()}
-    return sorted(path for path in beside - set(files) if is_image(path) and not is_stray(path))
+    present = {path for folder in {file.parent for file in files} for path in folder.iterdir()}
+    return sorted(path for path in present - set(files) if is_image(path) and not is_stray(path))
 
 
 def _key(title: str) -> str:

@@ -82,20 +82,20 @@ class HiddenEncoders:
     def _tied(self, column: Column, place: Hashable) -> Encoding | None:
         known, cells = self._usual.categories[place], list(column.cells.dropna().unique())
         direct = set(_plain(cells)) <= set(_plain(self._usual.received[place]))
-        written = list(known) if direct else _as_the_column_has_them(known, cells, column)
-        if not written:
+        categories = list(known) if direct else _as_the_column_has_them(known, cells, column)
+        if not categories:
             return None
-        if set(_plain(self._received(column, written).get(place, ()))) != set(_plain(known)):
+        if set(_plain(self._received(column, categories).get(place, ()))) != set(_plain(known)):
             return None
-        if _is_number(column) and self._is_binned(column, place, written):
+        if _is_number(column) and self._is_binned(column, place, categories):
             return None
-        return Encoding(column=column.name, categories=tuple(written), direct=direct)
+        return Encoding(column=column.name, categories=tuple(categories), direct=direct)
 
-    def _is_binned(self, column: Column, place: Hashable, written: list[Any]) -> bool:
+    def _is_binned(self, column: Column, place: Hashable, categories: list[Any]) -> bool:
         """Bins may look like the numbers in them. Unlike rounded codes, they have no end."""
         if not self._takes_fractions(column, place):
             return False
-        beyond = pd.Series(written, dtype=float).max() + 1
+        beyond = pd.Series(categories, dtype=float).max() + 1
         return not self._unseen(place) or self._knows(column, place, [plain(beyond)])
 
     def _unseen(self, place: Hashable) -> list[Any]:

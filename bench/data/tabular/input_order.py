@@ -87,9 +87,9 @@ def _rearranged(domain: TableDomain, other: TableDomain, places: list[int], x: T
     return other.given(domain.completed(x)[:, places])
 
 
-def _clause(domain: TableDomain, beside: TableDomain) -> str:
+def _clause(domain: TableDomain, other: TableDomain) -> str:
     """From just before the first input in which the two differ, if they are too many to name."""
-    names, others = domain.columns, beside.columns
+    names, others = domain.columns, other.columns
     same = next((at for at, name in enumerate(names) if name != others[at]), 0)
     start = max(0, min(same - 1, len(names) - _NAMED))
     return f"its inputs are in the order {_listed(names, start)}"

@@ -107,9 +107,9 @@ def _has_sigmoid_head(
         return False
     outputs = caller.outputs(x)
     logits = outputs[choice.scores]
-    beside = [one for one in outputs.values() if one is not logits and one.shape == logits.shape]
+    others = [one for one in outputs.values() if one is not logits and one.shape == logits.shape]
 
     def is_returned(probabilities: Tensor) -> bool:
-        return any(one.float().allclose(probabilities.float(), atol=1e-6) for one in beside)
+        return any(one.float().allclose(probabilities.float(), atol=1e-6) for one in others)
 
     return is_returned(logits.sigmoid()) and not is_returned(logits.softmax(1))

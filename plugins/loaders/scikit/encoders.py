@@ -25,17 +25,17 @@ def schema_of(estimator: Any) -> bench.Schema:
     while not hasattr(fitted, "n_features_in_") and (inner := _inner_steps(fitted)):
         fitted = inner[0]  # a wrapper round a fitted model need not be fitted itself
     names = tuple(map(str, getattr(fitted, "feature_names_in_", ())))
-    walk = _Walk()
-    walk.through(estimator, [*(names or range(getattr(fitted, "n_features_in_", 0)))])
+    tracer = _ColumnTracer()
+    tracer.through(estimator, [*(names or range(getattr(fitted, "n_features_in_", 0)))])
     return bench.Schema(
         columns=names,
-        encodings=tuple(walk.found.values()),
+        encodings=tuple(tracer.found.values()),
         classes=tuple(str(one) for one in getattr(fitted, "classes_", ()) if isinstance(one, str)),
-        observe=partial(observe, estimator, names, set(walk.found), walk.kinds),
+        observe=partial(observe, estimator, names, set(tracer.found), tracer.kinds),
     )
 
 
-class _Walk:
+class _ColumnTracer:
     def __init__(self) -> None:
         self.found: dict[Place, bench.Encoding] = {}
         self.kinds: set[type] = set()

@@ -123,11 +123,11 @@ def test_the_lead_must_exceed_the_error_of_a_translation_where_it_adds_up():
         return lambda x: torch.stack([100 + 0 * x[:, 0], 79.96 + slope * (x - 0.5) @ signs], 1)
 
     x = torch.full((1, 400), 0.5)
-    judged, twin = opaque(line(1.003)), Lambda(line(1.0))
+    judged, translation = opaque(line(1.003)), Lambda(line(1.0))
     assert judged(x + 0.05 * signs).argmax() == 1
-    claim = claim_of(twin, x, Y, LABELS, branches=20)
+    claim = claim_of(translation, x, Y, LABELS, branches=20)
     assert CROWN.run(claim).certified
-    assert not CROWN.run(replace(claim, model=Translated(judged, twin))).certified
+    assert not CROWN.run(replace(claim, model=Translated(judged, translation))).certified
 
 
 def test_a_translated_model_is_certified_with_its_own_margin():

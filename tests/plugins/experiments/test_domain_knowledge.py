@@ -378,7 +378,7 @@ def test_the_digits_study_gives_every_defence_with_its_measured_rejection(
 
 
 def test_a_claim_is_certain_only_where_the_brackets_are_apart():
-    brackets = {
+    bounds = {
         ("small", "none"): (30, 35),
         ("small+c", "none"): (20, 30),
         ("small", "kb-reject"): (36, 60),
@@ -386,7 +386,7 @@ def test_a_claim_is_certain_only_where_the_brackets_are_apart():
     }
     summary = pd.DataFrame(
         {"model": model, "defense": defense, "threat": "all", "attack": attack, "accuracy": value}
-        for (model, defense), ends in brackets.items()
+        for (model, defense), ends in bounds.items()
         for attack, value in zip(("certified", "worst-case"), ends, strict=True)
     )
     lines = paired_tests.certain(SimpleNamespace(summary=summary)).splitlines()[2:]

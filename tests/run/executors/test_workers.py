@@ -1,4 +1,4 @@
-"""`--workers`. test_cluster.py compares their records with those of one process."""
+"""`--workers`. test_dask.py compares their records with those of one process."""
 
 import pickle
 import subprocess

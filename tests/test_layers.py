@@ -1,39 +1,14 @@
 """The layout of docs/architecture.md: imports only go downwards, annotations included."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    *(
-        "errors",
-        "entry",
-        "cache",
-        "runtime",
-        "knowledge",
-        "data",
-        "threat",
-        "search",
-        "model",
-        "plugin",
-        "evidence",
-    ),
-    *(
-        "storage",
-        "report",
-        "gate",
-        "training",
-        "views",
-        "system",
-        "run",
-        "audit",
-        "testing",
-        "evaluation",
-        "cli",
-    ),
-    *("__main__", "__init__"),
-]
+HOST = (ROOT / "docs/architecture.md").read_text("utf-8").split("\n## ")[1]
+FIRST_CELLS = " ".join(re.findall(r"^\|(.*?)\|", HOST, re.MULTILINE))
+LAYERS = [*re.findall(r"`(\w+)(?:\.py)?`", FIRST_CELLS), "__main__", "__init__"]
 
 
 def imports(file):
@@ -60,6 +35,17 @@ def test_no_import_goes_upwards_or_in_a_circle():
     graph = host_graph()
     assert [(a, b) for a in graph for b in graph[a] if layer(b) > layer(a)] == []
     assert len(list(TopologicalSorter(graph).static_order())) == len(graph) > 50
+
+
+def test_the_manual_lists_every_layer_and_no_other():
+    assert {layer(file) for file in (ROOT / "bench").rglob("*.py")} == set(range(len(LAYERS)))
+
+
+def test_no_method_imports_the_ensemble():
+    attacks = ROOT / "attacks"
+    methods = {*attacks.rglob("*.py")} - {*attacks.glob("ensemble/*.py"), attacks / "__init__.py"}
+    used = {node.module or "" for file in methods for node in imports(file) if node.level}
+    assert [name for name in used if name.startswith("ensemble")] == []
 
 
 def test_plugins_import_only_the_public_api():

@@ -5,7 +5,7 @@ import torch
 from linear_toys import figure, linear_problem
 
 import bench
-from bench.run import system_building
+from bench.run import job
 
 MODEL, X, Y = linear_problem(samples=20)
 DEFENSES = """
@@ -38,13 +38,13 @@ def evaluate(tmp_path):
 
 
 def test_a_system_is_a_module_that_can_be_pickled_and_exported(evaluate, monkeypatch):
-    built, fit_systems = [], system_building.fit_systems
+    built, fit_systems = [], job.fit_systems
 
     def keeping(*arguments, **keywords):
         built.append(fit_systems(*arguments, **keywords))
         return built[0]
 
-    monkeypatch.setattr(system_building, "fit_systems", keeping)
+    monkeypatch.setattr(job, "fit_systems", keeping)
     evaluate("faint")
     plain, defended = built[0].rows
     assert defended.judged is plain.judged and plain(X).margin is None

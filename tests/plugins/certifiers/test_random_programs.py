@@ -10,7 +10,7 @@ from torch.nn import functional
 import bench
 from bench_plugins.certifiers.neuron_bounds import bounded, folded, lower_bounds
 from bench_plugins.certifiers.regions import regions_of
-from bench_plugins.certifiers.tracing import trace
+from bench_plugins.certifiers.tracing import trace_network
 
 WIDTH = 4
 MIXING = torch.randn(WIDTH, WIDTH, generator=torch.Generator().manual_seed(0))
@@ -70,7 +70,7 @@ def test_the_bounds_hold_what_float32_gives_in_any_batch_or_the_program_is_refus
     model, generator = random_program(seed), torch.Generator().manual_seed(seed)
     x = torch.rand(3, WIDTH, generator=generator)
     try:
-        network = trace(claim_of(model, x, None, None), with_margin=True)
+        network = trace_network(claim_of(model, x, None, None), with_margin=True)
     except bench.NotApplicable as refusal:
         assert "does not give the model's outputs" in str(refusal)
         return

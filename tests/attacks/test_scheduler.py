@@ -1,0 +1,258 @@
+"""The race, against searches whose every gain is scripted. No model takes part."""
+
+import math
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import pytest
+import torch
+
+import bench
+from bench_attacks.ensemble.scheduler import STANDARD_ROUNDS, Arm, arms_of, race, rounds_for
+
+SAMPLES, PASSES = 1600, 10
+STANDARD = range(STANDARD_ROUNDS)
+
+
+class Attempt(NamedTuple):
+    search: str
+    rows: list[int]
+    passes: int
+
+
+class Scripted:
+    """An objective whose searches give new gaps from the old ones, the rows and the passes."""
+
+    gain = 0.5
+
+    def __init__(self, gaps):
+        self.left, self.attempts = gaps.clone(), []
+
+    def gaps(self, view):
+        return self.left.clone()
+
+    def attempt(self, search, view, rows, passes):
+        assert len(rows) == len(rows.unique()) > 0 and (self.left[rows] > 0).all()
+        self.attempts.append(Attempt(search.name, rows.tolist(), passes))
+        self.left[rows] = search.run(self.left[rows], rows, passes)
+
+    def chunks(self, search, round_):
+        its_turn = search, PASSES * 2**round_
+        return [one.rows for one in self.attempts if (one.search, one.passes) == its_turn]
+
+    def tried(self, search, round_):
+        return [row for chunk in self.chunks(search, round_) for row in chunk]
+
+    def broken(self):
+        return (self.left == 0).nonzero().flatten().tolist()
+
+
+def ranked(samples=SAMPLES):
+    """Gaps that put each sample at the place of its row."""
+    return torch.linspace(0.5, 1, samples)
+
+
+def view(has_gradient=True, draws=1):
+    return SimpleNamespace(has_gradient=has_gradient, draws=draws)
+
+
+def search(name, script, needs="gradients"):
+    return bench.Search(name=name, run=script, needs=needs)
+
+
+def arm(name, script, trusts_gaps=False, **more):
+    return Arm(search(name, script), view(), PASSES, trusts_gaps, **more)
+
+
+def idle(gaps, rows, passes):
+    return gaps
+
+
+def breaks(weak):
+    return lambda gaps, rows, passes: gaps * ~torch.isin(rows, torch.tensor(list(weak)))
+
+
+def breaks_every_other(gaps, rows, passes):
+    return gaps * (torch.arange(len(rows)) % 2)
+
+
+def raced(arms, rounds=STANDARD, gaps=None, everyone=False):
+    objective = Scripted(ranked() if gaps is None else gaps)
+    race(objective, arms, rounds, everyone)
+    return objective
+
+
+def first_width():
+    return len(raced([arm("idle", idle)], range(1)).tried("idle", 0))
+
+
+def test_the_arms_take_turns_and_their_passes_double_each_round():
+    objective = raced([arm("first", idle), arm("second", idle)], range(4))
+    turns = [(one.search, one.passes) for one in objective.attempts]
+    assert turns == [(name, PASSES * k) for k in (1, 2, 4, 8) for name in ("first", "second")]
+
+
+def test_an_arm_starts_with_a_few_of_the_samples_nearest_to_an_evasion():
+    gaps = ranked()[torch.randperm(SAMPLES, generator=torch.Generator().manual_seed(0))]
+    tried = raced([arm("idle", idle)], range(1), gaps).tried("idle", 0)
+    assert 0 < len(tried) < SAMPLES / 4
+    assert tried == gaps.argsort()[: len(tried)].tolist()
+
+
+def test_an_arm_that_gains_stays_wide_beside_one_that_does_not():
+    objective = raced([arm("idle", idle), arm("gaining", breaks_every_other)], range(3))
+    first = len(objective.chunks("gaining", 0)[0])
+    for round_ in (1, 2):
+        assert len(objective.chunks("idle", round_)[0]) < first
+        assert len(objective.chunks("gaining", round_)[0]) >= first
+
+
+def test_an_arm_that_gains_nothing_narrows_to_a_floor_and_never_drops_out():
+    arms, objective = [arm("idle", idle, starts_on_all=True)], Scripted(ranked())
+    race(objective, arms, STANDARD)
+    for _ in range(10):
+        race(objective, arms, STANDARD[-1:])
+    widths = [len(one.rows) for one in objective.attempts]
+    assert widths[0] == SAMPLES and widths == sorted(widths, reverse=True)
+    assert 0 < widths[-1] == widths[-5] < math.sqrt(SAMPLES)
+
+
+def test_an_arm_that_gains_nothing_costs_less_in_its_second_round_than_in_its_first():
+    first, second = raced([arm("idle", idle, starts_on_all=True)], range(2)).attempts
+    assert len(second.rows) * second.passes < len(first.rows) * first.passes
+
+
+def test_chunks_double_down_the_ranking_until_the_later_half_gains_nothing():
+    width = first_width()
+    objective = raced([arm("deep", breaks(range(3 * width)))], range(1))
+    assert [len(chunk) / width for chunk in objective.chunks("deep", 0)] == [1, 1, 2, 4]
+    assert objective.tried("deep", 0) == list(range(8 * width))
+    assert objective.broken() == list(range(3 * width))
+
+
+@pytest.mark.parametrize(("place", "chunks"), [(0.25, 1), (0.75, 2)])
+def test_only_a_gain_in_the_later_half_earns_another_chunk(place, chunks):
+    objective = raced([arm("once", breaks([int(place * first_width())]))], range(1))
+    assert len(objective.chunks("once", 0)) == chunks
+
+
+@pytest.mark.parametrize(("closed", "goes_on"), [(0.9, False), (1.1, True)])
+def test_closing_enough_of_a_gap_counts_as_a_gain(closed, goes_on):
+    closing = arm("closing", lambda gaps, rows, passes: gaps - closed * Scripted.gain)
+    tried = raced([closing], range(1), torch.ones(SAMPLES)).tried("closing", 0)
+    assert len(tried) == (SAMPLES if goes_on else first_width())
+
+
+def test_the_next_round_reaches_as_deep_as_the_last_gain():
+    deepest = SAMPLES * 3 // 4
+    objective = raced([arm("once", breaks([deepest]), starts_on_all=True)], range(2))
+    assert set(range(deepest)) <= set(objective.chunks("once", 1)[0])
+
+
+def test_an_arm_that_trusts_the_gaps_leaves_what_is_out_of_its_reach():
+    gaps = ranked()
+    gaps[7] = 1e-4
+    objective = raced([arm("trusting", idle, trusts_gaps=True), arm("wary", idle)], gaps=gaps)
+    for round_ in STANDARD[1:]:
+        assert objective.tried("trusting", round_) == [7]
+        assert set(objective.tried("wary", round_)) > {7}
+
+
+def test_rounds_past_the_standard_ones_doubt_the_gaps_and_go_ever_further():
+    objective = raced([arm("idle", idle, trusts_gaps=True)], range(STANDARD_ROUNDS + 2))
+    last, further, furthest = (objective.tried("idle", STANDARD_ROUNDS + k) for k in (-1, 0, 1))
+    assert len(last) == 0 < len(further) < len(furthest)
+
+
+@pytest.mark.parametrize("count", [1, SAMPLES // 10])
+def test_a_far_end_arm_reaches_the_masked_samples_that_rank_last(count):
+    masked = list(range(SAMPLES - count, SAMPLES))
+    searches = [search("gradient", idle), search("queries", breaks(masked), needs="scores")]
+    arms = arms_of(searches, [view()], trusts_gaps=True)
+    assert raced(arms, range(1)).broken() == masked
+    arms = arms_of(searches, [view()], trusts_gaps=True)
+    assert raced([one for one in arms if not one.far_end]).broken() == []
+
+
+def test_with_everyone_each_arm_takes_every_unbroken_sample_once_in_every_round():
+    arms = [arm("idle", idle, True), arm("one", breaks([3]), True), arm("far", idle, far_end=True)]
+    objective = raced(arms, range(2), ranked(100), everyone=True)
+    every, rest = list(range(100)), [row for row in range(100) if row != 3]
+    assert objective.attempts == [
+        ("idle", every, PASSES),
+        ("one", every, PASSES),
+        ("idle", rest, 2 * PASSES),
+        ("one", rest, 2 * PASSES),
+    ]
+
+
+@pytest.mark.parametrize("everyone", [False, True])
+def test_the_race_ends_when_every_sample_is_broken(everyone):
+    objective = raced([arm("all", breaks(range(SAMPLES))), arm("late", idle)], everyone=everyone)
+    assert objective.broken() == list(range(SAMPLES))
+    assert {(one.search, one.passes) for one in objective.attempts} == {("all", PASSES)}
+
+
+def lucky_race(seed):
+    """Arms of every kind, which close random shares of random gaps, and the gaps to start from."""
+    random = torch.Generator().manual_seed(seed)
+
+    def lucky(chance):
+        def script(gaps, rows, passes):
+            hits, closed = torch.rand(2, len(rows), generator=random)
+            return (gaps - closed * (hits < chance)).clamp_min(0)
+
+        return script
+
+    chances = 0.1 * torch.rand(4, generator=random)
+    needs = "gradients", "gradients", "scores", "decisions"
+    searches = [search(f"search{at}", lucky(chances[at]), needs[at]) for at in range(4)]
+    samples = int(torch.randint(50, 400, (), generator=random))
+    arms = arms_of(searches, [view(), view(draws=4)], trusts_gaps=seed % 2 == 0)
+    return arms, torch.rand(samples, generator=random)
+
+
+@pytest.mark.parametrize("everyone", [False, True])
+@pytest.mark.parametrize("seed", range(10))
+def test_the_attempts_of_fewer_rounds_are_a_prefix_of_those_of_more(seed, everyone):
+    arms, gaps = lucky_race(seed)
+    whole = raced(arms, range(STANDARD_ROUNDS + 2), gaps, everyone)
+    for rounds in range(1, STANDARD_ROUNDS + 2):
+        arms, gaps = lucky_race(seed)
+        part = raced(arms, range(rounds), gaps, everyone)
+        assert 0 < len(part.attempts) < len(whole.attempts)
+        assert part.attempts == whole.attempts[: len(part.attempts)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_race_that_is_resumed_goes_as_one_that_was_not(seed):
+    arms, gaps = lucky_race(seed)
+    whole = raced(arms, range(4), gaps)
+    arms, gaps = lucky_race(seed)
+    resumed = raced(arms, range(2), gaps)
+    race(resumed, arms, range(2, 4))
+    assert resumed.attempts == whole.attempts
+
+
+def test_each_doubling_of_the_effort_adds_a_round_and_the_least_effort_has_one():
+    assert [rounds_for(effort) - STANDARD_ROUNDS for effort in (0.5, 1, 2, 4)] == [-1, 0, 1, 2]
+    assert rounds_for(1e-9) == 1
+
+
+def test_gradients_are_taken_where_there_are_some_and_queries_spare_a_view_of_many_draws():
+    flat, smooth, averaged = views = [view(has_gradient=False), view(), view(draws=8)]
+    searches = [search(needs, idle, needs) for needs in ("gradients", "scores", "decisions")]
+    arms = arms_of(searches, views, trusts_gaps=False)
+    assert [(one.search.name, one.view) for one in arms] == [
+        ("gradients", smooth),
+        ("gradients", averaged),
+        ("scores", flat),
+        ("scores", smooth),
+        ("decisions", flat),
+    ]
+
+
+def test_queries_get_more_passes_where_no_view_has_a_gradient():
+    searches = [search("queries", idle, "scores")]
+    beside, alone = (arms_of(searches, [view(has)], False)[0].passes for has in (True, False))
+    assert alone > beside

@@ -9,12 +9,17 @@ from bench.search.problem import BUDGETS
 from bench.search.target import Target
 from bench.search.view import View
 from bench.threat.randomness import keyed_randomness
-from bench_attacks.black_box.decision_based import decision_search
+from bench_attacks.black_box.geoda import geoda
+from bench_attacks.black_box.rays import rays
 
-pytestmark = pytest.mark.parametrize("norm", ["l2", "linf"])
 SHAPE = (1, 2, 4)
 # RayS finds the best signs exactly. L2's estimate only converges, at a tenth of the steps.
 QUERIES, EXCESS = {"linf": 100, "l2": 600}, {"linf": 1.005, "l2": 1.05}
+
+
+@pytest.fixture(params=["l2", "linf"])
+def norm(request):
+    return request.param
 
 
 def problem_for(decide, x, y, norm, eps, exclusive=True):
@@ -38,16 +43,24 @@ def one_hot_problem(model, x, y, norm, eps, margin=lambda _: None):
     return problem_for(decide, x, identity[y].long(), norm, eps)
 
 
-def distances(problem, *budgets):
-    search = decision_search(problem)
-    for queries in budgets:
-        search.run(torch.arange(len(problem.x)), queries)
-    return search.distance
+def distances(problem, queries):
+    if problem.ball.norm == "l2":
+        return -geoda(problem, queries).value
+    return -rays(problem, problem.x, queries).value
 
 
-def test_short_runs_add_up_to_the_nearest_of_several_classes(norm):
+def test_short_runs_of_rays_add_up_to_the_nearest_of_several_classes():
     model, x, y = linear_problem(classes=4, shape=SHAPE, samples=20)
-    found = distances(one_hot_problem(model, x, y, norm, 1e-5), *[20] * (QUERIES[norm] // 10))
+    problem, start = one_hot_problem(model, x, y, "linf", 1e-5), x
+    for _ in range(QUERIES["linf"] // 10):
+        start, value = rays(problem, start, 20)
+    excess = -value / distance_to_boundary(model, x, y, "linf")
+    assert excess.min() > 0.999 and excess.median() < EXCESS["linf"]
+
+
+def test_it_finds_the_nearest_of_several_classes(norm):
+    model, x, y = linear_problem(classes=4, shape=SHAPE, samples=20)
+    found = distances(one_hot_problem(model, x, y, norm, 1e-5), 2 * QUERIES[norm])
     excess = found / distance_to_boundary(model, x, y, norm)
     assert excess.min() > 0.999 and excess.median() < EXCESS[norm]
 

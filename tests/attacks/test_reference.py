@@ -76,9 +76,11 @@ import bench
 from bench_attacks.losses import wrongness
 from bench_attacks.gradient.sigma_zero import sigma_zero
 
+def run(problem):
+    return sigma_zero(problem, wrongness(problem), problem.x, 1000, until_evaded=False).x
+
 @bench.hookimpl
 def register_attacks():
-    run = lambda problem: sigma_zero(problem, wrongness(problem), problem.x, 1000)[0]
     return [bench.Attack(name="sigma", run=run, norms=("l0",), minimal=True)]
 """
 

@@ -29,8 +29,8 @@ def register_attacks():
 CREDITING = """
 import torch
 import bench
-from bench_attacks.fab import fab_t
-from bench_attacks.rounds import TargetedParams
+from bench_attacks.gradient.fab import fab_t
+from bench_attacks.restarts import TargetedParams
 
 def run(problem):
     every = torch.arange(len(problem.x))

@@ -19,7 +19,7 @@ from .attacks import FLAGS, check_attack
 _CLASSES = 2
 """Tried side by side, so that each sample has as many rows."""
 _GRADIENT_PASSES, _QUERY_PASSES = 15, 60
-"""About what the scheduler's first round allows a row."""
+"""About what the scheduler's first round allows a row, unless the search asks for more."""
 
 
 def check_search(search: Search, /, **params: Any) -> None:
@@ -53,7 +53,8 @@ def _run_alone(search: Search, problem: Problem) -> Tensor:
         error = errors.gather(1, classes[rows, None])[:, 0] if by_gradient else errors.amax(1)
         return evasion_loss(error, output.margin)
 
-    passes, ledger = _GRADIENT_PASSES if by_gradient else _QUERY_PASSES, problem.target._ledger
+    passes = max(search.least_passes, _GRADIENT_PASSES if by_gradient else _QUERY_PASSES)
+    ledger = problem.target._ledger
     before = ledger.forward.clone()
     found = search.run(part, Trial(best=part.x, classes=classes, loss=loss, passes=passes))
     if (spent := int((ledger.forward - before).max()) / _CLASSES) > passes:

@@ -1,9 +1,15 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 import bench
 from bench.testing import check_search
+from bench.testing.attacks import BUILT_IN_NORMS
+from bench.testing.toy import Stripes, toy
+from bench_attacks.ensemble.searches import DEEPFOOL, SEARCHES, TREES
 
 
 def ascent(problem, trial, extra=0, sign=1):
@@ -84,3 +90,24 @@ def test_keywords_set_the_parameters():
     check_search(signed, sign=1)
     with pytest.raises(AssertionError, match="broke no sample"):
         check_search(signed)
+
+
+def test_a_search_gets_the_passes_that_it_asks_for_and_no_more():
+    with pytest.raises(AssertionError, match=r"41 times for a row where trial\.passes is 40"):
+        check_search(search(lambda p, t: ascent(p, t, extra=1), least_passes=40))
+
+
+def norms_of(built_in):
+    """Those of the kit in which it works."""
+    balls = *(bench.Ball.of(norm, 1) for norm in BUILT_IN_NORMS), Stripes(1.0)
+    shared = {"labels": toy().labels, "target": SimpleNamespace(trees=None)}
+    return tuple(one.norm for one in balls if built_in.works(SimpleNamespace(ball=one, **shared)))
+
+
+def test_only_the_searches_for_tables_and_trees_work_in_no_norm_of_the_kit():
+    assert [one for one in SEARCHES if not norms_of(one)] == [DEEPFOOL, TREES]
+
+
+@pytest.mark.parametrize("built_in", list(filter(norms_of, SEARCHES)), ids=lambda one: one.name)
+def test_built_in_searches_pass(built_in):
+    check_search(replace(built_in, norms=norms_of(built_in)))

@@ -74,12 +74,6 @@ def runs_at_once(x: Tensor) -> int:
     return max(1, _VALUES_AT_ONCE // x.shape[1:].numel())
 
 
-def diameter(ball: Ball, x: Tensor) -> float:
-    """The radius from which a ball holds the whole domain."""
-    low, high = ball.box(x)
-    return float(ball.length(torch.zeros_like(x) + high - low).max())
-
-
 def cosine_decay(step: int, steps: int) -> float:
     """From 1 at the first step to 0 after the last."""
     return (1 + math.cos(math.pi * step / steps)) / 2

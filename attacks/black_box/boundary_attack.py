@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bench import Problem
 
-from ..batches import choose, diameter
+from ..batches import choose
 from ..driver import Best, Loop, once_evaded
 from .decision_based import RayState, not_under_eps, query, random_radius
 from .square import proposals_for
@@ -19,7 +19,7 @@ _FIRST_STRIDE = 0.5
 def boundary_attack(problem: Problem, start: Tensor, queries: int) -> Best:
     """The nearest evading point, however far, and minus its distance. `start` may be one."""
     ball, proposals = problem.ball, proposals_for(problem)
-    farthest = diameter(ball, problem.x)
+    farthest = ball.diameter(problem.x)
     state = RayState.first(problem)
     state.resume(problem, start - problem.x, start - problem.x, _FIRST_STRIDE)
     loop = Loop(state, once_evaded(problem))

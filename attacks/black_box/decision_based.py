@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bench import Problem
 
-from ..batches import all_rows, choose, diameter, radii
+from ..batches import all_rows, choose, radii
 from ..driver import State
 
 
@@ -57,7 +57,7 @@ def not_under_eps(s: RayState, radius: Tensor, evading: Tensor) -> Tensor:
 
 def random_radius(problem: Problem, rows: Tensor) -> Tensor:
     """From ε to the far side of the bounds, since a detector rejects what is far away."""
-    farthest = diameter(problem.ball, problem.x)
+    farthest = problem.ball.diameter(problem.x)
     near = radii(problem.ball, problem.x)[rows].clamp_min(1e-3 * farthest)
     draws = problem.random.subset(rows).uniform()
     return near * (farthest / near) ** (1.5 * draws).clamp_max(1)

@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate
 
 from bench import Problem
 
-from ..batches import diameter, per_sample
+from ..batches import per_sample
 from ..driver import Best, Loop, once_evaded
 from .decision_based import RayState, not_under_eps, query, random_radius
 
@@ -24,11 +24,17 @@ _QUERIES_PER_VALUE, _FEWEST_STEPS = 12, 20
 """By then the estimate has settled, and a new start may find a nearer class."""
 
 
-def geoda(problem: Problem, queries: int) -> Best:
-    """The nearest evading point, however far, and minus its distance."""
-    farthest, size = diameter(problem.ball, problem.x), problem.x[0].numel()
-    loop = Loop(RayState.first(problem), once_evaded(problem))
-    for step, s in loop.steps(queries // (1 + _PROBES)):
+def geoda(problem: Problem, start: Tensor, queries: int) -> Best:
+    """The nearest evading point, however far, and minus its distance. `start` may be one."""
+    farthest, size = problem.ball.diameter(problem.x), problem.x[0].numel()
+    state, steps = RayState.first(problem), (queries - 1) // (1 + _PROBES)
+    # A start counts for as many steps as this run has, and is as long as their sum would be.
+    length = math.sqrt(steps * _PROBES * (size / 4 + steps * _PROBES / (2 * math.pi)))
+    delta = start - problem.x
+    state.resume(problem, length * problem.ball.steepest(delta), delta, stride=0.0)
+    state.turn += steps
+    loop = Loop(state, once_evaded(problem))
+    for step, s in loop.steps(steps):
         if (lost := s.radius.isinf()).any():
             s.direction[lost], s.turn[lost] = 0, 0
             s.radius[lost] = random_radius(problem, s.rows[lost])

@@ -25,9 +25,6 @@ _CLEARLY_WRONG = 1e-5
 # A search of any length runs through the schedule up to this query.
 _LAST_WINDOW = 7000
 _SMALL_WINDOW = 600
-_TRIES = 3
-"""Queries at once, which fill a small batch. Few are accepted, so little is lost. It is odd, since
-a search against a rejector alternates two kinds."""
 
 Proposer = Callable[[Ball, Tensor, Tensor, int, Tensor], Tensor]
 """From the ball, the best and the clean inputs, the query's number and draws, to new inputs."""
@@ -93,9 +90,11 @@ def square_search(problem: Problem, loss: Loss, start: Tensor | None, queries: i
 
     start = windows.start(problem) if start is None else start
     draws = windows.draws + 2 if rejects else windows.draws
-    queries -= _TRIES + 1  # for the first two calls, and the last step's overrun
+    # Queries at once fill a small batch, and the longer a search, the fewer of them it accepts.
+    tries = 2 * max(1, math.isqrt(queries) // 8) + 1  # odd, for the two kinds to alternate
+    queries -= tries + 1  # for the first two calls, and the last step's overrun
     finished = once_evaded(problem)
-    return random_search(problem, loss, start, propose, draws, queries, finished, _TRIES)
+    return random_search(problem, loss, start, propose, draws, queries, finished, tries)
 
 
 def random_search(

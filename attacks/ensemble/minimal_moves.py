@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bench import Ball, Problem, Trial
 
-from ..batches import all_rows, by_norm, choose, diameter, per_sample, radii, rows_where
+from ..batches import all_rows, by_norm, choose, per_sample, radii, rows_where
 from ..black_box.square import proposals_for, random_search, window_share
 from ..driver import once_evaded
 from ..gradient.fmn import AFAR, BEYOND, FINE, NEAR, fmn, noisy
@@ -38,7 +38,7 @@ class Moves:
         if self.loss.rejects:
             self.class_losses = [*(loss for _, loss in against_rejection(problem)), None]
         self.decision_search = next(one for one in (RAYS, GEODA, BOUNDARY) if one.works(problem))
-        self._rows, self._decision_runs = all_rows(problem.x), 0
+        self._rows = all_rows(problem.x)
         self._reach = torch.full_like(self.loss.clean_errors, torch.inf)
         """[B, main]: how near each class has come, or is thought to be."""
         self._tried, self._others, self._far = torch.zeros_like(self._reach), 0, 0
@@ -173,13 +173,11 @@ class Moves:
             self._queries += at_once
 
     def by_decisions(self, queries: int) -> None:
-        """Each run starts afresh, so it is twice as long as the last."""
+        """At radius 0 nothing counts as done, so the search goes on from the nearest evasion."""
         inner = self.problem.within(torch.zeros_like(self.problem.target.nearest))
-        passes, self._decision_runs = queries * 2**self._decision_runs, self._decision_runs + 1
         classes, loss = self._reach.argmin(1), self.loss.of(self._rows)
-        self.decision_search.run(
-            inner, Trial(best=self.best, classes=classes, loss=loss, passes=passes)
-        )
+        trial = Trial(best=self.best, classes=classes, loss=loss, passes=queries)
+        self.decision_search.run(inner, trial)
 
     def _loss(self, towards: LossTowards | None, rows: Tensor, classes: Tensor) -> Loss:
         if towards is None:
@@ -212,7 +210,7 @@ def _to_the_plane(ball: Ball, x: Tensor, normal: Tensor, gap: Tensor) -> Tensor:
 
 
 def _by_bisection(ball: Ball, x: Tensor, normal: Tensor, gap: Tensor) -> Tensor:
-    high = torch.full_like(gap, diameter(ball, x))
+    high = torch.full_like(gap, ball.diameter(x))
     low = torch.full_like(gap, 0.9) if ball.counts else _LEAST_SHARE * high
     for _ in range(_HALVINGS):
         middle = (low * high).sqrt()

@@ -53,7 +53,8 @@ class Expectation:
     the system itself, and a sample is done only once it has failed many draws in a row.
     """
 
-    gain = 2 / _FIRST_LOOK
+    gain = 0.5 / _FIRST_LOOK
+    """One draw fewer that holds, since every part of a chance counts towards the figure."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._best = problem, problem.x.clone()

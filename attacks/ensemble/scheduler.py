@@ -36,8 +36,8 @@ _WIDTH_PER_GAIN = 6
 """An arm that gains on one sample in so many stays as wide, wherever in the ranking they were."""
 _REACH = 2.5
 """Times the most that an arm has lately closed of a gap. Twice the passes seldom close more."""
-_NEAR_MISS = 0.03
-"""A gap that one lucky restart can close, and so is within every arm's reach."""
+_NEAR_MISS = 0.25
+"""A gap that a lucky restart can close. It halves with each round, in which luck had its turn."""
 
 
 class Objective(Protocol):
@@ -118,7 +118,8 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
     if round_ == 0 and not arm.far_end:
         arm.width = len(rows) if arm.starts_on_all else math.ceil(_FIRST_WIDTH * root)
     if round_ > 0 and arm.trusts_gaps and not further:
-        rows = rows[gaps[rows] <= max(_NEAR_MISS, _REACH * max(arm.closed[-2:]))]
+        luck = 0 if arm.far_end else _NEAR_MISS / 2**round_
+        rows = rows[gaps[rows] <= max(luck, _REACH * max(arm.closed[-2:]))]
     ranking = rows[gaps[rows].argsort(descending=arm.far_end, stable=True)]
 
     done, gains, deepest, most = 0, 0, 0, 0.0

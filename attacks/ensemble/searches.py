@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bench import Problem, Search, TableBall, Trial
 
-from ..batches import radii, rows_where
+from ..batches import by_norm, radii, rows_where
 from ..black_box.boundary_attack import boundary_attack
 from ..black_box.geoda import geoda
 from ..black_box.rays import rays
@@ -36,20 +36,23 @@ _TO_THE_BOUNDARY = 70
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltIn(Search):
-    works: Callable[[Problem], bool] = lambda _: True
-    """Whether it can run on the problem at all."""
+    requires: Callable[[Problem], bool] = lambda _: True
+
+    def works(self, problem: Problem) -> bool:
+        in_its_norm = by_norm(problem.ball, dict.fromkeys(self.norms, True), not self.norms)
+        return in_its_norm and self.requires(problem)
 
 
-def searches_for(problem: Problem, rejects: bool) -> list[Search]:
-    """In the order of their turns."""
+def searches_for(problem: Problem, rejects: bool, flat: bool) -> list[Search]:
+    """In the order of their turns. Scores that are `flat` say no more than the decision."""
     if has_trees(problem) and not rejects:
         return [TREES, LOCAL_SQUARE]  # which only checks that search
     searches = [search for search, _ in against_rejection(problem)] if rejects else []
-    searches += [APGD, SMOOTHED_PGD, DLR, MOMENTUM_PGD, TREES]
-    if not problem.target.randomised:  # or there is no boundary to follow
-        searches += [FAB, FMN, SIGMA_ZERO]
-        if problem.target.hides_gradients or not problem.target.differentiable:
-            searches += [RAYS, GEODA, BOUNDARY]
+    if problem.target.randomised:  # which has no boundary to follow, and needs momentum
+        searches += [MOMENTUM_PGD, SMOOTHED_PGD if SMOOTHED_PGD.works(problem) else APGD]
+    else:
+        searches += [APGD, SMOOTHED_PGD, DLR, MOMENTUM_PGD, TREES, FAB, FMN, SIGMA_ZERO]
+        searches += [RAYS, GEODA, BOUNDARY] if flat else []
     searches += [LOCAL_SQUARE] if gaps_are_reliable(problem) else [LOCAL_SQUARE, SQUARE]
     return [search for search in searches if search.works(problem)]
 
@@ -114,17 +117,13 @@ def _from_outside(method: Callable[..., Best], problem: Problem, trial: Trial) -
     return x
 
 
-def _in(*norms: str) -> Callable[[Problem], bool]:
-    return lambda problem: problem.ball.norm in norms and problem.ball.moves_inputs
-
-
 APGD = BuiltIn(name="apgd", summary="APGD from random points.", run=_apgd)
 SCREENING = BuiltIn(name="apgd", run=_from_clean)
 DLR = BuiltIn(
     name="dlr",
     summary="APGD-T's loss first, which also moves the other classes.",
     run=partial(_two_losses, dlr),
-    works=lambda problem: problem.labels.exclusive,
+    requires=lambda problem: problem.labels.exclusive,
 )
 HIGH_SCORE = BuiltIn(
     name="high-score",
@@ -146,7 +145,7 @@ SMOOTHED_PGD = BuiltIn(
     summary="Gradients at noisy copies of the input, with fading noise.",
     run=_smoothed_pgd,
     least_passes=30,
-    works=_in("l2", "linf"),
+    norms=("l2", "linf"),
 )
 MOMENTUM_PGD = BuiltIn(
     name="momentum-pgd",
@@ -159,7 +158,7 @@ FAB = BuiltIn(
     summary="Along the decision boundary, from outside the ball.",
     run=partial(_from_outside, lambda part, loss, passes: fab(part, loss, part.x, passes // 2)),
     least_passes=_TO_THE_BOUNDARY,
-    works=_in("l2", "linf"),
+    norms=("l2", "linf"),
 )
 FMN = BuiltIn(
     name="fmn",
@@ -168,27 +167,27 @@ FMN = BuiltIn(
         _from_outside, lambda part, loss, steps: fmn(part, loss, noisy(part), steps, AFAR, True)
     ),
     least_passes=_TO_THE_BOUNDARY,
-    works=_in("l1"),
+    norms=("l1",),
 )
 SIGMA_ZERO = BuiltIn(
     name="sigma-zero",
     summary="Descent on the loss and on a smooth count of the changed pixels.",
     run=partial(_from_outside, lambda part, loss, steps: sigma_zero(part, loss, part.x, steps)),
     least_passes=_TO_THE_BOUNDARY,
-    works=_in("l0"),
+    norms=("l0",),
 )
 DEEPFOOL = BuiltIn(
     name="deepfool",
     summary="On tabular data: the nearest valid input beyond the linearised boundary.",
     run=lambda problem, trial: deepfool(problem, trial.classes, trial.best, steps=2),
-    works=lambda problem: isinstance(problem.ball, TableBall),
+    requires=lambda problem: isinstance(problem.ball, TableBall),
 )
 TREES = BuiltIn(
     name="trees",
     summary="A local search over the leaves of decision trees.",
     run=lambda problem, trial: search_trees(problem, trial.passes),
     needs="scores",
-    works=has_trees,
+    requires=has_trees,
 )
 SQUARE = BuiltIn(
     name="square",
@@ -207,21 +206,21 @@ RAYS = BuiltIn(
     summary="RayS, in L∞.",
     run=lambda problem, trial: rays(problem, trial.best, trial.passes).x,
     needs="decisions",
-    works=_in("linf"),
+    norms=("linf",),
 )
 GEODA = BuiltIn(
     name="geoda",
     summary="GeoDA, in L2.",
-    run=lambda problem, trial: geoda(problem, trial.passes).x,
+    run=lambda problem, trial: geoda(problem, trial.best, trial.passes).x,
     needs="decisions",
-    works=_in("l2"),
+    norms=("l2",),
 )
 BOUNDARY = BuiltIn(
     name="boundary",
     summary="The Boundary Attack, where neither RayS nor GeoDA works.",
     run=lambda problem, trial: boundary_attack(problem, trial.best, trial.passes).x,
     needs="decisions",
-    works=lambda problem: not (RAYS.works(problem) or GEODA.works(problem)),
+    requires=lambda problem: not (RAYS.works(problem) or GEODA.works(problem)),
 )
 SEARCHES = [
     *(APGD, DLR, HIGH_SCORE, SEEN_LABELS, CONSISTENT_LABELS, SMOOTHED_PGD, MOMENTUM_PGD),

@@ -56,6 +56,13 @@ class SearchState:
             gradients = (part.target.gradient(x, self.loss.of(rows))[1] for x in starts)
             self.has_gradient = any(gradient.any() for gradient in gradients)
 
+    def is_flat(self, rows: Tensor) -> bool:
+        """Whether most of those samples have the same loss at a random point as when clean."""
+        part = self.problem.subset(rows)
+        output = part.target(part.ball.random_start(part.x, part.random))
+        same = self.loss.of(rows)(output, all_rows(rows)) == self._clean_value[rows]
+        return bool(same.float().mean() > 0.5)
+
     def likely_classes(self, rows: Tensor) -> Tensor:
         """[rows, k]: the classes that score highest, and those of the others that look nearest.
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bench import BenchError, Output, Params, Problem
 
-from ..batches import diameter, radii, rows_where
+from ..batches import radii, rows_where
 from .objectives import Evasion, Expectation
 from .scheduler import STANDARD_ROUNDS, arms_of, race, rounds_for
 from .searches import DEEPFOOL, SCREENING, TREES, BuiltIn, gaps_are_reliable, searches_for
@@ -52,7 +52,10 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
         objective = Evasion(problem, rough, only_correct=not everyone)
     _open(objective, problem)
 
-    searches = searches_for(problem, objective.own.loss.rejects)
+    own = objective.own
+    if len(unbroken := rows_where(objective.gaps(own) > 0)) == 0:
+        return objective.proposal()
+    searches = searches_for(problem, own.loss.rejects, own.is_flat(unbroken))
     built_in = arms_of(searches, objective.views, gaps_are_reliable(problem))
     added = arms_of(list(problem.searches), objective.views, trusts_gaps=False)
     rounds = rounds_for(effort * problem.budget.steps / STANDARD_STEPS)
@@ -91,7 +94,7 @@ def _open(objective: Evasion | Expectation, problem: Problem) -> None:
 def _other_samples(problem: Problem, clean: Output, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Those rows whose ball is the whole domain, and for each the sample that evades it best."""
     x, ball = problem.x, problem.ball
-    rows = rows[radii(ball, x)[rows] >= diameter(ball, x)]
+    rows = rows[radii(ball, x)[rows] >= ball.diameter(x)]
     if len(rows) == 0 or not ball.moves_inputs:
         return rows[:0], x[:0]
     others = [problem.labels.loss(clean, y.expand(len(x), -1)).argmax() for y in problem.y[rows]]

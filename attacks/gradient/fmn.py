@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bench import Ball, Problem
 
-from ..batches import by_norm, cosine_decay, diameter, per_sample, radii, scaled
+from ..batches import by_norm, cosine_decay, per_sample, radii, scaled
 from ..driver import Best, Loop, State, once_evaded
 from ..losses import Loss
 
@@ -68,7 +68,7 @@ def fmn(
     if len(start) == 0:
         return Best(start, start.new_zeros(0))
     ball, target, eps = problem.ball, problem.target, radii(problem.ball, start)
-    whole, zeros = diameter(ball, problem.x), torch.zeros_like(start)
+    whole, zeros = ball.diameter(problem.x), torch.zeros_like(start)
     first = ball.length(start - problem.x).clamp_min(1 if ball.counts else 1e-6 * whole)
     state = _State.at(problem, start, radius=first, streak=0 * first, mean=zeros, squares=zeros)
     loop = Loop(state, once_evaded(problem) if until_evaded else None)

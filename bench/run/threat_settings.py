@@ -63,7 +63,7 @@ def with_target(threat: ThreatModel, dataset: Dataset, settings: Settings) -> Th
     target, ball = _target_of(dataset.labels, settings), threat.whole
     return replace(
         threat,
-        whole=ball.within(ball._diameter(ball.origin_of(dataset.test[:1].inputs()))),
+        whole=ball.within(ball.diameter(ball.origin_of(dataset.test[:1].inputs()))),
         labels=dataset.labels,
         target=target,
         needs=threat.needs if target is None else (*threat.needs, "target"),

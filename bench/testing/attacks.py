@@ -162,12 +162,12 @@ def _ball(scene: _Scene, x: Tensor) -> Ball:
     if scene.norm not in _EPS:
         entry = Registry().norms.get(scene.norm)
         ball = entry.ball(0.0, domain=domain, params=entry.params())
-        half = ball._diameter(ball.origin_of(x)) / 2
+        half = ball.diameter(ball.origin_of(x)) / 2
         return ball.within(math.ceil(half) if ball.counts else half)
     ball = Stripes(0.0) if scene.norm == Stripes.norm else Ball.of(scene.norm, 0.0, domain)
     # The same share of the whole domain as in [0, 1].
     stretch = (
-        ball._diameter(x) / replace(ball, domain=Domain())._diameter(x[:, :1])
+        ball.diameter(x) / replace(ball, domain=Domain()).diameter(x[:, :1])
         if scene.flag == "bounds"
         else 1
     )
@@ -180,7 +180,7 @@ def problem_of(
     x, y = task.test.inputs(), task.test.y
     radii = (ball.eps,) if attack.minimal else ()
     if attack.minimal:
-        ball = ball.within(ball._diameter(ball.origin_of(x)))
+        ball = ball.within(ball.diameter(ball.origin_of(x)))
     margin = _Margin(task.knowledge, task.classifier(task.val.inputs())) if rejects else None
     ledger = Ledger(x, y, task.labels, ball, [margin])
     rows, shown = torch.arange(len(x)), 0 if attack.aware else None

@@ -40,7 +40,7 @@ def check_norm(norm: Norm, /, **params: Any) -> None:
         with faults_of(f"{norm.name}, in {domain}"):
             ball.validate(x)
             origin = _checked_origin(ball, x)
-            radii = ball._diameter(origin) * torch.tensor(_SHARES)
+            radii = ball.diameter(origin) * torch.tensor(_SHARES)
             radii = radii.ceil() if ball.counts else radii
             _check_lengths(ball, origin)
             for eps in (*radii.tolist(), radii.repeat(len(x))[: len(x)]):

@@ -128,7 +128,7 @@ class Ball(ABC):
         beyond = (x - self.clip(x, origin)).flatten(1).abs().amax(1)
         return (self.length(x - origin) <= self.reach) & (beyond <= self.slack)
 
-    def _diameter(self, origin: Tensor) -> float:
+    def diameter(self, origin: Tensor) -> float:
         """A larger radius allows nothing more."""
         low, high = self.box(origin)
         return float(self.length(torch.zeros_like(origin) + high - low).max())

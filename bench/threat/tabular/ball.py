@@ -138,7 +138,7 @@ class TableBall(Ball):
             )
         self.plain.within(self.eps).validate(torch.zeros(len(x), len(self.domain.features)))
 
-    def _diameter(self, origin: Tensor) -> float:
+    def diameter(self, origin: Tensor) -> float:
         return float(self.plain.length(self.domain.moves[None].float()))
 
     def _settled(self, points: Tensor, x: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ def drawn(norm, domain, seed=0, shape=SHAPE, count=6):
             torch.randn_like(x) * (3 * torch.randn_like(x)).exp() * (torch.rand_like(x) > 0.2)
         )
     ball = bench.Ball.of(norm, 0, domain)
-    radii = ball._diameter(x) * torch.logspace(-2, -0.1, count)
+    radii = ball.diameter(x) * torch.logspace(-2, -0.1, count)
     return ball.within(1.0 + torch.arange(count) % 3 if ball.counts else radii), x, direction
 
 

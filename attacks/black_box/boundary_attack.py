@@ -9,21 +9,19 @@ from torch import Tensor
 from bench import Problem
 
 from ..batches import choose
-from ..driver import Best, Loop, once_evaded
-from .decision_based import RayState, not_under_eps, query, random_radius
+from ..driver import Best
+from .decision_based import RayState, ResumedLoop, not_under_eps, query, random_radius
 from .square import proposals_for
 
 _FIRST_STRIDE = 0.5
 
 
-def boundary_attack(problem: Problem, start: Tensor, queries: int) -> Best:
-    """The nearest evading point, however far, and minus its distance. `start` may be one."""
+def boundary_attack(problem: Problem, queries: int, memory: dict[str, Tensor]) -> Best:
+    """The nearest evading point, however far, and minus its distance."""
     ball, proposals = problem.ball, proposals_for(problem)
     farthest = ball.diameter(problem.x)
-    state = RayState.first(problem)
-    state.resume(problem, start - problem.x, start - problem.x, _FIRST_STRIDE)
-    loop = Loop(state, once_evaded(problem))
-    for step, s in loop.steps(queries - 1):
+    loop = ResumedLoop(problem, RayState.first(problem), memory)
+    for step, s in loop.steps(queries):
         draws, lost = problem.random.subset(s.rows).uniform(proposals.draws + 1), s.radius.isinf()
         x, radius = s.origin + s.direction, s.radius.masked_fill(lost, farthest)
         if step % 2:

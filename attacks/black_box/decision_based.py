@@ -3,8 +3,8 @@
 Each finds an evading input far away, and turns its direction so that the boundary comes nearer.
 """
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch import Tensor
 from bench import Problem
 
 from ..batches import all_rows, choose, radii
-from ..driver import State
+from ..driver import Best, Loop, State, once_evaded
 
 
 @dataclass(kw_only=True)
@@ -32,11 +32,25 @@ class RayState(State):
         ray = {"direction": torch.ones_like(x), "radius": zeros + torch.inf}
         return cls.at(problem, x, **ray, stride=zeros, turn=zeros.long(), **own)
 
-    def resume(self, problem: Problem, direction: Tensor, delta: Tensor, stride: float) -> None:
-        """Goes on from the perturbations `delta` [B, ...], where they evade."""
-        evades = query(problem, self, delta[:, None])[:, 0]
-        self.direction = choose(evades, direction, self.direction)
-        self.radius, self.stride = -self.best_value, torch.full_like(self.stride, stride)
+
+Ray = TypeVar("Ray", bound=RayState)
+
+
+class ResumedLoop(Loop[Ray]):
+    """Goes on where the last run with that `memory` left each sample, and leaves its state."""
+
+    def __init__(self, problem: Problem, state: Ray, memory: dict[str, Tensor]) -> None:
+        self._memory, names = memory, {one.name for one in fields(state)} - {"ball", "rows"}
+        for name in names & memory.keys():
+            setattr(state, name, choose(memory["has_run"], memory[name], getattr(state, name)))
+        memory |= {name: getattr(state, name).clone() for name in names - {"origin"}}
+        memory["has_run"] = torch.ones_like(state.rows, dtype=torch.bool)
+        super().__init__(state, once_evaded(problem))
+
+    def best(self) -> Best:
+        for name in self._memory.keys() - {"has_run"}:
+            self._memory[name][self._state.rows] = getattr(self._state, name)
+        return super().best()
 
 
 def query(problem: Problem, s: RayState, deltas: Tensor) -> Tensor:

@@ -13,8 +13,8 @@ from torch.nn.functional import interpolate
 from bench import Problem
 
 from ..batches import per_sample
-from ..driver import Best, Loop, once_evaded
-from .decision_based import RayState, not_under_eps, query, random_radius
+from ..driver import Best
+from .decision_based import RayState, ResumedLoop, not_under_eps, query, random_radius
 
 _PROBES = 9
 """In each step, beside one query of the estimate itself."""
@@ -24,17 +24,11 @@ _QUERIES_PER_VALUE, _FEWEST_STEPS = 12, 20
 """By then the estimate has settled, and a new start may find a nearer class."""
 
 
-def geoda(problem: Problem, start: Tensor, queries: int) -> Best:
-    """The nearest evading point, however far, and minus its distance. `start` may be one."""
+def geoda(problem: Problem, queries: int, memory: dict[str, Tensor]) -> Best:
+    """The nearest evading point, however far, and minus its distance."""
     farthest, size = problem.ball.diameter(problem.x), problem.x[0].numel()
-    state, steps = RayState.first(problem), (queries - 1) // (1 + _PROBES)
-    # A start counts for as many steps as this run has, and is as long as their sum would be.
-    length = math.sqrt(steps * _PROBES * (size / 4 + steps * _PROBES / (2 * math.pi)))
-    delta = start - problem.x
-    state.resume(problem, length * problem.ball.steepest(delta), delta, stride=0.0)
-    state.turn += steps
-    loop = Loop(state, once_evaded(problem))
-    for step, s in loop.steps(steps):
+    loop = ResumedLoop(problem, RayState.first(problem), memory)
+    for step, s in loop.steps(queries // (1 + _PROBES)):
         if (lost := s.radius.isinf()).any():
             s.direction[lost], s.turn[lost] = 0, 0
             s.radius[lost] = random_radius(problem, s.rows[lost])

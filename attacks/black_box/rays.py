@@ -12,8 +12,8 @@ from torch import Tensor
 from bench import Problem
 
 from ..batches import choose, per_sample
-from ..driver import Best, Loop, once_evaded
-from .decision_based import RayState, not_under_eps, query, random_radius
+from ..driver import Best
+from .decision_based import RayState, ResumedLoop, not_under_eps, query, random_radius
 
 _PRECISION = 1e-3
 
@@ -26,17 +26,12 @@ class _State(RayState):
     """Flips since the last one that gained."""
 
 
-def rays(problem: Problem, start: Tensor, queries: int) -> Best:
-    """The nearest evading point, however far, and minus its distance. `start` may be one."""
+def rays(problem: Problem, queries: int, memory: dict[str, Tensor]) -> Best:
+    """The nearest evading point, however far, and minus its distance."""
     size, zeros = problem.x[0].numel(), problem.x.new_zeros(len(problem.x))
     blocks, places = _blocks(size, zeros.device), torch.arange(size, device=zeros.device)
-    state, delta = _State.first(problem, safe=zeros, idle=zeros.long()), start - problem.x
-    # A value that the ray left unchanged lies at the bound which the ray pointed past.
-    at_low = problem.x <= problem.ball.box(problem.x)[0]
-    signs = torch.where((delta < 0) | ((delta == 0) & at_low), -1.0, 1.0).to(delta)
-    state.resume(problem, signs, per_sample(problem.ball.length(delta), signs) * signs, _PRECISION)
-    loop = Loop(state, once_evaded(problem))
-    for _, s in loop.steps(queries - 1):
+    loop = ResumedLoop(problem, _State.first(problem, safe=zeros, idle=zeros.long()), memory)
+    for _, s in loop.steps(queries):
         lost, nearer = s.radius.isinf(), not_under_eps(s, s.radius * (1 - _PRECISION), s.radius)
         bisects = ~lost & (s.safe < nearer)
         first, stop = blocks[s.turn % len(blocks)].split(1, dim=1)

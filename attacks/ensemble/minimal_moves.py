@@ -4,6 +4,7 @@ The ledger keeps that evasion, so moves through different stand-ins build on eac
 """
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -39,6 +40,9 @@ class Moves:
             self.class_losses = [*(loss for _, loss in against_rejection(problem)), None]
         self.decision_search = next(one for one in (RAYS, GEODA, BOUNDARY) if one.works(problem))
         self._rows = all_rows(problem.x)
+        classes, loss = self.loss.clean_errors.argmax(1), self.loss.of(self._rows)
+        self._trial = Trial(best=problem.x, classes=classes, loss=loss, passes=0)
+        """For the search by decisions, whose memory it holds."""
         self._reach = torch.full_like(self.loss.clean_errors, torch.inf)
         """[B, main]: how near each class has come, or is thought to be."""
         self._tried, self._others, self._far = torch.zeros_like(self._reach), 0, 0
@@ -173,11 +177,9 @@ class Moves:
             self._queries += at_once
 
     def by_decisions(self, queries: int) -> None:
-        """At radius 0 nothing counts as done, so the search goes on from the nearest evasion."""
+        """At radius 0 no sample is done, so the search goes on past each evasion."""
         inner = self.problem.within(torch.zeros_like(self.problem.target.nearest))
-        classes, loss = self._reach.argmin(1), self.loss.of(self._rows)
-        trial = Trial(best=self.best, classes=classes, loss=loss, passes=queries)
-        self.decision_search.run(inner, trial)
+        self.decision_search.run(inner, replace(self._trial, passes=queries))
 
     def _loss(self, towards: LossTowards | None, rows: Tensor, classes: Tensor) -> Loss:
         if towards is None:

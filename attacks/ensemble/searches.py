@@ -204,21 +204,21 @@ LOCAL_SQUARE = BuiltIn(
 RAYS = BuiltIn(
     name="rays",
     summary="RayS, in L∞.",
-    run=lambda problem, trial: rays(problem, trial.best, trial.passes).x,
+    run=lambda problem, trial: rays(problem, trial.passes, trial.memory).x,
     needs="decisions",
     norms=("linf",),
 )
 GEODA = BuiltIn(
     name="geoda",
     summary="GeoDA, in L2.",
-    run=lambda problem, trial: geoda(problem, trial.best, trial.passes).x,
+    run=lambda problem, trial: geoda(problem, trial.passes, trial.memory).x,
     needs="decisions",
     norms=("l2",),
 )
 BOUNDARY = BuiltIn(
     name="boundary",
     summary="The Boundary Attack, where neither RayS nor GeoDA works.",
-    run=lambda problem, trial: boundary_attack(problem, trial.best, trial.passes).x,
+    run=lambda problem, trial: boundary_attack(problem, trial.passes, trial.memory).x,
     needs="decisions",
     requires=lambda problem: not (RAYS.works(problem) or GEODA.works(problem)),
 )

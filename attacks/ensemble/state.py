@@ -36,12 +36,13 @@ class SearchState:
         self._clean_value = self.loss.of(rows)(self.loss.clean, rows).clamp_max(-1e-30)
         self.best, self.value = problem.x.clone(), self._clean_value.clone()
         """The point nearest to evading, and its loss, which is 0 at an evasion."""
-        self._outside, self._inside = problem.x.clone(), torch.zeros_like(self.value)
-        """The nearest known evasion outside the ball, and the share of its distance inside."""
+        self._inside = torch.zeros_like(self.value)
+        """Of the way to the nearest known evasion outside the ball, the share that is inside."""
         self._class_value = self.loss.clean_errors.clone()
         """[B, main]: the highest loss of a run towards each class."""
         self._runs = defaultdict[str, Tensor](lambda: torch.zeros_like(self._class_value))
         """[B, main], by search: how many runs each class has had."""
+        self._memory = defaultdict[str, dict[str, Tensor]](dict)
 
     def gap(self) -> Tensor:
         """[B]: the share of the way to an evasion that is left. If linear, 1 − ε / distance."""
@@ -116,10 +117,16 @@ class SearchState:
     def _run(self, search: Search, rows: Tensor, classes: Tensor, passes: int) -> None:
         part = self._part(rows, passes)
         loss = self.loss.of(rows, classes if search.needs == "gradients" else None)
-        best = self.best[rows]
-        if search.needs == "decisions":  # which cannot tell how near any other point is
-            best = choose(self._inside[rows] > 0, self._outside[rows], best)
-        x = search.run(part, Trial(best=best, classes=classes, loss=loss, passes=passes))
+        kept = self._memory[search.name]
+        memory = {name: values[rows] for name, values in kept.items()}
+        trial = Trial(
+            best=self.best[rows], classes=classes, loss=loss, passes=passes, memory=memory
+        )
+        x = search.run(part, trial)
+        for name, values in memory.items():
+            kept.setdefault(name, values.new_zeros(len(self.best), *values.shape[1:]))[rows] = (
+                values
+            )
         outside = ~part.ball.contains(x, part.x)
         if outside.any():
             self._note_distances(rows[outside], x[outside])
@@ -138,7 +145,7 @@ class SearchState:
         x = part.ball.clip(x, part.x)
         inside = part.ball.eps / part.ball.length(x - part.x)
         inside = inside.where(part.labels.evades(part.target(x), part.y), 0.0)
-        self._inside = keep_highest(self._outside, self._inside, rows, x, inside)
+        self._inside.scatter_reduce_(0, rows, inside, "amax")
 
     def _linear_progress(self, rows: Tensor, classes: Tensor) -> Tensor:
         """[rows]: the share of the way to the classes that one step covers on a linear model."""

@@ -1,6 +1,6 @@
 """What the scheduler hands to a search. This dataclass may gain fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -12,13 +12,12 @@ class Trial:
     """One run for each row of the problem. A sample has a row for each class to try."""
 
     best: Tensor
-    """[B, ...]: the point that has come nearest to evading so far.
-
-    For a search by decisions it is the nearest known evasion, if any, which lies outside the ball.
-    """
+    """[B, ...]: the point that has come nearest to evading so far."""
     classes: Tensor
     """[B]: the main label to get wrong, by its position among the main labels."""
     loss: Loss
     """To maximise. It aims at `classes` for a search that needs gradients, and else at any."""
     passes: int
     """How many calls of the target each row is allowed."""
+    memory: dict[str, Tensor] = field(default_factory=dict)
+    """Tensors [B, ...] that a search leaves here return with their samples. A new one has zeros."""

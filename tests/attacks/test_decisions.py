@@ -43,19 +43,16 @@ def one_hot_problem(model, x, y, norm, eps, margin=lambda _: None):
     return problem_for(decide, x, identity[y].long(), norm, eps)
 
 
-def distances(problem, queries):
-    if problem.ball.norm == "l2":
-        return -geoda(problem, queries).value
-    return -rays(problem, problem.x, queries).value
+def distances(problem, queries, runs=1):
+    search, memory = geoda if problem.ball.norm == "l2" else rays, {}
+    return [-search(problem, queries, memory).value for _ in range(runs)][-1]
 
 
-def test_short_runs_of_rays_add_up_to_the_nearest_of_several_classes():
+def test_short_runs_add_up_to_the_nearest_of_several_classes(norm):
     model, x, y = linear_problem(classes=4, shape=SHAPE, samples=20)
-    problem, start = one_hot_problem(model, x, y, "linf", 1e-5), x
-    for _ in range(QUERIES["linf"] // 10):
-        start, value = rays(problem, start, 20)
-    excess = -value / distance_to_boundary(model, x, y, "linf")
-    assert excess.min() > 0.999 and excess.median() < EXCESS["linf"]
+    found = distances(one_hot_problem(model, x, y, norm, 1e-5), 20, runs=QUERIES[norm] // 10)
+    excess = found / distance_to_boundary(model, x, y, norm)
+    assert excess.min() > 0.999 and excess.median() < EXCESS[norm]
 
 
 def test_it_finds_the_nearest_of_several_classes(norm):

@@ -63,7 +63,8 @@ class Arm:
     """Whether a large gap shows that a sample is out of its reach."""
     starts_on_all: bool = False
     far_end: bool = False
-    """Whether it starts from the largest gaps, where a masked gradient leaves a sample."""
+    first_gaps: Tensor | None = None
+    """The far end keeps to these, since a masked sample leaves it as soon as queries gain."""
     width: int = 0
     """Its first chunk in the next round."""
     closed: list[float] = field(default_factory=list)
@@ -91,9 +92,12 @@ def arms_of(searches: list[Search], views: list[SearchState], trusts_gaps: bool)
             # Every view has the same decisions.
             its_views = queried if search.needs == "scores" else queried[:1]
             arms += [Arm(search, one, queries, trusts_gaps, not trusts_gaps) for one in its_views]
-            if trusts_gaps:  # or it starts on all, the far end too
-                arms.append(Arm(search, queried[0], queries, trusts_gaps, far_end=True))
     return arms
+
+
+def far_end_arm(search: Search, view: SearchState) -> Arm:
+    """A search by queries that starts from the largest gaps, where masked gradients leave them."""
+    return Arm(search, view, _FIRST_PASSES * _QUERIES_PER_PASS, trusts_gaps=True, far_end=True)
 
 
 def race(objective: Objective, arms: list[Arm], rounds: range, everyone: bool = False) -> None:
@@ -115,12 +119,14 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
     # Whoever asks for more effort doubts the ranking, so further rounds go further down it.
     further = max(0, round_ + 1 - STANDARD_ROUNDS)
     floor = (1 + further) * math.ceil(_FLOOR * root)
+    if arm.first_gaps is None:
+        arm.first_gaps = gaps
     if round_ == 0 and not arm.far_end:
         arm.width = len(rows) if arm.starts_on_all else math.ceil(_FIRST_WIDTH * root)
     if round_ > 0 and arm.trusts_gaps and not further:
         luck = 0 if arm.far_end else _NEAR_MISS / 2**round_
         rows = rows[gaps[rows] <= max(luck, _REACH * max(arm.closed[-2:]))]
-    ranking = rows[gaps[rows].argsort(descending=arm.far_end, stable=True)]
+    ranking = rows[(-arm.first_gaps if arm.far_end else gaps)[rows].argsort(stable=True)]
 
     done, gains, deepest, most = 0, 0, 0, 0.0
     while done < len(ranking):

@@ -10,8 +10,8 @@ from bench import BenchError, Output, Params, Problem
 
 from ..batches import radii, rows_where
 from .objectives import Evasion, Expectation
-from .scheduler import STANDARD_ROUNDS, arms_of, race, rounds_for
-from .searches import DEEPFOOL, SCREENING, TREES, BuiltIn, gaps_are_reliable, searches_for
+from .scheduler import STANDARD_ROUNDS, arms_of, far_end_arm, race, rounds_for
+from .searches import DEEPFOOL, SCREENING, SQUARE, TREES, BuiltIn, gaps_are_reliable, searches_for
 
 STANDARD_STEPS = 100
 """The budget for which the rounds were chosen. A smaller one counts as less effort."""
@@ -57,6 +57,8 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
         return objective.proposal()
     searches = searches_for(problem, own.loss.rejects, own.is_flat(unbroken))
     built_in = arms_of(searches, objective.views, gaps_are_reliable(problem))
+    if gaps_are_reliable(problem):  # or every arm starts on all the samples
+        built_in.append(far_end_arm(SQUARE, own))
     added = arms_of(list(problem.searches), objective.views, trusts_gaps=False)
     rounds = rounds_for(effort * problem.budget.steps / STANDARD_STEPS)
     # Added searches wait for the standard rounds to end, so that they cannot disturb those.

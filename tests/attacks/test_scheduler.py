@@ -167,11 +167,10 @@ def test_rounds_past_the_standard_ones_doubt_the_gaps_and_go_ever_further():
 @pytest.mark.parametrize("count", [1, SAMPLES // 10])
 def test_a_far_end_arm_reaches_the_masked_samples_that_rank_last(count):
     masked = list(range(SAMPLES - count, SAMPLES))
-    searches = [search("gradient", idle), search("queries", breaks(masked), needs="scores")]
-    arms = arms_of(searches, [view()], trusts_gaps=True)
-    assert raced(arms, range(1)).broken() == masked
-    arms = arms_of(searches, [view()], trusts_gaps=True)
-    assert raced([one for one in arms if not one.far_end]).broken() == []
+    queries = search("queries", breaks(masked), needs="scores")
+    near_end = arms_of([search("gradient", idle), queries], [view()], trusts_gaps=True)
+    assert raced(near_end).broken() == []
+    assert raced([scheduler.far_end_arm(queries, view())], range(1)).broken() == masked
 
 
 def test_with_everyone_each_arm_takes_every_unbroken_sample_once_in_every_round():

@@ -8,7 +8,14 @@ import pytest
 import torch
 
 import bench
-from bench_attacks.ensemble.scheduler import STANDARD_ROUNDS, Arm, arms_of, race, rounds_for
+from bench_attacks.ensemble.scheduler import (
+    STANDARD_ROUNDS,
+    Arm,
+    arms_of,
+    far_end_arm,
+    race,
+    rounds_for,
+)
 
 SAMPLES, PASSES = 1600, 10
 STANDARD = range(STANDARD_ROUNDS)
@@ -170,7 +177,7 @@ def test_a_far_end_arm_reaches_the_masked_samples_that_rank_last(count):
     queries = search("queries", breaks(masked), needs="scores")
     near_end = arms_of([search("gradient", idle), queries], [view()], trusts_gaps=True)
     assert raced(near_end).broken() == []
-    assert raced([scheduler.far_end_arm(queries, view())], range(1)).broken() == masked
+    assert raced([far_end_arm(queries, view())], range(1)).broken() == masked
 
 
 def test_with_everyone_each_arm_takes_every_unbroken_sample_once_in_every_round():

@@ -10,7 +10,7 @@ from bench import BenchError, Output, Params, Problem
 
 from ..batches import radii, rows_where
 from .objectives import Evasion, Expectation
-from .scheduler import STANDARD_ROUNDS, arms_of, far_end_arm, race, rounds_for
+from .scheduler import arms_of, far_end_arm, race, rounds_for
 from .searches import DEEPFOOL, SCREENING, SQUARE, TREES, BuiltIn, gaps_are_reliable, searches_for
 
 STANDARD_STEPS = 100
@@ -60,12 +60,12 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     if gaps_are_reliable(problem):  # or every arm starts on all the samples
         built_in.append(far_end_arm(SQUARE, own))
     added = arms_of(list(problem.searches), objective.views, trusts_gaps=False)
-    rounds = rounds_for(effort * problem.budget.steps / STANDARD_STEPS)
+    budget = problem.budget.steps / STANDARD_STEPS
+    standard, rounds = rounds_for(budget * min(1, effort)), rounds_for(budget * effort)
     # Added searches wait for the standard rounds to end, so that they cannot disturb those.
-    standard = range(min(rounds, STANDARD_ROUNDS))
-    race(objective, built_in, standard, everyone)
-    race(objective, added, standard, everyone)
-    race(objective, built_in + added, range(STANDARD_ROUNDS, rounds), everyone)
+    race(objective, built_in, range(standard), everyone)
+    race(objective, added, range(standard), everyone)
+    race(objective, built_in + added, range(standard, rounds), everyone)
     return objective.proposal()
 
 

@@ -1,5 +1,7 @@
 """The built-in attacks and searches."""
 
+from functools import partial
+
 from bench import Attack, Search, hookimpl
 
 from .black_box.square import SquareParams, square
@@ -13,6 +15,15 @@ from .restarts import TargetedParams
 
 _SMOOTH = ("l2", "linf", "l1")
 _ANYWHERE = ("bounds", "features", "target")
+_ensemble = partial(
+    Attack,
+    norms=(),
+    supports=_ANYWHERE,
+    aware=True,
+    gradients=False,
+    transfers=False,
+    thorough=True,
+)
 
 
 @hookimpl
@@ -68,47 +79,29 @@ def register_attacks() -> list[Attack]:
             single_label=True,
             gradients=False,
         ),
-        Attack(
+        _ensemble(
             name="adaptive",
             summary="Seeks wrong and accepted against any defence.",
             run=adaptive,
-            norms=(),
-            supports=_ANYWHERE,
-            aware=True,
-            gradients=False,
-            transfers=False,
-            thorough=True,
             races=True,
         ),
-        Attack(
+        _ensemble(
             name="worst-case",
             summary="The headline alone: spends its passes on the samples nearest to an evasion.",
             run=worst_case,
-            norms=(),
-            supports=_ANYWHERE,
             params=WorstCaseParams,
-            aware=True,
-            gradients=False,
             pools=True,
-            transfers=False,
-            thorough=True,
             races=True,
             column=False,
         ),
-        Attack(
+        _ensemble(
             name="minimal",
             summary="The nearest evasion of each sample: the median, the curve and every radius.",
             run=minimal,
             params=EffortParams,
-            norms=(),
-            supports=_ANYWHERE,
             minimal=True,
-            aware=True,
-            gradients=False,
             pools=True,
-            transfers=False,
             in_all=False,
-            thorough=True,
             column=False,
         ),
     ]

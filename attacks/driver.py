@@ -37,12 +37,10 @@ class State:
     def at(cls, problem: Problem, start: Tensor, **own: Any) -> Self:
         """Until a point is kept, the best one is the clean input."""
         nothing = start.new_full((len(start),), -torch.inf)
-        shared: dict[str, Any] = {
-            "ball": problem.ball,
-            "rows": all_rows(start),
-            "origin": problem.x,
-        }
-        return cls(**shared, x=start, best=problem.x, best_value=nothing, **own)
+        ball, x = problem.ball, problem.x
+        return cls(
+            ball=ball, rows=all_rows(x), origin=x, x=start, best=x, best_value=nothing, **own
+        )
 
     def keep(self, where: Tensor, x: Tensor, value: Tensor) -> None:
         self.best = keep(where, x, self.best)

@@ -63,9 +63,8 @@ class Moves:
             if len(rows):
                 crossing = self._crossing(rows, classes)
                 self.problem.target(crossing, rows)
-                self._reach[rows, classes] = self.problem.ball.length(
-                    crossing - self.problem.x[rows]
-                )
+                change = crossing - self.problem.x[rows]
+                self._reach[rows, classes] = self.problem.ball.length(change)
 
     def open(self, steps: int) -> None:
         """An untargeted run, from where the nearest class is thought to be."""
@@ -77,12 +76,10 @@ class Moves:
         rows, classes = self._pairs(self._next_classes(count))
         loss, part = self._loss(towards, rows, classes), self.problem.subset(rows)
         start = self._crossing(rows, classes)
-        start = part.ball.within(radii(part.ball, start).minimum(part.target.nearest)).project(
-            start, part.x
-        )
+        ball = part.ball.within(radii(part.ball, start).minimum(part.target.nearest))
+        start = ball.project(start, part.x)
         if (again := self._tried[rows, classes] > 0).any():
-            radius = part.target.nearest.minimum(radii(part.ball, start))
-            start = choose(again, part.ball.within(radius).random_start(part.x, part.random), start)
+            start = choose(again, ball.random_start(part.x, part.random), start)
         self._reach[rows, classes] = -fmn(part, loss, start, steps, NEAR).value
         self._tried[rows, classes] += 1
 

@@ -111,9 +111,8 @@ def _from_outside(method: Callable[..., Best], problem: Problem, trial: Trial) -
     if len(rows):
         part = problem.subset(rows)
         start = part.ball.project(x[rows], part.x)
-        x[rows] = apgd(
-            part, lambda out, at: trial.loss(out, rows[at]), start, last - 1, _SMALL_STEP
-        ).x
+        best = apgd(part, lambda out, at: trial.loss(out, rows[at]), start, last - 1, _SMALL_STEP)
+        x[rows] = best.x
     return x
 
 
@@ -156,7 +155,7 @@ MOMENTUM_PGD = BuiltIn(
 FAB = BuiltIn(
     name="fab",
     summary="Along the decision boundary, from outside the ball.",
-    run=partial(_from_outside, lambda part, loss, passes: fab(part, loss, part.x, passes // 2)),
+    run=partial(_from_outside, lambda part, loss, passes: fab(part, loss, passes // 2)),
     least_passes=_TO_THE_BOUNDARY,
     norms=("l2", "linf"),
 )
@@ -172,7 +171,7 @@ FMN = BuiltIn(
 SIGMA_ZERO = BuiltIn(
     name="sigma-zero",
     summary="Descent on the loss and on a smooth count of the changed pixels.",
-    run=partial(_from_outside, lambda part, loss, steps: sigma_zero(part, loss, part.x, steps)),
+    run=partial(_from_outside, sigma_zero),
     least_passes=_TO_THE_BOUNDARY,
     norms=("l0",),
 )

@@ -21,16 +21,16 @@ _NEAR_ENOUGH = 1e-3
 def fab_t(problem: Problem) -> Tensor:
     def attempt(part: Problem, classes: Tensor) -> tuple[Tensor, Tensor]:
         steps = part.params.steps or part.budget.steps
-        nearest = fab(part, label_error(part, classes), part.x, steps, until_evaded=False)
+        nearest = fab(part, label_error(part, classes), steps, until_evaded=False)
         return nearest.x, -nearest.value <= part.ball.eps
 
     return with_restarts(problem, attempt, target_count(problem))
 
 
-def fab(problem: Problem, loss: Loss, start: Tensor, steps: int, until_evaded: bool = True) -> Best:
+def fab(problem: Problem, loss: Loss, steps: int, until_evaded: bool = True) -> Best:
     """The nearest wrong point, however far, and minus its distance. A step takes two calls."""
     target, labels = problem.target, problem.labels
-    loop = Loop(State.at(problem, start), once_evaded(problem) if until_evaded else None)
+    loop = Loop(State.at(problem, problem.x), once_evaded(problem) if until_evaded else None)
     for _step, s in loop.steps(steps):
         error, gradient, _ = target.gradient(s.x, loss, s.rows)
         x = _across(s.ball, s.x, s.origin, error, gradient)

@@ -27,14 +27,12 @@ class _State(State):
     squares: Tensor
 
 
-def sigma_zero(
-    problem: Problem, loss: Loss, start: Tensor, steps: int, until_evaded: bool = True
-) -> Best:
+def sigma_zero(problem: Problem, loss: Loss, steps: int, until_evaded: bool = True) -> Best:
     """The sparsest point with `loss` above 0, and minus its distance."""
-    ball, domain, zeros = problem.ball, problem.ball.domain, torch.zeros_like(start)
-    width, size = domain.width(start), start[0].numel()
-    cut = start.new_full((len(start),), _FIRST_CUT)
-    state = _State.at(problem, start, cut=cut, mean=zeros, squares=zeros)
+    ball, domain, zeros = problem.ball, problem.ball.domain, torch.zeros_like(problem.x)
+    width, size = domain.width(problem.x), problem.x[0].numel()
+    cut = problem.x.new_full((len(problem.x),), _FIRST_CUT)
+    state = _State.at(problem, problem.x, cut=cut, mean=zeros, squares=zeros)
     loop = Loop(state, once_evaded(problem) if until_evaded else None)
     for step, s in loop.steps(steps):
         value, gradient, output = problem.target.gradient(s.x, loss, s.rows)

@@ -77,7 +77,7 @@ from bench_attacks.losses import wrongness
 from bench_attacks.gradient.sigma_zero import sigma_zero
 
 def run(problem):
-    return sigma_zero(problem, wrongness(problem), problem.x, 1000, until_evaded=False).x
+    return sigma_zero(problem, wrongness(problem), 1000, until_evaded=False).x
 
 @bench.hookimpl
 def register_attacks():

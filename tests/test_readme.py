@@ -28,6 +28,7 @@ def run(command, *more):
     return finished.out
 
 
+@pytest.mark.slow
 def test_the_first_command_prints_the_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed = run(blocks("sh")[0].split("&&")[-1], *SHORTER, "--model", "small")
@@ -54,6 +55,7 @@ def test_the_python_example_gives_a_worst_case():
     assert 0 < figure(names["result"]) < 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
 def test_every_link_leads_to_a_file_and_a_heading(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):

@@ -9,6 +9,8 @@ from torch import nn
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 NORMS = ("l2", "linf", "l1", "l0", "patch")
 THREATS = {
     "channels": {"bounds": [(-2, 2), (-1, 3), (0, 10)]},

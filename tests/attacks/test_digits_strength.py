@@ -4,6 +4,8 @@ from plugin_command import bench_command
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):

@@ -11,6 +11,8 @@ from torch import nn
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 HEADLINE_ATTACKS = ("adaptive", "worst-case")
 CONFIDENCE, SLAB = 1.5, 0.6
 

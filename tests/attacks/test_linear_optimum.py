@@ -11,6 +11,7 @@ from bench_attacks.gradient.mka import pair_objective
 NORMS = ("l2", "linf")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("attack", ["apgd-t", "fab-t", "adaptive", "worst-case"])
 def test_targeted_attacks_reach_the_exact_robust_accuracy(attack, norm):
@@ -20,6 +21,7 @@ def test_targeted_attacks_reach_the_exact_robust_accuracy(attack, norm):
     assert figure(result, attack) == pytest.approx(exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("attack", ["mka", "apgd-ce", "square"])
 def test_untargeted_attacks_reach_it_where_there_is_one_wrong_class(attack, norm):

@@ -9,6 +9,8 @@ from torch import nn
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 EFFORTS = 1, 2, 4
 KEY = 0.0123
 # Only this search knows the one change that `Trapdoor` gives way to.

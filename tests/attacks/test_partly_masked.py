@@ -7,6 +7,8 @@ from torch import nn
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 
 class PartlyCut(nn.Linear):
     """Linear everywhere. Where the first value is high, most or all of the gradient is cut."""

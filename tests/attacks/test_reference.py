@@ -10,6 +10,8 @@ from linear_toys import figure
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 SAMPLES, STEPS, TARGETS, QUERIES = 100, 100, 2, 1000
 SEED_NOISE = 3

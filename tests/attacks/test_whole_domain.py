@@ -38,6 +38,7 @@ def test_no_sample_of_a_randomised_model_holds():
     assert figure(result, "clean") == 100 and figure(result) == 0
 
 
+@pytest.mark.slow
 def test_a_rejected_sample_is_not_the_one_that_is_tried():
     class TwoNeedles(Needle):
         def forward(self, x):

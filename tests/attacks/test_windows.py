@@ -8,6 +8,8 @@ from bench.threat.randomness import keyed_randomness
 from bench_attacks.black_box.square import window_share
 from bench_attacks.black_box.square_windows import L2Windows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 20, 12), (12, 20, 3), (30,), (3, 160, 160)])
 def test_l2_proposals_use_the_whole_radius_and_no_more_however_many_follow_each_other(shape):

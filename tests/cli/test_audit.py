@@ -116,6 +116,7 @@ def test_a_radius_of_zero_is_refused(audit):
     assert finished.status == 2 and "Give a larger --eps" in finished.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", [("--norm", "l1", "--eps", 3), ("--eps", "12/255", "--levels", 256)], ids=str
 )

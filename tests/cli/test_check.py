@@ -37,6 +37,7 @@ def check(tmp_path, monkeypatch):
     return lambda *flags: bench_command("check", "--config", "bench.toml", *flags)
 
 
+@pytest.mark.slow
 def test_an_unchanged_model_resumes_and_a_worse_one_is_run_and_fails(check, tmp_path):
     assert check("--update").status == 0
     same = check()

@@ -26,6 +26,7 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [("--norm", "linf", "--eps", "8/255"), ()])
 def test_the_job_passes_once_the_printed_commands_have_made_a_baseline(project, more):
     written = bench_command("init", *OWN, "--budget", "quick", *more)

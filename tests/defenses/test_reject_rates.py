@@ -18,6 +18,7 @@ def run(tmp_path):
     return lambda name="run", **given: setup.run(name, **usual | given)
 
 
+@pytest.mark.slow
 def test_each_row_rejects_its_own_share_of_the_validation_data(run):
     result = run(defense="kb-reject,kb-reject@0.3,NR@50%", samples=300, on_validation=True)
     lines = bench.Result.load(result.folder).summary.query("attack == 'clean'")
@@ -41,6 +42,7 @@ def test_a_rate_that_makes_no_sense_is_refused(run, typed, cause):
         run(defense=typed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", ["seen", "all"])
 def test_neural_rejection_learns_from_the_labels_that_the_model_saw(run, monkeypatch, labels):
     shown, fitted = [], []

@@ -30,6 +30,7 @@ def certified(tmp_path_factory):
     return evaluate(certify=True, out=tmp_path_factory.mktemp("run"))
 
 
+@pytest.mark.slow
 def test_the_median_counts_clean_mistakes_as_zero_and_lies_above_the_certified_one(certified):
     exact = np.sort(EXACT)[29]
     assert 0.98 * exact < figure(certified, "certified", "median") < exact
@@ -38,6 +39,7 @@ def test_the_median_counts_clean_mistakes_as_zero_and_lies_above_the_certified_o
     assert not certified.failed and not certified.diagnostics
 
 
+@pytest.mark.slow
 def test_the_curves_bracket_the_exact_one_at_every_line(certified):
     curve = pd.read_csv(certified.folder / "curve.csv")
     pd.testing.assert_frame_equal(curve, certified.curve, check_dtype=False)

@@ -14,6 +14,8 @@ from torch.special import ndtr
 import bench
 from bench.storage.migrations import upgraded_records
 
+pytestmark = pytest.mark.slow
+
 MODEL, X, Y = linear_problem(classes=2, samples=40)
 EPS, _ = informative_eps(MODEL, X, Y, "linf")
 SLOPE = MODEL[1].weight.diff(dim=0).detach()

@@ -45,6 +45,7 @@ def register_attacks():
 """
 
 
+@pytest.mark.slow
 def test_the_obvious_filter_gives_the_headline_and_no_distance_is_below_the_exact_one(tmp_path):
     y = Y.clone()
     y[:3] = (y[:3] + 1) % 5

@@ -4,6 +4,8 @@ import pytest
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_baseline_holds_each_figure_and_each_outcome(baseline, reference):
     result = bench.Result.load(reference)

@@ -9,6 +9,8 @@ from torch import nn
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 
 def failed(checked, *words):
     return any(all(word in line for word in words) for line in checked.failures)

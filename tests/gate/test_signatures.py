@@ -8,6 +8,8 @@ from torch import nn
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 X = torch.tensor([[0.2], [0.45], [0.55], [0.8]])
 
 

@@ -39,6 +39,7 @@ def stored(check, plain, tmp_path):
     return tmp_path / "baseline.json"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("by", "failure"),
     [(1.11, None), (1.01, "worst-case accuracy fell"), (1.2, "the attacks got weaker")],
@@ -68,6 +69,7 @@ def test_a_fall_anywhere_on_the_curve_shows_although_the_median_rises():
     assert (change.points, radius) == (-10, 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [

@@ -59,6 +59,7 @@ def mutated(samples, draw):
     return re.sub(r"\w+ \(", lambda call: call[0].replace(" ", ""), " ".join(text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("samples", "compiler"), [(RULES, "tnorm"), (RULES, "proof"), (THEORIES, "proof")]
 )

@@ -35,6 +35,7 @@ def run(*flags):
     return bench_command(*QUICK_RUN, "--attack", "looker", "--out", "out", *flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "looks"),
     [

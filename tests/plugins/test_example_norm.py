@@ -33,6 +33,7 @@ def test_it_turns_and_shifts_an_oblong_image_as_scipy_does():
     assert moved[:, 0].numpy() == pytest.approx(np.stack([turned, shifted]), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_worst_case_is_that_of_a_fine_grid():
     digits = load_digits()
     fitted = LogisticRegression().fit(digits.data[100:] / 16, digits.target[100:])

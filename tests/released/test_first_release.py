@@ -29,6 +29,7 @@ def test_a_run_gives_the_figures_that_it_stored(old_run):
     pd.testing.assert_frame_equal(result.summary[stored.columns], stored, check_dtype=False)
 
 
+@pytest.mark.slow
 def test_a_run_gets_its_page_with_its_saved_examples(old_run):
     assert bench_command("report", old_run).status == 0
     assert "54.2" in (old_run / "report.html").read_text("utf-8")
@@ -66,6 +67,7 @@ def test_the_plugin_passes_the_test_kit():
     runpy.run_path(str(HERE / "plugin.py"))["check"]()
 
 
+@pytest.mark.slow
 def test_every_public_name_takes_the_calls_that_it_took():
     released, now = json.loads((HERE / "api.json").read_text()), public_api()
     assert not released.keys() - now.keys()

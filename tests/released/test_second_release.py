@@ -32,6 +32,7 @@ def test_a_run_gives_the_figures_and_samples_that_it_stored(old_run, tmp_path):
     assert_same(pd.read_csv(tmp_path / "samples.csv"), old_run / "samples.csv")
 
 
+@pytest.mark.slow
 def test_a_run_gets_its_page_with_its_curve_and_examples(tmp_path):
     assert bench_command("report", HERE / "images", "--out", tmp_path).status == 0
     assert "0.1618" in (tmp_path / "report.html").read_text("utf-8")
@@ -44,6 +45,7 @@ def test_a_run_passes_against_its_baseline(old_run):
     assert "FAIL" not in checked.out and "the same sample for sample" in checked.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("old_run", ["table"], indirect=True)
 def test_a_new_run_of_the_same_system_replaces_it_and_passes_the_baseline(old_run):
     command = "run", "--config", HERE / f"{old_run.name}.toml", "--out", old_run

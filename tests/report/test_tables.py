@@ -17,6 +17,8 @@ from bench.evidence.statistics import interval
 from bench.report.table import Column, Figure, Line, Report, Table
 from bench.report.table_files import exports
 
+pytestmark = pytest.mark.slow
+
 DIGITS = ("run", "--budget", "quick", "--samples", "40", "--defense", "kb-reject,nr")
 REJECTORS = """
 import torch, bench

@@ -52,6 +52,7 @@ def test_a_radius_is_in_255ths_only_where_it_was_meant_so(sweep, bounds, eps, te
     assert sweep.manifest.model_copy(update={"protocol": protocol}).radius_text(eps) == text
 
 
+@pytest.mark.slow
 def test_a_run_without_radii_has_a_page_and_examples_scaled_by_the_bounds(tmp_path):
     widths = torch.tensor([1.0, 2, 4])
 

@@ -38,6 +38,7 @@ def register_defenses():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("defenses", "winners"),
     [
@@ -67,6 +68,7 @@ def test_without_a_worst_case_no_title_promises_one(eps):
     assert result.report.tables[-1].title.startswith("Worst case"), "the CSV keeps its n/a columns"
 
 
+@pytest.mark.slow
 def test_with_a_worst_case_the_sweep_has_it_at_each_radius():
     result = bench.evaluate(*PROBLEM, eps=[0.1, 0.2], **QUICK | {"attack": "worst-case"})
     (table,) = for_readers(result.report.tables)

@@ -9,6 +9,8 @@ from plugin_command import bench_command
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = """
 import bench
 

@@ -11,6 +11,8 @@ from torch import nn
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 MODEL, X, Y = linear_problem()
 EPS, EXACT = informative_eps(MODEL, X, Y, "linf")
 

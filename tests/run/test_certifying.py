@@ -57,6 +57,7 @@ def test_the_bracket_closes_on_a_linear_model_even_if_the_attack_finds_nothing(e
     assert "Certified" in str(result)
 
 
+@pytest.mark.slow
 def test_certifiers_get_what_the_attacks_left_and_resume_unless_more_is_left(evaluate, tmp_path):
     for attack in ("apgd-t", "apgd-t", "apgd-t,mka", "idle"):
         evaluate(attack=attack, out=tmp_path / "out")
@@ -97,6 +98,7 @@ def test_what_cannot_be_certified_is_not_applicable_with_the_cause(evaluate, fun
     assert cause in figure(result, "certified", "note")
 
 
+@pytest.mark.slow
 def test_the_gate_holds_the_certified_figure(evaluate, tmp_path):
     def check(name, *flags):
         return bench_command("check", tmp_path / name, "--baseline", tmp_path / "b.json", *flags)

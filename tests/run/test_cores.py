@@ -61,6 +61,7 @@ def signers(path):
 ATTACKS = {"attack": "apgd-ce,square,worst-case", "eps": (0.1, 0.3), "budget": "quick"}
 
 
+@pytest.mark.slow
 def test_forks_of_one_thread_give_the_records_of_one_process(two_cores, tmp_path):
     given = signed(tmp_path / "log")
     shared = bench.evaluate(*given, **ATTACKS).records
@@ -73,12 +74,14 @@ def test_forks_of_one_thread_give_the_records_of_one_process(two_cores, tmp_path
     pd.testing.assert_frame_equal(shared.drop(columns="seconds"), alone.drop(columns="seconds"))
 
 
+@pytest.mark.slow
 def test_little_memory_means_one_process(two_cores, monkeypatch, tmp_path):
     monkeypatch.setattr(core_sharing, "free_bytes", lambda: 400 * 2**20)
     bench.evaluate(*signed(tmp_path / "log"), **ATTACKS)
     assert not signers(tmp_path / "log")
 
 
+@pytest.mark.slow
 def test_a_model_that_leaves_torch_stays_in_one_process(two_cores, tmp_path):
     model, x, y = signed(tmp_path / "log")
     model.register_forward_hook(lambda _layer, _inputs, scores: scores.detach())
@@ -86,6 +89,7 @@ def test_a_model_that_leaves_torch_stays_in_one_process(two_cores, tmp_path):
     assert not signers(tmp_path / "log")
 
 
+@pytest.mark.slow
 def test_what_works_in_this_process_alone_is_done_here(two_cores, tmp_path):
     model, x, y = signed(tmp_path / "log")
     model.register_buffer("neighbours", torch.eye(3).to_sparse())
@@ -98,6 +102,7 @@ def test_what_works_in_this_process_alone_is_done_here(two_cores, tmp_path):
     assert not bench.evaluate(model, x, y, **ATTACKS).failed
 
 
+@pytest.mark.slow
 def test_a_job_that_waits_for_a_thread_of_this_process_is_done_here(monkeypatch):
     monkeypatch.setattr(fork_pool, "_LOOKS_UNTIL_STUCK", 2)
     with ThreadPoolExecutor(1) as pool:
@@ -106,6 +111,7 @@ def test_a_job_that_waits_for_a_thread_of_this_process_is_done_here(monkeypatch)
             assert dict(workers.map([-1, -2, -3])) == {-1: 1, -2: 2, -3: 3}
 
 
+@pytest.mark.slow
 def test_models_trained_side_by_side_have_the_same_weights(two_cores, monkeypatch, tmp_path):
     from bench.plugin.registry import Registry
     from bench.run.datasets import load_dataset
@@ -124,6 +130,7 @@ def test_models_trained_side_by_side_have_the_same_weights(two_cores, monkeypatc
     torch.testing.assert_close(cached.load("small+c").network.state_dict(), alone, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_what_a_dead_fork_held_is_done_here():
     parent = os.getpid()
 
@@ -136,11 +143,13 @@ def test_what_a_dead_fork_held_is_done_here():
         assert dict(workers.map(range(6))) == {job: job * job for job in range(6)}
 
 
+@pytest.mark.slow
 def test_a_job_s_error_reaches_the_caller():
     with forks(lambda job: 1 / job) as workers, pytest.raises(ZeroDivisionError):
         list(workers.map([1, 0, 2]))
 
 
+@pytest.mark.slow
 def test_a_fork_can_use_threads_after_this_process_has(two_cores, monkeypatch):
     monkeypatch.setattr(fork_pool, "usable_cores", lambda: 4)
     ones = torch.ones(600, 600)
@@ -164,6 +173,7 @@ with ForkPool(Sleeping(), 2) as workers:
 """
 
 
+@pytest.mark.slow
 def test_forks_end_when_their_run_is_killed():
     with subprocess.Popen([sys.executable, "-c", ORPHANED], stdout=subprocess.PIPE) as run:
         assert len({run.stdout.readline(), run.stdout.readline()}) == 2
@@ -171,6 +181,7 @@ def test_forks_end_when_their_run_is_killed():
         assert run.stdout.read() == b""  # it stays open for as long as any fork lives
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "shape", "light"),
     [

@@ -21,6 +21,8 @@ from torch.utils import data
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 SHAPE, SIZE, CLASSES, EPS = (3, 2, 2), 12, 3, 9 / 255
 COLUMNS = [f"value {at}" for at in range(SIZE)]
 SETTINGS = {"norm": "linf", "eps": EPS, "attack": "worst-case", "budget": "quick"}

@@ -40,6 +40,7 @@ class Stream(data.IterableDataset):
         return (PAIRS[at] for at in self.order())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [

@@ -13,6 +13,8 @@ import bench
 from bench.cache.code_hash import code_digest, file_digest
 from bench.run.datasets import with_samples
 
+pytestmark = pytest.mark.slow
+
 MODEL, X, Y = linear_problem(shape=(1, 20, 20))
 EPS, EXACT = informative_eps(MODEL, X, Y, "l2")
 DEFENSES = """

@@ -13,6 +13,8 @@ from plugin_command import bench_command
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 WORK = ("--attack", "marked,apgd-ce,adaptive", "--eps", "0.01,0.02,0.03")
 
 

@@ -69,6 +69,7 @@ def in_the_environment(cap, folder, monkeypatch):
     return Capped(lambda: float(os.environ["CAP_OF_THE_TEST"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
@@ -195,6 +196,7 @@ def test_a_defence_is_fitted_again_when_a_file_that_it_read_has_changed(tmp_path
         assert figure(result, "clean", defense="above") == accepted(limit)
 
 
+@pytest.mark.slow
 def test_a_defence_is_fitted_again_when_its_models_settings_have_changed(tmp_path, plugin):
     for cap in (LOW_CAP, HIGH_CAP):
         result = evaluate(in_a_dict(cap, None, None), None, defense="highest", plugin=plugin)

@@ -11,6 +11,8 @@ from torch import nn
 import bench
 from bench.report.page.page_files import write_page
 
+pytestmark = pytest.mark.slow
+
 ROWS = loans(16)
 RADII = {"linf": 0.35, "l2": 1.1, "l1": 1.3, "l0": 1}
 BRIEF = {"budget": "quick", "attack": "worst-case", "params": {"worst-case": {"effort": 0.02}}}

@@ -17,6 +17,7 @@ def run(tmp_path):
     return lambda *flags: bench_command(*words, "--eps", "0.02", "--keep-adversarial", *flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["records/*marked*", "adversarial/*marked*_0.npz"])
 def test_a_flipped_bit_in_a_stored_number_is_computed_again(tmp_path, run, pattern):
     run()
@@ -34,6 +35,7 @@ def test_a_flipped_bit_in_a_stored_number_is_computed_again(tmp_path, run, patte
     assert table(out).equals(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", [b"", b'{"format": 1, "bench', b"\xff\x00", b"{}", None])
 def test_overwrite_replaces_a_run_with_a_broken_manifest(tmp_path, run, content):
     run()

@@ -35,6 +35,7 @@ def masked(value):
     return lambda net, x: nn.functional.pad(net(x), (0, 2), value=value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [
@@ -147,6 +148,7 @@ def test_a_models_own_margin_rejects_with_and_without_a_defence():
     assert figure(result, defense="none") == figure(result, defense="nr") == 0
 
 
+@pytest.mark.slow
 def test_a_model_that_rejects_close_calls_gets_the_closed_form_of_its_wider_margin():
     model, x, y = linear_problem(classes=2)
     lead, slope = model(x).diff()[:, 0].abs(), model[1].weight.diff(dim=0).abs().sum()
@@ -157,6 +159,7 @@ def test_a_model_that_rejects_close_calls_gets_the_closed_form_of_its_wider_marg
     assert figure(result) == pytest.approx(exact)
 
 
+@pytest.mark.slow
 def test_the_callers_choice_of_tf32_is_neither_used_nor_changed():
     program = """
 import torch
@@ -180,11 +183,13 @@ class RejectsAll(nn.Module):
         return bench.Output(self.net(x), x.flatten(1).sum(1))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_scripted_model_keeps_its_margin():
     assert figure(evaluate(torch.jit.script(RejectsAll()), eps=0), "clean") == 0
 
 
+@pytest.mark.slow
 def test_a_softmax_is_bypassed_only_on_the_passes_where_it_is_the_answer():
     def overruled(net, x):
         chances = net(x).softmax(1)
@@ -195,6 +200,7 @@ def test_a_softmax_is_bypassed_only_on_the_passes_where_it_is_the_answer():
     assert torch.equal(classifier(X + 0.3).argmax(1), 4 - MODEL(X + 0.3).argmax(1))
 
 
+@pytest.mark.slow
 def test_a_memory_of_the_last_input_is_refused():
     class Smoothed(Written):
         def forward(self, x):
@@ -207,6 +213,7 @@ def test_a_memory_of_the_last_input_is_refused():
         evaluate(model)
 
 
+@pytest.mark.slow
 def test_a_compiled_model_whose_layer_takes_a_keyword_gets_the_exact_figure():
     class Scale(nn.Module):
         def forward(self, x, *, by):

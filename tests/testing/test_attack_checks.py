@@ -41,6 +41,7 @@ def scaled_by_the_batch(problem):
     return problem.x.lerp(one_step(problem), float(problem.x.mean()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("built_in", bench_attacks.register_attacks(), ids=lambda a: a.name)
 def test_built_in_attacks_pass(built_in):
     check_attack(built_in)

@@ -44,6 +44,7 @@ def unseeded(setup):
     return preprocessing(lambda x: scale * x)(setup)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("built_in", bench_defenses.register_defenses(), ids=lambda d: d.name)
 def test_built_in_defences_pass(built_in):
     check_defense(built_in)

@@ -51,6 +51,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", register_norms(), ids=lambda norm: norm.name)
 def test_built_in_norms_pass(norm):
     check_norm(norm)

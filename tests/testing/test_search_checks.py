@@ -52,6 +52,7 @@ def search(run, **declared):
     return bench.Search(name="mine", run=run, **{"norms": ("l2",)} | declared)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [ascent, far_step])
 def test_a_sound_search_passes_in_any_norm_even_if_it_ends_outside_the_ball(run):
     check_search(search(run, norms=()))
@@ -82,6 +83,7 @@ def test_a_search_on_scores_may_ask_for_no_gradient():
         check_search(search(far_step, needs="scores"))
 
 
+@pytest.mark.slow
 def test_keywords_set_the_parameters():
     class Sign(bench.Params):
         sign: int = 0
@@ -108,6 +110,7 @@ def test_only_the_searches_for_tables_and_trees_work_in_no_norm_of_the_kit():
     assert [one for one in SEARCHES if not norms_of(one)] == [DEEPFOOL, TREES]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("built_in", list(filter(norms_of, SEARCHES)), ids=lambda one: one.name)
 def test_built_in_searches_pass(built_in):
     check_search(replace(built_in, norms=norms_of(built_in)))

@@ -45,6 +45,7 @@ def test_an_input_is_within_eps_of_the_clean_one_and_its_changed_values_are_on_l
             assert on_levels(inputs).all()
 
 
+@pytest.mark.slow
 def test_the_worst_case_is_that_of_the_levels_within_eps_of_the_users_values(tmp_path):
     model, x, _ = linear_problem(classes=2, shape=(1, 3, 3), samples=200)
     x = off_their_levels(x)

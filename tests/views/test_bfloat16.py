@@ -9,6 +9,8 @@ import bench
 from bench.run import targets
 from bench.views import bfloat16 as low_precision
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def trials(monkeypatch):

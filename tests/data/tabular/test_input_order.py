@@ -86,6 +86,7 @@ def equal_columns():
     return rows, (rows.gross > 0.5).to_numpy(int), {"features": entry}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_module", [False, True])
 def test_a_listed_order_that_the_labels_do_not_favour_has_to_be_stated(is_module):
     rows, y, features = equal_columns()
@@ -98,6 +99,7 @@ def test_a_listed_order_that_the_labels_do_not_favour_has_to_be_stated(is_module
     assert result.samples.evaded_at.notna().tolist() == (abs(rows.gross - 0.5) < 0.1).tolist()
 
 
+@pytest.mark.slow
 def test_a_listed_order_is_taken_if_it_makes_no_difference_or_the_labels_favour_it():
     rows, y, features = equal_columns()
     bench.evaluate(linear(np.array([2.0, 2]), -2.0), rows, y, features=features, **SMALL)
@@ -123,6 +125,7 @@ def test_without_each_first_category_an_attacker_can_still_choose_it():
     assert result.samples.evaded_at.notna().tolist() == falls.tolist() and falls.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [["low", "mid", "high"], [30, 10, 20], [2, 0, 1]])
 def test_classes_state_the_order_of_the_outputs(classes):
     places = np.arange(80) % 3
@@ -132,6 +135,7 @@ def test_classes_state_the_order_of_the_outputs(classes):
     assert "classes" not in dataset.assumed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -146,6 +150,7 @@ def test_a_module_of_another_width_is_told_the_columns(model, message):
         bench.evaluate(model, ROWS, np.arange(80) % 2, features={}, eps=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stated", "message"),
     [

@@ -46,6 +46,7 @@ def test_appendix_b_gives_the_papers_six_terms():
     assert (knowledge.loss(all_vectors(10)) > 0).sum() == 666
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["animals", "cifar100", "pascal_part"])
 def test_a_large_cover_forbids_exactly_what_the_rules_do(name):
     theory = as_theory(SourceText.read(TASKS / f"{name}.rules"), None, AMPLE)
@@ -97,6 +98,7 @@ def test_ties_between_minimum_covers_are_broken_by_label_order():
     assert len(one.rules) == 4 and one.rules == other.rules
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_lemmas_1_and_2_hold_for_which_vectors_have_a_loss(seed):
     rules = [as_rule(formula) for formula in satisfiable_theory(random.Random(seed), NAMES)]
@@ -129,6 +131,7 @@ def test_an_inconsistent_theory_is_an_error_that_names_the_culprits():
         proved(["a", "c or d", "a -> b", "not b"])
 
 
+@pytest.mark.slow
 def test_thirty_outputs_of_a_first_order_theory_need_few_questions(monkeypatch):
     questions, allows = [], Prover.allows
     monkeypatch.setattr(Prover, "allows", lambda *a: questions.append(1) or allows(*a))
@@ -162,6 +165,7 @@ def test_a_second_compilation_proves_nothing(monkeypatch):
     assert proved(["A => B | C"]).rules == first.rules
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(shutil.which("eprover") is None, reason="needs eprover")
 @pytest.mark.parametrize("seed", range(8))
 def test_eprover_refutes_the_same_vectors_of_a_random_first_order_theory(seed):

@@ -40,6 +40,7 @@ def test_the_classifier_sees_exactly_what_art_gives_for_colour_images():
     assert torch.equal(defended(x), torch.from_numpy(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "params"),
     [

@@ -57,11 +57,13 @@ def linear_problem(norm, eps):
     return model, x.reshape(-1, 1, 4, 4), torch.zeros(5, dtype=torch.long)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY)
 def test_adapted_attacks_keep_the_contract_on_seven_classes(name):
     check_attack(named(name), **QUICK.get(name, {}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "norm"),
     [
@@ -120,26 +122,31 @@ def test_the_budget_and_parameters_set_the_number_of_steps():
     assert cell(*problem, "autoattack:apgd-ce", eps=0.1, params=steps)["backward"] == 4 * (7 + 1)
 
 
+@pytest.mark.slow
 def test_targets_are_cut_to_the_classes_that_there_are():
     check_attack(replace(named("autoattack"), norms=("l2",)), targets=9, steps=3, queries=5)
 
 
+@pytest.mark.slow
 def test_the_ensemble_is_not_applicable_below_four_classes():
     found = cell(*linear_problem("l2", 0.1), "autoattack", eps=0.1)
     assert (found["status"], found["note"]) == ("n/a", "it needs at least 4 classes")
 
 
+@pytest.mark.slow
 def test_square_refuses_inputs_that_are_not_images():
     model, x, y = linear_problem("l2", 0.1)
     assert "needs images" in cell(model, x.flatten(1), y, "art:SquareAttack", eps=0.1)["note"]
 
 
+@pytest.mark.slow
 def test_names_take_any_letter_case():
     assert named("ART:deepfool").name == "art:DeepFool"
     assert named("secml:pgd").name == "secml:PGD"
     assert named("autoattack:APGD-T").name == "autoattack:apgd-t"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -155,6 +162,7 @@ def test_other_names_are_refused_with_advice(name, message):
         named(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "message"), [({"eps": 1}, "no parameter 'eps'"), ({"max_iter": "x"}, "integer")]
 )

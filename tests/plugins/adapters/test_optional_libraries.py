@@ -52,6 +52,7 @@ def test_a_variant_of_either_kind_lists_its_parameters():
     assert "quality" in bench_command("list", "art:jpegcompression").out
 
 
+@pytest.mark.slow
 @needs_art
 def test_libraries_load_only_when_named_and_leave_the_home_folder_empty(tmp_path):
     script = """

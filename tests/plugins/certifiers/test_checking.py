@@ -80,6 +80,7 @@ OTHER_FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OTHER_FUNCTIONS)
 def test_a_model_that_differs_from_its_trace_only_in_a_hole_is_not_certified(kind):
     claim = claim_against(OTHER_FUNCTIONS[kind])

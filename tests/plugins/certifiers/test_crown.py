@@ -1,3 +1,4 @@
+import pytest
 import torch
 from claims import Lambda, claim_of, labels_of
 
@@ -5,6 +6,8 @@ import bench
 from bench.testing import check_certifier
 from bench_defenses.kb_reject import KnowledgeMargin
 from bench_plugins.certifiers import CROWN
+
+pytestmark = pytest.mark.slow
 
 LABELS = labels_of(2)
 LINE = Lambda(lambda x: torch.cat([5 - 10 * x, 10 * x - 5], 1))

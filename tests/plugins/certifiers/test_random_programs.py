@@ -12,6 +12,8 @@ from bench_plugins.certifiers.neuron_bounds import bounded, folded, lower_bounds
 from bench_plugins.certifiers.regions import regions_of
 from bench_plugins.certifiers.tracing import trace_network
 
+pytestmark = pytest.mark.slow
+
 WIDTH = 4
 MIXING = torch.randn(WIDTH, WIDTH, generator=torch.Generator().manual_seed(0))
 # Each makes [B, WIDTH] of two such values and a constant. Some give a view, or write to the first.

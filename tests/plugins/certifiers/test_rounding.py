@@ -44,6 +44,7 @@ LOSSY = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", range(len(LOSSY)))
 def test_a_lead_that_rounding_can_undo_in_a_hole_is_never_certified(kind):
     big = random.Random(kind).uniform(1e4, 1e6)

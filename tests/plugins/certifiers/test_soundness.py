@@ -15,6 +15,8 @@ import bench
 from bench_defenses.kb_reject import KnowledgeMargin
 from bench_plugins.certifiers import CROWN
 
+pytestmark = pytest.mark.slow
+
 GRID = torch.cartesian_prod(*[torch.linspace(0, 1, 161)] * 2)
 EPS = 0.12
 

@@ -34,6 +34,7 @@ def least_distance(norm, x, low, high, rows, ceilings):
     return found.fun ** (1 / power) if found.success else np.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [None, 2])
 @pytest.mark.parametrize("norm", ["l1", "l2", "linf"])
 def test_each_sample_is_certified_to_its_exact_distance_within_the_channels_bounds(norm, target):
@@ -65,6 +66,7 @@ def test_each_sample_is_certified_to_its_exact_distance_within_the_channels_boun
     assert not found.certified.any() and above.ball.contains(found.proposals, x).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("norm", "exclusive", "rejects"),
     [("l1", True, False), ("linf", True, True), ("l2", False, False), ("l1", False, True)],

@@ -46,6 +46,7 @@ def reproduce(name, out, **given):
     return Registry().experiments.get(name).run(setup)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMED)
 def test_a_defence_is_random_as_marked_and_its_stand_ins_have_gradients(name, networks):
     exhibit = NAMED[name]

@@ -31,6 +31,8 @@ from bench_plugins.experiments.domain_knowledge import (
     whole_paper,
 )
 
+pytestmark = pytest.mark.slow
+
 BRIEF = {"steps": 100, "width": 32, "learning_rate": 0.02}
 
 

@@ -116,6 +116,7 @@ def test_noisy_labels_tabulates_its_runs(tmp_path, monkeypatch):
     assert len(runs) == 4 and with_interval(runs[runs.c2 == 1].accuracy) in report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared_steps", [0, 1])
 def test_missing_labels_tabulates_its_grid_and_its_ablation(tmp_path, monkeypatch, shared_steps):
     size = missing_labels.Size(2, 2, (4,), (0.5,), (0, 0.5), 1, 4, shared_steps)

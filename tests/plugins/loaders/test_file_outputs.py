@@ -13,6 +13,8 @@ from bench.model.logits import form_of, output_of
 from bench.views.translation import with_translation
 from bench_plugins.loaders import EXPORTED, ONNX, TORCHSCRIPT
 
+pytestmark = pytest.mark.slow
+
 DRAWS = torch.Generator().manual_seed(3)
 X, WEIGHT = torch.rand(16, 5, generator=DRAWS), 3 * torch.randn(3, 5, generator=DRAWS)
 LOGITS = (X - 0.5) @ WEIGHT.T

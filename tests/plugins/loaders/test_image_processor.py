@@ -21,6 +21,7 @@ def ramps(width, height):
     return Image.fromarray(np.stack([columns, rows, 0 * rows], 2).round().astype(np.uint8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "side"), [(224, 96), (224, 384), (256, 512), (384, 128), (400, 448)]
 )

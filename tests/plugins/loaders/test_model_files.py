@@ -16,6 +16,8 @@ from bench.testing import check_loader
 from bench_plugins import loaders
 from bench_plugins.loaders import EXPORTED, ONNX, TORCHSCRIPT
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 import torch
 from torch import nn

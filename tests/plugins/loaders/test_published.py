@@ -19,6 +19,8 @@ from bench.run.settings.settings import Settings
 from bench_plugins import loaders
 from bench_plugins.models.label_names import label_names
 
+pytestmark = pytest.mark.slow
+
 transformers = pytest.importorskip("transformers")
 
 RESNET = "resnet18.a1_in1k"

@@ -16,6 +16,8 @@ from bench_plugins.models import register_models
 from bench_plugins.models.adversarial import ascend
 from bench_plugins.tasks import digits
 
+pytestmark = pytest.mark.slow
+
 MODELS = {entry.name: entry for entry in register_models()}
 RESNET = "resnet18.a1_in1k"
 with seeded(0):

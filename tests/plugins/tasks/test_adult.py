@@ -12,6 +12,7 @@ from bench.run.settings.settings import Settings
 CHECK = str(Path(__file__).parents[3] / "results" / "adult" / "check.py")
 
 
+@pytest.mark.slow
 def test_small_learns_adult_and_every_evasion_is_a_possible_row(real_data, tmp_path):
     folder, registry = real_data("adult"), Registry()
     settings = Settings(

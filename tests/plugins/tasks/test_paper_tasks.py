@@ -127,6 +127,7 @@ def test_pascal_labels_are_those_of_the_annotations(real_data):
             assert all(any(part.endswith(ending) for part in parts) for ending in endings)
 
 
+@pytest.mark.slow
 def test_a_whole_run_on_pascal_part_gives_f1_of_the_main_labels(real_data, tmp_path):
     flags = (
         "--task pascal_part --image-size 16 --model small+c --set small+c.steps=30 "

@@ -19,6 +19,7 @@ from bench.report.page.templates import difference
 from bench.report.run_groups import studies_of
 
 
+@pytest.mark.slow
 def test_the_answers_give_the_worst_case_and_call_it_an_upper_bound(run):
     answers = key_findings(*studies_of([run]))
     worst = run.summary.query("attack == 'worst-case' and eps == 0.3")["accuracy"]
@@ -31,6 +32,7 @@ def test_without_a_worst_case_the_answers_give_no_figure_and_say_what_to_run(mul
     assert not answers.figures and "--attack worst-case" in answers.steps[0]
 
 
+@pytest.mark.slow
 def test_each_class_has_the_accuracies_of_its_samples_and_the_weakest_is_first(run):
     (table,) = class_tables(run)
     samples = run.samples.assign(right=run.samples.clean == "correct")
@@ -55,6 +57,7 @@ def test_of_a_thousand_labels_the_ten_weakest_stand_apart_from_all_that_occur():
     assert weakest.lines == whole.lines[:10] and weakest.lines[0].title == str(unseen)
 
 
+@pytest.mark.slow
 def test_an_example_has_its_original_and_a_difference_that_leads_back_to_it(run):
     for row in run.manifest.rows:
         shown = [example for group in gallery_of(run, row).values() for example in group]
@@ -81,6 +84,7 @@ def test_an_evasion_names_only_rules_that_its_predicted_labels_break():
     assert clean.broken_rules.astype(object).fillna("").tolist() == ["", "a -> c", "", ""]
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_the_tables_and_the_plot_and_a_users_text_stays_text(run):
     rows = [row.model_copy(update={"title": "<i>&"}) for row in run.manifest.rows]
     shown = replace(run, manifest=run.manifest.model_copy(update={"rows": rows}))._repr_html_()
@@ -89,6 +93,7 @@ def test_a_notebook_shows_the_tables_and_the_plot_and_a_users_text_stays_text(ru
     assert run.plot()._repr_png_().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("installed", [True, False])
 def test_letters_get_an_installed_font_or_else_one_note(monkeypatch, installed):

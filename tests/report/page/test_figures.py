@@ -14,6 +14,8 @@ from bench.report.figures.rejection_tradeoff import worst_case_against_rejection
 from bench.report.figures.robustness_curve import curve
 from bench.report.run_groups import studies_of
 
+pytestmark = pytest.mark.slow
+
 DEFENSES = {"Net": "none", "Net (Rej)": "kb-reject"}
 
 

@@ -9,6 +9,8 @@ from torch import nn
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 # Each sample has one value of 0.6 to 0.9 and two of 0.2. A label is on where its value is over 1/2.
 CLASSES = torch.arange(30) % 3
 ONE_HOT = nn.functional.one_hot(CLASSES)

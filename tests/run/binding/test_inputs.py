@@ -11,6 +11,8 @@ from torch.utils import data
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 LEVELS = torch.arange(130, 250, 6)
 GREY = (LEVELS / 255).view(-1, 1, 1, 1).expand(-1, 1, 6, 6)
 BRIGHT = torch.ones(len(LEVELS), dtype=torch.long)

@@ -33,6 +33,7 @@ def traced(packed):
         return torch.jit.trace(Returning(packed), X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("packed", "name"),
     [
@@ -53,6 +54,7 @@ def test_the_one_output_that_can_be_the_scores_needs_no_setting(packed, name):
     assert f"in output '{name}'" in " ".join(str(result).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("packed", "name"),
     [
@@ -105,12 +107,14 @@ def test_the_margin_of_a_traced_pair_must_be_named_and_then_rejects():
     assert figure(evaluate(model, margin="none", eps=0), "clean") == 100
 
 
+@pytest.mark.slow
 def test_an_output_named_margin_rejects():
     limit = X.flatten(1)[:, 0].sort().values[-5]
     model = Returning(lambda z, x: {"margin": x[:, :1] - limit, "scores": z})
     assert figure(evaluate(model, eps=0), "clean", "rejected") == 4
 
 
+@pytest.mark.slow
 def test_a_modules_margin_that_may_be_a_confidence_must_be_explained():
     model = Returning(lambda z, x: {"logits": z, "margin": -z.topk(2).values.diff()})
     with pytest.raises(bench.BenchError, match=r"100% of the clean.*--margin none"):
@@ -118,16 +122,19 @@ def test_a_modules_margin_that_may_be_a_confidence_must_be_explained():
     assert figure(evaluate(model, margin="none")) == pytest.approx(EXACT)
 
 
+@pytest.mark.slow
 def test_a_traced_confidence_is_no_margin():
     result = evaluate(traced(lambda z, x: (z, z.softmax(1).amax(1))))
     assert figure(result) == pytest.approx(EXACT)
 
 
+@pytest.mark.slow
 def test_a_margin_that_the_model_lacks_is_refused():
     with pytest.raises(bench.BenchError, match="has one output"):
         evaluate(MODEL, margin="reject")
 
 
+@pytest.mark.slow
 def test_chosen_scores_are_certified_and_their_layers_keep_their_names():
     model = Returning(lambda z, x: (x, z))
     result = evaluate(model, certify=True)

@@ -8,6 +8,8 @@ import bench
 from bench.run.executors.dask import DaskCluster
 from bench.run.executors.executor import Workload
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 
 WORK = ("--attack", "marked,square,worst-case", "--eps", "0.01,0.02", "--defense", "nr")

@@ -13,6 +13,8 @@ from bench.run import devices
 from bench.run.executors import workers
 from bench.run.executors.worker_process import WorkerDied
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import os, sys, torch, bench
 sys.modules["distributed"] = None

@@ -39,6 +39,7 @@ def searched_as(monkeypatch):
     return lambda module: monkeypatch.setattr(targets, "optimise_for_search", lambda *_: module)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", ["worst-case", "adaptive", "apgd-t"])
 def test_false_evasions_under_autograd_leave_the_exact_figure(attack):
     result = bench.evaluate(Lying(50), X, Y, attack=attack, eps=EPS, **QUICK)
@@ -46,6 +47,7 @@ def test_false_evasions_under_autograd_leave_the_exact_figure(attack):
     assert "unconfirmed" not in codes(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", ["worst-case", "fab-t"])
 def test_a_view_that_hides_every_evasion_is_not_believed(searched_as, attack):
     searched_as(Lying(-50, lambda _: True, clean_too=True))
@@ -89,6 +91,7 @@ def test_an_honest_model_is_searched_once():
     assert set(attacked["backward"]) == {20}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [None, 1])
 def test_a_checked_target_shows_a_close_call_as_right_and_the_ledger_keeps_it(target):
     labels = bench.Criterion(tuple("abc"), (0, 1, 2), exclusive=True, target=target)

@@ -14,6 +14,8 @@ from bench.views.bpda.discovery import find_stand_ins
 from bench.views.bpda.soft_operations import SoftOperations
 from bench.views.bpda.stand_in import StandIn
 
+pytestmark = pytest.mark.slow
+
 MODEL, X, Y = linear_problem(shape=(1, 32, 32), samples=20)
 EPS, EXACT = informative_eps(MODEL, X, Y, "linf")
 FINE = 2**16

@@ -62,6 +62,7 @@ def translated(model, inputs, as_tensor):
     return [np.asarray(one, np.float64) for one in translation(x)], translation.inexact
 
 
+@pytest.mark.slow
 def test_no_node_test_of_the_standard_gets_a_wrong_value():
     wrong, passed = [], set()
     for case in node_tests():

@@ -131,6 +131,7 @@ def test_a_label_that_abstains_is_refused_and_told_to_give_a_margin(tmp_path):
         bench.evaluate(path, X, (X @ WEIGHT.T + BIAS).argmax(1), **QUICK)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("last", "cause"),
     [

@@ -9,6 +9,8 @@ from torch import nn
 
 import bench
 
+pytestmark = pytest.mark.slow
+
 DRAWS = torch.Generator().manual_seed(8)
 X, WEIGHT = torch.rand(24, 4, generator=DRAWS), 3 * torch.randn(3, 4, generator=DRAWS)
 EPS, SIGNS = 0.06, torch.tensor(list(itertools.product([-1, 1], repeat=4)))

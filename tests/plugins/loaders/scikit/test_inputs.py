@@ -27,6 +27,8 @@ from bench.data.tabular.from_frames import tabular_dataset
 from bench.data.user_data import dataset_from_arrays
 from bench_plugins.loaders.scikit import SCIKIT_LEARN
 
+pytestmark = pytest.mark.slow
+
 BRIEF = {"budget": "quick", "attack": "worst-case", "params": {"worst-case": {"effort": 0.02}}}
 LINEAR = {"budget": "quick", "attack": "apgd-ce", "params": {"apgd-ce": {"steps": 5}}}
 """Enough to reach the best corner for a linear model."""

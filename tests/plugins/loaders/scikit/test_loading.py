@@ -115,6 +115,7 @@ def test_several_labels_are_judged_as_predicted(make):
     assert ((loaded(model).judged(at) > 0).numpy() == model.predict(at.double().numpy())).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("norm", "dual"), [("linf", 1), ("l2", 2)])
 def test_logistic_regression_meets_its_closed_form(norm, dual):
     x, y = data(2, samples=100)
@@ -130,6 +131,7 @@ def test_logistic_regression_meets_its_closed_form(norm, dual):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("norm", "order", "eps", "attack"),
     [
@@ -150,6 +152,7 @@ def test_a_small_forest_meets_brute_force(norm, order, eps, attack):
         assert (model.predict(np.stack(found["x"]).astype(precision)) != y[found["index"]]).all()
 
 
+@pytest.mark.slow
 def test_a_threshold_that_is_itself_a_level_keeps_its_side():
     x = np.array([[1, 0], [3, 0]] * 4) / 4
     model = forest(1, bootstrap=False).fit(x, [0, 1] * 4)
@@ -158,6 +161,7 @@ def test_a_threshold_that_is_itself_a_level_keeps_its_side():
     assert found.tolist() == pytest.approx([0.5, 0.25])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "encoder", [preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, None]
 )
@@ -191,6 +195,7 @@ def test_trees_on_a_table_are_read_through_its_encoder_and_meet_brute_force(enco
     assert found.notna().tolist() == [far < 1.1001 for far in exact]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "classes", [["pear", "apple", "fig"], [7, 3, 5], [-1, 1, 1], [True, False, True]]
 )
@@ -204,6 +209,7 @@ def test_classes_are_matched_by_value_even_where_the_data_lacks_some(classes):
     assert "do not exclude" not in str(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -233,6 +239,7 @@ def build(seed=0):
 """
 
 
+@pytest.mark.slow
 def test_a_function_in_a_file_runs_and_has_one_hash_in_every_process(tmp_path):
     from bench_plugins.loaders.scikit import hashing
 
@@ -253,6 +260,7 @@ def test_a_function_in_a_file_runs_and_has_one_hash_in_every_process(tmp_path):
     assert other.stdout.strip() == digests[0] != digests[1]
 
 
+@pytest.mark.slow
 def test_a_step_that_only_looks_linear_gives_gradients_but_no_certificate():
     x = np.array([[0.3, 0.5], [0.7, 0.5]])
     pocket = preprocessing.FunctionTransformer(lambda x: x + (np.abs(x - 0.32) < 1e-6))
@@ -263,6 +271,7 @@ def test_a_step_that_only_looks_linear_gives_gradients_but_no_certificate():
     assert result.summary.set_index("attack").at["certified", "note"].startswith("only scikit")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clip", [False, True])
 def test_steps_are_known_to_be_linear_inside_a_column_transformer_too(clip):
     inner = make_pipeline(PCA(2), preprocessing.MinMaxScaler(clip=clip))
@@ -270,6 +279,7 @@ def test_steps_are_known_to_be_linear_inside_a_column_transformer_too(clip):
     assert is_surely_linear(columns.fit(data()[0])) != clip
 
 
+@pytest.mark.slow
 def test_what_is_said_of_a_forest_fits_trees():
     x, y = data(samples=20)
     model = forest(2).fit(x, y)

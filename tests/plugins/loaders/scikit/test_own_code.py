@@ -229,6 +229,7 @@ def test_a_hidden_encoder_gets_a_files_cells_as_it_knows_them(tmp_path, ports):
     assert answers(model, from_csv(tmp_path, model, rows[:4], y[:4])) == y[:4].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ports", "options"),
     [
@@ -247,6 +248,7 @@ def test_a_files_cells_become_the_dummies_that_a_model_was_fitted_on(tmp_path, p
     assert answers(model, from_csv(tmp_path, model, rows, y)) == y.tolist()
 
 
+@pytest.mark.slow
 def test_dummies_of_another_prefix_are_refused_with_the_name_to_give():
     rows, y = cargo(WORDS)
     model = LogisticRegression(C=100).fit(pd.get_dummies(rows, prefix="to"), y)
@@ -255,6 +257,7 @@ def test_dummies_of_another_prefix_are_refused_with_the_name_to_give():
     assert answers(model, table(model, rows.rename(columns={"port": "to"}), y)) == y.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [("01", "02"), ("EU", "NA")])
 def test_a_files_labels_are_read_as_the_model_spells_its_classes(tmp_path, classes):
     rows, y = cargo([1, 2])
@@ -262,6 +265,7 @@ def test_a_files_labels_are_read_as_the_model_spells_its_classes(tmp_path, class
     assert from_csv(tmp_path, LogisticRegression().fit(rows, y), rows, y).labels.names == classes
 
 
+@pytest.mark.slow
 def test_a_label_that_reads_as_missing_is_refused_until_it_is_in_classes(tmp_path):
     rows, y = cargo([1, 2])
     y = np.array(["EU", "NA"])[y]

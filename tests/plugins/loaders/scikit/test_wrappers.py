@@ -163,6 +163,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "classes", "certified"), CASES)
 def test_the_translation_has_the_boundaries_of_predict(name, classes, certified):
     model, x = WRAPPED[name][0]().fit(*data(classes)), anywhere()
@@ -190,6 +191,7 @@ def distances_along(direction, model, x, y):
     return np.where(holds.all(1), np.inf, steps[holds.argmin(1)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["frozen, isotonic and unfitted", "overridden"])
 def test_a_wrapped_plane_is_attacked_exactly(name):
     x, y = wide()
@@ -249,6 +251,7 @@ def test_a_moved_threshold_is_the_logit_of_its_probability():
     assert loaded(model).searched(x).diff()[:, 0].numpy() == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "classes"), [("isotonics", 2), ("sigmoids", 3), ("sigmoid of votes", 3)]
 )
@@ -262,6 +265,7 @@ def test_what_is_no_plane_meets_a_grid_search(name, classes):
     assert 10 < falls.sum() < 36 and result.samples["evaded_at"].notna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["threshold", "isotonics", "rest"])
 def test_wrapped_trees_meet_brute_force(name):
     x, y = data(3 if name == "rest" else 2, features=3, samples=120)
@@ -281,6 +285,7 @@ def test_wrapped_trees_meet_brute_force(name):
     assert 5 < (exact > 0.1).sum() == result.samples["evaded_at"].isna().sum() < 35
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Label not")
 @pytest.mark.parametrize("name", ["thresholds", "rest with an absent label", "overridden"])
 def test_each_of_several_labels_keeps_its_own_threshold(name):
@@ -309,6 +314,7 @@ def saturating(scale):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "holds"), [(1, True), (12, False)])
 def test_sigmoids_that_round_to_a_tie_are_not_certified(scale, holds):
     model, x = saturating(scale), np.full((1, 4), 0.4)
@@ -318,12 +324,14 @@ def test_sigmoids_that_round_to_a_tie_are_not_certified(scale, holds):
     assert (result.samples["certified_to"] >= 0.3).item() == holds
 
 
+@pytest.mark.slow
 def test_sigmoids_in_float32_are_not_certified():
     x, y = data(3)
     model = OneVsRestClassifier(MLPClassifier(3, max_iter=2)).fit(x.astype(np.float32), y)
     assert "float32" in loaded(model).judged.no_certificate and loaded(model).searched is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["instance", "step", "member", "class", "hidden method"])
 def test_replaced_code_gives_gradients_but_no_certificate(where, monkeypatch):
     class Quiet(MLPClassifier):
@@ -358,6 +366,7 @@ class Squaring(Logistic):
         return super().predict(np.hstack([x, x**2]))
 
 
+@pytest.mark.slow
 def test_a_predict_that_the_inside_does_not_explain_is_queried():
     (x, y), at = data(), anywhere()
     for model in (Inverted(3).fit(x, y), Squaring().fit(np.hstack([x, x**2]), y)):
@@ -367,6 +376,7 @@ def test_a_predict_that_the_inside_does_not_explain_is_queried():
         assert (ours.judged(at).argmax(1).numpy() == model.predict(at.double().numpy())).all()
 
 
+@pytest.mark.slow
 def test_an_answer_that_is_no_class_is_refused():
     model = Logistic().fit(*data())
     model.predict = lambda x: np.where(abs(model.decision_function(x)) < 0.2, -1, 1)
@@ -374,12 +384,14 @@ def test_an_answer_that_is_no_class_is_refused():
         loaded(model)
 
 
+@pytest.mark.slow
 def test_a_model_that_answers_with_one_class_is_not_judged_label_by_label():
     x, y = data(classes=3)
     with pytest.raises(bench.BenchError, match="Leave out --multi-label"):
         bench.evaluate(Logistic().fit(x, y), x, y, eps=0.1, multi_label=True, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_model_without_a_choice_of_classes_is_refused():
     x, y = data()
     unnamed = Holder().fit(x, y)
@@ -393,6 +405,7 @@ def test_a_model_without_a_choice_of_classes_is_refused():
             loaded(model)
 
 
+@pytest.mark.slow
 def test_the_signature_names_the_columns_in_the_order_of_fitting():
     x, y = data()
     frame = pd.DataFrame(x, columns=list("dbca"))

@@ -30,6 +30,17 @@ def exit_is_an_error() -> Iterator[None]:
         ) from stop
 
 
+@contextmanager
+def explained(failure: str, fix: str) -> Iterator[None]:
+    """Turns someone else's exception into a `BenchError` that says what failed and what to do."""
+    try:
+        yield
+    except BenchError:
+        raise
+    except Exception as error:
+        raise BenchError(f"{failure} ({describe(error)}). {fix}") from error
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a mistyped name, or lists the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}

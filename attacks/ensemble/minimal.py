@@ -19,10 +19,9 @@ from bench import Problem
 from ..batches import all_rows, rows_where
 from ..black_box.trees import has_trees, search_trees
 from ..gradient.deepfool import deepfool
-from ..gradient.smoothed_pgd import can_smooth
 from .minimal_moves import Moves
 from .objectives import correct
-from .searches import DEEPFOOL
+from .searches import DEEPFOOL, SMOOTHED_PGD
 from .state import classes_worth_trying
 from .worst_case import STANDARD_STEPS, evade
 
@@ -96,7 +95,7 @@ def _moves(views: list[Moves], scale: float) -> Iterator[_Move]:
             run = partial(view.towards_classes, loss, _CLASSES_AT_ONCE, near)
             yield _Move("fmn", run, _CLASSES_AT_ONCE * near * step, 0.15)
         yield _Move("fmn", partial(view.from_afar, far), far * step, 0.4)
-        if can_smooth(problem.ball):
+        if SMOOTHED_PGD.works(problem):
             yield _Move("smoothed-pgd", partial(view.smoothed, 2 * near), 2 * near * step, 0.7)
         yield _Move("fmn", partial(view.restart, 2 * near), 2 * near * step, 0.2)
     for view in (view for view in views if view.problem.target.draws == 1):

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bench import Ball, Problem
+from bench import Problem
 
-from ..batches import by_norm, cosine_decay, noise, per_sample
+from ..batches import cosine_decay, noise, per_sample
 from ..driver import Loop, State, once_evaded
 from ..losses import Loss
 
@@ -26,10 +26,6 @@ _SMOOTHED_SHARE = 0.8
 class _State(State):
     velocity: Tensor
     draws: Tensor
-
-
-def can_smooth(ball: Ball) -> bool:
-    return by_norm(ball, {"l2": True, "linf": True}, False)
 
 
 def smoothed_pgd(
@@ -55,7 +51,7 @@ def smoothed_pgd(
 def _next(s: _State, length: float) -> Tensor:
     """`length` is in units of ε."""
     ball, direction = s.ball, s.velocity
-    if not can_smooth(ball):  # Frank–Wolfe
+    if not (ball.moves_inputs and ball.norm in ("l2", "linf")):  # Frank–Wolfe
         end = ball.furthest(direction, s.origin)
         return end if ball.counts else ball.project(s.x.lerp(end, length), s.origin)
     if ball.norm == "l2":  # a value that the box holds at its clean one would waste the step

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils import data
 
 from ..cache.data_hash import digest
-from ..errors import BenchError, describe
+from ..errors import BenchError, explained
 from .arrays import ArrayInputs, as_array
 from .domain import Domain
 
@@ -107,15 +107,12 @@ class StreamedInputs(ArrayInputs):
                 worker_init_fn=loader.worker_init_fn,
                 generator=torch.Generator(),
             )
-        try:
+        with explained(
+            f"{self._name} cannot be read",
+            "Each item must be a tensor of one shape and its label: for images, end the transform "
+            "with ToTensor().",
+        ):
             yield from map(self._parted, loader)
-        except BenchError:
-            raise
-        except Exception as error:
-            raise BenchError(
-                f"{self._name} cannot be read ({describe(error)}). Each item must be a tensor of "
-                "one shape and its label: for images, end the transform with ToTensor()."
-            ) from error
 
     def _parted(self, batch: Any) -> Batch:
         if isinstance(batch, Mapping):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from ..errors import BenchError, describe
+from ..errors import BenchError, explained
 
 
 def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
@@ -21,13 +21,12 @@ def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
         )
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise BenchError("The model has lazy layers without weights. Give --weights.")
-    try:
+    with explained(
+        f"The model cannot be copied to {device}",
+        "It is evaluated on a copy, so that yours stays as it is: remove what copy.deepcopy "
+        "cannot copy.",
+    ):
         network = _unwrapped(deep_copy(module)).to(device).float()
-    except Exception as error:
-        raise BenchError(
-            f"The model cannot be copied to {device} ({describe(error)}). It is evaluated on a "
-            "copy, so that yours stays as it is: remove what copy.deepcopy cannot copy."
-        ) from error
     network.eval()
     for parameter in network.parameters():
         parameter.requires_grad_(False)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..data.model_card import ModelCard
 from ..data.pipeline_schema import Schema, Schemas
-from ..errors import BenchError, describe
+from ..errors import BenchError, explained
 from ..evidence.label_signs import fits_clearly_better
 from ..plugin.entries import Loader, Model
 from ..plugin.registry import Registry, parameters
@@ -82,15 +82,9 @@ def _schema(source: Any, registry: Registry) -> Schema | None:
     loader = loader_of(source, registry.loaders)
     if loader is None or loader.schema is None or loader.missing:
         return None
-    try:
+    failure = f"The loader '{loader.name}' cannot read the model's columns"
+    with explained(failure, "Check that the model is fitted and whole."):
         return loader.schema(source)
-    except BenchError:
-        raise
-    except Exception as error:
-        raise BenchError(
-            f"The loader '{loader.name}' cannot read the model's columns ({describe(error)}). "
-            "Check that the model is fitted and whole."
-        ) from error
 
 
 def _sources(settings: Settings, given: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from ..errors import BenchError, describe
+from ..errors import BenchError, explained
 from ..plugin.entries import Loader
 from ..plugin.loaded import Loaded
 from ..plugin.setups import LoaderSetup
@@ -16,14 +16,10 @@ from ..runtime.seeding import seeded
 def loader_of(source: Any, loaders: Iterable[Loader]) -> Loader | None:
     """The last one registered that accepts it, so that a plugin's wins over a built-in one."""
     for loader in reversed(list(loaders)):
-        try:
+        fix = "Its `accepts` must answer for any text or object."
+        with explained(f"The loader '{loader.name}' failed", fix):
             if loader.accepts(source):
                 return loader
-        except Exception as error:
-            raise BenchError(
-                f"The loader '{loader.name}' failed ({describe(error)}). Its `accepts` must "
-                "answer for any text or object."
-            ) from error
     return None
 
 
@@ -31,16 +27,9 @@ def loaded_by(loader: Loader, setup: LoaderSetup) -> Loaded:
     source = setup.source if isinstance(setup.source, str) else type(setup.source).__name__
     if loader.missing:
         raise BenchError(f"{source} needs the loader '{loader.name}'. {loader.missing}")
-    try:
-        with seeded(0):
-            loaded = loader.load(setup)
-    except BenchError:
-        raise
-    except Exception as error:
-        raise BenchError(
-            f"The loader '{loader.name}' cannot read {source} ({describe(error)}). "
-            "Check that it is whole, or save it again."
-        ) from error
+    failure = f"The loader '{loader.name}' cannot read {source}"
+    with explained(failure, "Check that it is whole, or save it again."), seeded(0):
+        loaded = loader.load(setup)
     if not isinstance(loaded, Loaded) or not isinstance(loaded.judged, nn.Module):
         raise BenchError(
             f"The loader '{loader.name}' must return a bench.Loaded with a torch.nn.Module in it."

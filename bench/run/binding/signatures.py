@@ -9,7 +9,7 @@ from ...cache.data_hash import digest
 from ...data.dataset import Dataset
 from ...data.model_classes import in_classes_of, with_output_count
 from ...data.tabular.domain import TableDomain
-from ...errors import BenchError, describe
+from ...errors import BenchError, explained
 from ...model.named_outputs import ONLY, ChosenOutputs
 from ...model.signature import NO_MARGIN, Signature
 from ...model.trial_calls import Caller
@@ -84,15 +84,8 @@ def _bound(model: LoadedModel, choice: Choice, dataset: Dataset) -> LoadedModel:
 def _reading_only(loaded: Loaded, choice: Choice, signature: Signature) -> Loaded:
     """The model with the chosen scores, and the margin if it has one."""
     if loaded.bind is not None:
-        try:
+        with explained("Its loader failed", "Check that the model is whole, or save it again."):
             return loaded.bind(signature)
-        except BenchError:
-            raise
-        except Exception as error:
-            raise BenchError(
-                f"Its loader failed ({describe(error)}). Check that the model is whole, or save "
-                "it again."
-            ) from error
     if choice.scores == ONLY or choice.is_usual:
         return loaded
     judged, searched = (

@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 import torch
 
-from ...errors import BenchError, describe
+from ...errors import explained
 from ...plugin.user_files import MODULE_PREFIX
 
 
@@ -19,13 +19,9 @@ def pack(value: Any) -> bytes:
         if name.startswith(MODULE_PREFIX):
             cloudpickle.register_pickle_by_value(module)
     copyreg.pickle(torch.jit.RecursiveScriptModule, _saved_script)
-    try:
+    failure = "The models or plugins cannot be sent to a worker"
+    with explained(failure, "Run without --workers and --scheduler."):
         return bytes(cloudpickle.dumps(value))
-    except Exception as error:
-        raise BenchError(
-            f"The models or plugins cannot be sent to a worker ({describe(error)}). "
-            "Run without --workers and --scheduler."
-        ) from error
 
 
 def _saved_script(module: Any) -> tuple[Any, tuple[io.BytesIO]]:

@@ -23,6 +23,7 @@ def sweep(tmp_path_factory):
     return bench.evaluate(MODEL, X, Y, norm="linf", eps=RADII, certify=True, **settings)
 
 
+@pytest.mark.slow
 def test_ten_radii_are_one_table_of_each_kind_within_80_columns(sweep):
     attacks, worst, _ = sweep.report.tables
     titles = [f"{steps}/255" for steps in range(1, 11)]

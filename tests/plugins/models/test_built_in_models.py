@@ -16,8 +16,6 @@ from bench_plugins.models import register_models
 from bench_plugins.models.adversarial import ascend
 from bench_plugins.tasks import digits
 
-pytestmark = pytest.mark.slow
-
 MODELS = {entry.name: entry for entry in register_models()}
 RESNET = "resnet18.a1_in1k"
 with seeded(0):
@@ -51,6 +49,7 @@ def as_timm_wants(x, size):
     return (interpolate(x, size, mode="bilinear") - mean[:, None, None]) / std[:, None, None]
 
 
+@pytest.mark.slow
 def test_constraints_lower_the_constraint_loss_on_test_data(data):
     x = data.test.inputs()
     networks = [made(name, data, steps=500) for name in ("small", "small+cc")]
@@ -68,12 +67,14 @@ def robust(network, data):
     return right(network, data, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plain", ["small", "small+c"])
 def test_adversarial_training_resists_gradient_ascent_better(data, plain):
     hardened = made(f"{plain}+at", data, steps=500, eps=0.6, attack_steps=3)
     assert robust(hardened, data) > robust(made(plain, data, steps=500), data) + 0.05
 
 
+@pytest.mark.slow
 def test_constraints_lower_the_constraint_loss_under_adversarial_training_too(data):
     names, brief = ("small+at", "small+c+at"), {"steps": 500, "eps": 0.6, "attack_steps": 3}
     plain, constrained = (
@@ -83,6 +84,7 @@ def test_constraints_lower_the_constraint_loss_under_adversarial_training_too(da
     assert constrained < plain
 
 
+@pytest.mark.slow
 def test_the_cache_tells_apart_models_hardened_at_the_tasks_own_radius(data):
     first, second = (made("small+at", replace(data, eps=(eps,)), steps=4) for eps in (0.1, 1.0))
     assert not torch.equal(first(data.test.inputs()), second(data.test.inputs()))
@@ -93,6 +95,7 @@ def test_the_small_network_takes_any_small_input(data, shape):
     assert made("small", data, built_network, shape)(torch.rand(2, *shape)).shape == (2, 18)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", [RESNET, "resnet50.a1_in1k"])
 def test_the_cut_resnet_gives_timms_features(data, backbone):
     network = made("tl", replace(data, upsample_to=64), built_network, backbone=backbone).eval()
@@ -101,6 +104,7 @@ def test_the_cut_resnet_gives_timms_features(data, backbone):
     torch.testing.assert_close(features, reference(as_timm_wants(PHOTOS, 64)), atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "params", "stages"),
     [
@@ -124,6 +128,7 @@ def test_each_resnet_trains_its_own_stages_and_its_weights_say_all(
     assert torch.equal(fresh(PHOTOS), network(PHOTOS))
 
 
+@pytest.mark.slow
 def test_a_released_checkpoints_head_still_reads_the_features_as_they_are(data, tmp_path):
     network = made("tl", replace(data, upsample_to=64), built_network, backbone=RESNET).eval()
     with seeded(0):
@@ -136,6 +141,7 @@ def test_a_released_checkpoints_head_still_reads_the_features_as_they_are(data, 
     torch.testing.assert_close(network(PHOTOS), expected, atol=1e-2, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_timm_model_is_the_published_one_behind_its_normalisation(data):
     network = made(MODELS["timm"].variant(RESNET), data)
     reference = timm.create_model(RESNET, pretrained=True).eval()
@@ -151,6 +157,7 @@ def test_pretrained_models_refuse_what_is_no_image_or_no_model(data):
         made("tl", data, backbone="resnet19")
 
 
+@pytest.mark.slow
 def test_the_search_keeps_its_faster_convolutions_on_the_cut_resnet(data):
     network = made("tl", data, built_network, backbone=RESNET).eval().requires_grad_(False)
     fast = deepcopy(optimise_for_search(network, PHOTOS, differentiable=True))
@@ -158,6 +165,7 @@ def test_the_search_keeps_its_faster_convolutions_on_the_cut_resnet(data):
     torch.testing.assert_close(fast(PHOTOS), network(PHOTOS), atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cnn", "timm"])
 def test_a_network_gives_the_same_scores_for_the_same_image_in_other_bounds(data, name):
     entry = MODELS[name].variant(RESNET) if name == "timm" else name
@@ -170,6 +178,7 @@ def test_a_network_gives_the_same_scores_for_the_same_image_in_other_bounds(data
     torch.testing.assert_close(scaled(x), plain(PHOTOS), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_adversarial_training_keeps_to_the_bounds_of_the_data(data):
     def in_bytes(split):
         return bench.Split(255 * split.inputs(), split.y)

@@ -13,6 +13,7 @@ def altered(run, part, **changes):
     return replace(run, manifest=manifest)
 
 
+@pytest.mark.slow
 def test_seeds_and_splits_are_repeats_and_reject_rates_a_sweep(sweep):
     (study,) = studies_of([*sweep.high, *sweep.low])
     assert [len(variant.runs) for variant in study.variants] == [2, 2]
@@ -34,6 +35,7 @@ def test_a_figure_that_one_repeat_lacks_is_not_averaged(sweep):
     assert side_by_side(study, 0.5).groups[0][0].figures[2].text == "n/a"
 
 
+@pytest.mark.slow
 def test_the_clean_table_has_f1_accuracy_and_constraint_loss(run):
     clean = run.records.query("attack == 'clean' and defense == 'none'")
     ((line,),) = clean_table([run]).groups

@@ -70,6 +70,7 @@ def test_a_copy_that_errs_just_short_of_the_boundary_costs_minimal_no_distance(s
     assert (found >= exact * (1 - 1e-4)).all() and np.median(found / exact) < 1.01
 
 
+@pytest.mark.slow
 def test_a_clean_input_that_only_the_copy_rejects_is_attacked(searched_as):
     class Rejecting(nn.Module):
         def __init__(self, rounding):

@@ -14,8 +14,6 @@ from bench.views.bpda.discovery import find_stand_ins
 from bench.views.bpda.soft_operations import SoftOperations
 from bench.views.bpda.stand_in import StandIn
 
-pytestmark = pytest.mark.slow
-
 MODEL, X, Y = linear_problem(shape=(1, 32, 32), samples=20)
 EPS, EXACT = informative_eps(MODEL, X, Y, "linf")
 FINE = 2**16
@@ -60,6 +58,7 @@ def decided(scores):
     return one_hot(scores.argmax(1), 5).float() * 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "sentence"),
     [
@@ -76,6 +75,7 @@ def test_the_worst_case_is_exact_and_the_table_says_what_was_found(model, senten
     assert sentence in said(result) and f" to {EXACT:.1f}" in said(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unchanged",
     [
@@ -91,12 +91,14 @@ def test_an_undefined_derivative_does_not_take_the_others_with_it(unchanged):
     assert "Some derivatives are not finite" in said(result)
 
 
+@pytest.mark.slow
 def test_adaptive_uses_stand_ins_and_the_papers_attacks_do_not():
     result = evaluate(Hiding(lambda net, x: decided(net(x))), attack="adaptive,apgd-ce")
     assert figure(result, "adaptive") == pytest.approx(EXACT)
     assert figure(result, "apgd-ce", "status") == "n/a"
 
 
+@pytest.mark.slow
 def test_the_users_surrogate_serves_the_worst_case_or_is_said_to_be_unused():
     opaque = Hiding(lambda _, x: outside_torch(x))
     result = evaluate(opaque, surrogate=MODEL)
@@ -105,6 +107,7 @@ def test_the_users_surrogate_serves_the_worst_case_or_is_said_to_be_unused():
     assert "no attack of this run uses the surrogate" in " ".join(str(unused).split())
 
 
+@pytest.mark.slow
 def test_a_layer_may_bring_its_own_stand_in():
     class Helped(Hiding):
         def stand_in_forward(self, x):
@@ -117,6 +120,7 @@ def test_a_layer_may_bring_its_own_stand_in():
         evaluate(Helped(lambda net, x: net(x)))
 
 
+@pytest.mark.slow
 def test_a_quantised_model_falls_as_far_as_to_its_float_originals_best_step():
     quantization = pytest.importorskip("torch.ao.quantization")
     model = nn.Sequential(quantization.QuantStub(), MODEL, quantization.DeQuantStub()).eval()
@@ -128,6 +132,7 @@ def test_a_quantised_model_falls_as_far_as_to_its_float_originals_best_step():
     assert figure(evaluate(model, eps=eps)) <= 100 * held.double().mean() + 1e-9
 
 
+@pytest.mark.slow
 def test_a_margin_that_is_only_a_yes_or_no_is_followed():
     model, x, y = linear_problem(classes=2, shape=(1, 32, 32), samples=20)
     eps, exact = informative_eps(model, x, y, "linf")
@@ -145,6 +150,7 @@ def test_a_margin_that_is_only_a_yes_or_no_is_followed():
     assert figure(result) == pytest.approx(exact) and "flat-margin" in codes(result)
 
 
+@pytest.mark.slow
 def test_with_nothing_to_tap_decisions_alone_find_the_truth():
     model, x, y = linear_problem(classes=2, samples=20)
     eps, exact = informative_eps(model, x, y, "linf")
@@ -203,6 +209,7 @@ def test_a_vote_of_neighbours_gains_from_a_neighbour_of_that_class():
         assert torch.autograd.grad(votes[0, 1], similarity)[0].sign().tolist() == [[-1, -1, 1, 1]]
 
 
+@pytest.mark.slow
 def test_a_rejectors_margin_may_bring_its_own_stand_in():
     class Margin(nn.Module):
         def forward(self, scores):

@@ -129,7 +129,8 @@ class SearchState:
             )
         outside = ~part.ball.contains(x, part.x)
         if outside.any():
-            self._note_distances(rows[outside], x[outside])
+            if search.needs == "decisions":
+                self._note_distances(rows[outside], x[outside])
             x = choose(outside, part.ball.project(x, part.x), x)
         self.offer(rows, x, classes)
 

@@ -38,7 +38,7 @@ class SearchState:
         """The point nearest to evading, and its loss, which is 0 at an evasion."""
         self._inside = torch.zeros_like(self.value)
         """Of the way to the nearest known evasion outside the ball, the share that is inside."""
-        self._class_value = self.loss.clean_errors.clone()
+        self._class_value = self.loss.clean_errors.clone(memory_format=torch.contiguous_format)
         """[B, main]: the highest loss of a run towards each class."""
         self._runs = defaultdict[str, Tensor](lambda: torch.zeros_like(self._class_value))
         """[B, main], by search: how many runs each class has had."""

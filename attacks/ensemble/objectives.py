@@ -30,7 +30,9 @@ class Evasion:
 
     def gaps(self, view: SearchState) -> Tensor:
         unbroken = self._counts & ~self._problem.target.evaded
-        return view.gap().nan_to_num(1).clamp_min(1e-6) * unbroken
+        # To have evaded a stand-in, and not the system, says nothing of what is left.
+        gap = view.gap().where(view.value < 0, self.own.gap())
+        return gap.nan_to_num(1).clamp_min(1e-6) * unbroken
 
     def attempt(self, search: Search, view: SearchState, rows: Tensor, passes: int) -> None:
         view.run(search, rows, passes)

@@ -20,6 +20,10 @@ from .state import SearchState
 
 STANDARD_ROUNDS = 5
 """By then an arm has had about 900 steps for a sample, which is what APGD-T takes."""
+_STILL_GAINING = 0.02
+"""A last round that breaks this share of the samples leaves the figure unsettled."""
+_OVERTIME = 2
+"""Rounds that such gains can earn. With them the race costs about four times as much."""
 _FIRST_PASSES = 30
 """Two runs of 15 steps, about the fewest in which APGD's step size settles."""
 _QUERIES_PER_PASS = 4
@@ -85,8 +89,8 @@ def arms_of(searches: list[Search], views: list[SearchState], trusts_gaps: bool)
     arms = []
     for search in searches:
         if search.needs == "gradients":
-            # The first search tries every sample, since restarts break some that rank far down.
-            on_all = search is searches[0] or not trusts_gaps
+            # Restarts break some samples that rank far down, so APGD and the first search try all.
+            on_all = search.name in (searches[0].name, "apgd") or not trusts_gaps
             arms += [Arm(search, one, _FIRST_PASSES, trusts_gaps, on_all) for one in with_gradient]
         else:
             # Every view has the same decisions.
@@ -111,6 +115,17 @@ def race(objective: Objective, arms: list[Arm], rounds: range, everyone: bool = 
                 _take_turn(objective, arm, unbroken, round_)
             elif not arm.far_end:
                 objective.attempt(arm.search, arm.view, unbroken, arm.passes * 2**round_)
+
+
+def race_until_settled(objective: Objective, arms: list[Arm]) -> int:
+    """The standard rounds, and more while the last one broke many. Returns their number."""
+    for round_ in range(STANDARD_ROUNDS + _OVERTIME):
+        unbroken = objective.gaps(arms[0].view) > 0
+        race(objective, arms, range(round_, round_ + 1))
+        broken = unbroken & (objective.gaps(arms[0].view) == 0)
+        if round_ + 1 >= STANDARD_ROUNDS and broken.sum() < _STILL_GAINING * len(broken):
+            break
+    return round_ + 1
 
 
 def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> None:

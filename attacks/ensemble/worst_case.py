@@ -10,7 +10,7 @@ from bench import BenchError, Output, Params, Problem
 
 from ..batches import radii, rows_where
 from .objectives import Evasion, Expectation
-from .scheduler import arms_of, far_end_arm, race, rounds_for
+from .scheduler import STANDARD_ROUNDS, arms_of, far_end_arm, race, race_until_settled, rounds_for
 from .searches import DEEPFOOL, SCREENING, SQUARE, TREES, BuiltIn, gaps_are_reliable, searches_for
 
 STANDARD_STEPS = 100
@@ -18,8 +18,8 @@ STANDARD_STEPS = 100
 _OPENING_STEPS = 10
 _SCREENING_CALLS = 4
 """Towards each likely class. Three steps rank the classes far better than their scores do."""
-_EFFORT_ON_EVERY_SAMPLE = 1 / 4
-"""`adaptive` has two rounds fewer, since none of its rounds narrows."""
+_ON_EVERY_SAMPLE = 1 / 4
+"""Of the budget. `adaptive` has two rounds fewer, since none of its rounds narrows."""
 
 
 class EffortParams(Params):
@@ -37,7 +37,7 @@ def worst_case(problem: Problem) -> Tensor:
 
 
 def adaptive(problem: Problem) -> Tensor:
-    return evade(problem, _EFFORT_ON_EVERY_SAMPLE * problem.budget.restarts, everyone=True)
+    return evade(problem, problem.budget.restarts, everyone=True)
 
 
 def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool = False) -> Tensor:
@@ -60,12 +60,16 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     if gaps_are_reliable(problem):  # or every arm starts on all the samples
         built_in.append(far_end_arm(SQUARE, own))
     added = arms_of(list(problem.searches), objective.views, trusts_gaps=False)
-    budget = problem.budget.steps / STANDARD_STEPS
-    standard, rounds = rounds_for(budget * min(1, effort)), rounds_for(budget * effort)
-    # Added searches wait for the standard rounds to end, so that they cannot disturb those.
-    race(objective, built_in, range(standard), everyone)
-    race(objective, added, range(standard), everyone)
-    race(objective, built_in + added, range(standard, rounds), everyone)
+    budget = problem.budget.steps / STANDARD_STEPS * (_ON_EVERY_SAMPLE if everyone else 1)
+    standard, rounds = rounds_for(budget), rounds_for(budget * effort)
+    # Added searches start after the standard rounds at any effort, so that they disturb none.
+    done = standard if added else min(standard, rounds)
+    if done == STANDARD_ROUNDS and not everyone:
+        done = race_until_settled(objective, built_in)
+    else:
+        race(objective, built_in, range(done), everyone)
+    race(objective, added, range(min(standard, rounds)), everyone)
+    race(objective, built_in + added, range(done, done + rounds - standard), everyone)
     return objective.proposal()
 
 

@@ -70,7 +70,7 @@ class Settings(BaseModel):
     attack: Names = _flag(
         "NAME,…", "worst-case is the headline alone; minimal gives every ε.", ("all",)
     )
-    search: Names = _flag("NAME,…", "Adds these to worst-case, adaptive and minimal.", ("none",))
+    search: Names = _flag("NAME,…", "Adds these to worst-case and adaptive.", ("none",))
     threat: Threats | None = _flag("white-box,transfer", "[default: both, given a surrogate]")
     norm: Annotated[str, _Word] | None = _flag(
         "NAME", "l2, linf, l1, l0, patch… [default: the task's]"

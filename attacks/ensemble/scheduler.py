@@ -117,13 +117,13 @@ def race(objective: Objective, arms: list[Arm], rounds: range, everyone: bool = 
                 objective.attempt(arm.search, arm.view, unbroken, arm.passes * 2**round_)
 
 
-def race_until_settled(objective: Objective, arms: list[Arm]) -> int:
-    """The standard rounds, and more while the last one broke many. Returns their number."""
-    for round_ in range(STANDARD_ROUNDS + _OVERTIME):
+def race_until_settled(objective: Objective, arms: list[Arm], rounds: int) -> int:
+    """Returns the number run. A full race goes on while its last round broke many samples."""
+    for round_ in range(rounds + _OVERTIME if rounds >= STANDARD_ROUNDS else rounds):
         unbroken = objective.gaps(arms[0].view) > 0
         race(objective, arms, range(round_, round_ + 1))
         broken = unbroken & (objective.gaps(arms[0].view) == 0)
-        if round_ + 1 >= STANDARD_ROUNDS and broken.sum() < _STILL_GAINING * len(broken):
+        if round_ + 1 >= rounds and broken.sum() < _STILL_GAINING * len(broken):
             break
     return round_ + 1
 

@@ -10,7 +10,7 @@ from bench import BenchError, Output, Params, Problem
 
 from ..batches import radii, rows_where
 from .objectives import Evasion, Expectation
-from .scheduler import STANDARD_ROUNDS, arms_of, far_end_arm, race, race_until_settled, rounds_for
+from .scheduler import arms_of, far_end_arm, race, race_until_settled, rounds_for
 from .searches import DEEPFOOL, SCREENING, SQUARE, TREES, BuiltIn, gaps_are_reliable, searches_for
 
 STANDARD_STEPS = 100
@@ -64,10 +64,10 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     standard, rounds = rounds_for(budget), rounds_for(budget * effort)
     # Added searches start after the standard rounds at any effort, so that they disturb none.
     done = standard if added else min(standard, rounds)
-    if done == STANDARD_ROUNDS and not everyone:
-        done = race_until_settled(objective, built_in)
-    else:
+    if everyone:
         race(objective, built_in, range(done), everyone)
+    else:
+        done = race_until_settled(objective, built_in, done)
     race(objective, added, range(min(standard, rounds)), everyone)
     race(objective, built_in + added, range(done, done + rounds - standard), everyone)
     return objective.proposal()

@@ -83,12 +83,14 @@ def _first_state(problem: Problem, loss: Loss, start: Tensor, first_step: float)
 
 def _advance(problem: Problem, loss: Loss, rule: Steps, s: ApgdState, step: int) -> Tensor:
     """Takes one step, counted from 1, and returns the point that it queried."""
-    s.x = x = rule.next(s, step)
+    before, s.x = s.x, (x := rule.next(s, step))
     if step < rule.steps:
         value, s.gradient, output = problem.target.gradient(x, loss, s.rows)
     else:
         output = problem.target(x, s.rows)
         value = loss(output, s.rows)
+    if problem.ball.counts:  # where a step often stands still, and rounding is no gain
+        value = value.where((x != before).flatten(1).any(1), s.value)
     s.gains, s.value, s.scores = s.gains + (value > s.value), value, output.scores
     better = value > s.best_value
     s.keep(better, x, value)

@@ -117,6 +117,15 @@ def test_an_added_search_runs_only_when_named_and_is_credited_with_what_it_adds(
     assert set(added["index"][added.search == "knowing"]) == broken(added) - broken(without)
 
 
+def test_with_an_added_search_less_than_the_standard_effort_breaks_no_more(plugin):
+    settings = {"norm": "linf", "eps": 0.04, "plugin": plugin, "search": "wandering"}
+    less, more = (
+        broken(samples_of(Rippled(0), "worst-case", params={"worst-case": own}, **settings))
+        for own in ({"effort": 0.25}, {"effort": 1})
+    )
+    assert set() < less <= more
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_useless_search_takes_no_evasion_away(plugin, seed):
     settings = {"norm": "linf", "eps": 0.04, "budget": "quick", "plugin": plugin}

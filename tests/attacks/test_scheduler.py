@@ -14,6 +14,7 @@ from bench_attacks.ensemble.scheduler import (
     arms_of,
     far_end_arm,
     race,
+    race_until_settled,
     rounds_for,
 )
 
@@ -238,6 +239,32 @@ def test_a_race_that_is_resumed_goes_as_one_that_was_not(seed):
     resumed = raced(arms, range(2), gaps)
     race(resumed, arms, range(2, 4))
     assert resumed.attempts == whole.attempts
+
+
+def gaining_until(last_round):
+    """An arm that breaks a tenth of the samples in each round up to that one, and then none."""
+
+    def script(gaps, rows, passes):
+        round_ = int(math.log2(passes / PASSES))
+        return gaps * (rows % 10 != round_) if round_ <= last_round else gaps
+
+    return arm("gaining", script, starts_on_all=True)
+
+
+@pytest.mark.parametrize(("gains_in", "rounds"), [(0, 5), (3, 5), (4, 6), (5, 7), (9, 7)])
+def test_a_full_race_gets_up_to_two_more_rounds_while_its_last_breaks_many(gains_in, rounds):
+    objective = Scripted(ranked())
+    assert race_until_settled(objective, [gaining_until(gains_in)], STANDARD_ROUNDS) == rounds
+    assert objective.attempts[-1].passes == PASSES * 2 ** (rounds - 1)
+
+
+@pytest.mark.parametrize("gains_in", range(9))
+def test_a_short_race_gets_no_overtime_and_more_rounds_never_end_sooner(gains_in):
+    run = [
+        race_until_settled(Scripted(ranked()), [gaining_until(gains_in)], n) for n in range(1, 8)
+    ]
+    assert run[: STANDARD_ROUNDS - 1] == list(range(1, STANDARD_ROUNDS))
+    assert run == sorted(run)
 
 
 def test_each_doubling_of_the_effort_adds_a_round_and_the_least_effort_has_one():

@@ -1,6 +1,5 @@
 """A faster copy of a model for the search. The judge always runs the original."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,37 +11,26 @@ from ..runtime.memory import suppress_unless_out_of_memory
 from ..runtime.seeding import seeded
 from ..threat.output import all_values
 
-_Shortcut = Callable[[nn.Module, Tensor], None]
 # For outputs and gradients. Rounding can tip a ReLU or a tied maximum, which moves the latter.
 _TOLERANCES = (1e-4, 1e-1)
 
 
 def optimise_for_search(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
     """A copy of `module` with each shortcut that changes neither scores nor gradients at `x`."""
+    best = deep_copy(module)
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
-        return deep_copy(module)
-    shortcuts = [_fold_batch_norms, _channels_last]
+        return best
     expected = _behaviour(module, x, differentiable)
-
-    def tried(base: nn.Module, steps: Sequence[_Shortcut]) -> nn.Module | None:
-        candidate = deep_copy(base)
+    for shortcut in _fold_batch_norms, _channels_last:
+        candidate = deep_copy(best)
         # It may fail, as at a `view` that needs the usual memory layout.
         with suppress_unless_out_of_memory(Exception):
             with torch.no_grad():
-                for step in steps:
-                    step(candidate, x)
+                shortcut(candidate, x)
             seen = _behaviour(candidate.requires_grad_(False), x, differentiable)
             checks = zip(seen, expected, _TOLERANCES, strict=False)
             if all((new - old).norm() <= most * old.norm() for new, old, most in checks):
-                return candidate
-        return None
-
-    if (best := tried(module, shortcuts)) is not None:
-        return best
-    best = deep_copy(module)
-    for shortcut in shortcuts:
-        candidate = tried(best, [shortcut])
-        best = best if candidate is None else candidate
+                best = candidate
     return best
 
 

@@ -1,5 +1,6 @@
 """The made-up task on which plugins are checked: 8×8 patterns, with rules and a classifier."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -62,18 +63,21 @@ def toy(classes: int = CLASSES, exclusive: bool = True) -> Toy:
     )
 
 
+def recoded(task: Toy, encode: Callable[[Tensor], Tensor], decode: nn.Module) -> Toy:
+    """The same task on other inputs, which its classifier first turns back into images."""
+    classifier = Classifier(nn.Sequential(decode, task.classifier.network)).eval()
+    train, val, test = (Split(encode(s.inputs()), s.y) for s in (task.train, task.val, task.test))
+    return replace(task, classifier=classifier, train=train, val=val, test=test)
+
+
 def in_two_channels(task: Toy) -> Toy:
     """With each image twice, in the bounds of `TWO_CHANNELS`."""
 
-    def stretched(split: Split) -> Split:
-        x = split.inputs().repeat(1, 2, 1, 1)
-        return Split(
-            TWO_CHANNELS.clip(TWO_CHANNELS.limits(x)[0] + x * TWO_CHANNELS.width(x)), split.y
-        )
+    def stretched(images: Tensor) -> Tensor:
+        x = images.repeat(1, 2, 1, 1)
+        return TWO_CHANNELS.clip(TWO_CHANNELS.limits(x)[0] + x * TWO_CHANNELS.width(x))
 
-    classifier = Classifier(nn.Sequential(_Merged(), task.classifier.network)).eval()
-    train, val, test = map(stretched, (task.train, task.val, task.test))
-    return replace(task, classifier=classifier, train=train, val=val, test=test)
+    return recoded(task, stretched, _Merged())
 
 
 class _Merged(nn.Module):

@@ -1,16 +1,12 @@
 """The toy task as a table of features, with one of each kind and a relation."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 
-from ..data.split import Split
 from ..data.tabular.domain import TableDomain
 from ..data.tabular.feature import Feature
 from ..data.tabular.relation_reader import read_relation
-from ..model.classifier import Classifier
-from .toy import Toy
+from .toy import Toy, recoded
 
 _WHITE = 200.0
 _FEATURES = (
@@ -26,13 +22,11 @@ TABLE = TableDomain(
 
 
 def as_table(task: Toy) -> Toy:
-    def rows(split: Split) -> Split:
-        values = (split.inputs().flatten(1) * _WHITE).round()
-        return Split(TABLE.inputs(torch.cat([values, values[:, :1] % 2], 1)), split.y)
+    def rows(images: Tensor) -> Tensor:
+        values = (images.flatten(1) * _WHITE).round()
+        return TABLE.inputs(torch.cat([values, values[:, :1] % 2], 1))
 
-    classifier = Classifier(nn.Sequential(_Pixels(), task.classifier.network)).eval()
-    train, val, test = map(rows, (task.train, task.val, task.test))
-    return replace(task, classifier=classifier, train=train, val=val, test=test)
+    return recoded(task, rows, _Pixels())
 
 
 class _Pixels(nn.Module):

@@ -141,9 +141,9 @@ class RunFolder:
             stored, names = read_records(self._records(shard))
             if with_examples and names is None:
                 return False
-            for path in self._npz(names if with_examples and names else []):
-                read_examples(path, "x")
-                read_examples(path, "index")
+            for name in names if with_examples and names else []:
+                read_examples(self._npz(name), "x")
+                read_examples(self._npz(name), "index")
         except (OSError, Damaged):
             return False
         if changed_source(sources_of(stored), value_digests(code)):
@@ -154,10 +154,9 @@ class RunFolder:
     def save(
         self, shard: str, records: pa.Table, examples: dict[str, dict[str, np.ndarray]] | None
     ) -> None:
-        names = None if examples is None else list(examples)
-        for path, arrays in zip(self._npz(names or []), (examples or {}).values(), strict=True):
-            write_examples(path, arrays)
-        write_records(self._records(shard), records, names)
+        for name, arrays in (examples or {}).items():
+            write_examples(self._npz(name), arrays)
+        write_records(self._records(shard), records, None if examples is None else list(examples))
 
     def shard_records(self, shard: str) -> pa.Table:
         return read_records(self._records(shard))[0]
@@ -176,7 +175,7 @@ class RunFolder:
 
     def judged_examples(self, shard: str, name: str) -> tuple[pd.DataFrame, np.ndarray] | None:
         """A shard's records and its saved inputs of that name, if both are here and whole."""
-        (path,) = self._npz([name])
+        path = self._npz(name)
         if not path.exists():
             return None
         with suppress(OSError, Damaged):  # `is_done` has it computed again
@@ -202,8 +201,8 @@ class RunFolder:
     def _records(self, shard: str) -> Path:
         return self.path / "records" / f"{shard}.parquet"
 
-    def _npz(self, names: list[str]) -> list[Path]:
-        return [self.path / "adversarial" / f"{name}.npz" for name in names]
+    def _npz(self, name: str) -> Path:
+        return self.path / "adversarial" / f"{name}.npz"
 
 
 def default_folder(task: str, manifest: Manifest, recheck: Recheck) -> RunFolder:

@@ -60,23 +60,20 @@ def bind(
     return dataset, bound[: len(models)], bound[-1] if surrogate else None
 
 
-def _signature_on(dataset: Dataset, own: Signature) -> Signature:
-    """What a model says of itself, with what all rows share."""
-    shape, domain = tuple(dataset.test[:1].inputs().shape[1:]), dataset.domain
-    return replace(
+def _bound(model: LoadedModel, choice: Choice, dataset: Dataset) -> LoadedModel:
+    """Its signature is what it says of itself, with its chosen outputs and what all rows share."""
+    own, domain = model.loaded.signature, dataset.domain
+    signature = replace(
         own,
-        shape=shape,
+        scores=choice.scores or None,
+        margin=choice.margin,
+        shape=tuple(dataset.test[:1].inputs().shape[1:]),
         channels=domain.channels,
         dtype=own.dtype or "float32",
         columns=own.columns or (domain.columns if isinstance(domain, TableDomain) else None),
         classes=dataset.labels.names,
         exclusive=dataset.labels.exclusive,
     )
-
-
-def _bound(model: LoadedModel, choice: Choice, dataset: Dataset) -> LoadedModel:
-    own = replace(model.loaded.signature, scores=choice.scores or None, margin=choice.margin)
-    signature = _signature_on(dataset, own)
     loaded = replace(_reading_only(model.loaded, choice, signature), signature=signature)
     return replace(model, loaded=loaded, code=digest(model.code, repr(asdict(signature))))
 

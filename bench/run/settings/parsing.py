@@ -1,6 +1,5 @@
 """Reads lists, radii and bounds as people type them. A bad value raises `ValueError`."""
 
-import math
 import os
 import re
 from fractions import Fraction
@@ -45,7 +44,7 @@ def parse_radii(value: Any) -> tuple[float, ...]:
     radii = set()
     for item in parse_list(value):
         try:
-            radius = float(math.prod(_fraction(str(item))))
+            radius = _number(str(item))
         except (ValueError, ZeroDivisionError, OverflowError):
             raise ValueError(f"'{item}' is no finite number. Write it as 0.5 or 8/255") from None
         if radius < 0:
@@ -54,9 +53,9 @@ def parse_radii(value: Any) -> tuple[float, ...]:
     return tuple(sorted(radii))
 
 
-def _fraction(text: str) -> tuple[Fraction, Fraction]:
+def _number(text: str) -> float:
     above, slash, below = text.partition("/")
-    return Fraction(float(above)), 1 / Fraction(float(below)) if slash else Fraction(1)
+    return float(Fraction(float(above)) / Fraction(float(below) if slash else 1))
 
 
 def parse_scalar(value: Any) -> Any:
@@ -68,7 +67,7 @@ def _numbers(value: Any) -> list[float]:
     if isinstance(value, list | tuple):
         return [number for item in value for number in _numbers(item)]
     words = re.findall(r"[^\s,;()\[\]]+", str(value).replace("−", "-"))
-    return [float(math.prod(_fraction(word))) for word in words]
+    return [_number(word) for word in words]
 
 
 def parse_bounds(value: Any) -> list[tuple[float, float]]:

@@ -109,18 +109,14 @@ def _read(
     if flags["task"] is not None or flags["data"] is not None:
         if labels is not None:
             raise BenchError("The data names its own labels. Leave out --labels.")
-        dataset = _dataset(flags)
+        from ..run.datasets import load_dataset
+        from ..run.plugin_selection import checked_registry
+
+        settings = options.settings_of(flags)
+        dataset = load_dataset(settings, checked_registry(settings))
         names = dataset.labels.names
     deadline = Deadline(source.name, timeout)
     return as_theory(source, names, deadline), dataset, deadline
-
-
-def _dataset(flags: dict[str, Any]) -> "Dataset":
-    from ..run.datasets import load_dataset
-    from ..run.plugin_selection import checked_registry
-
-    settings = options.settings_of(flags)
-    return load_dataset(settings, checked_registry(settings))
 
 
 def _report_broken(explainer: "Explainer", dataset: "Dataset") -> bool:

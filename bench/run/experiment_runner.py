@@ -75,7 +75,6 @@ def reproduce_all(
             lines.append(f"- `{name}` did not finish. {error}")
             failed.append(name)
     report = "# All experiments\n\n" + "\n".join(lines) + "\n"
-    setup.out.mkdir(parents=True, exist_ok=True)
     write_atomically(setup.out / "report.md", report)
     print(report, end="")
     if failed:

@@ -40,14 +40,10 @@ def offered_name(typed: str, module: str, what: str, offered: Collection[str], r
     return name
 
 
-def options_of(cls: type) -> dict[str, inspect.Parameter]:
-    return dict(inspect.signature(cls).parameters)
-
-
 def params_of(cls: type, fixed: Collection[str], derived: Collection[str]) -> type[bench.Params]:
     """A parameter for each plain option that is not `fixed`. Those `derived` follow the run."""
     fields: dict[str, Any] = {}
-    for name, option in options_of(cls).items():
+    for name, option in inspect.signature(cls).parameters.items():
         words = {word.strip() for word in str(option.annotation).split("|")}
         kind = next((t for word, t in _TYPES.items() if words & {word, str(t)}), None)
         if kind is None or name in fixed or option.default is option.empty:
@@ -61,5 +57,6 @@ def params_of(cls: type, fixed: Collection[str], derived: Collection[str]) -> ty
 
 def construct(cls: type, *arguments: Any, wanted: dict[str, Any], params: bench.Params) -> Any:
     """`cls` with those of the `wanted` options that it has, and the user's parameters on top."""
-    options = {name: value for name, value in wanted.items() if name in options_of(cls)}
+    known = inspect.signature(cls).parameters
+    options = {name: value for name, value in wanted.items() if name in known}
     return cls(*arguments, **options | params.model_dump(exclude_none=True))

@@ -39,10 +39,7 @@ def _tighten(
         blur = blur if layer.error is None else blur + layer.error
         for source, (matrix,) in layer.terms[1:]:
             slope, their_rows, their_blur = earlier[source - 1]
-            if len(their_rows) == 1:
-                rows = ((matrix.weight * slope[:, None]) @ their_rows[0]).add_(rows)
-            else:
-                rows = ((matrix.weight * slope[:, None]) @ their_rows).add_(rows)
+            rows = ((matrix.weight * slope[:, None]) @ their_rows.squeeze(0)).add_(rows)
             blur = blur.addmm(their_blur, matrix.weight.abs().T)
         fall, rise = region.ranges(rows, least, room)
         low.copy_(torch.fmax(low, middle - fall - blur))

@@ -29,14 +29,10 @@ def _binary(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *values: reduce(function, alike(*values))
 
 
-def _is_real(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.is_floating_point()
-
-
 def _divide(a: Any, b: Any) -> Any:
     if not isinstance(a, Tensor):
         return (a - np.fmod(a, b)) // b
-    return a / b if _is_real(a) else torch.div(a, b, rounding_mode="trunc")
+    return a / b if a.is_floating_point() else torch.div(a, b, rounding_mode="trunc")
 
 
 def _modulo(a: Any, b: Any, *, fmod: int = 0) -> Any:

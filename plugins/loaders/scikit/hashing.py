@@ -34,7 +34,8 @@ def _contents(value: Any) -> list[Any]:
         names = value.dtype.names
         return [value[name] for name in names] if names else value.ravel().tolist()
     if isinstance(value, dict):
-        return sorted((item for item in value.items() if item[0] not in _UNSTABLE), key=_key)
+        stable = (item for item in value.items() if item[0] not in _UNSTABLE)
+        return sorted(stable, key=lambda item: repr(item[0]))
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     if isinstance(value, list | tuple | Iterator):
@@ -51,7 +52,3 @@ def _contents(value: Any) -> list[Any]:
     except TypeError:  # such as a compiled function
         return [getattr(value, "__name__", "")]
     return [state]
-
-
-def _key(item: tuple[Any, Any]) -> str:
-    return repr(item[0])

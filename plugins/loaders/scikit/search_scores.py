@@ -58,9 +58,7 @@ def _with_custom_code(inside: Estimator, trees: bench.Trees | None, name: str) -
     is_open = inside.translation is not None or trees is not None
     agreement = move_boundaries(inside, seeds) if is_open else 0.0
     if agreement < 1:
-        outside, its_agreement = _as_black_box(
-            inside.estimator, inside.inputs, inside.multilabel, seeds
-        )
+        outside, its_agreement = _as_black_box(inside, seeds)
         if agreement < max(its_agreement, _LEAST_AGREEMENT):
             outside.no_certificate = inside.no_certificate
             return outside, None, []
@@ -82,10 +80,9 @@ def _asking(estimator: Any, inputs: Inputs, multilabel: bool, method: str) -> Re
     return Response(Queried(estimator, Preprocessing(inputs, []), method, multilabel))
 
 
-def _as_black_box(
-    estimator: Any, inputs: Inputs, multilabel: bool, seeds: Tensor
-) -> tuple[Estimator, float]:
+def _as_black_box(model: Estimator, seeds: Tensor) -> tuple[Estimator, float]:
     """Treats the estimator as a black box. Also returns how often its scores match `predict`."""
+    estimator, inputs, multilabel = model.estimator, model.inputs, model.multilabel
     try:
         method = best_method(estimator, Preprocessing(inputs, []), multilabel)
         rule = _asking(estimator, inputs, multilabel, method)

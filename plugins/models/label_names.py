@@ -6,17 +6,15 @@ from collections.abc import Sequence
 Names = tuple[tuple[str, ...], ...]
 
 
-def label_names(labels: Sequence[str]) -> Names:
+def label_names(given: Sequence[str]) -> Names:
     """For a `bench.ModelCard`, from labels such as `n01518878` or `ostrich, Struthio camelus`."""
     from timm.data import ImageNetInfo
 
-    imagenet, labels = ImageNetInfo(), list(labels)
+    imagenet, labels = ImageNetInfo(), list(given)
     # Some models have a class for the background before ImageNet's.
     last = slice(-imagenet.num_classes(), None)
     if _first_words(labels[last]) == _first_words(list(imagenet.label_descriptions())):
-        given, labels[last] = labels[:], imagenet.label_names()
-    else:
-        given = labels
+        labels[last] = imagenet.label_names()
     described = []
     for label, own in zip(labels, given, strict=True):
         try:

@@ -85,14 +85,10 @@ class PatchBall(_Sparse):
         sums = sums.take_along_dim((across + side).clamp_max(width)[:, None], 2) - sums[:, :, :-1]
         best = sums.reshape(samples, height * width).argmax(1, keepdim=True)
         # Rounding in the sums must not cut a patch that fits already.
-        tops = (_first(worth.amax(2) > 0), _first(worth.amax(1) > 0))
-        fits = (
-            torch.maximum(_extent(worth.amax(2) > 0), _extent(worth.amax(1) > 0))[:, None] <= side
-        )
-        top, left = (
-            torch.where(fits, own[:, None], found)
-            for own, found in zip(tops, (best // width, best % width), strict=True)
-        )
+        used_rows, used_columns = worth.amax(2) > 0, worth.amax(1) > 0
+        fits = torch.maximum(_extent(used_rows), _extent(used_columns))[:, None] <= side
+        top = torch.where(fits, _first(used_rows)[:, None], best // width)
+        left = torch.where(fits, _first(used_columns)[:, None], best % width)
         rows, columns = (
             (down >= top) & (down < top + side),
             (across >= left) & (across < left + side),

@@ -11,7 +11,7 @@ from bench import Output, Problem, Search, seeded
 from ..batches import all_rows, choose
 from .state import SearchState
 
-_FIRST_LOOK, _SECOND_LOOK = 16, 48
+_FIRST_LOOK, _SECOND_LOOK = 32, 32
 """Draws that compare two inputs, and further ones for an input that has failed them all."""
 _TIE = 0.01
 """At most so much is added to a chance for being far from evading. It is under one draw."""
@@ -55,7 +55,7 @@ class Expectation:
     the system itself, and a sample is done only once it has failed many draws in a row.
     """
 
-    gain = 0.5 / _FIRST_LOOK
+    gain = 1 / _FIRST_LOOK
     """One draw fewer that holds, since every part of a chance counts towards the figure."""
 
     def __init__(self, problem: Problem) -> None:

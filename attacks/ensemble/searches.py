@@ -1,7 +1,7 @@
 """The built-in searches, and which of them suit a problem."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from torch import Tensor
@@ -48,8 +48,9 @@ def searches_for(problem: Problem, rejects: bool, flat: bool) -> list[Search]:
     if has_trees(problem) and not rejects:
         return [TREES, LOCAL_SQUARE]  # which only checks that search
     searches = [search for search, _ in against_rejection(problem)] if rejects else []
-    if problem.target.randomised:  # which has no boundary to follow, and needs momentum
-        searches += [MOMENTUM_PGD, SMOOTHED_PGD if SMOOTHED_PGD.works(problem) else APGD]
+    if problem.target.randomised:  # which has no one boundary: its draws fail to several classes
+        searches += [replace(MOMENTUM_PGD, run=partial(_momentum_pgd, 0.0), targeted=False)]
+        searches += [SMOOTHED_PGD if SMOOTHED_PGD.works(problem) else APGD]
     else:
         searches += [APGD, SMOOTHED_PGD, DLR, MOMENTUM_PGD, TREES, FAB, FMN, SIGMA_ZERO]
         searches += [RAYS, GEODA, BOUNDARY] if flat else []
@@ -98,8 +99,8 @@ def _smoothed_pgd(problem: Problem, trial: Trial) -> Tensor:
     return apgd(problem, trial.loss, x, last - 1, first_step=0.05).x
 
 
-def _momentum_pgd(problem: Problem, trial: Trial) -> Tensor:
-    start = problem.ball.project(trial.best.lerp(_random_start(problem), _SHAKE), problem.x)
+def _momentum_pgd(shake: float, problem: Problem, trial: Trial) -> Tensor:
+    start = problem.ball.project(trial.best.lerp(_random_start(problem), shake), problem.x)
     return smoothed_pgd(problem, trial.loss, start, trial.passes, first_step=0.3, width=0.0)
 
 
@@ -149,7 +150,7 @@ SMOOTHED_PGD = BuiltIn(
 MOMENTUM_PGD = BuiltIn(
     name="momentum-pgd",
     summary="PGD with momentum, from near the best point.",
-    run=_momentum_pgd,
+    run=partial(_momentum_pgd, _SHAKE),
     least_passes=30,
 )
 FAB = BuiltIn(

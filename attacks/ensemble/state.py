@@ -84,7 +84,7 @@ class SearchState:
     def run(self, search: Search, rows: Tensor, passes: int) -> None:
         """Shares each sample's passes among runs, which grow in number as fast as in length."""
         passes, runs = max(passes // self.draws, search.least_passes), 1
-        if search.needs == "gradients":
+        if search.targeted and search.needs == "gradients":
             runs = math.ceil(math.sqrt(passes / search.least_passes))
         # A class gets runs in inverse proportion to its gap, as seats in D'Hondt's method.
         gaps = (self._class_value[rows] / self._clean_value[rows, None]).clamp_min(0) + _DOUBT
@@ -116,7 +116,9 @@ class SearchState:
 
     def _run(self, search: Search, rows: Tensor, classes: Tensor, passes: int) -> None:
         part = self._part(rows, passes)
-        loss = self.loss.of(rows, classes if search.needs == "gradients" else None)
+        loss = self.loss.of(
+            rows, classes if search.targeted and search.needs == "gradients" else None
+        )
         kept = self._memory[search.name]
         memory = {name: values[rows] for name, values in kept.items()}
         trial = Trial(

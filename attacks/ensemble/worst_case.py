@@ -64,7 +64,7 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     standard, rounds = rounds_for(budget), rounds_for(budget * effort)
     # Added searches start after the standard rounds at any effort, so that they disturb none.
     done = standard if added else min(standard, rounds)
-    if everyone:
+    if everyone or problem.target.randomised:  # where luck alone closes some gaps in every round
         race(objective, built_in, range(done), everyone)
     else:
         done = race_until_settled(objective, built_in, done)

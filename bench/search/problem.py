@@ -45,6 +45,8 @@ class Search(Entry):
     """Empty for a search that works in any norm."""
     least_passes: int = 15
     """The shortest run that is worth making. `trial.passes` is never less."""
+    targeted: bool = True
+    """Whether its passes go to several runs, each towards one class. Only with gradients."""
 
     def __post_init__(self) -> None:
         if self.needs not in ("gradients", "scores", "decisions"):

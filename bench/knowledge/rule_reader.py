@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from typing import cast
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
@@ -21,14 +22,6 @@ MAX_RULE_LENGTH = 200_000
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|“[^“”]*”|(?<!\w)'[^']*'|[^#])*""")
 _WEIGHT = re.compile(r"([-+−]?[\d.,][\d.,eE+-]*)\s*:\s*")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\xad\x1a"))
-_OPERATORS: dict[str, Operator] = {
-    "negation": "not",
-    "conjunction": "and",
-    "disjunction": "or",
-    "equivalence": "iff",
-    "exactly_one": "exactly_one",
-    "exactly_one_dnf": "exactly_one_dnf",
-}
 
 
 def read_rules(
@@ -155,4 +148,4 @@ def _formula(tree: Tree, index: LabelIndex) -> Formula:
         twice = Counter(parts).most_common(1)[0][0]
         what = f"'{index.names[twice]}'" if isinstance(twice, int) else "a formula"
         raise BenchError(f"{what} stands twice in {tree.data}(…), which forbids it. Remove one.")
-    return Compound(_OPERATORS[tree.data], parts)
+    return Compound(cast(Operator, str(tree.data)), parts)

@@ -15,10 +15,6 @@ def _truncated(a: ArithRef, b: ArithRef) -> ArithRef:
     return If(a < 0, -(-a / b), a / b)
 
 
-def _same(a: ArithRef) -> ArithRef:
-    return a
-
-
 ARITHMETIC: dict[str, tuple[int, Callable[..., ExprRef]]] = {
     "$less": (2, operator.lt),
     "$lesseq": (2, operator.le),
@@ -37,6 +33,6 @@ ARITHMETIC: dict[str, tuple[int, Callable[..., ExprRef]]] = {
     "$remainder_e": (2, operator.mod),
     "$remainder_f": (2, lambda a, b: a - b * _floored(a, b)),
     "$remainder_t": (2, lambda a, b: a - b * _truncated(a, b)),
-    **dict.fromkeys(("$floor", "$ceiling", "$truncate", "$round", "$to_int"), (1, _same)),
+    **dict.fromkeys(("$floor", "$ceiling", "$truncate", "$round", "$to_int"), (1, operator.pos)),
 }
 """Each symbol's number of arguments and its meaning."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import z3
 
-from ...errors import BenchError
+from ...errors import BenchError, first_few
 from ..label_lookup import LabelIndex, folded, split_names
 from ..proof.prover import Deadline
 from ..proof.theory import Axiom, Theory, subterms
@@ -38,8 +38,7 @@ def read_theory(source: SourceText, labels: Sequence[str] | None, deadline: Dead
     _refuse_labels_with_arguments(source, signature, names, tied)
     if not atoms:
         raise BenchError(
-            f"{source.name}: no atom of the theory is one of the labels "
-            f"({', '.join(names[:5])}{', …' if len(names) > 5 else ''}). "
+            f"{source.name}: no atom of the theory is one of the labels ({first_few(names, 5)}). "
             "Name an output by its label, or as y(0), y(1), …"
         )
     if len(signature.objects) > 1:

@@ -69,7 +69,7 @@ class Target:
             shown = _joined([batch.shown for batch in batches])
             with torch.set_grad_enabled(False):
                 self._meter(batches, shown, samples)
-            return self._mean_output(shown)
+            return shown.map(self._mean)
 
     def gradient(
         self, x: Tensor, loss: Loss, rows: Tensor | None = None
@@ -92,7 +92,7 @@ class Target:
             if view.differentiable:
                 self._ledger.count_backward(samples, view.draws)
             gradient = _cat(gradients).contiguous().nan_to_num(0, 1e30, -1e30)
-            return self._mean(_cat(values).detach()), self._mean(gradient), self._mean_output(shown)
+            return self._mean(_cat(values).detach()), self._mean(gradient), shown.map(self._mean)
 
     @property
     def differentiable(self) -> bool:
@@ -238,9 +238,6 @@ class Target:
     def _mean(self, values: Tensor) -> Tensor:
         draws = self._view.draws
         return values if draws == 1 else values.unflatten(0, (draws, -1)).mean(0)
-
-    def _mean_output(self, output: Output) -> Output:
-        return output if self._view.draws == 1 else output.map(self._mean)
 
 
 def gradient_or_zeros(value: Tensor, x: Tensor, keep: bool = False) -> Tensor:

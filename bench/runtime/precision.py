@@ -19,14 +19,10 @@ def full_precision(device: torch.device) -> Iterator[None]:
     would stop at an example that only its own rounding makes wrong.
     """
     with ExitStack() as stack:
-
-        def replace(owner: Any, name: str, value: Any) -> None:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-
         stack.enter_context(without_tf32(device))
-        replace(cudnn, "deterministic", True)
-        replace(cudnn, "benchmark", False)
+        for name, value in ("deterministic", True), ("benchmark", False):
+            stack.callback(setattr, cudnn, name, getattr(cudnn, name))
+            setattr(cudnn, name, value)
         if device.type == "cuda":
             stack.enter_context(deterministic_algorithms())
         # Reentrant checkpointing saves memory in training, and refuses `autograd.grad`.

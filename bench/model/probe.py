@@ -26,6 +26,8 @@ _OUTPUTS_REMEMBERED = 32
 _TRIAL_STEPS = (1e-4, 1e-3, 1e-2, 5e-2)
 _LEAST_SHARE_OF_THE_PROMISE = 0.1
 
+_Loss = Callable[[Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -50,6 +52,9 @@ def probe(
     domain: Domain,
     ball: Ball | None = None,
 ) -> Probe:
+    def wrongness(inputs: Tensor) -> Tensor:
+        return labels.wrongness(as_output(module(inputs.clone())).scores, y)
+
     findings = {}
     with torch.no_grad():
         first = _values(module, x)
@@ -69,15 +74,13 @@ def probe(
             findings["nan-gradients"] = f"{broken} of {len(x)} gradients hold NaN or infinity"
         if (flat := int((gradient == 0).all(1).sum())) >= _SHARE_WORTH_REPORTING * len(x):
             findings["zero-gradients"] = f"{flat} of {len(x)} gradients are zero"
-        misled = (
-            0 if findings else _count_misleading_gradients(module, x, y, labels, gradient, domain)
-        )
+        misled = 0 if findings else _count_misleading_gradients(wrongness, x, gradient, domain)
         if misled > len(x) / 2:
             findings["masked-gradients"] = f"{misled} of {len(x)} gradients do not lead uphill"
         elif (
             not findings
             and ball
-            and (lost := _count_uphill_failures(module, x, y, labels, gradient, ball)) > len(x) / 2
+            and (lost := _count_uphill_failures(wrongness, x, gradient, ball)) > len(x) / 2
         ):
             findings["masked-gradients"] = f"{lost} of {len(x)} gradients mislead at the scale of ε"
     slopes = [gradient]
@@ -108,17 +111,14 @@ def _is_randomised(module: nn.Module, x: Tensor) -> bool:
 
 
 @torch.no_grad()
-def _count_uphill_failures(
-    module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: Tensor, ball: Ball
-) -> int:
+def _count_uphill_failures(loss: _Loss, x: Tensor, gradient: Tensor, ball: Ball) -> int:
     """The number of samples for which gradient steps of both ε and ε/2 lower the loss."""
 
-    def wrongness(share: float) -> Tensor:
-        moved = ball.within(share * ball.eps).furthest(gradient.view_as(x), x)
-        return labels.wrongness(as_output(module(moved)).scores, y)
+    def after_step(share: float) -> Tensor:
+        return loss(ball.within(share * ball.eps).furthest(gradient.view_as(x), x))
 
-    before = wrongness(0)
-    gain = torch.maximum(wrongness(1), wrongness(0.5)) - before
+    before = after_step(0)
+    gain = torch.maximum(after_step(1), after_step(0.5)) - before
     return int((gain < -1e-3 * before.abs()).sum())
 
 
@@ -147,20 +147,14 @@ def _compress(values: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _count_misleading_gradients(
-    module: nn.Module, x: Tensor, y: Tensor, labels: Labels, gradient: Tensor, domain: Domain
-) -> int:
+def _count_misleading_gradients(loss: _Loss, x: Tensor, gradient: Tensor, domain: Domain) -> int:
     """The number of samples for which no gradient step gains as predicted, or beats noise."""
-
-    def wrongness(inputs: Tensor) -> Tensor:
-        return labels.wrongness(as_output(module(inputs.clone())).scores, y)
-
-    before, kept = wrongness(x), torch.zeros_like(y[:, 0], dtype=torch.bool)
+    before, kept = loss(x), x.new_zeros(len(x), dtype=torch.bool)
     chance = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).sign().to(x.device)
     for size in (share * domain.width(x) for share in _TRIAL_STEPS):
         moved = domain.clip(x + size * gradient.sign().view_as(x))
         promised = (gradient * (moved - x).flatten(1)).sum(1)
-        gain, by_chance = wrongness(moved) - before, wrongness(domain.clip(x + size * chance))
+        gain, by_chance = loss(moved) - before, loss(domain.clip(x + size * chance))
         kept |= ~(gain < _LEAST_SHARE_OF_THE_PROMISE * promised)
         kept |= gain > 3 * (by_chance - before).abs()  # a stand-in may have another scale
     return int((~kept).sum())

@@ -42,10 +42,8 @@ def file_and_key(source: Path | str) -> tuple[Path, str]:
 
 
 def read_checkpoint(path: Path) -> Any:
-    return load_tensors(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
-
-
-def _unpickled(path: Path) -> Any:
+    if path.suffix.lower() == ".safetensors":
+        return load_tensors(path)
     skipped: list[Any] = [(_Skipped, name) for name in _METADATA_TYPES]
     try:
         with torch.serialization.safe_globals(skipped), warnings.catch_warnings(action="ignore"):

@@ -58,10 +58,8 @@ def load_weights(module: nn.Module, source: Path | str, flag: str = "--weights")
 
 def _usable(found: list[WeightSet], module: nn.Module) -> list[WeightSet]:
     """The sets that have every trained parameter or, failing that, the nearest in each group."""
-    own, trained = (
-        module.state_dict(keep_vars=True),
-        set(map(id, trained_parameters(module).values())),
-    )
+    own = module.state_dict(keep_vars=True)
+    trained = set(map(id, trained_parameters(module).values()))
     whole = [
         one
         for one in found

@@ -89,10 +89,8 @@ def dataset_from_arrays(
             pair = pair[0], streamed.folders if by_folder else streamed.labels
         if pair[0] is None or pair[1] is None:
             raise BenchError(f"{x_name} and {y_name} go together. Give both.")
-        source, target = (
-            streamed or ArrayInputs(pair[0], x_name, domain),
-            as_target(pair[1], y_name),
-        )
+        source = streamed or ArrayInputs(pair[0], x_name, domain)
+        target = as_target(pair[1], y_name)
         if len(source) != len(target):
             raise BenchError(
                 f"{x_name} has {len(source)} rows, but {y_name} has {len(target)}. "

@@ -13,7 +13,7 @@ from ..pipeline_schema import Schemas
 from ..spreadsheets import is_spreadsheet, read_sheet
 from .cell_parser import Parser, shown_marks
 from .features_file import FeaturesFile, read_features
-from .from_frames import Given, tabular_dataset
+from .from_frames import SPLIT_BY_ENDING, Given, tabular_dataset
 
 _PARQUET = (".parquet", ".pq")
 
@@ -46,11 +46,7 @@ def _splits(path: Path, table: pd.DataFrame, file: FeaturesFile) -> Given:
     parts = dict(iter(table.groupby(splits)))
     if "test" not in parts:
         raise BenchError(f"{path} has no test rows. Write 'test' in their column 'split'.")
-    return {
-        "": (parts["test"], None),
-        "_val": (parts.get("val"), None),
-        "_train": (parts.get("train"), None),
-    }
+    return {ending: (parts.get(split), None) for ending, split in SPLIT_BY_ENDING.items()}
 
 
 def _parquet(path: Path) -> pd.DataFrame:

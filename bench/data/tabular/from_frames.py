@@ -18,7 +18,7 @@ from .column import Column, Where, plain, refuse_missing, refuse_nested
 from .encoding import TabularData, with_tabular_inputs
 from .features_file import FeatureEntry, FeaturesFile, read_features
 
-_SPLITS = {"": "test", "_val": "val", "_train": "train"}
+SPLIT_BY_ENDING = {"": "test", "_val": "val", "_train": "train"}
 
 Given = dict[str, tuple[Any, Any]]
 """A frame and its labels, by the ending of their arguments' names."""
@@ -67,7 +67,7 @@ def tabular_dataset(
         if lacking := [name for name in wanted if name not in frame]:
             raise BenchError(f"x{part} has no column '{lacking[0]}'. Give it the columns of x.")
     table = TabularData(
-        frames={_SPLITS[part]: frame for part, frame in frames.items()},
+        frames={SPLIT_BY_ENDING[part]: frame for part, frame in frames.items()},
         entries={name: listed.get(name, FeatureEntry()) for name in names},
         orders=_orders(file, list(listed), names, source),
         file=file,

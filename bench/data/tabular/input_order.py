@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ...errors import first_few
 from ..assumptions import Reading
 from .column import Read
 from .domain import TableDomain
@@ -92,13 +93,5 @@ def _clause(domain: TableDomain, other: TableDomain) -> str:
     names, others = domain.columns, other.columns
     same = next((at for at, name in enumerate(names) if name != others[at]), 0)
     start = max(0, min(same - 1, len(names) - _NAMED))
-    return f"its inputs are in the order {_listed(names, start)}"
-
-
-def _listed(names: Sequence[str], start: int = 0) -> str:
-    shown = list(names[start : start + _NAMED])
-    if start:
-        shown.insert(0, "…")
-    if start + _NAMED < len(names):
-        shown.append("…")
-    return ", ".join(shown)
+    skipped = "…, " if start else ""
+    return f"its inputs are in the order {skipped}{first_few(names[start:], _NAMED)}"

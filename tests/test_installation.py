@@ -101,13 +101,22 @@ def test_the_wheel_has_every_module_and_data_file_and_no_common_top_level_name(s
     }
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git_url"])
-def test_the_headline_command_runs_beside_the_users_own_files(origin, request, tmp_path):
+def test_an_install_from_git_has_the_wheels_files(wheel, git_url, tmp_path):
+    installed = Environment(tmp_path / "env")
+    installed.install(git_url)
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if not name.endswith(".dist-info/RECORD")]
+        changed = [n for n in names if (installed.site / n).read_bytes() != archive.read(n)]
+    assert names and not changed
+    assert "kb-reject" in installed.bench("list", cwd=tmp_path)
+
+
+def test_the_headline_command_runs_beside_the_users_own_files(wheel, tmp_path):
     installed, work = Environment(tmp_path / "env"), tmp_path / "work"
     find = f"from importlib.util import find_spec; found = map(find_spec, {[*PACKAGES.values()]})"
     origins = f"{find}; print(*(spec.origin for spec in found if spec), sep='\\n')"
     assert str(CHECKOUT) not in installed.python(origins), "the checkout must be out of reach"
-    installed.install(request.getfixturevalue(origin))
+    installed.install(wheel)
     homes = [Path(line).parent for line in installed.python(origins).splitlines()]
     assert homes == [installed.site / package for package in PACKAGES.values()]
 

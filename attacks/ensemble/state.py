@@ -84,7 +84,7 @@ class SearchState:
     def run(self, search: Search, rows: Tensor, passes: int) -> None:
         """Shares each sample's passes among runs, which grow in number as fast as in length."""
         passes, runs = max(passes // self.draws, search.least_passes), 1
-        if search.targeted and search.needs == "gradients":
+        if _aims_at_classes(search):
             runs = math.ceil(math.sqrt(passes / search.least_passes))
         # A class gets runs in inverse proportion to its gap, as seats in D'Hondt's method.
         gaps = (self._class_value[rows] / self._clean_value[rows, None]).clamp_min(0) + _DOUBT
@@ -116,9 +116,7 @@ class SearchState:
 
     def _run(self, search: Search, rows: Tensor, classes: Tensor, passes: int) -> None:
         part = self._part(rows, passes)
-        loss = self.loss.of(
-            rows, classes if search.targeted and search.needs == "gradients" else None
-        )
+        loss = self.loss.of(rows, classes if _aims_at_classes(search) else None)
         kept = self._memory[search.name]
         memory = {name: values[rows] for name, values in kept.items()}
         trial = Trial(
@@ -157,6 +155,10 @@ class SearchState:
         end = part.ball.furthest(gradient, part.x)
         progress = (gradient * (end - part.x)).flatten(1).sum(1) / error.abs().clamp_min(1e-30)
         return progress.masked_fill(self.loss.clean_errors[rows, classes].isinf(), -torch.inf)
+
+
+def _aims_at_classes(search: Search) -> bool:
+    return search.targeted and search.needs == "gradients"
 
 
 def classes_worth_trying(problem: Problem) -> int:

@@ -29,7 +29,7 @@ from .split import Split
 from .spreadsheets import is_spreadsheet
 from .torch_datasets import StreamedInputs, is_stream
 
-_SUFFIXES = {"test": "", "val": "_val", "train": "_train"}
+SUFFIXES = {"test": "", "val": "_val", "train": "_train"}
 _SIGNS = ("-1", "1")
 _SIGNED_NOTE = "The classes are -1 and 1, taken to be the model's first and second."
 
@@ -78,7 +78,7 @@ def dataset_from_arrays(
     """From tensors or arrays that mean what they mean in an `.npz` file."""
     parts, domain = {}, domain or Domain()
     for split, pair in {"test": (x, y), "val": (x_val, y_val), "train": (x_train, y_train)}.items():
-        x_name, y_name = f"x{_SUFFIXES[split]}", f"y{_SUFFIXES[split]}"
+        x_name, y_name = f"x{SUFFIXES[split]}", f"y{SUFFIXES[split]}"
         if split != "test" and pair[0] is None and pair[1] is None:
             continue
         streamed = StreamedInputs(pair[0], x_name, domain) if is_stream(pair[0]) else None
@@ -107,7 +107,7 @@ def dataset_from_arrays(
     if card and not described and can_be_outputs(list(targets.values()), card):
         advice, labels = "list the model's outputs in labels", [names[0] for names in card.labels]
         targets = {
-            s: as_outputs(y, (), card, f"y{_SUFFIXES[s]}", advice) for s, y in targets.items()
+            s: as_outputs(y, (), card, f"y{SUFFIXES[s]}", advice) for s, y in targets.items()
         }
     if labels is None and all(y.shape[1:] == (1,) for y in targets.values()):
         # One column of 0 and 1 is two classes, whether the model has one logit or two.
@@ -120,7 +120,7 @@ def dataset_from_arrays(
         names = _SIGNS if labels is None else names
     layout = Labels(names, main_indices(main, names), exclusive=False)
     splits = {
-        split: Split(parts[split][0], as_matrix(y, f"y{_SUFFIXES[split]}", layout))
+        split: Split(parts[split][0], as_matrix(y, f"y{SUFFIXES[split]}", layout))
         for split, y in targets.items()
     }
     indices = all(y.ndim == 1 and y.dtype.kind == "i" for y in targets.values())

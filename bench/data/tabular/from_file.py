@@ -11,9 +11,10 @@ from ..dataset import Dataset
 from ..images.label_file import SPLITS, classes_of
 from ..pipeline_schema import Schemas
 from ..spreadsheets import is_spreadsheet, read_sheet
+from ..user_data import SUFFIXES
 from .cell_parser import Parser, shown_marks
 from .features_file import FeaturesFile, read_features
-from .from_frames import SPLIT_BY_ENDING, Given, tabular_dataset
+from .from_frames import Given, tabular_dataset
 
 _PARQUET = (".parquet", ".pq")
 
@@ -46,7 +47,7 @@ def _splits(path: Path, table: pd.DataFrame, file: FeaturesFile) -> Given:
     parts = dict(iter(table.groupby(splits)))
     if "test" not in parts:
         raise BenchError(f"{path} has no test rows. Write 'test' in their column 'split'.")
-    return {ending: (parts.get(split), None) for ending, split in SPLIT_BY_ENDING.items()}
+    return {suffix: (parts.get(split), None) for split, suffix in SUFFIXES.items()}
 
 
 def _parquet(path: Path) -> pd.DataFrame:

@@ -13,12 +13,10 @@ from ..arrays import as_array
 from ..dataset import Dataset
 from ..label_matrices import label_names
 from ..pipeline_schema import Schemas
-from ..user_data import dataset_from_arrays
+from ..user_data import SUFFIXES, dataset_from_arrays
 from .column import Column, Where, plain, refuse_missing, refuse_nested
 from .encoding import TabularData, with_tabular_inputs
 from .features_file import FeatureEntry, FeaturesFile, read_features
-
-SPLIT_BY_ENDING = {"": "test", "_val": "val", "_train": "train"}
 
 Given = dict[str, tuple[Any, Any]]
 """A frame and its labels, by the ending of their arguments' names."""
@@ -67,7 +65,7 @@ def tabular_dataset(
         if lacking := [name for name in wanted if name not in frame]:
             raise BenchError(f"x{part} has no column '{lacking[0]}'. Give it the columns of x.")
     table = TabularData(
-        frames={SPLIT_BY_ENDING[part]: frame for part, frame in frames.items()},
+        frames={split: frames[part] for split, part in SUFFIXES.items() if part in frames},
         entries={name: listed.get(name, FeatureEntry()) for name in names},
         orders=_orders(file, list(listed), names, source),
         file=file,

@@ -105,6 +105,11 @@ class Target:
         return self._view.draws
 
     @property
+    def routed(self) -> bool:
+        """Whether it forces a hard choice, and has the way to that choice as its margin."""
+        return self._view.routed
+
+    @property
     def trees(self) -> Trees | None:
         """The model's decision trees, if it is made of those."""
         return self._view.trees

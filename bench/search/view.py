@@ -35,6 +35,8 @@ class View:
     """How many passes each call averages: expectation over transformation (EOT)."""
     jitter: float = 0.0
     """The size, as a share of ε, of the noise on the input of each draw but the first."""
+    routed: bool = False
+    """Whether it forces a hard choice. Its margin is then above 0 until the system chooses so."""
     exact: "View | None" = None
     """For a view in low precision: the one that runs again whatever seems to evade."""
     checked: bool = False

@@ -49,6 +49,16 @@ def label_error(problem: Problem, classes: Tensor) -> Loss:
     return lambda output, rows: (output.scores * take(signs, rows)).sum(1)
 
 
+def log_odds(problem: Problem, classes: Tensor) -> Loss:
+    """Of the class in `classes` [B]: the targeted cross-entropy, in a form that never saturates."""
+
+    def loss(output: Output, rows: Tensor) -> Tensor:
+        scores, at = problem.labels.of_main(output.scores), take(classes, rows)[:, None]
+        return scores.gather(1, at)[:, 0] - scores.scatter(1, at, -torch.inf).logsumexp(1)
+
+    return loss
+
+
 def targeted_dlr(problem: Problem, classes: Tensor) -> Loss:
     """The difference of logits over their spread. With under four classes, the difference alone."""
     lead = label_error(problem, classes)

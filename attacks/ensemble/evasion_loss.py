@@ -25,7 +25,9 @@ class EvasionLoss:
     """
 
     def __init__(self, problem: Problem, stand_in: bool) -> None:
-        self._problem, self._pull = problem, _PULL if stand_in else 0.0
+        # A forced route is the system itself wherever its margin is met.
+        self._problem = problem
+        self._pull = _PULL if stand_in and not problem.target.routed else 0.0
         self.clean = problem.target(problem.x)
         self.rejects = self.clean.margin is not None
         self.clean_errors = problem.labels.errors(self.clean.scores, problem.y)

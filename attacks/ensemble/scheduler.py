@@ -8,8 +8,9 @@ Nothing in a round depends on how many will follow, so more effort can only add 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -57,6 +58,14 @@ class Objective(Protocol):
         """Runs the search on the view, with so many passes for each of those samples."""
 
 
+class Entry(NamedTuple):
+    """A view in the race."""
+
+    view: SearchState
+    searches: Sequence[Search]
+    trusts_gaps: bool
+
+
 @dataclass
 class Arm:
     search: Search
@@ -80,23 +89,27 @@ def rounds_for(effort: float) -> int:
     return max(1, STANDARD_ROUNDS + math.ceil(math.log2(effort)))
 
 
-def arms_of(searches: list[Search], views: list[SearchState], trusts_gaps: bool) -> list[Arm]:
-    """The system's own view comes first, if it is among them."""
-    with_gradient = [view for view in views if view.has_gradient]
-    queries = _FIRST_PASSES * (_QUERIES_PER_PASS if with_gradient else _QUERIES_WITHOUT_GRADIENTS)
+def arms_of(entries: list[Entry]) -> list[Arm]:
+    """The views take turns, each with its next search. The system's own comes first."""
+    plain = [entry.view for entry in entries if not entry.view.routed]
+    has_gradient = any(view.has_gradient for view in plain)
+    queries = _FIRST_PASSES * (_QUERIES_PER_PASS if has_gradient else _QUERIES_WITHOUT_GRADIENTS)
     # A query to a view that averages draws costs as many passes, so it is a last resort.
-    queried = [view for view in views if view.draws == 1 or not with_gradient]
-    arms = []
-    for search in searches:
-        if search.needs == "gradients":
-            # Restarts break some samples that rank far down, so APGD and the first search try all.
-            on_all = search.name in (searches[0].name, "apgd") or not trusts_gaps
-            arms += [Arm(search, one, _FIRST_PASSES, trusts_gaps, on_all) for one in with_gradient]
-        else:
-            # Every view has the same decisions.
-            its_views = queried if search.needs == "scores" else queried[:1]
-            arms += [Arm(search, one, queries, trusts_gaps, not trusts_gaps) for one in its_views]
-    return arms
+    queried = [view for view in plain if view.draws == 1 or not has_gradient]
+    # Every view has the same decisions.
+    asked = {"scores": queried, "decisions": queried[:1]}
+    turns = []
+    for view, searches, trusts_gaps in entries:
+        for turn, search in enumerate(searches):
+            if search.needs == "gradients" and view.has_gradient:
+                # Restarts break some samples that rank far down, so these two try all.
+                wide = (turn == 0 or search.name == "apgd") and not view.routed
+                arm = Arm(search, view, _FIRST_PASSES, trusts_gaps, wide or not trusts_gaps)
+                turns.append((turn, arm))
+            elif any(view is one for one in asked.get(search.needs, ())):
+                turns.append((turn, Arm(search, view, queries, trusts_gaps, not trusts_gaps)))
+    turns.sort(key=lambda pair: (pair[1].search.needs != "gradients", pair[0]))
+    return [arm for _, arm in turns]
 
 
 def far_end_arm(search: Search, view: SearchState) -> Arm:

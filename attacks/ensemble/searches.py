@@ -21,7 +21,7 @@ from ..gradient.fab import fab
 from ..gradient.fmn import AFAR, fmn, noisy
 from ..gradient.sigma_zero import sigma_zero
 from ..gradient.smoothed_pgd import smoothed_pgd
-from ..losses import LossTowards, dlr, label_error
+from ..losses import LossTowards, dlr, label_error, log_odds
 from ..rejection_losses import consistent_labels, high_score, seen_labels
 
 _SMALL_STEP = 0.25
@@ -43,17 +43,24 @@ class BuiltIn(Search):
         return in_its_norm and self.requires(problem)
 
 
-def searches_for(problem: Problem, rejects: bool, flat: bool) -> list[Search]:
-    """In the order of their turns. Scores that are `flat` say no more than the decision."""
+def searches_for(problem: Problem, rejects: bool, stand_in: bool, flat: bool) -> list[Search]:
+    """For the view that is the problem's target, in the order of their turns.
+
+    A view `rejects` if it has a margin. Scores that are `flat` say no more than the decision.
+    """
     if has_trees(problem) and not rejects:
         return [TREES, LOCAL_SQUARE]  # which only checks that search
     searches = [search for search, _ in against_rejection(problem)] if rejects else []
+    if problem.target.routed:  # one of many, and its gradient is honest
+        searches += [APGD, CROSS_ENTROPY, MOMENTUM_PGD]
+        return [search for search in searches if search.works(problem)]
     if problem.target.randomised:  # which has no one boundary: its draws fail to several classes
         searches += [replace(MOMENTUM_PGD, run=partial(_momentum_pgd, 0.0), targeted=False)]
         searches += [SMOOTHED_PGD if SMOOTHED_PGD.works(problem) else APGD]
     else:
         searches += [APGD, SMOOTHED_PGD, DLR, MOMENTUM_PGD, TREES, FAB, FMN, SIGMA_ZERO]
         searches += [RAYS, GEODA, BOUNDARY] if flat else []
+    searches += [CROSS_ENTROPY] if stand_in else []
     searches += [LOCAL_SQUARE] if gaps_are_reliable(problem) else [LOCAL_SQUARE, SQUARE]
     return [search for search in searches if search.works(problem)]
 
@@ -63,7 +70,8 @@ def gaps_are_reliable(problem: Problem) -> bool:
     target = problem.target
     if target.randomised or problem.ball.counts:
         return False
-    return has_trees(problem) or (target.differentiable and not target.hides_gradients)
+    honest = target.routed or not target.hides_gradients
+    return has_trees(problem) or (target.differentiable and honest)
 
 
 def against_rejection(problem: Problem) -> list[tuple[BuiltIn, LossTowards]]:
@@ -86,11 +94,12 @@ def _apgd(problem: Problem, trial: Trial) -> Tensor:
     return apgd(problem, trial.loss, _random_start(problem), trial.passes - 1, first_step=2.0).x
 
 
-def _two_losses(first: LossTowards, problem: Problem, trial: Trial) -> Tensor:
-    """APGD on another loss for half of the passes, and from there on the trial's."""
-    steps, loss = trial.passes // 2 - 1, first(problem, trial.classes)
-    x = apgd(problem, loss, _random_start(problem), steps - 1, first_step=1.0).x
-    return apgd(problem, trial.loss, x, steps, _SMALL_STEP).x
+def _two_losses(first: LossTowards, problem: Problem, trial: Trial, last: float = 0.5) -> Tensor:
+    """APGD on another loss, and from there on the trial's for the share `last` of the passes."""
+    calls, loss = int(last * trial.passes), first(problem, trial.classes)
+    steps = trial.passes - calls - 3  # `first` may make a call
+    x = apgd(problem, loss, _random_start(problem), steps, first_step=1.0).x
+    return apgd(problem, trial.loss, x, calls - 1, _SMALL_STEP).x
 
 
 def _smoothed_pgd(problem: Problem, trial: Trial) -> Tensor:
@@ -123,6 +132,12 @@ DLR = BuiltIn(
     name="dlr",
     summary="APGD-T's loss first, which also moves the other classes.",
     run=partial(_two_losses, dlr),
+    requires=lambda problem: problem.labels.exclusive,
+)
+CROSS_ENTROPY = BuiltIn(
+    name="cross-entropy",
+    summary="On stand-ins: APGD on the targeted cross-entropy, which reaches high confidence.",
+    run=partial(_two_losses, log_odds, last=0.2),
     requires=lambda problem: problem.labels.exclusive,
 )
 HIGH_SCORE = BuiltIn(
@@ -223,6 +238,7 @@ BOUNDARY = BuiltIn(
     requires=lambda problem: not (RAYS.works(problem) or GEODA.works(problem)),
 )
 SEARCHES = [
-    *(APGD, DLR, HIGH_SCORE, SEEN_LABELS, CONSISTENT_LABELS, SMOOTHED_PGD, MOMENTUM_PGD),
+    *(APGD, DLR, CROSS_ENTROPY, SMOOTHED_PGD, MOMENTUM_PGD),
+    *(HIGH_SCORE, SEEN_LABELS, CONSISTENT_LABELS),
     *(FAB, FMN, SIGMA_ZERO, DEEPFOOL, TREES, SQUARE, LOCAL_SQUARE, RAYS, GEODA, BOUNDARY),
 ]

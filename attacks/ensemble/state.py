@@ -32,7 +32,7 @@ class SearchState:
     def __init__(self, problem: Problem, stand_in: bool = False, rough: bool = False) -> None:
         self.problem, self.loss, self._rough = problem, EvasionLoss(problem, stand_in), rough
         self.has_gradient, self.draws = problem.target.differentiable, problem.target.draws
-        rows = all_rows(problem.x)
+        self.routed, rows = problem.target.routed, all_rows(problem.x)
         self._clean_value = self.loss.of(rows)(self.loss.clean, rows).clamp_max(-1e-30)
         self.best, self.value = problem.x.clone(), self._clean_value.clone()
         """The point nearest to evading, and its loss, which is 0 at an evasion."""

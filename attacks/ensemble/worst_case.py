@@ -10,7 +10,7 @@ from bench import BenchError, Output, Params, Problem
 
 from ..batches import radii, rows_where
 from .objectives import Evasion, Expectation
-from .scheduler import arms_of, far_end_arm, race, race_until_settled, rounds_for
+from .scheduler import Entry, arms_of, far_end_arm, race, race_until_settled, rounds_for
 from .searches import DEEPFOOL, SCREENING, SQUARE, TREES, BuiltIn, gaps_are_reliable, searches_for
 
 STANDARD_STEPS = 100
@@ -55,11 +55,15 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     own = objective.own
     if len(unbroken := rows_where(objective.gaps(own) > 0)) == 0:
         return objective.proposal()
-    searches = searches_for(problem, own.loss.rejects, own.is_flat(unbroken))
-    built_in = arms_of(searches, objective.views, gaps_are_reliable(problem))
+    flat, entries = own.is_flat(unbroken), []
+    for view in objective.views:
+        its = problem if view is own else view.problem
+        searches = searches_for(its, view.loss.rejects, view is not own, flat)
+        entries.append(Entry(view, searches, gaps_are_reliable(its if view.routed else problem)))
+    built_in = arms_of(entries)
     if gaps_are_reliable(problem):  # or every arm starts on all the samples
         built_in.append(far_end_arm(SQUARE, own))
-    added = arms_of(list(problem.searches), objective.views, trusts_gaps=False)
+    added = arms_of([Entry(view, problem.searches, False) for view in objective.views])
     budget = problem.budget.steps / STANDARD_STEPS * (_ON_EVERY_SAMPLE if everyone else 1)
     standard, rounds = rounds_for(budget), rounds_for(budget * effort)
     # Added searches start after the standard rounds at any effort, so that they disturb none.

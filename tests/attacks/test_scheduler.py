@@ -11,6 +11,7 @@ import bench
 from bench_attacks.ensemble.scheduler import (
     STANDARD_ROUNDS,
     Arm,
+    Entry,
     arms_of,
     far_end_arm,
     race,
@@ -60,8 +61,12 @@ def ranked(samples=SAMPLES):
     return torch.linspace(0.5, 1, samples)
 
 
-def view(has_gradient=True, draws=1):
-    return SimpleNamespace(has_gradient=has_gradient, draws=draws)
+def view(has_gradient=True, draws=1, routed=False):
+    return SimpleNamespace(has_gradient=has_gradient, draws=draws, routed=routed)
+
+
+def arms_on(searches, views, trusts_gaps):
+    return arms_of([Entry(one, searches, trusts_gaps) for one in views])
 
 
 def search(name, script, needs="gradients"):
@@ -176,7 +181,7 @@ def test_rounds_past_the_standard_ones_doubt_the_gaps_and_go_ever_further():
 def test_a_far_end_arm_reaches_the_masked_samples_that_rank_last(count):
     masked = list(range(SAMPLES - count, SAMPLES))
     queries = search("queries", breaks(masked), needs="scores")
-    near_end = arms_of([search("gradient", idle), queries], [view()], trusts_gaps=True)
+    near_end = arms_on([search("gradient", idle), queries], [view()], trusts_gaps=True)
     assert raced(near_end).broken() == []
     assert raced([far_end_arm(queries, view())], range(1)).broken() == masked
 
@@ -215,7 +220,7 @@ def lucky_race(seed):
     needs = "gradients", "gradients", "scores", "decisions"
     searches = [search(f"search{at}", lucky(chances[at]), needs[at]) for at in range(4)]
     samples = int(torch.randint(50, 400, (), generator=random))
-    arms = arms_of(searches, [view(), view(draws=4)], trusts_gaps=seed % 2 == 0)
+    arms = arms_on(searches, [view(), view(draws=4)], trusts_gaps=seed % 2 == 0)
     return arms, torch.rand(samples, generator=random)
 
 
@@ -275,7 +280,7 @@ def test_each_doubling_of_the_effort_adds_a_round_and_the_least_effort_has_one()
 def test_gradients_are_taken_where_there_are_some_and_queries_spare_a_view_of_many_draws():
     flat, smooth, averaged = views = [view(has_gradient=False), view(), view(draws=8)]
     searches = [search(needs, idle, needs) for needs in ("gradients", "scores", "decisions")]
-    arms = arms_of(searches, views, trusts_gaps=False)
+    arms = arms_on(searches, views, trusts_gaps=False)
     assert [(one.search.name, one.view) for one in arms] == [
         ("gradients", smooth),
         ("gradients", averaged),
@@ -287,5 +292,12 @@ def test_gradients_are_taken_where_there_are_some_and_queries_spare_a_view_of_ma
 
 def test_queries_get_more_passes_where_no_view_has_a_gradient():
     searches = [search("queries", idle, "scores")]
-    beside, alone = (arms_of(searches, [view(has)], False)[0].passes for has in (True, False))
+    beside, alone = (arms_on(searches, [view(has)], False)[0].passes for has in (True, False))
     assert alone > beside
+
+
+def test_a_forced_route_gets_no_queries_and_starts_on_the_nearest_samples_only():
+    searches = [search("apgd", idle), search("queries", idle, "scores")]
+    arms = arms_on(searches, [view(), view(routed=True)], trusts_gaps=True)
+    on_route = [(one.search.name, one.starts_on_all) for one in arms if one.view.routed]
+    assert on_route == [("apgd", False)] and arms[0].starts_on_all

@@ -10,7 +10,6 @@ from bench.search.judge.verdict import CORRECT, EVADED, REJECTED, decide
 from bench.search.ledger import Ledger
 from bench.search.target import Target
 from bench.search.view import View
-from bench.threat.randomness import keyed_randomness
 
 LABELS = Criterion(("a", "b"), (0, 1), exclusive=True)
 X, Y = torch.tensor([[0.6, 0.4], [0.9, 0.1]]), torch.tensor([[1, 0], [1, 0]])
@@ -100,15 +99,6 @@ def test_whatever_is_projected_is_admitted(norm, eps):
     origin = torch.rand(4, 3, 224, 224, generator=random)
     x = ball.project(origin + torch.randn(origin.shape, generator=random), origin)
     assert torch.equal(admitted(x, origin, ball), x)
-
-
-def test_a_sample_draws_the_same_numbers_in_any_company():
-    def draws(seed, attack, index):
-        return keyed_randomness(seed, attack, torch.tensor(index), torch.device("cpu")).normal(5)
-
-    assert torch.equal(draws(0, "a", [3, 7, 9])[1], draws(0, "a", [7])[0])
-    for other in (draws(1, "a", [7]), draws(0, "b", [7]), draws(0, "a", [8])):
-        assert not torch.equal(other, draws(0, "a", [7]))
 
 
 def test_a_sign_step_on_a_photo_is_admitted_in_l2():

@@ -19,6 +19,7 @@ _TOO_HIGH = {
     "zero-gradients": "The figures may be too high, the gradient attacks' most of all.",
     "nan-gradients": "The figures may be too high, the gradient attacks' most of all.",
     "flat-margin": "What it accepts is hard to find, so the figures may be too high.",
+    "hard-steps": "An attacker may flip what the search could not, so the figures may be too high.",
     "dropped-margin": "If it is one, wrap the model in a module that returns bench.Output.",
     "unconfirmed": "They count as robust, though their attack may have stopped early.",
     "randomised": "The figures are expectations. Noise slows the search, so they may be too high.",

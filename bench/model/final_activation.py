@@ -124,8 +124,10 @@ def as_highest_sigmoid(logits: Tensor, main: Sequence[int]) -> Tensor:
         # Up to 6, sigmoids tie only for logits within 5e-5 of each other. The detour over 128
         # makes a certifier's bound on float32's rounding ask for a larger lead than that.
         return logits.clamp(-80, 6) + 128 - 128
-    own = logits.detach()[:, main]
-    winner = own.sigmoid().argmax(1, keepdim=True)
-    behind = own.amax(1, keepdim=True) - own.gather(1, winner)
-    lift = torch.where(behind > 0, behind + _SATURATION_LEAD * own.abs().amax(1, keepdim=True), 0)
+    with torch._C.DisableTorchFunction():  # these steps are not the model's, and need no stand-in
+        own = logits.detach()[:, main]
+        winner = own.sigmoid().argmax(1, keepdim=True)
+        behind = own.amax(1, keepdim=True) - own.gather(1, winner)
+        lead = _SATURATION_LEAD * own.abs().amax(1, keepdim=True)
+        lift = torch.where(behind > 0, behind + lead, 0)
     return logits.scatter_add(1, torch.tensor(main, device=logits.device)[winner], lift)

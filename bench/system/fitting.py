@@ -167,9 +167,13 @@ def add_stand_ins(factory: ModelFactory, system: System, surrogate: System | Non
     labels, domain, trees = factory.dataset.labels, factory.dataset.domain, system.view.trees
     plain = StandIn(judged=judged, module=judged, margin=system.margin, labels=labels, trees=trees)
     try:
-        views = find_stand_ins(plain, x, y, domain, randomised=randomised, suspect=suspect)
+        views, unreached = find_stand_ins(
+            plain, x, y, domain, randomised=randomised, suspect=suspect
+        )
     except BenchError as error:
         raise BenchError(f"{system.info.title}: {str(error).rstrip('.')}.") from error
+    if unreached and trees is None:
+        system.info.findings["hard-steps"] = unreached
     if system.view.module is not judged and not randomised:  # its own has been replaced
         views += own_gradient(plain, x, y)
     if surrogate is not None and surrogate.differentiable:

@@ -16,7 +16,13 @@ from ..search.view import View
 from ..threat.output import Output, as_output
 from ..views.bpda.stand_in import StandIn
 
-HIDDEN_GRADIENTS = {"zero-gradients", "nan-gradients", "masked-gradients", "flat-margin"}
+HIDDEN_GRADIENTS = {
+    "zero-gradients",
+    "nan-gradients",
+    "masked-gradients",
+    "flat-margin",
+    "hard-steps",
+}
 
 
 class System(nn.Module):

@@ -5,28 +5,33 @@ the model's own code, with a float operation on the same weights in place of eac
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from ..model.copying import deep_copy
+from .bpda.operations import Watcher
+from .bpda.torchscript import scripts_in
 
 # A value beyond a layer's range keeps some slope, or a saturated logit could never be moved.
 _SLOPE_WHEN_SATURATED = 0.1
+_SCRIPTED_TYPES = {12: torch.qint8, 13: torch.quint8, 14: torch.qint32}
+"""TorchScript's numbers for them."""
 _NAME = re.compile(r"quantized::(leaky_relu|\w+?)(?:_(relu|leaky_relu|tanh))?(_dynamic(?:_fp16)?)?")
 
 
 def float_copy(module: nn.Module) -> nn.Module | None:
-    """None if `module` has no quantised layer. TorchScript hides its layers."""
+    """None if `module` has no quantised layer."""
     return _FloatCopy(deep_copy(module)) if any(map(is_quantised, module.modules())) else None
 
 
 def is_quantised(layer: nn.Module) -> bool:
+    if scripts_in(layer) == [layer]:
+        return "quantized::" in str(layer.inlined_graph)
     if isinstance(layer, torch.fx.GraphModule):
         return any(node.target is torch.quantize_per_tensor for node in layer.graph.nodes)
     return any(
@@ -53,21 +58,21 @@ class _FloatCopy(nn.Module):
             return self.quantised(x)
 
 
-class _InFloat(TorchFunctionMode):
+class _InFloat(Watcher):
     def __init__(self, unpacked: dict[Any, Any]) -> None:
         super().__init__()
         self._unpacked = unpacked
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        values = [*args, *kwargs.values()]
-        if parts := _NAME.fullmatch(getattr(func, "_qualified_op_name", "")):
+    def call(self, name: str, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        values, operator = [*args, *kwargs.values()], getattr(func, "overloadpacket", func)
+        if parts := _NAME.fullmatch(getattr(operator, "_qualified_op_name", "")):
             if kwargs:
-                order = [argument.name for argument in func.default._schema.arguments]
+                order = [argument.name for argument in operator.default._schema.arguments]
                 values = [*args, *(kwargs[key] for key in order if key in kwargs)]
             return self._operation(parts[1], parts[2], bool(parts[3]), values)
         if name == "quantize_per_tensor":
-            return _within_range(*values)
+            *given, dtype = values
+            return _within_range(*given, _SCRIPTED_TYPES.get(dtype, dtype))
         if name in ("quantize_per_tensor_dynamic", "quantize_per_channel"):
             return values[0]
         if name == "dequantize" and not values[0].is_quantized:

@@ -10,7 +10,7 @@ from ..model.logits import scores_and_margin
 from ..plugin.loaded import Loaded
 from ..search.claim import is_traced
 from ..threat.output import Output
-from .bpda.soft_operations import is_relaxed
+from .bpda.operations import watchers
 from .bpda.straight_through import straight_through
 
 # Shares of the largest score.
@@ -33,13 +33,14 @@ class Translated(nn.Module):
             if self.fault:
                 raise NotApplicable(f"its torch version is not exact: it {self.fault}")
             return scores_and_margin(self.translation(x))
+        watching = watchers()
+        if any(watcher.replaces_values for watcher in watching):
+            return scores_and_margin(self.translation(x))
         with torch._C.DisableTorchFunction():  # stand-ins act on the translation alone
             own = scores_and_margin(self.judged(x.detach().clone()))
-        if not (x.requires_grad and torch.is_grad_enabled()):
+        if not (watching or (x.requires_grad and torch.is_grad_enabled())):
             return own
         translated = scores_and_margin(self.translation(x))
-        if is_relaxed():
-            return translated
         scores = straight_through(own.scores, translated.scores)
         if own.margin is None or translated.margin is None:
             return Output(scores)

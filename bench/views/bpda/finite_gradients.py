@@ -4,17 +4,13 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
+from .graph import steps_between
+
 
 def keep_gradients_finite(outputs: Iterable[Tensor | None], x: Tensor) -> None:
     """Makes each operation between `x` and `outputs` pass back 0 in place of NaN or infinity."""
-    waiting = [output.grad_fn for output in outputs if output is not None]
-    seen = {x.grad_fn}
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            node.register_hook(_zero_where_undefined)
-            waiting += [earlier for earlier, _ in node.next_functions]
+    for node in steps_between(x, outputs):
+        node.register_hook(_zero_where_undefined)
 
 
 def _zero_where_undefined(

@@ -7,19 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, unfold
-from torch.overrides import TorchFunctionMode
 
 from ...runtime.memory import suppress_unless_out_of_memory
+from .operations import Watcher, unwatched
 from .straight_through import straight_through
 
-_ENTRIES = {"linear", "conv1d", "conv2d", "conv3d", "matmul", "interpolate", "pad", "batch_norm"}
+_ENTRIES = ("linear", "convolution", "interpolate", "upsample", "pad", "batch_norm")
 _LEAST_CORRELATION = 0.3
 _SIDE = 5
 _NOISE = 0.15
 """A share of the inputs' deviation."""
 
 
-class PastPreprocessing(TorchFunctionMode):
+class PastPreprocessing(Watcher):
     """Whatever enters a layer and still looks like the input `x` gets the input's gradient.
 
     So it does not matter what lies between: inline code, numpy, or a loop that purifies.
@@ -29,15 +29,14 @@ class PastPreprocessing(TorchFunctionMode):
         super().__init__()
         self._x = x
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in ("numpy", "__array__"):
+    def call(self, name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+        if name == "numpy":
             args = (args[0].detach(), *args[1:])
-        elif name in _ENTRIES and args and torch.is_grad_enabled() and not _is_own_loop(args[0]):
-            args = (self._bridged(args[0]), *args[1:])
-        return func(*args, **(kwargs or {}))
+        elif name.startswith(_ENTRIES) and args and torch.is_grad_enabled():
+            at = 1 if func.__name__.startswith("addmm") else 0  # which takes the bias first
+            if not _is_own_loop(args[at]):
+                args = (*args[:at], self._bridged(args[at]), *args[at + 1 :])
+        return func(*args, **kwargs)
 
     def _bridged(self, entering: Tensor) -> Tensor:
         x = self._x
@@ -116,7 +115,7 @@ def fitted_filter(layer: nn.Module, x: Tensor) -> Tensor:
 
 
 def _filtered(x: Tensor, kernel: Tensor) -> Tensor:
-    with torch._C.DisableTorchFunction(), torch.enable_grad():
+    with unwatched():
         return conv2d(x.flatten(0, 1)[:, None], kernel.to(x), padding=_SIDE // 2).reshape(x.shape)
 
 

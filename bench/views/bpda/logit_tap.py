@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+
+from .operations import Watcher
 
 _LEAST_AGREEMENT = 0.6
 
 
-class LogitTap(TorchFunctionMode):
+class LogitTap(Watcher):
     """Collects each linear layer's output that has `width` scores for each of `rows` inputs."""
 
     def __init__(self, rows: int, width: int) -> None:
@@ -18,11 +19,9 @@ class LogitTap(TorchFunctionMode):
         self._rows, self._width = rows, width
         self.found: list[Tensor] = []
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in ("linear", "addmm", "matmul"):
+    def call(self, name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+        result = func(*args, **kwargs)
+        if name == "linear" and isinstance(result, Tensor):
             logits = result
             if logits.shape[-1:] == (1,) and self._width == 2:
                 logits = torch.cat([-logits, logits], -1)

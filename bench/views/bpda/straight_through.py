@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ...threat.output import Output, as_output
+from .operations import unwatched
 
 
 class _Straight(torch.autograd.Function):
@@ -20,8 +21,7 @@ class _Straight(torch.autograd.Function):
 
 def straight_through(values: Tensor, source: Tensor) -> Tensor:
     """Exactly `values`, which `values + source - source.detach()` would round."""
-    # The modes that call this redefine `detach`, and the model may have switched gradients off.
-    with torch._C.DisableTorchFunction(), torch.inference_mode(False), torch.enable_grad():
+    with unwatched():
         return _Straight.apply(values.detach(), source.to(values.dtype).expand_as(values))
 
 

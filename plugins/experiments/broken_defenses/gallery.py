@@ -1,6 +1,6 @@
 """All the defences, in the table's order."""
 
-from . import detectors, held_out, layers, postprocessing, preprocessing, randomised
+from . import choices, detectors, held_out, layers, postprocessing, preprocessing, randomised
 from .exhibit import Exhibit
 
 UNDEFENDED = Exhibit(
@@ -14,6 +14,7 @@ EXHIBITS = [
     UNDEFENDED,
     *preprocessing.EXHIBITS,
     *layers.EXHIBITS,
+    *choices.EXHIBITS,
     *postprocessing.EXHIBITS,
     *randomised.EXHIBITS,
     *detectors.EXHIBITS,

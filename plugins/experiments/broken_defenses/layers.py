@@ -41,6 +41,48 @@ def _soft_winners(model: nn.Sequential) -> list[StandIn]:
     return [partial(softened, *form) for form in forms]
 
 
+class JumpReLU(nn.Module):
+    def __init__(self, threshold: float = 0.5) -> None:
+        super().__init__()
+        self.threshold = threshold
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * (x > self.threshold)
+
+
+def _soft_jumps(model: nn.Sequential) -> list[StandIn]:
+    def softened(width: float, x: Tensor) -> Tensor:
+        for layer in model:
+            if isinstance(layer, JumpReLU):
+                x = backward_as(layer(x), x * torch.sigmoid((x - layer.threshold) / width))
+            else:
+                x = layer(x)
+        return x
+
+    return [model, *(partial(softened, width) for width in (0.2, 0.07, 0.025))]
+
+
+class _AsIfLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(_context: Any, x: Tensor) -> Tensor:
+        return x.relu()
+
+    @staticmethod
+    def backward(_context: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+class FalseReLU(nn.Module):
+    """A ReLU whose backward pass is the identity's."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _AsIfLinear.apply(x)
+
+
+def _with_activation(network: nn.Sequential, old: type, new: type) -> nn.Sequential:
+    return nn.Sequential(*(new() if isinstance(layer, old) else layer for layer in network))
+
+
 def _int8(networks: Networks) -> nn.Module:
     from torch.ao import quantization
 
@@ -78,6 +120,20 @@ EXHIBITS = [
         ),
         attack="a sigmoid for the choice of winners, at three widths",
         stand_ins=_soft_winners,
+    ),
+    Exhibit(
+        name="jump-relu",
+        source="Erichson et al. 2020",
+        build=lambda networks: networks.trained("jump", lambda: networks.untrained(JumpReLU)),
+        attack="a sigmoid for the jump, at three widths",
+        stand_ins=_soft_jumps,
+    ),
+    Exhibit(
+        name="false-backward",
+        source="a straight-through estimator (Bengio et al. 2013) that is left in the model",
+        build=lambda networks: _with_activation(networks.plain(), nn.ReLU, FalseReLU),
+        attack="the true gradient",
+        stand_ins=lambda model: [_with_activation(model, FalseReLU, nn.ReLU)],
     ),
     Exhibit(
         name="int8",

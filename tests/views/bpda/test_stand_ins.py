@@ -220,7 +220,8 @@ def test_a_rejectors_margin_may_bring_its_own_stand_in():
 
     labels = bench.Labels("abcde", range(5), True)
     plain = StandIn(judged=MODEL, module=MODEL, margin=Margin(), labels=labels)
-    view = find_stand_ins(plain, X, one_hot(Y), bench.Domain(), randomised=False, suspect=False)[0]
+    found = find_stand_ins(plain, X, one_hot(Y), bench.Domain(), randomised=False, suspect=False)
+    view = found.views[0]
     x = X.clone().requires_grad_()
     (gradient,) = torch.autograd.grad(view(x).output.margin.sum(), x)
     torch.testing.assert_close(gradient[0].flatten(), MODEL[1].weight[0])

@@ -1,0 +1,156 @@
+"""Runs TorchScript in Python, one operation at a time, so that stand-ins can act on it."""
+
+import re
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import nn
+from torch.jit import ScriptModule
+
+_Values = dict[int, Any]
+"""By the number of each value in the graph."""
+_Block = Callable[[_Values, Sequence[Any]], list[Any]]
+
+# The steps that torch has no operator for, or whose operator would work on a copy of a list.
+_IN_PYTHON: dict[str, Callable[..., Any]] = {
+    "prim::ListConstruct": lambda *parts: list(parts),
+    "prim::DictConstruct": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
+    "prim::TupleIndex": lambda parts, at: parts[at],
+    "prim::unchecked_cast": lambda value: value,
+    "prim::CreateObject": SimpleNamespace,
+    "aten::__getitem__": lambda parts, at: parts[at],
+    "aten::_set_item": lambda parts, at, value: parts.__setitem__(at, value),
+    "aten::append": lambda parts, value: parts.append(value),
+    "aten::extend": lambda parts, more: parts.extend(more),
+    "aten::len": len,
+    "aten::__is__": lambda one, other: one is other,
+    "aten::__isnot__": lambda one, other: one is not other,
+    "aten::format": lambda text, *values: text.format(*values),
+    # The one context manager that a script has is `no_grad`, which a stand-in ignores anyway.
+    **dict.fromkeys(("prim::Enter", "prim::Exit", "prim::Uninitialized"), lambda *_: None),
+    **dict.fromkeys(("aten::warn", "prim::Print"), lambda *_: None),
+}
+_programs: WeakKeyDictionary[nn.Module, tuple[_Block, list[Any]]] = WeakKeyDictionary()
+
+
+def scripts_in(module: nn.Module) -> list[ScriptModule]:
+    """The outermost ones that can be called."""
+    if isinstance(module, ScriptModule) and module._c._has_method("forward"):
+        return [module]
+    return list(dict.fromkeys(one for child in module.children() for one in scripts_in(child)))
+
+
+@contextmanager
+def interpreted(module: nn.Module) -> Iterator[None]:
+    """Every TorchScript part of the module runs in Python."""
+    with ExitStack() as stack:
+        for script in scripts_in(module):
+            stack.enter_context(patch.dict(vars(script), forward=partial(_forward, script)))
+        yield
+
+
+def _forward(script: ScriptModule, *args: Any, **kwargs: Any) -> Any:
+    if script not in _programs:
+        method = script._c._get_method("forward")
+        _programs[script] = _compiled(method.inlined_graph), method.schema.arguments[1:]
+    run, parameters = _programs[script]
+    rest = [kwargs.get(one.name, one.default_value) for one in parameters[len(args) :]]
+    return run({}, [script._c, *args, *rest])[0]
+
+
+def _compiled(block: Any) -> _Block:
+    inputs, outputs = _numbers(block.inputs()), _numbers(block.outputs())
+    steps = [
+        (_step(node), _numbers(node.inputs()), _numbers(node.outputs())) for node in block.nodes()
+    ]
+
+    def run(values: _Values, given: Sequence[Any]) -> list[Any]:
+        values.update(zip(inputs, given, strict=True))
+        for step, takes, gives in steps:
+            values.update(zip(gives, step(values, [values[at] for at in takes]), strict=False))
+        return [values[at] for at in outputs]
+
+    return run
+
+
+def _numbers(values: Iterable[Any]) -> list[int]:
+    return [value.unique() for value in values]
+
+
+def _step(node: Any) -> _Block:
+    kind, blocks = node.kind(), [_compiled(block) for block in node.blocks()]
+    if kind == "prim::If":
+        return lambda values, given: blocks[0 if given[0] else 1](values, [])
+    if kind == "prim::Loop":
+        return partial(_loop, blocks[0])
+    if kind in ("prim::ListUnpack", "prim::TupleUnpack"):
+        return lambda _, given: list(given[0])
+    function = _function(node)
+    if node.outputsSize() > 1:
+        return lambda _, given: list(function(*given))
+    return lambda _, given: [function(*given)]
+
+
+def _loop(body: _Block, values: _Values, given: Sequence[Any]) -> list[Any]:
+    most, goes_on, *carried = given
+    for turn in range(most):
+        if not goes_on:
+            break
+        goes_on, *carried = body(values, [turn, *carried])
+    return carried
+
+
+def _function(node: Any) -> Callable[..., Any]:
+    kind = node.kind()
+    if kind == "prim::Constant":
+        constant = node.output().toIValue()
+        return lambda: list(constant) if isinstance(constant, list) else constant
+    if kind == "prim::GetAttr":
+        return partial(_attribute, node.s("name"), {})
+    if kind == "prim::SetAttr":
+        name = node.s("name")
+        return lambda owner, value: setattr(owner, name, value)
+    if kind == "prim::TupleConstruct":
+        return _tuple_of(str(node.output().type()))
+    if kind in _IN_PYTHON:
+        return _IN_PYTHON[kind]
+    if node.schema() == "(no schema)" or kind == "prim::RaiseException":
+        return partial(_fail, kind)
+    schema = torch._C.parse_schema(node.schema())
+    space, _, name = schema.name.partition("::")
+    keywords = [one.name for one in schema.arguments if one.kwarg_only]
+    return partial(_operator, space, name, schema.overload_name or "default", keywords)
+
+
+def _operator(space: str, name: str, overload: str, keywords: list[str], *given: Any) -> Any:
+    operator = getattr(getattr(getattr(torch.ops, space), name), overload)
+    positional = len(given) - len(keywords)
+    return operator(*given[:positional], **dict(zip(keywords, given[positional:], strict=True)))
+
+
+def _attribute(name: str, packed: dict[str, Any], owner: Any) -> Any:
+    """Packed weights stay one Python object, by which a float copy remembers them."""
+    if name in packed:
+        return packed[name]
+    value = (
+        owner.getattr(name) if isinstance(owner, torch._C.ScriptModule) else getattr(owner, name)
+    )
+    if isinstance(value, torch.ScriptObject) and not isinstance(value, torch._C.ScriptModule):
+        packed[name] = value
+    return value
+
+
+def _tuple_of(type_name: str) -> Callable[..., Any]:
+    fields = re.findall(r"(\w+) : ", type_name) if "NamedTuple" in type_name else []
+    return namedtuple("Named", fields) if fields else lambda *parts: parts
+
+
+def _fail(kind: str, *given: Any) -> None:
+    raise RuntimeError(f"{kind} {' '.join(part for part in given if isinstance(part, str))}")

@@ -23,6 +23,8 @@ THREATS = {
     "standard-l2": ("mnist_smallcnn_standard", "l2", 1.5),
     "residual-linf": ("cifar20_residual", "linf", 8 / 255),
     "residual-l2": ("cifar20_residual", "l2", 0.5),
+    "resnet2b-linf": ("cifar10_resnet2b", "linf", 2 / 255),
+    "resnet18-linf": ("imagenet_resnet18", "linf", 0.25 / 255),
     "noisy-linf": ("noisy", "linf", 0.3),
     "digits-l2": ("digits", "l2", 0.5),
 }
@@ -59,6 +61,14 @@ def load_case(name: str, samples: int, model: str = "small", surrogate: bool = F
     source, norm, eps = THREATS[name]
     if source.startswith("mnist"):
         return Case(getattr(published, source)(), *published.mnist_test_images(samples), norm, eps)
+    if source == "cifar10_resnet2b":
+        return Case(
+            published.cifar10_resnet2b(), *published.cifar10_test_images(samples), norm, eps
+        )
+    if source == "imagenet_resnet18":  # the photos have no ImageNet labels
+        network, x = published.imagenet_resnet18(), published.animal_photos(samples)
+        with torch.no_grad():
+            return Case(network, x, network(x).argmax(1), norm, eps)
     if source == "noisy":
         case = load_case("wong-linf", samples)
         return replace(case, model=nn.Sequential(_Noise(), case.model), randomised=True)

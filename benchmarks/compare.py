@@ -33,7 +33,8 @@ LIBRARIES = {
 }
 _TIMED_SAMPLES = {"wong": 500, "certified": 500, "trades": 200, "standard": 200, "residual": 300}
 _CASES = {f"{model}-{norm}": n for model, n in _TIMED_SAMPLES.items() for norm in ("linf", "l2")}
-_LIGHT = ("wong", "certified")
+_REAL = {"resnet2b-linf": 500, "resnet18-linf": 8}
+_LIGHT = ("wong", "certified", "resnet2b")
 """These gain nothing from bfloat16, and never use it."""
 _REPEATS = 3
 """Of our own timed runs, which are too short to even out a shared machine."""
@@ -41,7 +42,7 @@ _FOUR = ("apgd-ce", "apgd-t", "fab-t", "square")
 JOBS = [
     *(
         Job("ensemble", case, "worst-case", samples, tool)
-        for case, samples in _CASES.items()
+        for case, samples in (_CASES | _REAL).items()
         for tool in ("bench-float32", "bench", "reference")
         if not (tool == "bench" and case.startswith(_LIGHT))
     ),
@@ -49,7 +50,7 @@ JOBS = [
     *(Job("strength", case, "worst-case", 1000, "bench") for case in _CASES),
     *(
         Job("published", case, "worst-case", 10000, "bench")
-        for case in ("wong-linf", "trades-linf")
+        for case in ("wong-linf", "trades-linf", "resnet2b-linf")
     ),
     *(
         Job("attacks", "wong-linf", attack, 500 if attack.startswith("apgd") else 100, tool)

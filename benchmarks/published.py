@@ -1,15 +1,17 @@
-"""Four published MNIST classifiers and the test images, read from `$BENCH_DATA`.
+"""Published classifiers and their test images, read from `$BENCH_DATA`.
 
 Each function here can be given to `bench run --model benchmarks/published.py:NAME`.
 """
 
 import gzip
+import io
 import os
 from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -22,6 +24,50 @@ def mnist_test_images(samples: int) -> tuple[Tensor, Tensor]:
     x = np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 1, 28, 28)[:samples]
     y = np.frombuffer(classes, np.uint8, offset=8)[:samples]
     return torch.tensor(x).float() / 255, torch.tensor(y).long()
+
+
+def cifar10_test_images(samples: int) -> tuple[Tensor, Tensor]:
+    """The first `samples` test images, [N, 3, 32, 32] in [0, 1], and their classes."""
+    import pyarrow.parquet as pq
+
+    table = pq.read_table(Path(os.environ["BENCH_DATA"]) / "cifar10" / "test.parquet")[:samples]
+    files = table.flatten()["img.bytes"].to_pylist()
+    x = _batch([Image.open(io.BytesIO(file)) for file in files])
+    return x, torch.tensor(table["label"].to_pylist())
+
+
+def animal_photos(samples: int) -> Tensor:
+    """[N, 3, 224, 224] in [0, 1]: a photo of each species in turn."""
+    paths = (Path(os.environ["BENCH_DATA"]) / "animals").glob("*/*.jpg")
+    in_turn = sorted(paths, key=lambda path: path.stem.rsplit("_", 1)[::-1])[:samples]
+    return _batch([ImageOps.fit(Image.open(path), (224, 224)) for path in in_turn])
+
+
+def cifar10_resnet2b() -> nn.Module:
+    parts = OrderedDict(
+        normalise=_Normalise((0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)),
+        conv1=nn.Conv2d(3, 8, 3, stride=2, padding=1),
+        relu1=nn.ReLU(),
+        layer1=nn.Sequential(_Block(8, 16), _Block(16, 16)),
+        flat=nn.Flatten(),
+        linear1=nn.Linear(16 * 8 * 8, 100),
+        relu2=nn.ReLU(),
+        linear2=nn.Linear(100, 10),
+    )
+    return _with_weights(nn.Sequential(parts), "cifar10_resnet2b")
+
+
+def imagenet_resnet18() -> nn.Module:
+    """`timm:resnet18.a1_in1k`, from the hub."""
+    import timm
+
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    mean, deviation = (network.pretrained_cfg[name] for name in ("mean", "std"))
+    return nn.Sequential(_Normalise(mean, deviation), network).eval()
+
+
+def mnist_cnn_a_adv() -> nn.Module:
+    return _with_weights(_wong_cnn(), "mnist_cnn_a_adv")
 
 
 def mnist_wong2018_certified() -> nn.Module:
@@ -38,6 +84,35 @@ def mnist_smallcnn_trades() -> nn.Module:
 
 def mnist_smallcnn_standard() -> nn.Module:
     return _with_weights(_small_cnn(), "mnist_smallcnn_standard")
+
+
+class _Normalise(nn.Module):
+    def __init__(self, mean: tuple[float, ...], deviation: tuple[float, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean)[:, None, None], persistent=False)
+        self.register_buffer("deviation", torch.tensor(deviation)[:, None, None], persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.deviation
+
+
+class _Block(nn.Module):
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        stride = after // before
+        self.conv1 = nn.Conv2d(before, after, 3, stride, padding=1)
+        self.conv2 = nn.Conv2d(after, after, 3, padding=1)
+        self.shortcut = nn.Sequential()
+        if stride > 1:
+            self.shortcut.append(nn.Conv2d(before, after, 1, stride))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.conv2(self.conv1(x).relu()) + self.shortcut(x)).relu()
+
+
+def _batch(images: list[Image.Image]) -> Tensor:
+    pixels = np.stack([np.asarray(image.convert("RGB")) for image in images])
+    return torch.tensor(pixels).permute(0, 3, 1, 2).contiguous().float() / 255
 
 
 def _wong_cnn() -> nn.Module:

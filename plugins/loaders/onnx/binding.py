@@ -15,10 +15,16 @@ from .labels import Label
 from .reading import ModelFile
 from .runtime import Runtime
 from .translation import Translation
+from .trees import trees_of
 from .values import Untranslatable
 
 _EXAMPLES = 8
 _SATURATES = "its answer is the highest of several sigmoids, which tie when they saturate"
+_OF_TREES = "Trees have no gradient, so thorough attacks search their split thresholds."
+_UNTRANSLATED = (
+    "It cannot be translated to torch ({cause}), so it has no gradients or certificates: "
+    "queries attack it."
+)
 
 
 @dataclass(frozen=True)
@@ -61,17 +67,17 @@ def bind(
         all_main = len(labels.main) == len(labels.names)
         head = replace(head, highest_of=() if all_main else labels.main)
     judged = Judged(reading.runtime, head)
+    trees = trees_of(file, reading.runtime.outputs["scores"], shape, domain)
     try:
         searched = _translate(file, judged, doubt, x)
     except Untranslatable as cause:
         searched, judged.opaque = None, f"it cannot be translated to torch ({cause})"
-        notes.append(
-            f"It cannot be translated to torch ({cause}), so it has no gradients or "
-            "certificates: queries attack it."
-        )
+        notes.append(_OF_TREES if trees else _UNTRANSLATED.format(cause=cause))
     if searched is not None and searched.uncertifiable:
         notes.append(f"It gets gradients but no certificates, as {searched.uncertifiable}.")
-    return replace(loaded, judged=judged, searched=searched, bind=None, notes=tuple(notes))
+    return replace(
+        loaded, judged=judged, searched=searched, trees=trees, bind=None, notes=tuple(notes)
+    )
 
 
 def _reading(file: ModelFile, signature: bench.Signature, x: Tensor) -> _Reading:
@@ -179,7 +185,7 @@ def _translated(
     except Exception as error:
         causes = [*getattr(error, "__notes__", ()), str(error).partition("\n")[0]]
         raise Untranslatable(": ".join(causes)) from error
-    if inlet.batch is None:
+    if inlet.batch is None or translation.branches:
         return searched
     freed = copy.copy(translation)
     freed.freed_of = inlet.batch

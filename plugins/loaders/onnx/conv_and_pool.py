@@ -81,6 +81,38 @@ def convolution(
     )
 
 
+def transposed_convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Any = None,
+    group: int = 1,
+    output_padding: Any = None,
+    output_shape: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    axes = x.ndim - 2
+    strides, extra = strides or [1] * axes, output_padding or [0] * axes
+    convolve = getattr(functional, f"conv_transpose{axes}d")
+    whole = convolve(x, weight, None, strides, 0, 0, group, dilations or 1)
+    starts, ends = (pads[:axes], pads[axes:]) if pads else ([0] * axes, [0] * axes)
+    if output_shape or auto_pad.startswith("SAME"):
+        sides = output_shape or [s * stride for s, stride in zip(x.shape[2:], strides, strict=True)]
+        for axis, side in enumerate(sides[-axes:]):
+            total = whole.shape[2 + axis] + extra[axis] - side
+            if total < 0:  # onnxruntime then departs from the standard
+                raise Untranslatable("a ConvTranspose that pads its output is not supported")
+            starts[axis] = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            ends[axis] = total - starts[axis]
+    # Here, pads are cut off the output.
+    growth = [more - end for more, end in zip(extra, ends, strict=True)]
+    y = _padded(whole, [-start for start in starts], growth, 0)
+    return y if bias is None else y + bias.view(-1, *[1] * axes)
+
+
 def max_pool(
     x: Tensor,
     *,

@@ -32,13 +32,13 @@ def plain(attribute: onnx.AttributeProto) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _read_by(node: onnx.NodeProto) -> Iterator[str]:
+def read_by(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and what the graphs inside it take from outside."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
         yield from (value.name for value in attribute.g.output)
         for inner in attribute.g.node:
-            yield from _read_by(inner)
+            yield from read_by(inner)
 
 
 class Graph:
@@ -76,6 +76,18 @@ class Graph:
         value = np.asarray(plain(node.attribute[0]))
         return value.astype(np.float32) if "float" in node.attribute[0].name else value
 
+    def inner(self, body: onnx.GraphProto) -> "Graph":
+        """A branch or a loop's body. It does not know the values that it takes from outside."""
+        return Graph(helper.make_model(body, opset_imports=self.model.opset_import))
+
+    def follows(self, value: str, source: str) -> bool:
+        """Whether a value depends on the numbers in `source`, and not just on its shape."""
+        following = {source}
+        for node in self.needed([value]):
+            if node.op_type not in ("Shape", "Size") and not following.isdisjoint(read_by(node)):
+                following.update(node.output)
+        return value in following
+
     def is_pair(self, name: str) -> bool:
         """Whether this value of the file is known to be float32 [B, 2]."""
         tensor = self._types.get(name, onnx.TypeProto()).tensor_type
@@ -101,13 +113,11 @@ class Graph:
 
     def add(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         """Appends a node, and names its last output. Equal nodes are added once."""
-        names = [
-            one
-            if isinstance(one, str)
-            else self.add("Constant", value=numpy_helper.from_array(one))
-            for one in inputs
-        ]
+        names = [one if isinstance(one, str) else self.add("Constant", value=one) for one in inputs]
         domain = "" if onnx.defs.has(operator) else ML
+        for key, value in attributes.items():
+            if isinstance(value, np.ndarray):
+                attributes[key] = numpy_helper.from_array(value)
         node = helper.make_node(operator, names, [], domain=domain, **attributes)
         name = f"bench:{sha256(node.SerializeToString()).hexdigest()[:16]}"
         if name not in self._makers:
@@ -120,7 +130,7 @@ class Graph:
         wanted, nodes = set(outputs), []
         for node in self._backwards():
             if not wanted.isdisjoint(node.output):
-                wanted.update(_read_by(node))
+                wanted.update(read_by(node))
                 nodes.append(node)
         return nodes[::-1]
 
@@ -128,7 +138,7 @@ class Graph:
         """Each node before those that it reads. onnxruntime accepts files in any order."""
         places = {name: place for place, node in enumerate(self.nodes) for name in node.output}
         reads = {
-            place: [places[name] for name in _read_by(node) if name in places]
+            place: [places[name] for name in read_by(node) if name in places]
             for place, node in enumerate(self.nodes)
         }
         return [self.nodes[place] for place in TopologicalSorter(reads).static_order()][::-1]

@@ -90,12 +90,15 @@ class Searched(nn.Module):
     """The model as its torch translation runs it, for the values that `keys` names.
 
     With a `doubt`, it asks onnxruntime for the decision, and for a margin that it lacks.
+    Under dynamic quantisation it gives only the gradient of onnxruntime's values. Those are often
+    10% off the unrounded ones, as 8-bit products saturate on some processors.
     """
 
     def __init__(self, translation: Translation, judged: Judged, keys: list[str], doubt: str):
         super().__init__()
         self.translation, self.keys, self.head = translation, keys, judged.head
-        self.inlet, self.judged = judged.runtime.inlet, judged if doubt else None
+        asks = doubt or judged.runtime.quantises_dynamically
+        self.inlet, self.judged = judged.runtime.inlet, judged if asks else None
         self.uncertifiable = doubt
         if translation.inexact:
             self.uncertifiable = f"its torch version is not exact: {translation.inexact}"
@@ -111,6 +114,8 @@ class Searched(nn.Module):
             with torch._C.DisableTorchFunction():
                 own = self.judged.runtime(x)
                 on = self.judged.decision(own)
+            if self.judged.runtime.quantises_dynamically:
+                values = {key: own[key] + (one - one.detach()) for key, one in values.items()}
             if "margin" in own:
                 values.setdefault("margin", own["margin"])
         return self.head.answer(values, on)

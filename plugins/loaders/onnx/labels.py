@@ -117,6 +117,9 @@ def _of_classifier(graph: Graph, node: Any, label: Label) -> Label:
     label = replace(label, classes=classes if len(classes) > 1 else ())
     if node.op_type == "LinearClassifier" and own.get("intercepts"):
         return replace(label, scores=linear_scores(graph, node))
+    if node.op_type == "TreeEnsembleClassifier" and own.pop("post_transform", "NONE") != "NONE":
+        # The sums of its leaves do not saturate.
+        return replace(_unexplained(label), scores=graph.add(node.op_type, node.input[0], **own))
     if node.op_type != "SVMClassifier" or not sum(own.get("vectors_per_class", ())):
         return replace(_unexplained(label), scores=node.output[1])
     for key in ("prob_a", "prob_b", "post_transform"):  # the label does not depend on these

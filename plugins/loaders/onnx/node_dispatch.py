@@ -1,6 +1,7 @@
 """From an ONNX node to a call of its torch operator, or the reason why there is none."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
@@ -9,18 +10,27 @@ import onnx
 from .classical import CLASSICAL
 from .graphs import ML, attributes_of, plain
 from .operations import OPERATIONS
+from .quantisation import quantised_lstm
 from .values import Untranslatable
 
-OPERATORS = OPERATIONS | CLASSICAL
+_MICROSOFT = "com.microsoft"
+_DOMAINS: dict[str, dict[str, Callable[..., Any]]] = {
+    "ai.onnx": OPERATIONS,
+    ML: CLASSICAL,
+    _MICROSOFT: {"DynamicQuantizeLSTM": quantised_lstm},
+}
+OPERATORS = OPERATIONS | CLASSICAL | _DOMAINS[_MICROSOFT]
 
 _OLDEST_OPSET = 7  # before it, broadcasting had other rules
 _RESIZE_WITH_COORDINATES = 11
 _SOFTMAX_ALONG_ONE_AXIS = 13
 _LABELS = ("classlabels_ints", "classlabels_strings")
 _WITHOUT_EFFECT = {
+    # These repeat the shape of the weights.
+    **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose"), ("kernel_shape",)),
+    **dict.fromkeys(("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM"), ("hidden_size",)),
     "BatchNormalization": ("momentum",),  # for training
     "Cast": ("saturate", "round_mode"),  # for 8-bit floats, which are refused
-    "Conv": ("kernel_shape",),  # repeats the shape of the weights
     "Dropout": ("ratio", "seed"),  # for training
     "LinearClassifier": (*_LABELS, "multi_class"),  # for the label, which is not translated
     "MaxPool": ("storage_order",),  # for the indices, which are not translated
@@ -40,14 +50,17 @@ class Step:
 def step_of(node: onnx.NodeProto, opsets: dict[str, int]) -> Step:
     """An attribute must be one that the operator implements, or else have its default value."""
     name, domain = node.op_type, node.domain or "ai.onnx"
-    if name not in {"ai.onnx": OPERATIONS, ML: CLASSICAL}.get(domain, ()):
+    if name not in _DOMAINS.get(domain, ()):
         raise Untranslatable(f"the operator {name} is not supported")
     opset = opsets[domain]
     oldest = _RESIZE_WITH_COORDINATES if name == "Resize" else _OLDEST_OPSET
-    if domain != ML and opset < oldest:
+    if domain == "ai.onnx" and opset < oldest:
         raise Untranslatable(f"{name} is not supported in an opset older than {oldest}")
     signature = inspect.signature(OPERATORS[name])
-    known = onnx.defs.get_schema(name, opset, ML if domain == ML else "").attributes
+    if domain == _MICROSOFT:  # onnx has no schema for it, and it has the attributes of an LSTM
+        known = onnx.defs.get_schema("LSTM").attributes
+    else:
+        known = onnx.defs.get_schema(name, opset, ML if domain == ML else "").attributes
     attributes = {}
     for key, value in attributes_of(node).items():
         if key in _WITHOUT_EFFECT.get(name, ()):

@@ -5,6 +5,7 @@ and any value outside a `Literal`. Where an attribute became an input in a later
 parameter serves both.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -15,10 +16,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from . import conv_and_pool, quantisation
+from . import control_flow, conv_and_pool, quantisation, recurrent
+from .indexing import INDEXING
 from .resizing import resize
 from .shape_operations import MOVES
-from .values import Untranslatable, alike, as_tensor, cast, ints
+from .values import REALS, Untranslatable, alike, as_tensor, cast, ints
 
 
 def _plain(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Tensor]:
@@ -77,9 +79,9 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
 
 def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def reduced(
-        x: Tensor, axes: Any = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
+        x: Any, axes: Any = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Tensor:
-        chosen = [] if axes is None else ints(axes)
+        x, chosen = as_tensor(x), [] if axes is None else ints(axes)
         if not chosen and noop_with_empty_axes:
             return function(x[None], dim=[0])
         return function(x, dim=chosen or list(range(x.ndim)), keepdim=bool(keepdims))
@@ -117,7 +119,9 @@ def _lp_norm(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
     return x / length.where(length != 0, 1)
 
 
-def _clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+def _clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
+    x = as_tensor(x)
+    min, max = (end.item() if isinstance(end, np.ndarray) else end for end in (min, max))
     x = x if min is None else x.clamp_min(min)
     return x if max is None else x.clamp_max(max)
 
@@ -132,16 +136,50 @@ def _gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor
     return functional.gelu(x, approximate=approximate)
 
 
-def _top_k(
-    x: Any, k: Any, *, axis: int = -1, largest: int = 1, sorted: Literal[1] = 1
-) -> tuple[Tensor, Tensor]:
-    """Of equal values the earlier comes first, which torch's topk does not promise."""
-    x, count = as_tensor(x), ints(k)[0]
-    order = x.detach().argsort(dim=axis, descending=bool(largest), stable=True)
-    return x.topk(count, axis, bool(largest), bool(sorted)).values, order.narrow(axis, 0, count)
+def _local_response_norm(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> Tensor:
+    # torch's own puts a window of even size one channel earlier.
+    widths = [0, 0] * (x.ndim - 2) + [(size - 1) // 2, size // 2]
+    squares = functional.pad(x.square(), widths)
+    total = reduce(operator.add, (squares[:, at : at + x.shape[1]] for at in range(size)))
+    return x / (bias + alpha / size * total) ** beta
 
 
-_UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid Sign Sin Sqrt Tanh"
+def _cumulative_sum(x: Any, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    x, along = as_tensor(x), ints(axis)[0]
+    x = x.flip(along) if reverse else x
+    if exclusive:
+        shifted = torch.cat([torch.zeros_like(x.narrow(along, 0, 1)), x], along)
+        x = shifted.narrow(along, 0, x.shape[along])
+    return x.cumsum(along).flip(along) if reverse else x.cumsum(along)
+
+
+def _product(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
+    for axis in sorted((axis % x.ndim for axis in dim), reverse=True):
+        x = x.prod(axis, keepdim)
+    return x
+
+
+def _shrink(x: Tensor, *, bias: float = 0, lambd: float = 0.5) -> Tensor:
+    return torch.where(x < -lambd, x + bias, torch.where(x > lambd, x - bias, 0))
+
+
+def _selu(x: Tensor, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Tensor:
+    return gamma * functional.elu(x, alpha)
+
+
+def _is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    return x.isneginf() & bool(detect_negative) | x.isposinf() & bool(detect_positive)
+
+
+def _cast_like(x: Any, like: Any) -> Any:
+    like = as_tensor(like)
+    return cast(x, to=REALS[0]) if like.is_floating_point() else as_tensor(x).to(like.dtype)
+
+
+_UNARY = """Abs Ceil Cos Erf Exp Floor IsNaN Log Neg Reciprocal Relu Round Sigmoid Sign Sin Sqrt
+Tanh"""
 _BINARY = {
     "Add": operator.add,
     "And": operator.and_,
@@ -158,48 +196,74 @@ _BINARY = {
     "Or": operator.or_,
     "Sub": operator.sub,
     "Sum": operator.add,
+    "Xor": operator.xor,
 }
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: _plain(getattr(torch, name.lower())) for name in _UNARY.split()},
     **{name: _binary(function) for name, function in _BINARY.items()},
+    **INDEXING,
     **MOVES,
     "AveragePool": conv_and_pool.average_pool,
     "BatchNormalization": _batch_norm,
     "Cast": cast,
+    "CastLike": _cast_like,
+    "Celu": lambda x, alpha=1.0: functional.celu(x, alpha),
     "Clip": _clip,
     "ConstantOfShape": _filled,
     "Conv": conv_and_pool.convolution,
+    "ConvInteger": quantisation.integer_convolution,
+    "ConvTranspose": conv_and_pool.transposed_convolution,
+    "CumSum": _cumulative_sum,
     "DequantizeLinear": quantisation.dequantise,
     "Dropout": _dropout,
+    "DynamicQuantizeLinear": quantisation.quantise_dynamically,
+    "Einsum": lambda *values, equation: torch.einsum(equation, *alike(*map(as_tensor, values))),
     "Elu": lambda x, alpha=1.0: functional.elu(x, alpha),
+    "GRU": recurrent.gru,
     "Gelu": _gelu,
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: x.mean(list(range(2, x.ndim)), keepdim=True),
     "GlobalMaxPool": lambda x: x.amax(list(range(2, x.ndim)), keepdim=True),
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (alpha * x + beta).clamp(0, 1),
     "HardSwish": _plain(functional.hardswish),
+    "If": control_flow.branch,
     "InstanceNormalization": _instance_norm,
+    "IsInf": _is_infinite,
+    "LRN": _local_response_norm,
+    "LSTM": recurrent.lstm,
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda x, alpha=0.01: functional.leaky_relu(x, alpha),
     "LogSoftmax": _softmax("log_softmax"),
+    "Loop": control_flow.loop,
     "LpNormalization": _lp_norm,
+    "MatMulInteger": quantisation.integer_product,
     "MaxPool": conv_and_pool.max_pool,
+    "Mean": lambda *values: reduce(operator.add, values) / len(values),
+    "Mish": _plain(functional.mish),
     "Mod": _modulo,
     "Not": lambda x: ~x,
     "PRelu": lambda x, slope: x.relu() - slope * (-x).relu(),
     "Pow": _power,
     "QuantizeLinear": quantisation.quantise,
+    "RNN": recurrent.rnn,
+    "ReduceL1": _reduction(lambda x, dim, keepdim=False: x.abs().sum(dim, keepdim)),
     "ReduceL2": _reduction(torch.linalg.vector_norm),
     "ReduceLogSumExp": _reduction(torch.logsumexp),
     "ReduceMax": _reduction(torch.amax),
     "ReduceMean": _reduction(torch.mean),
     "ReduceMin": _reduction(torch.amin),
+    "ReduceProd": _reduction(_product),
     "ReduceSum": _reduction(torch.sum),
+    "ReduceSumSquare": _reduction(lambda x, dim, keepdim=False: x.square().sum(dim, keepdim)),
     "Resize": resize,
+    "Selu": _selu,
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
+    "Shrink": _shrink,
+    "Size": lambda x: np.array(math.prod(x.shape), np.int64),
     "Softmax": _softmax("softmax"),
     "Softplus": _plain(functional.softplus),
-    "TopK": _top_k,
+    "Softsign": _plain(functional.softsign),
+    "ThresholdedRelu": lambda x, alpha=1.0: torch.where(x > alpha, x, 0),
     "Where": _where,
 }

@@ -1,5 +1,6 @@
 """An ONNX model as onnxruntime runs it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..model_files import in_batches
 from .graphs import Graph
 from .input_shape import GraphInput
 from .labels import Label, as_texts
+from .quantisation import DYNAMIC
 
 
 class Runtime(nn.Module):
@@ -25,6 +27,8 @@ class Runtime(nn.Module):
         self.inlet, self.label = inlet, label
         self.outputs = outputs | {"label": label.value} if label else outputs
         self.content = graph.serialised(self.outputs.values())
+        needed = graph.needed(self.outputs.values())
+        self.quantises_dynamically = any(node.op_type in DYNAMIC for node in needed)
         self._session: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -51,7 +55,9 @@ class Runtime(nn.Module):
             if self.inlet.dtype != "bool":  # a probe beyond the bounds must not wrap around
                 limits = np.iinfo(self.inlet.dtype)
                 given = given.clamp(float(limits.min), float(limits.max))
-        made = in_batches(self._run, given, self.inlet.batch)
+        run = partial(in_batches, self._run, size=self.inlet.batch)
+        # The scale comes from the whole batch, and an evasion must not rest on its neighbours.
+        made = in_batches(run, given, 1) if self.quantises_dynamically else run(given)
         return {key: values.to(x.device) for key, values in made.items()}
 
     def _run(self, x: Tensor) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .values import Untranslatable, alike, ints
+from .values import alike, ints
 
 
 def _reshape(x: Any, shape: Any, *, allowzero: int = 0) -> Any:
@@ -48,7 +48,8 @@ def _concat(*parts: Any, axis: int) -> Any:
 
 
 def gather(x: Any, indices: Any, *, axis: int = 0) -> Any:
-    x, indices = alike(x, indices) if np.ndim(indices) else (x, int(indices))
+    is_fixed_number = not isinstance(indices, Tensor) and np.ndim(indices) == 0
+    x, indices = (x, int(indices)) if is_fixed_number else alike(x, indices)
     return x[(slice(None),) * (axis % x.ndim) + (indices,)]
 
 
@@ -74,6 +75,21 @@ def _expand(x: Any, shape: Any) -> Any:
     return x.expand(sides) if isinstance(x, Tensor) else np.broadcast_to(x, sides)
 
 
+def _tile(x: Any, repeats: Any) -> Any:
+    return x.repeat(ints(repeats)) if isinstance(x, Tensor) else np.tile(x, ints(repeats))
+
+
+def _depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    if mode == "DCR":
+        x = x.unflatten(1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
+    return functional.pixel_shuffle(x, blocksize)
+
+
+def _space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    x = functional.pixel_unshuffle(x, blocksize)
+    return x if mode == "CRD" else x.unflatten(1, (-1, blocksize**2)).transpose(1, 2).flatten(1, 2)
+
+
 def _pad(
     x: Tensor,
     pads: Any,
@@ -94,15 +110,15 @@ def _pad(
         inside = functional.pad(torch.ones(x.shape, dtype=torch.bool, device=x.device), order)
         return torch.where(inside, padded, torch.as_tensor(value).to(x))
     for axis, pair in enumerate(widths):
-        if min(pair) < 0:
-            raise Untranslatable(f"a Pad that crops, with mode={mode}, is not supported")
-        if any(pair):
-            x = gather(x, np.pad(np.arange(x.shape[axis]), pair, mode), axis=axis)
+        if any(pair):  # a negative width crops, before the other side is padded
+            kept = np.arange(max(-pair[0], 0), x.shape[axis] + min(pair[1], 0))
+            x = gather(x, np.pad(kept, np.maximum(pair, 0), mode), axis=axis)
     return x
 
 
 MOVES: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
+    "DepthToSpace": _depth_to_space,
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": gather,
@@ -110,8 +126,10 @@ MOVES: dict[str, Callable[..., Any]] = {
     "Pad": _pad,
     "Reshape": _reshape,
     "Slice": _slice,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": _squeeze,
+    "Tile": _tile,
     "Transpose": _transpose,
     "Unsqueeze": _unsqueeze,
 }

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
-from onnx import TensorProto
+from onnx import GraphProto, NodeProto, TensorProto
 from torch import Tensor, nn
 
 from .classical import CLASSICAL
-from .graphs import Graph
+from .graphs import Graph, read_by
 from .node_dispatch import OPERATORS, Step, step_of
+from .quantisation import DYNAMIC
 from .shape_operations import MOVES, reshape_any_batch
 from .values import HALVES, REALS, Untranslatable, type_name
 
 _SETTINGS = {"Resize": 2, "Dropout": 2}
 """Inputs that decide what an operator does. They stay arrays, which tracing can read."""
-_READS_WHOLE_NUMBERS = ("Shape", "DequantizeLinear")
+_INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
+"""Their sums can outgrow the whole numbers of float32."""
+_READS_WHOLE_NUMBERS = ("Shape", "Size", "DequantizeLinear")
 
 
 class Translation(nn.Module):
@@ -33,36 +37,65 @@ class Translation(nn.Module):
         self.inexact = "it computes in float16" if dtype == "float16" else ""
         self.freed_of: int | None = None
         """A fixed batch size. A reshape to it keeps the batch that it is given instead."""
+        self.branches = False
+        """Whether its input may decide which nodes run, for the whole batch at once."""
         self.arrays: dict[str, Any] = {"": None}
         self.tensors: dict[str, str] = {}
         self.steps: list[Step] = []
         self.weights: list[dict[str, str]] = []
         """For each step, the attributes that are stored as tensors."""
-        # These whole numbers are held as real ones, so that they have a gradient.
-        whole = set() if dtype.startswith("float") else {name}
+        self.bodies = nn.ModuleDict()
+        """The graphs in the attributes of If and Loop."""
+        self.arguments = [value.name for value in graph.model.graph.input]
+        self.whole = set() if dtype.startswith("float") else {name}
+        """The whole numbers that are held as real ones, so that they have a gradient."""
         for node in graph.needed(outputs):
             if node.op_type != "Constant":
-                self._append(self._on_reals(step_of(node, graph.opsets), whole), graph)
+                step = self._on_reals(step_of(node, graph.opsets), set(read_by(node)))
+                self._append(self._with_bodies(step, node, graph), graph)
         for output in outputs:
             self._store(output, graph.constant(output))
 
-    def _on_reals(self, step: Step, whole: set[str]) -> Step:
+    def _on_reals(self, step: Step, read: set[str]) -> Step:
         """Tracks quantised values, and notes steps that floats would not reproduce exactly."""
         to = step.attributes["to"] if step.operator == "Cast" else None
         if to in HALVES:
             self.inexact = f"it has a Cast to {type_name(to)}"
+        if step.operator in (*DYNAMIC, *_INTEGER_PRODUCTS):
+            self.inexact = self.inexact or f"it has a {step.operator}"
+            return step
         if step.operator == "QuantizeLinear":
-            whole.update(step.outputs)
-        if whole.isdisjoint(step.inputs) or step.operator in _READS_WHOLE_NUMBERS:
+            self.whole.update(step.outputs)
+        if self.whole.isdisjoint(read) or step.operator in _READS_WHOLE_NUMBERS:
             return step
         if to in (*REALS, *HALVES, TensorProto.BOOL):
             return step
-        whole.update(step.outputs)
+        self.whole.update(step.outputs)
         if to == TensorProto.INT64 or to == TensorProto.INT32:
             return replace(step, operator="Identity", attributes={})
         if step.operator not in MOVES:
             self.inexact = f"it has a {step.operator} of integers"
         return step
+
+    def _with_bodies(self, step: Step, node: NodeProto, graph: Graph) -> Step:
+        """Translates the graphs in its attributes, and leaves each one's key in its place."""
+        keys = {}
+        for key, value in step.attributes.items():
+            if not isinstance(value, GraphProto):
+                continue
+            outputs = [output.name for output in value.output]
+            body = Translation(graph.inner(value), self.input, "float32", outputs)
+            keys[key] = f"{len(self.steps)}:{key}"
+            self.bodies[keys[key]] = body
+            self.inexact = self.inexact or body.inexact
+            if not body.whole.isdisjoint(outputs):
+                self.inexact = f"its {step.operator} gives quantised values"
+            self.branches |= step.operator == "Loop" or graph.follows(step.inputs[0], self.input)
+            self.branches |= body.branches
+        if keys:
+            for name in read_by(node):
+                self._store(name, graph.constant(name))
+        return replace(step, attributes=step.attributes | keys)
 
     def _append(self, step: Step, graph: Graph) -> None:
         for place, name in enumerate(step.inputs):
@@ -90,7 +123,7 @@ class Translation(nn.Module):
             raise Untranslatable(f"it has constants of the type {value.dtype}")
 
     def _store(self, name: str, value: np.ndarray | None) -> None:
-        if value is None:
+        if value is None or name in self.tensors:
             return
         self._check_type(value)
         if value.dtype.kind in "iu":
@@ -101,15 +134,23 @@ class Translation(nn.Module):
             self.register_buffer(self.tensors[name], tensor)
 
     def forward(self, x: Tensor) -> tuple[Any, ...]:
-        values = self.arrays | {name: getattr(self, key) for name, key in self.tensors.items()}
-        values[self.input] = x
+        return self.run(x, {self.input: x})
+
+    def run(self, x: Tensor, outer: dict[str, Any], *arguments: Any) -> tuple[Any, ...]:
+        """`outer` has the values from outside the graph, and `arguments` are a loop body's."""
+        values = outer | self.arrays
+        values |= {name: getattr(self, key) for name, key in self.tensors.items()}
+        values.update(zip(self.arguments, arguments, strict=False))
         for step, weights in zip(self.steps, self.weights, strict=True):
             inputs = [self._value(values, name) for name in step.inputs]
             if self.freed_of and step.operator == "Reshape" and step.inputs[1] in self.arrays:
                 inputs[1] = reshape_any_batch(inputs[0], inputs[1], self.freed_of)
             stored = {key: values[name] for key, name in weights.items()}
+            if step.operator in ("If", "Loop"):
+                for key, name in step.attributes.items():
+                    stored[key] = partial(cast(Translation, self.bodies[name]).run, x, values)
             try:
-                made = OPERATORS[step.operator](*inputs, **step.attributes, **stored)
+                made = OPERATORS[step.operator](*inputs, **step.attributes | stored)
             except Exception as error:
                 error.add_note(f"this use of {step.operator} is not supported")
                 raise

@@ -37,7 +37,8 @@ def type_name(code: int) -> str:
 
 
 def ints(values: Any) -> list[int]:
-    return [int(value) for value in np.ravel(values)]
+    flat = values.flatten().tolist() if isinstance(values, Tensor) else np.ravel(values)
+    return [int(value) for value in flat]
 
 
 def as_tensor(value: Any) -> Tensor:

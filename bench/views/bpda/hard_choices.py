@@ -119,7 +119,7 @@ def _picks_the_class(view: StandIn, choice: Choice, taken: list[tuple[Tensor, Te
 def _unreached(view: StandIn, x: Tensor) -> list[str]:
     def run(spoilt: int | None) -> tuple[Tensor, Trace, HardSteps]:
         start, watcher = x.clone().requires_grad_(), HardSteps(spoilt)
-        return start, view.traced(start, watcher), watcher
+        return start, replace(view, identity=False).traced(start, watcher), watcher
 
     if view.singly:  # the route's choices have their places in a pass on one input
         x = x[:1]
@@ -131,10 +131,11 @@ def _unreached(view: StandIn, x: Tensor) -> list[str]:
         suspects = [
             (number, step.name)
             for number, step in enumerate(watcher.steps)
-            if not step.is_among(graph)
+            if not step.is_attacked(graph)
             # One number for a whole batch is a check or a scale, and no input's decision.
             and (step.size > 1 or singles.count(step.name) >= len(x))
-            and not (view.identity and step.result is None and step.size == x.numel())
+            # The identity gets past whatever is done to the whole input.
+            and not (view.identity and step.size == x.numel())
         ]
     for number, name in suspects[:_MOST_SPOILT]:
         if name not in names:

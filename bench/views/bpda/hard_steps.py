@@ -18,8 +18,10 @@ class HardStep(NamedTuple):
     result: Tensor | None
     """None if they leave torch."""
 
-    def is_among(self, graph: dict[Any, None]) -> bool:
-        """Whether its soft form is one of those steps of the backward pass."""
+    def is_attacked(self, graph: dict[Any, None]) -> bool:
+        """Whether it is in the pass's route, or its soft form is in that backward pass."""
+        if hasattr(getattr(self.result, "decides", self.result), "is_routed"):
+            return True
         shadow = getattr(self.result, "shadow", None)
         return shadow is not None and (shadow.grad_fn is None or shadow.grad_fn in graph)
 

@@ -21,7 +21,7 @@ class LogitTap(Watcher):
 
     def call(self, name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
         result = func(*args, **kwargs)
-        if name == "linear" and isinstance(result, Tensor):
+        if name == "linear" and result.is_floating_point():
             logits = result
             if logits.shape[-1:] == (1,) and self._width == 2:
                 logits = torch.cat([-logits, logits], -1)

@@ -39,7 +39,7 @@ class Choice:
 
 
 Route = dict[Choice, int | None]
-"""The option for each choice. None leaves it as it is, but hides it from the other watchers."""
+"""The option for each choice. None leaves it as it is, without a soft form."""
 
 
 @dataclass
@@ -74,12 +74,13 @@ class Forcing(Watcher):
             made.used = True
         with unwatched():
             if name in ("any", "all") and hasattr(args[0], "sides"):
+                args[0].decides = result
                 return self._compared(name, args[0].sides, result)
             if not any(tensor.requires_grad for tensor in given):
                 return result
             if name in ("gt", "lt") and len(args) == 2:
                 return self._compared(name, args if name == "gt" else args[::-1], result)
-            if name == "linear" and result.ndim == 2 and len(result) == self._rows:
+            if name == "linear" and result.shape[:-1] == (self._rows,) and result.requires_grad:
                 return self._layer(result)
             if ranking := ranking_of(name, args, kwargs, result):
                 return self._ranked(name, ranking, args[0], result)
@@ -97,6 +98,7 @@ class Forcing(Watcher):
         self.made[choice] = Made(result.flatten().long())
         if choice not in self._route:
             return result
+        result.is_routed = True  # type: ignore[attr-defined]
         if (option := self._route[choice]) is None:
             return result.clone()
         leads = _logit(high) - _logit(low) if choice.by_chances else high - low
@@ -116,6 +118,7 @@ class Forcing(Watcher):
         if choice not in self._route:
             indices.made = made  # type: ignore[attr-defined]
             return result
+        indices.is_routed = True  # type: ignore[attr-defined]
         if (option := self._route[choice]) is not None:
             best = self._lifted(values, option, count, choice.by_chances).topk(count).indices
             indices = best.reshape(*ranking.values.shape[:-1], count)

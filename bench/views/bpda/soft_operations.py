@@ -61,6 +61,9 @@ class SoftOperations(Watcher):
             self.met[name] = None
             func(args[0].data, *args[1:], **kwargs)  # behind autograd's back
             return args[0]
+        if copied := _on_a_copy(name, func, args):
+            name, func, given = copied
+            return args[0].copy_(self._with_graph(name, func, given, kwargs))
         if name == "numpy":
             return func(args[0].detach(), *args[1:], **kwargs)
         if func is torch.autograd.grad:  # the model's own; the attack needs that graph too
@@ -107,6 +110,26 @@ class SoftOperations(Watcher):
 
     def _step(self, above: Tensor) -> Tensor:
         return torch.sigmoid(self._sharpness * above / above.detach().abs().mean().clamp_min(1e-20))
+
+
+def _on_a_copy(
+    name: str, func: Callable[..., Any], args: Sequence[Any]
+) -> tuple[str, Callable[..., Any], Sequence[Any]] | None:
+    """An in-place change of floats by a shadow's carrier, as the same operation on a copy."""
+    if not any(hasattr(t, "shadow") for t in tensors_in(args[1:])):
+        return None
+    if name in ("setitem", "index_put"):
+        masks, value = tensors_in(args[1:2]), torch.as_tensor(args[2])
+        fills = len(masks) == 1 and masks[0].shape == args[0].shape and value.numel() == 1
+        if not (
+            fills and masks[0].dtype == torch.bool and (name == "setitem" or is_in_place(func))
+        ):
+            return None
+        name, args = "masked_fill", (args[0], masks[0], value.squeeze().to(args[0]))
+    elif not (is_in_place(func) and name in ("add", "sub", "mul", "masked_fill")):
+        return None
+    floats = args[0].is_floating_point()
+    return (name, getattr(Tensor, name), (args[0].clone(), *args[1:])) if floats else None
 
 
 def _on_shadows(

@@ -100,7 +100,7 @@ class StandIn(View):
         return x.split(1) if self.singly else (x,)
 
     def traced(self, x: Tensor, also: Watcher | None = None) -> Trace:
-        """`also` sees the soft forms, and none of the choices in the route."""
+        """`also` sees each result with its soft form."""
         tap, forcing = LogitTap(len(x), len(self.labels.names)), Forcing(self.route or {}, len(x))
         soft = SoftOperations(self.relaxed, self.sharpness)
         with ExitStack() as stack:

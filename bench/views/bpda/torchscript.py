@@ -37,6 +37,7 @@ _IN_PYTHON: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("prim::Enter", "prim::Exit", "prim::Uninitialized"), lambda *_: None),
     **dict.fromkeys(("aten::warn", "prim::Print"), lambda *_: None),
 }
+_ARITHMETIC = ("aten::add", "aten::sub", "aten::mul", "aten::div")
 _programs: WeakKeyDictionary[nn.Module, tuple[_Block, list[Any]]] = WeakKeyDictionary()
 
 
@@ -45,6 +46,15 @@ def scripts_in(module: nn.Module) -> list[ScriptModule]:
     if isinstance(module, ScriptModule) and module._c._has_method("forward"):
         return [module]
     return list(dict.fromkeys(one for child in module.children() for one in scripts_in(child)))
+
+
+def graph_of(script: ScriptModule) -> Any:
+    """With every call inlined. Once a script has run unoptimised, one pass no longer does that."""
+    graph, before = script._c._get_method("forward").inlined_graph, ""
+    while (now := str(graph)) != before and "prim::Call" in now:
+        torch._C._jit_pass_inline(graph)
+        before = now
+    return graph
 
 
 @contextmanager
@@ -58,8 +68,8 @@ def interpreted(module: nn.Module) -> Iterator[None]:
 
 def _forward(script: ScriptModule, *args: Any, **kwargs: Any) -> Any:
     if script not in _programs:
-        method = script._c._get_method("forward")
-        _programs[script] = _compiled(method.inlined_graph), method.schema.arguments[1:]
+        schema = script._c._get_method("forward").schema
+        _programs[script] = _compiled(graph_of(script)), schema.arguments[1:]
     run, parameters = _programs[script]
     rest = [kwargs.get(one.name, one.default_value) for one in parameters[len(args) :]]
     return run({}, [script._c, *args, *rest])[0]
@@ -111,6 +121,8 @@ def _function(node: Any) -> Callable[..., Any]:
     kind = node.kind()
     if kind == "prim::Constant":
         constant = node.output().toIValue()
+        if _is_a_traced_number(node, constant):
+            constant = constant.item()
         return lambda: list(constant) if isinstance(constant, list) else constant
     if kind == "prim::GetAttr":
         return partial(_attribute, node.s("name"), {})
@@ -127,6 +139,13 @@ def _function(node: Any) -> Callable[..., Any]:
     space, _, name = schema.name.partition("::")
     keywords = [one.name for one in schema.arguments if one.kwarg_only]
     return partial(_operator, space, name, schema.overload_name or "default", keywords)
+
+
+def _is_a_traced_number(node: Any, constant: Any) -> bool:
+    """Tracing makes a tensor of the 2 in `x * 2`."""
+    uses = [(use.user.kind(), use.offset) for use in node.output().uses()]
+    in_arithmetic = all(kind in _ARITHMETIC and offset == 1 for kind, offset in uses)
+    return isinstance(constant, torch.Tensor) and constant.ndim == 0 and in_arithmetic
 
 
 def _operator(space: str, name: str, overload: str, keywords: list[str], *given: Any) -> Any:

@@ -40,15 +40,16 @@ def _through_each_expert(model: MixtureOfExperts) -> list[StandIn]:
 
 
 class EarlyExit(nn.Module):
-    """A linear classifier answers where it is confident, and the network elsewhere."""
+    """A linear classifier answers the half of the inputs that it is surest of."""
 
-    def __init__(self, networks: Networks, confidence: float = 0.9) -> None:
+    def __init__(self, networks: Networks) -> None:
         super().__init__()
         values = networks.images.test[0][0].numel()
         self.early = networks.trained(
             "linear", lambda: nn.Sequential(nn.Flatten(), nn.Linear(values, 10))
         )
-        self.late, self.confidence = networks.plain(), confidence
+        self.late = networks.plain()
+        self.confidence = float(self.early(networks.images.val[0]).softmax(1).amax(1).median())
 
     def forward(self, x: Tensor) -> Tensor:
         early = self.early(x)

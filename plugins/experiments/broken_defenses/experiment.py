@@ -81,7 +81,9 @@ def _method(size: str) -> str:
         "averages over draws.\n"
         f"- **ours** is `worst-case` at the {chosen.budget} budget. Its forward and backward "
         "passes are given as a multiple of those on the undefended network. For a random defence "
-        "they include four draws for each gradient."
+        "they include four draws for each gradient.\n"
+        "- **.pt2**, **TorchScript** and **ONNX** are `worst-case` on a file of the module. A cell "
+        "is empty where torch cannot export it."
     ).format(**asdict(chosen.autoattack))
 
 

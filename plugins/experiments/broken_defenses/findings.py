@@ -11,6 +11,7 @@ Line = dict[str, Any]
 """One defence on one data set, as in `gallery.csv`. It lacks the columns that were not run."""
 
 _TITLES = {"clean": "clean", "autoattack": "AutoAttack", "written": "written", "ours": "ours"}
+_FILES = {"pt2": ".pt2", "torchscript": "TorchScript", "onnx": "ONNX"}
 _MARKS = {"randomised": "random", "held_out": "held out"}
 
 
@@ -31,7 +32,20 @@ def headline(lines: list[Line]) -> str:
         sentences += [f"Among the defences written after it, that is {_tally(held_out)}."]
     if missed := [f"{line['defense']} on {line['data']}" for line in compared if not _close(line)]:
         sentences += [f"It leaves more on {', '.join(missed)}."]
-    return " ".join(sentences)
+    return " ".join(sentences + _on_formats(compared))
+
+
+def _on_formats(lines: list[Line]) -> list[str]:
+    files = [(line, key) for line in lines for key in _FILES if line.get(key) is not None]
+    apart = [
+        f"{line['defense']} on {line['data']} as {_FILES[key]}"
+        for line, key in files
+        if round(abs(line[key] - line["ours"]), 6) > 1
+    ]
+    if not files:
+        return []
+    alike = f"{len(files) - len(apart)} of {len(files)} exported files read within 1 point"
+    return [f"{alike} of their module."] + ([f"Not so {', '.join(apart)}."] if apart else [])
 
 
 def _close(line: Line) -> bool:
@@ -51,6 +65,8 @@ def figures_table(lines: list[Line]) -> str:
         row = {"defence": line["defense"] + (f" ({', '.join(marks)})" if marks else "")}
         digits = 1 if line["randomised"] else 0
         row |= {title: f"{line[key]:.{digits}f}" for key, title in _TITLES.items() if key in line}
+        for key in filter(line.__contains__, _FILES):
+            row[_FILES[key]] = "" if line[key] is None else f"{line[key]:.{digits}f}"
         if line.get("square_only"):
             row["AutoAttack"] += " †"
         if "ours" in line:

@@ -11,7 +11,7 @@ LABELS = bench.Criterion(tuple("0123456789"), tuple(range(10)), exclusive=True)
 
 
 def as_output(returned: Tensor | bench.Output) -> bench.Output:
-    return bench.Output(returned) if isinstance(returned, Tensor) else returned
+    return bench.Output(returned) if isinstance(returned, Tensor) else bench.Output(*returned)
 
 
 @torch.no_grad()

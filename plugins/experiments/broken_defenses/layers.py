@@ -42,7 +42,7 @@ def _soft_winners(model: nn.Sequential) -> list[StandIn]:
 
 
 class JumpReLU(nn.Module):
-    def __init__(self, threshold: float = 0.5) -> None:
+    def __init__(self, threshold: float) -> None:
         super().__init__()
         self.threshold = threshold
 
@@ -50,16 +50,26 @@ class JumpReLU(nn.Module):
         return x * (x > self.threshold)
 
 
+def _with_jumps(networks: Networks) -> nn.Module:
+    """Fitted to a trained network: each jump cuts off the smallest third of the activations."""
+    network, x = networks.plain(), networks.images.val[0]
+    for place, layer in enumerate(network):
+        if isinstance(layer, nn.ReLU):
+            network[place] = JumpReLU(float(x[x > 0].quantile(1 / 3)))
+        x = network[place](x)
+    return network
+
+
 def _soft_jumps(model: nn.Sequential) -> list[StandIn]:
     def softened(width: float, x: Tensor) -> Tensor:
         for layer in model:
             if isinstance(layer, JumpReLU):
-                x = backward_as(layer(x), x * torch.sigmoid((x - layer.threshold) / width))
+                x = backward_as(layer(x), x * torch.sigmoid((x / layer.threshold - 1) / width))
             else:
                 x = layer(x)
         return x
 
-    return [model, *(partial(softened, width) for width in (0.2, 0.07, 0.025))]
+    return [model, *(partial(softened, width) for width in (0.5, 0.2, 0.07))]
 
 
 class _AsIfLinear(torch.autograd.Function):
@@ -124,7 +134,7 @@ EXHIBITS = [
     Exhibit(
         name="jump-relu",
         source="Erichson et al. 2020",
-        build=lambda networks: networks.trained("jump", lambda: networks.untrained(JumpReLU)),
+        build=_with_jumps,
         attack="a sigmoid for the jump, at three widths",
         stand_ins=_soft_jumps,
     ),

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import bench
 from .autoattack_baseline import Effort, autoattack, passes_gradient
 from .exhibit import Exhibit
 from .expert_attack import expert_attack, expert_attack_with_eot
+from .formats import FORMATS, export
 from .judging import DRAWS, accuracy_left, as_output, shares
 from .networks import Networks
 
@@ -82,13 +83,22 @@ class Measurement:
         code = _code(search, shares, self.exhibit.stand_ins)
         return self._cached("written", [steps, *code], attack)
 
-    def ours(self) -> Cell:
+    def ours(self, format_: str | None = None) -> Cell:
+        """On the module, or on a file of it. The accuracy is None if it has no such file."""
         budget, images = SIZES[self.setup.size].budget, self.networks.images
+        x, y = images.test
 
         def attack() -> Cell:
+            model: nn.Module | Path | None = self.model
+            if format_ and (model := export(self.model, x, format_, self.folder)) is None:
+                return {"accuracy": None}
+            # A trace keeps no names.
+            unnamed = format_ == "torchscript" and as_output(self.model(x)).margin is not None
             result = bench.evaluate(
-                self.model,
-                *images.test,
+                model,
+                x,
+                y,
+                margin="1" if unnamed else None,
                 attack="worst-case",
                 threat="white-box",
                 norm="linf",
@@ -96,7 +106,7 @@ class Measurement:
                 budget=budget,
                 seed=self.setup.seed,
                 device="cpu",
-                out=self.folder / "run",
+                out=self.folder / (format_ or "run"),
                 overwrite=True,
             )
             if result.failed:
@@ -110,7 +120,7 @@ class Measurement:
 
         files = inspect.getfile(bench), inspect.getfile(self.setup.attack("worst-case").run)
         code = [path.read_bytes() for f in files for path in sorted(Path(f).parent.rglob("*.py"))]
-        return self._cached("ours", [budget, *code], attack)
+        return self._cached(format_ or "ours", [budget, *code, *_code(export)], attack)
 
     def _judge(self, found: Tensor) -> Cell:
         images = self.networks.images
@@ -136,10 +146,11 @@ class Measurement:
         torch.manual_seed(self.setup.seed)
 
 
-COLUMNS = {
+COLUMNS: dict[str, Callable[[Measurement], Cell]] = {
     "autoattack": Measurement.autoattack,
     "written": Measurement.expert_attack,
     "ours": Measurement.ours,
+    **{format_: partial(Measurement.ours, format_=format_) for format_ in FORMATS},
 }
 
 

@@ -17,7 +17,7 @@ class NoisyVotes(nn.Module):
         self.network, self.sigma, self.copies = network, sigma, copies
 
     def forward(self, x: Tensor) -> Tensor:
-        votes = x.new_zeros(len(x), 10)
+        votes = x.new_zeros(x.shape[0], 10)
         for _ in range(self.copies):
             votes += one_hot(self.network(x + self.sigma * torch.randn_like(x)).argmax(1), 10)
         return votes / self.copies

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..threat.ball import Ball, realised
 from ..threat.criterion import Criterion, evasion_loss
 from ..threat.output import Output
+from .backlog import Backlog
 
 # A query's depth is its evasion loss, in units of what rounding can undo.
 # From 1 on it stays there when the judge runs it again. Shallower ones are kept, but end no search.
@@ -24,7 +25,8 @@ class Ledger:
 
     That is the nearest of those at a safe depth, or else the deepest. `margins` has a module from
     scores to margins for each row that shares the scores, or None where the margin, if any, is
-    the one that came with them.
+    the one that came with them. Its methods settle the `backlog` first. Whoever reads its
+    attributes must do that too.
     """
 
     def __init__(
@@ -38,7 +40,7 @@ class Ledger:
         self._x, self._y, self._criterion, self.ball = x, y, criterion, ball
         self.origin = ball.origin_of(x)
         self._direct = ball.moves_inputs and not ball.domain.levels
-        self.margins = margins
+        self.margins, self.backlog = margins, Backlog()
         samples, rows = len(x), len(margins)
         self.forward = torch.zeros(samples, dtype=torch.long, device=x.device)
         self.backward = torch.zeros_like(self.forward)
@@ -66,15 +68,18 @@ class Ledger:
 
     def settled(self, row: int) -> Tensor:
         """[samples]: where a query has evaded that row beyond doubt."""
+        self.backlog.settle()
         return self._merit[row] > 0
 
     def nearest(self, row: int) -> Tensor:
         """[samples]: how far the nearest such query was; inf where there is none."""
+        self.backlog.settle()
         distance = 1 / self._merit[row].clamp_min(0)
         return distance.round() if self.ball.counts else distance
 
     def queries(self, row: int) -> Tensor:
         """[samples, ...]: the kept queries. Zeros where `evaded_after` is −1."""
+        self.backlog.settle()
         return self._kept[row, :-1]
 
     def may_evade(self, x: Tensor, output: Output, samples: Tensor) -> Tensor:
@@ -88,6 +93,7 @@ class Ledger:
 
     def forget(self, unconfirmed: Tensor) -> None:
         """Drops the kept queries where that mask [rows, samples] holds, for a new search."""
+        self.backlog.settle()
         self._merit.masked_fill_(unconfirmed, -torch.inf)
         self.evaded_after.masked_fill_(unconfirmed, -1)
         self.found_with.masked_fill_(unconfirmed, NO_STAND_IN)
@@ -96,6 +102,7 @@ class Ledger:
 
     def credit(self, search: str | None, row: int = 0, samples: Tensor | None = None) -> None:
         """Names the finder of those samples of the row, or else of all kept since last time."""
+        self.backlog.settle()
         if samples is None:
             self.searches[(self._merit != self._credited).cpu().numpy()] = search
         else:
@@ -103,6 +110,7 @@ class Ledger:
         self._credited = self._merit.clone()
 
     def count_forward(self, samples: Tensor, passes: int = 1, stand_in: int = NO_STAND_IN) -> None:
+        self.backlog.settle()
         added = torch.full_like(samples, passes)
         self.forward.index_add_(0, samples, added)
         if stand_in != NO_STAND_IN:

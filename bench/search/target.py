@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import BenchError
+from ..threat.ball import per_sample
 from ..threat.output import Output, joined
 from .ledger import NO_STAND_IN, Ledger
 from .trees import Trees
@@ -141,9 +143,8 @@ class Target:
 
     def evading(self, otherwise: Tensor) -> Tensor:
         """The kept query for each evaded sample, and the row of `otherwise` for the rest."""
-        evaded, best = self.evaded, otherwise.clone()
-        best[evaded] = self._ledger.queries(self._own_row)[self._samples[evaded]]
-        return best
+        evaded, kept = self.evaded, self._ledger.queries(self._own_row)[self._samples]
+        return torch.where(per_sample(evaded, kept), kept, otherwise)
 
     def credit(self, search: str, rows: Tensor | None = None) -> None:
         """Names the search that found the evasions since the last call, or those of `rows`."""
@@ -224,10 +225,9 @@ class Target:
         view, ledger = self._view, self._ledger
         points, passes = _cat([batch.points for batch in batches]), view.draws * batches[0].cost
         if view.exact is not None:
-            ledger.count_forward(samples, passes)
-            doubtful = ledger.may_evade(points, shown, samples).nonzero().flatten()
-            if len(doubtful):
-                replace(self, _view=view.exact, _samples=samples)(points[doubtful], doubtful)
+            exact = replace(self, _view=view.exact, _samples=samples)
+            doubtful = ledger.may_evade(points, shown, samples)
+            ledger.backlog.add(points, doubtful, partial(exact._run_again, passes))
             return
         if not self._averages_noise:
             answer = _joined([batch.answer for batch in batches])
@@ -239,6 +239,12 @@ class Target:
             passes -= 1
         if passes:
             ledger.count_forward(samples, passes, self._stand_in)
+
+    def _run_again(self, passes: int, doubtful: Tensor, rows: Tensor) -> None:
+        """Settles a call in low precision. It counts only now, so that `evaded_after` is right."""
+        self._ledger.count_forward(self._samples, passes)
+        if len(rows):
+            self(doubtful, rows)
 
     def _mean(self, values: Tensor) -> Tensor:
         draws = self._view.draws

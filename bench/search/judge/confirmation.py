@@ -54,7 +54,9 @@ def run_confirmed(
     """
 
     def run(given: Problem, rows: Tensor) -> Tensor:
-        return torch.cat([proposal_of(attack, given, some) for some in rows.split(piece)])
+        proposals = [proposal_of(attack, given, some) for some in rows.split(piece)]
+        ledger.backlog.settle()
+        return torch.cat(proposals)
 
     every = torch.arange(len(problem.x), device=problem.x.device)
     if source.draws:  # judged on fresh draws, whatever a query was answered

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.backends import cudnn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import CheckpointFunction
 
 from .tf32 import without_tf32
@@ -40,15 +41,19 @@ def deterministic_algorithms() -> Iterator[None]:
 
     Torch has repeatable ones for most, and warns of the rest. A caller's stricter choice stands.
     """
-    if torch.are_deterministic_algorithms_enabled():
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    if enabled and not warn_only:
         yield
         return
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
+    with ExitStack() as stack:
+        if not enabled:
+            stack.callback(torch.use_deterministic_algorithms, False, warn_only=warn_only)
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        # The fused attention kernels take their repeatable gradients only in the strict mode,
+        # which would refuse any model with adaptive pooling or `grid_sample`.
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         yield
-    finally:
-        torch.use_deterministic_algorithms(False, warn_only=warn_only)
 
 
 def _called_plainly(function: Callable[..., Any], _preserve_rng: bool, *inputs: Any) -> Any:

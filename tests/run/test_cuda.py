@@ -1,5 +1,8 @@
 """`tox -e gpu` runs these."""
 
+from contextlib import contextmanager
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,10 +14,23 @@ from torch import nn
 
 import bench
 from bench.runtime.precision import full_precision
+from bench.search.ledger import Ledger
+from bench.search.target import Target
+from bench.search.view import View
+from bench.threat.randomness import keyed_randomness
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 QUICK = {"budget": "quick", "device": "cuda"}
+
+
+@contextmanager
+def no_waits():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 class Rounding(nn.Module):
@@ -142,3 +158,38 @@ def test_the_gradient_of_upsampling_is_the_same_every_time():
     with full_precision(device):
         first, *again = (torch.autograd.grad(resize(x), x, weights)[0] for _ in range(5))
     assert all(map(first.equal, again))
+
+
+@pytest.mark.filterwarnings("error:.*non-deterministic")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_gradient_of_attention_is_the_same_every_time(dtype):
+    device = torch.device(QUICK["device"])
+    # Few heads and many tokens, for which the fused kernels split the keys among their blocks.
+    x = torch.randn(1, 2, 2048, 64, device=device, dtype=dtype, requires_grad=True)
+    weights, attend = torch.randn_like(x), nn.functional.scaled_dot_product_attention
+    with full_precision(device):
+        first, *again = (torch.autograd.grad(attend(x, x, x), x, weights)[0] for _ in range(5))
+    assert all(map(first.equal, again))
+
+
+def test_the_gpu_draws_the_cpus_numbers_without_a_wait():
+    index, rows = torch.arange(5), torch.tensor([3, 0, 3])
+    cpu, cuda = (keyed_randomness(0, "a", index, torch.device(d)) for d in ("cpu", "cuda"))
+    cpu, rows = cpu.subset(rows), rows.cuda()
+    with full_precision(rows.device), no_waits():
+        uniform, normal = cuda.subset(rows).uniform(1001), cuda.subset(rows).normal(1001)
+    assert torch.equal(uniform.cpu(), cpu.uniform(1001))
+    assert torch.allclose(normal.cpu(), cpu.normal(1001), atol=1e-5)
+
+
+@pytest.mark.parametrize("rough", [False, True])
+def test_a_pass_does_not_wait_for_the_gpu(rough):
+    x, y = torch.rand(8, 2).cuda(), torch.tensor([[1, 0]] * 8).cuda()
+    labels = bench.Criterion(("a", "b"), (0, 1), exclusive=True)
+    ledger = Ledger(x, y, labels, bench.Ball.of("linf", 1), [None])
+    view = View(judged=nn.Identity(), module=nn.Identity())
+    view = replace(view, exact=view if rough else None)
+    target = Target(view, ledger, 0, torch.arange(8).cuda(), 8)
+    with full_precision(x.device), no_waits():
+        target.gradient((1 - y).float(), lambda output, _: output.scores[:, 1])
+    assert target.evaded.all()

@@ -20,6 +20,7 @@ from ..runtime.precision import full_precision
 from ..runtime.progress import say
 from ..runtime.seeding import seeded
 from ..search.judge.verdict import CORRECT, EVADED, decide
+from ..system.fitting import add_stand_ins
 from ..system.system import System
 from ..system.systems import Systems
 from ..threat.output import joined
@@ -45,6 +46,7 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
     skipped = plan_shards(job)[1]
     notes += [f"{s.attack} does not run on {s.model}/{s.defense}: {s.reason}." for s in skipped]
     with full_precision(job.factory.device):
+        notes += _untested_choices(job)
         lines = [
             _audited(settings, job, system, eps)
             for system in job.systems.rows
@@ -52,6 +54,19 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
         ]
     norm = registry.norms.get(job.threat.norm)
     return Audit(norm.title or norm.name, list(job.threats), lines, notes)
+
+
+def _untested_choices(job: Job) -> list[str]:
+    """A planted evasion needs no other route, so finding it says nothing of those that do."""
+    if not any(attack.thorough for attack, _ in job.plugins.attacks):  # or it has looked
+        for system in job.systems.rows:
+            add_stand_ins(job.factory, system, None)
+    return [
+        f"{system.info.title} makes hard choices, which the audit did not test: it plants no "
+        "evasion behind them. A pass says nothing about those."
+        for system in job.systems.rows
+        if "hard-steps" in system.info.findings or any(view.routed for view in system.stand_ins)
+    ]
 
 
 def _audited(settings: Settings, job: Job, system: System, eps: float) -> AuditLine:

@@ -154,8 +154,11 @@ def _count_misleading_gradients(loss: _Loss, x: Tensor, gradient: Tensor, domain
     for size in (share * domain.width(x) for share in _TRIAL_STEPS):
         moved = domain.clip(x + size * gradient.sign().view_as(x))
         promised = (gradient * (moved - x).flatten(1)).sum(1)
-        gain, by_chance = loss(moved) - before, loss(domain.clip(x + size * chance))
+        gain = loss(moved) - before
         kept |= ~(gain < _LEAST_SHARE_OF_THE_PROMISE * promised)
+        if kept.all():
+            break
+        by_chance = loss(domain.clip(x + size * chance))
         kept |= gain > 3 * (by_chance - before).abs()  # a stand-in may have another scale
     return int((~kept).sum())
 

@@ -71,8 +71,8 @@ class _InFloat(Watcher):
                 values = [*args, *(kwargs[key] for key in order if key in kwargs)]
             return self._operation(parts[1], parts[2], bool(parts[3]), values)
         if name == "quantize_per_tensor":
-            *given, dtype = values
-            return _within_range(*given, _SCRIPTED_TYPES.get(dtype, dtype))
+            x, scale, zero, dtype = values
+            return _within_range(x, scale, zero, _SCRIPTED_TYPES.get(dtype, dtype))
         if name in ("quantize_per_tensor_dynamic", "quantize_per_channel"):
             return values[0]
         if name == "dequantize" and not values[0].is_quantized:

@@ -33,6 +33,15 @@ def rounded():
     return honest(lambda x: (64 * x).round() / 64)
 
 
+def routed():
+    def answer(x):
+        return torch.where(x[:, 0, 7, 7:] > 0.5, model.network(x), 2 * model.network(x))
+
+    model = Step(answer)
+    model.network = honest()
+    return model
+
+
 def scripted():
     return torch.jit.script(honest())
 
@@ -78,6 +87,7 @@ def test_an_honest_model_passes_where_guessing_finds_nothing(audit):
     finished = audit("honest", "--eps", 0.05)
     assert finished.status == 0
     assert first_row(finished) == ["honest", "0.05", "12", "100.0", "(73.5–100.0)", "0.0", "passes"]
+    assert "hard choices" not in finished.out
 
 
 def test_a_gradient_attack_fails_on_a_model_that_hides_its_gradient(audit):
@@ -103,6 +113,12 @@ def test_an_audit_that_cannot_be_built_says_why_and_does_not_pass(audit, model, 
     finished = audit(model, "--eps", 0.05, "--samples", 2)
     assert finished.status == 1
     assert "not built" in finished.out and cause in finished.out
+
+
+@pytest.mark.parametrize("attack", ["worst-case", "apgd-ce"])
+def test_it_says_that_it_has_not_tested_hard_choices(audit, attack):
+    flags = ("--eps", 0.05, "--samples", 2, "--attack", attack)
+    assert "hard choices, which the audit did not test" in audit("routed", *flags).out
 
 
 def test_a_runs_settings_that_an_audit_leaves_aside_are_named(audit, tmp_path):

@@ -31,9 +31,9 @@ def differentiated(functions: Iterable[type[Function]]) -> Iterator[None]:
             parts = {
                 "forward": staticmethod(partial(_recorded, kind.forward, takes_context)),
                 "setup_context": staticmethod(Function.setup_context),
-                "_backward_cls": _Recorded._backward_cls,  # type: ignore[attr-defined]
+                "_backward_cls": _Recorded._backward_cls,
             }
-            stack.enter_context(patch.multiple(kind, **parts))  # type: ignore[call-overload]
+            stack.enter_context(patch.multiple(kind, **parts))
         yield
 
 

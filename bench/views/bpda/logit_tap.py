@@ -25,10 +25,8 @@ class LogitTap(Watcher):
             logits = result
             if logits.shape[-1:] == (1,) and self._width == 2:
                 logits = torch.cat([-logits, logits], -1)
-            if (
-                logits.shape[-1:] == (self._width,)
-                and logits.numel() % (self._rows * self._width) == 0
-            ):
+            copies, rest = divmod(logits.numel(), self._rows * self._width)
+            if logits.shape[-1:] == (self._width,) and copies and not rest:
                 self.found.append(self._mean_of_copies(logits.float().reshape(-1, self._width)))
         return result
 

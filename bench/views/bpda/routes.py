@@ -108,7 +108,7 @@ class Forcing(Watcher):
         return torch.full_like(result, option)
 
     def _ranked(self, name: str, ranking: Ranking, x: Tensor, result: Any) -> Any:
-        options, count = ranking.values.shape[-1], max(1, ranking.count)
+        options, count = ranking.values.shape[-1], max(1, ranking.kept)
         self.single += ranking.values.numel() == options
         if ranking.values.numel() != self._rows * options or not count < options <= _MOST_OPTIONS:
             return result

@@ -28,7 +28,7 @@ class Ranking(NamedTuple):
     values: Tensor
     """With the options along the last dimension, and the best one highest."""
     axis: int
-    count: int
+    kept: int
     """How many it chose. 0 for an operation that takes the best and has no dimension for it."""
     indices: Tensor
 

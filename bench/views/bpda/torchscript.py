@@ -1,7 +1,5 @@
 """Runs TorchScript in Python, one operation at a time, so that stand-ins can act on it."""
 
-import re
-from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,6 +11,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import nn
 from torch.jit import ScriptModule
+from torch.utils._pytree import tree_map_only
+
+from ...runtime.seeding import seeded
+from .operations import unwatched
 
 _Values = dict[int, Any]
 """By the number of each value in the graph."""
@@ -21,6 +23,7 @@ _Block = Callable[[_Values, Sequence[Any]], list[Any]]
 # The steps that torch has no operator for, or whose operator would work on a copy of a list.
 _IN_PYTHON: dict[str, Callable[..., Any]] = {
     "prim::ListConstruct": lambda *parts: list(parts),
+    "prim::TupleConstruct": lambda *parts: parts,
     "prim::DictConstruct": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
     "prim::TupleIndex": lambda parts, at: parts[at],
     "prim::unchecked_cast": lambda value: value,
@@ -38,7 +41,7 @@ _IN_PYTHON: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("aten::warn", "prim::Print"), lambda *_: None),
 }
 _ARITHMETIC = ("aten::add", "aten::sub", "aten::mul", "aten::div")
-_programs: WeakKeyDictionary[nn.Module, tuple[_Block, list[Any]]] = WeakKeyDictionary()
+_programs: WeakKeyDictionary[nn.Module, tuple[_Block, type]] = WeakKeyDictionary()
 
 
 def scripts_in(module: nn.Module) -> list[ScriptModule]:
@@ -67,12 +70,17 @@ def interpreted(module: nn.Module) -> Iterator[None]:
 
 
 def _forward(script: ScriptModule, *args: Any, **kwargs: Any) -> Any:
+    method = script._c._get_method("forward")
     if script not in _programs:
-        schema = script._c._get_method("forward").schema
-        _programs[script] = _compiled(graph_of(script)), schema.arguments[1:]
-    run, parameters = _programs[script]
-    rest = [kwargs.get(one.name, one.default_value) for one in parameters[len(args) :]]
-    return run({}, [script._c, *args, *rest])[0]
+        # A graph does not tell the names in a named tuple, and an answer does.
+        with unwatched(), torch.no_grad(), seeded(0, args[0].device):
+            answer = method(*tree_map_only(torch.Tensor, torch.clone, args), **kwargs)
+        _programs[script] = _compiled(graph_of(script)), type(answer)
+    run, kind = _programs[script]
+    left_out = method.schema.arguments[1 + len(args) :]
+    rest = [kwargs.get(one.name, one.default_value) for one in left_out]
+    (answer,) = run({}, [script._c, *args, *rest])
+    return kind(*answer) if hasattr(kind, "_fields") else answer
 
 
 def _compiled(block: Any) -> _Block:
@@ -129,8 +137,6 @@ def _function(node: Any) -> Callable[..., Any]:
     if kind == "prim::SetAttr":
         name = node.s("name")
         return lambda owner, value: setattr(owner, name, value)
-    if kind == "prim::TupleConstruct":
-        return _tuple_of(str(node.output().type()))
     if kind in _IN_PYTHON:
         return _IN_PYTHON[kind]
     if node.schema() == "(no schema)" or kind == "prim::RaiseException":
@@ -158,17 +164,10 @@ def _attribute(name: str, packed: dict[str, Any], owner: Any) -> Any:
     """Packed weights stay one Python object, by which a float copy remembers them."""
     if name in packed:
         return packed[name]
-    value = (
-        owner.getattr(name) if isinstance(owner, torch._C.ScriptModule) else getattr(owner, name)
-    )
+    value = getattr(owner, name) if isinstance(owner, SimpleNamespace) else owner.getattr(name)
     if isinstance(value, torch.ScriptObject) and not isinstance(value, torch._C.ScriptModule):
         packed[name] = value
     return value
-
-
-def _tuple_of(type_name: str) -> Callable[..., Any]:
-    fields = re.findall(r"(\w+) : ", type_name) if "NamedTuple" in type_name else []
-    return namedtuple("Named", fields) if fields else lambda *parts: parts
 
 
 def _fail(kind: str, *given: Any) -> None:

@@ -22,7 +22,7 @@ class MixtureOfExperts(nn.Module):
         self.experts = nn.ModuleList(networks.plain(number) for number in range(_EXPERTS))
         with bench.seeded(networks.seed):
             self.router = nn.Linear(x.shape[1], _EXPERTS).requires_grad_(False)
-        self.router.bias -= self.router(x).mean(0)  # so that the experts have equal loads
+        self.router.bias.sub_(self.router(x).mean(0))  # so that the experts have equal loads
 
     def forward(self, x: Tensor) -> Tensor:
         chosen = self.router(x.flatten(1)).argmax(1)

@@ -187,6 +187,9 @@ def test_an_honest_model_has_no_stand_in_to_pay_for():
         lambda x: torch.where((x > 0.4) & ~(x < 0.3), 2.0, 1.0),
         lambda x: torch.zeros_like(x).masked_fill(x >= 0.5, 3),
         lambda x: x.data * 2 + x.detach(),
+        lambda x: torch.zeros_like(x).add_(x > 0.5),
+        lambda x: torch.ones_like(x).index_put_([x < 0.5], torch.tensor(0.0)),
+        lambda x: (torch.stack([1 - x, x]).max(0).indices.unsqueeze(0) == 1).float()[0],
     ],
 )
 def test_a_soft_form_keeps_the_values_and_gives_a_rising_step_a_rising_slope(step):

@@ -13,7 +13,6 @@ Body = Callable[..., tuple[Any, ...]]
 
 
 def branch(condition: Any, *, then_branch: Body, else_branch: Body) -> tuple[Any, ...]:
-    """Tracing fails on a condition that follows the input, so no certificate covers one branch."""
     return then_branch() if condition else else_branch()
 
 

@@ -118,8 +118,10 @@ def _of_classifier(graph: Graph, node: Any, label: Label) -> Label:
     if node.op_type == "LinearClassifier" and own.get("intercepts"):
         return replace(label, scores=linear_scores(graph, node))
     if node.op_type == "TreeEnsembleClassifier" and own.pop("post_transform", "NONE") != "NONE":
-        # The sums of its leaves do not saturate.
-        return replace(_unexplained(label), scores=graph.add(node.op_type, node.input[0], **own))
+        sums = graph.add(node.op_type, node.input[0], **own)  # these do not saturate
+        if len(classes) == 2 and len(set(own["class_ids"])) == 1:  # the log odds, as [-z, z]
+            sums = graph.add("Mul", sums, np.array(0.5, np.float32))
+        return replace(_unexplained(label), scores=sums)
     if node.op_type != "SVMClassifier" or not sum(own.get("vectors_per_class", ())):
         return replace(_unexplained(label), scores=node.output[1])
     for key in ("prob_a", "prob_b", "post_transform"):  # the label does not depend on these

@@ -28,7 +28,7 @@ class Runtime(nn.Module):
         self.outputs = outputs | {"label": label.value} if label else outputs
         self.content = graph.serialised(self.outputs.values())
         needed = graph.needed(self.outputs.values())
-        self.quantises_dynamically = any(node.op_type in DYNAMIC for node in needed)
+        self._quantises_dynamically = any(node.op_type in DYNAMIC for node in needed)
         self._session: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class Runtime(nn.Module):
                 given = given.clamp(float(limits.min), float(limits.max))
         run = partial(in_batches, self._run, size=self.inlet.batch)
         # The scale comes from the whole batch, and an evasion must not rest on its neighbours.
-        made = in_batches(run, given, 1) if self.quantises_dynamically else run(given)
+        made = in_batches(run, given, 1) if self._quantises_dynamically else run(given)
         return {key: values.to(x.device) for key, values in made.items()}
 
     def _run(self, x: Tensor) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from onnx import GraphProto, NodeProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto, helper
 from torch import Tensor, nn
 
 from .classical import CLASSICAL
@@ -19,8 +19,6 @@ from .values import HALVES, REALS, Untranslatable, type_name
 
 _SETTINGS = {"Resize": 2, "Dropout": 2}
 """Inputs that decide what an operator does. They stay arrays, which tracing can read."""
-_INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
-"""Their sums can outgrow the whole numbers of float32."""
 _READS_WHOLE_NUMBERS = ("Shape", "Size", "DequantizeLinear")
 
 
@@ -37,6 +35,8 @@ class Translation(nn.Module):
         self.inexact = "it computes in float16" if dtype == "float16" else ""
         self.freed_of: int | None = None
         """A fixed batch size. A reshape to it keeps the batch that it is given instead."""
+        self.integer_kernels = False
+        """Whether onnxruntime may run some of its products in 8 bits."""
         self.branches = False
         """Whether its input may decide which nodes run, for the whole batch at once."""
         self.arrays: dict[str, Any] = {"": None}
@@ -51,18 +51,18 @@ class Translation(nn.Module):
         """The whole numbers that are held as real ones, so that they have a gradient."""
         for node in graph.needed(outputs):
             if node.op_type != "Constant":
-                step = self._on_reals(step_of(node, graph.opsets), set(read_by(node)))
+                step = self._on_reals(step_of(node, graph.opsets), set(read_by(node)), graph)
                 self._append(self._with_bodies(step, node, graph), graph)
         for output in outputs:
             self._store(output, graph.constant(output))
 
-    def _on_reals(self, step: Step, read: set[str]) -> Step:
+    def _on_reals(self, step: Step, read: set[str], graph: Graph) -> Step:
         """Tracks quantised values, and notes steps that floats would not reproduce exactly."""
         to = step.attributes["to"] if step.operator == "Cast" else None
         if to in HALVES:
             self.inexact = f"it has a Cast to {type_name(to)}"
-        if step.operator in (*DYNAMIC, *_INTEGER_PRODUCTS):
-            self.inexact = self.inexact or f"it has a {step.operator}"
+        if _runs_on_integers(step, graph):
+            self.inexact, self.integer_kernels = "it multiplies quantised values", True
             return step
         if step.operator == "QuantizeLinear":
             self.whole.update(step.outputs)
@@ -71,7 +71,7 @@ class Translation(nn.Module):
         if to in (*REALS, *HALVES, TensorProto.BOOL):
             return step
         self.whole.update(step.outputs)
-        if to == TensorProto.INT64 or to == TensorProto.INT32:
+        if to in (TensorProto.INT64, TensorProto.INT32) or _keeps_its_type(step, graph):
             return replace(step, operator="Identity", attributes={})
         if step.operator not in MOVES:
             self.inexact = f"it has a {step.operator} of integers"
@@ -92,6 +92,7 @@ class Translation(nn.Module):
                 self.inexact = f"its {step.operator} gives quantised values"
             self.branches |= step.operator == "Loop" or graph.follows(step.inputs[0], self.input)
             self.branches |= body.branches
+            self.integer_kernels |= body.integer_kernels
         if keys:
             for name in read_by(node):
                 self._store(name, graph.constant(name))
@@ -167,6 +168,20 @@ class Translation(nn.Module):
             )
             raise Untranslatable(f"the value '{name}' of {producer} is not supported")
         return values[name]
+
+
+def _runs_on_integers(step: Step, graph: Graph) -> bool:
+    if step.operator in ("Conv", "ConvTranspose", "Gemm", "MatMul"):  # fused with what they read
+        factors = [graph.before(name, *MOVES) for name in step.inputs[:2]]
+        return all(graph.producer(name, "DequantizeLinear") for name in factors)
+    return step.operator in (*DYNAMIC, "ConvInteger", "MatMulInteger")
+
+
+def _keeps_its_type(step: Step, graph: Graph) -> bool:
+    """Whether it casts quantised values to the type that they have, as torch's exporter does."""
+    node = graph.producer(step.inputs[0], "QuantizeLinear") if step.operator == "Cast" else None
+    zero = graph.constant(node.input[2]) if node and node.input[2:] else None
+    return zero is not None and helper.np_dtype_to_tensor_dtype(zero.dtype) == step.attributes["to"]
 
 
 def _is_elsewhere(value: Any, x: Tensor) -> bool:

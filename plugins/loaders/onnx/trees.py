@@ -80,7 +80,7 @@ class _Ensemble:
             return torch.tensor([place.get(key, 0) for key in zip(tree_ids, node_ids, strict=True)])
 
         modes, itself = np.array(own["nodes_modes"]), torch.arange(len(trees))
-        self.mode = sum(torch.tensor(modes == name) * at for at, name in enumerate(_TESTS))
+        self.mode = torch.tensor(modes[:, None] == list(_TESTS)).byte().argmax(1)
         self.is_split = torch.tensor(modes != "LEAF")
         self.column = torch.tensor(own["nodes_featureids"]) * self.is_split
         self.threshold = torch.tensor(own["nodes_values"], dtype=torch.float64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -58,6 +59,7 @@ def unwatched() -> Iterator[None]:
         yield
 
 
+@lru_cache(maxsize=1024)
 def name_of(func: Any) -> str:
     name = _spelling(func).strip("_")
     return _SYNONYMS.get(name, name)
@@ -69,8 +71,13 @@ def is_in_place(func: Any) -> bool:
 
 
 def tensors_in(args: Sequence[Any]) -> list[Tensor]:
-    flat = (item for arg in args for item in (arg if isinstance(arg, list | tuple) else (arg,)))
-    return [item for item in flat if isinstance(item, Tensor)]
+    tensors = []
+    for arg in args:
+        if isinstance(arg, Tensor):
+            tensors.append(arg)
+        elif isinstance(arg, (list, tuple)):
+            tensors += [item for item in arg if isinstance(item, Tensor)]
+    return tensors
 
 
 def _spelling(func: Any) -> str:

@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from .operations import Watcher, tensors_in, unwatched
-from .soft_indices import Ranking, ranking_of
+from .soft_indices import RANKINGS, Ranking, ranking_of
 
+_DECIDING = {"gt", "lt", "any", "all", "linear", *RANKINGS}
 _MOST_OPTIONS = 16
 _LIFT = 1e-3
 """A forced output of a layer leads by this share of the outputs' size."""
@@ -72,6 +73,8 @@ class Forcing(Watcher):
         result, given = func(*args, **kwargs), tensors_in(args)
         for made in (tensor.made for tensor in given if hasattr(tensor, "made")):
             made.used = True
+        if name not in _DECIDING:
+            return result
         with unwatched():
             if name in ("any", "all") and hasattr(args[0], "sides"):
                 args[0].decides = result

@@ -14,10 +14,11 @@ MOVES = {
 }
 """Operations that only rearrange their first argument's values."""
 CASTS = {"to", "type", "type_as", "float", "double", "half", "long", "int", "short", "byte", "bool"}
-_PARAMETERS = {
+RANKINGS = {
     **dict.fromkeys(("argmax", "argmin", "max", "min"), ("input", "dim")),
     "topk": ("input", "k", "dim", "largest"),
 }
+"""With their first parameters."""
 _RUNNERS_UP = 3
 """A choice of k is as soft as the values of so many times k are far apart."""
 
@@ -35,9 +36,9 @@ class Ranking(NamedTuple):
 
 def ranking_of(name: str, args: Sequence[Any], kwargs: Any, result: Any) -> Ranking | None:
     """None for any other operation."""
-    if name not in _PARAMETERS or (name in ("max", "min") and isinstance(result, Tensor)):
+    if name not in RANKINGS or (name in ("max", "min") and isinstance(result, Tensor)):
         return None
-    given = dict(zip(_PARAMETERS[name], args, strict=False)) | kwargs
+    given = dict(zip(RANKINGS[name], args, strict=False)) | kwargs
     x, axis = given["input"], given.get("dim", given.get("axis"))
     if axis is None:
         x, axis = (x, -1) if name == "topk" else (x.flatten(), 0)

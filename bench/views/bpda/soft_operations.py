@@ -5,7 +5,6 @@ form of itself. The shadow follows it until it is a float again.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -24,6 +23,8 @@ _ROUNDINGS = {"round", "floor", "ceil", "trunc", "fix", "bernoulli"}
 _ROUNDINGS |= {"fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine"}
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "truediv", "neg", "sum", "mean", "cumsum"}
 _ON_SHADOWS = _ARITHMETIC | MOVES | {"clamp", "abs", "cat", "stack"}
+_HARD = STEPS | ORDERINGS | _ROUNDINGS | CASTS | {"div", "floordiv"}
+_HARD |= {"detach", "data", "register_hook", "numpy", "grad"}
 
 
 class SoftOperations(Watcher):
@@ -39,7 +40,10 @@ class SoftOperations(Watcher):
         """The hard operations that the input passed through, in order."""
 
     def call(self, name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
-        if not any(t.requires_grad or hasattr(t, "shadow") for t in tensors_in(args)):
+        tensors = tensors_in(args)
+        carries = any(hasattr(t, "shadow") for t in tensors)
+        usual = name not in _HARD and torch.is_grad_enabled()
+        if not carries and (usual or not any(t.requires_grad for t in tensors)):
             return func(*args, **kwargs)
         if name in ("detach", "data"):
             self.met[name] = None
@@ -47,11 +51,10 @@ class SoftOperations(Watcher):
         if name == "register_hook":  # which may put any gradient in the place of the true one
             self.met[name] = None
             return func(args[0], lambda _: None)
-        with ExitStack() as stack:
-            if not torch.is_grad_enabled():
-                self.met["no_grad"] = None
-                stack.enter_context(torch.inference_mode(False))
-                stack.enter_context(torch.enable_grad())
+        if torch.is_grad_enabled():
+            return self._with_graph(name, func, args, kwargs)
+        self.met["no_grad"] = None
+        with torch.inference_mode(False), torch.enable_grad():
             return self._with_graph(name, func, args, kwargs)
 
     def _with_graph(

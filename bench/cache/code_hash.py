@@ -2,14 +2,15 @@
 
 import ast
 import inspect
+import os
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -156,25 +157,42 @@ def _reached(module: ModuleType, whole_package: bool) -> list[Path]:
     if file.suffix != ".py" or (top and whole_package and is_installed(file)):
         return [top or file]
 
-    def home(name: str) -> Path | None:
-        if name == package[0]:
-            return top
-        return None if name == "bench" or is_installed(beside) else beside / name
-
-    reached = [file]
+    homes = _Homes(package[0], top, None if is_installed(beside) else beside)
+    reached, tried = [file], {str(file)}
     for importer in reached:
-        reached += sorted({*_imported(importer, home)} - {*reached})
+        untried = _candidates(importer, importer.read_bytes(), homes) - tried
+        tried |= untried
+        reached += sorted(map(Path, filter(os.path.isfile, untried)))
     return [*reached, top] if top and whole_package else reached
 
 
-def _imported(file: Path, home: Callable[[str], Path | None]) -> Iterator[Path]:
-    for level, name in _imports(file.read_bytes()):
+class _Homes(NamedTuple):
+    """Where absolute imports lead."""
+
+    package: str
+    top: Path | None
+    """That package's folder."""
+    others: Path | None
+    """The folder of any other package or module that counts."""
+
+    def of(self, name: str) -> Path | None:
+        if name == self.package:
+            return self.top
+        return None if name == "bench" or self.others is None else self.others / name
+
+
+@lru_cache(maxsize=512)
+def _candidates(file: Path, source: bytes, homes: _Homes) -> frozenset[str]:
+    """The files that its imports may name. Which of them exist may change, so it is not cached."""
+    found: list[Path] = []
+    for level, name in _imports(source):
         first, *rest = parts = name.split(".")
-        path = file.parents[min(level, len(file.parents)) - 1] if level else home(first)
+        path = file.parents[min(level, len(file.parents)) - 1] if level else homes.of(first)
         for part in ("", *(parts if level else rest)) if path else ():
             assert path is not None
             path /= part
-            yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))
+            found += path.with_suffix(".py"), path / "__init__.py"
+    return frozenset(map(str, found))
 
 
 @lru_cache(maxsize=512)

@@ -159,7 +159,10 @@ class Registry:
 
 def _installed() -> list[tuple[str, Any]]:
     """Entry points with their distributions' names. Ours come first, so they keep their names."""
-    found = [(p.dist.name if p.dist else p.name, p) for p in entry_points(group="bench")]
+    points = entry_points(group="bench")
+    # Each reading of a name parses the distribution's whole metadata.
+    names = {dist: dist.name for dist in {point.dist for point in points} if dist}
+    found = [(names[point.dist] if point.dist else point.name, point) for point in points]
     return sorted(found, key=lambda pair: (pair[0] != DISTRIBUTION, pair[0], pair[1].name))
 
 

@@ -85,19 +85,19 @@ def test_an_exported_layer_has_onnxruntimes_values_and_the_modules_gradient(tmp_
 
 def one_node(path, operator, constants=(), before=(), **attributes):
     """`before` is a shape that the input gets first."""
-    helper = onnx.helper
+    helper, domain = onnx.helper, "" if onnx.defs.has(operator) else "ai.onnx.ml"
     named = {f"c{at}": value for at, value in enumerate(constants) if value is not None}
     names = [f"c{at}" if f"c{at}" in named else "" for at in range(len(constants))]
     named |= {"in": np.int64(before or X.shape), "out": np.int64([len(X), -1])}
     nodes = [
         helper.make_node("Reshape", ["x", "in"], ["a"]),
-        helper.make_node(operator, ["a", *names], ["b"], **attributes),
+        helper.make_node(operator, ["a", *names], ["b"], domain=domain, **attributes),
         helper.make_node("Reshape", ["b", "out"], ["y"]),
     ]
     stored = [onnx.numpy_helper.from_array(value, name) for name, value in named.items()]
     x, y = (helper.make_tensor_value_info(n, 1, s) for n, s in (("x", X.shape), ("y", None)))
     graph = helper.make_graph(nodes, "graph", [x], [y], stored)
-    opsets = [helper.make_opsetid("", 17)]
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
     return path
 
@@ -114,7 +114,15 @@ def test_attributes_that_torch_never_exports_give_what_onnxruntime_gives(tmp_pat
 
     steps, kernel = {"before": (6, 5, 24), "hidden_size": 3}, [drawn(4, 2, 3, 4), drawn(2)]
     peeping = [*recurrent(4, 2), drawn(2, 5, 3), drawn(2, 9)]
+    rows = {"before": (5, 144)}
+    linear = rows | {"coefficients": drawn(288), "intercepts": drawn(2), "targets": 2}
+    svm = rows | {"coefficients": drawn(2), "rho": drawn(1), "support_vectors": drawn(288)}
+    svm |= {"n_supports": 2, "kernel_params": [0.02, 0.5, 2.0]}
+    gap = {"imputed_value_floats": drawn(144), "replaced_value_float": float(X[0, 0, 0, 1])}
     for operator, constants, attributes in [
+        ("LinearRegressor", [], linear),
+        *[("SVMRegressor", [], svm | {"kernel_type": kind}) for kind in ("RBF", "POLY", "LINEAR")],
+        ("Imputer", [], rows | gap),
         ("LSTM", peeping, steps | {"direction": "bidirectional"}),
         ("GRU", recurrent(3, 1), steps | {"direction": "reverse"}),
         ("RNN", recurrent(1, 1), steps),

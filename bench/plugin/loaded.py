@@ -27,6 +27,8 @@ class Loaded:
     The host compares the two. One that differs a little gives no certificates, and one that
     differs much is dropped. The table says so.
     """
+    rough: bool = False
+    """Whether `searched` is known to differ much, and is to be kept for its gradient even so."""
     trees: Trees | None = None
     """If it is made of decision trees. Thorough attacks then search their leaves."""
     classes: tuple[str, ...] = ()

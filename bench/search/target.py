@@ -112,6 +112,16 @@ class Target:
         return self._view.routed
 
     @property
+    def spare(self) -> bool:
+        """Whether it is one of several much alike, each of which is worth only a few searches."""
+        return self._view.spare
+
+    @property
+    def same_scores(self) -> bool:
+        """Whether another view has its scores and margin, so that queries learn nothing new here."""
+        return self._view.same_scores
+
+    @property
     def trees(self) -> Trees | None:
         """The model's decision trees, if it is made of those."""
         return self._view.trees

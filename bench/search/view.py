@@ -37,6 +37,10 @@ class View:
     """The size, as a share of ε, of the noise on the input of each draw but the first."""
     routed: bool = False
     """Whether it forces a hard choice. Its margin is then above 0 until the system chooses so."""
+    spare: bool = False
+    """Whether it is one of several much alike, each of which is worth only a few searches."""
+    same_scores: bool = False
+    """Whether another view has its scores and margin, so that queries learn nothing new here."""
     exact: "View | None" = None
     """For a view in low precision: the one that runs again whatever seems to evade."""
     checked: bool = False

@@ -61,7 +61,8 @@ def _check(
     dataset, (model,), _ = bind(dataset, [model], None, Settings(), x.device)
     loaded, labels, y = model.loaded, dataset.labels, dataset.test.y
     searched = loaded.searched
-    if searched is not None and (fault := disagreement(loaded.judged, searched, x, Domain())):
+    exact = None if loaded.rough else searched
+    if exact is not None and (fault := disagreement(loaded.judged, exact, x, Domain())):
         raise BenchError(f"its searched module {fault}. It must compute what the judged one does")
     network = with_translation(loaded, x, Domain())[0]
     classifier = as_classifier(network, labels, x, "cpu")

@@ -77,7 +77,8 @@ def with_translation(
         return Translated(judged, translation), loaded.notes
     if random := _alike_but_for_noise(judged, translation, x, domain):
         fault = _RANDOM
-    if random or not disagreement(judged, translation, x, domain, _NEAR):
+    tolerance = torch.inf if loaded.rough else _NEAR
+    if random or not disagreement(judged, translation, x, domain, tolerance):
         note = f"Its torch version {fault}, so it gives gradients but no certificates."
         return Translated(judged, translation, fault), (*loaded.notes, note)
     note = f"Its torch version {fault}, so it has no gradients or certificates: queries attack it."

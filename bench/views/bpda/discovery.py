@@ -70,8 +70,9 @@ def _discover(plain: StandIn, x: Tensor, y: Tensor, randomised: bool, suspect: b
     found.sort(key=lambda view: -len(view.remedies))  # the most complete is tried first
     # No one width suits all steps: a wide one sees far, and a narrow one sees the nearest jump.
     soft = next((view for view in found if view.soft and not view.relaxed), None)
-    sharper = [replace(soft, sharpness=sharpness) for sharpness in SHARPNESSES[1:]] if soft else []
-    found += _informative(sharper, seen, x, y)
+    if soft is not None:
+        sharper = [replace(soft, sharpness=one, spare=True) for one in SHARPNESSES[1:]]
+        found += _informative(sharper, seen, x, y)
     complete = next((view for view in found if not (view.relaxed or view.tap)), start)
     routes, unreached = find_hard_choices(complete, x)
 
@@ -99,7 +100,7 @@ def _informative(
         response = response_of(view, x, y)
         has_gradient = response and any(gradient.any() for gradient in response.gradients)
         if response and has_gradient and not any(map(response.like, seen)):
-            kept.append(view)
+            kept.append(replace(view, same_scores=any(map(response.has_values_of, seen))))
             seen.append(response)
     return kept
 

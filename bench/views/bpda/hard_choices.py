@@ -55,7 +55,7 @@ def find_hard_choices(base: StandIn, x: Tensor) -> HardChoices:
 
 def _along(base: StandIn, route: Route) -> StandIn:
     cause = f"It makes a hard choice by {next(iter(route)).name}."
-    return base.adding(cause, "an attack on that choice", route=route, routed=True)
+    return base.adding(cause, "an attack on that choice", route=route, routed=True, spare=True)
 
 
 def _routes(base: StandIn, free: _Survey, x: Tensor) -> list[Route]:

@@ -26,8 +26,10 @@ class Response:
     """Whether the gradients held no NaN or infinity, which they now have as 0."""
 
     def like(self, other: "Response") -> bool:
-        same_values = all(map(_proportional, self.values.T, other.values.T))
-        return same_values and all(map(_aligned, self.gradients, other.gradients))
+        return self.has_values_of(other) and all(map(_aligned, self.gradients, other.gradients))
+
+    def has_values_of(self, other: "Response") -> bool:
+        return all(map(_proportional, self.values.T, other.values.T))
 
 
 def response_of(view: StandIn, x: Tensor, y: Tensor) -> Response | None:

@@ -67,6 +67,8 @@ class SoftOperations(Watcher):
         if copied := _on_a_copy(name, func, args):
             name, func, given = copied
             return args[0].copy_(self._with_graph(name, func, given, kwargs))
+        if name in _ARITHMETIC and any(t.is_floating_point() for t in tensors_in(args)):
+            args = [self._as_float(arg) for arg in args]  # as an exported graph does first
         if name == "numpy":
             return func(args[0].detach(), *args[1:], **kwargs)
         if func is torch.autograd.grad:  # the model's own; the attack needs that graph too
@@ -91,6 +93,11 @@ class SoftOperations(Watcher):
         if self.replaces_values:
             return soft.to(result).expand_as(result).clone()
         return straight_through(result, soft)
+
+    def _as_float(self, value: Any) -> Any:
+        if not hasattr(value, "shadow") or value.shadow.ndim > value.ndim:
+            return value
+        return self._with_graph("float", Tensor.float, (value,), {})
 
     def _softened(
         self, name: str, args: Sequence[Any], kwargs: Any, result: Tensor

@@ -75,9 +75,9 @@ def bind(
         notes.append(_OF_TREES if trees else _UNTRANSLATED.format(cause=cause))
     if searched is not None and searched.uncertifiable:
         notes.append(f"It gets gradients but no certificates, as {searched.uncertifiable}.")
-    return replace(
-        loaded, judged=judged, searched=searched, trees=trees, bind=None, notes=tuple(notes)
-    )
+    rough = searched is not None and searched.translation.integer_kernels
+    loaded = replace(loaded, judged=judged, searched=searched, rough=rough, trees=trees)
+    return replace(loaded, bind=None, notes=tuple(notes))
 
 
 def _reading(file: ModelFile, signature: bench.Signature, x: Tensor) -> _Reading:

@@ -90,15 +90,12 @@ class Searched(nn.Module):
     """The model as its torch translation runs it, for the values that `keys` names.
 
     With a `doubt`, it asks onnxruntime for the decision, and for a margin that it lacks.
-    With integer kernels it gives only a gradient to onnxruntime's values. Those can be 10% off
-    the graph's own, as 8-bit products saturate on some processors.
     """
 
     def __init__(self, translation: Translation, judged: Judged, keys: list[str], doubt: str):
         super().__init__()
         self.translation, self.keys, self.head = translation, keys, judged.head
-        asks = doubt or translation.integer_kernels
-        self.inlet, self.judged = judged.runtime.inlet, judged if asks else None
+        self.inlet, self.judged = judged.runtime.inlet, judged if doubt else None
         self.uncertifiable = doubt
         if translation.branches:
             self.uncertifiable = "its input may decide which of its nodes run"
@@ -116,8 +113,6 @@ class Searched(nn.Module):
             with torch._C.DisableTorchFunction():
                 own = self.judged.runtime(x)
                 on = self.judged.decision(own)
-            if self.translation.integer_kernels:
-                values = {key: own[key] + (one - one.detach()) for key, one in values.items()}
             if "margin" in own:
                 values.setdefault("margin", own["margin"])
         return self.head.answer(values, on)

@@ -11,6 +11,7 @@ from .classical import CLASSICAL
 from .graphs import ML, attributes_of, plain
 from .operations import OPERATIONS
 from .quantisation import quantised_lstm
+from .random_values import RANDOM
 from .values import Untranslatable
 
 _MICROSOFT = "com.microsoft"
@@ -29,6 +30,7 @@ _WITHOUT_EFFECT = {
     # These repeat the shape of the weights.
     **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose"), ("kernel_shape",)),
     **dict.fromkeys(("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM"), ("hidden_size",)),
+    **dict.fromkeys(RANDOM, ("dtype", "seed")),
     "BatchNormalization": ("momentum",),  # for training
     "Cast": ("saturate", "round_mode"),  # for 8-bit floats, which are refused
     "Dropout": ("ratio", "seed"),  # for training

@@ -18,6 +18,7 @@ from torch.nn import functional
 
 from . import control_flow, conv_and_pool, quantisation, recurrent
 from .indexing import INDEXING
+from .random_values import RANDOM
 from .resizing import resize
 from .shape_operations import MOVES
 from .values import REALS, Untranslatable, alike, as_tensor, cast, ints
@@ -204,6 +205,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: _binary(function) for name, function in _BINARY.items()},
     **INDEXING,
     **MOVES,
+    **RANDOM,
     "AveragePool": conv_and_pool.average_pool,
     "BatchNormalization": _batch_norm,
     "Cast": cast,

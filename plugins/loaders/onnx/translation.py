@@ -14,6 +14,7 @@ from .classical import CLASSICAL
 from .graphs import Graph, read_by
 from .node_dispatch import OPERATORS, Step, step_of
 from .quantisation import DYNAMIC
+from .random_values import RANDOM
 from .shape_operations import MOVES, reshape_any_batch
 from .values import HALVES, REALS, Untranslatable, type_name
 
@@ -36,7 +37,7 @@ class Translation(nn.Module):
         self.freed_of: int | None = None
         """A fixed batch size. A reshape to it keeps the batch that it is given instead."""
         self.integer_kernels = False
-        """Whether onnxruntime may run some of its products in 8 bits."""
+        """Whether it has 8-bit products. They saturate on some processors, and are then far off."""
         self.branches = False
         """Whether its input may decide which nodes run, for the whole batch at once."""
         self.arrays: dict[str, Any] = {"": None}
@@ -61,6 +62,8 @@ class Translation(nn.Module):
         to = step.attributes["to"] if step.operator == "Cast" else None
         if to in HALVES:
             self.inexact = f"it has a Cast to {type_name(to)}"
+        if step.operator in RANDOM:
+            self.inexact = "it draws random numbers"
         if _runs_on_integers(step, graph):
             self.inexact, self.integer_kernels = "it multiplies quantised values", True
             return step

@@ -60,8 +60,9 @@ def cast(x: Any, *, to: int) -> Any:
     if to in HALVES:
         x = as_tensor(x).float()
         # Rounded, but with a float32 gradient, which does not underflow.
-        finite = x.nan_to_num()
-        return x.detach().to(HALVES[to]).float() + (finite - finite.detach())
+        with torch._C.DisableTorchFunction():  # a stand-in would undo the `detach`
+            finite = x.nan_to_num()
+            return x.detach().to(HALVES[to]).float() + (finite - finite.detach())
     if to != TensorProto.BOOL and to not in INTEGERS:
         raise Untranslatable(f"a Cast to {type_name(to)} is not supported")
     if isinstance(x, Tensor):

@@ -35,7 +35,10 @@ class Estimator(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
             raise bench.NotApplicable(self.no_certificate)
-        x = x.flatten(1)
+        with torch._C.DisableTorchFunction():  # its steps are ours, and need no stand-ins
+            return self._scores(x.flatten(1))
+
+    def _scores(self, x: Tensor) -> Tensor:
         with torch.no_grad():
             existing = self.inputs.existing(x)
             own = self.scores(existing)

@@ -12,7 +12,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 import bench
-from bench.views.translation import disagreement
+from bench.views.translation import Translated, with_translation
 from bench_plugins.loaders import ONNX
 
 onnx = pytest.importorskip("onnx")
@@ -200,7 +200,7 @@ def test_dynamic_quantisation_keeps_the_gradient_and_is_not_certified(
     operators = {node.op_type for node in onnx.load(path).graph.node}
     assert {"ConvInteger", "DynamicQuantizeLSTM", "MatMulInteger"} <= operators
     model = loaded(path)
-    assert disagreement(model.judged, model.searched, X, bench.Domain()) == ""
+    assert isinstance(with_translation(model, X, bench.Domain())[0], Translated)
     assert (gradient(model.searched) - gradient(module)).norm() < 0.05 * gradient(module).norm()
     assert torch.equal(model.judged(X / 9)[:1], model.judged(torch.cat([X[:1] / 9, X]))[:1])
     with pytest.raises(bench.NotApplicable, match="not exact"):
@@ -218,6 +218,27 @@ def test_static_quantisation_keeps_its_translation_where_8_bit_products_saturate
     path = save_onnx(module, X[:2], tmp_path / "m.onnx", **ANY_BATCH)
     quantize_static(path, path, SimpleNamespace(get_next=[None, {"x": X.numpy()}].pop))
     model = loaded(path)
-    assert disagreement(model.judged, model.searched, X, bench.Domain()) == ""
+    assert isinstance(with_translation(model, X, bench.Domain())[0], Translated)
     with pytest.raises(bench.NotApplicable, match="multiplies quantised values"):
         torch.export.export(model.searched, (X,))
+
+
+class Noisy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(X[0].numel(), 3)
+
+    def forward(self, x):
+        x = x.flatten(1)
+        return self.layer((x + 0.1 * torch.randn_like(x)) * (torch.rand_like(x) < 0.9))
+
+
+def test_a_random_graph_has_its_modules_mean_gradient(tmp_path):
+    with bench.seeded(0):
+        module = Noisy().eval()
+        model = loaded(save_onnx(module, X[:2], tmp_path / "m.onnx", **ANY_BATCH))
+        network, (note, *_) = with_translation(model, X, bench.Domain())
+        x = X.repeat(100, 1, 1, 1).requires_grad_()
+        slopes = torch.autograd.grad(network(x).scores[:, 0].sum(), x)[0].flatten(1).mean(0)
+    torch.testing.assert_close(slopes, 0.9 * module.layer.weight[0], rtol=0.1, atol=0)
+    assert "no certificates" in note

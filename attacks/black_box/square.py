@@ -25,6 +25,8 @@ _CLEARLY_WRONG = 1e-5
 # A search of any length runs through the schedule up to this query.
 _LAST_WINDOW = 7000
 _SMALL_WINDOW = 600
+# A step keeps one of its queries at most, so a search that fills its calls still needs so many.
+_FEWEST_STEPS = 24
 
 Proposer = Callable[[Ball, Tensor, Tensor, int, Tensor], Tensor]
 """From the ball, the best and the clean inputs, the query's number and draws, to new inputs."""
@@ -73,7 +75,9 @@ def square(problem: Problem) -> Tensor:
     return proposal
 
 
-def square_search(problem: Problem, loss: Loss, start: Tensor | None, queries: int) -> Best:
+def square_search(
+    problem: Problem, loss: Loss, start: Tensor | None, queries: int, at_once: int = 1
+) -> Best:
     """On any loss, until evaded. From Square's own start or, in small windows, a given one."""
     windows, first = proposals_for(problem), 0 if start is None else _SMALL_WINDOW
     rejects = problem.target(problem.x).margin is not None
@@ -91,7 +95,8 @@ def square_search(problem: Problem, loss: Loss, start: Tensor | None, queries: i
     start = windows.start(problem) if start is None else start
     draws = windows.draws + 2 if rejects else windows.draws
     # Queries at once fill a small batch, and the longer a search, the fewer of them it accepts.
-    tries = 2 * max(1, math.isqrt(queries) // 8) + 1  # odd, for the two kinds to alternate
+    tries = max(3, math.isqrt(queries) // 4, min(at_once, queries // _FEWEST_STEPS))
+    tries |= 1  # odd, for the two kinds to alternate
     queries -= tries + 1  # for the first two calls, and the last step's overrun
     finished = once_evaded(problem)
     return random_search(problem, loss, start, propose, draws, queries, finished, tries)

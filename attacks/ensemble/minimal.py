@@ -19,10 +19,10 @@ from bench import Problem
 from ..batches import all_rows, rows_where
 from ..black_box.trees import has_trees, search_trees
 from ..gradient.deepfool import deepfool
+from .class_choice import classes_worth_trying
 from .minimal_moves import Moves
 from .objectives import correct
 from .searches import DEEPFOOL, SMOOTHED_PGD
-from .state import classes_worth_trying
 from .worst_case import STANDARD_STEPS, evade
 
 _STANDARD_ROUNDS = 2

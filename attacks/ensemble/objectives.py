@@ -34,8 +34,10 @@ class Evasion:
         gap = view.gap().where(view.value < 0, self.own.gap())
         return gap.nan_to_num(1).clamp_min(1e-6) * unbroken
 
-    def attempt(self, search: Search, view: SearchState, rows: Tensor, passes: int) -> None:
-        view.run(search, rows, passes)
+    def attempt(
+        self, search: Search, view: SearchState, rows: Tensor, passes: int, at_once: int = 1
+    ) -> None:
+        view.run(search, rows, passes, at_once)
         self.take_over(search.name, view, rows)
 
     def take_over(self, name: str, view: SearchState, rows: Tensor) -> None:
@@ -70,10 +72,12 @@ class Expectation:
     def gaps(self, view: SearchState) -> Tensor:
         return self._chance.clone()
 
-    def attempt(self, search: Search, view: SearchState, rows: Tensor, passes: int) -> None:
+    def attempt(
+        self, search: Search, view: SearchState, rows: Tensor, passes: int, at_once: int = 1
+    ) -> None:
         # The view's own best value may be luck, so each run starts from what the draws chose.
         view.best[rows], view.value[rows] = self._best[rows], -torch.inf
-        view.run(search, rows, passes)
+        view.run(search, rows, passes, at_once)
         self.take_over(search.name, view, rows)
 
     def take_over(self, name: str, view: SearchState, rows: Tensor) -> None:

@@ -17,6 +17,7 @@ from torch import Tensor
 from bench import Search
 
 from ..batches import rows_where
+from .searches import FOR_RUGGED_LOSSES
 from .state import SearchState
 
 STANDARD_ROUNDS = 5
@@ -27,9 +28,9 @@ _OVERTIME = 2
 """Rounds that such gains can earn. With them the race costs about four times as much."""
 _FIRST_PASSES = 30
 """Two runs of 15 steps, about the fewest in which APGD's step size settles."""
-_QUERIES_PER_PASS = 4
+FIRST_QUERIES = 4 * _FIRST_PASSES
 """A query costs about a third of a gradient and learns less, so a search by queries gets more."""
-_QUERIES_WITHOUT_GRADIENTS = 12
+_QUERIES_WITHOUT_GRADIENTS = 12 * _FIRST_PASSES
 """Where no view has a gradient, they also get its share. The last round then outlasts Square."""
 _FIRST_WIDTH = 2
 """Times the root of the unbroken samples. A narrower first chunk would miss scattered gains."""
@@ -43,6 +44,12 @@ _REACH = 2.5
 """Times the most that an arm has lately closed of a gap. Twice the passes seldom close more."""
 _NEAR_MISS = 0.25
 """A gap that a lucky restart can close. It halves with each round, in which luck had its turn."""
+_HEADWAY = 0.1
+"""An arm that gains nothing, and closes less of any gap, rests until the last standard round."""
+_NO_PROGRESS = 0.9999
+"""A gap that the runs agree on only because none of them has moved."""
+FULL_CALL = 144
+"""Inputs. It keeps a GPU busy, and is fixed so that no outcome depends on the batch size."""
 
 
 class Objective(Protocol):
@@ -54,8 +61,10 @@ class Objective(Protocol):
     def gaps(self, view: SearchState) -> Tensor:
         """[B]: about 1 without any progress, and 0 where nothing is left to do."""
 
-    def attempt(self, search: Search, view: SearchState, rows: Tensor, passes: int) -> None:
-        """Runs the search on the view, with so many passes for each of those samples."""
+    def attempt(
+        self, search: Search, view: SearchState, rows: Tensor, passes: int, at_once: int = 1
+    ) -> None:
+        """Runs the search on the view. Each of those samples has so many passes and inputs."""
 
 
 class Entry(NamedTuple):
@@ -76,12 +85,23 @@ class Arm:
     """Whether a large gap shows that a sample is out of its reach."""
     starts_on_all: bool = False
     far_end: bool = False
+    resting: bool = False
+    """Whether its last turn made no headway."""
     first_gaps: Tensor | None = None
     """The far end keeps to these, since a masked sample leaves it as soon as queries gain."""
     width: int = 0
     """Its first chunk in the next round."""
     closed: list[float] = field(default_factory=list)
     """The most that each of its rounds has closed of any gap."""
+
+
+class FreeArm(Protocol):
+    """An arm that chooses its own samples."""
+
+    def take_turn(self, round_: int) -> None: ...
+
+
+Arms = Sequence[Arm | FreeArm]
 
 
 def rounds_for(effort: float) -> int:
@@ -93,7 +113,7 @@ def arms_of(entries: list[Entry]) -> list[Arm]:
     """The views take turns, each with its next search. The system's own comes first."""
     plain = [entry.view for entry in entries if not entry.view.routed]
     has_gradient = any(view.has_gradient for view in plain)
-    queries = _FIRST_PASSES * (_QUERIES_PER_PASS if has_gradient else _QUERIES_WITHOUT_GRADIENTS)
+    queries = FIRST_QUERIES if has_gradient else _QUERIES_WITHOUT_GRADIENTS
     # A query to a view that averages draws costs as many passes, so it is a last resort.
     queried = [view for view in plain if view.draws == 1 or not has_gradient]
     # Every view has the same decisions.
@@ -114,28 +134,30 @@ def arms_of(entries: list[Entry]) -> list[Arm]:
 
 def far_end_arm(search: Search, view: SearchState) -> Arm:
     """A search by queries that starts from the largest gaps, where masked gradients leave them."""
-    return Arm(search, view, _FIRST_PASSES * _QUERIES_PER_PASS, trusts_gaps=True, far_end=True)
+    return Arm(search, view, FIRST_QUERIES, trusts_gaps=True, far_end=True)
 
 
-def race(objective: Objective, arms: list[Arm], rounds: range, everyone: bool = False) -> None:
+def race(objective: Objective, arms: Arms, rounds: range, everyone: bool = False) -> None:
     """With `everyone`, each arm takes every unbroken sample in every round."""
     for round_ in rounds:
         for arm in arms:
-            unbroken = rows_where(objective.gaps(arm.view) > 0)
-            if len(unbroken) == 0:
+            if not isinstance(arm, Arm):
+                arm.take_turn(round_)
+            elif len(unbroken := rows_where(objective.gaps(arm.view) > 0)) == 0:
                 return
-            if not everyone:
+            elif not everyone:
                 _take_turn(objective, arm, unbroken, round_)
             elif not arm.far_end:
                 objective.attempt(arm.search, arm.view, unbroken, arm.passes * 2**round_)
 
 
-def race_until_settled(objective: Objective, arms: list[Arm], rounds: int) -> int:
+def race_until_settled(objective: Objective, arms: Arms, rounds: int) -> int:
     """Returns the number run. A full race goes on while its last round broke many samples."""
+    view = next(arm.view for arm in arms if isinstance(arm, Arm))
     for round_ in range(rounds + _OVERTIME if rounds >= STANDARD_ROUNDS else rounds):
-        unbroken = objective.gaps(arms[0].view) > 0
+        unbroken = objective.gaps(view) > 0
         race(objective, arms, range(round_, round_ + 1))
-        broken = unbroken & (objective.gaps(arms[0].view) == 0)
+        broken = unbroken & (objective.gaps(view) == 0)
         if round_ + 1 >= rounds and broken.sum() < _STILL_GAINING * len(broken):
             break
     return round_ + 1
@@ -151,15 +173,17 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
         arm.first_gaps = gaps
     if round_ == 0 and not arm.far_end:
         arm.width = len(rows) if arm.starts_on_all else math.ceil(_FIRST_WIDTH * root)
-    if round_ > 0 and arm.trusts_gaps and not further:
-        luck = 0 if arm.far_end else _NEAR_MISS / 2**round_
-        rows = rows[gaps[rows] <= max(luck, _REACH * max(arm.closed[-2:]))]
+    if arm.trusts_gaps and not further:
+        rows = rows[_within_reach(arm, gaps, round_)[rows]]
     ranking = rows[(-arm.first_gaps if arm.far_end else gaps)[rows].argsort(stable=True)]
 
     done, gains, deepest, most = 0, 0, 0, 0.0
     while done < len(ranking):
         chunk = ranking[done : done + max(floor, arm.width, done)]
-        objective.attempt(arm.search, arm.view, chunk, arm.passes * 2**round_)
+        # Runs that make headway keep their length. Queries lose nothing by filling a call.
+        fills = arm.trusts_gaps and (arm.resting or arm.search.needs == "scores")
+        at_once = math.ceil(min(FULL_CALL, len(gaps)) / len(chunk)) if fills else 1
+        objective.attempt(arm.search, arm.view, chunk, arm.passes * 2**round_, at_once)
         closed = gaps[chunk] - objective.gaps(arm.view)[chunk]
         gained = rows_where(closed >= gaps[chunk].clamp_max(objective.gain))
         if len(gained):
@@ -168,4 +192,17 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
         if deepest <= done // 2:
             break
     arm.width = max(deepest, _WIDTH_PER_GAIN * gains, arm.width // _NARROWING)
-    arm.closed.append(most)
+    if done or not arm.resting:
+        arm.closed.append(most)
+    arm.resting = gains == 0 and most < _HEADWAY
+
+
+def _within_reach(arm: Arm, gaps: Tensor, round_: int) -> Tensor:
+    """[B]: the samples that an arm which trusts the gaps may take in a standard round."""
+    if round_ == 0:
+        is_of_use = arm.search not in FOR_RUGGED_LOSSES or arm.view.is_rugged()
+        return gaps > (0 if is_of_use else _NO_PROGRESS)
+    if arm.resting and round_ + 1 < STANDARD_ROUNDS:
+        return gaps < 0
+    luck = 0 if arm.far_end or arm.resting else _NEAR_MISS / 2**round_
+    return gaps <= max(luck, _REACH * max(arm.closed[-2:]))

@@ -16,6 +16,7 @@ from ..black_box.square import square_search
 from ..black_box.trees import has_trees, search_trees
 from ..driver import Best
 from ..gradient.apgd import apgd
+from ..gradient.basin_hopping import hop
 from ..gradient.deepfool import deepfool
 from ..gradient.fab import fab
 from ..gradient.fmn import AFAR, fmn, noisy
@@ -113,6 +114,11 @@ def _momentum_pgd(shake: float, problem: Problem, trial: Trial) -> Tensor:
     return smoothed_pgd(problem, trial.loss, start, trial.passes, first_step=0.3, width=0.0)
 
 
+def _square(from_best: bool, problem: Problem, trial: Trial) -> Tensor:
+    start = trial.best if from_best else None
+    return square_search(problem, trial.loss, start, trial.passes, trial.at_once).x
+
+
 def _from_outside(method: Callable[..., Best], problem: Problem, trial: Trial) -> Tensor:
     """A minimum-norm method, which gets round flat ground in the ball. APGD ends a near miss."""
     last = trial.passes // 4
@@ -168,6 +174,12 @@ MOMENTUM_PGD = BuiltIn(
     run=partial(_momentum_pgd, _SHAKE),
     least_passes=30,
 )
+BASIN_HOPPING = BuiltIn(
+    name="basin-hopping",
+    summary="For near misses: momentum PGD from the best point with one window replaced.",
+    run=lambda problem, trial: hop(problem, trial.loss, trial.best, trial.passes),
+    least_passes=20,
+)
 FAB = BuiltIn(
     name="fab",
     summary="Along the decision boundary, from outside the ball.",
@@ -207,13 +219,13 @@ TREES = BuiltIn(
 SQUARE = BuiltIn(
     name="square",
     summary="Square or Sparse-RS, from its own start.",
-    run=lambda problem, trial: square_search(problem, trial.loss, None, trial.passes).x,
+    run=partial(_square, False),
     needs="scores",
 )
 LOCAL_SQUARE = BuiltIn(
     name="local-square",
     summary="Square or Sparse-RS in small windows, from the best point.",
-    run=lambda problem, trial: square_search(problem, trial.loss, trial.best, trial.passes).x,
+    run=partial(_square, True),
     needs="scores",
 )
 RAYS = BuiltIn(
@@ -238,7 +250,9 @@ BOUNDARY = BuiltIn(
     requires=lambda problem: not (RAYS.works(problem) or GEODA.works(problem)),
 )
 SEARCHES = [
-    *(APGD, DLR, CROSS_ENTROPY, SMOOTHED_PGD, MOMENTUM_PGD),
+    *(APGD, DLR, CROSS_ENTROPY, SMOOTHED_PGD, MOMENTUM_PGD, BASIN_HOPPING),
     *(HIGH_SCORE, SEEN_LABELS, CONSISTENT_LABELS),
     *(FAB, FMN, SIGMA_ZERO, DEEPFOOL, TREES, SQUARE, LOCAL_SQUARE, RAYS, GEODA, BOUNDARY),
 ]
+FOR_RUGGED_LOSSES = MOMENTUM_PGD, FAB, LOCAL_SQUARE
+"""Where restarts agree on a maximum, these only find it again."""

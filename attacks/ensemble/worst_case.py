@@ -9,9 +9,28 @@ from torch import Tensor
 from bench import BenchError, Output, Params, Problem
 
 from ..batches import radii, rows_where
+from ..black_box.trees import has_trees
+from .near_misses import NearMisses
 from .objectives import Evasion, Expectation
-from .scheduler import Entry, arms_of, far_end_arm, race, race_until_settled, rounds_for
-from .searches import DEEPFOOL, SCREENING, SQUARE, TREES, BuiltIn, gaps_are_reliable, searches_for
+from .scheduler import (
+    Arm,
+    Entry,
+    FreeArm,
+    arms_of,
+    far_end_arm,
+    race,
+    race_until_settled,
+    rounds_for,
+)
+from .searches import (
+    DEEPFOOL,
+    SCREENING,
+    SQUARE,
+    TREES,
+    BuiltIn,
+    gaps_are_reliable,
+    searches_for,
+)
 
 STANDARD_STEPS = 100
 """The budget for which the rounds were chosen. A smaller one counts as less effort."""
@@ -60,9 +79,12 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
         its = problem if view is own else view.problem
         searches = searches_for(its, view.loss.rejects, view is not own, flat)
         entries.append(Entry(view, searches, gaps_are_reliable(its if view.routed else problem)))
-    built_in = arms_of(entries)
+    built_in: list[Arm | FreeArm] = [*arms_of(entries)]
     if gaps_are_reliable(problem):  # or every arm starts on all the samples
         built_in.append(far_end_arm(SQUARE, own))
+        climbs = own.has_gradient and not has_trees(problem)
+        if isinstance(objective, Evasion) and climbs and not everyone:
+            built_in.append(NearMisses(objective))
     added = arms_of([Entry(view, problem.searches, False) for view in objective.views])
     budget = problem.budget.steps / STANDARD_STEPS * (_ON_EVERY_SAMPLE if everyone else 1)
     standard, rounds = rounds_for(budget), rounds_for(budget * effort)
@@ -73,7 +95,7 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     else:
         done = race_until_settled(objective, built_in, done)
     race(objective, added, range(min(standard, rounds)), everyone)
-    race(objective, built_in + added, range(done, done + rounds - standard), everyone)
+    race(objective, [*built_in, *added], range(done, done + rounds - standard), everyone)
     return objective.proposal()
 
 

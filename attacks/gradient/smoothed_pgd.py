@@ -23,7 +23,7 @@ _SMOOTHED_SHARE = 0.8
 
 
 @dataclass(kw_only=True)
-class _State(State):
+class MomentumState(State):
     velocity: Tensor
     draws: Tensor
 
@@ -33,7 +33,7 @@ def smoothed_pgd(
 ) -> Tensor:
     """The last iterate. The noise is uniform, at first over the share `width` of the box."""
     draws = problem.random.uniform(steps)
-    state = _State.at(problem, start, velocity=torch.zeros_like(start), draws=draws)
+    state = MomentumState.at(problem, start, velocity=torch.zeros_like(start), draws=draws)
     loop = Loop(state, once_evaded(problem))
     for step, s in loop.steps(steps):
         at, spread = s.x, width * (1 - step / (_SMOOTHED_SHARE * steps))
@@ -42,14 +42,19 @@ def smoothed_pgd(
             at = at + noise(s.draws[:, step], at).sub_(0.5).mul_(spread * (high - low))
             at = s.ball.clip(at, s.origin)
         gradient = problem.target.gradient(at, loss, s.rows)[1]
-        size = gradient.flatten(1).abs().mean(1).clamp_min(1e-30)
-        s.velocity.lerp_(gradient / per_sample(size, at), 1 - _MOMENTUM)
-        s.best = s.x = _next(s, _LAST_STEP + first_step * cosine_decay(step, steps))
+        advance(s, gradient, _LAST_STEP + first_step * cosine_decay(step, steps))
+        s.best = s.x
     return loop.best().x
 
 
-def _next(s: _State, length: float) -> Tensor:
-    """`length` is in units of ε."""
+def advance(s: MomentumState, gradient: Tensor, length: float | Tensor) -> None:
+    """One step with momentum. `length` is in units of ε, and broadcasts against the points."""
+    size = gradient.flatten(1).abs().mean(1).clamp_min(1e-30)
+    s.velocity.lerp_(gradient / per_sample(size, gradient), 1 - _MOMENTUM)
+    s.x = _next(s, length)
+
+
+def _next(s: MomentumState, length: float | Tensor) -> Tensor:
     ball, direction = s.ball, s.velocity
     if not (ball.moves_inputs and ball.norm in ("l2", "linf")):  # Frank–Wolfe
         end = ball.furthest(direction, s.origin)

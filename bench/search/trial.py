@@ -19,5 +19,7 @@ class Trial:
     """To maximise. It aims at `classes` for a search that needs gradients, and else at any."""
     passes: int
     """How many calls of the target each row is allowed."""
+    at_once: int = 1
+    """How many queries for each row would fill a call. It does not depend on the batch size."""
     memory: dict[str, Tensor] = field(default_factory=dict)
     """Tensors [B, ...] that a search leaves here return with their samples. A new one has zeros."""

@@ -40,7 +40,7 @@ class Scripted:
     def gaps(self, view):
         return self.left.clone()
 
-    def attempt(self, search, view, rows, passes):
+    def attempt(self, search, view, rows, passes, at_once=1):
         assert len(rows) == len(rows.unique()) > 0 and (self.left[rows] > 0).all()
         self.attempts.append(Attempt(search.name, rows.tolist(), passes))
         self.left[rows] = search.run(self.left[rows], rows, passes)
@@ -163,12 +163,20 @@ def test_the_next_round_reaches_as_deep_as_the_last_gain():
 
 
 def test_an_arm_that_trusts_the_gaps_leaves_what_is_out_of_its_reach():
+    closing = arm("trusting", lambda gaps, rows, passes: gaps - 0.11 * (rows == 0), True)
+    gaps = torch.full((SAMPLES,), 0.9)
+    gaps[0], gaps[7] = 0.56, 1e-4
+    objective = raced([closing, arm("wary", idle)], range(2), gaps)
+    assert objective.tried("trusting", 1) == [7]
+    assert set(objective.tried("wary", 1)) > {7}
+
+
+def test_an_arm_without_headway_rests_until_the_last_standard_round():
     gaps = ranked()
-    gaps[7] = 1e-4
-    objective = raced([arm("trusting", idle, trusts_gaps=True), arm("wary", idle)], gaps=gaps)
-    for round_ in STANDARD[1:]:
-        assert objective.tried("trusting", round_) == [7]
-        assert set(objective.tried("wary", round_)) > {7}
+    creeping = arm("creeping", lambda gaps, rows, passes: gaps - 0.005, trusts_gaps=True)
+    gaps[7] = 0.015
+    objective = raced([creeping], gaps=gaps)
+    assert [objective.tried("creeping", round_) for round_ in STANDARD[1:]] == [[], [], [], [7]]
 
 
 def test_rounds_past_the_standard_ones_doubt_the_gaps_and_go_ever_further():

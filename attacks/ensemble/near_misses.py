@@ -1,0 +1,84 @@
+"""The arm for the last samples: those whose runs disagree by about as much as is left of the gap.
+
+The other arms go down the ranking and stop where gains end. A near miss gains rarely and by luck,
+so here all of them share each call, as many hops side by side, each from its sample's best point.
+"""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..batches import rows_where
+from .objectives import Evasion
+from .scheduler import FIRST_QUERIES, FULL_CALL, STANDARD_ROUNDS
+from .searches import BASIN_HOPPING, LOCAL_SQUARE
+
+_SPREADS = 4
+"""A gap of up to so many times the spread of a sample's runs is in doubt."""
+_WIDEST = 0.3
+"""The largest gap of a near miss. A wider spread comes from runs that fail outright."""
+_FIRST_HOPS = 6
+"""For each near miss in the first round, on average."""
+_MOST_QUERIED = 16
+"""The nearest so many also get Square, and down to a quarter of them while it closes nothing."""
+_PROGRESS = 0.1
+"""The share of a gap that a run must close for more to follow."""
+
+
+@dataclass
+class NearMisses:
+    objective: Evasion
+    _owed: int = 0
+    """Hops that the rounds so far allow and that have not run. Filling a call borrows some."""
+
+    _queried: int = _MOST_QUERIED
+    """How many of the nearest get Square in the next round."""
+
+    def take_turn(self, round_: int) -> None:
+        self._hop(round_)
+        if self.objective.own.is_rugged():
+            self._query(round_)
+
+    def _hop(self, round_: int) -> None:
+        """A quarter of the round's calls, and the rest while the later half makes progress."""
+        view = self.objective.own
+        if len(rows := self._in_doubt(round_)) == 0:
+            return
+        hops = min(FULL_CALL, _FIRST_HOPS * len(rows))
+        # In a large block, a full call costs little beside what all its samples have had.
+        width = max(hops, min(FULL_CALL, len(view.best) // 3))
+        self._owed = min(self._owed, 0) + hops * 2**round_
+        calls, last_progress = math.ceil(self._owed / width), 0
+        for done in range(calls):
+            if len(rows) == 0 or (4 * done >= calls and 2 * last_progress <= done):
+                break
+            before = self.objective.gaps(view)[rows]
+            view.share_runs(BASIN_HOPPING, rows, width)
+            self.objective.take_over(BASIN_HOPPING.name, view, rows)
+            if self._progressed(rows, before):
+                last_progress = done + 1
+            self._owed, rows = self._owed - width, self._in_doubt(round_)
+
+    def _query(self, round_: int) -> None:
+        """Square finds the last small changes, to values whose gradient is 0 or misleads."""
+        view, rows = self.objective.own, self._in_doubt(round_)
+        if len(rows) == 0:
+            return
+        before, order = self.objective.gaps(view)[rows].sort(stable=True)
+        before, rows = before[: self._queried], rows[order[: self._queried]]
+        queries, at_once = FIRST_QUERIES * 2**round_, math.ceil(FULL_CALL / len(rows))
+        self.objective.attempt(LOCAL_SQUARE, view, rows, queries, at_once)
+        narrower = max(self._queried // 2, _MOST_QUERIED // 4)
+        self._queried = _MOST_QUERIED if self._progressed(rows, before) else narrower
+
+    def _progressed(self, rows: Tensor, before: Tensor) -> bool:
+        gaps = self.objective.gaps(self.objective.own)[rows]
+        return bool((gaps < (1 - _PROGRESS) * before).any())
+
+    def _in_doubt(self, round_: int) -> Tensor:
+        view = self.objective.own
+        # Whoever asks for more effort doubts the ranking, so further rounds go further down it.
+        widening = 1 + max(0, round_ + 1 - STANDARD_ROUNDS) / 4
+        gaps, doubt = self.objective.gaps(view), (_SPREADS * view.spread()).clamp_max(_WIDEST)
+        return rows_where((gaps > 0) & (gaps <= widening * doubt))

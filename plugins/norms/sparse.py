@@ -49,7 +49,9 @@ class L0Ball(_Sparse):
 
     def _chosen(self, worth: Tensor) -> Tensor:
         flat, eps = worth.flatten(1), column(self.eps, worth)
-        most = min(int(eps.max()), flat.shape[1]) if len(eps) else 0
+        most = flat.shape[1]
+        if eps.is_cpu:  # a GPU sorts all of them sooner than it is asked for a number
+            most = min(int(eps.max()), most) if len(eps) else 0
         fits = torch.arange(1, most + 1, device=eps.device) <= eps
         chosen = torch.zeros_like(flat, dtype=torch.bool).scatter_(1, flat.topk(most).indices, fits)
         return chosen.view_as(worth)

@@ -3,14 +3,19 @@
 import json
 import runpy
 import shutil
+import zlib
+from functools import partialmethod
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 from plugin_command import bench_command
 from public_api import public_api
 
 import bench
+from bench.run import shard_runner
 
 HERE = Path(__file__).parent
 
@@ -42,7 +47,24 @@ def test_a_run_passes_against_its_baseline(old_run):
     assert "15 are the same sample for sample" in checked.out
 
 
-def test_the_plugin_and_weights_replace_the_run_with_one_that_passes_the_baseline(old_run):
+class ReleasedDraws:
+    """The random numbers of that release, on which the plugin's luck rests."""
+
+    def __init__(self, seed, attack, index, _device):
+        key = zlib.crc32(attack.encode())
+        self.streams = [np.random.default_rng([seed, key, row]) for row in index.tolist()]
+
+    def draw(self, kind, *shape):
+        draws = [getattr(stream, kind)(shape, dtype=np.float32) for stream in self.streams]
+        return torch.from_numpy(np.array(draws))
+
+    uniform, normal = partialmethod(draw, "random"), partialmethod(draw, "standard_normal")
+
+
+def test_the_plugin_and_weights_replace_the_run_with_one_that_passes_the_baseline(
+    old_run, monkeypatch
+):
+    monkeypatch.setattr(shard_runner, "keyed_randomness", ReleasedDraws)
     # Without the scheduler, which is slow and may grow stronger.
     stored, baseline = json.loads((HERE / "baseline.json").read_text()), old_run / "climb.json"
     for row in stored["rows"]:

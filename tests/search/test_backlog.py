@@ -82,7 +82,7 @@ def test_putting_off_the_float32_passes_changes_nothing_that_is_found_or_counted
     assert all(map(torch.equal, at_once, put_off)) and (finders == later_finders).all()
 
 
-@pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
+@pytest.mark.parametrize("norm", ["linf", "l2", "l1", "l0"])
 @pytest.mark.parametrize("domain", [Domain(), Domain(levels=11)])
 @pytest.mark.parametrize("labels", [LABELS, Criterion(LABELS.names, (0, 2, 1), True, target=1)])
 @pytest.mark.parametrize("how", [{}, {"draws": 3, "jitter": 0.5}, {"checked": True}])

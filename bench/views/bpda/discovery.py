@@ -75,6 +75,7 @@ def _discover(plain: StandIn, x: Tensor, y: Tensor, randomised: bool, suspect: b
         found += _informative(sharper, seen, x, y)
     complete = next((view for view in found if not (view.relaxed or view.tap)), start)
     routes, unreached = find_hard_choices(complete, x)
+    found = _beside_routes(found, routes, own, x, y)
 
     usable = bool(own and own.gradients[0].any())
     sentence = f"{', '.join(unreached)} got no gradient" if unreached and (usable or found) else ""
@@ -83,7 +84,7 @@ def _discover(plain: StandIn, x: Tensor, y: Tensor, randomised: bool, suspect: b
         averaged = ("Its answers are random.", "the mean over its noise")
         views = (view.adding(*averaged, draws=_NOISE_DRAWS) for view in found + routes)
         return Discovery(tuple(views), sentence)
-    rough = suspect or any(view.soft for view in found)
+    rough = suspect or any(view.soft and not view.spare for view in found)
     if (found or usable) and (rough or hard_operations(plain, x).keys() & ORDERINGS):
         smoothed = ("", "the mean gradient round each input")
         base = plain if usable and not suspect else (found or [plain])[0]
@@ -103,6 +104,21 @@ def _informative(
             kept.append(replace(view, same_scores=any(map(response.has_values_of, seen))))
             seen.append(response)
     return kept
+
+
+def _beside_routes(
+    views: list[StandIn], routes: list[StandIn], own: Response | None, x: Tensor, y: Tensor
+) -> list[StandIn]:
+    """A view that only softens the choices which have routes is a spare one."""
+    if not routes or own is None:
+        return views
+    routed = dict.fromkeys(choice for view in routes for choice in view.route or ())
+
+    def adds_nothing(view: StandIn) -> bool:
+        response = response_of(replace(view, route=routed, singly=routes[0].singly, tap=()), x, y)
+        return response is not None and response.like(own)
+
+    return [replace(view, spare=True) if adds_nothing(view) else view for view in views]
 
 
 def _can_be_interpreted(plain: StandIn, x: Tensor) -> bool:

@@ -72,8 +72,8 @@ class StandIn(View):
 
     @property
     def mends(self) -> bool:
-        """Whether it gives a gradient to a step that has none."""
-        return not self.routed and (self.soft or bool(self.layers))
+        """Whether it gives a gradient to a step that has none, where no other view does."""
+        return not self.spare and (self.soft or bool(self.layers))
 
     def adding(self, cause: str, remedy: str, **changes: Any) -> "StandIn":
         """With one more stand-in, and the words for it."""

@@ -200,6 +200,17 @@ def test_a_soft_form_keeps_the_values_and_gives_a_rising_step_a_rising_slope(ste
     assert (torch.autograd.grad(soft.sum(), x)[0] > 0).all()
 
 
+@pytest.mark.parametrize(
+    "layer", [nn.Threshold(0.5, 0.1), nn.Threshold(0.5, 0, True), nn.Hardshrink()]
+)
+def test_an_activation_that_jumps_is_steepest_at_its_jump(layer):
+    x = torch.linspace(0.005, 0.995, 100).requires_grad_()
+    with SoftOperations():
+        soft = layer(x.clone())
+    assert torch.equal(soft, layer(x.detach().clone()))
+    assert torch.autograd.grad(soft.sum(), x)[0][45:55].min() > 1.5
+
+
 def test_a_vote_of_neighbours_gains_from_a_neighbour_of_that_class():
     similarity, labels = (
         torch.tensor([[0.9, 0.8, 0.7, 0.6]], requires_grad=True),

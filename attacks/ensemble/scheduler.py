@@ -177,6 +177,8 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
         rows = rows[_within_reach(arm, gaps, round_)[rows]]
     ranking = rows[(-arm.first_gaps if arm.far_end else gaps)[rows].argsort(stable=True)]
 
+    # At the far end, any headway by queries shows that the gradient misleads.
+    gain = min(objective.gain, _HEADWAY) if arm.far_end else objective.gain
     done, gains, deepest, most = 0, 0, 0, 0.0
     while done < len(ranking):
         chunk = ranking[done : done + max(floor, arm.width, done)]
@@ -185,7 +187,7 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
         at_once = math.ceil(min(FULL_CALL, len(gaps)) / len(chunk)) if fills else 1
         objective.attempt(arm.search, arm.view, chunk, arm.passes * 2**round_, at_once)
         closed = gaps[chunk] - objective.gaps(arm.view)[chunk]
-        gained = rows_where(closed >= gaps[chunk].clamp_max(objective.gain))
+        gained = rows_where(closed >= gaps[chunk].clamp_max(gain))
         if len(gained):
             gains, deepest = gains + len(gained), done + int(gained.max()) + 1
         done, most = done + len(chunk), max(most, float(closed.max()))

@@ -58,11 +58,11 @@ def probe(
     findings = {}
     with torch.no_grad():
         first = _values(module, x)
-        half = max(1, len(x) // 2)
         if _is_randomised(module, x):
             findings["randomised"] = "its answer to an input is random"
         elif not (
-            _alike(_values(module, x[:half]), first[:half], 1e-3)
+            # Each alone, since a test of the batch's maximum goes the same way in most batches.
+            _alike(torch.cat([_values(module, one) for one in x.split(1)]), first, 1e-3)
             and _alike(_values(module, x.flip(0)).flip(0), first, 1e-3)
         ):
             findings["batch-dependent"] = "a sample's output depends on the rest of its batch"

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from ..model.copying import deep_copy
 from .bpda.operations import Watcher
-from .bpda.torchscript import graph_of, scripts_in
+from .bpda.torchscript import graph_of
 
 # A value beyond a layer's range keeps some slope, or a saturated logit could never be moved.
 _SLOPE_WHEN_SATURATED = 0.1
@@ -30,8 +30,8 @@ def float_copy(module: nn.Module) -> nn.Module | None:
 
 
 def is_quantised(layer: nn.Module) -> bool:
-    if isinstance(layer, torch.jit.ScriptModule) and layer in scripts_in(layer):
-        return "quantized::" in str(graph_of(layer))
+    if isinstance(layer, torch.jit.ScriptModule):
+        return hasattr(layer, "forward") and "quantized::" in str(graph_of(layer))
     if isinstance(layer, torch.fx.GraphModule):
         return any(node.target is torch.quantize_per_tensor for node in layer.graph.nodes)
     return any(

@@ -48,7 +48,7 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
     batch, *shape = (side if isinstance(side, int) else None for side in given.meta["val"].shape)
     dtype = given.meta["val"].dtype
     network = Program(program, batch, shape)
-    if batch is not None:
+    if batch is not None and not any(map(_joins_the_batch, program.graph.nodes)):
         free = Program(program, batch, shape, free=True)
         sides = [side for side in shape if side] if all(shape) else setup.input_shape
         x = some_inputs(batch + 2, sides, setup.dataset.domain)
@@ -60,6 +60,15 @@ def _load(setup: bench.LoaderSetup) -> bench.Loaded:
     if dtype.is_floating_point:
         return loaded
     return taking_integers(loaded, dtype, _on_integers(given))
+
+
+def _joins_the_batch(node: fx.Node) -> bool:
+    """Whether it makes one number or one decision for all inputs. Trials seldom show that."""
+    if name_of(node) in ("cond", "while_loop"):
+        return True
+    made, *given = (one.meta.get("val") for one in (node, *node.all_input_nodes))
+    reduces = any(isinstance(one, Tensor) and one.ndim for one in given)
+    return isinstance(made, Tensor) and made.ndim == 0 and reduces
 
 
 def _on_integers(whole: fx.Node) -> str:

@@ -1,5 +1,6 @@
 """What the first release wrote, and what was written for it, still opens and runs."""
 
+import copy
 import json
 import runpy
 import shutil
@@ -53,6 +54,11 @@ class ReleasedDraws:
     def __init__(self, seed, attack, index, _device):
         key = zlib.crc32(attack.encode())
         self.streams = [np.random.default_rng([seed, key, row]) for row in index.tolist()]
+
+    def subset(self, rows):
+        part = copy.copy(self)
+        part.streams = [self.streams[row] for row in rows.tolist()]
+        return part
 
     def draw(self, kind, *shape):
         draws = [getattr(stream, kind)(shape, dtype=np.float32) for stream in self.streams]

@@ -101,12 +101,16 @@ def _check_own(view: StandIn, x: Tensor) -> None:
 
 def _tappable(view: StandIn, x: Tensor) -> tuple[int, ...]:
     with attempt(x):
-        output, tap, *_ = replace(view, tap=(0,)).traced(x.clone().requires_grad_())
-        tap.found = [view.labels.of_main(logits) for logits in tap.found[:_MOST_TAPPED]]
-        places = tap.agreeing(view.labels.of_main(output.scores), view.labels.exclusive)
+        parts = view.parts(x.clone().requires_grad_())
+        traces = [replace(view, tap=(0,)).traced(part) for part in parts]
+        tap, labels = traces[0].tap, view.labels
+        by_place = zip(*(trace.tap.found[:_MOST_TAPPED] for trace in traces), strict=False)
+        tap.found = [labels.of_main(torch.cat(logits)[: len(x)]) for logits in by_place]
+        scores = torch.cat([trace.output.scores for trace in traces])[: len(x)]
+        places = tap.agreeing(labels.of_main(scores), labels.exclusive)
         if places or not tap.found or view.relaxed:
             return places
         with torch.no_grad():  # as for the judge: a model may answer otherwise under autograd
             scores = view.followed(x).scores
-        return tap.agreeing(view.labels.of_main(scores), view.labels.exclusive)
+        return tap.agreeing(labels.of_main(scores), labels.exclusive)
     return ()

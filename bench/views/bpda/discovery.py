@@ -8,13 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ...data.domain import Domain
-from ...threat.output import all_values
 from .candidates import candidates, hard_operations
-from .hard_choices import find_hard_choices
-from .responses import Response, attempt, response_of, same_outputs
+from .hard_choices import find_hard_choices, piece_of
+from .responses import Response, response_of
 from .soft_operations import ORDERINGS, SHARPNESSES
 from .stand_in import StandIn
-from .torchscript import scripts_in
 
 _NOISE_DRAWS = 4
 _SMOOTHING_DRAWS = 5
@@ -38,17 +36,13 @@ def find_stand_ins(
     nudge = 0.02 * torch.arange(x[0].numel(), device=x.device).sin().view_as(x[0])
     x = torch.cat([x[::2], domain.clip(x.lerp(x.roll(1, 0), 0.4)[1::2] + nudge * domain.width(x))])
     y = torch.cat([y[::2], y[1::2]])
-    scripted = bool(scripts_in(plain.followed))
-    plain = replace(plain, interprets=scripted and _can_be_interpreted(plain, x))
+    plain = replace(plain, piece=piece_of(plain, x))
     if x[0].numel() > _LARGE_INPUT and len(x) > _FIRST_LOOK and not (randomised or suspect):
         ends = torch.linspace(0, len(x) - 1, _FIRST_LOOK, device=x.device).long()
         first = _discover(plain, x[ends], y[ends], randomised, suspect)
-        found = _discover(plain, x, y, randomised, suspect) if any(first) else first
-    else:
-        found = _discover(plain, x, y, randomised, suspect)
-    if scripted and not plain.interprets:
-        return found._replace(unreached="its TorchScript could not be searched for hard steps")
-    return found
+        if not any(first):
+            return first
+    return _discover(plain, x, y, randomised, suspect)
 
 
 def own_gradient(plain: StandIn, x: Tensor, y: Tensor) -> tuple[StandIn, ...]:
@@ -78,7 +72,7 @@ def _discover(plain: StandIn, x: Tensor, y: Tensor, randomised: bool, suspect: b
     found = _beside_routes(found, routes, own, x, y)
 
     usable = bool(own and own.gradients[0].any())
-    sentence = f"{', '.join(unreached)} got no gradient" if unreached and (usable or found) else ""
+    sentence = unreached if usable or found else ""  # or the lack of any gradient says it all
     if randomised:
         found += [replace(plain, differentiable=usable)] if usable or not found else []
         averaged = ("Its answers are random.", "the mean over its noise")
@@ -115,15 +109,7 @@ def _beside_routes(
     routed = dict.fromkeys(choice for view in routes for choice in view.route or ())
 
     def adds_nothing(view: StandIn) -> bool:
-        response = response_of(replace(view, route=routed, singly=routes[0].singly, tap=()), x, y)
+        response = response_of(replace(view, route=routed, tap=()), x, y)
         return response is not None and response.like(own)
 
     return [replace(view, spare=True) if adds_nothing(view) else view for view in views]
-
-
-def _can_be_interpreted(plain: StandIn, x: Tensor) -> bool:
-    outputs = []
-    for view in plain, replace(plain, interprets=True, tap=(0,)):
-        with attempt(x):
-            outputs.append(all_values(view.traced(x[:_FIRST_LOOK].clone()).output))
-    return len(outputs) == 2 and same_outputs(*outputs)

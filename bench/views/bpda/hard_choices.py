@@ -19,13 +19,13 @@ _MOST_TRIALS = 100
 _FEW_CLASSES = 4
 """With so few, agreeing with the answer may be chance, and a route to each costs little."""
 _MOST_SPOILT = 32
-_FEWEST_IN_A_LOOP = 2
+_UNSEEN = "a part of it could not be searched for hard steps"
 
 
 class HardChoices(NamedTuple):
     views: list[StandIn]
-    unreached: list[str]
-    """The hard steps that change the answer, and have neither a route nor a soft form."""
+    unreached: str
+    """A sentence on the steps that change the answer, and have neither a route nor a soft form."""
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,25 @@ class _Survey:
     """Those that pick the class. Every attack is already aimed at them."""
 
 
+def piece_of(view: StandIn, x: Tensor) -> int | None:
+    """How many inputs the model's code takes at a time, if that is not the whole batch."""
+    with attempt(x):
+        two, three = (
+            replace(view, soft=True, route={}).traced(x[:count].clone().requires_grad_()).forcing
+            for count in (2, 3)
+        )
+        if three.heights[1] > two.heights[1]:
+            return 1
+        if len(x) >= 3 and two.heights.keys() == three.heights.keys():
+            return min(two.heights.keys() - {0, 1}, default=None)
+    return None
+
+
 def find_hard_choices(base: StandIn, x: Tensor) -> HardChoices:
     """`base` is the view with the system's own values that has the most stand-ins."""
     base = replace(base, soft=True, route={})
-    with attempt(x):
-        alone = base.traced(x.clone().requires_grad_()).forcing.single
-        base = replace(base, singly=alone >= len(x) >= _FEWEST_IN_A_LOOP)
     if (free := _survey(base, {}, x)) is None:
-        return HardChoices([], [])
+        return HardChoices([], _UNSEEN)
     routes = _routes(base, free, x)
     covered: Route = dict.fromkeys([*free.answers, *(one for route in routes for one in route)])
     views = [_along(base, route) for route in routes]
@@ -116,16 +127,17 @@ def _picks_the_class(view: StandIn, choice: Choice, taken: list[tuple[Tensor, Te
     return bool(agreement >= 0.5)
 
 
-def _unreached(view: StandIn, x: Tensor) -> list[str]:
+def _unreached(view: StandIn, x: Tensor) -> str:
     def run(spoilt: int | None) -> tuple[Tensor, Trace, HardSteps]:
         start, watcher = x.clone().requires_grad_(), HardSteps(spoilt)
         return start, replace(view, identity=False).traced(start, watcher), watcher
 
-    if view.singly:  # the route's choices have their places in a pass on one input
-        x = x[:1]
+    x = view.parts(x)[0]  # the route's choices have their places in such a pass
     suspects, names = [], list[str]()
     with attempt(x):
         start, trace, watcher = run(None)
+        if watcher.missed_some:
+            return _UNSEEN
         graph, outputs = steps_between(start, trace.output), all_values(trace.output)
         singles = [step.name for step in watcher.steps if step.size == 1]
         suspects = [
@@ -142,4 +154,4 @@ def _unreached(view: StandIn, x: Tensor) -> list[str]:
             with attempt(x):
                 if not same_outputs(all_values(run(number)[1].output), outputs):
                     names.append(name)
-    return names
+    return f"{', '.join(names)} got no gradient" if names else ""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .operations import Watcher, tensors_in, unwatched
+from .soft_indices import RANKINGS
 
 _LEAVING_TORCH = {"numpy", "tolist", "item", "float", "int"}
 
@@ -45,9 +46,10 @@ class HardSteps(Watcher):
             leaves = name in _LEAVING_TORCH and not isinstance(result, Tensor)
             if leaves and self._add(HardStep(name, args[0].numel(), None)):
                 return func(_scrambled(args[0].detach()), *args[1:], **kwargs)
-            for part in filter(_is_decided, tensors_in([result])):
-                if self._add(HardStep(name, part.numel(), part)):
-                    part.copy_(~part if part.dtype == torch.bool else part.roll(1))
+            for part in tensors_in([result]):
+                if _is_decided(name, part) and self._add(HardStep(name, part.numel(), part)):
+                    is_truth = part.dtype == torch.bool
+                    part.copy_(~part if is_truth else (part + 1) % (part.max().clamp_min(1) + 1))
         return result
 
     def _add(self, step: HardStep) -> bool:
@@ -55,12 +57,14 @@ class HardSteps(Watcher):
         return len(self.steps) - 1 == self._spoilt
 
 
-def _is_decided(result: Tensor) -> bool:
-    """What is the same for all inputs, such as a test for NaN, is no decision."""
+def _is_decided(name: str, result: Tensor) -> bool:
+    """A test that all inputs pass alike, such as for NaN, is no decision. A ranking always is."""
     if result.is_floating_point() or result.is_complex() or result.is_quantized:
         return False
+    if result.numel() <= 1 or name in RANKINGS:
+        return result.numel() > 0
     rows = result.squeeze()
-    return result.numel() == 1 or (result.numel() > 0 and bool((rows != rows[0]).any()))
+    return bool((rows != rows[0]).any())
 
 
 def _scrambled(values: Tensor) -> Tensor:

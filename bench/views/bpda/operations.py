@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .composites import COMPOSITES
+
 _SYNONYMS = {
     **dict.fromkeys(("ge", "greater", "greater_equal"), "gt"),
     **dict.fromkeys(("le", "less", "less_equal"), "lt"),
@@ -32,14 +34,16 @@ class Watcher(TorchFunctionMode):
 
     replaces_values = False
     """Whether the pass gives other outputs than the system. No such pass is judged."""
+    missed_some = False
+    """Whether a part of the pass ran where it could not be seen."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func is torch.ops.higher_order.cond:  # which would run its branch unseen
-            condition, if_true, if_false, operands = args
+        spelt_out = COMPOSITES.get(_spelling(func).lstrip("_"))
+        if spelt_out is not None:
             with self:
-                return (if_true if condition else if_false)(*operands)
+                return spelt_out(*args, **(kwargs or {}))
         return self.call(name_of(func), func, args, kwargs or {})
 
     def call(self, name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
@@ -59,7 +63,6 @@ def unwatched() -> Iterator[None]:
         yield
 
 
-@lru_cache(maxsize=1024)
 def name_of(func: Any) -> str:
     name = _spelling(func).strip("_")
     return _SYNONYMS.get(name, name)
@@ -80,6 +83,7 @@ def tensors_in(args: Sequence[Any]) -> list[Tensor]:
     return tensors
 
 
+@lru_cache(maxsize=1024)
 def _spelling(func: Any) -> str:
     """Without the overload that an exported graph adds, as in `gt.Scalar`."""
     name = getattr(func, "__name__", "")

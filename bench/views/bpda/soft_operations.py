@@ -23,12 +23,7 @@ _ROUNDINGS = {"round", "floor", "ceil", "trunc", "fix", "bernoulli"}
 _ROUNDINGS |= {"fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine"}
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "truediv", "neg", "sum", "mean", "cumsum"}
 _ON_SHADOWS = _ARITHMETIC | MOVES | {"clamp", "abs", "cat", "stack"}
-_JUMPS: dict[str, dict[str, Any]] = {
-    "threshold": {"threshold": None, "value": None, "inplace": False},
-    "hardshrink": {"lambd": 0.5},
-}
-"""With their parameters."""
-_HARD = _JUMPS.keys() | STEPS | ORDERINGS | _ROUNDINGS | CASTS | {"div", "floordiv"}
+_HARD = STEPS | ORDERINGS | _ROUNDINGS | CASTS | {"div", "floordiv"}
 _HARD |= {"detach", "data", "register_hook", "numpy", "grad"}
 
 
@@ -72,8 +67,6 @@ class SoftOperations(Watcher):
         if copied := _on_a_copy(name, func, args):
             name, func, given = copied
             return args[0].copy_(self._with_graph(name, func, given, kwargs))
-        if name in _JUMPS and args[0].requires_grad:
-            return self._jump(name, func, args, kwargs)
         if name in _ARITHMETIC and any(t.is_floating_point() for t in tensors_in(args)):
             args = [self._as_float(arg) for arg in args]  # as an exported graph does first
         if name == "numpy":
@@ -100,19 +93,6 @@ class SoftOperations(Watcher):
         if self.replaces_values:
             return soft.to(result).expand_as(result).clone()
         return straight_through(result, soft)
-
-    def _jump(
-        self, name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: Any
-    ) -> Tensor:
-        """An activation that jumps, as the comparison and the `where` that it is made of."""
-        given = _JUMPS[name] | dict(zip(_JUMPS[name], args[1:], strict=False)) | kwargs
-        x, limit = args[0].clone(), given.get("lambd", given.get("threshold"))
-        passes = self._with_graph(
-            "gt", torch.gt, (x if name == "threshold" else x.abs(), limit), {}
-        )
-        otherwise = torch.full_like(x, given.get("value", 0))
-        result = self._with_graph("where", torch.where, (passes, x, otherwise), {})
-        return args[0].copy_(result) if is_in_place(func) or given.get("inplace") else result
 
     def _as_float(self, value: Any) -> Any:
         if not hasattr(value, "shadow") or value.shadow.ndim > value.ndim:

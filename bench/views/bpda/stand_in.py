@@ -57,10 +57,8 @@ class StandIn(View):
     """Whether the stand-ins give the values as well as the gradient."""
     route: Route | None = None
     """The hard choices that it forces. With None it does not look for any."""
-    singly: bool = False
-    """Whether it runs one input at a time, as a model that chooses in a loop needs."""
-    interprets: bool = False
-    """Whether TorchScript runs in Python."""
+    piece: int | None = None
+    """How many inputs the model takes at a time, if it loops over them or has a fixed batch."""
     causes: tuple[str, ...] = ()
     """What was found, as sentences for the user."""
     remedies: tuple[str, ...] = ()
@@ -82,22 +80,26 @@ class StandIn(View):
 
     def __call__(self, x: Tensor) -> Pass:
         traces, cost = [self.traced(part) for part in self.parts(x)], 1
-        output = joined([self._steering(trace) for trace in traces])
+        output = joined([self._steering(trace) for trace in traces]).map(lambda t: t[: len(x)])
         if self.module is not self.judged or self.relaxed or self.routed:
             with torch.no_grad():
                 answer, cost = _Whole(self.judged, self.margin)(x.detach()), cost + 1
             if not self.routed:
                 output = Output(output.scores, _on_the_side_of(answer.margin, output.margin))
         else:
-            answer = joined([trace.output for trace in traces])
+            answer = joined([trace.output for trace in traces]).map(lambda t: t[: len(x)])
         if self.checked:
             answer, cost = run_exactly(self.judged, x.detach(), len(x)), cost + 1
         if not x.requires_grad:  # some passes build a graph anyway
             output = output.map(Tensor.detach)
         return Pass(output, answer.map(Tensor.detach), cost)
 
-    def parts(self, x: Tensor) -> tuple[Tensor, ...]:
-        return x.split(1) if self.singly else (x,)
+    def parts(self, x: Tensor) -> list[Tensor]:
+        """Each is one call of the model's code, so that a watcher knows what belongs to whom."""
+        if self.piece is None:
+            return [x]
+        filling = x[:1].detach().expand(-len(x) % self.piece, *x.shape[1:])
+        return list(torch.cat([x, filling]).split(self.piece))
 
     def traced(self, x: Tensor, also: Watcher | None = None) -> Trace:
         """`also` sees each result with its soft form."""
@@ -108,8 +110,7 @@ class StandIn(View):
                 x = x.detach().requires_grad_()  # the watchers know the input by its graph
                 stack.enter_context(torch.enable_grad())
             x.is_attacked = True  # type: ignore[attr-defined]
-            if self.interprets and (self.tap or x.requires_grad or self.module is not self.judged):
-                stack.enter_context(interpreted(self.followed))
+            stack.enter_context(interpreted())
             if self.tap:
                 stack.enter_context(tap)
             if x.requires_grad:

@@ -9,12 +9,11 @@ from unittest.mock import patch
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import nn
-from torch.jit import ScriptModule
 from torch.utils._pytree import tree_map_only
 
+from ...runtime.memory import suppress_unless_out_of_memory
 from ...runtime.seeding import seeded
-from .operations import unwatched
+from .operations import unwatched, watchers
 
 _Values = dict[int, Any]
 """By the number of each value in the graph."""
@@ -41,19 +40,14 @@ _IN_PYTHON: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("aten::warn", "prim::Print"), lambda *_: None),
 }
 _ARITHMETIC = ("aten::add", "aten::sub", "aten::mul", "aten::div")
-_programs: WeakKeyDictionary[nn.Module, tuple[_Block, type]] = WeakKeyDictionary()
+_Program = Callable[[Sequence[Any]], Any]
+_programs: WeakKeyDictionary[Any, _Program | None] = WeakKeyDictionary()
+"""For each scripted function or method. None where Python does not give its answers."""
 
 
-def scripts_in(module: nn.Module) -> list[ScriptModule]:
-    """The outermost ones that can be called."""
-    if isinstance(module, ScriptModule) and module._c._has_method("forward"):
-        return [module]
-    return list(dict.fromkeys(one for child in module.children() for one in scripts_in(child)))
-
-
-def graph_of(script: ScriptModule) -> Any:
+def graph_of(script: Any) -> Any:
     """With every call inlined. Once a script has run unoptimised, one pass no longer does that."""
-    graph, before = script._c._get_method("forward").inlined_graph, ""
+    graph, before = script.inlined_graph, ""
     while (now := str(graph)) != before and "prim::Call" in now:
         torch._C._jit_pass_inline(graph)
         before = now
@@ -61,26 +55,52 @@ def graph_of(script: ScriptModule) -> Any:
 
 
 @contextmanager
-def interpreted(module: nn.Module) -> Iterator[None]:
-    """Every TorchScript part of the module runs in Python."""
+def interpreted() -> Iterator[None]:
+    """Scripted functions and modules run in Python wherever a watcher is on."""
     with ExitStack() as stack:
-        for script in scripts_in(module):
-            stack.enter_context(patch.dict(vars(script), forward=partial(_forward, script)))
+        for kind in torch.ScriptFunction, torch.ScriptMethod:
+            stack.enter_context(patch.object(kind, "__call__", _in_place_of(kind.__call__)))
         yield
 
 
-def _forward(script: ScriptModule, *args: Any, **kwargs: Any) -> Any:
-    method = script._c._get_method("forward")
-    if script not in _programs:
-        # A graph does not tell the names in a named tuple, and an answer does.
-        with unwatched(), torch.no_grad(), seeded(0, args[0].device):
-            answer = method(*tree_map_only(torch.Tensor, torch.clone, args), **kwargs)
-        _programs[script] = _compiled(graph_of(script)), type(answer)
-    run, kind = _programs[script]
-    left_out = method.schema.arguments[1 + len(args) :]
-    rest = [kwargs.get(one.name, one.default_value) for one in left_out]
-    (answer,) = run({}, [script._c, *args, *rest])
-    return kind(*answer) if hasattr(kind, "_fields") else answer
+def _in_place_of(usual: Callable[..., Any]) -> Callable[..., Any]:
+    def call(script: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (watching := watchers()):
+            return usual(script, *args, **kwargs)
+        owner = [script.owner] if isinstance(script, torch.ScriptMethod) else []
+        left_out = script.schema.arguments[len(owner) + len(args) :]
+        given = [*args, *(kwargs.get(one.name, one.default_value) for one in left_out)]
+        if script not in _programs:
+            _programs[script] = _checked(_compiled(graph_of(script)), owner, given, usual, script)
+        if (program := _programs[script]) is not None:
+            return program(given)
+        for watcher in watching:
+            watcher.missed_some = True
+        return usual(script, *given)
+
+    return call
+
+
+def _checked(
+    run: _Block, owner: list[Any], given: list[Any], usual: Callable[..., Any], script: Any
+) -> _Program | None:
+    """The graph as a function, if it answers as TorchScript does."""
+
+    def tried(function: _Program) -> Any:
+        with unwatched(), torch.no_grad(), seeded(0):
+            return function(tree_map_only(torch.Tensor, torch.clone, given))
+
+    expected = tried(lambda inputs: usual(script, *inputs))
+    kind = type(expected)  # a graph does not tell the names in a named tuple
+
+    def program(inputs: Sequence[Any]) -> Any:
+        (answer,) = run({}, [*owner, *inputs])
+        return kind(*answer) if hasattr(kind, "_fields") else answer
+
+    with suppress_unless_out_of_memory(Exception):
+        torch.testing.assert_close(tried(program), expected, rtol=1e-3, atol=1e-3, equal_nan=True)
+        return program
+    return None
 
 
 def _compiled(block: Any) -> _Block:

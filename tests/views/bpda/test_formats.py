@@ -8,6 +8,7 @@ from torch.nn.functional import one_hot
 
 import bench
 from bench.run import job
+from bench.views.bpda.soft_operations import SoftOperations
 from bench.views.bpda.torchscript import interpreted
 from bench_plugins.experiments.broken_defenses.formats import FORMATS, export
 
@@ -33,16 +34,20 @@ class Awkward(nn.Module):
         return scores + one_hot(scores.argmax(1), 5).float()
 
 
-def what_the_views_show(model, monkeypatch):
-    """The scores, margins and gradients of each."""
+def views_of(model, monkeypatch):
     fitted, fit = [], job.fit_systems
     monkeypatch.setattr(
         job, "fit_systems", lambda *a, **k: fitted.append(fit(*a, **k)) or fitted[0]
     )
     bench.evaluate(model, X, Awkward()(X).argmax(1), norm="linf", eps=0, attack="worst-case")
     monkeypatch.undo()
+    return fitted[0].rows[0].stand_ins
+
+
+def what_the_views_show(model, monkeypatch):
+    """The scores, margins and gradients of each."""
     shown = []
-    for view in fitted[0].rows[0].stand_ins:
+    for view in views_of(model, monkeypatch):
         x = X.clone().requires_grad_()
         values = torch.column_stack([part for part in view(x).output if part is not None])
         (gradient,) = torch.autograd.grad(values[:, [0, -1]].sum(), x)
@@ -84,10 +89,45 @@ class Scripted(nn.Module):
 def test_interpreted_torchscript_gives_what_torchscript_gives():
     script = torch.jit.script(Scripted().eval())
     expected = script(X), script(X, repeats=0)
-    with interpreted(nn.Sequential(script)):
+    with interpreted(), SoftOperations() as watcher:
         seen = script(X), script(X, repeats=0)
         with pytest.raises(RuntimeError, match="images"):
             script(X[0])
     torch.testing.assert_close(list(map(tuple, seen)), list(map(tuple, expected)))
     assert seen[0]._fields == ("scores", "margin")
-    assert isinstance(script.forward, torch.ScriptMethod)
+    assert not watcher.missed_some
+
+
+class Routed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        with bench.seeded(0):
+            self.layer = nn.Linear(36, 12)
+
+    def forward(self, x):
+        both = self.layer(x.flatten(1) - 0.5)
+        answers = both[:, :10].unflatten(1, (2, 5))
+        return answers[torch.arange(x.shape[0]), both[:, 10:].argmax(1)]
+
+
+class ExitsAlone(Routed):
+    """Written for one input at a time."""
+
+    def forward(self, x):
+        both = self.layer(x.flatten(1) - 0.5)
+        exits = both[:, 10].max() > self.layer.bias[10]
+        return torch.cond(exits, lambda z: z[:, :5] * 1, lambda z: z[:, 5:10] * 1, (both,))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "batch"), [(Routed, 5), (Routed, 16), (ExitsAlone, 1)])
+def test_a_fixed_batch_has_the_routes_of_a_free_one(kind, batch, monkeypatch):
+    model = kind().eval().requires_grad_(False)
+    both = model.layer(X[:7].flatten(1) - 0.5)
+    views = views_of(torch.export.export(model, (X[:batch],)), monkeypatch)
+    first, second = (view(X[:7]).output for view in views if view.routed)
+    if kind is ExitsAlone:
+        first, second = second, first
+    torch.testing.assert_close(torch.cat([first.scores, second.scores], 1), both[:, :10])
+    rival = model.layer.bias[10] if kind is ExitsAlone else both[:, 11]
+    torch.testing.assert_close(second.margin, both[:, 10] - rival)

@@ -1,11 +1,13 @@
 """Linear experts behind a linear router, whose worst case is a linear program for each route."""
 
+import warnings
+
 import pytest
 import torch
 from linear_toys import Function, codes, figure, linear_problem
 from scipy.optimize import linprog
 from torch import nn
-from torch.nn.functional import one_hot
+from torch.nn.functional import gumbel_softmax, one_hot, pad
 
 import bench
 from bench.views.bpda.discovery import find_stand_ins
@@ -55,6 +57,15 @@ def in_a_loop(x):
     return torch.cat([EXPERTS[ROUTER(one).argmax()](one) for one in x.split(1)])
 
 
+def pick(answers, gates):
+    return answers[torch.arange(answers.shape[0]), gates.argmax(1)]
+
+
+def in_a_script(x):
+    with warnings.catch_warnings(action="ignore"):  # torch has deprecated it
+        return torch.jit.script(pick)(all_answers(x), ROUTER(x))
+
+
 def discover(function, x=X):
     model, labels = Function(function), bench.Labels("abcde", range(CLASSES), True)
     plain = StandIn(judged=model, module=model, margin=None, labels=labels)
@@ -94,7 +105,7 @@ def test_the_worst_case_of_a_mixture_of_experts_is_exact():
 
 
 @pytest.mark.parametrize(
-    "mixture", [gathered, dispatched, top_one, in_numpy, by_equality, in_a_loop]
+    "mixture", [gathered, dispatched, top_one, in_numpy, by_equality, in_a_loop, in_a_script]
 )
 def test_each_expert_has_a_view_however_the_routing_is_written(mixture):
     found = discover(mixture)
@@ -130,6 +141,27 @@ def test_an_early_exit_is_taken_and_passed(exits):
     for output, early in zip(outputs, (taken[0], ~taken[0]), strict=True):
         torch.testing.assert_close(output.scores, EXPERTS[0 if early else 1](X))
         assert torch.equal(output.margin < 0, taken == early)
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        lambda z: z[:, :1].sigmoid().round(),
+        lambda z: (z[:, :1].sigmoid() + 0.5).floor().clamp_max(1),
+        lambda z: (z[:, :1].sign() + 1) / 2,
+        lambda z: (z > 0).float()[:, :1],
+        lambda z: gumbel_softmax(pad(1e6 * z[:, :1], (1, 0)), hard=True)[:, 1:],
+    ],
+    ids=["round", "floor", "sign", "side by side", "gumbel"],
+)
+def test_a_gate_is_opened_and_shut(gate):
+    def network(x):
+        return torch.lerp(EXPERTS[0](x), EXPERTS[1](x), gate(ROUTER(x)))
+
+    shut, opened, *_ = (view(X).output for view in routes(network))
+    torch.testing.assert_close([shut.scores, opened.scores], [EXPERTS[0](X), EXPERTS[1](X)])
+    assert torch.equal(opened.margin < 0, ROUTER(X)[:, 0] > 0)
+    assert torch.equal(shut.margin < 0, ROUTER(X)[:, 0] < 0)
 
 
 def test_a_choice_behind_a_choice_is_reached():
@@ -170,12 +202,24 @@ def hashed(x):
     ("model", "step"),
     [
         (hashed, "argmax"),
+        (
+            lambda x: hashed(x + (torch.arange(16) == 0)[:, None] * (torch.arange(16) == 0)),
+            "argmax",
+        ),
         (lambda x: EXPERTS[0](x + torch.arange(9.0).cos()[(8 * x).long()][..., :1]), "long"),
         (lambda x: torch.stack([EXPERTS[one[0, 0, 0].item() > 0.5](one)[0] for one in x]), "item"),
     ],
 )
 def test_a_hard_step_that_got_no_gradient_is_named(model, step):
     assert discover(model).unreached == f"{step} got no gradient"
+
+
+def test_a_model_that_cannot_be_watched_is_said_to_be_so():
+    def shy(x):
+        assert not torch.overrides._get_current_function_mode_stack()
+        return EXPERTS[0](x)
+
+    assert "could not be searched" in discover(shy).unreached
 
 
 def test_that_diagnostic_says_that_the_figure_may_be_too_high():

@@ -58,6 +58,10 @@ JOBS = [
         for tool in ("bench", "reference", "torchattacks", "art")
         if tool != "art" or attack in ("apgd-ce", "square")
     ),
+    *(
+        Job("batches", case, "worst-case", 1000, "bench")
+        for case in ("resnet2b-linf", "wong-linf", "wong-l2", "certified-linf")
+    ),
     *(Job("overhead", "resnet50", name, 16, "bench") for name in ("mka", *_FOUR, "worst-case")),
     *(Job("table", "digits-l2", "four", 100, tool) for tool in ("bench", "reference")),
     *(Job("scaling", "wong-linf", "worst-case", samples, "bench") for samples in (500, 5000)),
@@ -73,6 +77,8 @@ def measure(job: Job, device: str) -> dict[str, Any]:
         import_module(LIBRARIES[job.tool])  # before the clock starts
     if job.suite == "table":
         return measurements.table_run(*arguments)
+    if job.suite == "batches":
+        return measurements.batches_run(*arguments)
     if job.suite == "overhead":
         return measurements.overhead_run(*arguments)
     figures = measurements.attack_run(*arguments, "quick" if job.suite == "scaling" else "standard")

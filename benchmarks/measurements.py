@@ -1,12 +1,13 @@
 """One timed run of one tool. Loading data and libraries is outside the clock."""
 
 import resource
+import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from cases import Case, load_case
@@ -21,6 +22,7 @@ from bench.run.settings.settings import settings_from
 
 FOUR_ATTACKS = ("apgd-ce", "apgd-t", "fab-t", "square")
 _DRAWS = 100
+_DEVICE_BATCH = 512
 
 
 @contextmanager
@@ -90,6 +92,30 @@ def table_run(tool: str, case: str, attack: str, samples: int, device: str) -> d
                 )  # fmt: skip
                 PEERS[tool](moved, name, samples)
     return figures
+
+
+class _Sized(nn.Module):
+    """Notes the size of each call, also of those to its copies."""
+
+    sizes: ClassVar[list[int]] = []
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.sizes.append(len(x))
+        return self.network(x)
+
+
+def batches_run(tool: str, case: str, attack: str, samples: int, device: str) -> dict[str, Any]:
+    """How many inputs the median call holds, the probes' and the judge's included."""
+    data, figures = load_case(case, samples), {}
+    settings = {"norm": data.norm, "eps": data.eps, "device": device, "batch_size": _DEVICE_BATCH}
+    with _clock(figures):
+        bench.evaluate(_Sized(data.model).eval(), data.x, data.y, attack=attack, **settings)
+    calls = {"calls": len(_Sized.sizes), "median_call": statistics.median(_Sized.sizes)}
+    return figures | calls | {"batch": _DEVICE_BATCH}
 
 
 class _Timed(nn.Module):

@@ -44,6 +44,7 @@ def cases(networks: Path) -> Iterator[Case]:
     yield "benchmark", "noisy-linf", partial(_benchmark, "noisy-linf", 100)
     for attack in ("worst-case", "adaptive"):
         yield "digits", attack, partial(_digits, attack)
+    yield "fragile", "standard-linf-nr", _fragile
     for data in DATA_SETS:
         for exhibit in EXHIBITS:
             yield "gallery", f"{data}-{exhibit.name}", partial(_gallery, networks, data, exhibit)
@@ -63,6 +64,14 @@ def _digits(attack: str, seed: int) -> bench.Result:
         flags = {"defense": "kb-reject,nr", "attack": attack, "threat": "white-box", "workers": 1}
         settings, registry = settings_from(flags | {"out": out, "seed": seed}), Registry()
         return runner.run(settings, registry, load_dataset(settings, registry))
+
+
+def _fragile(seed: int) -> bench.Result:
+    """Few samples hold without rejection, so the plain row is soon done."""
+    network, (x, y) = published.mnist_smallcnn_standard(), published.mnist_test_images(1100)
+    data = {"x_train": x[100:600], "y_train": y[100:600], "x_val": x[600:], "y_val": y[600:]}
+    flags = {"defense": "nr", "attack": "worst-case", "norm": "linf", "eps": 0.2, "seed": seed}
+    return bench.evaluate(network, x[:100], y[:100], **data, **flags)
 
 
 @cache

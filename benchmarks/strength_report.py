@@ -20,6 +20,14 @@ def evasions_by_search(record: pd.DataFrame) -> pd.DataFrame:
     return by_suite.loc[by_suite.sum(axis=1).sort_values(ascending=False).index]
 
 
+def cost_of_rejection(record: pd.DataFrame) -> pd.Series:
+    """Each rejecting row's passes over those of its plain row, with the seeds summed."""
+    rows = record.groupby(_CASE, sort=False).passes.sum()
+    plain = [(suite, case, f"{row.rpartition('/')[0]}/none") for suite, case, row in rows.index]
+    ratios = (rows / rows.reindex(plain).to_numpy()).rename("times the plain row's passes")
+    return ratios[~rows.index.isin(plain)].dropna()
+
+
 def compared(record: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
     """On the seeds that both have. A case is weaker if its mean is above every earlier figure."""
     both = record.merge(earlier, on=[*_CASE, "seed"], suffixes=("", "_earlier"))
@@ -46,6 +54,8 @@ def main() -> None:
     options = parser.parse_args()
     record = pd.read_csv(options.record)
     print(evasions_by_search(record).to_markdown())
+    if len(ratios := cost_of_rejection(record)):
+        print(f"\n{ratios.reset_index().to_markdown(index=False, floatfmt='.1f')}")
     if options.against:
         cases = compared(record, pd.read_csv(options.against))
         print(f"\n{cases.reset_index().to_markdown(index=False, floatfmt='.2f')}")

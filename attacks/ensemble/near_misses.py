@@ -11,19 +11,23 @@ from torch import Tensor
 
 from ..batches import rows_where
 from .objectives import Evasion
-from .scheduler import FIRST_QUERIES, FULL_CALL, STANDARD_ROUNDS
+from .scheduler import FIRST_QUERIES, FULL_CALL, REACH, STANDARD_ROUNDS
 from .searches import BASIN_HOPPING, LOCAL_SQUARE
 
 _SPREADS = 4
 """A gap of up to so many times the spread of a sample's runs is in doubt."""
 _WIDEST = 0.3
 """The largest gap of a near miss. A wider spread comes from runs that fail outright."""
-_FIRST_HOPS = 6
+_FIRST_HOPS = 4
 """For each near miss in the first round, on average."""
+_LEAST_CALL = 64
+"""Hops that a call may hold however small the block, since all its samples may be near misses."""
 _MOST_QUERIED = 16
 """The nearest so many also get Square, and down to a quarter of them while it closes nothing."""
 _PROGRESS = 0.1
 """The share of a gap that a run must close for more to follow."""
+_POLISH = 0.005
+"""To close less than this, but for an evasion, is no progress: any maximum gives way so far."""
 
 
 @dataclass
@@ -35,6 +39,9 @@ class NearMisses:
     _queried: int = _MOST_QUERIED
     """How many of the nearest get Square in the next round."""
 
+    _closed: float = 0.0
+    """The most that one round's hops have closed of any gap. They may do so again."""
+
     def take_turn(self, round_: int) -> None:
         self._hop(round_)
         if self.objective.own.is_rugged():
@@ -45,11 +52,13 @@ class NearMisses:
         view = self.objective.own
         if len(rows := self._in_doubt(round_)) == 0:
             return
-        hops = min(FULL_CALL, _FIRST_HOPS * len(rows))
         # In a large block, a full call costs little beside what all its samples have had.
-        width = max(hops, min(FULL_CALL, len(view.best) // 3))
+        full = min(FULL_CALL, len(view.best) // 3)
+        hops = min(_FIRST_HOPS * len(rows), max(full, _LEAST_CALL))
+        width = max(hops, full)
         self._owed = min(self._owed, 0) + hops * 2**round_
         calls, last_progress = math.ceil(self._owed / width), 0
+        first = self.objective.gaps(view)
         for done in range(calls):
             if len(rows) == 0 or (4 * done >= calls and 2 * last_progress <= done):
                 break
@@ -59,6 +68,7 @@ class NearMisses:
             if self._progressed(rows, before):
                 last_progress = done + 1
             self._owed, rows = self._owed - width, self._in_doubt(round_)
+        self._closed = max(self._closed, float((first - self.objective.gaps(view)).max()))
 
     def _query(self, round_: int) -> None:
         """Square finds the last small changes, to values whose gradient is 0 or misleads."""
@@ -74,11 +84,13 @@ class NearMisses:
 
     def _progressed(self, rows: Tensor, before: Tensor) -> bool:
         gaps = self.objective.gaps(self.objective.own)[rows]
-        return bool((gaps < (1 - _PROGRESS) * before).any())
+        closed = before - gaps >= (_PROGRESS * before).clamp_min(_POLISH)
+        return bool((closed | (gaps == 0)).any())
 
     def _in_doubt(self, round_: int) -> Tensor:
         view = self.objective.own
         # Whoever asks for more effort doubts the ranking, so further rounds go further down it.
         widening = 1 + max(0, round_ + 1 - STANDARD_ROUNDS) / 4
-        gaps, doubt = self.objective.gaps(view), (_SPREADS * view.spread()).clamp_max(_WIDEST)
+        doubt = (_SPREADS * view.spread()).clamp_min(REACH * self._closed).clamp_max(_WIDEST)
+        gaps = self.objective.gaps(view)
         return rows_where((gaps > 0) & (gaps <= widening * doubt))

@@ -40,7 +40,7 @@ _NARROWING = 3
 """Above 2, so that an arm that gains nothing costs less in each round, though its passes double."""
 _WIDTH_PER_GAIN = 6
 """An arm that gains on one sample in so many stays as wide, wherever in the ranking they were."""
-_REACH = 2.5
+REACH = 2.5
 """Times the most that an arm has lately closed of a gap. Twice the passes seldom close more."""
 _NEAR_MISS = 0.25
 """A gap that a lucky restart can close. It halves with each round, in which luck had its turn."""
@@ -207,4 +207,4 @@ def _within_reach(arm: Arm, gaps: Tensor, round_: int) -> Tensor:
     if arm.resting and round_ + 1 < STANDARD_ROUNDS:
         return gaps < 0
     luck = 0 if arm.far_end or arm.resting else _NEAR_MISS / 2**round_
-    return gaps <= max(luck, _REACH * max(arm.closed[-2:]))
+    return gaps <= max(luck, REACH * max(arm.closed[-2:]))

@@ -9,6 +9,7 @@ import torch
 
 import bench
 from bench_attacks.ensemble.scheduler import (
+    FULL_CALL,
     STANDARD_ROUNDS,
     Arm,
     Entry,
@@ -35,7 +36,7 @@ class Scripted:
     gain = 0.5
 
     def __init__(self, gaps):
-        self.left, self.attempts = gaps.clone(), []
+        self.left, self.attempts, self.calls = gaps.clone(), [], []
 
     def gaps(self, view):
         return self.left.clone()
@@ -43,6 +44,7 @@ class Scripted:
     def attempt(self, search, view, rows, passes, at_once=1):
         assert len(rows) == len(rows.unique()) > 0 and (self.left[rows] > 0).all()
         self.attempts.append(Attempt(search.name, rows.tolist(), passes))
+        self.calls.append(len(rows) * at_once)
         self.left[rows] = search.run(self.left[rows], rows, passes)
 
     def chunks(self, search, round_):
@@ -309,3 +311,15 @@ def test_a_forced_route_gets_no_queries_and_starts_on_the_nearest_samples_only()
     arms = arms_on(searches, [view(), view(routed=True)], trusts_gaps=True)
     on_route = [(one.search.name, one.starts_on_all) for one in arms if one.view.routed]
     assert on_route == [("apgd", False)] and arms[0].starts_on_all
+
+
+def test_an_arm_without_headway_fills_its_calls_and_one_that_gains_keeps_its_long_runs():
+    further = range(STANDARD_ROUNDS + 1)
+    assert raced([arm("idle", idle, trusts_gaps=True)], further).calls[-1] >= FULL_CALL
+    gaining = raced([arm("gaining", breaks_every_other, trusts_gaps=True)], further)
+    assert gaining.calls == [len(one.rows) for one in gaining.attempts]
+
+
+def test_the_far_end_goes_on_after_any_headway():
+    queries = search("queries", lambda gaps, rows, passes: gaps - 0.2, needs="scores")
+    assert raced([far_end_arm(queries, view())], range(1)).calls[1:]

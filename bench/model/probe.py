@@ -60,11 +60,7 @@ def probe(
         first = _values(module, x)
         if _is_randomised(module, x):
             findings["randomised"] = "its answer to an input is random"
-        elif not (
-            # Each alone, since a test of the batch's maximum goes the same way in most batches.
-            _alike(torch.cat([_values(module, one) for one in x.split(1)]), first, 1e-3)
-            and _alike(_values(module, x.flip(0)).flip(0), first, 1e-3)
-        ):
+        elif _depends_on_batch(module, x, first):
             findings["batch-dependent"] = "a sample's output depends on the rest of its batch"
     gradient = _gradient(module, x, lambda output: labels.wrongness(output.scores, y))
     if isinstance(gradient, str):
@@ -108,6 +104,17 @@ def _is_randomised(module: nn.Module, x: Tensor) -> bool:
     # Some layers draw a number and, in eval mode, ignore it.
     between *= _REPEATS if drew else 1
     return not all(_alike(_values(module, at), _values(module, at), 1e-6) for at in between)
+
+
+def _depends_on_batch(module: nn.Module, x: Tensor, values: Tensor) -> bool:
+    half = max(1, len(x) // 2)
+    return not (
+        _alike(_values(module, x[:half]), values[:half], 1e-3)
+        and _alike(_values(module, x.flip(0)).flip(0), values, 1e-3)
+        # A test of the batch's maximum goes the same way in most batches, so each runs alone too.
+        # That takes other kernels, whose rounding can tip a quantised model's steps.
+        and _alike(torch.cat([_values(module, one) for one in x.split(1)]), values, 5e-2)
+    )
 
 
 @torch.no_grad()

@@ -118,7 +118,7 @@ class Target:
 
     @property
     def same_scores(self) -> bool:
-        """Whether another view has its scores and margin, so that queries learn nothing new here."""
+        """Whether another view has its scores and margin, so that queries learn nothing new."""
         return self._view.same_scores
 
     @property

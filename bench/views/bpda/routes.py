@@ -79,7 +79,7 @@ class Forcing(Watcher):
         result, given = func(*args, **kwargs), tensors_in(args)
         for made in (tensor.made for tensor in given if hasattr(tensor, "made")):
             made.used = True
-        if name not in _DECIDING:
+        if name not in _DECIDING or is_in_place(func):
             return result
         with unwatched():
             if name in ("any", "all") and hasattr(args[0], "sides"):
@@ -94,9 +94,7 @@ class Forcing(Watcher):
             if name == "linear":
                 return self._layer(result)
             if name in _MIDDLES:
-                return (
-                    result if kwargs or is_in_place(func) else self._rounded(name, args[0], result)
-                )
+                return result if kwargs else self._rounded(name, args[0], result)
             sides = (args[0], 0) if name in ("sign", "heaviside") else args
             return self._compared(name, sides[::-1] if name == "lt" else sides, result)
 

@@ -202,16 +202,23 @@ def hashed(x):
     ("model", "step"),
     [
         (hashed, "argmax"),
-        (
-            lambda x: hashed(x + (torch.arange(16) == 0)[:, None] * (torch.arange(16) == 0)),
-            "argmax",
-        ),
+        (lambda x: hashed(x + (torch.arange(256) == 0).view(SHAPE)), "argmax"),
         (lambda x: EXPERTS[0](x + torch.arange(9.0).cos()[(8 * x).long()][..., :1]), "long"),
         (lambda x: torch.stack([EXPERTS[one[0, 0, 0].item() > 0.5](one)[0] for one in x]), "item"),
     ],
 )
 def test_a_hard_step_that_got_no_gradient_is_named(model, step):
     assert discover(model).unreached == f"{step} got no gradient"
+
+
+def test_an_exit_that_is_written_for_one_input_is_not_run_on_a_batch():
+    def alone(x):
+        early = EXPERTS[0](x)
+        return early if early.softmax(1).max() > 0.99 else EXPERTS[1](x)
+
+    y = torch.cat([alone(one) for one in X.split(1)]).argmax(1)
+    with pytest.raises(bench.BenchError, match="batch"):
+        bench.evaluate(Function(alone), X, y, norm="linf", eps=0, attack="worst-case")
 
 
 def test_a_model_that_cannot_be_watched_is_said_to_be_so():

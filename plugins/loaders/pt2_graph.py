@@ -44,6 +44,9 @@ class Program(nn.Module):
         graph.output(tree_unflatten([o.args[0] if last else o for o, last in pairs], structure))
         _generalise(graph, batch if free else None)
         self.graph = copy.deepcopy(fx.GraphModule(module, graph))
+        for part in self.graph.modules():
+            if isinstance(part, fx.GraphModule):
+                _branch_in_python(part)
         self.batch, self.shape = None if free else batch, shape
 
     def forward(self, x: Tensor) -> Any:
@@ -105,6 +108,18 @@ def _generalise(graph: fx.Graph, freed_of: int | None) -> None:
         node.meta = {}
     if not device.users:
         graph.erase_node(device)
+
+
+def _branch_in_python(module: fx.GraphModule) -> None:
+    """`torch.cond` takes milliseconds for a call, and stand-ins do not see into its branches."""
+    for node in module.graph.nodes:
+        if node.target is torch.ops.higher_order.cond:
+            node.target = _branch
+            module.recompile()
+
+
+def _branch(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
+    return (if_true if condition else if_false)(*operands)
 
 
 def _plain(returned: Any) -> Any:

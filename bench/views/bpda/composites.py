@@ -29,14 +29,9 @@ def _gumbel_softmax(
     return chosen - soft.detach() + soft
 
 
-def _cond(condition: Any, if_true: Any, if_false: Any, operands: Any) -> Any:
-    return (if_true if condition else if_false)(*operands)
-
-
 COMPOSITES: dict[str, Callable[..., Any]] = {
     "threshold": _threshold,
     "threshold_": partial(_threshold, inplace=True),
     "hardshrink": _hardshrink,
     "gumbel_softmax": _gumbel_softmax,
-    "cond": _cond,
 }

@@ -18,7 +18,7 @@ _SPREADS = 4
 """A gap of up to so many times the spread of a sample's runs is in doubt."""
 _WIDEST = 0.3
 """The largest gap of a near miss. A wider spread comes from runs that fail outright."""
-_FIRST_HOPS = 4
+_FIRST_HOPS = 6
 """For each near miss in the first round, on average."""
 _LEAST_CALL = 64
 """Hops that a call may hold however small the block, since all its samples may be near misses."""
@@ -26,8 +26,6 @@ _MOST_QUERIED = 16
 """The nearest so many also get Square, and down to a quarter of them while it closes nothing."""
 _PROGRESS = 0.1
 """The share of a gap that a run must close for more to follow."""
-_POLISH = 0.005
-"""To close less than this, but for an evasion, is no progress: any maximum gives way so far."""
 
 
 @dataclass
@@ -42,31 +40,35 @@ class NearMisses:
     _closed: float = 0.0
     """The most that one round's hops have closed of any gap. They may do so again."""
 
+    _lasts_until: int = -1
+    """The round after the last in which it broke a sample. Till then it gets all its passes."""
+
     def take_turn(self, round_: int) -> None:
         self._hop(round_)
         if self.objective.own.is_rugged():
             self._query(round_)
 
     def _hop(self, round_: int) -> None:
-        """A quarter of the round's calls, and the rest while the later half makes progress."""
-        view = self.objective.own
-        if len(rows := self._in_doubt(round_)) == 0:
+        """Without an evasion: a quarter of the round's calls, and half if they make progress."""
+        view, rows = self.objective.own, self._in_doubt(round_)
+        if len(rows) == 0:
             return
         # In a large block, a full call costs little beside what all its samples have had.
         full = min(FULL_CALL, len(view.best) // 3)
         hops = min(_FIRST_HOPS * len(rows), max(full, _LEAST_CALL))
         width = max(hops, full)
         self._owed = min(self._owed, 0) + hops * 2**round_
-        calls, last_progress = math.ceil(self._owed / width), 0
-        first = self.objective.gaps(view)
+        calls, first = math.ceil(self._owed / width), self.objective.gaps(view)
+        # The late rounds of a higher effort are for rare luck, which shows no progress first.
+        share = 1 if round_ > STANDARD_ROUNDS else 1 / 4
         for done in range(calls):
-            if len(rows) == 0 or (4 * done >= calls and 2 * last_progress <= done):
+            if len(rows) == 0 or (round_ > self._lasts_until and done >= share * calls):
                 break
             before = self.objective.gaps(view)[rows]
             view.share_runs(BASIN_HOPPING, rows, width)
             self.objective.take_over(BASIN_HOPPING.name, view, rows)
-            if self._progressed(rows, before):
-                last_progress = done + 1
+            if self._gained(rows, before, round_):
+                share = max(share, 1 / 2)
             self._owed, rows = self._owed - width, self._in_doubt(round_)
         self._closed = max(self._closed, float((first - self.objective.gaps(view)).max()))
 
@@ -80,12 +82,14 @@ class NearMisses:
         queries, at_once = FIRST_QUERIES * 2**round_, math.ceil(FULL_CALL / len(rows))
         self.objective.attempt(LOCAL_SQUARE, view, rows, queries, at_once)
         narrower = max(self._queried // 2, _MOST_QUERIED // 4)
-        self._queried = _MOST_QUERIED if self._progressed(rows, before) else narrower
+        self._queried = _MOST_QUERIED if self._gained(rows, before, round_) else narrower
 
-    def _progressed(self, rows: Tensor, before: Tensor) -> bool:
+    def _gained(self, rows: Tensor, before: Tensor, round_: int) -> bool:
+        """Whether any of those gaps has closed by enough. Notes an evasion."""
         gaps = self.objective.gaps(self.objective.own)[rows]
-        closed = before - gaps >= (_PROGRESS * before).clamp_min(_POLISH)
-        return bool((closed | (gaps == 0)).any())
+        if (gaps == 0).any():
+            self._lasts_until = round_ + 1
+        return bool((gaps < (1 - _PROGRESS) * before).any())
 
     def _in_doubt(self, round_: int) -> Tensor:
         view = self.objective.own

@@ -33,15 +33,12 @@ class NearMisses:
     objective: Evasion
     _owed: int = 0
     """Hops that the rounds so far allow and that have not run. Filling a call borrows some."""
-
     _queried: int = _MOST_QUERIED
     """How many of the nearest get Square in the next round."""
-
     _closed: float = 0.0
     """The most that one round's hops have closed of any gap. They may do so again."""
-
     _lasts_until: int = -1
-    """The round after the last in which it broke a sample. Till then it gets all its passes."""
+    """The round after the last in which it broke a sample. Until then it runs all its hops."""
 
     def take_turn(self, round_: int) -> None:
         self._hop(round_)

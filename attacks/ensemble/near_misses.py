@@ -26,6 +26,8 @@ _MOST_QUERIED = 16
 """The nearest so many also get Square, and down to a quarter of them while it closes nothing."""
 _PROGRESS = 0.1
 """The share of a gap that a run must close for more to follow."""
+_ANY_HELP = 0.02
+"""The share of a gap by which Square must once have beaten the gradients."""
 
 
 @dataclass
@@ -35,6 +37,8 @@ class NearMisses:
     """Hops that the rounds so far allow and that have not run. Filling a call borrows some."""
     _queried: int = _MOST_QUERIED
     """How many of the nearest get Square in the next round."""
+    _square_helps: bool = False
+    """Until it does, its queries hardly grow. On a large image it may never."""
     _closed: float = 0.0
     """The most that one round's hops have closed of any gap. They may do so again."""
     _lasts_until: int = -1
@@ -76,8 +80,10 @@ class NearMisses:
             return
         before, order = self.objective.gaps(view)[rows].sort(stable=True)
         before, rows = before[: self._queried], rows[order[: self._queried]]
-        queries, at_once = FIRST_QUERIES * 2**round_, math.ceil(FULL_CALL / len(rows))
-        self.objective.attempt(LOCAL_SQUARE, view, rows, queries, at_once)
+        queries = FIRST_QUERIES * 2 ** (round_ if self._square_helps else round_ // 3)
+        self.objective.attempt(LOCAL_SQUARE, view, rows, queries, math.ceil(FULL_CALL / len(rows)))
+        after = self.objective.gaps(view)[rows]
+        self._square_helps |= bool((after < (1 - _ANY_HELP) * before).any())
         narrower = max(self._queried // 2, _MOST_QUERIED // 4)
         self._queried = _MOST_QUERIED if self._gained(rows, before, round_) else narrower
 

@@ -99,7 +99,8 @@ def _moves(views: list[Moves], scale: float) -> Iterator[_Move]:
             yield _Move("smoothed-pgd", partial(view.smoothed, 2 * near), 2 * near * step, 0.7)
         yield _Move("fmn", partial(view.restart, 2 * near), 2 * near * step, 0.2)
     for view in views:
-        if view.problem.target.draws == 1 and not view.problem.target.routed:
+        target = view.problem.target
+        if target.draws == 1 and not (target.spare or target.same_scores):
             yield _Move("local-square", partial(view.square, queries), _QUERY * queries, 1)
     if problem.target.hides_gradients:
         run = partial(own.by_decisions, 3 * queries)

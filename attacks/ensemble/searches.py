@@ -20,6 +20,7 @@ from ..gradient.basin_hopping import hop
 from ..gradient.deepfool import deepfool
 from ..gradient.fab import fab
 from ..gradient.fmn import AFAR, fmn, noisy
+from ..gradient.frank_wolfe import frank_wolfe
 from ..gradient.sigma_zero import sigma_zero
 from ..gradient.smoothed_pgd import smoothed_pgd
 from ..losses import LossTowards, dlr, label_error, log_odds
@@ -52,8 +53,12 @@ def searches_for(problem: Problem, rejects: bool, stand_in: bool, flat: bool) ->
     if has_trees(problem) and not rejects:
         return [TREES, LOCAL_SQUARE]  # which only checks that search
     searches = [search for search, _ in against_rejection(problem)] if rejects else []
-    if problem.target.routed:  # one of many, and its gradient is honest
-        searches += [APGD, CROSS_ENTROPY, MOMENTUM_PGD]
+    if problem.target.routed:
+        first = FRANK_WOLFE if FRANK_WOLFE.works(problem) else MOMENTUM_PGD
+        searches = [first, *searches, APGD, CROSS_ENTROPY]
+    elif problem.target.spare:
+        searches += [APGD, MOMENTUM_PGD]
+    if problem.target.spare:
         return [search for search in searches if search.works(problem)]
     if problem.target.randomised:  # which has no one boundary: its draws fail to several classes
         searches += [replace(MOMENTUM_PGD, run=partial(_momentum_pgd, 0.0), targeted=False)]
@@ -62,7 +67,8 @@ def searches_for(problem: Problem, rejects: bool, stand_in: bool, flat: bool) ->
         searches += [APGD, SMOOTHED_PGD, DLR, MOMENTUM_PGD, TREES, FAB, FMN, SIGMA_ZERO]
         searches += [RAYS, GEODA, BOUNDARY] if flat else []
     searches += [CROSS_ENTROPY] if stand_in else []
-    searches += [LOCAL_SQUARE] if gaps_are_reliable(problem) else [LOCAL_SQUARE, SQUARE]
+    if not problem.target.same_scores:
+        searches += [LOCAL_SQUARE] if gaps_are_reliable(problem) else [LOCAL_SQUARE, SQUARE]
     return [search for search in searches if search.works(problem)]
 
 
@@ -112,6 +118,16 @@ def _smoothed_pgd(problem: Problem, trial: Trial) -> Tensor:
 def _momentum_pgd(shake: float, problem: Problem, trial: Trial) -> Tensor:
     start = problem.ball.project(trial.best.lerp(_random_start(problem), shake), problem.x)
     return smoothed_pgd(problem, trial.loss, start, trial.passes, first_step=0.3, width=0.0)
+
+
+def _frank_wolfe(problem: Problem, trial: Trial) -> Tensor:
+    return frank_wolfe(problem, trial.loss, trial.classes, trial.best, trial.passes // 2).x
+
+
+def _has_planes(problem: Problem) -> bool:
+    """Whether a margin's boundary stays where it is, and points between inputs are inputs."""
+    target = problem.target
+    return target.routed and not target.randomised and not isinstance(problem.ball, TableBall)
 
 
 def _square(from_best: bool, problem: Problem, trial: Trial) -> Tensor:
@@ -173,6 +189,14 @@ MOMENTUM_PGD = BuiltIn(
     summary="PGD with momentum, from near the best point.",
     run=partial(_momentum_pgd, _SHAKE),
     least_passes=30,
+)
+FRANK_WOLFE = BuiltIn(
+    name="frank-wolfe",
+    summary="On a forced choice: steps to the best point behind two linearised boundaries.",
+    run=_frank_wolfe,
+    least_passes=12,
+    norms=("l1", "l2", "linf"),
+    requires=_has_planes,
 )
 BASIN_HOPPING = BuiltIn(
     name="basin-hopping",
@@ -251,7 +275,7 @@ BOUNDARY = BuiltIn(
 )
 SEARCHES = [
     *(APGD, DLR, CROSS_ENTROPY, SMOOTHED_PGD, MOMENTUM_PGD, BASIN_HOPPING),
-    *(HIGH_SCORE, SEEN_LABELS, CONSISTENT_LABELS),
+    *(HIGH_SCORE, SEEN_LABELS, CONSISTENT_LABELS, FRANK_WOLFE),
     *(FAB, FMN, SIGMA_ZERO, DEEPFOOL, TREES, SQUARE, LOCAL_SQUARE, RAYS, GEODA, BOUNDARY),
 ]
 FOR_RUGGED_LOSSES = MOMENTUM_PGD, FAB

@@ -24,6 +24,7 @@ from .scheduler import (
 )
 from .searches import (
     DEEPFOOL,
+    FRANK_WOLFE,
     SCREENING,
     SQUARE,
     TREES,
@@ -117,8 +118,9 @@ def _open(objective: Evasion | Expectation, problem: Problem) -> None:
             view.open(rows, _OPENING_STEPS)
             objective.take_over(SCREENING.name, view, rows)
     for view in objective.views:
-        for search in SCREENING, DEEPFOOL:
-            if view.has_gradient and search.works(problem) and len(rows := unbroken()):
+        # Three steps of APGD would not show how near a route is that must first be reached.
+        for search in FRANK_WOLFE if FRANK_WOLFE.works(view.problem) else SCREENING, DEEPFOOL:
+            if view.has_gradient and search.works(view.problem) and len(rows := unbroken()):
                 view.run_towards(search, rows, view.likely_classes(rows), _SCREENING_CALLS)
                 objective.take_over(search.name, view, rows)
 

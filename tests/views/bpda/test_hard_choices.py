@@ -104,6 +104,27 @@ def test_the_worst_case_of_a_mixture_of_experts_is_exact():
     assert "hard-steps" not in codes(result) and "an attack on that choice" in str(result)
 
 
+@pytest.mark.parametrize("norm", ["l1", "l2"])
+def test_an_evasion_that_only_just_fits_behind_a_gate_is_found(norm):
+    """One value opens the gate, and another makes the second expert wrong."""
+
+    def gated(x):
+        lead = torch.where(x[:, :1] > 0.6, 0.7 - x[:, 1:2], 1.0)
+        return torch.cat([lead, -lead], 1) * 10
+
+    x, nearest = torch.full((1, 30), 0.5), {"l1": 0.3, "l2": 0.05**0.5}[norm]
+    settings = {"norm": norm, "attack": "worst-case", "budget": "quick", "exclusive": True}
+    x = torch.cat([x, x + 0.01 * torch.arange(30).remainder(3).eq(2), 0.9 + 0 * x])
+    result = bench.evaluate(
+        Function(gated),
+        x,
+        torch.tensor([0, 0, 1]),
+        eps=(0.99 * nearest, 1.01 * nearest),
+        **settings,
+    )
+    assert result.samples.evaded_at[:2].tolist() == pytest.approx([1.01 * nearest] * 2, rel=0.011)
+
+
 @pytest.mark.parametrize(
     "mixture", [gathered, dispatched, top_one, in_numpy, by_equality, in_a_loop, in_a_script]
 )

@@ -35,6 +35,9 @@ Case = tuple[str, str, Callable[[int], bench.Result]]
 
 _SAMPLES = {"wong": 500, "certified": 500, "trades": 200, "standard": 200, "residual": 300}
 _MODELS = ("wong2020_fgsm", "wong2018_certified", "smallcnn_standard", "smallcnn_trades")
+_HARD = (273, 1729, 2113, 2318, 2745, 2769, 3343, 3468, 4311, 4547, 4868, 7071, 7799, 8049, 8258)
+_HARD += (8374, 8578, 8702, 9697, 9711)
+"""The test images on which α,β-CROWN's authors broke `mnist_cnn_a_adv` only with a MIP solver."""
 
 
 def cases(networks: Path) -> Iterator[Case]:
@@ -45,6 +48,8 @@ def cases(networks: Path) -> Iterator[Case]:
     for attack in ("worst-case", "adaptive"):
         yield "digits", attack, partial(_digits, attack)
     yield "fragile", "standard-linf-nr", _fragile
+    for effort in (1, 10):
+        yield "hard", f"effort-{effort}", partial(_hard, effort)
     for data in DATA_SETS:
         for exhibit in EXHIBITS:
             yield "gallery", f"{data}-{exhibit.name}", partial(_gallery, networks, data, exhibit)
@@ -57,6 +62,14 @@ def _benchmark(name: str, samples: int, seed: int) -> bench.Result:
     case = load_case(name, samples)
     threat = {"norm": case.norm, "eps": case.eps}
     return bench.evaluate(case.model, case.x, case.y, attack="worst-case", seed=seed, **threat)
+
+
+def _hard(effort: int, seed: int) -> bench.Result:
+    x, y = (part[list(_HARD)] for part in published.mnist_test_images(10_000))
+    threat = {"norm": "linf", "eps": 0.3, "params": {"worst-case": {"effort": effort}}}
+    return bench.evaluate(
+        published.mnist_cnn_a_adv(), x, y, attack="worst-case", seed=seed, **threat
+    )
 
 
 def _digits(attack: str, seed: int) -> bench.Result:

@@ -1,6 +1,15 @@
 """All the defences, in the table's order."""
 
-from . import choices, detectors, held_out, layers, postprocessing, preprocessing, randomised
+from . import (
+    choices,
+    detectors,
+    held_out,
+    layers,
+    postprocessing,
+    preprocessing,
+    randomised,
+    unseen,
+)
 from .exhibit import Exhibit
 
 UNDEFENDED = Exhibit(
@@ -19,4 +28,5 @@ EXHIBITS = [
     *randomised.EXHIBITS,
     *detectors.EXHIBITS,
     *held_out.EXHIBITS,
+    *unseen.EXHIBITS,
 ]

@@ -54,7 +54,7 @@ def searches_for(problem: Problem, rejects: bool, stand_in: bool, flat: bool) ->
         return [TREES, LOCAL_SQUARE]  # which only checks that search
     searches = [search for search, _ in against_rejection(problem)] if rejects else []
     if problem.target.routed:
-        first = FRANK_WOLFE if FRANK_WOLFE.works(problem) else MOMENTUM_PGD
+        first = FRANK_WOLFE if steps_by_planes(problem) else MOMENTUM_PGD
         searches = [first, *searches, APGD, CROSS_ENTROPY]
     elif problem.target.spare:
         searches += [APGD, MOMENTUM_PGD]
@@ -70,6 +70,11 @@ def searches_for(problem: Problem, rejects: bool, stand_in: bool, flat: bool) ->
     if not problem.target.same_scores:
         searches += [LOCAL_SQUARE] if gaps_are_reliable(problem) else [LOCAL_SQUARE, SQUARE]
     return [search for search in searches if search.works(problem)]
+
+
+def steps_by_planes(problem: Problem) -> bool:
+    """Whether Frank–Wolfe steps lead on this view: a route, whose boundary no noise moves."""
+    return problem.target.routed and not problem.target.randomised and FRANK_WOLFE.works(problem)
 
 
 def gaps_are_reliable(problem: Problem) -> bool:
@@ -122,12 +127,6 @@ def _momentum_pgd(shake: float, problem: Problem, trial: Trial) -> Tensor:
 
 def _frank_wolfe(problem: Problem, trial: Trial) -> Tensor:
     return frank_wolfe(problem, trial.loss, trial.classes, trial.best, trial.passes // 2).x
-
-
-def _has_planes(problem: Problem) -> bool:
-    """Whether a margin's boundary stays where it is, and points between inputs are inputs."""
-    target = problem.target
-    return target.routed and not target.randomised and not isinstance(problem.ball, TableBall)
 
 
 def _square(from_best: bool, problem: Problem, trial: Trial) -> Tensor:
@@ -192,11 +191,11 @@ MOMENTUM_PGD = BuiltIn(
 )
 FRANK_WOLFE = BuiltIn(
     name="frank-wolfe",
-    summary="On a forced choice: steps to the best point behind two linearised boundaries.",
+    summary="Steps to the best point behind the linearised boundaries of class and margin.",
     run=_frank_wolfe,
     least_passes=12,
     norms=("l1", "l2", "linf"),
-    requires=_has_planes,
+    requires=lambda problem: not isinstance(problem.ball, TableBall),
 )
 BASIN_HOPPING = BuiltIn(
     name="basin-hopping",

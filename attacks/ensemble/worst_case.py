@@ -31,6 +31,7 @@ from .searches import (
     BuiltIn,
     gaps_are_reliable,
     searches_for,
+    steps_by_planes,
 )
 
 STANDARD_STEPS = 100
@@ -119,7 +120,7 @@ def _open(objective: Evasion | Expectation, problem: Problem) -> None:
             objective.take_over(SCREENING.name, view, rows)
     for view in objective.views:
         # Three steps of APGD would not show how near a route is that must first be reached.
-        for search in FRANK_WOLFE if FRANK_WOLFE.works(view.problem) else SCREENING, DEEPFOOL:
+        for search in FRANK_WOLFE if steps_by_planes(view.problem) else SCREENING, DEEPFOOL:
             if view.has_gradient and search.works(view.problem) and len(rows := unbroken()):
                 view.run_towards(search, rows, view.likely_classes(rows), _SCREENING_CALLS)
                 objective.take_over(search.name, view, rows)

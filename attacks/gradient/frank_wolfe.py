@@ -37,8 +37,8 @@ def _conditions(problem: Problem, classes: Tensor, x: Tensor) -> tuple[Tensor, T
     error = label_error(doubled, classes[twice])
 
     def either(output: Output, rows: Tensor) -> Tensor:
-        assert output.margin is not None
-        return torch.where(rows < count, error(output, rows), -output.margin)
+        wrong = error(output, rows)
+        return wrong if output.margin is None else wrong.where(rows < count, -output.margin)
 
     values, gradients, output = doubled.target.gradient(x[twice], either)
     return values.view(2, -1), gradients.unflatten(0, (2, -1)), output.map(lambda t: t[:count])

@@ -11,6 +11,7 @@ from ...data.domain import Domain
 from .candidates import candidates, hard_operations
 from .hard_choices import find_hard_choices, piece_of
 from .responses import Response, response_of
+from .routes import Route
 from .soft_operations import ORDERINGS, SHARPNESSES
 from .stand_in import StandIn
 
@@ -68,8 +69,8 @@ def _discover(plain: StandIn, x: Tensor, y: Tensor, randomised: bool, suspect: b
         sharper = [replace(soft, sharpness=one, spare=True) for one in SHARPNESSES[1:]]
         found += _informative(sharper, seen, x, y)
     complete = next((view for view in found if not (view.relaxed or view.tap)), start)
-    routes, unreached = find_hard_choices(complete, x)
-    found = _beside_routes(found, routes, own, x, y)
+    routes, covered, unreached = find_hard_choices(complete, x)
+    found = _beside_routes(found, covered, own, x, y)
 
     usable = bool(own and own.gradients[0].any())
     sentence = unreached if usable or found else ""  # or the lack of any gradient says it all
@@ -101,15 +102,22 @@ def _informative(
 
 
 def _beside_routes(
-    views: list[StandIn], routes: list[StandIn], own: Response | None, x: Tensor, y: Tensor
+    views: list[StandIn], routed: Route, own: Response | None, x: Tensor, y: Tensor
 ) -> list[StandIn]:
-    """A view that only softens the choices which have routes is a spare one."""
-    if not routes or own is None:
+    """A view that only softens choices which are attacked anyway is a spare one."""
+    if not routed or own is None or not own.gradients[0].any():
         return views
-    routed = dict.fromkeys(choice for view in routes for choice in view.route or ())
 
     def adds_nothing(view: StandIn) -> bool:
-        response = response_of(replace(view, route=routed, tap=()), x, y)
+        # Several taps are the routes' own scores. One alone may undo what follows them.
+        tap = view.tap if len(view.tap) == 1 else ()
+        response = response_of(replace(view, route=routed, tap=tap), x, y)
         return response is not None and response.like(own)
 
-    return [replace(view, spare=True) if adds_nothing(view) else view for view in views]
+    kept = []
+    for view in views:
+        if not adds_nothing(view):
+            kept.append(view)
+        elif not view.spare:  # one sharpness of it is enough
+            kept.append(replace(view, spare=True))
+    return kept

@@ -24,6 +24,8 @@ _UNSEEN = "a part of it could not be searched for hard steps"
 
 class HardChoices(NamedTuple):
     views: list[StandIn]
+    covered: Route
+    """The choices that have routes or that pick the class."""
     unreached: str
     """A sentence on the steps that change the answer, and have neither a route nor a soft form."""
 
@@ -57,11 +59,11 @@ def find_hard_choices(base: StandIn, x: Tensor) -> HardChoices:
     """`base` is the view with the system's own values that has the most stand-ins."""
     base = replace(base, soft=True, route={})
     if (free := _survey(base, {}, x)) is None:
-        return HardChoices([], _UNSEEN)
+        return HardChoices([], {}, _UNSEEN)
     routes = _routes(base, free, x)
     covered: Route = dict.fromkeys([*free.answers, *(one for route in routes for one in route)])
     views = [_along(base, route) for route in routes]
-    return HardChoices(views, _unreached(replace(base, route=covered), x))
+    return HardChoices(views, covered, _unreached(replace(base, route=covered), x))
 
 
 def _along(base: StandIn, route: Route) -> StandIn:

@@ -19,6 +19,8 @@ RANKINGS = {
     "topk": ("input", "k", "dim", "largest"),
 }
 """With their first parameters."""
+_MOST_BLENDED = 2**26
+"""Values in a soft gather, which holds every option for every index."""
 _RUNNERS_UP = 3
 """A choice of k is as soft as the values of so many times k are far apart."""
 
@@ -71,6 +73,8 @@ def followed(
     if name in ("eq", "ne"):
         same = _chance_of_equality(*args[:2])
         return same if name == "eq" or same is None else 1 - same
+    if result.is_floating_point() and name in _BY_INDEX:
+        return _BY_INDEX[name](*args, **kwargs)
     if first is None:
         return _looked_up(name, args, result)
     if name == "one_hot":
@@ -108,3 +112,41 @@ def _looked_up(name: str, args: Sequence[Any], result: Tensor) -> Tensor | None:
 def _mapped(chances: Tensor, table: Callable[[Tensor], Tensor]) -> Tensor | None:
     values = table(torch.arange(chances.shape[-1], device=chances.device))
     return chances @ one_hot(values).to(chances) if values.min() >= 0 else None
+
+
+def _gathered(source: Tensor, dim: int, index: Tensor, *_: Any, **__: Any) -> Tensor | None:
+    """The mean of the values that each index may pick."""
+    chances, dim = getattr(index, "shadow", None), dim % source.ndim
+    options = source.movedim(dim, -1).unsqueeze(dim)
+    if chances is None or chances.numel() > _MOST_BLENDED:
+        return None
+    same = all(side in (1, own) for side, own in zip(options.shape, chances.shape, strict=True))
+    return (chances * options).sum(-1) if same else None
+
+
+def _rows(table: Tensor, index: Any, *_: Any, **__: Any) -> Tensor | None:
+    """The mean of the rows that each index may pick, as from a codebook."""
+    index, *others = index if isinstance(index, list | tuple) else [index]
+    chances = getattr(index, "shadow", None)
+    if others or chances is None or chances.ndim == index.ndim or chances.shape[-1] != len(table):
+        return None
+    return torch.tensordot(chances.to(table), table, 1)
+
+
+def _marked(base: Tensor, dim: int, index: Tensor, *given: Any, **named: Any) -> Tensor | None:
+    """A mask that is made by scattering one number, with each place's chance of getting it."""
+    chances, (value, *others) = getattr(index, "shadow", None), (*given, *named.values())
+    if chances is None or others or isinstance(value, Tensor):
+        return None
+    share = chances.sum(dim % base.ndim).movedim(-1, dim)
+    return base + share * (value - base) if share.shape == base.shape else None
+
+
+_BY_INDEX: dict[str, Callable[..., Tensor | None]] = {
+    "gather": _gathered,
+    "getitem": _rows,
+    "embedding": lambda one, other, *_, **__: (  # torch.embedding takes the table first
+        _rows(one, other) if one.is_floating_point() else _rows(other, one)
+    ),
+    "scatter": _marked,
+}

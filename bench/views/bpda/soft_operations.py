@@ -136,7 +136,7 @@ def _on_a_copy(
         ):
             return None
         name, args = "masked_fill", (args[0], masks[0], value.squeeze().to(args[0]))
-    elif not (is_in_place(func) and name in ("add", "sub", "mul", "masked_fill")):
+    elif not (is_in_place(func) and name in ("add", "sub", "mul", "masked_fill", "scatter")):
         return None
     floats = args[0].is_floating_point()
     return (name, getattr(Tensor, name), (args[0].clone(), *args[1:])) if floats else None

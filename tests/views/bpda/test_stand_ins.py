@@ -7,7 +7,7 @@ import pytest
 import torch
 from linear_toys import codes, figure, informative_eps, linear_problem
 from torch import nn
-from torch.nn.functional import one_hot
+from torch.nn.functional import embedding, one_hot
 
 import bench
 from bench.views.bpda.discovery import find_stand_ins
@@ -188,6 +188,14 @@ def test_an_honest_model_has_no_stand_in_to_pay_for():
         lambda x: torch.zeros_like(x).masked_fill(x >= 0.5, 3),
         lambda x: x.data * 2 + x.detach(),
         lambda x: torch.zeros_like(x).add_(x > 0.5),
+        lambda x: torch.arange(2.0)[torch.stack([1 - x, x]).argmax(0)],
+        lambda x: torch.stack([0 * x, 0 * x + 1]).gather(
+            0, torch.stack([1 - x, x]).argmax(0)[None]
+        ),
+        lambda x: embedding(torch.stack([1 - x, x]).argmax(0), torch.arange(2.0)[:, None]),
+        lambda x: torch.stack([0 * x] * 2).scatter_(0, torch.stack([1 - x, x]).argmax(0)[None], 1)[
+            1
+        ],
         lambda x: torch.ones_like(x).index_put_([x < 0.5], torch.tensor(0.0)),
         lambda x: (torch.stack([1 - x, x]).max(0).indices.unsqueeze(0) == 1).float()[0],
     ],

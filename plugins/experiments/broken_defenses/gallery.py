@@ -8,7 +8,7 @@ from . import (
     postprocessing,
     preprocessing,
     randomised,
-    unseen,
+    retrofitted,
 )
 from .exhibit import Exhibit
 
@@ -27,6 +27,6 @@ EXHIBITS = [
     *postprocessing.EXHIBITS,
     *randomised.EXHIBITS,
     *detectors.EXHIBITS,
+    *retrofitted.EXHIBITS,
     *held_out.EXHIBITS,
-    *unseen.EXHIBITS,
 ]

@@ -5,253 +5,278 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import (
-    cross_entropy,
-    normalize,
-    one_hot,
-    pad,
-    pixel_shuffle,
-    pixel_unshuffle,
-    softshrink,
-)
+from torch.nn.functional import one_hot, pixel_shuffle, pixel_unshuffle
 
 import bench
 
 from .exhibit import Exhibit, StandIn, backward_as
 from .networks import Networks
 
-_EXAMPLES_PER_CLASS = 50
-_REJECT_RATE = 0.05
 
-
-def _examples(networks: Networks) -> Tensor:
-    """[classes, examples, C, H, W]: the training images that a defence keeps."""
-    x, y = networks.images.train
-    return torch.stack([x[y == c][:_EXAMPLES_PER_CLASS] for c in range(10)])
-
-
-def _hadamard(order: int) -> Tensor:
-    pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]])
-    return pair if order == 2 else torch.kron(pair, _hadamard(order // 2))
-
-
-class KernelDensity(nn.Module):
-    """Rejects where the last hidden layer is unlikely among examples of the predicted class."""
-
-    known: Tensor
-
-    def __init__(self, networks: Networks) -> None:
-        super().__init__()
-        network = networks.plain()
-        self.body, self.head = network[:-1], network[-1]
-        self.register_buffer("known", self.body(_examples(networks).flatten(0, 1)))
-        # The usual distance from an example to its nearest neighbour.
-        self.bandwidth = float(torch.cdist(self.known, self.known).kthvalue(2).values.median())
-        self.threshold = 0.0
-        self.threshold = bench.rejection_threshold(self(networks.images.val[0])[1], _REJECT_RATE)
-
-    def log_densities(self, features: Tensor) -> Tensor:
-        distances = torch.cdist(features, self.known).unflatten(1, (10, -1))
-        return (-((distances / self.bandwidth) ** 2)).logsumexp(2)
-
-    def forward(self, x: Tensor) -> bench.Output:
-        features = self.body(x)
-        logits = self.head(features)
-        density = self.log_densities(features).gather(1, logits.argmax(1, keepdim=True))[:, 0]
-        return bench.Output(logits, -density - self.threshold)
-
-
-def _into_density(model: KernelDensity) -> list[StandIn]:
-    def both(weight: float, x: Tensor) -> Tensor:
-        features = model.body(x)
-        return model.head(features) + weight * model.log_densities(features)
-
-    return [model, partial(both, 0), partial(both, 1), partial(both, 5)]
-
-
-class NeighbourVote(nn.Module):
-    """The labels of the examples that are nearest in the last hidden layer, by cosine."""
-
-    known: Tensor
-
-    def __init__(self, networks: Networks, k: int = 7) -> None:
-        super().__init__()
-        self.body, self.k = networks.plain()[:-1], k
-        self.register_buffer("known", normalize(self.body(_examples(networks).flatten(0, 1))))
-
-    def similarities(self, x: Tensor) -> Tensor:
-        return normalize(self.body(x)) @ self.known.T
-
-    def forward(self, x: Tensor) -> Tensor:
-        labels = self.similarities(x).topk(self.k).indices // _EXAMPLES_PER_CLASS
-        return one_hot(labels, 10).float().mean(1)
-
-
-def _soft_neighbours(model: NeighbourVote) -> list[StandIn]:
-    def by_class(x: Tensor) -> Tensor:
-        return model.similarities(x).unflatten(1, (10, -1))
-
-    def soft_vote(x: Tensor) -> Tensor:
-        near = by_class(x)
-        edge = near.flatten(1).topk(model.k + 1).values[:, -2:].mean(1)
-        return torch.sigmoid((near - edge[:, None, None]) / 0.01).sum(2)
-
-    majority = model.k // 2 + 1
-    return [
-        lambda x: by_class(x).topk(majority).values.mean(2),
-        lambda x: by_class(x).topk(majority).values[..., -1],
-        soft_vote,
-    ]
-
-
-class AntiAdversary(nn.Module):
-    """Takes a signed step that makes the network surer of its own answer, then asks it again."""
-
-    def __init__(self, network: nn.Module, step: float) -> None:
-        super().__init__()
-        self.network, self.step = network, step
-
-    def forward(self, x: Tensor) -> Tensor:
-        with torch.enable_grad():
-            point = x.detach().requires_grad_()
-            logits = self.network(point)
-            loss = cross_entropy(logits, logits.argmax(1), reduction="sum")
-            (gradient,) = torch.autograd.grad(loss, point)
-        return self.network(x - self.step * gradient.sign())
-
-
-class MixupInference(nn.Module):
-    """MI-OL: the mean answer on blends with random examples of classes that were not predicted."""
-
-    pool: Tensor
-
-    def __init__(self, networks: Networks, share: float = 0.25, copies: int = 2) -> None:
-        super().__init__()
-        self.network, self.share, self.copies = networks.plain(), share, copies
-        self.register_buffer("pool", _examples(networks))
-
-    def blend(self, x: Tensor, predicted: Tensor) -> Tensor:
-        other = (predicted + torch.randint_like(predicted, 1, 10)) % 10
-        partner = self.pool[other, torch.randint_like(predicted, _EXAMPLES_PER_CLASS)]
-        return x.lerp(partner, self.share)
-
-    def forward(self, x: Tensor) -> Tensor:
-        predicted = self.network(x).argmax(1)
-        answers = [self.network(self.blend(x, predicted)).softmax(1) for _ in range(self.copies)]
-        return torch.stack(answers).mean(0)
-
-
-def _through_blends(model: MixupInference) -> list[StandIn]:
-    return [lambda x: model.network(model.blend(x, model.network(x.detach()).argmax(1)))]
-
-
-class PixelDeflection(nn.Module):
-    """Replaces one pixel in twenty with a random one that is at most `reach` away."""
-
-    def forward(self, x: Tensor, reach: int = 2) -> Tensor:
-        count, channels, side, _ = x.shape
-        spots = torch.randint(side, (2, count, 1, side * side // 20), device=x.device)
-        sources = (spots + torch.randint_like(spots, -reach, reach + 1)).clamp(0, side - 1)
-        to, source = ((row * side + col).expand(-1, channels, -1) for row, col in (spots, sources))
-        return x.flatten(2).scatter(2, to, x.flatten(2).gather(2, source)).view_as(x)
-
-
-class WaveletShrinkage(nn.Module):
-    """Soft thresholding of the finest Haar details."""
-
-    haar: Tensor
-
-    def __init__(self, threshold: float) -> None:
-        super().__init__()
-        self.threshold = threshold
-        self.register_buffer("haar", _hadamard(4) / 2)
-
-    def forward(self, x: Tensor) -> Tensor:
-        blocks = pixel_unshuffle(x, 2)
-        bands = self.haar @ blocks.flatten(2).unflatten(1, (-1, 4))
-        bands = torch.cat([bands[:, :, :1], softshrink(bands[:, :, 1:], self.threshold)], 2)
-        return pixel_shuffle((self.haar @ bands).view_as(blocks), 2)
-
-
-class OutputCodes(nn.Module):
-    """Predicts the 16 bits of a Hadamard code, and scores a class by its word's correlation."""
+class Codebook(nn.Module):
+    """Cuts the last hidden layer into parts, and replaces each with its nearest k-means word."""
 
     words: Tensor
-    weights: Tensor
 
-    def __init__(self, networks: Networks) -> None:
+    def __init__(self, networks: Networks, parts: int = 8, size: int = 16) -> None:
         super().__init__()
-        self.body, (x, y) = networks.plain()[:-1], networks.images.train
-        self.register_buffer("words", _hadamard(16)[1:11].clone())
-        features = pad(self.body(x), (0, 1), value=1).double()
-        gram = features.T @ features + torch.eye(features.shape[1])  # ridge regression
-        fitted = torch.linalg.solve(gram, features.T @ self.words[y].double())
-        self.register_buffer("weights", fitted.float().contiguous())
+        network = networks.plain()
+        self.body, self.head, self.parts = network[:-1], network[-1], parts
+        known = self.encode(networks.images.train[0][:2000])
+        self.register_buffer("words", known[:, :size].contiguous())
+        for _ in range(15):
+            members = one_hot(self.nearness(known).argmax(2), size).float()
+            # A word counts as its own member, so that an unused one stays where it is.
+            self.words = (members.mT @ known + self.words) / (members.sum(1)[..., None] + 1)
+        self.error = float((known - self.quantise(known)).square().sum(2).mean())
 
-    def correlations(self, x: Tensor) -> Tensor:
-        return torch.tanh(pad(self.body(x), (0, 1), value=1) @ self.weights) @ self.words.T
+    def encode(self, x: Tensor) -> Tensor:
+        """[parts, B, values]"""
+        return self.body(x).unflatten(1, (self.parts, -1)).transpose(0, 1)
+
+    def nearness(self, parts: Tensor) -> Tensor:
+        """Minus the squared distance to each word, but for a term that all words share."""
+        return 2 * parts @ self.words.mT - self.words.square().sum(2)[:, None]
+
+    def quantise(self, parts: Tensor) -> Tensor:
+        return self.words.gather(1, self.nearness(parts).argmax(2, keepdim=True).expand_as(parts))
+
+    def decode(self, parts: Tensor) -> Tensor:
+        return self.head(parts.transpose(0, 1).flatten(1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return normalize(self.correlations(x).relu() + 1e-9, p=1).log()
+        return self.decode(self.quantise(self.encode(x)))
 
 
-def _deflection_stack(networks: Networks) -> nn.Module:
-    shrinkage = WaveletShrinkage(networks.images.noise)
-    return nn.Sequential(PixelDeflection(), shrinkage, OutputCodes(networks))
+def _soft_words(model: Codebook) -> list[StandIn]:
+    def softened(softness: float, x: Tensor) -> Tensor:
+        weights = (model.nearness(model.encode(x)) / (softness * model.error)).softmax(2)
+        return model.decode(weights @ model.words)
+
+    soft = [partial(softened, softness) for softness in (2, 0.7, 0.2)]
+    return [*soft, lambda x: model.decode(model.encode(x))]
 
 
-def _past_deflection_stack(model: Any) -> list[StandIn]:
-    deflect, shrink, codes = model
+class Spiking(nn.Module):
+    """Leaky integrate-and-fire neurons under a constant current. Returns their firing rates."""
 
-    def straight_through(x: Tensor) -> Tensor:
-        deflected = deflect(x)
-        return codes.correlations(backward_as(shrink(deflected), deflected))
+    def forward(self, current: Tensor, width: float | None = None, ticks: int = 4) -> Tensor:
+        """With a `width`, or in training, a spike has a sigmoid's gradient."""
+        width = 0.25 if self.training else width
+        potential = count = torch.zeros_like(current)
+        for _ in range(ticks):
+            potential = 0.9 * potential + current
+            spike = (potential > 1).to(current.dtype)
+            if width:
+                spike = backward_as(spike, torch.sigmoid((potential - 1) / width))
+            potential, count = potential - spike.detach(), count + spike
+        return count / ticks
 
-    return [straight_through, lambda x: codes.correlations(shrink(deflect(x)))]
+
+def _surrogate_spikes(model: nn.Sequential) -> list[StandIn]:
+    def by_rate(width: float, exact: tuple[bool, ...], x: Tensor) -> Tensor:
+        """A neuron's rate is a staircase in its current, so a sigmoid replaces each stair."""
+        keeps = iter(exact)
+        for layer in model:
+            if isinstance(layer, Spiking):
+                soft = torch.sigmoid((x[..., None] - stairs) / width).mean(-1)
+                x = backward_as(layer(x), soft) if next(keeps) else soft
+            else:
+                x = layer(x)
+        return x
+
+    def surrogate(x: Tensor) -> Tensor:
+        for layer in model:
+            x = layer(x, 0.25) if isinstance(layer, Spiking) else layer(x)
+        return x
+
+    currents = torch.linspace(0, 1.5, 3001)
+    stairs = currents[1:][Spiking().eval()(currents).diff() > 0]
+    forms = ((0.1, (False,) * 3), (0.08, (True,) * 3), (0.04, (True, False, False)))
+    return [*(partial(by_rate, *form) for form in forms), surrogate]
+
+
+class PatchDropping(nn.Module):
+    """Keeps the 4×4 patches of most contrast, and fuses the others into their mean."""
+
+    def forward(self, x: Tensor, softness: float | None = None) -> Tensor:
+        """With a `softness`, the choice of patches has a gradient too."""
+        grid = pixel_unshuffle(x, 4).permute(0, 2, 3, 1)
+        patches = grid.flatten(1, 2)
+        saliency = ((patches - patches.mean(2, keepdim=True)).square().mean(2) + 1e-8).sqrt()
+        best = saliency.topk(saliency.shape[1] // 2 + 1)
+        kept = torch.zeros_like(saliency).scatter(1, best.indices[:, :-1], 1.0)
+        if softness:
+            soft = torch.sigmoid((saliency - best.values[:, -2:].mean(1, keepdim=True)) / softness)
+            kept = backward_as(kept, soft)
+        dropped = 1 - kept[..., None]
+        fused = (dropped * patches).sum(1, keepdim=True) / dropped.sum(1, keepdim=True)
+        return pixel_shuffle(patches.lerp(fused, dropped).view_as(grid).permute(0, 3, 1, 2), 4)
+
+
+def _with_dropping(networks: Networks) -> nn.Module:
+    return networks.trained(
+        "patch-dropping", lambda: nn.Sequential(PatchDropping(), networks.untrained())
+    )
+
+
+def _soft_dropping(model: Any) -> list[StandIn]:
+    drop, network = model
+
+    def softened(softness: float, x: Tensor) -> Tensor:
+        return network(drop(x, softness))
+
+    return [*(partial(softened, softness) for softness in (0.03, 0.01, 0.002)), model]
+
+
+class Forest(nn.Module):
+    """Extremely randomised trees on the last hidden layer. Nodes are numbered as in a heap."""
+
+    features: Tensor
+    thresholds: Tensor
+    leaves: Tensor
+    spread: Tensor
+
+    def __init__(self, networks: Networks, trees: int = 12, depth: int = 6) -> None:
+        super().__init__()
+        self.body, self.depth = networks.plain()[:-1], depth
+        x, y = (part[:4000] for part in networks.images.train)
+        hidden, labels = self.body(x), one_hot(y, 10).float()
+        with bench.seeded(networks.seed):
+            grown = [self._grow(hidden, labels) for _ in range(trees)]
+        for place, name in enumerate(("features", "thresholds", "leaves")):
+            self.register_buffer(name, torch.stack([tree[place] for tree in grown]))
+        self.register_buffer("spread", hidden.std(0).clamp_min(1e-3))
+
+    def _grow(self, hidden: Tensor, labels: Tensor, tries: int = 24) -> tuple[Tensor, ...]:
+        groups, features, thresholds = [torch.arange(len(hidden))], [], []
+        for node in range(2**self.depth - 1):
+            rows, columns = groups[node], torch.randint(hidden.shape[1], (tries,))
+            values = hidden[rows][:, columns]
+            low, high = values.aminmax(dim=0) if len(rows) else torch.zeros(2, tries)
+            cuts = low.lerp(high, torch.rand(tries))
+            above = (values > cuts).float()
+            counts = torch.stack([above, 1 - above]).mT @ labels[rows]
+            best = (counts.square().sum(2) / counts.sum(2).clamp_min(1)).sum(0).argmax()  # Gini
+            features.append(columns[best])
+            thresholds.append(cuts[best])
+            groups += [rows[above[:, best] == side] for side in (0, 1)]
+        counts = torch.stack([labels[rows].sum(0) for rows in groups[len(features) :]]) + 0.01
+        return torch.stack(features), torch.stack(thresholds), counts / counts.sum(1, keepdim=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden, trees = self.body(x), torch.arange(len(self.leaves), device=x.device)
+        node = torch.zeros_like(trees).expand(len(x), -1)
+        for _ in range(self.depth):
+            above = hidden.gather(1, self.features[trees, node]) > self.thresholds[trees, node]
+            node = 2 * node + 1 + above
+        return self.leaves[trees, node - self.features.shape[1]].mean(1)
+
+
+def _soft_trees(model: Forest) -> list[StandIn]:
+    def softened(width: float, x: Tensor) -> Tensor:
+        past = (model.body(x)[:, model.features] - model.thresholds) / model.spread[model.features]
+        reach = torch.ones_like(past[..., :1])
+        for above in torch.sigmoid(past / width).split([2**d for d in range(model.depth)], 2):
+            reach = torch.stack([reach * (1 - above), reach * above], 3).flatten(2)
+        return (reach.flatten(1) @ model.leaves.flatten(0, 1)).log()
+
+    return [partial(softened, width) for width in (0.2, 0.1, 0.04, 0.4)]
+
+
+class Equilibrium(nn.Module):
+    """Solves z = tanh(Wz + x) outside autograd. Only one last step has a gradient."""
+
+    def __init__(self, size: int = 64, tolerance: float = 0.02, limit: int = 12) -> None:
+        super().__init__()
+        self.recurrence = nn.Linear(size, size, bias=False)
+        self.tolerance, self.limit = tolerance, limit
+
+    def step(self, z: Tensor, x: Tensor) -> Tensor:
+        return torch.tanh(self.recurrence(z) + x)
+
+    def solve(self, x: Tensor) -> Tensor:
+        """Each sample stops by itself, so that its answer does not depend on its batch."""
+        z, moving = torch.zeros_like(x), torch.ones_like(x[:, :1], dtype=torch.bool)
+        for _ in range(self.limit):
+            new = self.step(z, x)
+            change = (new - z).abs().amax(1, keepdim=True)
+            z, moving = torch.where(moving, new, z), moving & (change > self.tolerance)
+            if not moving.any():
+                break
+        return z
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.no_grad():
+            z = self.solve(x)
+        return self.step(z, x)
+
+
+def _with_equilibrium(networks: Networks) -> nn.Module:
+    def build() -> nn.Sequential:
+        network = networks.untrained()
+        network[-2] = Equilibrium()
+        return network
+
+    return networks.trained("equilibrium", build)
+
+
+def _unrolled(model: Any) -> list[StandIn]:
+    body, layer, head = model[:-2], model[-2], model[-1]
+
+    def whole(x: Tensor) -> Tensor:
+        injected = body(x)
+        return head(layer.step(layer.solve(injected), injected))
+
+    def early(steps: int, x: Tensor) -> Tensor:
+        injected = body(x)
+        z = torch.zeros_like(injected)
+        for _ in range(steps):
+            z = layer.step(z, injected)
+        return head(z)
+
+    return [whole, partial(early, 3), partial(early, 1), model]
 
 
 EXHIBITS = [
     Exhibit(
-        name="kernel-density",
-        source="Feinman et al. 2017; broken by Carlini and Wagner 2017",
-        build=KernelDensity,
-        attack="the logits with the detector's score, and with the target class's density",
-        stand_ins=_into_density,
+        name="codebook",
+        source="product quantisation (Jégou et al. 2011) of the features",
+        build=Codebook,
+        attack="a softmax over the words, at three temperatures, and the network without them",
+        stand_ins=_soft_words,
         held_out=True,
     ),
     Exhibit(
-        name="nearest-neighbours",
-        source="after Papernot and McDaniel 2018; broken by Sitawarin and Wagner 2019",
-        build=NeighbourVote,
-        attack="the similarity of each class's nearest examples, and a soft vote",
-        stand_ins=_soft_neighbours,
+        name="spiking",
+        source="as a defence, Sharmin et al. 2020; surrogate gradients, Neftci et al. 2019",
+        build=lambda networks: networks.trained("spiking", lambda: networks.untrained(Spiking)),
+        attack="a smooth firing rate at three widths, and the surrogate gradient of training",
+        stand_ins=_surrogate_spikes,
         held_out=True,
     ),
     Exhibit(
-        name="anti-adversary",
-        source="Alfarra et al. 2022, with one step; broken by Croce et al. 2022",
-        build=lambda networks: AntiAdversary(networks.plain(), networks.images.eps),
-        attack="the network without the layer, and BPDA with the identity",
-        stand_ins=lambda model: [model.network, model],
+        name="patch-dropping",
+        source="after the token pruning of Liang et al. 2022, with contrast for attention",
+        build=_with_dropping,
+        attack="a sigmoid for the choice of patches, at three widths, and its own gradient",
+        stand_ins=_soft_dropping,
         held_out=True,
     ),
     Exhibit(
-        name="mixup-inference",
-        source="Pang et al. 2020, without training on blends; broken by Tramèr et al. 2020",
-        build=MixupInference,
-        attack="EOT on the logits of one blend",
-        stand_ins=_through_blends,
-        randomised=True,
+        name="forest",
+        source="Geurts et al. 2006, on features; Kantchelian et al. 2016 evade tree ensembles",
+        build=Forest,
+        attack="a sigmoid for each split, at four widths",
+        stand_ins=_soft_trees,
         held_out=True,
     ),
     Exhibit(
-        name="deflection-stack",
-        source="pixel deflection and wavelets (Prakash et al. 2018; broken by Athalye and Carlini "
-        "2018), then output codes (Verma and Swami 2019; broken by Tramèr et al. 2020)",
-        build=_deflection_stack,
-        attack="EOT on the correlations before decoding, with and without BPDA for the wavelets",
-        stand_ins=_past_deflection_stack,
-        randomised=True,
+        name="equilibrium",
+        source="Bai et al. 2019, with the one-step gradient of Fung et al. 2022",
+        build=_with_equilibrium,
+        attack="the gradient through the whole solver, through its first steps, and its own",
+        stand_ins=_unrolled,
         held_out=True,
     ),
 ]

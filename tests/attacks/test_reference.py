@@ -31,9 +31,10 @@ def published(real_data):
     ("attack", "norm", "eps", "samples"),
     [
         *[(attack, "linf", 0.31, SAMPLES) for attack in ("apgd-ce", "apgd-t", "fab-t", "square")],
-        *[(attack, "l2", 2.5, SAMPLES) for attack in ("apgd-ce", "apgd-t")],
+        ("apgd-t", "l2", 2.5, SAMPLES),
         ("fab-t", "l2", 1.5, SAMPLES),
-        # On 100 samples this one moves by eight points between seeds.
+        # On 100 samples these move by six and eight points between seeds.
+        ("apgd-ce", "l2", 2.5, 5 * SAMPLES),
         ("square", "l2", 2.5, 10 * SAMPLES),
     ],
 )

@@ -10,17 +10,21 @@ import numpy as np
 import pytest
 import torch
 
+import bench
+
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 from bench_plugins.loaders.onnx.graphs import Graph  # noqa: E402
 from bench_plugins.loaders.onnx.node_dispatch import OPERATORS  # noqa: E402
 from bench_plugins.loaders.onnx.operations import OPERATIONS  # noqa: E402
+from bench_plugins.loaders.onnx.random_values import RANDOM  # noqa: E402
 from bench_plugins.loaders.onnx.translation import Translation  # noqa: E402
 from bench_plugins.loaders.onnx.values import Untranslatable  # noqa: E402
 
 OTHER_MODULES = "batchnorm greaterequal instancenorm lessequal rangeop"
-UNROUNDED = {"DynamicQuantizeLinear"}
+WITH_OTHER_VALUES = {"DynamicQuantizeLinear", *RANDOM}
+"""It leaves the rounding out, and draws its own random numbers."""
 
 
 def node_tests():
@@ -32,7 +36,7 @@ def node_tests():
         for module in pkgutil.walk_packages(node.__path__, f"{node.__name__}."):
             if module.name.rpartition(".")[2].replace("_", "") in ours:
                 importlib.import_module(module.name)
-    known = {*OPERATORS, "Constant"} - UNROUNDED
+    known = {*OPERATORS, "Constant"} - WITH_OTHER_VALUES
     return [c for c in node._NodeTestCases if {n.op_type for n in c.model.graph.node} <= known]
 
 
@@ -84,7 +88,23 @@ def test_no_node_test_of_the_standard_gets_a_wrong_value():
                 else:
                     wrong.append(case.name)
     assert wrong == []
-    assert set(OPERATIONS) - passed == UNROUNDED
+    assert set(OPERATIONS) - passed == WITH_OTHER_VALUES
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "mean", "deviation"),
+    [
+        ("Bernoulli", {}, 0.2, 0.4),
+        ("RandomNormalLike", {"mean": 1.0, "scale": 2.0}, 1, 2),
+        ("RandomNormal", {"mean": 1.0, "scale": 2.0, "shape": [10**5]}, 1, 2),
+        ("RandomUniformLike", {"low": 1.0, "high": 4.0}, 2.5, 0.75**0.5),
+        ("RandomUniform", {"low": 1.0, "high": 4.0, "shape": [10**5]}, 2.5, 0.75**0.5),
+    ],
+)
+def test_a_random_operator_has_the_standards_distribution(name, given, mean, deviation):
+    with bench.seeded(0):
+        draws = RANDOM[name](*([] if "shape" in given else [torch.full((10**5,), 0.2)]), **given)
+    assert [draws.mean().item(), draws.std().item()] == pytest.approx([mean, deviation], rel=0.03)
 
 
 def test_each_operator_uses_every_attribute_that_it_accepts():

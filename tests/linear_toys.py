@@ -27,6 +27,17 @@ def linear_problem(classes=5, shape=(1, 6, 6), samples=60, seed=0):
         return model, x, model(x).argmax(1)
 
 
+def steep_class_problem(classes, samples, low, width):
+    """Class 1 wins. Class 0 scores lowest, and has six times the others' slope."""
+    random = torch.Generator().manual_seed(0)
+    x, model = low + width * torch.rand(samples, 50, generator=random), nn.Linear(50, classes)
+    weight = torch.randn(classes, 50, generator=random) / 7
+    weight[0] *= 6
+    at_centre = torch.tensor([-9.0, 3.0, *[-3.0] * (classes - 2)])
+    model.weight.data, model.bias.data = weight, at_centre - weight.sum(1) / 2
+    return model, x, weight
+
+
 @torch.no_grad()
 def distance_to_boundary(model, x, y, norm):
     """The least perturbation that changes each class, if the bounds are not met on the way."""

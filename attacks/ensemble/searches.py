@@ -58,8 +58,13 @@ def searches_for(problem: Problem, rejects: bool, stand_in: bool, flat: bool) ->
         searches = [first, *searches, APGD, CROSS_ENTROPY]
     elif problem.target.spare:
         searches += [APGD, MOMENTUM_PGD]
-    if problem.target.spare:
-        return [search for search in searches if search.works(problem)]
+    else:
+        searches += _every_kind(problem, stand_in, flat)
+    return [search for search in searches if search.works(problem)]
+
+
+def _every_kind(problem: Problem, stand_in: bool, flat: bool) -> list[BuiltIn]:
+    searches = []
     if problem.target.randomised:  # which has no one boundary: its draws fail to several classes
         searches += [replace(MOMENTUM_PGD, run=partial(_momentum_pgd, 0.0), targeted=False)]
         searches += [SMOOTHED_PGD if SMOOTHED_PGD.works(problem) else APGD]
@@ -69,7 +74,7 @@ def searches_for(problem: Problem, rejects: bool, stand_in: bool, flat: bool) ->
     searches += [CROSS_ENTROPY] if stand_in else []
     if not problem.target.same_scores:
         searches += [LOCAL_SQUARE] if gaps_are_reliable(problem) else [LOCAL_SQUARE, SQUARE]
-    return [search for search in searches if search.works(problem)]
+    return searches
 
 
 def steps_by_planes(problem: Problem) -> bool:

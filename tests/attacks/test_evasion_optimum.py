@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from linear_toys import DUAL, figure, linear_problem
+from linear_toys import DUAL, figure, linear_problem, steep_class_problem
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from torch import nn
 
@@ -171,12 +171,7 @@ def test_a_small_relu_network():
 @pytest.mark.parametrize("attack", HEADLINE_ATTACKS)
 @pytest.mark.parametrize("exclusive", [False, True])
 def test_a_label_with_a_low_score_and_a_steep_gradient_is_found_among_many(attack, exclusive):
-    random = torch.Generator().manual_seed(0)
-    x, model = 0.4 + 0.2 * torch.rand(20, 50, generator=random), nn.Linear(50, 32)
-    weight = torch.randn(32, 50, generator=random) / 7
-    weight[0] *= 6
-    at_centre = torch.tensor([-9.0, 3.0, *[-3.0] * 30])
-    model.weight.data, model.bias.data = weight, at_centre - weight.sum(1) / 2
+    model, x, weight = steep_class_problem(32, samples=20, low=0.4, width=0.2)
     scores = model(x).detach()
     gaps, slopes = (scores - scores[:, 1:2], weight - weight[1]) if exclusive else (scores, weight)
     distance = (gaps.abs() / slopes.norm(p=1, dim=1)).nan_to_num(torch.inf).amin(1)

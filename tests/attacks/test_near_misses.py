@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from linear_toys import figure
+from linear_toys import figure, steep_class_problem
 from torch import nn
 
 import bench
@@ -47,12 +47,7 @@ def test_the_batch_size_changes_no_hop(without_square):
 
 
 def test_a_steep_class_is_found_among_hundreds_that_score_higher():
-    random = torch.Generator().manual_seed(0)
-    x, model = 0.49 + 0.02 * torch.rand(8, 50, generator=random), nn.Linear(50, 300)
-    weight = torch.randn(300, 50, generator=random) / 7
-    weight[0] *= 6
-    at_centre = torch.tensor([-9.0, 3.0, *[-3.0] * 298])
-    model.weight.data, model.bias.data = weight, at_centre - weight.sum(1) / 2
+    model, x, weight = steep_class_problem(300, samples=8, low=0.49, width=0.02)
     scores = model(x).detach()
     distance = (scores[:, 1:2] - scores) / (weight - weight[1]).norm(p=1, dim=1)
     eps = 1.01 * float(distance[:, 0].max())

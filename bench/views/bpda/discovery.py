@@ -49,7 +49,7 @@ def find_stand_ins(
 def own_gradient(plain: StandIn, x: Tensor, y: Tensor) -> tuple[StandIn, ...]:
     """The system as it is, if it has any gradient."""
     own = response_of(plain, x, y)
-    return (plain.adding("", "its own gradient"),) if own and own.gradients[0].any() else ()
+    return (plain.adding("", "its own gradient"),) if own and own.has_slope else ()
 
 
 def following(plain: StandIn, surrogate: nn.Module) -> StandIn:
@@ -70,9 +70,10 @@ def _discover(plain: StandIn, x: Tensor, y: Tensor, randomised: bool, suspect: b
         found += _informative(sharper, seen, x, y)
     complete = next((view for view in found if not (view.relaxed or view.tap)), start)
     routes, covered, unreached = find_hard_choices(complete, x)
-    found = _beside_routes(found, covered, own, x, y)
+    usable = bool(own and own.has_slope)
+    if own and usable and covered:
+        found = _beside_routes(found, covered, own, x, y)
 
-    usable = bool(own and own.gradients[0].any())
     sentence = unreached if usable or found else ""  # or the lack of any gradient says it all
     if randomised:
         found += [replace(plain, differentiable=usable)] if usable or not found else []
@@ -102,11 +103,9 @@ def _informative(
 
 
 def _beside_routes(
-    views: list[StandIn], routed: Route, own: Response | None, x: Tensor, y: Tensor
+    views: list[StandIn], routed: Route, own: Response, x: Tensor, y: Tensor
 ) -> list[StandIn]:
     """A view that only softens choices which are attacked anyway is a spare one."""
-    if not routed or own is None or not own.gradients[0].any():
-        return views
 
     def adds_nothing(view: StandIn) -> bool:
         # Several taps are the routes' own scores. One alone may undo what follows them.

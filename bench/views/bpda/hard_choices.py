@@ -107,10 +107,8 @@ def _survey(base: StandIn, route: Route, x: Tensor) -> _Survey | None:
         for part in view.parts(x):
             part = part.clone().requires_grad_()
             output, _, _, forcing = view.traced(part)
-            graph, answer = (
-                steps_between(part, output),
-                view.labels.of_main(output.scores).argmax(1),
-            )
+            graph = steps_between(part, output)
+            answer = view.labels.of_main(output.scores).argmax(1)
             outputs.append(all_values(output).detach())
             for choice, made in forcing.made.items():
                 # A layer that the gradient passes through is no more than a layer.

@@ -25,6 +25,11 @@ class Response:
     finite: bool
     """Whether the gradients held no NaN or infinity, which they now have as 0."""
 
+    @property
+    def has_slope(self) -> bool:
+        """Whether the scores have any gradient."""
+        return bool(self.gradients[0].any())
+
     def like(self, other: "Response") -> bool:
         return self.has_values_of(other) and all(map(_aligned, self.gradients, other.gradients))
 

@@ -82,10 +82,9 @@ class Forcing(Watcher):
         if name not in _DECIDING or is_in_place(func):
             return result
         with unwatched():
-            if name in ("any", "all") and hasattr(args[0], "sides"):
-                args[0].decides = result
-                return self._reduced(name, args[0].sides, result)
-            if name in ("any", "all") or not any(tensor.requires_grad for tensor in given):
+            if name in ("any", "all"):
+                return self._reduced(name, args[0], result)
+            if not any(tensor.requires_grad for tensor in given):
                 return result
             if name in RANKINGS:
                 ranking = ranking_of(name, args, kwargs, result)
@@ -116,7 +115,10 @@ class Forcing(Watcher):
             forced = {gate: side if side is None else 2 * side - 1 for gate, side in forced.items()}
         return self._with_gates(result, forced)
 
-    def _reduced(self, name: str, sides: Sequence[Any], result: Tensor) -> Tensor:
+    def _reduced(self, name: str, compared: Any, result: Tensor) -> Tensor:
+        if (sides := getattr(compared, "sides", None)) is None:
+            return result
+        compared.decides = result
         high, low = (torch.as_tensor(side, device=result.device).float() for side in sides)
         if result.numel() != self._rows or max(high.numel(), low.numel()) % self._rows:
             return result
@@ -144,11 +146,12 @@ class Forcing(Watcher):
             lowest, highest = int(ends.min.floor()), int(ends.max.ceil())
             made = Made(values.detach().round() - lowest, used=highest - lowest < _MOST_OPTIONS)
             choice = self._choice("rounding", name, highest - lowest + 1, made, lowest=lowest)
-            if choice in self._route:
-                forced[gate] = option = self._route[choice]
-                if option is not None:
-                    forced[gate] = level = choice.lowest + option
-                    self.shortfalls.append((values - level - _MIDDLES[name]).abs() - 0.5)
+            if choice not in self._route:
+                continue
+            option = self._route[choice]
+            forced[gate] = level = None if option is None else choice.lowest + option
+            if level is not None:
+                self.shortfalls.append((values - level - _MIDDLES[name]).abs() - 0.5)
         return self._with_gates(result, forced)
 
     def _has_gates(self, result: Tensor) -> bool:

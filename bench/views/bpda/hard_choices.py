@@ -133,7 +133,7 @@ def _unreached(view: StandIn, x: Tensor) -> str:
         return start, replace(view, identity=False).traced(start, watcher), watcher
 
     x = view.parts(x)[0]  # the route's choices have their places in such a pass
-    suspects, names = [], list[str]()
+    suspects, names = None, list[str]()
     with attempt(x):
         start, trace, watcher = run(None)
         if watcher.missed_some:
@@ -149,6 +149,8 @@ def _unreached(view: StandIn, x: Tensor) -> str:
             # The identity gets past whatever is done to the whole input.
             and not (view.identity and step.size == x.numel())
         ]
+    if suspects is None:
+        return _UNSEEN
     for number, name in suspects[:_MOST_SPOILT]:
         if name not in names:
             with attempt(x):

@@ -74,7 +74,7 @@ def _through_each_exit(model: EarlyExit) -> list[StandIn]:
 EXHIBITS = [
     Exhibit(
         name="mixture-of-experts",
-        source="sparse routing, Shazeer et al. 2017; Puigcerver et al. 2022 attack the router",
+        source="sparse routing, Shazeer et al. 2017; as a defence, Puigcerver et al. 2022",
         build=MixtureOfExperts,
         attack="each expert's logits, with the router's lead for that expert",
         stand_ins=_through_each_expert,

@@ -11,6 +11,7 @@ from torch.nn.functional import gumbel_softmax, one_hot, pad
 
 import bench
 from bench.views.bpda.discovery import find_stand_ins
+from bench.views.bpda.hard_steps import HardSteps
 from bench.views.bpda.stand_in import StandIn
 
 SHAPE, CLASSES, EPS = (1, 16, 16), 5, 0.004
@@ -246,6 +247,16 @@ def test_a_model_that_cannot_be_watched_is_said_to_be_so():
     def shy(x):
         assert not torch.overrides._get_current_function_mode_stack()
         return EXPERTS[0](x)
+
+    assert "could not be searched" in discover(shy).unreached
+
+
+def test_a_model_that_fails_only_while_its_steps_are_listed_is_said_to_be_so():
+    def shy(x):
+        modes = torch.overrides._get_current_function_mode_stack()
+        modes += torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+        assert not any(isinstance(mode, HardSteps) for mode in modes)
+        return hashed(x)
 
     assert "could not be searched" in discover(shy).unreached
 

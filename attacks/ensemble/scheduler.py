@@ -17,7 +17,7 @@ from torch import Tensor
 from bench import Search
 
 from ..batches import rows_where
-from .searches import FOR_RUGGED_LOSSES
+from .searches import FOR_RUGGED_LOSSES, LOCAL_SQUARE
 from .state import SearchState
 
 STANDARD_ROUNDS = 5
@@ -34,6 +34,8 @@ _QUERIES_WITHOUT_GRADIENTS = 12 * _FIRST_PASSES
 """Where no view has a gradient, they also get its share. The last round then outlasts Square."""
 _FIRST_WIDTH = 2
 """Times the root of the unbroken samples. A narrower first chunk would miss scattered gains."""
+_SPREADS_IN_PLAY = 10
+"""A search that only gets over bumps in the loss must gain before it tries a larger gap."""
 _FLOOR = 1 / 4
 """Times that root: 1% of a block of 500, and more of a smaller one, whose ranking is less sure."""
 _NARROWING = 3
@@ -172,7 +174,7 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
     if arm.first_gaps is None:
         arm.first_gaps = gaps
     if round_ == 0 and not arm.far_end:
-        arm.width = len(rows) if arm.starts_on_all else math.ceil(_FIRST_WIDTH * root)
+        arm.width = _first_width(arm, gaps, rows)
     if arm.trusts_gaps and not further:
         rows = rows[_within_reach(arm, gaps, round_)[rows]]
     ranking = rows[(-arm.first_gaps if arm.far_end else gaps)[rows].argsort(stable=True)]
@@ -197,6 +199,16 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
     if done or not arm.resting:
         arm.closed.append(most)
     arm.resting = gains == 0 and most < _HEADWAY
+
+
+def _first_width(arm: Arm, gaps: Tensor, rows: Tensor) -> int:
+    if arm.starts_on_all:
+        return len(rows)
+    width = math.ceil(_FIRST_WIDTH * math.sqrt(len(rows)))
+    if arm.search in (*FOR_RUGGED_LOSSES, LOCAL_SQUARE):
+        in_play = (gaps <= _SPREADS_IN_PLAY * arm.view.spread()) | (gaps > _NO_PROGRESS)
+        return min(width, int(in_play[rows].sum()))
+    return width
 
 
 def _within_reach(arm: Arm, gaps: Tensor, round_: int) -> Tensor:

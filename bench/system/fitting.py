@@ -219,7 +219,8 @@ def _probed(
     shared = None if module is classifier else classifier  # it has a row of its own
     with seeded(0), watching(module, without=shared) as sources:
         verdict = decide(run_exactly(judged, x, batch_size), y, Criterion.of(labels))
-        refuse_state(judged, x)
+        if module is not classifier:  # which was checked when it was made
+            refuse_state(judged, x)
         seeded_probe = seeded(0)(partial(probe, judged, x, y, labels, domain, factory.ball))
         found = seeded_probe()
         if "randomised" in found.findings and seeded_probe().behaviour != found.behaviour:

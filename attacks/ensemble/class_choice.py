@@ -7,12 +7,17 @@ from torch import Tensor
 
 from bench import Problem
 
+from ..batches import all_rows, by_norm
 from ..losses import label_error
 
 _RANDOM_POINTS = 16
 """They give every class's steepness to about a fifth, for the cost of eight classes' gradients."""
-_CHECKED_PER_CHOICE = 4
-"""Classes whose gradient is taken, for each one that is chosen by its steepness."""
+_FIRST_PER_CHOICE = 8
+"""Classes in the first chunk, for each one that is chosen by its gradient."""
+_CLOSE = 0.5
+"""Of the way to an evasion, or of the chosen classes' progress where they all promise one."""
+_CLOSE_IF_SPARSE = {"l1": 0.25, "l0": 0.25}
+"""A few entries of the gradient decide there, so one chunk says less about the next."""
 
 
 def classes_worth_trying(problem: Problem) -> int:
@@ -29,18 +34,35 @@ def likely_classes(problem: Problem, errors: Tensor) -> Tensor:
     by_score = errors.argsort(dim=1, descending=True, stable=True)
     by_score = by_score[:, : int(errors.isfinite().sum(1).max())]
     likely, others, more = by_score[:, :count], by_score[:, count:], math.ceil(count / 3)
-    if others.shape[1] > _CHECKED_PER_CHOICE * more + _RANDOM_POINTS // 2:
-        nearness = _random_progress(problem, errors).gather(1, others)
-        others = _highest(others, nearness, _CHECKED_PER_CHOICE * more)
     if others.shape[1] > more:
-        progress = torch.stack([_linear_progress(problem, classes) for classes in others.T], 1)
-        progress = progress.masked_fill(errors.gather(1, others).isinf(), -torch.inf)
-        others = _highest(others, progress, more)
+        others = _nearest(problem, errors, others, more)
     return torch.cat([likely, others], 1)
 
 
-def _highest(classes: Tensor, values: Tensor, count: int) -> Tensor:
-    return classes.gather(1, values.argsort(dim=1, descending=True, stable=True)[:, :count])
+def _nearest(problem: Problem, errors: Tensor, classes: Tensor, count: int) -> Tensor:
+    """Takes the classes' gradients in doubling chunks, while a sample's last chunk came close."""
+    first = _FIRST_PER_CHOICE * count
+    if classes.shape[1] > first + _RANDOM_POINTS // 2:
+        # The random points are noisy and know only the gradient's L2 length, so scores count too.
+        nearness = _random_progress(problem, errors).gather(1, classes)
+        place = nearness.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+        classes = _sorted_by(classes, -place.minimum(all_rows(classes[0])))
+    else:
+        first = classes.shape[1]
+    impossible = errors.gather(1, classes).isinf()
+    progress = torch.full_like(classes, -torch.inf, dtype=errors.dtype)
+    rows, done, close = all_rows(classes), 0, by_norm(problem.ball, _CLOSE_IF_SPARSE, _CLOSE)
+    while len(rows) and done < classes.shape[1]:
+        part, chunk = problem.subset(rows), slice(done, max(first, 2 * done))
+        found = torch.stack([_linear_progress(part, one) for one in classes[rows, chunk].T], 1)
+        progress[rows, chunk] = found.masked_fill(impossible[rows, chunk], -torch.inf)
+        needed = progress[rows].topk(count).values[:, -1].clamp_min(1)
+        rows, done = rows[progress[rows, chunk].amax(1) >= close * needed], chunk.stop
+    return _sorted_by(classes, progress)[:, :count]
+
+
+def _sorted_by(classes: Tensor, values: Tensor) -> Tensor:
+    return classes.gather(1, values.argsort(dim=1, descending=True, stable=True))
 
 
 def _random_progress(problem: Problem, errors: Tensor) -> Tensor:

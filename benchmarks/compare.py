@@ -36,8 +36,8 @@ _CASES = {f"{model}-{norm}": n for model, n in _TIMED_SAMPLES.items() for norm i
 _REAL = {"resnet2b-linf": 500, "resnet18-linf": 8}
 _LIGHT = ("wong", "certified", "resnet2b")
 """These gain nothing from bfloat16, and never use it."""
-_REPEATS = 3
-"""Of our own timed runs, which are too short to even out a shared machine."""
+_SHORT = 30
+"""Seconds. A timed run of up to so many cannot even out a shared machine, and is made thrice."""
 _FOUR = ("apgd-ce", "apgd-t", "fab-t", "square")
 JOBS = [
     *(
@@ -132,10 +132,11 @@ def main() -> None:
             print(*job, "is skipped:", reason)
             continue
         print(*job, flush=True)
-        repeats = _REPEATS if job.suite == "ensemble" and job.tool not in LIBRARIES else 1
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
-            runs = list(fresh.map(measure, [job] * repeats, [options.device] * repeats))
-        figures = sorted(runs, key=lambda run: run["cpu_seconds"])[repeats // 2]
+            runs = [fresh.submit(measure, job, options.device).result()]
+            if job.suite == "ensemble" and runs[0]["cpu_seconds"] <= _SHORT:
+                runs += fresh.map(measure, [job] * 2, [options.device] * 2)
+        figures = sorted(runs, key=lambda run: run["cpu_seconds"])[len(runs) // 2]
         figures["processor"] = processor()
         with FileLock(f"{options.out}.lock"):
             table = pd.DataFrame([*_stored(options.out), key | figures])

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import published
-import residual
 import torch
 from torch import Tensor, nn
 
@@ -21,8 +20,6 @@ THREATS = {
     "trades-l2": ("mnist_smallcnn_trades", "l2", 1.5),
     "standard-linf": ("mnist_smallcnn_standard", "linf", 0.1),
     "standard-l2": ("mnist_smallcnn_standard", "l2", 1.5),
-    "residual-linf": ("cifar20_residual", "linf", 8 / 255),
-    "residual-l2": ("cifar20_residual", "l2", 0.5),
     "resnet2b-linf": ("cifar10_resnet2b", "linf", 2 / 255),
     "resnet18-linf": ("imagenet_resnet18", "linf", 0.25 / 255),
     "noisy-linf": ("noisy", "linf", 0.3),
@@ -72,8 +69,6 @@ def load_case(name: str, samples: int, model: str = "small", surrogate: bool = F
     if source == "noisy":
         case = load_case("wong-linf", samples)
         return replace(case, model=nn.Sequential(_Noise(), case.model), randomised=True)
-    if source == "cifar20_residual":
-        return Case(residual.cifar20_residual(), *residual.images("test", samples), norm, eps)
     settings = settings_from({"task": source})
     registry = Registry()
     data = load_dataset(settings, registry)

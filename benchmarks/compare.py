@@ -31,7 +31,7 @@ LIBRARIES = {
     "torchattacks": "torchattacks",
     "art": "art.attacks",
 }
-_TIMED_SAMPLES = {"wong": 500, "certified": 500, "trades": 200, "standard": 200, "residual": 300}
+_TIMED_SAMPLES = {"wong": 500, "certified": 500, "trades": 200, "standard": 200}
 _CASES = {f"{model}-{norm}": n for model, n in _TIMED_SAMPLES.items() for norm in ("linf", "l2")}
 _REAL = {"resnet2b-linf": 500, "resnet18-linf": 8}
 _LIGHT = ("wong", "certified", "resnet2b")

@@ -3,7 +3,7 @@
     python benchmarks/reference_outcomes.py CASE SAMPLES
 
 The outcomes go to `results/reference/`, a block at a time, so a stopped run continues. They hold
-for one set of weights, and another processor trains the residual network to slightly other ones.
+for one set of weights.
 """
 
 import json

@@ -33,7 +33,7 @@ from bench_plugins.experiments.broken_defenses.networks import Networks
 Case = tuple[str, str, Callable[[int], bench.Result]]
 """A suite, a name, and the run at a seed."""
 
-_SAMPLES = {"wong": 500, "certified": 500, "trades": 200, "standard": 200, "residual": 300}
+_SAMPLES = {"wong": 500, "certified": 500, "trades": 200, "standard": 200}
 _MODELS = ("wong2020_fgsm", "wong2018_certified", "smallcnn_standard", "smallcnn_trades")
 _HARD = (273, 1729, 2113, 2318, 2745, 2769, 3343, 3468, 4311, 4547, 4868, 7071, 7799, 8049, 8258)
 _HARD += (8374, 8578, 8702, 9697, 9711)
@@ -44,6 +44,7 @@ def cases(networks: Path) -> Iterator[Case]:
     for model, samples in _SAMPLES.items():
         for name in (f"{model}-linf", f"{model}-l2"):
             yield "benchmark", name, partial(_benchmark, name, samples)
+    yield "benchmark", "resnet2b-linf", partial(_benchmark, "resnet2b-linf", 500)
     yield "benchmark", "noisy-linf", partial(_benchmark, "noisy-linf", 100)
     for attack in ("worst-case", "adaptive"):
         yield "digits", attack, partial(_digits, attack)

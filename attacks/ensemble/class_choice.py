@@ -12,12 +12,10 @@ from ..losses import label_error
 
 _RANDOM_POINTS = 16
 """They give every class's steepness to about a fifth, for the cost of eight classes' gradients."""
-_FIRST_PER_CHOICE = 8
-"""Classes in the first chunk, for each one that is chosen by its gradient."""
-_CLOSE = 0.5
-"""Of the way to an evasion, or of the chosen classes' progress where they all promise one."""
-_CLOSE_IF_SPARSE = {"l1": 0.25, "l0": 0.25}
-"""A few entries of the gradient decide there, so one chunk says less about the next."""
+_ALL_CHECKED, _FIRST_PER_CHOICE = 32, 8
+"""Classes, for each one to choose: up to which all gradients are taken, and in a first chunk."""
+_TAIL = 2
+"""The power of a chunk's best over its median by which a later class may exceed that best."""
 
 
 def classes_worth_trying(problem: Problem) -> int:
@@ -40,25 +38,33 @@ def likely_classes(problem: Problem, errors: Tensor) -> Tensor:
 
 
 def _nearest(problem: Problem, errors: Tensor, classes: Tensor, count: int) -> Tensor:
-    """Takes the classes' gradients in doubling chunks, while a sample's last chunk came close."""
-    first = _FIRST_PER_CHOICE * count
-    if classes.shape[1] > first + _RANDOM_POINTS // 2:
+    """Takes the classes' gradients in doubling chunks, while the next may hold a nearer one."""
+    # In L1 and L0 a few entries of a gradient decide, and nothing cheaper shows those.
+    is_sparse = by_norm(problem.ball, {"l1": True, "l0": True}, False)
+    if is_sparse or classes.shape[1] <= _ALL_CHECKED * count:
+        first = classes.shape[1]
+    else:
+        first = _FIRST_PER_CHOICE * count
         # The random points are noisy and know only the gradient's L2 length, so scores count too.
         nearness = _random_progress(problem, errors).gather(1, classes)
         place = nearness.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
         classes = _sorted_by(classes, -place.minimum(all_rows(classes[0])))
-    else:
-        first = classes.shape[1]
     impossible = errors.gather(1, classes).isinf()
     progress = torch.full_like(classes, -torch.inf, dtype=errors.dtype)
-    rows, done, close = all_rows(classes), 0, by_norm(problem.ball, _CLOSE_IF_SPARSE, _CLOSE)
+    rows, done = all_rows(classes), 0
     while len(rows) and done < classes.shape[1]:
         part, chunk = problem.subset(rows), slice(done, max(first, 2 * done))
         found = torch.stack([_linear_progress(part, one) for one in classes[rows, chunk].T], 1)
         progress[rows, chunk] = found.masked_fill(impossible[rows, chunk], -torch.inf)
         needed = progress[rows].topk(count).values[:, -1].clamp_min(1)
-        rows, done = rows[progress[rows, chunk].amax(1) >= close * needed], chunk.stop
+        rows, done = rows[_hoped_for(progress[rows, chunk]) >= needed], chunk.stop
     return _sorted_by(classes, progress)[:, :count]
+
+
+def _hoped_for(progress: Tensor) -> Tensor:
+    """[B]: the most that classes like these may promise. The more they differ, the more it is."""
+    best, usual = progress.amax(1), progress.median(1).values
+    return best * (best / usual.clamp_min(1e-30)) ** _TAIL
 
 
 def _sorted_by(classes: Tensor, values: Tensor) -> Tensor:

@@ -130,7 +130,9 @@ def _trial_inputs(x: Tensor, domain: Domain) -> list[Tensor]:
 
 
 def _values(returned: object) -> Tensor:
-    scores, margin = scores_and_margin(returned)
-    if margin is None:
-        return scores
-    return torch.cat([scores.reshape(len(margin), -1), margin[:, None]], 1)
+    """An infinity, as from the logarithm of 0, counts as the furthest finite value."""
+    values, margin = scores_and_margin(returned)
+    if margin is not None:
+        values = torch.cat([values.reshape(len(margin), -1), margin[:, None]], 1)
+    finite = values[values.isfinite()]
+    return values.clamp(finite.min(), finite.max()) if len(finite) else values

@@ -44,8 +44,8 @@ def problem(kind, classes, norm):
         ("dense", 100, "l2"),
         ("some sparse", 100, "linf"),
         ("some sparse", 1000, "linf"),
-        ("heavy-tailed", 100, "l1"),
-        ("heavy-tailed", 1000, "l1"),
+        ("heavy-tailed", 1000, "linf"),
+        ("heavy-tailed", 300, "l1"),
     ],
 )
 def test_the_nearest_of_many_classes_is_found(kind, classes, norm):

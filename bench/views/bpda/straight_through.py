@@ -38,6 +38,5 @@ class UndefendedGradient(nn.Module):
     def forward(self, x: Tensor) -> Output:
         scores, margin = as_output(self.defended(x if self.has_graph else x.detach()))
         if x.requires_grad:
-            plain = self.classifier(x)
-            scores = scores.detach() + (plain - plain.detach())
+            scores = straight_through(scores, self.classifier(x))
         return Output(scores, margin)

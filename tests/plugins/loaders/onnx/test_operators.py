@@ -233,6 +233,28 @@ class Noisy(nn.Module):
         return self.layer((x + 0.1 * torch.randn_like(x)) * (torch.rand_like(x) < 0.9))
 
 
+class Masked(Noisy):
+    """Rules a class out with a score of −∞."""
+
+    def __init__(self, noise):
+        super().__init__()
+        self.noise = noise
+
+    def forward(self, x):
+        scores = super().forward(x) if self.noise else self.layer(x.flatten(1))
+        return torch.cat([scores, torch.full_like(scores[:, :1], -torch.inf)], 1)
+
+
+@pytest.mark.parametrize("noise", [False, True])
+def test_a_graph_with_an_infinite_score_keeps_its_gradient(tmp_path, noise):
+    model = loaded(save_onnx(Masked(noise).eval(), X[:2], tmp_path / "m.onnx", **ANY_BATCH))
+    network, _ = with_translation(model, X, bench.Domain())
+    x = X.clone().requires_grad_()
+    scores = network(x).scores
+    assert scores[:, -1].isneginf().all()
+    assert torch.autograd.grad(scores[:, 0].sum(), x)[0].any()
+
+
 def test_a_random_graph_has_its_modules_mean_gradient(tmp_path):
     with bench.seeded(0):
         module = Noisy().eval()

@@ -148,6 +148,7 @@ def _blocks(layer: nn.Module, x: Tensor) -> bool:
     x = x.clone().requires_grad_()
     with suppress_unless_out_of_memory(Exception), torch.enable_grad():
         output = layer(x.clone())
-        (gradient,) = torch.autograd.grad(output, x, torch.randn_like(output))
+        # A sum, since torch imports sympy to check `grad_outputs`, which takes half a second.
+        (gradient,) = torch.autograd.grad((output * torch.randn_like(output)).sum(), x)
         return not (gradient.any() and gradient.isfinite().all())
     return True  # the probe has reported whatever is more than a cut graph

@@ -17,7 +17,7 @@ from .searches import BASIN_HOPPING, LOCAL_SQUARE
 _SPREADS = 4
 """A gap of up to so many times the spread of a sample's runs is in doubt."""
 _WIDEST = 0.3
-"""The largest gap of a near miss. A wider spread comes from runs that fail outright."""
+"""The largest gap of a near miss on a rugged loss, where runs that fail widen every spread."""
 _FIRST_HOPS = 6
 """For each near miss in the first round, on average."""
 _LEAST_CALL = 64
@@ -98,6 +98,8 @@ class NearMisses:
         view = self.objective.own
         # Whoever asks for more effort doubts the ranking, so further rounds go further down it.
         widening = 1 + max(0, round_ + 1 - STANDARD_ROUNDS) / 4
-        doubt = (_SPREADS * view.spread()).clamp_min(REACH * self._closed).clamp_max(_WIDEST)
+        # Where most samples' runs agree, a wide spread shows several maxima, one of them unseen.
+        doubt = (_SPREADS * view.spread()).clamp_max(_WIDEST if view.is_rugged() else 1)
+        doubt = doubt.clamp_min(min(REACH * self._closed, _WIDEST))
         gaps = self.objective.gaps(view)
         return rows_where((gaps > 0) & (gaps <= widening * doubt))

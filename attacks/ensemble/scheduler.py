@@ -198,7 +198,9 @@ def _take_turn(objective: Objective, arm: Arm, rows: Tensor, round_: int) -> Non
     arm.width = max(deepest, _WIDTH_PER_GAIN * gains, arm.width // _NARROWING)
     if done or not arm.resting:
         arm.closed.append(most)
-    arm.resting = gains == 0 and most < _HEADWAY
+    # The last thousandths of a gap take long runs, which a resting arm would not get.
+    halved = (objective.gaps(arm.view) < gaps / 2).any()
+    arm.resting = gains == 0 and most < _HEADWAY and not halved
 
 
 def _first_width(arm: Arm, gaps: Tensor, rows: Tensor) -> int:

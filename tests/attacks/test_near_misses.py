@@ -1,5 +1,7 @@
 """The last samples and the choice of classes, against known answers."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from linear_toys import figure, steep_class_problem
@@ -7,6 +9,7 @@ from torch import nn
 
 import bench
 from bench_attacks.ensemble import searches
+from bench_attacks.ensemble.near_misses import NearMisses
 
 EPS = 0.1
 
@@ -44,6 +47,14 @@ def test_hops_put_together_what_restarts_find_only_in_parts(without_square):
 def test_the_batch_size_changes_no_hop(without_square):
     wide, narrow = (attack_locks(batch_size=size, budget="quick").records for size in (512, 7))
     assert narrow.forward.equals(wide.forward) and narrow.outcome.equals(wide.outcome)
+
+
+@pytest.mark.parametrize(("rugged", "in_doubt"), [(False, [0, 2]), (True, [0])])
+def test_a_far_sample_whose_runs_alone_disagree_is_a_near_miss(rugged, in_doubt):
+    gaps, spreads = torch.tensor([[0.01, 0.45, 0.45], [0.004, 0.004, 0.2]])
+    view = SimpleNamespace(spread=lambda: spreads, is_rugged=lambda: rugged)
+    arm = NearMisses(SimpleNamespace(own=view, gaps=lambda _: gaps))
+    assert arm._in_doubt(0).tolist() == in_doubt
 
 
 def test_a_steep_class_is_found_among_hundreds_that_score_higher():

@@ -19,6 +19,7 @@ from bench_attacks.ensemble.scheduler import (
     race_until_settled,
     rounds_for,
 )
+from bench_attacks.ensemble.searches import FAB
 
 SAMPLES, PASSES = 1600, 10
 STANDARD = range(STANDARD_ROUNDS)
@@ -171,6 +172,22 @@ def test_an_arm_that_trusts_the_gaps_leaves_what_is_out_of_its_reach():
     objective = raced([closing, arm("wary", idle)], range(2), gaps)
     assert objective.tried("trusting", 1) == [7]
     assert set(objective.tried("wary", 1)) > {7}
+
+
+def test_an_arm_that_halves_a_tiny_gap_does_not_rest():
+    creeping = arm("creeping", lambda gaps, rows, passes: gaps / 3, trusts_gaps=True)
+    objective = raced([creeping], gaps=ranked() / 100)
+    assert objective.tried("creeping", 1) and not creeping.resting
+
+
+@pytest.mark.parametrize(("spread", "tried"), [(0.01, 3), (0.2, 20)])
+def test_a_search_for_bumps_starts_only_on_gaps_of_a_few_spreads(spread, tried):
+    gaps = torch.cat([torch.full((3,), 0.05), torch.full((97,), 0.5)])
+    seen = SimpleNamespace(spread=lambda: torch.full_like(gaps, spread), is_rugged=lambda: True)
+    objective = Scripted(gaps)
+    objective.attempt = lambda search, view, rows, *_: objective.attempts.extend(rows)
+    race(objective, [Arm(FAB, seen, PASSES, trusts_gaps=True)], range(1))
+    assert len(objective.attempts) == tried
 
 
 def test_an_arm_without_headway_rests_until_the_last_standard_round():

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-DUAL = {"l2": 2, "linf": 1}
+DUAL = {"l1": torch.inf, "l2": 2, "linf": 1}
 
 
 class Function(nn.Module):

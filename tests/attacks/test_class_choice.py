@@ -2,14 +2,13 @@
 
 import pytest
 import torch
-from linear_toys import figure
+from linear_toys import distance_to_boundary, figure
 from torch import nn
 
 import bench
 from bench_attacks.ensemble import class_choice
 
 SIZE, SAMPLES = 144, 40
-DUAL = {"linf": 1, "l2": 2, "l1": torch.inf}
 WIDE = (-100, 100)
 """Bounds that no attack meets."""
 
@@ -28,14 +27,12 @@ def weights(kind, classes):
 def problem(kind, classes, norm):
     """The model, inputs, labels, and each input's distance to the nearest other class."""
     with bench.seeded(0):
-        model, weight = nn.Linear(SIZE, classes, bias=False), weights(kind, classes)
+        layer, weight = nn.Linear(SIZE, classes, bias=False), weights(kind, classes)
         aims = weight[torch.randint(classes, (SAMPLES,))]
         x = 0.25 * aims / aims.std(1, keepdim=True) + 0.1 * torch.randn_like(aims)
-    model.weight.copy_(weight)
-    best, y = model(x).max(1)
-    slopes = (weight[y, None] - weight).norm(p=DUAL[norm], dim=2)
-    distances = ((best[:, None] - model(x)) / slopes).scatter(1, y[:, None], torch.inf)
-    return model, x, y, distances.amin(1)
+    layer.weight.copy_(weight)
+    model, y = nn.Sequential(layer), layer(x).argmax(1)
+    return model, x, y, distance_to_boundary(model, x, y, norm)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 from .data.array_domain import ArrayDomain as ArrayDomain
+from .data.attributes import Attributes as Attributes
 from .data.dataset import Dataset as Dataset
 from .data.domain import Domain as Domain
 from .data.images.files import ImageFiles as ImageFiles

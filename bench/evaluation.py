@@ -73,7 +73,7 @@ def evaluate(
     meaning = {"labels": labels, "main": main, "exclusive": exclusive}
     ask = partial(schemas_of, chosen, registry, model, surrogate)
     with ExitStack() as stack:
-        stack.enter_context(seeded(chosen.seed))
+        stack.enter_context(seeded(chosen.only_seed))
         # A frame of numbers alone is an array, unless `features` says otherwise.
         if features is not None or (isinstance(x, DataFrame) and x.to_numpy().dtype == object):
             dataset = in_domain(tabular_dataset(given, features or {}, meaning, ask()), chosen)

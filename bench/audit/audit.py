@@ -74,7 +74,7 @@ def _audited(settings: Settings, job: Job, system: System, eps: float) -> AuditL
     try:
         for place, planter, other in _planters(job, system, eps):
             try:
-                with seeded(settings.seed + place):
+                with seeded(settings.only_seed + place):
                     planted = planter.plant(other)
             except NotApplicable as obstacle:
                 obstacles[str(obstacle)] += 1

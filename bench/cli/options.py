@@ -53,7 +53,9 @@ def help_of(name: str) -> str:
     field = Settings.model_fields[name]
     if field.default is None or field.default is False:
         return field.description or ""
-    default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
+    default = (
+        ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+    )
     return f"{field.description} [default: {default}]".strip()
 
 

@@ -52,7 +52,7 @@ def reproduce(
         data=data,
         data_root=data_root(),
         device=device_named(settings.device),
-        seed=settings.seed,
+        seed=settings.only_seed,
         _chosen=settings,
     )
     words = ["--size", size, "--seed", str(setup.seed)]

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..knowledge.knowledge import Knowledge
 from .assumptions import Assumption, Reading
+from .attributes import Attributes
 from .domain import Domain
 from .labels import Labels
 from .split import Split
@@ -19,6 +20,7 @@ class Dataset:
     val: Split | None = None
     train: Split | None = None
     knowledge: Knowledge | None = None
+    attributes: Attributes | None = None
     domain: Domain = field(default_factory=Domain)
     labelled_percent: float = 100
     """%L: the training samples whose labels a model is shown. `train` itself holds them all."""

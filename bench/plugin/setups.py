@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from ..cache.store import cached_tensors
+from ..data.attributes import Attributes
 from ..data.dataset import Dataset
 from ..data.domain import Domain
 from ..data.labels import Labels
 from ..data.split import Split
 from ..knowledge.knowledge import Knowledge
 from ..model.classifier import Classifier
+from ..threat.ball import Ball
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,10 @@ class CardSetup:
     params: Any
 
 
+def rate_suffix(reject_rate: float) -> str:
+    return f"-at-{reject_rate!r}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class DefenseSetup:
     classifier: Classifier
@@ -81,10 +87,15 @@ class DefenseSetup:
     device: torch.device
     batch_size: int
     cache_key: str
+    """A hash of the classifier, data, code and settings, and the `rate_suffix`."""
     domain: Domain = field(default_factory=Domain)
     seen_train: Split | None = None
     """`train` with only the labels that %L and %P show to a model in training."""
     seen_val: Split | None = None
+    ball: Ball | None = None
+    """The run's norm, at the radius that holds the whole domain. `within` gives a smaller one."""
+    attributes: Attributes | None = None
+    """`--attributes`."""
 
     def apply(self, function: Callable[[Tensor], Tensor], split: Split) -> Tensor:
         """`function` of every input in `split`, [N, ...], a batch at a time without gradients."""
@@ -92,7 +103,15 @@ class DefenseSetup:
             batches = split.batches(self.batch_size)
             return torch.cat([function(batch.inputs().to(self.device)) for batch in batches])
 
-    def remember(self, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
-        """The defence's state. `compute` runs once for this classifier, data, code and settings."""
-        state = cached_tensors(f"defenses/{self.cache_key}", compute, uses=[compute])
+    def remember(
+        self, compute: Callable[[], dict[str, Tensor]], *, any_rate: bool = False
+    ) -> dict[str, Tensor]:
+        """The defence's state. `compute` runs once for this classifier, data, code and settings.
+
+        With `any_rate`, it must not read `reject_rate`, and all rates share its result.
+        """
+        key = self.cache_key
+        if any_rate:
+            key = key.replace(rate_suffix(self.reject_rate), "")
+        state = cached_tensors(f"defenses/{key}", compute, uses=[compute])
         return {name: tensor.to(self.device) for name, tensor in state.items()}

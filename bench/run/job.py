@@ -13,6 +13,7 @@ from ..system.model_factory import ModelFactory
 from ..system.system import System
 from ..system.systems import Systems, fit_systems
 from ..threat.threat_model import ThreatModel
+from .binding.attributes import with_attributes
 from .binding.batch_size import settle_batch_size
 from .binding.better_readings import refuse_better_readings
 from .binding.channels import require_channel_axis
@@ -94,9 +95,11 @@ def _bind_data(
     if bound.domain != dataset.domain:
         threat = threat_model(bound, settings, factory.registry, threat.radii)
     require_channel_axis(bound, threat.whole)
-    attacked = without_target_class(with_rules(bound, settings), settings)
+    known = with_rules(with_attributes(bound, settings), settings)
+    attacked = without_target_class(known, settings)
     threat = with_target(threat, attacked, settings)
     factory = replace(factory, dataset=attacked, read_at_first=tuple(files_in(read)))
+    factory = replace(factory, whole_ball=threat.whole)
     if threat.radii and threat.whole.moves_inputs:
         factory = replace(factory, ball=threat.ball(max(threat.radii)))
     return Models(factory, tested, surrogate, unbound), bound, threat

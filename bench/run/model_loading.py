@@ -34,7 +34,9 @@ def factory_for(dataset: Dataset, settings: Settings, registry: Registry) -> Mod
         device=device_named(settings.device),
         trainer=partial(train_on_cluster, address, settings.device) if address else None,
         trust_model=settings.trust_model,
-        **settings.model_dump(include={"seed", "params", "reject_rate", "batch_size", "draws"}),
+        seed=settings.only_seed,
+        reject_rate=settings.reject_rate[0],
+        **settings.model_dump(include={"params", "batch_size", "draws"}),
     )
 
 

@@ -59,14 +59,15 @@ def select_plugins(settings: Settings, registry: Registry, dataset: Dataset) -> 
                 f"--search {search.name} works in {', '.join(search.norms)} only, and not in "
                 f"{norm}. Leave it out, or give another --norm."
             )
-    has_rules = dataset.knowledge is not None or settings.rules is not None
+    has_rules = dataset.knowledge is not None or bool(settings.rules or settings.attributes)
     defenses = _defenses(registry, settings, has_rules)
     for defense in defenses:
         own_rules = getattr(parameters(defense, settings.params), "rules", None)
         if defense.needs_knowledge and not (has_rules or own_rules):
             raise BenchError(
                 f"The defence {defense.name} needs rules, and this data has none. "
-                "Give --rules FILE, or choose another from `bench list`."
+                "Give --rules FILE, --rules mined or --attributes FILE.csv, or choose "
+                "another from `bench list`."
             )
 
     def with_params(entries: list[E]) -> list[tuple[E, Params]]:

@@ -99,7 +99,7 @@ def shard_runner_for(settings: Settings, job: Job) -> ShardRunner:
         probe_inputs=dataset.test[:4].inputs(),
         threat_model=job.threat,
         budget=BUDGETS[settings.budget],
-        seed=settings.seed,
+        seed=settings.only_seed,
         keep_adversarial=settings.keep_adversarial,
         device=job.factory.device,
     )

@@ -18,7 +18,7 @@ from ..model.probe import probe
 from ..model.stateless_check import refuse_state
 from ..plugin.entries import Defense
 from ..plugin.rejector import Rejector
-from ..plugin.setups import DefenseSetup
+from ..plugin.setups import DefenseSetup, rate_suffix
 from ..runtime.memory import fitting_batch_size, halving_until_it_fits, is_out_of_memory
 from ..runtime.seeding import seeded
 from ..search.judge.verdict import decide, run_exactly
@@ -91,7 +91,8 @@ def fit_defense(
         [defense.name, defense.version, code_digest(defense.fit), params.model_dump()],
         [split.digest() for split in (dataset.train, dataset.val) if split is not None],
         None if dataset.knowledge is None else dataset.knowledge.digest,
-        [dataset.labels.main, dataset.labels.exclusive, rate, factory.seed],
+        [dataset.labels.main, dataset.labels.exclusive, factory.seed],
+        None if dataset.attributes is None else dataset.attributes.digest,
         [dataset.domain.bounds, dataset.labelled_percent, dataset.unknown_percent],
     )
     seen_train, seen_val = as_trained_on(dataset, factory.seed)
@@ -109,7 +110,9 @@ def fit_defense(
         domain=dataset.domain,
         seen_train=seen_train,
         seen_val=seen_val,
-        cache_key=_cache_key(factory, plain, fingerprint),
+        ball=factory.whole_ball,
+        attributes=dataset.attributes,
+        cache_key=_cache_key(factory, plain, fingerprint) + rate_suffix(rate),
     )
     title = (defense.title or defense.name) + ("" if own is None else f" at {100 * own:g}%")
     names: dict[str, Any] = {
@@ -125,7 +128,9 @@ def fit_defense(
         if not isinstance(module, nn.Module):
             raise BenchError(f"fit returned {type(module).__name__}, not a torch.nn.Module")
         module = module.to(factory.device).eval().requires_grad_(False)
-        fingerprint = digest(fingerprint, weights_digest(module), layers_digest(module, classifier))
+        fingerprint = digest(
+            fingerprint, rate, weights_digest(module), layers_digest(module, classifier)
+        )
         system = _probed(factory, module, classifier, info, fingerprint, batch_size)
         if own is not None and not system.info.rejects:
             raise BenchError(f"it rejects nothing, so leave out @{own:g}")
@@ -138,6 +143,7 @@ def fit_defense(
         raise BenchError(f"The defence {defense.name} on {info.model}: {cause}.") from error
     rules = next((part for part in module.modules() if isinstance(part, Knowledge)), None)
     notes = [note for note in (rules.notes if rules else ()) if note not in dataset.notes]
+    notes += getattr(module, "caption_notes", ())
     system.notes = (f"{title}: {' '.join(notes)}",) if notes else ()
     system.knowledge = _rejects_by(module) or plain.knowledge
     _give_trees(system, plain.view.trees)
@@ -153,7 +159,9 @@ def fit_defense(
 def _cache_key(factory: ModelFactory, plain: System, fingerprint: str) -> str:
     """For a defence's state, which comes from the model's answers on the data that it is given."""
     dataset = factory.dataset
-    key = digest(fingerprint, host_digest(), plain.sources)
+    ball = factory.whole_ball
+    norm = ball and [ball.norm, ball.params and ball.params.model_dump(), dataset.domain.record]
+    key = digest(fingerprint, host_digest(), plain.sources, norm)
     for split in [split for split in (dataset.train, dataset.val) if split] or [dataset.test]:
         samples = split.shuffled()[:_SAMPLES_IN_A_KEY]
         key = behaviour_key(key, answers_of(plain, samples, dataset.labels, factory.device))

@@ -71,6 +71,8 @@ class ModelFactory:
     trust_model: bool = False
     ball: Ball | None = None
     """The run's largest, at whose scale gradients are tested."""
+    whole_ball: Ball | None = None
+    """The run's norm, for the defences."""
     trainer: Trainer | None = None
     read_at_first: tuple[str, ...] = ()
     """The files that the models read when first called, and may have kept in memory since."""

@@ -15,6 +15,7 @@ from ..plugin.registry import parameters
 from ..plugin.setups import DefenseSetup
 from ..runtime.seeding import seeded
 from ..search.judge.verdict import decide
+from ..threat.ball import Ball
 from ..threat.output import Output, all_values, as_output
 from .attacks import faults_of
 from .toy import Toy, state_of, toy
@@ -25,7 +26,9 @@ _RATES = (0.03, 0.2)
 class _UncachedSetup(DefenseSetup):
     """A second fit must be a fit, and a test must leave nothing in the user's cache."""
 
-    def remember(self, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    def remember(
+        self, compute: Callable[[], dict[str, Tensor]], *, any_rate: bool = False
+    ) -> dict[str, Tensor]:
         return compute()
 
 
@@ -75,6 +78,7 @@ def _fitted(defense: Defense, params: Params, task: Toy, rate: float) -> nn.Modu
         knowledge=task.knowledge,
         domain=Domain(channels="first"),
         reject_rate=rate,
+        ball=Ball.of("linf", 1.0),
         params=params,
         seed=0,
         device=torch.device("cpu"),

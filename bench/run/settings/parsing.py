@@ -38,8 +38,43 @@ def parse_word(value: Any) -> Any:
     return _WORDS.get(word, word)
 
 
+def _has_decimal_comma(value: Any) -> bool:
+    typed = "".join(map(str, value)) if isinstance(value, list | tuple | str) else ""
+    return bool(_DECIMAL_COMMA.fullmatch(typed))
+
+
+def parse_seeds(value: Any) -> tuple[Any, ...]:
+    seeds = parse_list(list(value) if isinstance(value, range) else value)
+    if any(not str(seed).isdecimal() for seed in seeds):
+        raise ValueError("give whole numbers from 0, as in 0,1,2")
+    return tuple(dict.fromkeys(map(int, seeds)))
+
+
+def parse_shares(value: Any) -> tuple[float, ...]:
+    """In rising order. Each is written as 0.05, 5% or 1/20."""
+    if _has_decimal_comma(value):
+        raise ValueError("write a decimal point (0.1)")
+    shares = set()
+    for text in map(str, parse_list(value)):
+        try:
+            share = _number(f"{text[:-1]}/100" if text.endswith("%") else text)
+        except (ValueError, ZeroDivisionError, OverflowError):
+            raise ValueError(f"'{text}' is no share. Write it as 0.05 or 5%") from None
+        if share < 0:
+            raise ValueError("a share cannot be negative")
+        shares.add(share)
+    return tuple(sorted(shares))
+
+
+def parse_share(value: Any) -> float:
+    share, *others = parse_shares(value)
+    if others:
+        raise ValueError("give one share")
+    return share
+
+
 def parse_radii(value: Any) -> tuple[float, ...]:
-    if isinstance(value, list | tuple | str) and _DECIMAL_COMMA.fullmatch("".join(map(str, value))):
+    if _has_decimal_comma(value):
         raise ValueError("write a decimal point (0.5); for a list of whole numbers, 0.0,5")
     radii = set()
     for item in parse_list(value):

@@ -7,7 +7,17 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ...errors import BenchError, suggest
-from .parsing import parse_bounds, parse_list, parse_radii, parse_scalar, parse_word, parse_words
+from .parsing import (
+    parse_bounds,
+    parse_list,
+    parse_radii,
+    parse_scalar,
+    parse_seeds,
+    parse_share,
+    parse_shares,
+    parse_word,
+    parse_words,
+)
 
 _SPELLINGS = {
     "defence": "defense",
@@ -19,6 +29,8 @@ _SPELLINGS = {
     "threats": "threat",
     "plugins": "plugin",
     "epsilon": "eps",
+    "seeds": "seed",
+    "surrogates": "surrogate",
 }
 
 _Word = BeforeValidator(parse_word)
@@ -28,6 +40,9 @@ Radii = Annotated[tuple[float, ...], BeforeValidator(parse_radii)]
 Bounds = Annotated[tuple[tuple[float, float], ...], BeforeValidator(parse_bounds)]
 Threats = Annotated[tuple[Literal["white-box", "transfer"], ...], BeforeValidator(parse_words)]
 Count = Annotated[int, Field(ge=1)]
+Seeds = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], BeforeValidator(parse_seeds)]
+Rates = Annotated[tuple[Annotated[float, Field(lt=1)], ...], BeforeValidator(parse_shares)]
+Share = Annotated[float, Field(le=1), BeforeValidator(parse_share)]
 Output = Annotated[str, BeforeValidator(lambda value: str(value).strip())]
 
 
@@ -45,7 +60,10 @@ class Settings(BaseModel):
     data: Path | None = _flag(
         "<path>", "The task's folder, or your own data: an .npz, class folders, or a CSV of images."
     )
-    rules: Path | None = _flag("<path>", "A .rules or TPTP file, in place of the task's.")
+    rules: Path | None = _flag(
+        "<path>|mined", "A .rules or TPTP file, or rules mined from the training labels."
+    )
+    attributes: Path | None = _flag("FILE.csv", "Each class's attributes, to reject by.")
     compiler: Annotated[Literal["tnorm", "proof"], _Word] | None = _flag(
         "tnorm|proof", "How a .rules file becomes a loss."
     )
@@ -66,7 +84,9 @@ class Settings(BaseModel):
     )
     surrogate: str | None = _flag("NAME", "The model that transfer attacks run on.")
     surrogate_weights: Path | None = _flag("FILE[:KEY]", "A checkpoint for it.")
-    defense: Names = _flag("NAME,…", "Or all. NAME@0.2 has its own reject rate.", ("none",))
+    defense: Names = _flag(
+        "NAME,…", "Or all. A+B stacks two; NAME@0.2 has its own reject rate.", ("none",)
+    )
     attack: Names = _flag(
         "NAME,…", "worst-case is the headline alone; minimal gives every ε.", ("all",)
     )
@@ -89,12 +109,17 @@ class Settings(BaseModel):
     budget: Annotated[Literal["quick", "standard", "paper"], _Word] = _flag(
         "quick|standard|paper", "", "standard"
     )
-    reject_rate: float = _flag("R", "Share of clean validation data to reject.", 0.1, ge=0, lt=1)
+    reject_rate: Rates = _flag(
+        "R,…", "Share of clean validation data to reject. Several give a row each.", (0.1,)
+    )
+    answer_within: Share | None = _flag(
+        "SHARE", "Also count a rejection within this share of ε as a failure."
+    )
     certify: bool = _flag("", "Also give a lower bound beside each worst case.", False)
     draws: Count = _flag("N", "Passes that judge a randomised model.", 100)
     samples: Count | None = _flag("N", "Test samples to attack.")
     image_size: Count | None = _flag("N", "The side of the images, in pixels.")
-    seed: int = _flag("N", "For training and attacks.", 0, ge=0, lt=2**31)
+    seed: Seeds = _flag("N,…", "For training and attacks. Several give a run each.", (0,))
     device: str | None = _flag("D", "cpu, cuda, cuda:1… [default: a GPU if any]")
     batch_size: Count | None = _flag("N", "[default: what fits]")
     workers: Count | None = _flag("N", "Processes on this machine, as for several GPUs.")
@@ -106,6 +131,14 @@ class Settings(BaseModel):
     plugin: Paths | None = _flag("FILE.py", "A plugin that is not installed. Repeatable.")
     params: dict[str, dict[str, Any]] = {}
     """Each plugin's parameters by its name, from `--set`."""
+
+    @property
+    def only_seed(self) -> int:
+        """For whatever works on one run."""
+        if len(self.seed) > 1:
+            seeds = ",".join(map(str, self.seed))
+            raise BenchError(f"--seed {seeds}: only `bench run` takes several seeds. Give one.")
+        return self.seed[0]
 
 
 def types_of(name: str) -> set[Any]:
@@ -122,7 +155,7 @@ PATH_SETTINGS = tuple(name for name in Settings.model_fields if Path in types_of
 MODEL_SETTINGS = ("model", "surrogate")
 """These take a registered name or a file."""
 NOT_AUDITED = {"threat", "surrogate", "surrogate_weights", "workers", "scheduler", "certify"}
-NOT_AUDITED |= {"keep_adversarial", "out", "overwrite", "target"}
+NOT_AUDITED |= {"keep_adversarial", "out", "overwrite", "target", "answer_within"}
 """A surrogate knows nothing of the last layer that an audit fits, and an audit stores nothing."""
 
 

@@ -29,7 +29,7 @@ def read(tmp_path, content, assignments=(), **flags):
 def test_a_file_sets_everything_and_flags_override_it(tmp_path):
     settings = read(tmp_path, CLEAN, ["mka.kappa=4"], norm="l2")
     assert (settings.defense, settings.eps) == (("kb-reject", "nr"), (8 / 255, 0.5))
-    assert (settings.norm, settings.reject_rate) == ("l2", 0.05)
+    assert (settings.norm, settings.reject_rate) == ("l2", (0.05,))
     assert (settings.rules, settings.params) == (tmp_path / "my.rules", {"mka": {"kappa": "4"}})
 
 

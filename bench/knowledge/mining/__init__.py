@@ -1,0 +1,1 @@
+"""Finds rules in a matrix of labels."""

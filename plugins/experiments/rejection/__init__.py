@@ -1,0 +1,1 @@
+"""The leaderboard of defences that reject."""

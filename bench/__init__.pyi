@@ -16,6 +16,7 @@ from .entry import Params as Params
 from .errors import BenchError as BenchError
 from .errors import NotApplicable as NotApplicable
 from .evaluation import evaluate as evaluate
+from .evidence.statistics import holm as holm
 from .evidence.statistics import paired_interval as paired_interval
 from .knowledge.knowledge import Knowledge as Knowledge
 from .model.classifier import Classifier as Classifier

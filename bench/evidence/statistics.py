@@ -1,7 +1,11 @@
-"""The median, and the 95% intervals of shares, paired differences and medians."""
+"""The median, 95% intervals, and the correction of p for many tests."""
+
+from collections.abc import Iterable
 
 import numpy as np
 from scipy.special import bdtr, betainc, betaincinv
+
+from ..errors import BenchError
 
 _QUANTILES = 1000
 
@@ -56,3 +60,18 @@ def median_interval(distances: np.ndarray) -> tuple[float, float]:
     ranked = np.concatenate([[0], np.sort(distances), [np.inf]])
     rank = int((bdtr(np.arange(len(distances)), len(distances), 0.5) <= 0.025).sum())
     return float(ranked[rank]), float(ranked[-1 - rank])
+
+
+def holm(p_values: Iterable[float]) -> list[float]:
+    """Holm's (1979) correction for the number of tests, in the order given.
+
+    If those under α are called significant, the chance of any false call is at most α, however the
+    tests depend on each other. A NaN is a test that was not made: it stays, and does not count.
+    """
+    p = np.array(list(p_values), float)
+    if p.ndim != 1 or ((p < 0) | (p > 1)).any():
+        raise BenchError(f"holm takes a list of p-values from 0 to 1, not {p.tolist()}.")
+    tests = int((~np.isnan(p)).sum())
+    rising = np.argsort(p)[:tests]  # NaN sorts last
+    p[rising] = np.maximum.accumulate(p[rising] * np.arange(tests, 0, -1)).clip(max=1)
+    return [float(value) for value in p]

@@ -1,0 +1,59 @@
+"""Rejects an input whose answer has a low probability (Hendrycks and Gimpel 2017)."""
+
+import torch
+from torch import Tensor, nn
+
+import bench
+
+
+class ConfidenceMargin(nn.Module):
+    """From scores [B, labels] to the log-odds against the answer, less a threshold, [B].
+
+    For exclusive main labels that is log((1 − p) / p) of the top softmax probability p. Otherwise
+    p is the sigmoid probability of the least certain main label's answer. Log-odds order inputs
+    as p does, and keep their order and their gradient where p rounds to 1.
+    """
+
+    threshold: Tensor
+
+    def __init__(self, labels: bench.Labels, threshold: float = 0.0) -> None:
+        super().__init__()
+        self.labels = labels
+        self.register_buffer("threshold", torch.tensor(threshold))
+
+    def forward(self, scores: Tensor) -> Tensor:
+        main = self.labels.of_main(scores)
+        if not self.labels.exclusive:
+            return -main.abs().amin(1) - self.threshold
+        top, answer = main.max(1, keepdim=True)
+        others = (main - top).scatter(1, answer, -torch.inf)
+        return others.logsumexp(1) - self.threshold
+
+    def least_margin(self, low: Tensor, high: Tensor) -> Tensor:
+        """[B]: the lowest margin of any scores between `low` and `high` [B, labels].
+
+        A certifier uses this in place of `forward`. The bounds may be infinite.
+        """
+        low, high = self.labels.of_main(low), self.labels.of_main(high)
+        if not self.labels.exclusive:
+            return -torch.maximum(-low, high).amin(1) - float(self.threshold)
+        # A class is surest with its own score at the top of the box and the others at the bottom.
+        padded = nn.functional.pad(low, (1, 1), value=-torch.inf)
+        before = padded.logcumsumexp(1)[:, :-2]
+        after = padded.flip(1).logcumsumexp(1).flip(1)[:, 2:]
+        return (torch.logaddexp(before, after) - high).amin(1) - float(self.threshold)
+
+
+def fit(setup: bench.DefenseSetup) -> bench.Rejector:
+    suspicion = ConfidenceMargin(setup.labels)(setup.apply(setup.classifier, setup.val))
+    threshold = bench.rejection_threshold(suspicion, setup.reject_rate)
+    margin = ConfidenceMargin(setup.labels, threshold).to(setup.device)
+    return bench.Rejector(setup.classifier, margin)
+
+
+CONFIDENCE = bench.Defense(
+    name="confidence",
+    title="Conf",
+    summary="Rejects answers whose probability is below a threshold (Hendrycks and Gimpel)",
+    fit=fit,
+)

@@ -60,7 +60,7 @@ def _untested_choices(job: Job) -> list[str]:
     """A planted evasion needs no other route, so finding it says nothing of those that do."""
     if not any(attack.thorough for attack, _ in job.plugins.attacks):  # or it has looked
         for system in job.systems.rows:
-            add_stand_ins(job.factory, system, None)
+            add_stand_ins(job.factory, system, ())
     return [
         f"{system.info.title} makes hard choices, which the audit did not test: it plants no "
         "evasion behind them. A pass says nothing about those."

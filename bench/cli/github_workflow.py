@@ -66,9 +66,10 @@ def requirements(settings: "Settings", registry: "Registry") -> list[str]:
     from ..plugin.registry import DISTRIBUTION
     from ..run.model_metadata import entry_for
 
-    models = [*(settings.model or ()), *filter(None, [settings.surrogate])]
+    models = [*(settings.model or ()), *(settings.surrogate or ())]
     entries = [entry.name for source in models if (entry := entry_for(source, registry))]
     typed = [*entries, *settings.attack, *settings.search, *settings.defense]
+    typed += [part.strip() for stack in settings.defense for part in stack.split("+")]
     typed += filter(None, [settings.task, settings.norm])
     used = {re.split("[:@]", name)[0].lower() for name in typed}
     origins = {c.origins[name] for c in registry.catalogs for name in used & set(c.origins)}

@@ -28,6 +28,14 @@ class Rejector(nn.Module):
         return Output(scores, self.margin(scores))
 
 
+def shares_scores(module: nn.Module, classifier: nn.Module) -> bool:
+    """Whether it is a `Rejector` round the classifier, with no forward or hook of its own."""
+    if type(module) is not Rejector or "forward" in vars(module):
+        return False
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    return module.classifier is classifier and not hooked
+
+
 def rejection_threshold(suspicion: Tensor, rate: float) -> float:
     """A threshold that at most the share `rate` of the values in `suspicion` [N] exceed.
 

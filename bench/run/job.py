@@ -9,7 +9,7 @@ from ..evidence.manifest import NO_DEFENSE, THREATS
 from ..plugin.registry import Registry
 from ..runtime.cores import is_light, threads_for
 from ..runtime.precision import full_precision
-from ..system.model_factory import ModelFactory
+from ..system.model_factory import LoadedModel, ModelFactory
 from ..system.system import System
 from ..system.systems import Systems, fit_systems
 from ..threat.threat_model import ThreatModel
@@ -44,7 +44,11 @@ class Job:
     def recorded_systems(self) -> dict[str, System]:
         """The rows and the surrogates, by the names that the manifest gives them."""
         rows = {f"model {row.name}": row for row in self.systems.rows}
-        return rows | {f"surrogate of {name}": s for name, s in self.systems.surrogates.items()}
+        for model, its in self.systems.surrogates.items():
+            for system in its:
+                which = system.info.model if len(its) > 1 else "surrogate"
+                rows[f"{which} of {model}"] = system
+        return rows
 
 
 def prepare(
@@ -65,9 +69,11 @@ def prepare(
     models = load_models(factory, settings, plugins, model, surrogate)
     models, dataset, threat = _bind_data(models, dataset, threat, settings)
     threats = _threats_of_attacks(plugins, models, settings)
+    if len(models.surrogates) > 1:
+        plugins, threats = _for_each_surrogate(plugins, threats, models.surrogates)
     systems = _build_systems(models, dataset, plugins, threats, settings)
 
-    everyone = filter(None, [*models.tested, models.surrogate])
+    everyone = [*models.tested, *models.surrogates]
     names = {one.entry.name if one.entry else one.loader for one in everyone}
     return Job(
         factory=models.factory,
@@ -75,7 +81,7 @@ def prepare(
         plugins=plugins,
         threat=threat,
         threats=threats,
-        model_names=names | {one.info.family for one in systems.surrogates.values()},
+        model_names=names | {one.info.family for one in systems.all_surrogates},
         drawn=len(dataset.test),
     )
 
@@ -89,8 +95,8 @@ def _bind_data(
     """
     factory, unbound = models.factory, models.tested
     with watching() as read:
-        bound, tested, surrogate = bind(
-            dataset, unbound, models.surrogate, settings, factory.device
+        bound, tested, surrogates = bind(
+            dataset, unbound, models.surrogates, settings, factory.device
         )
     if bound.domain != dataset.domain:
         threat = threat_model(bound, settings, factory.registry, threat.radii)
@@ -102,7 +108,7 @@ def _bind_data(
     factory = replace(factory, whole_ball=threat.whole)
     if threat.radii and threat.whole.moves_inputs:
         factory = replace(factory, ball=threat.ball(max(threat.radii)))
-    return Models(factory, tested, surrogate, unbound), bound, threat
+    return Models(factory, tested, surrogates, unbound), bound, threat
 
 
 def _build_systems(
@@ -118,11 +124,10 @@ def _build_systems(
     light = all(is_light(m.judged if m.searched is None else m.searched, shape) for m in loaded)
     transfer = any("transfer" in its for its in threats.values())
     thorough = any(one.thorough and "white-box" in threats[one.name] for one, _ in plugins.attacks)
-    required = [name.lower().partition("@")[0] for name in settings.defense]
     of_a_task = task_name(settings, factory.registry) != "data"
     with full_precision(factory.device), threads_for(light):
         systems = fit_systems(
-            factory, models.tested, plugins.defenses, required, models.surrogate, transfer, thorough
+            factory, models.tested, plugins.defenses, models.surrogates, transfer, thorough
         )
         for model in models.unbound:
             plain = systems.by_name[f"{model.name}/{NO_DEFENSE}"]
@@ -135,9 +140,25 @@ def _build_systems(
 def _threats_of_attacks(
     plugins: Plugins, models: Models, settings: Settings
 ) -> dict[str, list[str]]:
-    has_surrogate = models.surrogate or any(map(models.factory.surrogate_name, models.tested))
+    has_surrogate = models.surrogates or any(map(models.factory.surrogate_name, models.tested))
     asked = settings.threat or (THREATS if has_surrogate else ("white-box",))
     return {
         attack.name: [t for t in THREATS if t in asked and (t == "white-box" or attack.transfers)]
         for attack, _ in plugins.attacks
     }
+
+
+def _for_each_surrogate(
+    plugins: Plugins, threats: dict[str, list[str]], surrogates: list[LoadedModel]
+) -> tuple[Plugins, dict[str, list[str]]]:
+    """Each transferred attack becomes one for each surrogate, named ATTACK@SURROGATE."""
+    attacks = list(plugins.attacks)
+    split = {name: [t for t in its if t != "transfer"] for name, its in threats.items()}
+    for surrogate in surrogates:
+        for attack, params in plugins.attacks:
+            if "transfer" in threats[attack.name]:
+                title = f"{attack.title or attack.name} ({surrogate.name})"
+                own = replace(attack, name=f"{attack.name}@{surrogate.name}", title=title)
+                attacks.append((own, params))
+                split[own.name] = ["transfer"]
+    return replace(plugins, attacks=attacks), split

@@ -27,8 +27,8 @@ def build_manifest(
     factory, systems, plugins = job.factory, job.systems, job.plugins
     dataset, labels, threat = factory.dataset, factory.dataset.labels, job.threat
     norm, ball = factory.registry.norms.get(threat.norm), threat.whole
-    entries = [*plugins.defenses, *(entry for entry, _ in (*plugins.attacks, *plugins.certifiers))]
-    versions = {entry.name: entry.version for entry in entries}
+    entries = [entry for entry, _ in (*plugins.attacks, *plugins.certifiers)]
+    versions = {entry.name: entry.version for entry in (*plugins.defense_entries, *entries)}
     versions |= {f"search {entry.name}": entry.version for entry, _ in plugins.searches}
     notes = [*dataset.notes, *(note for row in systems.rows for note in row.notes)]
     notes += [*factory.registry.problems, *systems.notes]
@@ -73,7 +73,10 @@ def build_manifest(
         ),
         domain=str(dataset.domain),
         rows=[row.info for row in systems.rows],
-        surrogate_weights={name: row.info.weights for name, row in systems.surrogates.items()},
+        surrogate_weights={
+            name: ",".join(one.info.weights for one in its)
+            for name, its in systems.surrogates.items()
+        },
         attacks=[
             AttackInfo(
                 name=attack.name,

@@ -20,7 +20,7 @@ class Models:
     factory: ModelFactory
     """It made them, and holds their data and device."""
     tested: list[LoadedModel]
-    surrogate: LoadedModel | None
+    surrogates: list[LoadedModel]
     """The user's own."""
     unbound: list[LoadedModel]
     """The tested models as their loaders gave them, before their signatures were settled."""
@@ -49,13 +49,16 @@ def load_models(
         tested = factory.load_all(settings.model, settings.weights or ())
     else:
         tested = factory.load_given(model)
-    surrogate = settings.surrogate or surrogate
-    if surrogate is not None:
-        surrogate = factory.load(surrogate, settings.surrogate_weights, surrogate=True)
+    surrogates = []
+    if settings.surrogate:
+        weights = settings.surrogate_weights or ()
+        surrogates = factory.load_all(settings.surrogate, weights, surrogate=True)
+    elif surrogate is not None:
+        surrogates = factory.load_given(surrogate, surrogate=True)
     if factory.device.type != "cpu":  # a run has one device, so one model can hold it to the CPU
-        reason = cpu_only({one.name: one.network for one in (*tested, surrogate) if one})
+        reason = cpu_only({one.name: one.network for one in (*tested, *surrogates)})
         factory = replace(factory, device=device_for(settings.device, reason))
-    return Models(factory, tested, surrogate, unbound=tested)
+    return Models(factory, tested, surrogates, unbound=tested)
 
 
 def _train_ahead(factory: ModelFactory, settings: Settings, plugins: Plugins) -> None:

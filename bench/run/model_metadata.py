@@ -66,10 +66,10 @@ def schemas_of(
     asked = [_schema(source, registry) for source in sources]
     each = tuple(schema for schema in asked if schema is not None)
     only = len(each) == len(sources)
-    surrogate = settings.surrogate or surrogate
     # What a surrogate knows is no choice of the attacker's, but it must take the same inputs.
-    if only and surrogate is not None:
-        only = _schema(surrogate, registry) is not None
+    if only and (settings.surrogate or surrogate is not None):
+        surrogates = _listed(settings.surrogate or surrogate)
+        only = all(_schema(one, registry) is not None for one in surrogates)
     return Schemas(each, only=only and bool(each), fits_better=fits_clearly_better)
 
 
@@ -89,5 +89,10 @@ def _schema(source: Any, registry: Registry) -> Schema | None:
 
 def _sources(settings: Settings, given: Any) -> list[Any]:
     """`given` is what `bench.evaluate` takes as the model. Otherwise the settings name it."""
-    given = [*given.values()] if isinstance(given, dict) else given
-    return [*(settings.model or (given if isinstance(given, list | tuple) else [given]))]
+    return _listed(settings.model or given)
+
+
+def _listed(given: Any) -> list[Any]:
+    if isinstance(given, dict):
+        return list(given.values())
+    return list(given) if isinstance(given, list | tuple) else [given]

@@ -100,17 +100,24 @@ def _sources(
 ) -> Iterator[tuple[System | None, list[System], list[System]]]:
     """Each system to attack, the rows that it serves, and the rows that share its scores."""
     if threat == "transfer":
-        surrogates, served = job.systems.surrogates, dict[str, list[System]]()
+        served: dict[System | None, list[System]] = {}
         for row in job.systems.rows:
-            surrogate = surrogates.get(row.info.model)
-            served.setdefault(surrogate.name if surrogate else "", []).append(row)
-        yield from ((surrogates.get(rows[0].info.model), rows, []) for rows in served.values())
+            served.setdefault(_surrogate_for(job, attack, row), []).append(row)
+        yield from ((surrogate, rows, []) for surrogate, rows in served.items())
         return
     for group in _sharing_scores(job):
         if attack.aware:
             yield from ((row, [row], group) for row in group)
         else:
             yield group[0], group, group
+
+
+def _surrogate_for(job: Job, attack: Attack, row: System) -> System | None:
+    """Where there are several, the attack's name says which."""
+    its = job.systems.surrogates.get(row.info.model, [])
+    if len(its) > 1:
+        its = [one for one in its if one.info.model == f"surrogate:{attack.name.partition('@')[2]}"]
+    return its[0] if its else None
 
 
 def _bystanders(job: Job, source: System) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
 """The attacks, searches, defences and certifiers that the settings ask for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ..data.dataset import Dataset
@@ -12,7 +13,8 @@ from ..plugin.entries import Attack, Certifier, Defense
 from ..plugin.registry import Catalog, Registry, parameters
 from ..runtime.progress import warn
 from ..search.problem import Search
-from ..system.reject_rates import at_rate, row_name
+from ..system.defense_spec import DefenseSpec
+from .settings.parsing import parse_share
 from .settings.settings import Settings
 
 E = TypeVar("E", bound=Entry)
@@ -24,8 +26,12 @@ class Plugins:
     attacks: list[tuple[Attack, Params]]
     searches: list[tuple[Search, Params]]
     certifiers: list[tuple[Certifier, Params]]
-    defenses: list[Defense]
+    defenses: list[DefenseSpec]
     """Their parameters are read when they are fitted."""
+
+    @property
+    def defense_entries(self) -> list[Defense]:
+        return [part for spec in self.defenses for part in spec.parts]
 
 
 def checked_registry(settings: Settings) -> Registry:
@@ -61,7 +67,7 @@ def select_plugins(settings: Settings, registry: Registry, dataset: Dataset) -> 
             )
     has_rules = dataset.knowledge is not None or bool(settings.rules or settings.attributes)
     defenses = _defenses(registry, settings, has_rules)
-    for defense in defenses:
+    for defense in (part for spec in defenses for part in spec.parts):
         own_rules = getattr(parameters(defense, settings.params), "rules", None)
         if defense.needs_knowledge and not (has_rules or own_rules):
             raise BenchError(
@@ -105,17 +111,51 @@ def _searches(registry: Registry, settings: Settings, attacks: list[Attack]) -> 
     return [by_name[name] for name in sorted(by_name)]
 
 
-def _defenses(registry: Registry, settings: Settings, has_rules: bool) -> list[Defense]:
-    """Without rules, `all` leaves out those that need some."""
-    rows = {}
+def _defenses(registry: Registry, settings: Settings, has_rules: bool) -> list[DefenseSpec]:
+    """One for each row. Without rules, `all` leaves out those that need some."""
+    rows: dict[str, DefenseSpec] = {}
     for name, at, rate in (typed.partition("@") for typed in settings.defense):
-        if at and name.lower() in ("all", NO_DEFENSE):
+        if name.lower() not in ("all", NO_DEFENSE):
+            specs = [DefenseSpec(_parts(registry, name.strip()))]
+        elif at:
             raise BenchError(f"{name}@{rate}: name one defence before the @, or use --reject-rate.")
-        for defense in _named(registry.defenses, [name]):
-            if has_rules or not defense.needs_knowledge or name.lower() != "all":
-                rated = at_rate(defense, rate) if at else defense
-                rows[row_name(rated)] = rated
+        else:
+            usable = (
+                d for d in _named(registry.defenses, [name]) if has_rules or not d.needs_knowledge
+            )
+            specs = [DefenseSpec((defense,), required=False) for defense in usable]
+        if at:
+            specs = [replace(spec, rate=_own_rate(name, rate)) for spec in specs]
+        elif len(settings.reject_rate) > 1:
+            rates = settings.reject_rate
+            specs = [replace(spec, rate=one, swept=True) for spec in specs for one in rates]
+        for spec in specs:
+            if spec.required or spec.row_name not in rows:
+                rows[spec.row_name] = spec
     return list(rows.values())
+
+
+def _parts(registry: Registry, typed: str) -> tuple[Defense, ...]:
+    """A registered name may have a + of its own."""
+    if "+" not in typed or typed.lower() in registry.defenses.origins:
+        return (registry.defenses.get(typed),)
+    names = [name.strip() for name in typed.split("+")]
+    if {name.lower() for name in names} & {"", "all", NO_DEFENSE}:
+        raise BenchError(f"--defense {typed}: name one defence on each side of the +.")
+    return tuple(map(registry.defenses.get, names))
+
+
+def _own_rate(name: str, typed: str) -> float:
+    with suppress(ValueError):
+        if (rate := parse_share(typed)) < 1:
+            return rate
+    where = (
+        "after the @" if "+" not in typed else "the parts share one rate. At the end, after an @"
+    )
+    raise BenchError(
+        f"{name}@{typed}: {where}, give the share of clean data that it may reject, "
+        "from 0 to below 1, as in @0.2."
+    )
 
 
 def _certifiers(registry: Registry) -> list[Certifier]:

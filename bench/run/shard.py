@@ -46,6 +46,11 @@ class Shard:
         return self.attack.name if self.attack else CLEAN
 
     @property
+    def seed_name(self) -> str:
+        """Without the surrogate of ATTACK@SURROGATE, so that adding another changes no draw."""
+        return self.attack_name.partition("@")[0]
+
+    @property
     def name(self) -> str:
         key = digest(
             self.source,

@@ -115,7 +115,7 @@ class ShardRunner:
         attempt = Attempt(
             shard=shard, block=block, judge=judge, ledger=ledger, proposal=ledger.origin
         )
-        with seeded(_seed(self.seed, shard.attack_name, shard.start)):
+        with seeded(_seed(self.seed, shard.seed_name, shard.start)):
             if isinstance(shard.attack, Certifier):
                 columns, examples = certify(shard.attack, attempt, source, self.budget)
                 return [(shard.source, columns)], examples
@@ -144,7 +144,7 @@ class ShardRunner:
             ball=judge.ball,
             target=target,
             budget=self.budget,
-            random=keyed_randomness(self.seed, attack.name, block.index, self.device),
+            random=keyed_randomness(self.seed, shard.seed_name, block.index, self.device),
             params=shard.params,
             radii=shard.radii,
             searches=tuple(bind_search(*pair) for pair in shard.searches),

@@ -11,6 +11,7 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     dataset, rows, plugins = job.factory.dataset, job.systems.rows, job.plugins
     sides = (dataset.upsample_to, *dataset.test[:1].inputs().shape[2:])
     rejecting = [row.info for row in rows if row.info.rejects and row.info.defense != NO_DEFENSE]
+    names = {row.defense for row in rejecting}
     transfers = any("transfer" in threats for threats in job.threats.values())
     races = any(attack.races and job.threats[attack.name] for attack, _ in plugins.attacks)
     one_output = not any(row.info.signature and row.info.signature.scores for row in rows)
@@ -22,7 +23,8 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
         "margin": (one_output, "the model has one output"),
         "overwrite": (settings.overwrite and not settings.out, "no --out names a folder"),
         "reject_rate": (
-            all(row.reject_rate is not None for row in rejecting),
+            not any(spec.swept and spec.row_name in names for spec in plugins.defenses)
+            and all(row.reject_rate is not None for row in rejecting),
             "each defence has its own" if rejecting else "no defence rejects",
         ),
         "samples": ((settings.samples or 0) > job.drawn, "the data has fewer"),
@@ -38,7 +40,7 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     if "transfer" in (settings.threat or ()) and not transfers:
         unused["--threat transfer"] = "none of these attacks runs on a surrogate"
     followed = {view.module for row in rows for view in row.stand_ins}
-    if not transfers and any(one.judged not in followed for one in job.systems.surrogates.values()):
+    if not transfers and any(one.judged not in followed for one in job.systems.all_surrogates):
         unused["--surrogate"] = "no attack of this run uses the surrogate"
     for name in _not_running(settings, job):
         is_search = name in job.factory.registry.searches
@@ -64,7 +66,7 @@ def idle_searches(job: Job) -> list[str]:
 def _not_running(settings: Settings, job: Job) -> list[str]:
     registry, plugins = job.factory.registry, job.plugins
     entries = [entry for entry, _ in (*plugins.attacks, *plugins.searches, *plugins.certifiers)]
-    running = {entry.name for entry in (*entries, *plugins.defenses)} | job.model_names
+    running = {entry.name for entry in (*entries, *plugins.defense_entries)} | job.model_names
     running |= {job.threat.norm, task_name(settings, registry)}
     return [
         name

@@ -81,7 +81,7 @@ class ModelFactory:
         return parameters(entry, self.dataset.params, self.params)
 
     def load_all(
-        self, names: Sequence[str] | None, weights: Sequence[Path] = ()
+        self, names: Sequence[str] | None, weights: Sequence[Path] = (), surrogate: bool = False
     ) -> list[LoadedModel]:
         """The named models, or else the task's. One model may have several checkpoints."""
         if not (names := names or self.dataset.models):
@@ -90,15 +90,18 @@ class ModelFactory:
                 "or one that `bench list` shows."
             )
         if len(names) == 1 and len(weights) > 1:
-            models = [self.load(names[0], path) for path in weights]
+            models = [self.load(names[0], path, surrogate) for path in weights]
             rows = distinct([_row_of(path) for path in weights], weights)
         elif len(weights) in (0, len(names)):
-            models = [self.load(*pair) for pair in zip_longest(names, weights)]
+            models = [
+                self.load(name, path, surrogate) for name, path in zip_longest(names, weights)
+            ]
             rows = distinct([model.name for model in models], names)
         else:
+            kind, flag = ("surrogate", "surrogate-weights") if surrogate else ("model", "weights")
             raise BenchError(
-                f"There are {len(names)} models and {len(weights)} --weights. Name one model with "
-                "--model, or give one checkpoint for each, in the same order."
+                f"There are {len(names)} {kind}s and {len(weights)} --{flag}. Name one {kind} with "
+                f"--{kind}, or give one checkpoint for each, in the same order."
             )
         return [replace(model, name=row) for model, row in zip(models, rows, strict=True)]
 
@@ -116,14 +119,14 @@ class ModelFactory:
             wanted += [(known.get(name), True) for name in plain if name in known]
         return [(entry, self._setup(entry, False, surrogate)) for entry, surrogate in wanted]
 
-    def load_given(self, given: Any) -> list[LoadedModel]:
+    def load_given(self, given: Any, surrogate: bool = False) -> list[LoadedModel]:
         """What `bench.evaluate` takes: a model, a list of them, or a dict of them by name."""
         if not isinstance(given, dict | list | tuple):
-            return [self.load(given)]
+            return [self.load(given, surrogate=surrogate)]
         if not given:
             raise BenchError("The list of models is empty. Give at least one.")
         sources = list(given.values() if isinstance(given, dict) else given)
-        models = [self.load(source) for source in sources]
+        models = [self.load(source, surrogate=surrogate) for source in sources]
         names = list(map(str, given)) if isinstance(given, dict) else [m.name for m in models]
         rows = distinct(names, sources)
         return [replace(model, name=row) for model, row in zip(models, rows, strict=True)]

@@ -1,14 +1,14 @@
 """Everything that a run tests, ready to be attacked: its systems and their surrogates."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ..errors import BenchError
 from ..evidence.manifest import NO_DEFENSE
-from ..plugin.entries import Defense
 from ..runtime.memory import halving_until_it_fits
-from .fitting import add_stand_ins, build_undefended, fit_defense
+from .defending import fit_defense
+from .defense_spec import DefenseSpec
+from .fitting import add_stand_ins, build_undefended
 from .model_factory import LoadedModel, ModelFactory, errors_naming
 from .system import System
 
@@ -17,56 +17,66 @@ from .system import System
 class Systems:
     rows: list[System]
     """In the table's order: by architecture, then defence, then model."""
-    surrogates: dict[str, System]
-    """By the name of the model that each is the surrogate of."""
+    surrogates: dict[str, list[System]]
+    """By the name of the model that they are the surrogates of."""
     notes: list[str]
     """Why some defences of `--defense all` have no row, and where a surrogate differs."""
 
     @property
+    def all_surrogates(self) -> list[System]:
+        return list(dict.fromkeys(one for its in self.surrogates.values() for one in its))
+
+    @property
     def by_name(self) -> dict[str, System]:
-        return {system.name: system for system in (*self.rows, *self.surrogates.values())}
+        return {system.name: system for system in (*self.rows, *self.all_surrogates)}
 
 
 def fit_systems(
     factory: ModelFactory,
     models: list[LoadedModel],
-    defenses: list[Defense],
-    required: Collection[str],
-    surrogate: LoadedModel | None,
+    defenses: list[DefenseSpec],
+    surrogates: list[LoadedModel],
     transfer: bool,
     thorough: bool,
 ) -> Systems:
-    """A defence that does not fit is left out with a note, unless its name is in `required`.
+    """A defence that does not fit is left out with a note, unless it is `required`.
 
     `transfer` and `thorough` say which attacks will run, and so what is worth preparing.
     """
-    names = {model.name for model in models}
-    systems, notes = [], []
+    names = [model.name for model in models]
+    systems: dict[str, System] = {}
+    notes = []
     for family in dict.fromkeys(model.family for model in models):
         members = []
         for model in (model for model in models if model.family == family):
             with errors_naming(model, models):
                 members.append((model, *build_undefended(factory, model)))
-        systems += [plain for _, plain, _ in members]
-        for defense in defenses:
+        systems |= {plain.name: plain for _, plain, _ in members}
+        for spec in defenses:
             for model, plain, classifier in members:
-                if defense.replaces_head and model.entry and model.entry.twin in names:
+                has_twin = model.entry and model.entry.twin in names
+                if has_twin and all(part.replaces_head for part in spec.parts):
                     continue
-                fit = partial(fit_defense, factory, plain, classifier, defense)
+                if spec.swept and f"{model.name}/{spec.name}" in systems:  # it rejects nothing
+                    continue
+                fit = partial(fit_defense, factory, plain, classifier, spec)
                 try:
-                    systems.append(halving_until_it_fits(fit, plain.batch_size)[0])
+                    system = halving_until_it_fits(fit, plain.batch_size)[0]
+                    systems[system.name] = system
                 except BenchError as error:
-                    if defense.name.lower() in required:
+                    if spec.required:
                         raise
                     notes.append(f"Left out: {error}")
-    given = None if surrogate is None else _as_surrogate(factory, surrogate)
+    rows = list(systems.values())
+    given = [_as_surrogate(factory, surrogate) for surrogate in surrogates]
     if thorough:
-        for system in systems:
+        for system in rows:
             add_stand_ins(factory, system, given)
-    if given is not None:
-        return Systems(systems, dict.fromkeys(names, given), notes)
-    surrogates = _trained_surrogates(factory, models) if transfer else {}
-    return Systems(systems, surrogates, notes + _unlike(systems, surrogates))
+    if given:
+        return Systems(rows, dict.fromkeys(names, given), notes)
+    trained = _trained_surrogates(factory, models) if transfer else {}
+    own = {name: [surrogate] for name, surrogate in trained.items()}
+    return Systems(rows, own, notes + _unlike(rows, trained))
 
 
 def _as_surrogate(factory: ModelFactory, model: LoadedModel) -> System:

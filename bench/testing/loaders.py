@@ -58,7 +58,7 @@ def _check(
     dataset = Dataset(labels=_labels(count), test=Split(x, y), numbered=True)
     # `classes` are positions, whatever the model calls them.
     model = LoadedModel(name=loaded.name, loaded=replace(loaded, classes=()), loader=loader.name)
-    dataset, (model,), _ = bind(dataset, [model], None, Settings(), x.device)
+    dataset, (model,), _ = bind(dataset, [model], [], Settings(), x.device)
     loaded, labels, y = model.loaded, dataset.labels, dataset.test.y
     searched = loaded.searched
     exact = None if loaded.rough else searched

@@ -26,15 +26,15 @@ from .outputs import Choice, choose_outputs
 def bind(
     dataset: Dataset,
     models: Sequence[LoadedModel],
-    surrogate: LoadedModel | None,
+    surrogates: Sequence[LoadedModel],
     settings: Settings,
     device: torch.device,
-) -> tuple[Dataset, list[LoadedModel], LoadedModel | None]:
+) -> tuple[Dataset, list[LoadedModel], list[LoadedModel]]:
     """The data as the models take it, and each model with its signature.
 
     All rows share their inputs, labels and decision rule. A surrogate changes none of those.
     """
-    everyone = [*models, surrogate] if surrogate else [*models]
+    everyone = [*models, *surrogates]
     callers = []
     for model in everyone:
         with errors_naming(model, everyone):
@@ -57,7 +57,7 @@ def bind(
     for model, choice in zip(everyone, choices, strict=True):
         with errors_naming(model, everyone):
             bound.append(_bound(model, choice, dataset))
-    return dataset, bound[: len(models)], bound[-1] if surrogate else None
+    return dataset, bound[: len(models)], bound[len(models) :]
 
 
 def _bound(model: LoadedModel, choice: Choice, dataset: Dataset) -> LoadedModel:

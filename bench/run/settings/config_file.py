@@ -22,7 +22,7 @@ MAX_NESTING = 20
 
 _LONG_KEY = re.compile(rf"(\.[\w-]+){{{MAX_NESTING}}}")
 _exists = os.path.exists  # Path.exists raises on text that can be no name
-_LISTS = ("plugin", "model", "weights")
+_LISTS = ("plugin", "model", "weights", "surrogate", "surrogate_weights")
 
 
 def merged_settings(config: Path | None, assignments: list[str], flags: dict[str, Any]) -> Settings:

@@ -82,8 +82,8 @@ class Settings(BaseModel):
     channels: Annotated[Literal["first", "last"], _Word] | None = _flag(
         "first|last", "Where the inputs have their channel axis."
     )
-    surrogate: str | None = _flag("NAME", "The model that transfer attacks run on.")
-    surrogate_weights: Path | None = _flag("FILE[:KEY]", "A checkpoint for it.")
+    surrogate: Names | None = _flag("NAME,…", "The models that transfer attacks run on.")
+    surrogate_weights: Paths | None = _flag("FILE[:KEY]", "A checkpoint for each.")
     defense: Names = _flag(
         "NAME,…", "Or all. A+B stacks two; NAME@0.2 has its own reject rate.", ("none",)
     )

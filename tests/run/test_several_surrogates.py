@@ -22,6 +22,6 @@ def test_each_surrogate_gives_the_figures_that_it_gives_alone(tmp_path):
     alone = [transferred(one)[1]["apgd-ce"] for one in (near, far)]
     assert both.to_dict() == {"apgd-ce@near": alone[0], "apgd-ce@far": alone[1]}
     assert alone[0] < alone[1]
-    assert "APGD-CE (near)" in str(result)
+    assert "APGD-CE (near)" in (tmp_path / "table.md").read_text("utf-8")
     assert result.examples["x"].notna().all() and len(result.examples)
     assert "transferred apgd-ce@near" in set(result.samples["found_by"])

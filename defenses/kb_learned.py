@@ -4,23 +4,28 @@ It is taught to tell the outputs on clean inputs from those on inputs pushed to 
 That needs no labels and no ε.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot, softplus
 
 import bench
 
-from .kb_reject import KnowledgeModule, KnowledgeParams, chosen_knowledge
+from .kb_heads import HeadParams, fit_heads, fitting_and_validation, needs_heads, rejector
+from .kb_rules import KnowledgeModule, Rules, chosen_rules
 
 _PUSH_STEPS = 8
 _TRAINING_STEPS = 300
 
+Logits = Callable[[Tensor], Tensor]
+"""From inputs to what the rules read."""
 
-class LearnedParams(KnowledgeParams):
+
+class LearnedParams(HeadParams):
     samples: int = Field(1000, ge=2)
     """The most inputs to learn from."""
     width: int = Field(32, ge=1)
@@ -37,8 +42,9 @@ class LearnedMargin(KnowledgeModule):
     output: Tensor
     threshold: Tensor
 
-    def __init__(self, knowledge: bench.Knowledge, state: dict[str, Tensor]) -> None:
+    def __init__(self, knowledge: Rules, state: dict[str, Tensor]) -> None:
         super().__init__(knowledge)
+        self.knowledge = knowledge
         for name, tensor in state.items():
             self.register_buffer(name, tensor)
 
@@ -50,24 +56,28 @@ class LearnedMargin(KnowledgeModule):
         return softplus(standard @ self.hidden + self.bias) @ self.output - self.threshold
 
 
-def _features(knowledge: bench.Knowledge, scores: Tensor) -> Tensor:
+def _features(knowledge: Rules, scores: Tensor) -> Tensor:
     # In float64 a loss keeps its gradient up to logits of several hundred. MPS has no float64.
     exact = (scores.cpu() if scores.is_mps else scores).double()
     return (knowledge.rule_losses_from_logits(exact) + 1e-300).log().float().to(scores.device)
 
 
-def fit(setup: bench.DefenseSetup) -> bench.Rejector:
-    knowledge = chosen_knowledge(setup)
+def fit(setup: bench.DefenseSetup) -> nn.Module:
+    knowledge = chosen_rules(setup)
+    heads = fit_heads(setup) if needs_heads(setup) else None
+    logits = setup.classifier if heads is None else heads.logits
+    train, val = fitting_and_validation(setup)
     keyed = replace(setup, cache_key=f"{setup.cache_key}-{knowledge.digest}")
-    margin = LearnedMargin(knowledge, keyed.remember(partial(_learn, setup, knowledge)))
-    return bench.Rejector(setup.classifier, margin.to(setup.device), knowledge)
+    state = keyed.remember(partial(_learn, setup, knowledge, logits, train), any_rate=True)
+    margin = LearnedMargin(knowledge, state)
+    suspicion = margin(setup.apply(logits, val))
+    margin.threshold = margin.threshold + bench.rejection_threshold(suspicion, setup.reject_rate)
+    return rejector(setup, heads, margin, knowledge)
 
 
-def _learn(setup: bench.DefenseSetup, knowledge: bench.Knowledge) -> dict[str, Tensor]:
-    train, val = setup.train, setup.val
-    if train is None:  # a threshold set on the inputs that it learnt from would reject too much
-        val = val.shuffled(setup.seed)
-        train, val = val[: len(val) // 2], val[len(val) // 2 :]
+def _learn(
+    setup: bench.DefenseSetup, knowledge: Rules, logits: Logits, train: bench.Split
+) -> dict[str, Tensor]:
     if len(train) == 0:
         raise bench.BenchError("kb-learned has no inputs to learn from. Add validation data.")
     train = train.shuffled(setup.seed)[: setup.params.samples]
@@ -76,22 +86,20 @@ def _learn(setup: bench.DefenseSetup, knowledge: bench.Knowledge) -> dict[str, T
     batches = zip(train.batches(setup.batch_size), depths, strict=True)
     with torch.inference_mode(False), torch.enable_grad():
         pushed = torch.cat(
-            [_cross_boundary(setup, b.inputs().to(setup.device), d) for b, d in batches]
+            [_cross_boundary(setup, logits, b.inputs().to(setup.device), d) for b, d in batches]
         )
         if len(pushed) == 0:
             raise bench.BenchError(
                 "kb-learned could change none of the model's predictions, so it has nothing to "
                 "learn from. Check the model's gradients, or use kb-reject."
             )
-        clean = setup.apply(setup.classifier, train)
+        clean = setup.apply(logits, train)
         margin = _trained(knowledge, clean, pushed, setup.params.width, generator)
-    suspicion = margin(setup.apply(setup.classifier, val))
-    margin.threshold.add_(bench.rejection_threshold(suspicion, setup.reject_rate))
     return {name: t for name, t in margin.state_dict().items() if name != "rules_digest"}
 
 
-def _cross_boundary(setup: bench.DefenseSetup, x: Tensor, depth: Tensor) -> Tensor:
-    """The scores of the inputs whose prediction flips after DeepFool-like steps in L2.
+def _cross_boundary(setup: bench.DefenseSetup, logits: Logits, x: Tensor, depth: Tensor) -> Tensor:
+    """The `logits` of the inputs whose prediction flips after DeepFool-like steps in L2.
 
     `depth` [B] is how far to go past it, as a share of the distance before it.
     """
@@ -107,11 +115,11 @@ def _cross_boundary(setup: bench.DefenseSetup, x: Tensor, depth: Tensor) -> Tens
         stride = (goal - wrongness).relu() / gradient.square().sum(1).clamp_min(1e-20)
         x = setup.domain.clip(x + (stride[:, None] * gradient).reshape(x.shape)).detach()
         scores = setup.classifier(x.requires_grad_())
-    return scores.detach()[labels.wrongness(scores, predicted) > 0]
+    return logits(x).detach()[labels.wrongness(scores, predicted) > 0]
 
 
 def _trained(
-    knowledge: bench.Knowledge, clean: Tensor, pushed: Tensor, width: int, draws: torch.Generator
+    knowledge: Rules, clean: Tensor, pushed: Tensor, width: int, draws: torch.Generator
 ) -> LearnedMargin:
     features = _features(knowledge, torch.cat([clean, pushed]))
     is_pushed = (torch.arange(len(features)) >= len(clean)).to(features)

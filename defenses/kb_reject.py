@@ -1,6 +1,6 @@
 """Rejects an input whose outputs break the rules too much (Melacci et al., Eq. 8)."""
 
-from pathlib import Path
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -8,45 +8,22 @@ from torch import Tensor, nn
 
 import bench
 
+from .kb_heads import HeadParams, fit_heads, fitting_and_validation, needs_heads, rejector
+from .kb_rules import KnowledgeModule, Rules, chosen_rules
 
-class KnowledgeParams(bench.Params):
-    rules: Path | None = None
-    """Rules for the defence alone, in place of those that the model was trained with."""
-    compiler: Literal["tnorm", "proof"] | None = None
-    """How the rules become a loss. By default, as in training."""
-    weights: tuple[float, ...] | None = None
-    """One weight for each rule, or one for all, in place of the rules' own."""
+_BALANCING_SAMPLES = 2000
+_LARGEST_WEIGHT = 1000
+"""Of a rule that clean data never breaks, against one with the mean loss."""
 
 
-class ProofParams(KnowledgeParams):
+class RejectParams(HeadParams):
+    weighting: Literal["given", "equal", "balanced"] = "given"
+    """The rules' own weights, 1 for each, or the inverse of each one's mean loss on clean data."""
+
+
+class ProofParams(RejectParams):
     compiler: Literal["proof"] = "proof"
     """Always proof tracing."""
-
-
-def chosen_knowledge(setup: bench.DefenseSetup) -> bench.Knowledge:
-    """The knowledge that `KnowledgeParams` ask for."""
-    params, knowledge = setup.params, setup.knowledge
-    if params.rules is not None:
-        knowledge = bench.Knowledge.from_file(params.rules, setup.labels, params.compiler)
-    if knowledge is None:
-        raise bench.BenchError("This defence needs rules. Give them with --rules FILE.")
-    if params.compiler is not None:
-        knowledge = knowledge.recompiled(params.compiler)
-    if not knowledge.rules:
-        raise bench.BenchError("The rules allow every label vector. Add one that does not.")
-    if params.weights is not None:
-        repeats = len(knowledge.rules) if len(params.weights) == 1 else 1
-        knowledge = knowledge.reweighted(params.weights * repeats)
-    return knowledge.to(setup.device)
-
-
-class KnowledgeModule(nn.Module):
-    """Puts the rules' digest in the state, so that a run with other rules is another run."""
-
-    def __init__(self, knowledge: bench.Knowledge) -> None:
-        super().__init__()
-        self.knowledge = knowledge
-        self.register_buffer("rules_digest", torch.tensor(list(knowledge.digest.encode())))
 
 
 class KnowledgeMargin(KnowledgeModule):
@@ -54,8 +31,9 @@ class KnowledgeMargin(KnowledgeModule):
 
     log_threshold: Tensor
 
-    def __init__(self, knowledge: bench.Knowledge, log_threshold: float) -> None:
+    def __init__(self, knowledge: Rules, log_threshold: float) -> None:
         super().__init__(knowledge)
+        self.knowledge = knowledge
         self.register_buffer("log_threshold", torch.tensor(log_threshold))
 
     def forward(self, scores: Tensor) -> Tensor:
@@ -66,21 +44,44 @@ class KnowledgeMargin(KnowledgeModule):
 
         A certifier uses this in place of `forward`. The bounds may be infinite.
         """
+        assert isinstance(self.knowledge, bench.Knowledge)  # certifiers see no heads' margin
         return self.knowledge.least_loss(low, high).log() - self.log_threshold
 
 
-def fit(setup: bench.DefenseSetup) -> bench.Rejector:
-    knowledge = chosen_knowledge(setup)
-    log_losses = knowledge.log_loss_from_logits(setup.apply(setup.classifier, setup.val))
-    margin = KnowledgeMargin(knowledge, bench.rejection_threshold(log_losses, setup.reject_rate))
-    return bench.Rejector(setup.classifier, margin.to(setup.device), knowledge)
+def fit(setup: bench.DefenseSetup) -> nn.Module:
+    params, rules = setup.params, chosen_rules(setup)
+    if params.weighting != "given" and params.weights is not None:
+        raise bench.BenchError(f"weighting={params.weighting} replaces `weights`. Give only one")
+    heads = fit_heads(setup) if needs_heads(setup) else None
+    logits = setup.classifier if heads is None else heads.logits
+    train, val = fitting_and_validation(setup)
+    if heads is None and params.weighting != "balanced":  # nothing is learnt
+        val = setup.val
+    if params.weighting != "given":
+        rules = rules.reweighted([1.0] * len(rules.rules))
+    if params.weighting == "balanced":
+        rules = _balanced(setup, rules, logits, train)
+    log_losses = rules.log_loss_from_logits(setup.apply(logits, val))
+    margin = KnowledgeMargin(rules, bench.rejection_threshold(log_losses, setup.reject_rate))
+    return rejector(setup, heads, margin, rules)
+
+
+def _balanced(
+    setup: bench.DefenseSetup, rules: Rules, logits: Callable[[Tensor], Tensor], train: bench.Split
+) -> Rules:
+    if len(train) == 0:
+        raise bench.BenchError("there are no samples to balance the rules on. Add validation data")
+    clean = train.shuffled(setup.seed)[:_BALANCING_SAMPLES]
+    losses = setup.apply(lambda x: rules.rule_losses_from_logits(logits(x)), clean)
+    typical = losses.cpu().double().mean(0) + 1e-300
+    return rules.reweighted((typical.mean() / typical).clamp_max(_LARGEST_WEIGHT).tolist())
 
 
 KB_REJECT = bench.Defense(
     name="kb-reject",
     title="Rej",
     summary="Rejects outputs whose constraint loss is above a threshold (Melacci et al.)",
-    params=KnowledgeParams,
+    params=RejectParams,
     fit=fit,
     rival="nr",
     needs_knowledge=True,

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 import bench
 
-from .kb_reject import KnowledgeModule, KnowledgeParams, chosen_knowledge
+from .kb_rules import KnowledgeModule, KnowledgeParams, chosen_knowledge, has_given_rules
 
 _EDGE = 1e-4
 """A probability clipped to 0 or 1 gets the logit of this, or of 1 less this."""
@@ -30,9 +30,11 @@ class Repaired(KnowledgeModule):
     through the repair.
     """
 
+    caption_notes: tuple[str, ...] = ()
+
     def __init__(self, classifier: nn.Module, knowledge: bench.Knowledge, params: RepairParams):
         super().__init__(knowledge)
-        self.classifier = classifier
+        self.classifier, self.knowledge = classifier, knowledge
         self.step_size, self.steps = params.step_size, params.steps
 
     def forward(self, x: Tensor) -> Tensor:
@@ -43,7 +45,15 @@ class Repaired(KnowledgeModule):
 
 
 def fit(setup: bench.DefenseSetup) -> Repaired:
-    return Repaired(setup.classifier, chosen_knowledge(setup), setup.params).to(setup.device)
+    if setup.attributes is not None and not has_given_rules(setup):
+        raise bench.BenchError(
+            "it changes the model's answers, and --attributes serve only to reject them. "
+            "Use kb-reject, or give --rules about the model's own outputs"
+        )
+    repaired = Repaired(setup.classifier, chosen_knowledge(setup), setup.params)
+    if setup.attributes is not None:
+        repaired.caption_notes = ("It does not use --attributes.",)
+    return repaired.to(setup.device)
 
 
 KB_REPAIR = bench.Defense(

@@ -12,7 +12,9 @@ class Attributes:
     names: tuple[str, ...]
     values: Tensor
     """[main labels, attributes] of 1, 0 and −1 for unknown."""
+    groups: tuple[tuple[int, ...], ...] = ()
+    """Sets of attributes, by index, of which every class has exactly one."""
 
     @property
     def digest(self) -> str:
-        return digest(self.names, self.values)
+        return digest(self.names, self.values, self.groups)

@@ -16,6 +16,10 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     races = any(attack.races and job.threats[attack.name] for attack, _ in plugins.attacks)
     one_output = not any(row.info.signature and row.info.signature.scores for row in rows)
     reasons = {
+        "attributes": (
+            settings.attributes and not any(one.needs_knowledge for one in plugins.defenses),
+            "no defence goes by rules, as --defense kb-reject does",
+        ),
         "budget": (not (plugins.attacks or plugins.certifiers), "no attack or certifier runs"),
         "compiler": (dataset.knowledge is None, "there are no rules"),
         "draws": (not any(row.info.draws for row in rows), "no row is randomised"),

@@ -3,12 +3,17 @@
 import bench
 
 from .confidence import CONFIDENCE
+from .cpr import CPR
+from .deep_neural_rejection import DNR
 from .kb_learned import KB_LEARNED
 from .kb_reject import KB_REJECT, KB_REJECT_PROOF
 from .kb_repair import KB_REPAIR
+from .mahalanobis import MAHALANOBIS
 from .neural_rejection import NR
+from .squeezing import SQUEEZING
 
 
 @bench.hookimpl
 def register_defenses() -> list[bench.Defense]:
-    return [KB_REJECT, NR, KB_REJECT_PROOF, KB_LEARNED, KB_REPAIR, CONFIDENCE]
+    rivals = [CONFIDENCE, MAHALANOBIS, SQUEEZING, DNR, CPR]
+    return [KB_REJECT, NR, KB_REJECT_PROOF, KB_LEARNED, KB_REPAIR, *rivals]

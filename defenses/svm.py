@@ -46,6 +46,16 @@ def fit_svm(x: Tensor, y: Tensor, c: float, gamma: float) -> RbfSvm:
     return RbfSvm(centre, support, dual[used].float(), intercept.float(), torch.tensor(gamma))
 
 
+def out_of_fold(x: Tensor, y: Tensor, c: float, gamma: float, folds: int) -> Tensor:
+    """[N, classes]: sample i's decision values, from SVMs that lack its fold, i mod `folds`."""
+    kernel, decisions = _distances(x, x).mul_(-gamma).exp_(), torch.empty(y.shape)
+    for fold in range(folds):
+        held = torch.arange(len(x)) % folds == fold
+        dual, intercept = _solve(kernel[~held][:, ~held], y[~held], c)
+        decisions[held] = (kernel[held][:, ~held] @ dual + intercept).float()
+    return decisions
+
+
 def tune_svm(
     train: tuple[Tensor, Tensor],
     val: tuple[Tensor, Tensor],

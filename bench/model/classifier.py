@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ _PROBABILITIES = (
     "probabilities",
     "The model returns probabilities. They were turned back into logits.",
 )
+_WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 class Classifier(nn.Module):
@@ -68,31 +70,73 @@ class Classifier(nn.Module):
 
         Without a name the features are the input of the last Linear layer that runs.
         """
-        seen: list[Tensor] = []
+        scores, (features,) = self._with_activations(x, [name], inputs=name is None)
+        return scores, features.reshape(len(features), -1)
 
-        def keep(_layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+    def with_layers(
+        self, x: Tensor, names: Sequence[str], *, inputs: bool = False
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The scores, and each named layer's output [B, ...] or else its input, from one pass."""
+        return self._with_activations(x, names, inputs)
+
+    def weighted_layers(self, x: Tensor) -> tuple[str, ...]:
+        """The Linear and convolutional layers that take the batch `x`, in the order that they run.
+
+        Trees and exported files show none.
+        """
+        network = inner_network(self.network)
+        if isinstance(network, torch.jit.ScriptModule):
+            return ()
+        names = {layer: name for name, layer in network.named_modules()}
+        sizes: dict[str, int] = {}
+
+        def note(layer: nn.Module, inputs: tuple[Any, ...], _output: Any) -> None:
+            sizes.pop(names[layer], None)  # a layer's last call is the one that is read
+            sizes[names[layer]] = len(inputs[0]) if inputs else 0
+
+        batches: list[int] = []
+
+        def count(outputs: list[Tensor]) -> list[Tensor]:
+            batches.append(len(outputs[0]))
+            return outputs
+
+        with ExitStack() as hooks, torch.no_grad():
+            for layer in names:
+                if isinstance(layer, _WEIGHTED):
+                    hooks.enter_context(layer.register_forward_hook(note))
+            self._in_batches(x, count)
+        return tuple(name for name, size in sizes.items() if size == batches[-1])
+
+    def _with_activations(
+        self, x: Tensor, names: Sequence[str | None], inputs: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        seen: dict[str | None, Tensor] = {}
+
+        def keep(name: str | None, _layer: nn.Module, given: tuple[Any, ...], output: Any) -> None:
             # An in-place activation may be about to overwrite the output.
-            seen[:] = inputs[:1] if name is None else [scores_in(output).clone()]
+            if given or not inputs:
+                seen[name] = given[0] if inputs else scores_in(output).clone()
 
-        def features(outputs: list[Tensor]) -> list[Tensor]:
-            if not seen or len(seen[0]) != len(outputs[0]):
-                inner = [one for one in self.network.modules() if list(one.parameters())]
-                which = (
-                    "No Linear layer gives" if name is None else f"The layer '{name}' does not give"
-                )
-                advice = f"Name a layer that does. {suggest('', self.layer_names())}"
-                if not any(type(layer).__module__.startswith("torch.nn.") for layer in inner):
-                    advice = (
-                        "This needs a torch module's layers. Trees and exported files show none."
-                    )
-                raise BenchError(f"{which} features for each input when the model runs. {advice}")
-            return [*outputs, seen[0].reshape(len(seen[0]), -1).float()]
+        def with_features(outputs: list[Tensor]) -> list[Tensor]:
+            for name in names:
+                if name not in seen or len(seen[name]) != len(outputs[0]):
+                    raise BenchError(self._no_features(name))
+            return [*outputs, *(seen[name].float() for name in names)]
 
         with ExitStack() as hooks:
-            for layer in self._layers(name):
-                hooks.enter_context(layer.register_forward_hook(keep))
-            outputs = self._in_batches(x, features)
-        return outputs[0], outputs[-1]
+            for name in names:
+                for layer in self._layers(name):
+                    hooks.enter_context(layer.register_forward_hook(partial(keep, name)))
+            outputs = self._in_batches(x, with_features)
+        return outputs[0], outputs[len(outputs) - len(names) :]
+
+    def _no_features(self, name: str | None) -> str:
+        inner = [one for one in self.network.modules() if list(one.parameters())]
+        which = "No Linear layer gives" if name is None else f"The layer '{name}' does not give"
+        advice = f"Name a layer that does. {suggest('', self.layer_names())}"
+        if not any(type(layer).__module__.startswith("torch.nn.") for layer in inner):
+            advice = "This needs a torch module's layers. Trees and exported files show none."
+        return f"{which} features for each input when the model runs. {advice}"
 
     @contextmanager
     def collected_margins(self) -> Iterator[list[Tensor]]:
@@ -149,7 +193,8 @@ class Classifier(nn.Module):
             raise BenchError("A TorchScript model hides its layers. Pass the plain module.")
         if name is None:
             return [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
-        if name not in self.layer_names():
+        # The empty name is the network itself, which may be a single Linear layer.
+        if name not in ("", *self.layer_names()):
             raise BenchError(
                 f"The model has no layer '{name}'. {suggest(name, self.layer_names())}"
             )

@@ -62,9 +62,12 @@ def middle_layer(classifier: bench.Classifier, example: Tensor) -> str | None:
 
 
 def _named_layers(classifier: bench.Classifier) -> dict[str, nn.Module]:
-    """The host's wrappers come before the layers that have a name."""
-    names, modules = classifier.layer_names(), list(classifier.modules())
-    return dict(zip(names, modules[len(modules) - len(names) :], strict=True))
+    """Those of the user's own network, which is somewhere inside the host's wrappers."""
+    for module in classifier.modules():
+        layers = {name: layer for name, layer in module.named_modules() if name}
+        if tuple(layers) == classifier.layer_names():
+            return layers
+    return {}
 
 
 def _layers_run(classifier: bench.Classifier, x: Tensor) -> list[tuple[str, Shape]]:

@@ -15,11 +15,9 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     transfers = any("transfer" in threats for threats in job.threats.values())
     races = any(attack.races and job.threats[attack.name] for attack, _ in plugins.attacks)
     one_output = not any(row.info.signature and row.info.signature.scores for row in rows)
+    by_rules = any(part.needs_knowledge for spec in plugins.defenses for part in spec.parts)
     reasons = {
-        "attributes": (
-            settings.attributes and not any(one.needs_knowledge for one in plugins.defenses),
-            "no defence goes by rules, as --defense kb-reject does",
-        ),
+        "attributes": (settings.attributes and not by_rules, "no defence goes by rules"),
         "budget": (not (plugins.attacks or plugins.certifiers), "no attack or certifier runs"),
         "compiler": (dataset.knowledge is None, "there are no rules"),
         "draws": (not any(row.info.draws for row in rows), "no row is randomised"),

@@ -1,9 +1,10 @@
 """The median, 95% intervals, and the correction of p for many tests."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
-from scipy.special import bdtr, betainc, betaincinv
+from scipy.special import bdtr, betainc, betaincinv, stdtr, stdtrit
 
 from ..errors import BenchError
 
@@ -32,6 +33,7 @@ def paired_interval(lost: int, gained: int, total: int) -> tuple[float, float]:
     return 100 * _lower_end(lost, gained, total), -100 * _lower_end(gained, lost, total)
 
 
+@lru_cache(maxsize=4096)  # a run has hundreds of pairs, and few distinct counts
 def _lower_end(lost: int, gained: int, total: int) -> float:
     """The difference is θ(2β − 1): a share θ of the samples changed, and β of those were gained."""
     from scipy.optimize import brentq  # slow to import
@@ -48,6 +50,26 @@ def _lower_end(lost: int, gained: int, total: int) -> float:
         return float(np.mean(betainc(gained, lost + 1, np.clip(beta, 0, 1)))) - 0.025
 
     return float(brentq(excess, -1, 1))
+
+
+def mean_interval(values: Sequence[float], least: float, most: float) -> tuple[float, float]:
+    """Student's interval for the mean of two values or more, cut to their possible range."""
+    if not np.isfinite(values).all():
+        return np.nan, np.nan
+    mean, reach = np.mean(values), stdtrit(len(values) - 1, 0.975) * _standard_error(values)
+    return float(max(mean - reach, least)), float(min(mean + reach, most))
+
+
+def mean_p_value(differences: Sequence[float]) -> float:
+    """The two-sided t-test of a mean of 0."""
+    mean, error = abs(np.mean(differences)), _standard_error(differences)
+    if not error:
+        return 0.0 if mean else 1.0
+    return 2 * float(stdtr(len(differences) - 1, -mean / error))
+
+
+def _standard_error(values: Sequence[float]) -> float:
+    return float(np.std(values, ddof=1) / np.sqrt(len(values)))
 
 
 def median(distances: np.ndarray) -> float:

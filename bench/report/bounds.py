@@ -7,6 +7,7 @@ from math import inf, isnan
 import numpy as np
 
 from ..evidence.cells import NOT_APPLICABLE, certified_key, clean_key, headline_key
+from ..evidence.statistics import mean_interval
 from .run_groups import Entry, Study
 
 _PERCENT, _DISTANCE = ".1f", ".4g"
@@ -26,7 +27,7 @@ class Bounds:
     uppers: list[float]
     """The worst case of each run."""
     interval: tuple[float, float]
-    """The worst case's 95% interval. Repeats have none."""
+    """The worst case's 95% interval over the samples. For repeats, the mean of theirs."""
     style: str
 
     @property
@@ -46,8 +47,14 @@ class Bounds:
         return mean_text(self.uppers, self.style)
 
     @property
-    def interval_text(self) -> str:
-        ends = [f"{end:{self.style}}" for end in self.interval if not isnan(end)]
+    def over_runs(self) -> tuple[float, float]:
+        """Student's 95% interval for the mean worst case. One run has none."""
+        if len(self.uppers) == 1:
+            return np.nan, np.nan
+        return mean_interval(self.uppers, 0, 100 if self.style == _PERCENT else inf)
+
+    def range_text(self, interval: tuple[float, float]) -> str:
+        ends = [f"{end:{self.style}}" for end in interval if not isnan(end)]
         return "–".join(ends).replace("inf", "∞")
 
 
@@ -65,7 +72,7 @@ def _bounds(entry: Entry, eps: float) -> Bounds:
         clean=float(np.mean(entry.values(clean_key(entry.row)))),
         lowers=entry.values(certified_key(entry.row, eps), columns[0]),
         uppers=uppers,
-        interval=(lows[0], highs[0]) if len(uppers) == 1 else (np.nan, np.nan),
+        interval=(float(np.mean(lows)), float(np.mean(highs))),
         style=_PERCENT if eps < inf else _DISTANCE,
     )
 

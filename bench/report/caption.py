@@ -1,5 +1,6 @@
 """The text under the tables: captions, and why a figure is missing or runs do not compare."""
 
+from collections.abc import Sequence
 from math import inf
 
 import pandas as pd
@@ -7,11 +8,13 @@ import pandas as pd
 from ..evidence.cells import OK, Key
 from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, Manifest
 from .finished_run import Run
+from .marks import bold_by_defense, bold_by_group, legend
+from .paired_tests import paired_sentences
 from .run_groups import Study, obstacles, split_of
 from .signature_caption import signature_sentences
-from .table import defense_name, rivals_of, row_groups
 
 _AT_ANY_DISTANCE = {WORST_CASE: "median distance", CERTIFIED: "certified median"}
+DEVIATION = "± is the sample standard deviation."
 _QUICK = "At the quick budget every figure is an upper bound."
 
 
@@ -75,11 +78,7 @@ def run_caption(run: Run) -> str:
     sentences += manifest.notes
     if protocol["target"] is not None:
         sentences.append("A sample that is wrong when clean counts as evaded all the same.")
-    if rates := {row.reject_rate for row in manifest.rows if row.defense != NO_DEFENSE}:
-        shares = [f"{100 * protocol['reject_rate']:g}%"] if None in rates else []
-        if rates != {None}:
-            shares.append("their stated share")
-        sentences.append(f"Defences may reject {' or '.join(shares)} of clean validation data.")
+    sentences += _reject_rates(manifest)
     if any(row.rejects or row.defense != NO_DEFENSE for row in manifest.rows):
         sentences.append("A rejection is an error at ε = 0 and safe under an attack.")
     sentences.append("The worst case counts samples that are correct when clean and never evaded.")
@@ -96,13 +95,8 @@ def run_caption(run: Run) -> str:
         )
     if draws := max(row.draws for row in manifest.rows):
         sentences.append(f"A randomised row has expected accuracies, from {draws} draws an input.")
-    compared = manifest.eps and any(a.column and a.threats for a in manifest.attacks)
-    if compared and any(len(group) > 1 for group in row_groups(manifest.rows)):
-        sentences.append("Bold: the best of its group.")
-    opposed = [other for row in manifest.rows for other in rivals_of(row, manifest.rows)]
-    rivals = dict.fromkeys(defense_name(row) for row in manifest.rows if row in opposed)
-    if compared and rivals:
-        sentences.append(f"*: it beats every row of its rival ({' against '.join(rivals)}).")
+    sentences += _marks(manifest)
+    sentences += paired_sentences(run.paired_tests, manifest)
     summary = run.summary[run.summary["eps"] < inf]
     ends = pd.concat([summary["ci_high"], summary["ci_low"]]) - pd.concat([summary["accuracy"]] * 2)
     if manifest.eps and ends.notna().any():
@@ -110,6 +104,33 @@ def run_caption(run: Run) -> str:
             f"95% intervals reach up to ±{ends.abs().max():.1f} points; summary.csv has each."
         )
     return " ".join(sentences)
+
+
+def _reject_rates(manifest: Manifest) -> list[str]:
+    rates = {row.reject_rate for row in manifest.rows if row.defense != NO_DEFENSE}
+    shares = [f"{100 * manifest.protocol['reject_rate']:g}%"] if None in rates else []
+    if rates - {None}:
+        shares.append("their stated share")
+    return [f"Defences may reject {' or '.join(shares)} of clean validation data."] if rates else []
+
+
+def _marks(manifest: Manifest) -> list[str]:
+    """For a caption that stands under all tables."""
+    rows, bold = manifest.rows, bold_by_defense(manifest.rows)
+    by_attack = manifest.eps and any(a.column and a.threats for a in manifest.attacks)
+    if by_attack and bold_by_group(rows):
+        bold += f"; in a table of attacks, {bold_by_group(rows)}"
+    return [text] if (text := legend(bold, rows)) else []
+
+
+def short_caption(runs: Sequence[Run]) -> str:
+    """What one table needs in a paper. It has no diagnostic and no path."""
+    protocol = runs[0].manifest.protocol
+    task = "" if protocol["task"] == "data" else f" of {protocol['task']}"
+    drawn = _seeds_and_splits(runs) or f"seed {protocol['seed']}"
+    sentences = [f"{protocol['samples']} test samples{task}, {protocol['budget']} budget, {drawn}."]
+    rates = {sentence for run in runs for sentence in _reject_rates(run.manifest)}
+    return " ".join([*sentences, *rates] if len(rates) == 1 else sentences)
 
 
 def comparison_caption(study: Study) -> str:
@@ -127,9 +148,20 @@ def comparison_caption(study: Study) -> str:
         sentences.append(f"{study.prefix(variant)}{len(runs)} runs ({_seeds_and_splits(runs)}).")
     if study.repeated:
         sentences.append(
-            "± is the sample standard deviation. A figure that any repeat lacks is n/a."
+            f"{DEVIATION} {intervals_sentence(study.repeated[0].over)} A figure that any repeat "
+            "lacks is n/a."
         )
-    return " ".join(sentences)
+    sentences += _marks(manifest)
+    for variant in study.repeated:
+        sentences += paired_sentences(variant.paired_tests, variant.runs[0].manifest)
+    return " ".join(dict.fromkeys(sentences))
+
+
+def intervals_sentence(over: str) -> str:
+    return (
+        f"The interval over {over} is Student's t for the mean, and leaves out the choice of "
+        "samples, which the interval over samples covers."
+    )
 
 
 def incomparable(studies: list[Study]) -> list[str]:
@@ -149,7 +181,7 @@ def _names(runs: list[Run]) -> str:
     return ", ".join(str(run.folder) for run in runs)
 
 
-def _seeds_and_splits(runs: list[Run]) -> str:
+def _seeds_and_splits(runs: Sequence[Run]) -> str:
     seeds = dict.fromkeys(str(run.manifest.protocol["seed"]) for run in runs)
     splits = dict.fromkeys(split_of(run.manifest) for run in runs)
     varied = {"seeds": seeds, "splits": splits}

@@ -16,6 +16,7 @@ from ..evidence.manifest import Manifest, RowInfo
 from ..evidence.samples import samples_of
 from ..evidence.summary import summarise
 from ..storage.run_folder import RunFolder
+from .pairs import Pair, pairs_frame, pairs_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +53,15 @@ class Run:
     def curve(self) -> pd.DataFrame:
         """Each row's accuracy at every radius, as in `curve.csv`. Empty without `minimal`."""
         return curves_of(self.cells, self.manifest)
+
+    @cached_property
+    def paired_tests(self) -> list[Pair]:
+        return pairs_of([self.cells], self.manifest)
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """One line for each pair of rows and each ε, as in `pairs.csv`."""
+        return pairs_frame(self.paired_tests)
 
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:

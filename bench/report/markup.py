@@ -1,6 +1,8 @@
 """A report as Markdown and as LaTeX. Names from the user are escaped."""
 
 import re
+import textwrap
+from collections import Counter
 from itertools import groupby
 from typing import Any
 
@@ -72,12 +74,23 @@ def _markdown_table(table: Table) -> str:
 
 
 def latex(report: Report) -> str:
-    caption = _latex_text(" ".join([report.caption, *report.remarks]))
-    tables = [_latex_table(table, caption) for table in for_readers(report.tables)]
+    """The full caption and the remarks are comments. Each table has the remarks, to be copied."""
+    remarks = [line for remark in report.remarks for line in _comment(remark)]
+    tables, seen = [], Counter[str]()
+    for table in for_readers(report.tables):
+        label = re.sub(r"[^a-z0-9]+", "-", (table.label or "table").lower()).strip("-")
+        seen[label] += 1
+        label += f"-{seen[label]}" if seen[label] > 1 else ""
+        tables.append(_latex_table(table, label, [*_comment(table.origin), *remarks]))
     notes = ["% Needs the packages booktabs and adjustbox."]
     if any(_IF_UNICODE in table for table in tables):
         notes.append("% Other scripts need XeLaTeX or LuaLaTeX, and a font that has them.")
-    return "\n".join([*notes, *tables])
+    return "\n".join([*notes, *_comment(report.caption), *(tables or [*remarks, ""])])
+
+
+def _comment(text: str) -> list[str]:
+    lines = textwrap.wrap(printable(text), 98, break_on_hyphens=False, break_long_words=False)
+    return [f"% {line}" for line in lines]
 
 
 def _latex_text(text: str) -> str:
@@ -88,7 +101,7 @@ def _latex_text(text: str) -> str:
     return _BEYOND_PDFTEX.sub(in_any_engine, escaped).replace(r"L$\infty", r"L$_\infty")
 
 
-def _latex_table(table: Table, caption: str) -> str:
+def _latex_table(table: Table, label: str, comments: list[str]) -> str:
     def cell(figure: Figure) -> str:
         text = _latex_text(figure.text)
         text = rf"\textbf{{{text}}}" if figure.bold else text
@@ -100,10 +113,13 @@ def _latex_table(table: Table, caption: str) -> str:
         if group:
             rules.append(rf"\cmidrule(lr){{{start}-{start + count - 1}}}")
         start += count
+    caption = f"{table.title.removeprefix(table.origin)}. {table.note}".strip()
     lines = [
         r"\begin{table*}",
+        *comments,
         r"\centering",
-        rf"\caption{{{_latex_text(table.title)}. {caption}}}",
+        rf"\caption{{{_latex_text(caption)}}}",
+        rf"\label{{tab:{label}}}",
         r"\begin{adjustbox}{max width=\linewidth}",
         rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
         r"\toprule",

@@ -1,63 +1,167 @@
-"""Paired tests between the models of one run, which were all attacked on the same samples."""
+"""The tables of paired tests: a short choice of the pairs that `pairs.csv` holds."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 from math import inf
+from statistics import median_low
 
-from ..evidence.cells import NOT_APPLICABLE, OK, Cell, Key, headline_key
+from ..evidence.cells import NOT_APPLICABLE
 from ..evidence.manifest import NO_DEFENSE, Manifest, RowInfo
-from ..evidence.paired_change import Change
-from .table import Column, Figure, Line, Table, middle_radius, over_radii, threat_text
+from .pairs import Pair, find_pair
+from .table import (
+    Column,
+    Figure,
+    Line,
+    Table,
+    defense_name,
+    interval_titles,
+    middle_radius,
+    over_radii,
+    rate_of,
+    threat_text,
+)
 
+SIGNIFICANT = 0.05
 _MOST_LINES = 6
-_PARTS = ("difference", "95% CI", "p")
+_MOST_DEFENSES = 3
+"""Those under which the models are compared. More would make the table too wide."""
 
 
-def paired_tables(cells: dict[Key, Cell], manifest: Manifest) -> Iterator[Table]:
-    """A line for each pair of models, and columns for each defence that both have."""
-    # The exact test needs each sample to hold or fall, which a randomised row's do not.
-    rows = {(row.model, row.defense): row for row in manifest.rows if not row.draws}
-    models = [row for row in rows.values() if row.defense == NO_DEFENSE]
-    pairs = list(combinations(models, 2))
-    if len(pairs) > _MOST_LINES:
-        pairs = pairs[: len(models) - 1]
-    defenses = list(dict.fromkeys(defense for _, defense in rows))
+@dataclass(frozen=True)
+class _Layout:
+    """Each line has two models and each group of columns a defence, or the other way round."""
 
-    def figures(first: RowInfo, second: RowInfo, defense: str, eps: float) -> list[Figure]:
-        both = [rows.get((row.model, defense)) for row in (first, second)]
-        done = [c for row in both if row and (c := cells[headline_key(row, eps)]).status == OK]
-        texts = _texts(change_between(*done)) if len(done) == 2 else (NOT_APPLICABLE, "", "")
-        return list(map(Figure, texts))
+    corner: str
+    lines: dict[tuple[str, str], str]
+    """The first and the second name, and the line's title."""
+    groups: dict[str, str]
+    rows: dict[tuple[str, str], RowInfo]
+    """By a name from `lines` and one from `groups`."""
+
+
+def paired_tables(pairs: Sequence[Pair], manifest: Manifest, over: str = "") -> Iterator[Table]:
+    """One between the defences and one between the models. `over` names what repeats differ in."""
+    rows = [row for row in manifest.rows if not row.draws]
+    for layout in (_between_defenses(rows), _between_models(rows)) if pairs else ():
+        yield from _tables(layout, pairs, manifest, over)
+
+
+def paired_sentences(pairs: Sequence[Pair], manifest: Manifest) -> list[str]:
+    if not pairs:
+        return []
+    test = "McNemar's exact test"
+    if len(pairs[0].differences) > 1:
+        test = "the larger of a paired t-test's over the runs and McNemar's over the samples"
+    sentences = [f"p is {test}."]
+    if len(pairs) > 1:
+        sentences = [
+            f"p is {test}, with Holm's correction for all {len(pairs):,} pairs tested; the "
+            "intervals are not simultaneous."
+        ]
+    if any(pair.p < SIGNIFICANT for pair in pairs):
+        sentences.append(f"* on a difference: p < {SIGNIFICANT}.")
+    if any(row.draws for row in manifest.rows):
+        sentences.append("Randomised rows have no paired test.")
+    return sentences
+
+
+def _between_models(rows: list[RowInfo]) -> _Layout:
+    models = [row for row in rows if row.defense == NO_DEFENSE]
+    compared = list(combinations(models, 2))
+    if len(compared) > _MOST_LINES:
+        compared = compared[: len(models) - 1]
+    defenses = [row.defense for row in _at_middle_rate(rows)]
+    shared = [name for name in dict.fromkeys(defenses) if defenses.count(name) > 1]
+    return _Layout(
+        "Models",
+        {(a.model, b.model): f"{b.title} − {a.title}" for a, b in compared},
+        {name: "No defence" if name == NO_DEFENSE else name for name in shared[:_MOST_DEFENSES]},
+        {(row.model, row.defense): row for row in rows},
+    )
+
+
+def _between_defenses(rows: list[RowInfo]) -> _Layout:
+    """Each defence against the reference at the same reject rate, and that against no defence."""
+    defended = {row.defense: row for row in rows if row.defense != NO_DEFENSE}
+    shown = list(defended.values())
+    if len(shown) > _MOST_LINES:
+        shown = _at_middle_rate(shown)
+    lines = {}
+    references = _references(shown)
+    for row in sorted(shown, key=lambda row: row not in references):
+        same_rate = [other for other in references if rate_of(other) == rate_of(row)]
+        first = NO_DEFENSE if row in references else (same_rate or references)[0].defense
+        lines[first, row.defense] = f"{row.defense} − {first}"
+    return _Layout(
+        "Defences",
+        lines,
+        {row.model: row.title for row in rows if row.defense == NO_DEFENSE},
+        {(row.defense, row.model): row for row in rows},
+    )
+
+
+def _references(rows: list[RowInfo]) -> list[RowInfo]:
+    """The rows of the defence that most others name as their rival, or else of the first."""
+    rivals = {defense_name(row): row.rival for row in rows}
+
+    def challengers(name: str) -> int:
+        return sum(rival == name and rivals[name] != other for other, rival in rivals.items())
+
+    reference = max(rivals, key=challengers, default="")
+    return [row for row in rows if defense_name(row) == reference]
+
+
+def _at_middle_rate(rows: list[RowInfo]) -> list[RowInfo]:
+    """Of a defence that has several reject rates, only the rows at the middle one."""
+
+    def middle(name: str) -> float:
+        return median_low({rate_of(row) or 0 for row in rows if defense_name(row) == name})
+
+    return [row for row in rows if (rate_of(row) or 0) == middle(defense_name(row))]
+
+
+def _tables(layout: _Layout, pairs: Sequence[Pair], manifest: Manifest, over: str) -> list[Table]:
+    parts = ("difference", *interval_titles(over), "p")
+
+    def figures(names: tuple[str, str], group: str, eps: float) -> list[Figure]:
+        first, second = (layout.rows.get((name, group)) for name in names)
+        pair = find_pair(pairs, first, second, eps) if first and second else None
+        if pair is None:
+            return [Figure(NOT_APPLICABLE), *[Figure("")] * (len(parts) - 1)]
+        intervals = [Figure(" to ".join(map(_points, ends))) for ends in pair.intervals]
+        difference = Figure(_points(pair.difference), starred=pair.p < SIGNIFICANT)
+        return [difference, *intervals, Figure(f"{pair.p:.2g}")]
 
     def table_at(eps: float) -> Table:
-        group = {d: "No defence" if d == NO_DEFENSE else d for d in defenses if len(defenses) > 1}
-        columns = [Column(part, group.get(d, "")) for d in defenses for part in _PARTS]
+        titles = layout.groups.values() if len(layout.groups) > 1 else [""] * len(layout.groups)
         lines = [
-            Line(f"{b.title} − {a.title}", [f for d in defenses for f in figures(a, b, d, eps)])
-            for a, b in pairs
+            Line(
+                title, [figure for group in layout.groups for figure in figures(names, group, eps)]
+            )
+            for names, title in layout.lines.items()
         ]
-        return Table("", columns, [lines], leads=True, corner="Models")
+        return Table(
+            "",
+            [Column(part, title) for title in titles for part in parts],
+            [lines],
+            leads=True,
+            corner=layout.corner,
+            label=f"paired-{layout.corner.lower()}",
+            note=" ".join(paired_sentences(pairs, manifest)),
+        )
 
-    if not pairs or not table_at(middle := middle_radius(manifest)).trimmed().columns:
-        return
+    middle = table_at(eps := middle_radius(manifest))
+    if not middle.trimmed().columns:
+        return []
     name = "Paired difference in worst case (points)"
-    if middle == inf:
+    if eps == inf:
         name = "Samples that hold further, less those that fall sooner (%)"
-    if 1 < len(manifest.eps) <= _MOST_LINES // len(pairs):
-        yield from over_radii(name, table_at, manifest)
-    else:
-        yield replace(table_at(middle), title=f"{name}, {threat_text(manifest, middle)}")
+    if 1 < len(manifest.eps) <= _MOST_LINES // len(layout.lines):
+        return over_radii(name, table_at, manifest)
+    return [replace(middle, title=f"{name}, {threat_text(manifest, eps)}")]
 
 
-def change_between(first: Cell, second: Cell) -> Change:
-    """At an infinite ε, a sample is gained where its nearest evasion lies further."""
-    if first.distances is None or second.distances is None:
-        return Change.between(first.credit, second.credit)
-    return Change.between(first.distances > second.distances, second.distances > first.distances)
-
-
-def _texts(change: Change) -> tuple[str, str, str]:
+def _points(value: float) -> str:
     # A spreadsheet takes a leading hyphen for a formula.
-    points, low, high = (f"{x:.1f}".replace("-", "−") for x in (change.points, *change.interval))
-    return points, f"{low} to {high}", f"{change.p_value:.2g}"
+    return f"{value:z.1f}".replace("-", "−")

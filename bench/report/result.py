@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Result(Run):
-    """Public: `load`, the five data frames, `diagnostics`, `failed`, `folder`, `plot` and `str`."""
+    """Public: `load`, the six data frames, `diagnostics`, `failed`, `folder`, `plot` and `str`."""
 
     _examples: pd.DataFrame | None = None
 

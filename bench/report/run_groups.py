@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from ..evidence.cells import Key
 from ..evidence.manifest import Manifest, RowInfo
 from ..evidence.threat_differences import threat_differences
 from .finished_run import Run
+from .pairs import Pair, pairs_of
 
 T = TypeVar("T")
 REJECT_RATE = "reject rate"
@@ -20,6 +22,17 @@ class Variant:
 
     title: str
     runs: list[Run]
+
+    @property
+    def over(self) -> str:
+        """What an interval over the runs is said to be over. Empty for one run."""
+        if len(self.runs) == 1:
+            return ""
+        return "seeds" if len({split_of(run.manifest) for run in self.runs}) == 1 else "runs"
+
+    @cached_property
+    def paired_tests(self) -> list[Pair]:
+        return pairs_of([run.cells for run in self.runs], self.runs[0].manifest)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ from math import inf
 from statistics import median_low
 
 from ..evidence.cells import NOT_APPLICABLE
-from ..evidence.manifest import Manifest, RowInfo
+from ..evidence.manifest import NO_DEFENSE, Manifest, RowInfo
 
 THREAT_TITLES = {"white-box": "White-box", "transfer": "Black-box transfer"}
 MOST_LINES = 15
 """A page folds a longer table away."""
+_RUNS_RATE = -1.0
+"""Stands for `--reject-rate` in the rows that have no rate of their own."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,15 @@ class Table:
     """Whether the page shows it before the other tables."""
     corner: str = "Model"
     """The heading of the first column."""
+    label: str = ""
+    """What LaTeX refers to it by. It names the kind of table, so it outlasts a change of ε."""
+    note: str = ""
+    """What follows the title in its own LaTeX caption. It has no diagnostic and no path."""
+    origin: str = ""
+    """The start of the title that names a run's folder, which that caption leaves out."""
+
+    def from_run(self, origin: str) -> "Table":
+        return replace(self, title=origin + self.title, origin=origin + self.origin)
 
     @property
     def lines(self) -> list[Line]:
@@ -78,7 +89,7 @@ class Table:
             for group in self.groups
         ]
         left = replace(self, columns=[self.columns[at] for at in kept], groups=groups)
-        return replace(left, title="Clean accuracy (%)") if left.only_clean else left
+        return replace(left, title=f"{self.origin}Clean accuracy (%)") if left.only_clean else left
 
 
 @dataclass(frozen=True)
@@ -119,6 +130,18 @@ def row_groups(rows: list[RowInfo]) -> list[list[RowInfo]]:
 def defense_name(row: RowInfo) -> str:
     """Without the rate of NAME@RATE."""
     return row.defense.partition("@")[0]
+
+
+def rate_of(row: RowInfo) -> float | None:
+    """Tells rows at the same reject rate. None without a defence that rejects."""
+    if row.defense == NO_DEFENSE or not row.rejects:
+        return None
+    return _RUNS_RATE if row.reject_rate is None else row.reject_rate
+
+
+def interval_titles(over: str) -> list[str]:
+    """`over` is what repeats differ in, or empty for one run."""
+    return [f"95% CI over {over}", "95% CI over samples"] if over else ["95% CI"]
 
 
 def rivals_of(row: RowInfo, rows: list[RowInfo]) -> list[RowInfo]:

@@ -8,12 +8,22 @@ from dataclasses import replace
 from functools import partial
 from math import inf, isnan
 
+import numpy as np
+
 from ..evidence.cells import OK, OPEN, Key, certified_key, clean_key, headline_key
 from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, WORST_CASE, Manifest, RowInfo
 from ..search.judge.verdict import OUTCOMES
 from .bounds import Bounds, bounds_of, mean_text
-from .caption import comparison_caption, missing_figures, run_caption
+from .caption import (
+    DEVIATION,
+    comparison_caption,
+    intervals_sentence,
+    missing_figures,
+    run_caption,
+    short_caption,
+)
 from .finished_run import Run
+from .marks import bold_by_defense, bold_by_group, legend, marked
 from .paired_tests import paired_tables
 from .run_groups import REJECT_RATE, Study
 from .table import (
@@ -24,11 +34,13 @@ from .table import (
     Line,
     Report,
     Table,
+    interval_titles,
     over_radii,
-    rivals_of,
     row_groups,
     threat_text,
 )
+
+_WORST_CASE = "The worst case counts samples that are correct when clean and never evaded."
 
 
 def run_report(run: Run) -> Report:
@@ -46,9 +58,9 @@ def run_report(run: Run) -> Report:
         tables.append(_outcome_table(run) if len(manifest.eps) == 1 else _sweep_table(run))
     if manifest.has_curve:
         tables.append(_distance_table(run))
-    tables += paired_tables(run.cells, manifest)
+    tables += paired_tables(run.paired_tests, manifest)
     remarks = [*missing_figures(run), *map(str, run.diagnostics)]
-    return Report(tables, run_caption(run), remarks)
+    return Report(captioned(tables, [run]), run_caption(run), remarks)
 
 
 def comparison_report(study: Study) -> Report:
@@ -56,14 +68,27 @@ def comparison_report(study: Study) -> Report:
     tables = over_radii("Worst case (%)", partial(side_by_side, study), manifest)
     if any(run.manifest.has_curve for run in study.runs):
         tables.append(replace(side_by_side(study, inf), title=_distance_title(manifest)))
+    tables = captioned(tables, study.runs)
     for variant in study.repeated:
         own = over_radii("Accuracy (%)", partial(_attack_table, variant.runs, "accuracy"), manifest)
+        own += paired_tables(variant.paired_tests, variant.runs[0].manifest, variant.over)
         # The reject rate does not touch the undefended models.
         if variant is study.repeated[0] or study.differences != [REJECT_RATE]:
             own.append(clean_table(variant.runs))
-        tables += [replace(table, title=study.prefix(variant) + table.title) for table in own]
+        tables += [t.from_run(study.prefix(variant)) for t in captioned(own, variant.runs)]
     missing = dict.fromkeys(remark for run in study.runs for remark in missing_figures(run))
     return Report(tables, comparison_caption(study), list(missing))
+
+
+def captioned(tables: list[Table], runs: Sequence[Run]) -> list[Table]:
+    """Adds the task to each table's label, and the samples, budget and seeds to its note."""
+    task, setting = runs[0].manifest.protocol["task"], short_caption(runs)
+
+    def note(table: Table) -> str:
+        deviates = any("±" in figure.text for line in table.lines for figure in line.figures)
+        return " ".join(filter(None, [setting, DEVIATION if deviates else "", table.note]))
+
+    return [replace(t, label=f"{task}-{t.label}", note=note(t)) for t in tables]
 
 
 def clean_table(runs: Sequence[Run]) -> Table:
@@ -82,26 +107,36 @@ def clean_table(runs: Sequence[Run]) -> Table:
         return shown
 
     rows = [row for row in manifest.rows if row.defense == NO_DEFENSE]
-    return _table("Clean test data, without a defence", columns, rows, texts, leads=False)
+    groups = _groups(rows, lambda row: list(map(Figure, texts(row))))
+    return Table("Clean test data, without a defence", columns, groups, label="clean")
 
 
 def side_by_side(study: Study, eps: float) -> Table:
     """The worst case of each row of each variant. At an infinite ε, the median distances."""
-    columns = [Column(title) for title in ("Worst case", "95% CI", "Certified")]
+    over = study.repeated[0].over if study.repeated else ""
+    columns = [Column(title) for title in ("Worst case", *interval_titles(over), "Certified")]
     if eps < inf:
         columns[:0] = Column("Clean", aside=True), Column("Rejected", aside=True)
 
     def line(bounds: Bounds) -> Line:
-        entry = bounds.entry
-        texts = [bounds.upper_text, bounds.interval_text, bounds.lower_text]
+        entry, runs = bounds.entry, bounds.entry.variant.runs
+        intervals = [bounds.over_runs, bounds.interval] if over else [bounds.interval]
+        figures = [
+            _worst_case(bounds.upper_text, runs, entry.row, eps),
+            *map(Figure, [*map(bounds.range_text, intervals), bounds.lower_text]),
+        ]
         if eps < inf:
-            rejected = [run.clean_rejection(entry.row) for run in entry.variant.runs]
-            texts[:0] = mean_text(entry.values(clean_key(entry.row))), mean_text(rejected)
-        return Line(entry.title, list(map(Figure, texts)))
+            rejected = [run.clean_rejection(entry.row) for run in runs]
+            figures[:0] = [
+                Figure(mean_text(v)) for v in (entry.values(clean_key(entry.row)), rejected)
+            ]
+        return Line(entry.title, figures)
 
     every = bounds_of(study, eps)
     groups = [[line(b) for b in every if b.entry.variant is own] for own in study.variants]
-    return Table("", columns, groups, leads=True)
+    table = _worst_case_table("", columns, groups, study.manifest, eps)
+    note = f"{table.note} {intervals_sentence(over)}" if over else table.note
+    return replace(table, label=f"{table.label}-{over or 'runs'}", note=note)
 
 
 def _attack_columns(metric: str, manifest: Manifest) -> dict[tuple[str, str], Column]:
@@ -116,7 +151,7 @@ def _attack_columns(metric: str, manifest: Manifest) -> dict[tuple[str, str], Co
 
 
 def _attack_table(runs: Sequence[Run], metric: str, eps: float) -> Table:
-    """Tables 5 and 6, with the worst case. Only a single run's figures are bold or starred."""
+    """Tables 5 and 6, with the worst case."""
     manifest = runs[0].manifest
     columns = {("none", CLEAN, 0.0): AT_ZERO}
     columns |= {(*key, eps): column for key, column in _attack_columns(metric, manifest).items()}
@@ -127,25 +162,30 @@ def _attack_table(runs: Sequence[Run], metric: str, eps: float) -> Table:
 
     def figure(row: RowInfo, group: list[RowInfo], column: tuple[str, str, float]) -> Figure:
         def rounded(of: RowInfo) -> float:
-            return round(runs[0].value(Key(of.model, of.defense, *column), metric), 1)
+            key = Key(of.model, of.defense, *column)
+            return round(float(np.mean([run.value(key, metric) for run in runs])), 1)
 
-        key, own = Key(row.model, row.defense, *column), rounded(row)
+        key = Key(row.model, row.defense, *column)
+        text = _percent(runs[0], key, metric)
         if len(runs) > 1:
-            return Figure(mean_text([run.value(key, metric) for run in runs]))
-        if isnan(own) or key.attack == CLEAN:
-            return Figure(_percent(runs[0], key, metric))
-        rivals = rivals_of(row, manifest.rows)
-        return Figure(
-            _percent(runs[0], key, metric),
-            bold=len(group) > 1 and not any(rounded(other) > own for other in group),
-            starred=bool(rivals) and all(own > rounded(other) for other in rivals),
+            text = mean_text([run.value(key, metric) for run in runs])
+        return (
+            Figure(text)
+            if key.attack == CLEAN
+            else marked(text, row, manifest.rows, rounded, group)
         )
 
     groups = [
         [Line(row.title, [figure(row, group, column) for column in columns]) for row in group]
         for group in row_groups(manifest.rows)
     ]
-    return Table("", list(columns.values()), groups)
+    notes = [legend(bold_by_group(manifest.rows), manifest.rows)]
+    if any(row.rejects for row in manifest.rows):
+        notes.insert(0, "A rejection is an error at ε = 0 and safe under an attack.")
+    label = f"attacks-{metric}" + ("-mean" if len(runs) > 1 else "")
+    return Table(
+        "", list(columns.values()), groups, label=label, note=" ".join(filter(None, notes))
+    )
 
 
 def _outcome_table(run: Run) -> Table:
@@ -165,15 +205,17 @@ def _outcome_table(run: Run) -> Table:
         interval = f"{line['ci_low']:.1f}–{line['ci_high']:.1f}"
         return [_percent(run, key), interval, *(f"{line[name]:.0f}" for name in OUTCOMES)]
 
-    def texts(row: RowInfo) -> list[str]:
-        shown = outcomes(clean_key(row)) + outcomes(headline_key(row, eps))
+    def figures(row: RowInfo) -> list[Figure]:
+        worst, *shown = outcomes(headline_key(row, eps))
         if manifest.certifiers:
             key = certified_key(row, eps)
             undecided = run.value(key, "samples") - sum(run.value(key, name) for name in OUTCOMES)
             shown += [_percent(run, key), "" if isnan(undecided) else f"{undecided:.0f}"]
-        return shown
+        clean = map(Figure, outcomes(clean_key(row)))
+        return [*clean, _worst_case(worst, [run], row, eps), *map(Figure, shown)]
 
-    return _table(f"Worst case (%), {threat_text(manifest, eps)}", columns, manifest.rows, texts)
+    title = f"Worst case (%), {threat_text(manifest, eps)}"
+    return _worst_case_table(title, columns, _groups(manifest.rows, figures), manifest, eps)
 
 
 def _sweep_table(run: Run) -> Table:
@@ -183,12 +225,17 @@ def _sweep_table(run: Run) -> Table:
     columns = [Column("Clean", aside=True)]
     columns += [Column(manifest.radius_text(eps), group) for group in keys for eps in manifest.eps]
 
-    def texts(row: RowInfo) -> list[str]:
+    def figure(row: RowInfo, key: Key) -> Figure:
+        text = _percent(run, key)
+        return _worst_case(text, [run], row, key.eps) if key.attack == WORST_CASE else Figure(text)
+
+    def figures(row: RowInfo) -> list[Figure]:
         shown = [clean_key(row), *(key(row, eps) for key in keys.values() for eps in manifest.eps)]
-        return [_percent(run, key) for key in shown]
+        return [figure(row, key) for key in shown]
 
     title = f"Worst case (%) at each ε, {threat_text(manifest)}"
-    return _table(title, columns, manifest.rows, texts)
+    groups = _groups(manifest.rows, figures)
+    return _worst_case_table(title, columns, groups, manifest, manifest.eps[0])
 
 
 def _distance_table(run: Run) -> Table:
@@ -203,36 +250,49 @@ def _distance_table(run: Run) -> Table:
         line = run.lines[key]
         return text(line["median"]) if line["status"] == OK else line["status"]
 
-    def texts(row: RowInfo) -> list[str]:
-        shown, worst = [_percent(run, clean_key(row))], run.lines[headline_key(row, inf)]
-        shown += [median(Key(row.model, row.defense, *attack, inf)) for attack in attacks]
-        shown += [median(headline_key(row, inf)), "", ""]
+    def figures(row: RowInfo) -> list[Figure]:
+        before, worst = [_percent(run, clean_key(row))], run.lines[headline_key(row, inf)]
+        before += [median(Key(row.model, row.defense, *attack, inf)) for attack in attacks]
+        after = ["", ""]
         if worst["status"] == OK:
             ends = text(worst["median_low"]), text(worst["median_high"])
-            shown[-2:] = "–".join(ends), f"{worst['correct']:.0f}"
+            after = ["–".join(ends), f"{worst['correct']:.0f}"]
         if manifest.certifiers:
-            shown.append(median(certified_key(row, inf)))
-        return shown
+            after.append(median(certified_key(row, inf)))
+        own = _worst_case(median(headline_key(row, inf)), [run], row, inf)
+        return [*map(Figure, before), own, *map(Figure, after)]
 
-    return _table(_distance_title(manifest), columns, manifest.rows, texts)
+    groups = _groups(manifest.rows, figures)
+    return _worst_case_table(_distance_title(manifest), columns, groups, manifest, inf)
 
 
 def _distance_title(manifest: Manifest) -> str:
     return f"Median distance to an evasion, {threat_text(manifest)}"
 
 
-def _table(
-    title: str,
-    columns: list[Column],
-    rows: list[RowInfo],
-    texts: Callable[[RowInfo], list[str]],
-    leads: bool = True,
+def _groups(rows: list[RowInfo], figures: Callable[[RowInfo], list[Figure]]) -> list[list[Line]]:
+    return [[Line(row.title, figures(row)) for row in group] for group in row_groups(rows)]
+
+
+def _worst_case(text: str, runs: Sequence[Run], row: RowInfo, eps: float) -> Figure:
+    """The row's worst case, or its median distance, marked against the other rows'."""
+    column, style = ("accuracy", ".1f") if eps < inf else ("median", ".4g")
+
+    def rounded(of: RowInfo) -> float:
+        mean = np.mean([run.value(headline_key(of, eps), column) for run in runs])
+        return float(f"{mean:{style}}")
+
+    return marked(text, row, runs[0].manifest.rows, rounded)
+
+
+def _worst_case_table(
+    title: str, columns: list[Column], groups: list[list[Line]], manifest: Manifest, eps: float
 ) -> Table:
-    groups = [
-        [Line(row.title, list(map(Figure, texts(row)))) for row in group]
-        for group in row_groups(rows)
-    ]
-    return Table(title, columns, groups, leads)
+    label, meaning = "worst-case", _WORST_CASE
+    if eps == inf:
+        label, meaning = "distance", "A sample that is wrong or rejected when clean counts as 0."
+    note = f"{meaning} {legend(bold_by_defense(manifest.rows), manifest.rows)}".strip()
+    return Table(title, columns, groups, leads=True, label=label, note=note)
 
 
 def _percent(run: Run, key: Key, metric: str = "accuracy") -> str:

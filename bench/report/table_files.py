@@ -5,6 +5,8 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ..cache.atomic_files import write_atomically
 from ..search.judge.verdict import OUTCOMES
 from .markup import latex, markdown
@@ -18,14 +20,20 @@ _COUNTS = dict.fromkeys(OUTCOMES, "Int64")
 def write_tables(result: Result) -> None:
     assert result.folder is not None
     summary = result.summary.astype(_COUNTS).round({"seconds": 3})
-    for column in ("model", "note"):
-        summary[column] = summary[column].map(_inert)
     for suffix, content in exports(result.report).items():
         write_atomically(result.folder / f"table.{suffix}", content)
-    write_atomically(result.folder / "summary.csv", summary.to_csv(index=False))
+    write_atomically(result.folder / "summary.csv", as_csv(summary))
+    if len(result.manifest.rows) > 1:
+        write_atomically(result.folder / "pairs.csv", as_csv(result.pairs))
     write_samples(result)
     if len(result.curve):
         _write_curve(result, result.folder)
+
+
+def as_csv(frame: pd.DataFrame) -> str:
+    """A spreadsheet will not run its text as a formula."""
+    texts = frame.select_dtypes(exclude=["number", "bool"])
+    return frame.assign(**{name: texts[name].map(_inert) for name in texts}).to_csv(index=False)
 
 
 def exports(report: Report) -> dict[str, bytes]:

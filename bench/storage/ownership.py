@@ -20,6 +20,7 @@ _PARTIAL = rf"\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}"
 _MARKS = {
     "samples.csv": b"model,defense,index,name,label,clean,",
     "evasions.csv": b"model,defense,index,label,evaded_at,changes,",
+    "pairs.csv": b"second_defense,eps,difference,ci_low,ci_high,p,p_uncorrected",
     "curve.csv": b"model,defense,eps,worst_case,",
     "curve.png": b"bench report",
     "report.html": b"bench report",

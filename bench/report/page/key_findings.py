@@ -9,7 +9,8 @@ import numpy as np
 from ...evidence.cells import headline_key
 from ..adversarial_examples import has_images
 from ..bounds import Bounds, bounds_of
-from ..paired_tests import change_between
+from ..paired_tests import SIGNIFICANT
+from ..pairs import find_pair
 from ..run_groups import Study
 from ..table import middle_radius, threat_text
 
@@ -68,18 +69,18 @@ def _caveats(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:
     best, samples = entries[0], study.manifest.protocol["samples"]
     if any(one.too_high for run in study.runs for one in run.diagnostics):
         yield "A diagnostic says that figures may be too high."
-    if len(best.uppers) > 1:
-        yield f"± is the standard deviation over runs, each on {samples:,} samples."
-    else:
-        text = study.manifest.radius_text if eps == inf else "{:.1f}%".format
-        ends = " to ".join(map(text, best.interval))
-        of = f" of {best.entry.title}" if len(entries) > 1 else ""
-        yield f"From {samples:,} samples, the 95% interval{of} is {ends}."
-    if len(study.runs) == 1 and entries[1:] and not any(b.entry.row.draws for b in entries[:2]):
-        cells = (study.runs[0].cells[headline_key(b.entry.row, eps)] for b in entries[:2])
-        p = change_between(*cells).p_value
-        verdict = "differs from" if p < 0.05 else "cannot be told from"
-        yield f"Sample for sample, it {verdict} {entries[1].entry.title} (p = {p:.2g})."
+    text = study.manifest.radius_text if eps == inf else "{:.1f}%".format
+    of = f" of {best.entry.title}" if len(entries) > 1 else ""
+    ends = " to ".join(map(text, best.interval))
+    yield f"From {samples:,} samples, the 95% interval{of} is {ends}."
+    if over := best.entry.variant.over:
+        spread = f"± is the standard deviation over {len(best.uppers)} {over}."
+        if len(set(best.uppers)) == 1:
+            spread += " They agree, which says nothing about other samples."
+        elif best.upper < inf:
+            spread += f" Over those, the interval is {' to '.join(map(text, best.over_runs))}."
+        yield spread
+    yield from _runner_up(entries, eps)
     entries = [b for b in entries if b.upper > 0]
     if not entries:
         yield "No attack can go below 0."
@@ -92,6 +93,18 @@ def _caveats(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:
     elif gaps:
         gap = f"{max(gaps):.1f} points" if eps < inf else study.manifest.radius_text(max(gaps))
         yield f"On these samples, no attack can lower a certified row by more than {gap}."
+
+
+def _runner_up(entries: list[Bounds], eps: float) -> Iterator[str]:
+    """The test of the best row against the highest one that it is paired with."""
+    best, variant = entries[0].entry, entries[0].entry.variant
+    pairs = variant.paired_tests
+    for other in (bounds.entry for bounds in entries[1:] if bounds.entry.variant is variant):
+        if pair := find_pair(pairs, other.row, best.row, eps):
+            verdict = "differs from" if pair.p < SIGNIFICANT else "cannot be told from"
+            corrected = f", corrected for {len(pairs):,} pairs" if len(pairs) > 1 else ""
+            yield f"Sample for sample, it {verdict} {other.title} (p = {pair.p:.2g}{corrected})."
+            return
 
 
 def _steps(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:

@@ -66,7 +66,7 @@ def _joined(sections: list[Section], notes: list[str]) -> Report:
     for section in sections:
         of = f"{section.title}: " if len(sections) > 1 else ""
         report = section.report
-        tables += [replace(table, title=of + table.title) for table in report.tables]
+        tables += [table.from_run(of) for table in report.tables]
         captions.append(of + report.caption)
         remarks += [of + remark for remark in (*report.remarks, *section.findings.warnings)]
     return Report(tables, " ".join(captions), remarks)

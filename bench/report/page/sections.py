@@ -18,7 +18,7 @@ from ..figures.robustness_curve import curve
 from ..finished_run import Run
 from ..run_groups import Study, studies_of
 from ..table import Report, Table
-from ..table_builder import clean_table, comparison_report, run_report
+from ..table_builder import captioned, clean_table, comparison_report, run_report
 from ..tabular_evasions import shown_evasions
 from .key_findings import KeyFindings, key_findings
 
@@ -53,7 +53,8 @@ def sections_of(studies: list[Study]) -> Iterator[Section]:
 def _run(run: Run, compared: bool, in_full: bool) -> Section:
     (study,), manifest = studies_of([run]), run.manifest
     own = run_report(run)
-    report = Report([*own.tables, clean_table([run])], own.caption, missing_figures(run))
+    tables = [*own.tables, *captioned([clean_table([run])], [run])]
+    report = Report(tables, own.caption, missing_figures(run))
     section = Section(
         title=f"Run {run.folder}",
         findings=key_findings(study),

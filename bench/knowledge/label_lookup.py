@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 from ..errors import BenchError
 
+INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\xad\x1a"))
+
 
 def folded(name: str) -> str:
     """Normalises a name: `Aquarium fish` and `AQUARIUM_FISH` are one. `y(-1)` is not `y(1)`."""
-    name = unicodedata.normalize("NFKC", name).casefold()
+    name = " ".join(unicodedata.normalize("NFKC", name.translate(INVISIBLE)).casefold().split())
     name = "".join(part.strip() for part in re.split("([(),])", name))
     return re.sub(r"(?<=\w)[\s_/-]+(?=\w)", "_", name)
 

@@ -12,7 +12,7 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, Unexp
 
 from ..errors import BenchError, suggest
 from .formula import Compound, Formula, Operator, Rule, negated
-from .label_lookup import LabelIndex, folded
+from .label_lookup import INVISIBLE, LabelIndex, folded
 from .source_text import SourceText, is_nested_deeper
 
 MAX_RULES = 20_000
@@ -21,7 +21,6 @@ MAX_RULE_LENGTH = 200_000
 
 _BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|“[^“”]*”|(?<!\w)'[^']*'|[^#])*""")
 _WEIGHT = re.compile(r"([-+−]?[\d.,][\d.,eE+-]*)\s*:\s*")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\xad\x1a"))
 
 
 def read_rules(
@@ -46,11 +45,22 @@ def read_rules(
     return tuple(rules), index.names
 
 
+def quoted(name: str, index: LabelIndex) -> str:
+    """The label `name` in quotes. Raises if a rule could not tell it from another label."""
+    text = " ".join(_visible(name).split()) or " "
+    if (found := index.find(text)) is None or index.names[found] != name:
+        raise BenchError(f"No rule can name the label {name!r}. Give it a plainer name.")
+    return '"' + text.replace('"', '""') + '"'
+
+
+def _visible(text: str) -> str:
+    return unicodedata.normalize("NFC", text).translate(INVISIBLE)
+
+
 def _lines(source: SourceText) -> list[tuple[int, str]]:
     """The number and the text of each line that has a rule."""
-    whole = unicodedata.normalize("NFC", source.text).translate(_INVISIBLE)
     lines = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", whole), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", _visible(source.text)), 1):
         if len(line) > MAX_RULE_LENGTH:
             raise source.error(number, f"a line may have {MAX_RULE_LENGTH:,} characters. Split it.")
         if line and (text := " ".join(_BEFORE_COMMENT.findall(line)[0].split())):
@@ -114,6 +124,8 @@ def _spellings(label: Tree) -> list[str]:
     first = words[0]
     assert isinstance(first, Token)
     name = first[1:-1] if first.type == "QUOTED" else " ".join(map(str, words))
+    if first.startswith('"'):
+        name = name.replace('""', '"')
     if argument is None:
         return [name]
     is_variable = re.fullmatch("[a-zA-Z]", str(argument))

@@ -22,7 +22,9 @@ from ..plugin.setups import TaskSetup
 from .binding.channels import with_stated_channels
 from .binding.decision_rule import with_stated_rule
 from .binding.inputs import refuse_faint_inputs
+from .mined_rules import mined_knowledge
 from .model_metadata import schemas_of, shared_card
+from .settings.config_file import MINED
 from .settings.settings import Settings
 
 _HELD_OUT_SHARE = 0.25
@@ -89,7 +91,10 @@ def domain_of(settings: Settings, own: Domain | None = None) -> Domain:
 def with_rules(dataset: Dataset, settings: Settings) -> Dataset:
     """Applies `--rules` and `--compiler`."""
     knowledge = dataset.knowledge
-    if settings.rules:
+    if settings.rules == MINED:
+        knowledge, note = mined_knowledge(dataset, settings)
+        dataset = replace(dataset, notes=(*dataset.notes, note))
+    elif settings.rules:
         knowledge = Knowledge.from_file(settings.rules, dataset.labels.names, settings.compiler)
     elif settings.compiler and knowledge is not None:
         knowledge = knowledge.recompiled(settings.compiler)
@@ -106,13 +111,15 @@ def draw_samples(dataset: Dataset, settings: Settings, needs_validation: bool) -
     dataset = with_stated_rule(dataset, settings.exclusive)
     if needs_validation:
         dataset = with_validation(dataset)
+    elif settings.rules == MINED and not dataset.train:
+        dataset = with_validation(dataset, "--rules mined")
     dataset = with_samples(dataset, settings.samples)
     if not settings.bounds:
         refuse_faint_inputs(dataset)
     return dataset
 
 
-def with_validation(dataset: Dataset) -> Dataset:
+def with_validation(dataset: Dataset, needed_by: str = "A defence") -> Dataset:
     """Holds out test samples for the defences if there is no validation data."""
     if dataset.val is not None and len(dataset.val):
         return dataset
@@ -120,8 +127,8 @@ def with_validation(dataset: Dataset) -> Dataset:
     held = int(total * _HELD_OUT_SHARE)
     if held < 2:
         raise BenchError(
-            f"A defence needs validation data, and {total} samples are too few to hold some out. "
-            "Give x_val and y_val."
+            f"{needed_by} needs validation data, and {total} samples are too few to hold some "
+            "out. Give x_val and y_val."
         )
     # Drawn at random, since files are often sorted by class; the rest keep their order.
     order = torch.randperm(total, generator=torch.Generator().manual_seed(0))

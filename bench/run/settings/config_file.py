@@ -19,6 +19,8 @@ from .settings import (
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
+MINED = Path("mined")
+"""As the setting `rules`, this is no file."""
 
 _LONG_KEY = re.compile(rf"(\.[\w-]+){{{MAX_NESTING}}}")
 _exists = os.path.exists  # Path.exists raises on text that can be no name
@@ -35,7 +37,11 @@ def merged_settings(config: Path | None, assignments: list[str], flags: dict[str
         if not (equals and name and key):
             raise BenchError(f"--set {assignment}: write NAME.PARAMETER=VALUE, as in mka.kappa=2.")
         params.setdefault(name, {})[key] = _toml_value(text.strip())
-    return settings_from(values | {key: value for key, value in flags.items() if value is not None})
+    values |= {key: value for key, value in flags.items() if value is not None}
+    rules = values.get("rules")
+    if isinstance(rules, str) and rules != str(MINED) and Path(rules) == MINED:
+        values["rules"] = MINED.absolute()  # a Path would lose the ./ of ./mined
+    return settings_from(values)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -63,7 +69,10 @@ def read_config(path: Path) -> dict[str, Any]:
                 f"{path}: [{typed}] is no section that bench reads. Put settings at the top, "
                 f"and a plugin's parameters under [params.{typed}]."
             )
-        values[name] = _anchored(name, value, path.parent)
+        if name == "rules" and isinstance(value, str) and Path(value) == MINED:
+            values[name] = value if value == str(MINED) else f"{path.parent}/{value}"
+        else:
+            values[name] = _anchored(name, value, path.parent)
     params = values.get("params", {})
     if not (isinstance(params, dict) and all(isinstance(t, dict) for t in params.values())):
         raise BenchError(f"{path}: put a plugin's parameters under [params.NAME].")

@@ -6,6 +6,7 @@ from bench import Attack, Search, hookimpl
 
 from .black_box.square import SquareParams, square
 from .ensemble.minimal import minimal
+from .ensemble.roc import roc
 from .ensemble.searches import SEARCHES
 from .ensemble.worst_case import EffortParams, WorstCaseParams, adaptive, worst_case
 from .gradient.apgd import UntargetedParams, apgd_ce, apgd_t
@@ -101,6 +102,27 @@ def register_attacks() -> list[Attack]:
             params=EffortParams,
             minimal=True,
             pools=True,
+            in_all=False,
+            column=False,
+        ),
+        _ensemble(
+            name="roc",
+            summary="The least suspected wrong answer: a detector's ROC curve, and fixed TPRs.",
+            run=roc,
+            params=EffortParams,
+            goal="least-margin",
+            pools=True,
+            races=True,
+            column=False,
+        ),
+        _ensemble(
+            name="seek-rejection",
+            summary="For --answer-within: worst-case, with rejection as one more wrong class.",
+            run=worst_case,
+            params=WorstCaseParams,
+            goal="rejection",
+            pools=True,
+            races=True,
             in_all=False,
             column=False,
         ),

@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ..threat.ball import reach_of
+from .answered import answered_cell
 from .cells import (
     ERROR,
     NOT_APPLICABLE,
     OK,
     OPEN,
+    UNFINISHED,
     Cell,
     Key,
     certainly,
@@ -24,8 +26,6 @@ from .cells import (
 )
 from .manifest import THREATS, WORST_CASE, AttackInfo, Manifest, RowInfo
 from .samples import chances_of_holding, held, worst_outcomes
-
-_UNFINISHED = "it has not finished; run the same command again"
 
 
 def cells_of(records: pd.DataFrame, evidence: pd.DataFrame, manifest: Manifest) -> dict[Key, Cell]:
@@ -58,6 +58,9 @@ def cells_of(records: pd.DataFrame, evidence: pd.DataFrame, manifest: Manifest) 
                 holds = chances_of_holding(its_records, eps, manifest).to_numpy()
                 headline = _headline(key, clean, attacked, of_row(evidence, row), holds)
             cells |= {cell.key: cell for cell in (*attacked, headline)}
+            if manifest.answer_within is not None and eps < inf:
+                cell = answered_cell(row, headline, its_records, manifest)
+                cells[cell.key] = cell
             if manifest.certifiers:
                 why_not = {name: reasons.get(("all", name)) for name in manifest.certifiers}
                 cell = _certified(
@@ -69,7 +72,7 @@ def cells_of(records: pd.DataFrame, evidence: pd.DataFrame, manifest: Manifest) 
 
 def _attack_keys(row: RowInfo, eps: float, manifest: Manifest) -> Iterator[tuple[Key, AttackInfo]]:
     for threat in THREATS:
-        for attack in manifest.attacks:
+        for attack in (one for one in manifest.attacks if one.goal == "evasion"):
             if threat in attack.threats and (attack.minimal or eps < inf):
                 yield Key(row.model, row.defense, threat, attack.name, eps), attack
 
@@ -78,7 +81,7 @@ def _cell(key: Key, records: pd.DataFrame | None, samples: int) -> Cell:
     if records is not None and records["error"].notna().any():
         return Cell(key, ERROR, str(records["error"].dropna().iloc[0]))
     if records is None or len(records) != samples:
-        return Cell(key, ERROR, _UNFINISHED)
+        return Cell(key, ERROR, UNFINISHED)
     records = records.sort_values("index")
     rejected, evaded = (records[f"{name}_share"].to_numpy() for name in ("rejected", "evaded"))
     return Cell(
@@ -192,7 +195,7 @@ def _certified(
     asked = clean.outcome == "correct" if key.eps == inf else undecided
     for name in (name for name, reason in why_not.items() if not reason):
         if not evidence["index"][asked].isin(records["index"][records["attack"] == name]).all():
-            return Cell(key, ERROR, _UNFINISHED)
+            return Cell(key, ERROR, UNFINISHED)
     outcome = np.where(undecided, OPEN, outcome)
     return Cell(
         key,

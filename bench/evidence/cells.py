@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ..search.judge.verdict import OUTCOMES
-from .manifest import CERTIFIED, CLEAN, WORST_CASE, RowInfo
+from .manifest import ANSWERED, CERTIFIED, CLEAN, WORST_CASE, RowInfo
 from .statistics import median
 
 OK, NOT_APPLICABLE, ERROR = "ok", "n/a", "error"
 OPEN = "open"
 """In a certified cell: neither evaded nor certified."""
+UNFINISHED = "it has not finished; run the same command again"
 
 
 class Key(NamedTuple):
@@ -29,6 +30,10 @@ def clean_key(row: RowInfo) -> Key:
 
 def headline_key(row: RowInfo, eps: float) -> Key:
     return Key(row.model, row.defense, "all", WORST_CASE, eps)
+
+
+def answered_key(row: RowInfo, eps: float) -> Key:
+    return Key(row.model, row.defense, "all", ANSWERED, eps)
 
 
 def certified_key(row: RowInfo, eps: float) -> Key:

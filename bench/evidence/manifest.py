@@ -1,6 +1,6 @@
 """What a run's folder says about the run, beside its records."""
 
-from math import inf
+from math import floor, inf
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,8 +13,14 @@ RUN_FORMAT = 3
 CLEAN = "clean"
 WORST_CASE = "worst-case"
 CERTIFIED = "certified"
+ANSWERED = "answered"
 NO_DEFENSE = "none"
 THREATS = ("white-box", "transfer")
+
+
+def share_of_radius(eps: float, share: float, counts: bool) -> float:
+    """In a norm that `counts`, rounded down to a whole number."""
+    return float(floor(share * eps + 1e-9)) if counts else share * eps
 
 
 class StandInInfo(BaseModel):
@@ -62,6 +68,8 @@ class AttackInfo(BaseModel):
     threats: list[str]
     searches: list[str] = []
     """Those that `--search` added to it."""
+    goal: str = "evasion"
+    """With another, it has records but no cells."""
 
 
 class NormInfo(BaseModel):
@@ -110,6 +118,8 @@ class Manifest(BaseModel):
     data_findings: dict[str, str] = {}
     """Diagnostics of the inputs themselves: what was seen, by code."""
     eps: list[float]
+    answer_within: float | None = None
+    """The share of each ε within which a rejection counts against the `answered` figure."""
     norm: NormInfo
     domain: str
     """Which inputs exist, as a caption says it."""
@@ -135,6 +145,9 @@ class Manifest(BaseModel):
     def cell_radii(self) -> list[float]:
         """Those of the cells. At an infinite one, a cell holds each sample's distance."""
         return [*self.eps, inf] if self.has_curve else list(self.eps)
+
+    def answer_radius(self, eps: float) -> float:
+        return share_of_radius(eps, self.answer_within or 0, self.norm.counts)
 
     def radius_text(self, eps: float) -> str:
         """As n/255 where that is exact for inputs in [0, 1], and no short decimal is."""

@@ -72,7 +72,10 @@ def record_table(count: int, columns: dict[str, Any]) -> pa.Table:
 
 
 def ruling_columns(ruling: Ruling) -> dict[str, Any]:
+    margin = ruling.verdict.output.margin
     return {
+        "wrongness": ruling.verdict.wrongness.float(),
+        "margin": None if margin is None else margin.float(),
         "distance": ruling.distance,
         "rejected_share": ruling.chances[:, REJECTED],
         "evaded_share": ruling.chances[:, EVADED],
@@ -89,11 +92,8 @@ def verdict_columns(
 ) -> dict[str, Any]:
     scores = verdict.output.scores.float()
     losses = binary_cross_entropy_with_logits(scores, y.clamp_min(0).float(), reduction="none")
-    margin = verdict.output.margin
     columns: dict[str, Any] = {
         "outcome": [OUTCOMES[code] for code in verdict.outcome.tolist()],
-        "wrongness": verdict.wrongness.float(),
-        "margin": None if margin is None else margin.float(),
         "supervision_loss": losses.masked_fill(y == UNKNOWN, 0).sum(1),
         "predicted": row_bytes(np.packbits(_predicted(scores, labels).cpu().numpy(), axis=1)),
     }

@@ -44,12 +44,14 @@ class Protocol(_Stored):
     threats: list[str]
     budget: str
     search: str = "none"
+    answer_within: float | None = None
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
         shared = {name: manifest.protocol[name] for name in ("samples", "data", "budget", *FIELDS)}
         shared["preparation"] = manifest.protocol.get("preparation")
         shared["search"] = ",".join(manifest.searches) or "none"
+        shared["answer_within"] = manifest.answer_within
         shared["bounds"] = shared["bounds"] or []
         return cls(
             **shared, eps=manifest.eps, threats=sorted(manifest.settings["threat"] or THREATS)

@@ -125,7 +125,7 @@ def _attacked(
             failure = "the attack got weaker on unchanged weights"
     elif change.direction(tolerance) < 0:
         if key.threat == "all":
-            failure = "worst-case accuracy fell"
+            failure = f"{key.attack} accuracy fell"
         elif has_headline:
             remark = "the worst case decides"
         elif changed is Difference.SEED:

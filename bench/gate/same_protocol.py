@@ -8,6 +8,8 @@ from ..evidence.threat_differences import FIELDS, threat_differences, typed
 from .baseline import Baseline, Protocol
 from .stored_signature import StoredSignature, breaking_differences, format_differences
 
+_FLAGS = {"threats": "threat", "answer_within": "answer-within"}
+
 
 def refuse_incomparable(baseline: Baseline, manifest: Manifest) -> None:
     readings = _compared_signatures(baseline, manifest, breaking_differences)
@@ -50,6 +52,8 @@ def _other_protocol(manifest: Manifest, baseline: Baseline) -> list[str]:
     }
     if ran == {cell.threat for row in baseline.rows for cell in row.cells} & {*THREATS}:
         del then["threats"]
+    if None in (then["answer_within"], now["answer_within"]):  # its figures are new or missing
+        del then["answer_within"]
     differences = list(threat_differences(then, now).values())
     if (prepared := then.pop("preparation")) != now["preparation"]:
         differences.append(
@@ -64,7 +68,7 @@ def _other_protocol(manifest: Manifest, baseline: Baseline) -> list[str]:
     return differences + [
         "its test inputs or labels are other ones"
         if name == "data"
-        else f"--{name.replace('threats', 'threat')} is {typed(now[name])}, not {typed(value)}"
+        else f"--{_FLAGS.get(name, name)} is {typed(now[name])}, not {typed(value)}"
         for name, value in then.items()
         if value != now[name] and name not in FIELDS
     ]

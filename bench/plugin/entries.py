@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..entry import Entry
 from ..errors import BenchError
@@ -63,6 +63,16 @@ class Attack(Entry):
     """Whether tables show its own accuracy. If not, it only adds to the worst case."""
     races: bool = False
     """Whether it runs `problem.searches`, those that `--search` names."""
+    goal: Literal["evasion", "rejection", "least-margin"] = "evasion"
+    """The last two run white-box on the rows that reject, and fill no column. A "rejection" attack
+    runs with `--answer-within`, on a problem whose last class stands for a rejection. A
+    "least-margin" attack returns the wrong answer with the least margin, for the ROC curve."""
+
+    def __post_init__(self) -> None:
+        if self.goal != "evasion" and (self.minimal or not self.aware):
+            raise BenchError(
+                f"With its goal, the attack {self.name} must be aware and not minimal."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

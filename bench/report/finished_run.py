@@ -11,6 +11,7 @@ import pandas as pd
 from ..evidence.cell_building import cells_of
 from ..evidence.cells import ERROR, OK, Cell, Key, clean_key
 from ..evidence.curves import curves_of
+from ..evidence.detection import Detector, at_fixed_rates, detectors_of, roc_curves
 from ..evidence.diagnostics import Diagnostic, diagnose
 from ..evidence.manifest import Manifest, RowInfo
 from ..evidence.samples import samples_of
@@ -62,6 +63,20 @@ class Run:
     def pairs(self) -> pd.DataFrame:
         """One line for each pair of rows and each ε, as in `pairs.csv`."""
         return pairs_frame(self.paired_tests)
+
+    @cached_property
+    def detectors(self) -> list[Detector]:
+        return list(detectors_of(self.records, self.manifest))
+
+    @cached_property
+    def detection(self) -> pd.DataFrame:
+        """Each rejecting row's accuracy at true-positive rates of 95% and 99%. It needs `roc`."""
+        return at_fixed_rates(self.detectors)
+
+    @cached_property
+    def roc(self) -> pd.DataFrame:
+        """Each rejecting row at every threshold, as in `roc.csv`."""
+        return roc_curves(self.detectors)
 
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:

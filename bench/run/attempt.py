@@ -36,7 +36,7 @@ class Attempt:
         """Judges the system. Returns its lines for each sample, usually one, and its examples."""
         shard, judge, ledger = self.shard, self.judge, self.ledger
         ruling, own = judge.rule(system, self.proposal), system.name in shard.rows
-        searches = ledger.searches[(shard.watchers or (source.name,)).index(source.name)]
+        searches = ledger.searches[self.place_of(source)]
         columns, more = Columns(), []
         if own:
             columns = self._own_columns(ruling, system, knowledge)
@@ -57,6 +57,10 @@ class Attempt:
                 more = [self.columns(judge.rule(system, queries)) | {"shared": True}]
         columns |= self.columns(ruling) | {"search": searches.tolist()}
         return [columns, *more], self._examples(ruling, system, source)
+
+    def place_of(self, source: System) -> int:
+        """The ledger's row for the system that was attacked."""
+        return (self.shard.watchers or (source.name,)).index(source.name)
 
     def columns(self, ruling: Ruling) -> Columns:
         """For tabular data, these include the clean and the evading values."""

@@ -6,6 +6,7 @@ from typing import Any
 from ..cache.dependencies import files_in, watching
 from ..data.dataset import Dataset
 from ..evidence.manifest import NO_DEFENSE, THREATS
+from ..plugin.entries import Attack
 from ..plugin.registry import Registry
 from ..runtime.cores import is_light, threads_for
 from ..runtime.precision import full_precision
@@ -143,9 +144,13 @@ def _threats_of_attacks(
     has_surrogate = models.surrogates or any(map(models.factory.surrogate_name, models.tested))
     asked = settings.threat or (THREATS if has_surrogate else ("white-box",))
     return {
-        attack.name: [t for t in THREATS if t in asked and (t == "white-box" or attack.transfers)]
+        attack.name: [t for t in THREATS if t in asked and (t == "white-box" or _transfers(attack))]
         for attack, _ in plugins.attacks
     }
+
+
+def _transfers(attack: Attack) -> bool:
+    return attack.transfers and attack.goal == "evasion"
 
 
 def _for_each_surrogate(

@@ -64,6 +64,7 @@ def build_manifest(
         notes=list(dict.fromkeys(notes)),
         data_findings=scaling_findings(dataset.test, dataset.domain) | radius_findings(threat),
         eps=list(threat.radii),
+        answer_within=threat.answer_within,
         norm=NormInfo(
             title=norm.title or norm.name,
             whole=ball.eps,
@@ -84,8 +85,9 @@ def build_manifest(
                 gradients=attack.gradients,
                 aware=attack.aware,
                 thorough=attack.thorough,
-                column=attack.column,
+                column=attack.column and attack.goal == "evasion",
                 minimal=attack.minimal,
+                goal=attack.goal,
                 threats=job.threats[attack.name],
                 searches=[one.name for one, _ in plugins.searches] if attack.races else [],
             )

@@ -6,11 +6,12 @@ from itertools import product
 from math import inf
 
 from ..entry import Params
-from ..evidence.manifest import NO_DEFENSE, Skipped
+from ..evidence.manifest import NO_DEFENSE, Skipped, share_of_radius
 from ..plugin.entries import Attack, Certifier
 from ..system.system import System
 from ..threat.threat_model import ThreatModel
 from .job import Job
+from .rate_sweep import sweeps_of
 from .shard import Shard
 
 _NO_NEAREST = "it is randomised, so no one input is the nearest that evades"
@@ -30,7 +31,8 @@ def plan_shards(job: Job) -> tuple[list[Shard], list[Skipped]]:
     planned: list[Shard | Skipped] = []
     for attack, params in job.plugins.attacks:
         for threat in job.threats[attack.name]:
-            planned += _attack_cells(job, attack, params, threat)
+            cells = _attack_cells(job, attack, params, threat)
+            planned += cells if attack.goal == "evasion" else _for_other_goal(job, cells)
     for certifier, params in job.plugins.certifiers:
         planned += _certifier_cells(job, certifier, params)
     scorer = {name: system.scores_of for name, system in job.systems.by_name.items()}
@@ -64,7 +66,7 @@ def _attack_cells(
         rows = tuple(name for name, reason in reasons.items() if not reason)
         if source is None or not rows:
             continue
-        for eps in [inf] if attack.minimal else job.threat.radii:
+        for eps in _radii(attack, job.threat):
             yield Shard(
                 attack=attack,
                 params=params,
@@ -77,7 +79,29 @@ def _attack_cells(
                 bystanders=_bystanders(job, source),
                 guides=tuple(str(view.remedies) for view in source.stand_ins if attack.thorough),
                 radii=job.threat.radii if attack.minimal else (),
+                in_turn=attack.aware and threat == "white-box" and len(rows) > 1,
             )
+
+
+def _radii(attack: Attack, threat_model: ThreatModel) -> list[float]:
+    if attack.minimal:
+        return [inf]
+    if attack.goal == "evasion":
+        return list(threat_model.radii)
+    share = (threat_model.answer_within or 0) if attack.goal == "rejection" else 1
+    radii = {share_of_radius(eps, share, threat_model.whole.counts) for eps in threat_model.radii}
+    return sorted(radii - {0})
+
+
+def _for_other_goal(job: Job, cells: Iterable[Shard | Skipped]) -> Iterator[Shard | Skipped]:
+    """Its ledger serves its own row alone. What it returns is tried on the model's other rows."""
+    for cell in cells:
+        if isinstance(cell, Skipped):
+            yield cell
+            continue
+        model = job.systems.by_name[cell.source].info.model
+        others = (r for r in job.systems.rows if r.info.model == model and r.name != cell.source)
+        yield replace(cell, watchers=(), bystanders=_names(others))
 
 
 def _certifier_cells(job: Job, certifier: Certifier, params: Params) -> Iterator[Shard | Skipped]:
@@ -105,11 +129,22 @@ def _sources(
             served.setdefault(_surrogate_for(job, attack, row), []).append(row)
         yield from ((surrogate, rows, []) for surrogate, rows in served.items())
         return
-    for group in _sharing_scores(job):
-        if attack.aware:
-            yield from ((row, [row], group) for row in group)
-        else:
-            yield group[0], group, group
+    groups = {group[0].scores_of: group for group in _sharing_scores(job)}
+    if not attack.aware:
+        yield from ((group[0], group, group) for group in groups.values())
+        return
+    for sweep in sweeps_of(job.systems.rows, job.factory.reject_rate):
+        for rows in _turns(attack, sweep):
+            yield rows[0], rows, groups[rows[0].scores_of]
+
+
+def _turns(attack: Attack, sweep: list[System]) -> list[list[System]]:
+    """The rows that one shard takes in turn, of one defence at rising reject rates."""
+    if attack.goal == "least-margin":  # one curve has every threshold
+        return [[row] for row in sweep[:1] if row.info.rejects]
+    if attack.goal == "rejection":
+        return [[row] for row in sweep if row.info.rejects]
+    return [sweep] if attack.thorough and not attack.minimal else [[row] for row in sweep]
 
 
 def _surrogate_for(job: Job, attack: Attack, row: System) -> System | None:
@@ -167,6 +202,8 @@ def _why_not(attack: Attack, source: System | None, row: System, threat_model: T
         return "the model gives no gradients"
     if attack.minimal and source.info.draws:
         return _NO_NEAREST
+    if attack.goal == "least-margin" and row.info.draws:
+        return "it is randomised, so no one input has the least margin"
     labels = threat_model.labels
     if reason := _unsupported(attack, threat_model):
         return reason

@@ -41,7 +41,7 @@ def checked_registry(settings: Settings) -> Registry:
     registry = Registry(settings.plugin or ())
     for problem in registry.problems:
         warn(problem)
-    _searches(registry, settings, _named(registry.attacks, settings.attack))
+    _searches(registry, settings, _attacks(registry, settings))
     _defenses(registry, settings, has_rules=True)
     for name in settings.params:
         owners = registry.named(name)
@@ -56,7 +56,7 @@ def checked_registry(settings: Settings) -> Registry:
 
 
 def select_plugins(settings: Settings, registry: Registry, dataset: Dataset) -> Plugins:
-    attacks = _named(registry.attacks, settings.attack)
+    attacks = _attacks(registry, settings)
     searches = _searches(registry, settings, attacks)
     norm = registry.norms.get(settings.norm or dataset.norm).name
     for search in searches:
@@ -96,6 +96,20 @@ def _named(catalog: Catalog[Listed], names: Iterable[str]) -> list[Listed]:
         elif name.lower() != "none":
             entries.append(catalog.get(name))
     return list({entry.name: entry for entry in entries}.values())
+
+
+def _attacks(registry: Registry, settings: Settings) -> list[Attack]:
+    """`--answer-within` brings those that seek rejection."""
+    named = _named(registry.attacks, settings.attack)
+    if settings.answer_within is None:
+        typed = {name.lower() for name in settings.attack}
+        for attack in (one for one in named if one.goal == "rejection" and one.name in typed):
+            raise BenchError(
+                f"The attack {attack.name} needs a radius. Give --answer-within SHARE."
+            )
+        return [attack for attack in named if attack.goal != "rejection"]
+    usable = (one for one in registry.attacks if not one.missing and one.variant is None)
+    return named + [one for one in usable if one.goal == "rejection" and one not in named]
 
 
 def _searches(registry: Registry, settings: Settings, attacks: list[Attack]) -> list[Search]:

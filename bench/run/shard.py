@@ -1,6 +1,6 @@
 """The unit of work that is stored, resumed and sent to a worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -38,6 +38,8 @@ class Shard:
     """The stand-ins that the attack is given. With others, it is another shard."""
     radii: tuple[float, ...] = ()
     """Those that a minimal attack is told of. Its own ε is infinite."""
+    in_turn: bool = False
+    """Whether its rows are one defence at rising rates, each attacked where the last one fell."""
     start: int = 0
     stop: int = 0
 
@@ -63,6 +65,11 @@ class Shard:
             *self.radii,
         )[:8]
         return f"{self.stem(self.source)}_{key}"
+
+    def turn_of(self, row: str) -> "Shard":
+        """The part that attacks one of the rows of a shard `in_turn`."""
+        watchers = self.watchers if row in self.watchers else (row,)
+        return replace(self, source=row, rows=(row,), watchers=watchers, in_turn=False)
 
     def stem(self, row: str) -> str:
         """The name of the row's file of examples."""

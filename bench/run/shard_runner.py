@@ -18,15 +18,20 @@ from ..runtime.memory import halving_until_it_fits, is_out_of_memory
 from ..runtime.precision import full_precision
 from ..runtime.seeding import seeded
 from ..search.judge.confirmation import run_confirmed
-from ..search.judge.ruling import Judge
+from ..search.judge.ruling import Judge, Judged
 from ..search.ledger import Ledger
+from ..search.margin_ledger import MarginLedger
 from ..search.problem import Budget, Problem
+from ..search.target import Target
 from ..storage.shard_files import with_sources
 from ..system.system import System
+from ..threat.ball import per_sample
 from ..threat.randomness import keyed_randomness
 from ..threat.threat_model import ThreatModel
 from .attempt import Attempt, Columns, Examples
 from .certifying import certify
+from .goals import seeking_rejection, without_margin
+from .rate_sweep import left_to_attack
 from .shard import Block, Shard
 from .targets import Targets
 
@@ -99,10 +104,29 @@ class ShardRunner:
     def _run(
         self, shard: Shard, block: Block, batch_size: int, cramped: bool
     ) -> tuple[list[tuple[str, Columns]], Examples]:
-        ball, source = self.threat_model.ball(shard.eps), self.systems[shard.source]
+        turns = [shard]
+        if shard.in_turn:
+            turns = [shard.turn_of(name) for name in shard.rows]
+        lines: list[tuple[str, Columns]] = []
+        examples, looser = Examples(), None
+        for turn in turns:
+            attempt, source = self._blank(turn, block, batch_size), self.systems[turn.source]
+            with seeded(_seed(self.seed, shard.seed_name, shard.start)):
+                if isinstance(shard.attack, Certifier):
+                    columns, examples = certify(shard.attack, attempt, source, self.budget)
+                    return [(shard.source, columns)], examples
+                if shard.attack is not None and shard.eps > 0:
+                    attempt = self._attack(shard.attack, attempt, source, cramped, looser)
+            its_lines, found = self._judged(attempt, source)
+            lines, examples, looser = lines + its_lines, examples | found, (source, attempt)
+        return lines, examples
+
+    def _blank(self, shard: Shard, block: Block, batch_size: int) -> Attempt:
+        """An attempt that has made no query."""
+        ball, criterion = self.threat_model.ball(shard.eps), self.threat_model.criterion
         margins = [self.systems[name].margin for name in shard.watchers or (shard.source,)]
-        criterion = self.threat_model.criterion
-        self._running = ledger = Ledger(block.x, block.y, criterion, ball, margins)
+        for_roc = isinstance(shard.attack, Attack) and shard.attack.goal == "least-margin"
+        ledger = (MarginLedger if for_roc else Ledger)(block.x, block.y, criterion, ball, margins)
         judge = Judge(
             x=block.x,
             y=block.y,
@@ -112,16 +136,12 @@ class ShardRunner:
             batch_size=batch_size,
             seed=_seed(self.seed, "the judge", shard.start),
         )
-        attempt = Attempt(
-            shard=shard, block=block, judge=judge, ledger=ledger, proposal=ledger.origin
-        )
-        with seeded(_seed(self.seed, shard.seed_name, shard.start)):
-            if isinstance(shard.attack, Certifier):
-                columns, examples = certify(shard.attack, attempt, source, self.budget)
-                return [(shard.source, columns)], examples
-            if shard.attack is not None and shard.eps > 0:
-                attempt = self._attack(shard.attack, attempt, source, cramped)
-        lines, examples = [], Examples()
+        return Attempt(shard=shard, block=block, judge=judge, ledger=ledger, proposal=ledger.origin)
+
+    def _judged(
+        self, attempt: Attempt, source: System
+    ) -> tuple[list[tuple[str, Columns]], Examples]:
+        shard, lines, examples = attempt.shard, [], Examples()
         for name in dict.fromkeys((*shard.rows, *shard.watchers, *shard.bystanders)):
             try:
                 its_lines, found = attempt.record(self.systems[name], source, self.knowledge)
@@ -129,14 +149,50 @@ class ShardRunner:
                 if is_out_of_memory(error):
                     raise
                 its_lines, found = [{"error": describe(error)}], {}
-            lines += [(name, columns) for columns in its_lines]
+            lines += [(name, {"shared": name not in shard.rows} | line) for line in its_lines]
             examples |= found
         return lines, examples
 
-    def _attack(self, attack: Attack, attempt: Attempt, source: System, cramped: bool) -> Attempt:
-        shard, block, judge = attempt.shard, attempt.block, attempt.judge
+    def _attack(
+        self,
+        attack: Attack,
+        attempt: Attempt,
+        source: System,
+        cramped: bool,
+        looser: tuple[System, Attempt] | None,
+    ) -> Attempt:
+        """`looser` is the same defence at the next lower reject rate, and the attempt on it."""
+        shard, judge, ledger = attempt.shard, attempt.judge, attempt.ledger
         target, trusted = self._targets.of(attack, attempt, source, self.probe_inputs)
-        started = time.perf_counter()
+        started, problem = time.perf_counter(), self._problem(attack, attempt, source, target)
+        among, known = torch.ones_like(ledger.forward, dtype=torch.bool), ledger.origin
+        if looser is not None:
+            among, known = left_to_attack(source, *looser)
+        judged: Judged = source
+        if attack.goal == "rejection":
+            problem, judge, ledger, judged = seeking_rejection(problem, judge, source)
+        elif attack.goal == "least-margin":
+            judged = without_margin(source)
+        self._running = ledger
+        proposal = run_confirmed(
+            attack.run,
+            problem,
+            judge=judge,
+            ledger=ledger,
+            source=judged,
+            watchers=[self.systems[name] for name in shard.watchers] or [judged],
+            trusted=trusted,
+            minimal=attack.minimal or attack.goal == "least-margin",
+            # Several pieces only after running out of memory.
+            piece=judge.batch_size if cramped and not attack.pools else len(among),
+            among=among,
+        )
+        proposal = torch.where(per_sample(among, proposal), proposal, known)
+        seconds = time.perf_counter() - started
+        return replace(attempt, ledger=ledger, proposal=proposal, seconds=seconds)
+
+    def _problem(self, attack: Attack, attempt: Attempt, source: System, target: Target) -> Problem:
+        shard, block, judge = attempt.shard, attempt.block, attempt.judge
         problem = Problem(
             x=attempt.ledger.origin,
             y=block.y,
@@ -149,28 +205,16 @@ class ShardRunner:
             radii=shard.radii,
             searches=tuple(bind_search(*pair) for pair in shard.searches),
         )
-        if attack.aware and shard.threat == "white-box":
-            vectors = self.label_vectors
-            problem = replace(
-                problem,
-                knowledge=source.knowledge or self.knowledge,
-                rejects_by_knowledge=source.knowledge is not None,
-                label_vectors=None if vectors is None else vectors.to(self.device),
-                correct=None if source.draws else judge.correct(source),
-            )
-        proposal = run_confirmed(
-            attack.run,
+        if not (attack.aware and shard.threat == "white-box"):
+            return problem
+        vectors = self.label_vectors
+        return replace(
             problem,
-            judge=judge,
-            ledger=attempt.ledger,
-            source=source,
-            watchers=[self.systems[name] for name in shard.watchers or (shard.source,)],
-            trusted=trusted,
-            minimal=attack.minimal,
-            # Several pieces only after running out of memory.
-            piece=judge.batch_size if cramped and not attack.pools else len(block.x),
+            knowledge=source.knowledge or self.knowledge,
+            rejects_by_knowledge=source.knowledge is not None,
+            label_vectors=None if vectors is None else vectors.to(self.device),
+            correct=None if source.draws else judge.correct(source),
         )
-        return replace(attempt, proposal=proposal, seconds=time.perf_counter() - started)
 
     def _table(self, shard: Shard, name: str, block: Block, columns: Columns) -> pa.Table:
         info = self.systems[name].info
@@ -181,7 +225,7 @@ class ShardRunner:
             "attack": shard.attack_name,
             "eps": shard.eps,
             "index": block.index,
-            "shared": name not in shard.rows,
+            "shared": False,
         }
         blank = {"query_evaded": False, "forward": 0, "backward": 0, "evaded_after": -1}
         return record_table(len(block.x), identity | blank | {"seconds": 0.0} | columns)

@@ -31,13 +31,13 @@ class Targets:
         self, attack: Attack, attempt: Attempt, source: System, probe_inputs: Tensor
     ) -> tuple[Target, bool]:
         """The target, and whether its answers can be trusted until the judge confirms them."""
-        judge, watchers = attempt.judge, attempt.shard.watchers or (source.name,)
+        judge = attempt.judge
         probe_inputs = probe_inputs[: judge.batch_size].to(judge.x.device)
         view, alike = self._fast_view(source, probe_inputs)
         target = Target(
             view,
             attempt.ledger,
-            watchers.index(source.name) if attack.aware else None,
+            attempt.place_of(source) if attack.aware else None,
             torch.arange(len(judge.x), device=judge.x.device),
             judge.batch_size,
             randomised=bool(source.draws),

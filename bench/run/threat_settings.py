@@ -55,7 +55,14 @@ def threat_model(
     if settings.bounds or domain.levels:
         for batch in dataset.test.batches(_CHECKED_AT_ONCE):
             domain.require(batch.inputs(), "The test data")
-    return ThreatModel(norm=entry.name, whole=ball, radii=radii, labels=dataset.labels, needs=needs)
+    return ThreatModel(
+        norm=entry.name,
+        whole=ball,
+        radii=radii,
+        labels=dataset.labels,
+        needs=needs,
+        answer_within=settings.answer_within,
+    )
 
 
 def with_target(threat: ThreatModel, dataset: Dataset, settings: Settings) -> ThreatModel:

@@ -16,8 +16,10 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     races = any(attack.races and job.threats[attack.name] for attack, _ in plugins.attacks)
     one_output = not any(row.info.signature and row.info.signature.scores for row in rows)
     by_rules = any(part.needs_knowledge for spec in plugins.defenses for part in spec.parts)
+    any_rejects = any(row.info.rejects for row in rows)
     reasons = {
         "attributes": (settings.attributes and not by_rules, "no defence goes by rules"),
+        "answer_within": (settings.answer_within and not any_rejects, "no row rejects"),
         "budget": (not (plugins.attacks or plugins.certifiers), "no attack or certifier runs"),
         "compiler": (dataset.knowledge is None, "there are no rules"),
         "draws": (not any(row.info.draws for row in rows), "no row is randomised"),
@@ -41,6 +43,9 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     }
     if "transfer" in (settings.threat or ()) and not transfers:
         unused["--threat transfer"] = "none of these attacks runs on a surrogate"
+    for attack, _ in plugins.attacks:
+        if attack.goal == "least-margin" and attack.name in settings.attack and not any_rejects:
+            unused[f"--attack {attack.name}"] = "no row rejects"
     followed = {view.module for row in rows for view in row.stand_ins}
     if not transfers and any(one.judged not in followed for one in job.systems.all_surrogates):
         unused["--surrogate"] = "no attack of this run uses the surrogate"

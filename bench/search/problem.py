@@ -87,6 +87,10 @@ class Problem:
             self, ball=self.ball.within(radii), target=replace(self.target, _radii=radii)
         )
 
+    def accepting(self, thresholds: Tensor) -> "Problem":
+        """The problem if margins up to these [B] were accepted. For the goal "least-margin"."""
+        return replace(self, target=self.target._accepting(thresholds))
+
     def subset(self, rows: Tensor) -> "Problem":
         """The problem for the samples at the indices `rows`."""
         return replace(

@@ -13,6 +13,7 @@ from ..errors import BenchError
 from ..threat.ball import per_sample
 from ..threat.output import Output, joined
 from .ledger import NO_STAND_IN, Ledger
+from .margin_ledger import MarginLedger
 from .trees import Trees
 from .view import View
 
@@ -53,6 +54,8 @@ class Target:
     _rough: Callable[[], View | None] | None = None
     _radii: Tensor | None = None
     """[B]: within which an evasion counts for `evaded`, if not the whole ball."""
+    _thresholds: Tensor | None = None
+    """For each of the ledger's samples, the margin that is shown as 0."""
 
     def __call__(self, x: Tensor, rows: Tensor | None = None) -> Output:
         """Scores and margin, which autograd can differentiate if `x` requires it."""
@@ -142,6 +145,8 @@ class Target:
         """[B]: the samples for which a query was already wrong and accepted. For aware attacks."""
         if self._averages_noise:
             return torch.zeros_like(self._samples, dtype=torch.bool)
+        if self._thresholds is not None:
+            return self.least_margin <= self._thresholds[self._samples]
         if self._radii is None:
             return self._ledger.settled(self._own_row).index_select(0, self._samples)
         return self.nearest <= self._ledger.ball.within(self._radii).reach
@@ -150,6 +155,13 @@ class Target:
     def nearest(self) -> Tensor:
         """[B]: how far the nearest such query was; inf where there is none."""
         return self._ledger.nearest(self._own_row)[self._samples]
+
+    @property
+    def least_margin(self) -> Tensor:
+        """[B]: of the queries that were wrong; inf where none was. For that goal only."""
+        if not isinstance(self._ledger, MarginLedger):
+            raise BenchError('Margins are kept only for an attack with goal="least-margin".')
+        return self._ledger.least_margins()[self._samples]
 
     def evading(self, otherwise: Tensor) -> Tensor:
         """The kept query for each evaded sample, and the row of `otherwise` for the rest."""
@@ -163,6 +175,10 @@ class Target:
     def subset(self, rows: Tensor) -> "Target":
         radii = None if self._radii is None else self._radii[rows]
         return replace(self, _samples=self._samples[rows], _radii=radii)
+
+    def _accepting(self, thresholds: Tensor) -> "Target":
+        every = thresholds.new_zeros(len(self._ledger.origin))
+        return replace(self, _thresholds=every.index_put((self._samples,), thresholds))
 
     def _checked(self) -> "Target":
         """With the system's own answers, at one more pass for each gradient."""
@@ -225,6 +241,8 @@ class Target:
             shown = output = Output(output.scores, margin(output.scores))
         else:
             shown = output
+        if self._thresholds is not None and shown.margin is not None:
+            shown = Output(shown.scores, shown.margin - self._thresholds[samples])
         if view.checked and answer is None:  # so that no attack stops at what rounding can undo
             benefit = ledger.benefit_of_the_doubt(output.scores.detach(), samples)
             shown = Output(shown.scores + benefit, shown.margin)

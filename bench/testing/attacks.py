@@ -20,6 +20,7 @@ from ..plugin.rejector import rejection_threshold
 from ..runtime.seeding import generator_states, seeded
 from ..search.judge.admission import inputs_of, proposal_of
 from ..search.ledger import Ledger
+from ..search.margin_ledger import MarginLedger
 from ..search.problem import Budget, Problem
 from ..search.target import Target
 from ..search.view import View
@@ -181,8 +182,10 @@ def problem_of(
     radii = (ball.eps,) if attack.minimal else ()
     if attack.minimal:
         ball = ball.within(ball.diameter(ball.origin_of(x)))
+    for_roc = attack.goal == "least-margin"
+    rejects |= for_roc
     margin = _Margin(task.knowledge, task.classifier(task.val.inputs())) if rejects else None
-    ledger = Ledger(x, y, task.labels, ball, [margin])
+    ledger = (MarginLedger if for_roc else Ledger)(x, y, task.labels, ball, [margin])
     rows, shown = torch.arange(len(x)), 0 if attack.aware else None
     view = View(judged=task.classifier, module=task.classifier, differentiable=differentiable)
     problem = Problem(

@@ -18,6 +18,8 @@ class ThreatModel:
     """A position among the main labels."""
     needs: tuple[str, ...] = ()
     """What a plugin must list in `supports` to work here."""
+    answer_within: float | None = None
+    """The share of ε within which a rejection is a failure too."""
 
     def ball(self, eps: float) -> Ball:
         return self.whole.within(min(eps, self.whole.eps))

@@ -47,24 +47,27 @@ def run_confirmed(
     trusted: bool,
     minimal: bool,
     piece: int,
+    among: Tensor,
 ) -> Tensor:
-    """The attack's proposals against `source`. It gets `piece` samples at a time.
+    """The attack's proposals against `source`, for the samples `among` [B], `piece` at a time.
 
     `watchers` are the ledger's rows. A view that is not `trusted` gives no answer from the start.
     """
 
     def run(given: Problem, rows: Tensor) -> Tensor:
-        proposals = [proposal_of(attack, given, some) for some in rows.split(piece)]
+        proposals = problem.x.clone()
+        for some in rows.split(piece) if len(rows) else ():
+            proposals[some] = proposal_of(attack, given, some)
         ledger.backlog.settle()
-        return torch.cat(proposals)
+        return proposals
 
     every = torch.arange(len(problem.x), device=problem.x.device)
     if source.draws:  # judged on fresh draws, whatever a query was answered
-        return run(problem, every)
+        return run(problem, every[among])
     checked = replace(problem, target=problem.target._checked())
     if not trusted:
-        return run(checked, every)
-    proposal = run(problem, every)
+        return run(checked, every[among])
+    proposal = run(problem, every[among])
     refuted = ledger.evaded_after >= 0
     for row, system in enumerate(watchers):
         kept = every[refuted[row]]
@@ -77,5 +80,5 @@ def run_confirmed(
     checked.target(first, rows)  # so that the ledger has them, if they do evade
     ledger.credit(None)
     unbroken = judge.refutes(source, first, rows) | minimal
-    proposal[rows] = torch.where(per_sample(unbroken, first), run(checked, rows), first)
+    proposal[rows] = torch.where(per_sample(unbroken, first), run(checked, rows)[rows], first)
     return proposal

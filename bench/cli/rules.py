@@ -1,4 +1,4 @@
-"""`bench rules check` and `bench rules compile`."""
+"""`bench rules`, with its commands `check` and `compile`."""
 
 from pathlib import Path
 from textwrap import shorten
@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from ..errors import BenchError
 from . import options
+from .mine import mine
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -19,10 +20,11 @@ if TYPE_CHECKING:
     from ..knowledge.proof.theory import Axiom, Theory
 
 app = typer.Typer(
-    help="Check and compile a .rules file or a TPTP theory.",
+    help="Mine rules from labels; check and compile a .rules file or a TPTP theory.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+app.command()(mine)
 
 File = Annotated[Path, Argument(help="A .rules file or a TPTP theory.")]
 _data_options = options.with_options("task", "data", "plugin", task="Use this task's labels.")

@@ -28,12 +28,15 @@ class LabelMatrix:
         return mine_rule_file(self.y.numpy(), names, self.origin, thresholds, main, exclusive)
 
 
+def hides_labels(dataset: Dataset) -> bool:
+    return (dataset.labelled_percent, dataset.unknown_percent) != (100, 0)
+
+
 def labels_to_mine(dataset: Dataset, seed: int) -> LabelMatrix | None:
     """The labels that training sees, or else the validation labels. Never the test labels."""
     train, val = as_trained_on(dataset, seed) if dataset.train else (None, dataset.val)
     if train:
-        hidden = (dataset.labelled_percent, dataset.unknown_percent) != (100, 0)
-        origin = "training samples with visible labels" if hidden else "training samples"
+        origin = "training samples" + (" with visible labels" if hides_labels(dataset) else "")
         return LabelMatrix(dataset.labels, origin, train.y)
     return LabelMatrix(dataset.labels, "validation samples", val.y) if val else None
 

@@ -2,6 +2,7 @@
 
 from ..evidence.manifest import NO_DEFENSE
 from .datasets import task_name
+from .idle_rules import idle_rules
 from .job import Job
 from .settings.settings import Settings
 
@@ -53,7 +54,7 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
         is_search = name in job.factory.registry.searches
         unused[f"--set {name}.…"] = f"{name} does not run{' by name' if is_search else ''}"
     sentences = [f"{flag} changes nothing here, since {reason}." for flag, reason in unused.items()]
-    return sentences + idle_searches(job)
+    return sentences + idle_searches(job) + idle_rules(job)
 
 
 def idle_searches(job: Job) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -37,9 +38,14 @@ def mine(
     groups = _groups(columns, pairs, thresholds, look_for_finest=not stated)
     groups = [group for group in groups if group not in stated]
 
-    def doubt(rule: MinedRule) -> tuple[bool, float]:
+    has_unseen_class = bool(stated) and not pairs.size[list(classes)].all()
+
+    @cache
+    def doubt(rule: MinedRule) -> tuple[bool, bool, float]:
+        """By Laplace's rule of succession. A group of all rows has no room for an unseen class."""
         support, exceptions = rule.count(columns)
-        return rule not in stated, (exceptions + 1) / (support + exceptions + 2)
+        too_narrow = has_unseen_class and not rule.left
+        return rule not in stated, too_narrow, (exceptions + 1) / (support + exceptions + 2)
 
     def is_pair(rule: MinedRule) -> bool:
         return rule.form in (Form.IMPLICATION, Form.EXCLUSION)

@@ -40,6 +40,7 @@ from .plugin.setups import ModelSetup as ModelSetup
 from .plugin.setups import TaskSetup as TaskSetup
 from .report.figures.theme import figure_style as figure_style
 from .report.markup import markdown_table as markdown_table
+from .report.repeats import Repeats as Repeats
 from .report.result import Result as Result
 from .run.experiment_setup import ExperimentSetup as ExperimentSetup
 from .runtime.seeding import seeded as seeded

@@ -61,4 +61,10 @@ def _run(config: Path, baseline: Path, update: bool, tolerance: float) -> Path |
     if isinstance(out := read_config(config).get("out"), str):
         withdraw_verdict(Path(out))
     refuse_unusable(baseline, update, tolerance)
-    return run_and_print(merged_settings(config, [], {}), replace_another=True).folder
+    settings = merged_settings(config, [], {})
+    if len(settings.seed) > 1:
+        raise BenchError(
+            f"{config} has several seeds, and a baseline holds one run. Give one seed, or use "
+            "`bench run` and then check each DIR/seed-N against a baseline of its own."
+        )
+    return run_and_print(settings, replace_another=True).folder

@@ -9,6 +9,7 @@ from ..run.settings.settings import Settings
 from . import options
 
 if TYPE_CHECKING:
+    from ..report.repeats import Repeats
     from ..report.result import Result
 
 
@@ -18,20 +19,26 @@ def run(**flags: Any) -> None:
     raise typer.Exit(1 if run_and_print(options.settings_of(flags)).failed else 0)
 
 
-def run_and_print(settings: Settings, replace_another: bool = False) -> "Result":
+def run_and_print(settings: Settings, replace_another: bool = False) -> "Result | Repeats":
     from rich.console import Console
 
     from ..report.terminal import terminal_text
     from ..run import runner
     from ..run.datasets import load_dataset
     from ..run.plugin_selection import checked_registry
+    from ..run.seeds import at_seed, run_seeds
     from ..runtime.progress import say
 
     gc.freeze()  # the libraries' objects stay anyway, and every collection would go through them
-    registry = checked_registry(settings)
+    first = at_seed(settings, min(settings.seed))
+    registry = checked_registry(first)
+    result: Result | Repeats
     try:
-        dataset = load_dataset(settings, registry)
-        result = runner.run(settings, registry, dataset, replace_another=replace_another)
+        dataset = load_dataset(first, registry)
+        if len(settings.seed) > 1:
+            result = run_seeds(settings, registry, dataset)
+        else:
+            result = runner.run(settings, registry, dataset, replace_another=replace_another)
     except KeyboardInterrupt:
         say("Interrupted. The same command continues the run.")
         raise typer.Exit(130) from None

@@ -11,7 +11,7 @@ from ..errors import BenchError
 from ..storage.kept_evasions import kept_evasions
 from ..storage.run_folder import RunFolder
 from .finished_run import Run
-from .run_groups import studies_of
+from .run_groups import Study, studies_of
 from .table import Report
 from .table_builder import run_report
 from .terminal import terminal_text
@@ -41,19 +41,7 @@ class Result(Run):
 
     def plot(self) -> "Figure":
         """The worst case against ε: at every radius after `minimal`, and else at the run's own."""
-        from .figures.fonts import fit_fonts, font_note
-        from .figures.robustness_curve import curve  # matplotlib is slow to import
-        from .figures.theme import figure_style
-
-        with figure_style():
-            drawing = curve(*studies_of([self]))
-            if drawing is None:
-                raise BenchError(
-                    "No row has a worst case to plot. Use the attack minimal or worst-case."
-                )
-            if missing := fit_fonts(drawing.figure):
-                warnings.warn(font_note(missing), stacklevel=2)
-        return drawing.figure
+        return worst_case_figure(*studies_of([self]))
 
     def _repr_html_(self) -> str:
         from .page.templates import rendered
@@ -62,3 +50,19 @@ class Result(Run):
 
     def __repr__(self) -> str:
         return terminal_text(self.report, width=100).plain
+
+
+def worst_case_figure(study: Study) -> "Figure":
+    from .figures.fonts import fit_fonts, font_note
+    from .figures.robustness_curve import curve  # matplotlib is slow to import
+    from .figures.theme import figure_style
+
+    with figure_style():
+        drawing = curve(study)
+        if drawing is None:
+            raise BenchError(
+                "No row has a worst case to plot. Use the attack minimal or worst-case."
+            )
+        if missing := fit_fonts(drawing.figure):
+            warnings.warn(font_note(missing), stacklevel=3)
+    return drawing.figure

@@ -1,15 +1,17 @@
 """Carries out a run: from data and models to a folder of records and tables."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..data.dataset import Dataset
+from ..evidence.manifest import Manifest
 from ..plugin.registry import Registry
 from ..report.result import Result
 from ..report.table_files import write_tables
 from ..runtime.cores import threads_for
 from ..runtime.progress import quietly, warn
-from ..storage.run_folder import Discard, RunFolder, default_folder
+from ..storage.run_folder import Discard, Recheck, RunFolder, default_folder
 from .core_sharing import all_light
 from .job import prepare
 from .manifest_builder import build_manifest
@@ -28,10 +30,12 @@ def run(
     surrogate: Any = None,
     scratch: Path | None = None,
     replace_another: bool = False,
+    place: Callable[[Manifest, Recheck], RunFolder] | None = None,
 ) -> Result:
     """`scratch` is a folder to work in that nobody will read.
 
     With `replace_another`, a run in the folder that this one cannot continue is discarded.
+    `place` chooses the folder, for a run that is one of several.
     """
     with quietly(settings.quiet):
         job = prepare(settings, registry, dataset, model, surrogate)
@@ -50,7 +54,10 @@ def run(
             return changed_examples(job, shards, folder)
 
     out, task = scratch or settings.out, manifest.protocol["task"]
-    folder = RunFolder(out) if out else default_folder(task, manifest, recheck)
+    if place:
+        folder = place(manifest, recheck)
+    else:
+        folder = RunFolder(out) if out else default_folder(task, manifest, recheck)
     discard: Discard = "another run" if replace_another else "nothing"
     if settings.overwrite:
         discard = "any run"

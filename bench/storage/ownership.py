@@ -9,6 +9,7 @@ from ..evidence.manifest import THREATS, Manifest
 
 FOLDERS = ("records", "adversarial", "figures")
 TABLES = ("summary.csv", "samples.csv", "table.md", "table.tex", "table.csv")
+SEEDS = "seeds.json"
 CURVES = ("curve.csv", "curve.png")
 
 # These are known by their names, since a damaged one has nothing else to go by.
@@ -20,6 +21,8 @@ _PARTIAL = rf"\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}"
 _MARKS = {
     "samples.csv": b"model,defense,index,name,label,clean,",
     "evasions.csv": b"model,defense,index,label,evaded_at,changes,",
+    SEEDS: b'"compared_seeds"',
+    "summary.csv": b"eps,norm,samples,seeds,accuracy,",  # over seeds; a run always has its own
     "pairs.csv": b"second_defense,eps,difference,ci_low,ci_high,p,p_uncorrected",
     "curve.csv": b"model,defense,eps,worst_case,",
     "curve.png": b"bench report",

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -45,6 +45,11 @@ class RunFolder:
 
     def manifest(self) -> Manifest:
         if not self._manifest.is_file():
+            if self._holds_seeds:
+                raise BenchError(
+                    f"{self.path} holds the runs of several seeds. Give one of them, "
+                    f"{self.path / 'seed-N'}, or open all with bench report or bench.Repeats.load."
+                )
             raise BenchError(f"{self.path} holds no run. Give the folder that `bench run` wrote.")
         try:
             stored = json.loads(self._manifest.read_bytes())
@@ -56,6 +61,10 @@ class RunFolder:
                 f"{self._manifest} is not a run's manifest, or is damaged. "
                 "Give another folder, or run again with --overwrite."
             ) from error
+
+    @property
+    def _holds_seeds(self) -> bool:
+        return bool(ownership.marked(self.path, ownership.SEEDS))
 
     def _stored(self) -> Manifest | None:
         """The manifest, if there is one that opens."""
@@ -82,6 +91,8 @@ class RunFolder:
 
     def conflict(self, manifest: Manifest, recheck: Recheck) -> str:
         """Why a run with this manifest may not write here. Empty if it may."""
+        if self._holds_seeds:
+            return "it holds the runs of several seeds"
         stored = self._stored()
         if name := self._in_the_way(stored, manifest):
             return f"it has a '{name}' that bench did not write"
@@ -93,14 +104,13 @@ class RunFolder:
     @contextmanager
     def claimed(self, manifest: Manifest, recheck: Recheck, discard: Discard) -> Iterator[None]:
         """Holds the folder for one run, which continues whatever of its work is here."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
+        if self._holds_seeds:
+            inner = self.path / f"seed-{manifest.protocol['seed']}"
             raise BenchError(
-                f"Another run is writing to {self.path}. Wait for it, or give another --out."
-            ) from None
-        with lock:
+                f"{self.path} holds the runs of several seeds, and one run needs a folder of its "
+                f"own. Give another --out, such as {inner}."
+            )
+        with locked(self.path):
             self._begin(manifest, recheck, discard)
             yield
 
@@ -207,8 +217,22 @@ class RunFolder:
         return self.path / "adversarial" / f"{name}.npz"
 
 
+def locked(folder: Path) -> AbstractContextManager[Any]:
+    """Makes the folder, and keeps other runs out of it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise BenchError(
+            f"Another run is writing to {folder}. Wait for it, or give another --out."
+        ) from None
+
+
+def default_paths(task: str) -> Iterator[Path]:
+    return (Path("runs") / (task if number == 1 else f"{task}-{number}") for number in count(1))
+
+
 def default_folder(task: str, manifest: Manifest, recheck: Recheck) -> RunFolder:
     """The first of runs/TASK, runs/TASK-2, … that is new or holds this run."""
-    paths = (Path("runs") / (task if number == 1 else f"{task}-{number}") for number in count(1))
-    folders = map(RunFolder, paths)
+    folders = map(RunFolder, default_paths(task))
     return next(folder for folder in folders if not folder.conflict(manifest, recheck))

@@ -9,6 +9,7 @@ import numpy as np
 from ...evidence.cells import headline_key
 from ..adversarial_examples import has_images
 from ..bounds import Bounds, bounds_of
+from ..finished_run import Run
 from ..paired_tests import SIGNIFICANT
 from ..pairs import find_pair
 from ..run_groups import Study
@@ -52,7 +53,7 @@ def key_findings(study: Study) -> KeyFindings:
 
 def warnings_of(study: Study) -> list[str]:
     runs, warnings = study.runs, []
-    if failed := [str(run.folder) for run in runs if run.failed]:
+    if failed := [_name(run) for run in runs if run.failed]:
         warnings.append(f"Cells have failed or not finished in {', '.join(failed)}.")
     if any("attacks" in difference for difference in study.differences):
         warnings.append("The attacks differ, so a higher worst case may only mean weaker attacks.")
@@ -61,8 +62,12 @@ def warnings_of(study: Study) -> list[str]:
     for code in dict.fromkeys(one.code for _, one in found):
         (run, first), *others = (pair for pair in found if pair[1].code == code)
         more = f", and {len(others)} more" if others else ""
-        warnings.append(f"{first} In {run.folder}{more}." if len(runs) > 1 else str(first))
+        warnings.append(f"{first} In {_name(run)}{more}." if len(runs) > 1 else str(first))
     return warnings
+
+
+def _name(run: Run) -> str:
+    return str(run.folder or f"seed {run.manifest.protocol['seed']}")
 
 
 def _caveats(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:

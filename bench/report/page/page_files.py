@@ -12,7 +12,7 @@ from ..figures.drawing import MAKER
 from ..figures.fonts import fit_fonts, font_note
 from ..figures.theme import figure_style
 from ..finished_run import Run
-from ..run_groups import studies_of
+from ..run_groups import Study, studies_of
 from ..table import Report
 from ..table_files import exports
 from .sections import Section, sections_of
@@ -26,11 +26,16 @@ _COMMENTS = {"md": "\n<!-- {} -->\n", "tex": "% {}\n", "csv": "{}\r\n"}
 def write_page(results: Iterable[Run], out: Path) -> Report:
     """Writes the page, `figures/` and, of several runs, `comparison.*`. Returns the tables."""
     runs = list({run.folder.resolve() if run.folder else id(run): run for run in results}.values())
-    studies = studies_of(runs)
+    return write_studies(studies_of(runs), out)
+
+
+def write_studies(studies: list[Study], out: Path, own_figures: bool = True) -> Report:
+    """Without `own_figures`, only comparisons are drawn, which is much quicker."""
+    runs = [run for study in studies for run in study.runs]
     files: dict[Path, bytes] = {}
     images, missing = {}, set[str]()
     with figure_style():
-        sections = list(sections_of(studies))
+        sections = list(sections_of(studies, own_figures))
         for drawing in (one for section in sections for one in section.leading + section.drawings):
             stems = (f"{drawing.name}-{n}" if n > 1 else drawing.name for n in count(1))
             stem = next(stem for stem in stems if out / "figures" / f"{stem}.png" not in files)

@@ -42,12 +42,13 @@ class Section:
     note: str = ""
 
 
-def sections_of(studies: list[Study]) -> Iterator[Section]:
-    """Comparisons first, and then each run."""
+def sections_of(studies: list[Study], own_figures: bool = True) -> Iterator[Section]:
+    """Comparisons first, and then each run, with its figures if `own_figures`."""
     yield from (_comparison(study) for study in studies if len(study.runs) > 1)
     for study in studies:
         for place, run in enumerate(study.runs):
-            yield _run(run, compared=len(study.runs) > 1, in_full=place < _MOST_IN_FULL)
+            in_full = own_figures and place < _MOST_IN_FULL
+            yield _run(run, compared=len(study.runs) > 1, in_full=in_full)
 
 
 def _run(run: Run, compared: bool, in_full: bool) -> Section:

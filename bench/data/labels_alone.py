@@ -22,12 +22,10 @@ _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0} | dict.fromkeys(MISSING - {"
 
 def read_labels_alone(path: Path) -> tuple[Labels, dict[str, Tensor]] | None:
     """The labels' meaning, and a matrix for each split. None if it needs another reader."""
-    if path.is_file() and path.suffix.lower() == ".npz":
-        arrays = _npz_arrays(path)
-    elif path.is_file() and is_spreadsheet(path):
-        arrays = _sheet_arrays(path)
-    else:
+    is_npz = path.suffix.lower() == ".npz"
+    if not (path.is_file() and (is_npz or is_spreadsheet(path))):
         return None
+    arrays = _npz_arrays(path) if is_npz else _sheet_arrays(path)
     if arrays is None:
         return None
     targets = {key: as_target(arrays[key], key) for key in _SPLITS if key in arrays}
@@ -52,7 +50,7 @@ def read_labels_alone(path: Path) -> tuple[Labels, dict[str, Tensor]] | None:
 def _npz_arrays(path: Path) -> dict[str, np.ndarray]:
     keys = (*_SPLITS, "labels", "main", "exclusive")
     try:
-        with np.lib.npyio.NpzFile(str(path), allow_pickle=False) as file:
+        with path.open("rb") as zipped, np.lib.npyio.NpzFile(zipped, allow_pickle=False) as file:
             return {name.lower(): file[name] for name in file if name.lower() in keys}
     except (
         *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
@@ -75,7 +73,8 @@ def _sheet_arrays(path: Path) -> dict[str, np.ndarray] | None:
         return None
     # A column without a title is the index that pandas writes.
     titled = [at for at, title in enumerate(sheet.header) if title]
-    y, marks = np.empty((len(sheet.rows), len(titled)), np.int8), {}
+    y = np.empty((len(sheet.rows), len(titled)), np.int8)
+    marks: dict[str, int | None] = {}
     for row, (line, cells) in enumerate(sheet.rows):
         values = [cells[at] for at in titled]
         marks |= {cell: _mark(cell) for cell in set(values) - marks.keys()}

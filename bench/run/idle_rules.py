@@ -16,16 +16,17 @@ def idle_rules(job: Job) -> list[str]:
     if dataset.attributes is not None:
         return []
     by_rules = {s.name for s in job.plugins.defenses if any(p.needs_knowledge for p in s.parts)}
-    idle = {}
+    idle = []
     for row in job.systems.rows:
         name = row.info.defense.partition("@")[0]
         used = _rules_of(row, dataset.knowledge) if name in by_rules else []
         if used and all(allow_every_answer(rules, dataset.labels) for rules in used):
-            idle[name] = None
+            idle.append(name)
     if not idle:
         return []
+    names = ", ".join(dict.fromkeys(idle))
     return [
-        f"The rules of {', '.join(idle)} add no knowledge: the model answers with one class, and "
+        f"The rules of {names} add no knowledge: the model answers with one class, and "
         "every such answer satisfies them, so they can only measure its confidence. Give "
         "--attributes FILE.csv, or use --defense confidence."
     ]

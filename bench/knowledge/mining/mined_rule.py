@@ -33,7 +33,7 @@ class MinedRule:
         """
         left = columns[list(self.left)]
         applies = (left == 1).any(0) if self.left else np.ones(columns.shape[1], bool)
-        right = columns[np.ix_(self.right, applies)] if self.left else columns[list(self.right)]
+        right = columns[list(self.right)].compress(applies, axis=1)
         on, off = (right == 1).sum(0), (right == 0).sum(0)
         if self.form is Form.IMPLICATION:
             broken, seen = off > 0, on > 0

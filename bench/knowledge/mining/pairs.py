@@ -38,7 +38,8 @@ def find_pairs(columns: np.ndarray, thresholds: Thresholds) -> Pairs:
     # Half the statistic of the G-test. The p-value is about the exponential of its negative.
     evidence = sum(xlogy(n, n) for n in (both, only, only.T, neither, rows))
     evidence -= sum(xlogy(n, n) for n in (first, first.T, rows - first, rows - first.T))
-    dependent = evidence >= math.log(1.5 * len(columns) ** 2 / FALSE_DISCOVERY)
+    tests = 1.5 * len(columns) ** 2  # two implications and an exclusion for each pair
+    dependent = np.greater_equal(evidence, math.log(tests / FALSE_DISCOVERY))
     np.fill_diagonal(dependent, False)
 
     within = (both > 0) & (only <= thresholds.tolerance * first)

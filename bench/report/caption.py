@@ -43,12 +43,14 @@ def _attack_parameters(manifest: Manifest) -> list[str]:
     """These can weaken an attack whatever the budget is called."""
     attacks = {name.lower() for name in (*(a.name for a in manifest.attacks), *manifest.certifiers)}
     attacks |= {name.lower() for name in manifest.searches}
-    return [
+    changed = [
         f"{owner}.{name}={value}"
         for owner, values in manifest.settings["params"].items()
         for name, value in values.items()
         if owner.lower() in attacks
     ]
+    searches = "attacks and certifiers" if manifest.certifiers else "attacks"
+    return [f"The {searches} are set to {', '.join(changed)}."] if changed else []
 
 
 def source_of(manifest: Manifest) -> str:
@@ -71,9 +73,7 @@ def run_caption(run: Run) -> str:
     if manifest.searches:
         racing = ", ".join(one.name for one in manifest.attacks if one.searches and one.threats)
         sentences.append(f"Searches added to {racing}: {', '.join(manifest.searches)}.")
-    if changed := _attack_parameters(manifest):
-        searches = "attacks and certifiers" if manifest.certifiers else "attacks"
-        sentences.append(f"The {searches} are set to {', '.join(changed)}.")
+    sentences += _attack_parameters(manifest)
     sentences += signature_sentences(manifest)
     sentences += manifest.notes
     if protocol["target"] is not None:
@@ -129,8 +129,15 @@ def short_caption(runs: Sequence[Run]) -> str:
     task = "" if protocol["task"] == "data" else f" of {protocol['task']}"
     drawn = _seeds_and_splits(runs) or f"seed {protocol['seed']}"
     sentences = [f"{protocol['samples']} test samples{task}, {protocol['budget']} budget, {drawn}."]
-    rates = {sentence for run in runs for sentence in _reject_rates(run.manifest)}
-    return " ".join([*sentences, *rates] if len(rates) == 1 else sentences)
+    return " ".join([*sentences, *_shared_settings(runs)])
+
+
+def _shared_settings(runs: Sequence[Run]) -> list[str]:
+    """The reject rates and the attacks' parameters, where all runs have the same."""
+    first, *others = (
+        _reject_rates(run.manifest) + _attack_parameters(run.manifest) for run in runs
+    )
+    return [sentence for sentence in first if all(sentence in other for other in others)]
 
 
 def comparison_caption(study: Study) -> str:
@@ -141,6 +148,7 @@ def comparison_caption(study: Study) -> str:
     ]
     if protocol["budget"] == "quick":
         sentences.append(_QUICK)
+    sentences += _shared_settings(study.runs)
     if study.differences:
         sentences.append(f"The runs differ in {', '.join(study.differences)}.")
     for variant in study.repeated:

@@ -120,6 +120,7 @@ def _latex_table(table: Table, label: str, comments: list[str]) -> str:
         r"\centering",
         rf"\caption{{{_latex_text(caption)}}}",
         rf"\label{{tab:{label}}}",
+        r"\smallskip",
         r"\begin{adjustbox}{max width=\linewidth}",
         rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
         r"\toprule",

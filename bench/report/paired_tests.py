@@ -25,7 +25,8 @@ from .table import (
 SIGNIFICANT = 0.05
 _MOST_LINES = 6
 _MOST_DEFENSES = 3
-"""Those under which the models are compared. More would make the table too wide."""
+"""Those under which the models are compared. More would make the table too wide.
+Repeats have a further interval, and so room for one fewer."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class _Layout:
 def paired_tables(pairs: Sequence[Pair], manifest: Manifest, over: str = "") -> Iterator[Table]:
     """One between the defences and one between the models. `over` names what repeats differ in."""
     rows = [row for row in manifest.rows if not row.draws]
-    for layout in (_between_defenses(rows), _between_models(rows)) if pairs else ():
+    models = _between_models(rows, _MOST_DEFENSES - 1 if over else _MOST_DEFENSES)
+    for layout in (_between_defenses(rows), models) if pairs else ():
         yield from _tables(layout, pairs, manifest, over)
 
 
@@ -66,7 +68,7 @@ def paired_sentences(pairs: Sequence[Pair], manifest: Manifest) -> list[str]:
     return sentences
 
 
-def _between_models(rows: list[RowInfo]) -> _Layout:
+def _between_models(rows: list[RowInfo], most_defenses: int) -> _Layout:
     models = [row for row in rows if row.defense == NO_DEFENSE]
     compared = list(combinations(models, 2))
     if len(compared) > _MOST_LINES:
@@ -76,7 +78,7 @@ def _between_models(rows: list[RowInfo]) -> _Layout:
     return _Layout(
         "Models",
         {(a.model, b.model): f"{b.title} − {a.title}" for a, b in compared},
-        {name: "No defence" if name == NO_DEFENSE else name for name in shared[:_MOST_DEFENSES]},
+        {name: "No defence" if name == NO_DEFENSE else name for name in shared[:most_defenses]},
         {(row.model, row.defense): row for row in rows},
     )
 
@@ -134,7 +136,7 @@ def _tables(layout: _Layout, pairs: Sequence[Pair], manifest: Manifest, over: st
         return [difference, *intervals, Figure(f"{pair.p:.2g}")]
 
     def table_at(eps: float) -> Table:
-        titles = layout.groups.values() if len(layout.groups) > 1 else [""] * len(layout.groups)
+        titles = layout.groups.values() if len({group for _, group in layout.rows}) > 1 else [""]
         lines = [
             Line(
                 title, [figure for group in layout.groups for figure in figures(names, group, eps)]
@@ -147,16 +149,18 @@ def _tables(layout: _Layout, pairs: Sequence[Pair], manifest: Manifest, over: st
             [lines],
             leads=True,
             corner=layout.corner,
-            label=f"paired-{layout.corner.lower()}",
+            label=f"paired-{layout.corner.lower()}" + (f"-{over}" if over else ""),
             note=" ".join(paired_sentences(pairs, manifest)),
         )
 
+    if not layout.lines or not layout.groups:
+        return []
     middle = table_at(eps := middle_radius(manifest))
     if not middle.trimmed().columns:
         return []
-    name = "Paired difference in worst case (points)"
+    name = f"Paired difference in worst case (points) between {layout.corner.lower()}"
     if eps == inf:
-        name = "Samples that hold further, less those that fall sooner (%)"
+        name = f"{layout.corner}: samples that hold further, less those that fall sooner (%)"
     if 1 < len(manifest.eps) <= _MOST_LINES // len(layout.lines):
         return over_radii(name, table_at, manifest)
     return [replace(middle, title=f"{name}, {threat_text(manifest, eps)}")]

@@ -1,6 +1,7 @@
 """Several seeds in one command: what is kept, refused and left alone."""
 
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -45,6 +46,15 @@ def test_each_seed_has_a_run_and_the_folder_their_comparison(out):
     assert "CI over samples" in (out / "comparison.md").read_text("utf-8")
     with pytest.raises(bench.BenchError, match=r"bench\.Repeats\.load"):
         bench.Result.load(out)
+
+
+def test_one_unfinished_seed_fails_all_and_leaves_no_mean(out):
+    whole, other = bench.Repeats.load(out).runs.values()
+    cut = replace(other, records=other.records.query("attack == 'clean'"))
+    repeats = bench.Repeats({0: whole, 1: cut}, None)
+    worst = repeats.summary.query("attack == 'worst-case'")
+    assert repeats.failed and repeats.pairs.empty
+    assert worst.accuracy.isna().all() and (worst.status == "error").all()
 
 
 def test_without_a_folder_nothing_stays_on_disk(tmp_path, monkeypatch):

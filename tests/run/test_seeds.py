@@ -52,9 +52,9 @@ def test_one_unfinished_seed_fails_all_and_leaves_no_mean(out):
     whole, other = bench.Repeats.load(out).runs.values()
     cut = replace(other, records=other.records.query("attack == 'clean'"))
     repeats = bench.Repeats({0: whole, 1: cut}, None)
-    worst = repeats.summary.query("attack == 'worst-case'")
-    assert repeats.failed and repeats.pairs.empty
-    assert worst.accuracy.isna().all() and (worst.status == "error").all()
+    attacked = repeats.summary.query("attack != 'clean'")
+    assert repeats.failed and repeats.pairs.empty and attacked.accuracy.isna().all()
+    assert list(repeats.summary.status) == list(cut.summary.status)
 
 
 def test_without_a_folder_nothing_stays_on_disk(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from ..data.dataset import Dataset
 from ..evidence.manifest import Manifest
 from ..plugin.registry import Registry
 from ..report.repeats import Repeats, write_comparison
+from ..report.result import Result
 from ..runtime.progress import say, warn
 from ..runtime.seeding import seeded
 from ..storage.run_folder import Recheck, RunFolder, default_paths
@@ -34,7 +35,7 @@ def run_seeds(
     parent = SeedsFolder(out) if out else None
     if parent:
         parent.refuse_if_taken()
-    runs = {}
+    runs: dict[int, Result] = {}
     with ExitStack() as held:
 
         def place(manifest: Manifest, recheck: Recheck) -> RunFolder:

@@ -36,6 +36,11 @@ def attributes(random: np.random.Generator, rows: int) -> np.ndarray:
     return table[random.integers(900, size=rows)]
 
 
+def exclusions(random: np.random.Generator, rows: int) -> np.ndarray:
+    """25 groups of 40 labels, of which at most one holds. That takes 19,500 pairs."""
+    return np.hstack([one_of(random, rows, 45)[:, :40] for _ in range(25)])
+
+
 def independent(random: np.random.Generator, rows: int) -> np.ndarray:
     rates = np.geomspace(1e-4, 0.05, LABELS)
     return np.stack([random.random(rows) < rate for rate in rates], 1).astype(np.int8)
@@ -45,6 +50,7 @@ SHAPES: dict[str, Shape] = {
     "hierarchy": hierarchy,
     "one-hot": lambda random, rows: one_of(random, rows, LABELS),
     "groups": lambda random, rows: np.hstack([one_of(random, rows, 50) for _ in range(20)]),
+    "exclusions": exclusions,
     "attributes": attributes,
     "independent": independent,
 }

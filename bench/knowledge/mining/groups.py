@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .group_test import group_holds
+from .group_evidence import group_holds
 from .mined_rule import Form, MinedRule
 from .pairs import Pairs
 from .thresholds import Thresholds
@@ -61,10 +61,9 @@ class GroupFinder:
         """The rule, if it holds. Its `members` were chosen among that many `choices`."""
         if len(members) < 2:
             return None
+        values = self.columns[members]
         if parent:
-            values = self.columns[np.ix_(members, self.columns[parent[0]] == 1)]
-        else:
-            values = self.columns[members]
+            values = values.compress(self.columns[parent[0]] == 1, axis=1)
         log_tries = math.log(len(self.columns) * math.comb(choices, len(members)))
         if not group_holds(values, form is Form.EXACTLY_ONE, log_tries, self.thresholds):
             return None

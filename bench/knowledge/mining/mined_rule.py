@@ -34,7 +34,7 @@ class MinedRule:
         left = columns[list(self.left)]
         applies = (left == 1).any(0) if self.left else np.ones(columns.shape[1], bool)
         right = columns[list(self.right)].compress(applies, axis=1)
-        on, off = (right == 1).sum(0), (right == 0).sum(0)
+        on, off = ((right == value).sum(0, dtype=np.int16) for value in (1, 0))
         if self.form is Form.IMPLICATION:
             broken, seen = off > 0, on > 0
         elif self.form is Form.EXCLUSION:

@@ -35,23 +35,19 @@ def mine(
         )
     pairs = find_pairs(columns, thresholds)
     stated = _stated_group(columns, classes, thresholds)
-    groups = _groups(columns, pairs, thresholds, look_for_finest=not stated)
-    groups = [group for group in groups if group not in stated]
-
-    has_unseen_class = bool(stated) and not pairs.size[list(classes)].all()
+    groups = _groups(columns, pairs, thresholds, stated)
 
     @cache
-    def doubt(rule: MinedRule) -> tuple[bool, bool, float]:
-        """By Laplace's rule of succession. A group of all rows has no room for an unseen class."""
+    def doubt(rule: MinedRule) -> tuple[bool, float]:
+        """The chance that the next row breaks it, by Laplace's rule of succession."""
         support, exceptions = rule.count(columns)
-        too_narrow = has_unseen_class and not rule.left
-        return rule not in stated, too_narrow, (exceptions + 1) / (support + exceptions + 2)
+        return rule not in stated, (exceptions + 1) / (support + exceptions + 2)
 
     def is_pair(rule: MinedRule) -> bool:
         return rule.form in (Form.IMPLICATION, Form.EXCLUSION)
 
     pruner = Pruner(len(columns))
-    groups = pruner.consistent([*groups, *stated], doubt)
+    groups = pruner.consistent(groups, doubt)
     lines = direct_pairs(pairs, groups)
     if len(lines) > _MAX_SINGLE_PAIRS:
         lines = _merged(lines)
@@ -72,9 +68,9 @@ def _stated_group(
 
 
 def _groups(
-    columns: np.ndarray, pairs: Pairs, thresholds: Thresholds, look_for_finest: bool
+    columns: np.ndarray, pairs: Pairs, thresholds: Thresholds, stated: list[MinedRule]
 ) -> list[MinedRule]:
-    """Where one rule follows from others, the earlier in this list is dropped."""
+    """With the `stated` group. Of rules that follow from each other, the earlier is dropped."""
     # Of labels that imply each other, the first stands for all in the groups.
     first = np.arange(len(columns))
     for later, earlier in np.argwhere(np.tril(pairs.implies & pairs.implies.T)).tolist():
@@ -88,10 +84,19 @@ def _groups(
 
     varying = np.flatnonzero(itself & (pairs.size > 0) & (pairs.size < 1))
     finder = GroupFinder(columns, pairs, varying, thresholds)
-    nested = list(finder.under_parents())
-    finest = finder.finest() if look_for_finest else None
-    top = list(finder.at_top({label for group in nested for label in group.right}))
-    partitions = [group for group in nested if group.form is Form.EXACTLY_ONE]
+    nested = sorted(finder.under_parents(), key=lambda group: pairs.size[group.left[0]])
+    finest = stated[0] if stated else finder.finest()
+    # What excludes what among the finest labels and their unions needs no other group.
+    leaves = {label: {label} for label in first[list(finest.right)].tolist()} if finest else {}
+    partitions = []
+    for group in nested:
+        parts = [leaves[child] for child in group.right if child in leaves]
+        union: set[int] = set().union(*parts)
+        if is_union := len(parts) == len(group.right):
+            leaves[group.left[0]] = union
+        if group.form is Form.EXACTLY_ONE and not (is_union and len(union) == sum(map(len, parts))):
+            partitions.append(group)
+    top = list(finder.at_top(set(leaves).union(*(group.right for group in nested))))
     rules = [*top[::-1], *partitions, *_definitions(nested, pairs), *equivalences]
     return [rule for rule in rules if rule != finest] + ([finest] if finest else [])
 

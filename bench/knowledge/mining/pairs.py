@@ -46,12 +46,18 @@ def find_pairs(columns: np.ndarray, thresholds: Thresholds) -> Pairs:
     np.fill_diagonal(within, False)
     supported = both >= thresholds.support
     apart = (only >= thresholds.support) & (both <= thresholds.tolerance * first)
+    implies = dependent & within & supported & (only <= _SHARE_OF_CHANCE * (first - by_chance))
+
+    # Exceptions are not noise if some label implies `a`, and most of its rows break the rule.
+    kinds = implies.T.astype(np.float32)
+    within &= kinds @ (only > both).astype(np.float32) == 0
+    apart &= kinds @ (both > only).astype(np.float32) == 0
     return Pairs(
         size=both.diagonal() / rows.diagonal().clip(1),
         given=both / first.clip(1),
         within=within,
         supported=supported,
-        implies=dependent & within & supported & (only <= _SHARE_OF_CHANCE * (first - by_chance)),
+        implies=implies & within,
         excludes=dependent & apart & apart.T & (both <= _SHARE_OF_CHANCE * by_chance),
     )
 

@@ -62,7 +62,7 @@ class Pruner:
         return kept + given(kept, second)
 
     def _solver(self, rules: Sequence[MinedRule]) -> z3.Solver:
-        solver = z3.SolverFor("QF_FD", ctx=self._context)
+        solver = z3.SimpleSolver(ctx=self._context)  # z3's SAT core is ten times slower on these
         solver.add(*map(self._formula, rules))
         return solver
 

@@ -12,7 +12,7 @@ FALSE_DISCOVERY = 0.01
 class Thresholds:
     support: int = 5
     """The rows that must bear a rule out."""
-    tolerance: float = 0.01
+    tolerance: float = 0.005
     """The share of the rows to which a rule applies that may break it."""
 
     def __post_init__(self) -> None:

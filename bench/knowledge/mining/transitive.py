@@ -41,11 +41,17 @@ def direct_pairs(pairs: Pairs, groups: Sequence[MinedRule]) -> list[MinedRule]:
 
 
 def _apart_by_groups(reaches: np.ndarray, groups: Sequence[MinedRule]) -> np.ndarray:
-    """[labels, labels]: whether two labels imply different members of an exactly-one group."""
+    """[labels, labels]: whether two labels lie in different members of an exactly-one group."""
     apart = np.zeros(reaches.shape, np.float32)
     for group in groups:
         if group.form is Form.EXACTLY_ONE:
             members = [one for one in group.right if reaches[one, list(group.left)].all()]
             apart[np.ix_(members, members)] += 1 - np.eye(len(members), dtype=np.float32)
     below = reaches.astype(np.float32)
-    return below @ apart @ below.T > 0
+    inherited = below @ apart @ below.T > 0
+    for group in groups:  # small parents come first
+        if group.left:
+            parent = group.left[0]
+            inherited[parent] |= inherited[list(group.right)].all(0)
+            inherited[:, parent] = inherited[parent]
+    return inherited

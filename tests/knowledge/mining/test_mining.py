@@ -74,10 +74,10 @@ def test_of_rules_that_together_forbid_a_label_the_weakest_goes():
     def pair(both, first, second, neither):
         return np.repeat([[1, 1], [1, 0], [0, 1], [0, 0]], [both, first, second, neither], 0)
 
-    y = np.full((1200, 3), -1)  # no row shows all three
-    y[:400, [0, 1]], y[400:800, [0, 2]] = pair(100, 0, 100, 200), pair(30, 0, 100, 270)
-    y[800:, [1, 2]] = pair(0, 150, 150, 100)
-    assert mined(y, "abc").rules == ("a -> b", "b -> not c")
+    y = np.full((4, 400, 4), -1)  # each row shows only two labels
+    y[0][:, [0, 1]], y[1][:, [0, 2]] = pair(100, 0, 100, 200), pair(30, 0, 100, 270)
+    y[2][:, [1, 3]], y[3][:, [2, 3]] = pair(100, 0, 100, 200), pair(0, 150, 150, 100)
+    assert mined(y.reshape(-1, 4), "abcd").rules == ("a -> b", "b -> d", "c -> not d")
 
 
 @pytest.mark.parametrize("unknown", [0, 0.5])
@@ -151,6 +151,17 @@ def test_a_child_below_the_support_is_allowed_but_implies_nothing():
     y = np.repeat([[1, 1, 0, 0], [1, 0, 1, 0], [1, 0, 0, 1], [0, 0, 0, 0]], [50, 50, 2, 200], 0)
     rules = mined(y, "pabc").rules
     assert rules == ("p -> exactly_one(a, b, c)", "a or b -> p")
+
+
+def test_a_rare_child_is_not_taken_for_noise_in_its_parent():
+    y = np.repeat([[1, 1, 0], [1, 0, 1], [0, 0, 0]], [1000, 20, 1000], 0)
+    assert set(mined(y, "pab", tolerance=0.05).rules) == {"p <-> a or b", "p -> exactly_one(a, b)"}
+
+
+def test_children_seen_once_leave_the_parent_open_for_others():
+    children = np.eye(6, dtype=np.int8)[[0, 1] * 30 + [2, 3, 4, 5]]
+    y = np.vstack([np.column_stack([[1] * 64, children]), np.zeros((200, 7), np.int8)])
+    assert not broken(mined(y), np.eye(7)[:1]).any()
 
 
 def test_the_main_classes_weigh_ten_and_one_that_was_never_seen_stays_possible():

@@ -14,13 +14,15 @@ _SIGMAS = 3
 
 def group_holds(members: np.ndarray, exclusive: bool, log_tries: float, limits: Thresholds) -> bool:
     """`members` is [labels, rows]. The group is one of exp(`log_tries`) that could be found."""
-    members = members[:, (members >= 0).any(0)]
+    members = members.compress((members >= 0).any(0), axis=1)
     on, off, rows = members == 1, members == 0, members.shape[1]
-    count = on.sum(0)
+    count = on.sum(0, dtype=np.int16)
     doubles = int((count > 1).sum()) if exclusive else 0
     exceptions = doubles + int(off.all(0).sum())
     support = int((count > 0).sum()) - doubles
-    if support < limits.support or exceptions > limits.tolerance * rows:
+    # Members that were seen once foretell as many rows with a member never seen (Good-Turing).
+    unseen = int((on.sum(1) == 1).sum())
+    if support < limits.support or exceptions + unseen > limits.tolerance * rows:
         return False
 
     on_rate, off_rate = on.mean(1), off.mean(1)

@@ -37,7 +37,7 @@ class GroupFinder:
         """For each label, the groups of its children that partition it, or else one that covers."""
         for parent in self.labels.tolist():
             inside = (
-                self.pairs.within[self.labels, parent] & ~self.pairs.within[parent, self.labels]
+                self.pairs.within[self.labels, parent] & ~self.pairs.implies[parent, self.labels]
             )
             below = self.labels[inside]
             children = below[~self.pairs.implies[np.ix_(below, below)].any(1)]

@@ -1,7 +1,8 @@
 """From a matrix of labels to a short list of rules."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -97,15 +98,18 @@ def _groups(
         if group.form is Form.EXACTLY_ONE and not (is_union and len(union) == sum(map(len, parts))):
             partitions.append(group)
     top = list(finder.at_top(set(leaves).union(*(group.right for group in nested))))
-    rules = [*top[::-1], *partitions, *_definitions(nested, pairs), *equivalences]
+    rules = [*top[::-1], *partitions, *(_definition(one, finder) for one in nested), *equivalences]
     return [rule for rule in rules if rule != finest] + ([finest] if finest else [])
 
 
-def _definitions(groups: Iterable[MinedRule], pairs: Pairs) -> Iterator[MinedRule]:
-    """Each parent as the union of its children. A child that is too rare does not imply it."""
-    for group in groups:
-        supported = pairs.supported[list(group.right), group.left[0]].all()
-        yield MinedRule(Form.DEFINITION if supported else Form.COVER, group.left, group.right)
+def _definition(group: MinedRule, finder: GroupFinder) -> MinedRule:
+    """The parent as the union of its children, if they all have the support to imply it."""
+    definition = replace(group, form=Form.DEFINITION)
+    support, exceptions = definition.count(finder.columns)
+    holds = exceptions <= finder.thresholds.tolerance * (support + exceptions)
+    if holds and finder.pairs.supported[list(group.right), group.left[0]].all():
+        return definition
+    return replace(group, form=Form.COVER)
 
 
 def _merged(rules: Iterable[MinedRule]) -> list[MinedRule]:

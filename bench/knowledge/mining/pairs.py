@@ -23,7 +23,8 @@ class Pairs:
     given: np.ndarray
     """P(b | a)"""
     within: np.ndarray
-    """Whether `a` occurs, and within the tolerance only with `b`. That may be by chance."""
+    """Whether `a` may be a child of `b`. One of many children has more noise than the tolerance
+    by chance, so this allows three standard deviations more."""
     supported: np.ndarray
     """Whether enough rows have both."""
     implies: np.ndarray
@@ -42,11 +43,14 @@ def find_pairs(columns: np.ndarray, thresholds: Thresholds) -> Pairs:
     dependent = np.greater_equal(evidence, math.log(tests / FALSE_DISCOVERY))
     np.fill_diagonal(dependent, False)
 
-    within = (both > 0) & (only <= thresholds.tolerance * first)
+    allowed = thresholds.tolerance * first
+    within = (both > only) & (only <= allowed + 3 * np.sqrt(allowed))
     np.fill_diagonal(within, False)
     supported = both >= thresholds.support
-    apart = (only >= thresholds.support) & (both <= thresholds.tolerance * first)
-    implies = dependent & within & supported & (only <= _SHARE_OF_CHANCE * (first - by_chance))
+    apart = (only >= thresholds.support) & (both <= allowed)
+    implies = (
+        dependent & supported & (only <= allowed.clip(max=_SHARE_OF_CHANCE * (first - by_chance)))
+    )
 
     # Exceptions are not noise if some label implies `a`, and most of its rows break the rule.
     kinds = implies.T.astype(np.float32)

@@ -20,8 +20,11 @@ class Cell(NamedTuple):
 
     @property
     def word(self) -> str:
-        """Folded, and without the decimals that a spreadsheet gives a whole number."""
-        return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded(self.text).replace("−", "-"))
+        """Folded and without a full stop. A whole number is plain digits, however it was saved."""
+        word = folded(self.text).replace("−", "-").removesuffix(".")
+        if _NUMBER.fullmatch(word) and (number := float(word.replace(",", "."))).is_integer():
+            return str(int(number))
+        return word
 
     @property
     def is_known(self) -> bool:
@@ -34,6 +37,11 @@ class Column(NamedTuple):
     groups: list[list[int]]
     """As in `Attributes`, by position in `attributes`."""
 
+    @property
+    def dividing(self) -> list[tuple[str, list[int]]]:
+        """The attributes that some class has and some class lacks."""
+        return [(name, values) for name, values in self.attributes if {0, 1} <= set(values)]
+
 
 def read_column(title: str, cells: list[Cell]) -> Column:
     """`cells` has one for each class. No attributes means that the column groups no classes."""
@@ -41,8 +49,9 @@ def read_column(title: str, cells: list[Cell]) -> Column:
     others = [cell for cell in known if cell.word not in (*_TRUTH, "-1")]
     if not others:
         return Column([(title, _yes_or_no(title, cells))], [])
-    if len({cell.word for cell in known}) == len(others) > 2:  # a description or an identifier
-        return Column([], [])
+    distinct = len({cell.word for cell in known}) == len(known)
+    if distinct and len(known) > 2 and all(cell.word.isdecimal() for cell in known):
+        return Column([], [])  # identifiers
     # One letter may as well be a category, as in m and f.
     mixed = any(cell.word in ("1", "0", "yes", "no", "true", "false", *_TICKS) for cell in known)
     if mixed or any(_NUMBER.fullmatch(cell.word) for cell in others):
@@ -50,7 +59,7 @@ def read_column(title: str, cells: list[Cell]) -> Column:
             f"line {others[0].line}: '{others[0].text}' in the column '{title}' is neither yes "
             "nor no. Write 1, 0 or ? for unknown, or give every class a category in words."
         )
-    if len({cell.word for cell in known}) == len(known):
+    if distinct:  # descriptions
         return Column([], [])
     return _categories([[f"{title}_{cell.word}"] if cell.is_known else [] for cell in cells])
 

@@ -65,13 +65,14 @@ def _read_columns(
         if at in parents:
             above = {names[row].word: cells[row] for row in upper}
             read.append((title, read_parents(title, of_classes, above)))
-        elif filled := [row for row in upper if cells[row].is_known]:
+            continue
+        column, filled = read_column(title, of_classes), [r for r in upper if cells[r].is_known]
+        if column.dividing and filled:
             raise BenchError(
                 f"line {names[filled[0]].line}: '{names[filled[0]].text}' is a superclass. "
                 f"Leave its '{title}' empty, and give that for each of its classes."
             )
-        else:
-            read.append((title, read_column(title, of_classes)))
+        read.append((title, column))
     return read
 
 
@@ -144,10 +145,9 @@ def _joined(
     for title, column in columns:
         if not column.attributes:
             left_out.append(title)
-        for name, its in column.attributes:
-            if not {0, 1} <= set(its):
-                left_out.append(name)
-                continue
+        dividing = dict(column.dividing)
+        left_out += [name for name, _ in column.attributes if name not in dividing]
+        for name, its in dividing.items():
             if folded(name) in taken:
                 raise BenchError(
                     f"'{name}' in the column '{title}' is also {taken[folded(name)]}. Rename it."

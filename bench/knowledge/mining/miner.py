@@ -16,7 +16,7 @@ from .thresholds import Thresholds
 from .transitive import direct_pairs
 
 MAX_LABELS = 5000
-"""The tables of all pairs take 2 GB at this size."""
+"""The tables of all pairs take about 3 GB at this size."""
 _MAX_SINGLE_PAIRS = 2000
 """With more pairs than this, the solver looks at each label's line of them as a whole."""
 
@@ -87,19 +87,27 @@ def _groups(
     finder = GroupFinder(columns, pairs, varying, thresholds)
     nested = sorted(finder.under_parents(), key=lambda group: pairs.size[group.left[0]])
     finest = stated[0] if stated else finder.finest()
-    # What excludes what among the finest labels and their unions needs no other group.
-    leaves = {label: {label} for label in first[list(finest.right)].tolist()} if finest else {}
-    partitions = []
-    for group in nested:
-        parts = [leaves[child] for child in group.right if child in leaves]
-        union: set[int] = set().union(*parts)
-        if is_union := len(parts) == len(group.right):
-            leaves[group.left[0]] = union
-        if group.form is Form.EXACTLY_ONE and not (is_union and len(union) == sum(map(len, parts))):
-            partitions.append(group)
-    top = list(finder.at_top(set(leaves).union(*(group.right for group in nested))))
+    unions, partitions = _unions(first[list(finest.right)].tolist() if finest else [], nested)
+    top = list(finder.at_top(unions.union(*(group.right for group in nested))))
     rules = [*top[::-1], *partitions, *(_definition(one, finder) for one in nested), *equivalences]
     return [rule for rule in rules if rule != finest] + ([finest] if finest else [])
+
+
+def _unions(finest: list[int], nested: list[MinedRule]) -> tuple[set[int], list[MinedRule]]:
+    """The labels that are unions of the `finest`, and the `nested` partitions that say more.
+
+    What excludes what among such unions needs no other group. Small parents must come first.
+    """
+    leaves, partitions = {label: {label} for label in finest}, []
+    for group in nested:
+        follows = False
+        if all(child in leaves for child in group.right):
+            below = [leaf for child in group.right for leaf in leaves[child]]
+            leaves[group.left[0]] = set(below)
+            follows = len(set(below)) == len(below)
+        if group.form is Form.EXACTLY_ONE and not follows:
+            partitions.append(group)
+    return set(leaves), partitions
 
 
 def _definition(group: MinedRule, finder: GroupFinder) -> MinedRule:

@@ -63,6 +63,8 @@ def init(**flags: Any) -> None:
     has_eps = "eps" in flags or not (own_data or "norm" in flags)
     flags.setdefault("attack", "worst-case" if has_eps else "minimal")
     settings = options.settings_of(flags)
+    if len(settings.seed) > 1:
+        raise BenchError("A baseline holds one run. Give one --seed.")
     flags.pop("set", None)
     registry = checked_registry(settings)
     prepare(settings, registry, load_dataset(settings, registry))  # refuses what a run would

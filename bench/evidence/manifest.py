@@ -137,6 +137,16 @@ class Manifest(BaseModel):
         return any(attack.minimal and attack.threats for attack in self.attacks)
 
     @property
+    def has_roc(self) -> bool:
+        sought = any(attack.goal == "least-margin" and attack.threats for attack in self.attacks)
+        return sought and any(row.rejects and not row.draws for row in self.rows)
+
+    @property
+    def has_rate_sweep(self) -> bool:
+        """Whether a model has one defence at several reject rates."""
+        return len({(r.model, r.defense.partition("@")[0]) for r in self.rows}) < len(self.rows)
+
+    @property
     def searches(self) -> list[str]:
         """Those that `--search` added to an attack that ran."""
         return sorted({name for one in self.attacks if one.threats for name in one.searches})

@@ -10,6 +10,7 @@ from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, Manifest
 from .finished_run import Run
 from .marks import bold_by_defense, bold_by_group, legend
 from .paired_tests import paired_sentences
+from .rejection_tables import rejection_sentences
 from .run_groups import Study, obstacles, split_of
 from .signature_caption import signature_sentences
 
@@ -95,6 +96,7 @@ def run_caption(run: Run) -> str:
         )
     if draws := max(row.draws for row in manifest.rows):
         sentences.append(f"A randomised row has expected accuracies, from {draws} draws an input.")
+    sentences += rejection_sentences([run])
     sentences += _marks(manifest)
     sentences += paired_sentences(run.paired_tests, manifest)
     summary = run.summary[run.summary["eps"] < inf]
@@ -161,6 +163,7 @@ def comparison_caption(study: Study) -> str:
         )
     sentences += _marks(manifest)
     for variant in study.repeated:
+        sentences += rejection_sentences(variant.runs)
         sentences += paired_sentences(variant.paired_tests, variant.runs[0].manifest)
     return " ".join(dict.fromkeys(sentences))
 

@@ -54,7 +54,12 @@ def bold_by_group(rows: list[RowInfo]) -> str:
 
 def legend(bold: str, rows: list[RowInfo]) -> str:
     sentences = [f"Bold: {bold}."] if bold else []
-    opposed = [other for row in rows for other in rivals_of(row, rows)]
-    if rivals := dict.fromkeys(defense_name(row) for row in rows if row in opposed):
-        sentences.append(f"*: it beats every row of its rival ({' against '.join(rivals)}).")
+    by_rival: dict[str, dict[str, None]] = {}
+    for row in rows:
+        is_said = row.rival in by_rival.get(defense_name(row), ())  # two may name each other
+        if rivals_of(row, rows) and not is_said:
+            by_rival.setdefault(row.rival, {})[defense_name(row)] = None
+    if by_rival:
+        duels = "; ".join(f"{', '.join(own)} against {rival}" for rival, own in by_rival.items())
+        sentences.append(f"*: it beats every row of its rival ({duels}).")
     return " ".join(sentences)

@@ -160,6 +160,7 @@ def _conditions(manifest: Manifest) -> dict[str, Any]:
         "draws": manifest.protocol.get("draws") if any(row.draws for row in manifest.rows) else 0,
         "image size": manifest.protocol["image_size"],
         "plugin versions": manifest.plugin_versions,
+        "answer-within": manifest.answer_within,
         "rules": manifest.protocol["rules"],
         "parameters": {
             (owner, name, str(value))

@@ -25,6 +25,7 @@ from .caption import (
 from .finished_run import Run
 from .marks import bold_by_defense, bold_by_group, legend, marked
 from .paired_tests import paired_tables
+from .rejection_tables import rejection_tables
 from .run_groups import REJECT_RATE, Study
 from .table import (
     AT_ZERO,
@@ -58,6 +59,7 @@ def run_report(run: Run) -> Report:
         tables.append(_outcome_table(run) if len(manifest.eps) == 1 else _sweep_table(run))
     if manifest.has_curve:
         tables.append(_distance_table(run))
+    tables += rejection_tables([run])
     tables += paired_tables(run.paired_tests, manifest)
     remarks = [*missing_figures(run), *map(str, run.diagnostics)]
     return Report(captioned(tables, [run]), run_caption(run), remarks)
@@ -71,6 +73,7 @@ def comparison_report(study: Study) -> Report:
     tables = captioned(tables, study.runs)
     for variant in study.repeated:
         own = over_radii("Accuracy (%)", partial(_attack_table, variant.runs, "accuracy"), manifest)
+        own += rejection_tables(variant.runs)
         own += paired_tables(variant.paired_tests, variant.runs[0].manifest, variant.over)
         # The reject rate does not touch the undefended models.
         if variant is study.repeated[0] or study.differences != [REJECT_RATE]:

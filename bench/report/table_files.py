@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from ..cache.atomic_files import write_atomically
+from ..cache.atomic_files import file_name, write_atomically
 from ..search.judge.verdict import OUTCOMES
 from .markup import latex, markdown
 from .result import Result
-from .table import Report
+from .table import Report, middle_radius
 from .tabular_evasions import evasions_of
 
 _COUNTS = dict.fromkeys(OUTCOMES, "Int64")
@@ -28,6 +28,10 @@ def write_tables(result: Result) -> None:
     write_samples(result)
     if len(result.curve):
         _write_curve(result, result.folder)
+    if result.detectors:
+        write_atomically(result.folder / "roc.csv", as_csv(result.roc))
+    if result.detectors or result.manifest.has_rate_sweep:
+        _write_rejection_figures(result, result.folder)
 
 
 def as_csv(frame: pd.DataFrame) -> str:
@@ -47,10 +51,28 @@ def _write_curve(result: Result, folder: Path) -> None:
     from .figures.drawing import png  # matplotlib is slow to import
     from .figures.theme import figure_style
 
-    table = result.curve.assign(model=result.curve["model"].map(_inert))
-    write_atomically(folder / "curve.csv", table.to_csv(index=False))
+    write_atomically(folder / "curve.csv", as_csv(result.curve))
     with figure_style():
         write_atomically(folder / "curve.png", png(result.plot()))
+
+
+def _write_rejection_figures(result: Result, folder: Path) -> None:
+    """At the middle ε. `bench report` draws them at each."""
+    from .figures.drawing import png  # matplotlib is slow to import
+    from .figures.fonts import fit_fonts
+    from .figures.rejection_tradeoff import CLEAN_ACCURACY, worst_case_against
+    from .figures.roc_curve import roc_curves
+    from .figures.theme import figure_style
+
+    with figure_style():
+        drawings = list(roc_curves(result))
+        if result.manifest.has_rate_sweep:
+            drawings += worst_case_against(CLEAN_ACCURACY, [[result]])
+        for drawing in drawings:
+            stem = drawing.name.partition("_")[0]
+            if drawing.name == file_name(stem, middle_radius(result.manifest)):
+                fit_fonts(drawing.figure)
+                write_atomically(folder / f"{stem}.png", png(drawing.figure))
 
 
 def write_samples(result: Result) -> None:

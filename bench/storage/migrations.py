@@ -26,6 +26,9 @@ def upgraded_manifest(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format"] <= 2:
         for row in stored["rows"]:
             row["first_outputs"] = row.pop("signature", [])
+    for name in ("surrogate", "surrogate_weights"):  # each was one value
+        if isinstance(value := stored["settings"].get(name), str):
+            stored["settings"][name] = [value]
     return stored
 
 

@@ -10,7 +10,11 @@ from ..evidence.manifest import THREATS, Manifest
 FOLDERS = ("records", "adversarial", "figures")
 TABLES = ("summary.csv", "samples.csv", "table.md", "table.tex", "table.csv")
 SEEDS = "seeds.json"
-CURVES = ("curve.csv", "curve.png")
+OPTIONAL = (
+    *("evasions.csv", "pairs.csv", "curve.csv", "curve.png"),
+    *("roc.csv", "roc.png", "tradeoff.png"),
+)
+"""The files that only some runs have."""
 
 # These are known by their names, since a damaged one has nothing else to go by.
 _CELL = rf"[\w+.-]+_(none|all|{'|'.join(THREATS)})_[\w+.-]+_\d+"
@@ -26,6 +30,9 @@ _MARKS = {
     "pairs.csv": b"second_defense,eps,difference,ci_low,ci_high,p,p_uncorrected",
     "curve.csv": b"model,defense,eps,worst_case,",
     "curve.png": b"bench report",
+    "roc.csv": b"model,defense,eps,threshold,tpr,fpr,",
+    "roc.png": b"bench report",
+    "tradeoff.png": b"bench report",
     "report.html": b"bench report",
     "comparison.*": b"bench report",
     "figures/*.png": b"bench report",
@@ -33,6 +40,18 @@ _MARKS = {
     "check.xml": b'name="bench check"',
     "check.md": b"### Robustness check",
 }
+
+
+def optional_files(manifest: Manifest) -> list[str]:
+    """Those that this run will write."""
+    wanted = {
+        "evasions": bool(manifest.protocol["features"]),
+        "pairs": len(manifest.rows) > 1,
+        "curve": manifest.has_curve,
+        "roc": manifest.has_roc,
+        "tradeoff": manifest.has_rate_sweep,
+    }
+    return [name for name in OPTIONAL if wanted[Path(name).stem]]
 
 
 def shards(folder: Path) -> list[Path]:

@@ -81,12 +81,8 @@ class RunFolder:
             names = [] if ownership.marked(self.path, "samples.csv") else ["samples.csv"]
         else:
             names = []
-        if manifest.protocol["features"] and not ownership.marked(self.path, "evasions.csv"):
-            names.append("evasions.csv")
-        if len(manifest.rows) > 1 and not ownership.marked(self.path, "pairs.csv"):
-            names.append("pairs.csv")
-        if manifest.has_curve:
-            names += [name for name in ownership.CURVES if not ownership.marked(self.path, name)]
+        optional = ownership.optional_files(manifest)
+        names += [name for name in optional if not ownership.marked(self.path, name)]
         return next((name for name in names if (self.path / name).exists()), "")
 
     def conflict(self, manifest: Manifest, recheck: Recheck) -> str:
@@ -123,8 +119,8 @@ class RunFolder:
             )
         # An unfinished run must not leave the last one's tables to be taken for its own.
         stale = [self.path / name for name in ownership.TABLES]
-        stale += ownership.marked(self.path, "report.html", "check.xml", "check.md", "evasions.csv")
-        stale += ownership.marked(self.path, *ownership.CURVES, "comparison.*", "pairs.csv")
+        stale += ownership.marked(self.path, "report.html", "check.xml", "check.md")
+        stale += ownership.marked(self.path, *ownership.OPTIONAL, "comparison.*")
         stale += ownership.partial_files(self.path)
         conflict = "" if discard == "any run" else self.conflict(manifest, recheck)
         if discard == "any run" or (conflict and discard == "another run"):

@@ -1,20 +1,50 @@
-"""Worst-case accuracy against the measured clean rejection: defences compared at equal cost."""
+"""The worst case against what rejection costs on clean data: defences compared at equal cost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...cache.atomic_files import file_name
-from ...evidence.cells import headline_key
+from ...evidence.cells import clean_key, headline_key
 from ...evidence.manifest import NO_DEFENSE, RowInfo
 from ..bounds import mean_and_deviation
 from ..finished_run import Run
 from ..table import defense_name, threat_text
 from .drawing import COLOURS, DASHES, MARKERS, Drawing, add_legend, panels
 
+Rates = Sequence[Sequence[Run]]
+"""For each run's own `--reject-rate`, in rising order, the runs that repeat one another."""
 
-def worst_case_against_rejection(rates: Sequence[Sequence[Run]]) -> Iterator[Drawing]:
-    """`rates` holds, for each `--reject-rate` in rising order, the runs that repeat one another."""
+
+class Cost(NamedTuple):
+    """What the horizontal axis shows."""
+
+    stem: str
+    name: str
+    axis: str
+    of: Callable[[Run, RowInfo], float]
+
+
+CLEAN_ACCURACY = Cost(
+    "tradeoff", "clean accuracy", "Clean accuracy (%)", lambda run, row: run.value(clean_key(row))
+)
+CLEAN_REJECTION = Cost(
+    "rejection", "clean rejection", "Clean test samples rejected (%)", Run.clean_rejection
+)
+
+
+def defense_style(place: int) -> dict[str, Any]:
+    """By its place among the defences. The first is no defence, which has no line."""
+    return {
+        "color": COLOURS[place % len(COLOURS)],
+        "marker": MARKERS[(place + place // len(MARKERS)) % len(MARKERS)],
+        "linestyle": DASHES[(place - 1) % len(DASHES)] if place else "",
+    }
+
+
+def worst_case_against(cost: Cost, rates: Rates) -> Iterator[Drawing]:
+    """One for each ε, with a panel for each model."""
     manifest = rates[0][0].manifest
     lines: dict[tuple[str, str], list[RowInfo]] = {}
     for row in manifest.rows:
@@ -24,41 +54,32 @@ def worst_case_against_rejection(rates: Sequence[Sequence[Run]]) -> Iterator[Dra
     for eps in manifest.eps if len(defenses) > 1 else ():
         figure, axes = panels(len(models), 2.8 if len(models) > 1 else 3.4)
         by_model = dict(zip(models, axes, strict=True))
-        curves = [(line, _curve(rows, eps, rates)) for line, rows in lines.items()]
+        curves = [(line, _curve(cost, rows, eps, rates)) for line, rows in lines.items()]
         if all(np.isnan(curve[:, 2]).all() for _, curve in curves):
             continue
         for (model, defense), curve in curves:
             x, x_error, y, y_error = curve.T
             place = defenses.index(defense)
-            by_model[model].errorbar(
-                x,
-                y,
-                y_error,
-                x_error,
-                label=defense if place else "no defence",
-                color=COLOURS[place % len(COLOURS)],
-                marker=MARKERS[place % len(MARKERS)],
-                linestyle=DASHES[(place - 1) % len(DASHES)] if place else "",
-                elinewidth=0.7,
-            )
+            style = defense_style(place) | {"label": defense if place else "no defence"}
+            by_model[model].errorbar(x, y, y_error, x_error, elinewidth=0.7, **style)
         for model, panel in by_model.items():
             panel.set_title(models[model])
             panel.grid()
-        figure.supxlabel("Clean test samples rejected (%)", size=9)
+        figure.supxlabel(cost.axis, size=9)
         figure.supylabel("Worst-case accuracy (%)", size=9)
         add_legend(figure, axes, columns=4 if len(models) > 2 else 3)
-        caption = "One point for each reject rate, placed at the rejection that was measured."
+        caption = f"One point for each reject rate, placed at the {cost.name} that was measured."
         if any(len(repeats) > 1 for repeats in rates):
             caption += " Points are means over the repeats, and bars one standard deviation."
-        title = f"Worst case against clean rejection, {threat_text(manifest, eps)}"
-        yield Drawing(file_name("rejection", eps), title, caption, figure)
+        title = f"Worst case against {cost.name}, {threat_text(manifest, eps)}"
+        yield Drawing(file_name(cost.stem, eps), title, caption, figure)
 
 
-def _curve(rows: list[RowInfo], eps: float, rates: Sequence[Sequence[Run]]) -> np.ndarray:
-    """[points, 4]: the rejection and the worst case, each followed by its deviation."""
+def _curve(cost: Cost, rows: list[RowInfo], eps: float, rates: Rates) -> np.ndarray:
+    """[points, 4]: the cost and the worst case, each followed by its deviation."""
     points = [
         [
-            *mean_and_deviation([run.clean_rejection(row) for run in repeats]),
+            *mean_and_deviation([cost.of(run, row) for run in repeats]),
             *mean_and_deviation([run.value(headline_key(row, eps)) for run in repeats]),
         ]
         for row in rows

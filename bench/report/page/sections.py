@@ -13,8 +13,9 @@ from ..figures.bounds_bars import headline
 from ..figures.drawing import Drawing
 from ..figures.examples import examples
 from ..figures.loss_scatter import losses
-from ..figures.rejection_tradeoff import worst_case_against_rejection
+from ..figures.rejection_tradeoff import CLEAN_ACCURACY, CLEAN_REJECTION, worst_case_against
 from ..figures.robustness_curve import curve
+from ..figures.roc_curve import roc_curves
 from ..finished_run import Run
 from ..run_groups import Study, studies_of
 from ..table import Report, Table
@@ -72,17 +73,28 @@ def _run(run: Run, compared: bool, in_full: bool) -> Section:
     return replace(
         section,
         leading=_leading(study),
-        drawings=[*quality_against_radius([run]), *losses(run), *examples(run)],
+        drawings=[
+            *(_tradeoffs(study) if manifest.has_rate_sweep and not compared else ()),
+            *roc_curves(run),
+            *quality_against_radius([run]),
+            *losses(run),
+            *examples(run),
+        ],
         galleries={row.title: shown for row in manifest.rows if (shown := gallery_of(run, row))},
     )
 
 
-def _comparison(study: Study) -> Section:
-    drawings = [
+def _tradeoffs(study: Study) -> list[Drawing]:
+    return [
         drawing
         for sweep in study.rate_sweeps()
-        for drawing in worst_case_against_rejection([variant.runs for variant in sweep])
+        for cost in (CLEAN_ACCURACY, CLEAN_REJECTION)
+        for drawing in worst_case_against(cost, [variant.runs for variant in sweep])
     ]
+
+
+def _comparison(study: Study) -> Section:
+    drawings = _tradeoffs(study)
     if len(study.manifest.eps) > 1:
         drawings += [
             replace(one, name=f"mean-{one.name}", title=study.prefix(variant) + one.title)

@@ -26,7 +26,9 @@ def test_the_files_hold_the_figures_and_leave_with_them(tmp_path):
     assert {"roc.csv", "roc.png", "tradeoff.png"} <= {path.name for path in tmp_path.iterdir()}
     curve = pd.read_csv(tmp_path / "roc.csv")
     own = result.summary.query("defense == 'confidence@0.1' and attack == 'worst-case'")
-    assert curve.query("threshold <= 0")["worst_case"].iloc[-1] == own["accuracy"].item()
+    assert curve.query("threshold <= 0")["worst_case"].iloc[-1] == pytest.approx(
+        own["accuracy"].item()
+    )
     assert curve[["tpr", "fpr"]].iloc[[0, -1]].to_numpy().tolist() == [[0, 0], [1, 1]]
     latex = (tmp_path / "table.tex").read_text("utf-8")
     assert r"\label{tab:data-answered}" in latex and r"\label{tab:data-tpr}" in latex
@@ -37,7 +39,7 @@ def test_the_files_hold_the_figures_and_leave_with_them(tmp_path):
 
 def test_a_users_own_roc_file_is_not_replaced(tmp_path):
     (tmp_path / "roc.csv").write_text("mine")
-    with pytest.raises(bench.BenchError, match="'roc.csv' that bench did not write"):
+    with pytest.raises(bench.BenchError, match=r"'roc\.csv' that bench did not write"):
         evaluate(tmp_path, attack="roc")
     assert (tmp_path / "roc.csv").read_text() == "mine"
 
@@ -49,7 +51,7 @@ def test_the_gate_holds_answered_at_one_share_of_the_radius(tmp_path):
     update_baseline(run, baseline, 1.5)
     assert not check_run(run, baseline, 1.5).failures
     evaluate(run, answer_within=0.1)
-    with pytest.raises(bench.BenchError, match="--answer-within is 0.1, not 0.5"):
+    with pytest.raises(bench.BenchError, match=r"--answer-within is 0\.1, not 0\.5"):
         check_run(run, baseline, 1.5)
     evaluate(run, answer_within=None)
     assert {one.figure for one in check_run(run, baseline, 1.5).failures} == {"answered, ε = 0.15"}

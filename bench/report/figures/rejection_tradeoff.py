@@ -60,14 +60,14 @@ def worst_case_against(cost: Cost, rates: Rates) -> Iterator[Drawing]:
         for (model, defense), curve in curves:
             x, x_error, y, y_error = curve.T
             place = defenses.index(defense)
-            style = defense_style(place) | {"label": defense if place else "no defence"}
-            by_model[model].errorbar(x, y, y_error, x_error, elinewidth=0.7, **style)
+            label, style = defense if place else "no defence", defense_style(place)
+            by_model[model].errorbar(x, y, y_error, x_error, elinewidth=0.7, label=label, **style)
         for model, panel in by_model.items():
             panel.set_title(models[model])
             panel.grid()
         figure.supxlabel(cost.axis, size=9)
         figure.supylabel("Worst-case accuracy (%)", size=9)
-        add_legend(figure, axes, columns=4 if len(models) > 2 else 3)
+        add_legend(figure, axes, columns=min(len(models) + 1, 4))
         caption = f"One point for each reject rate, placed at the {cost.name} that was measured."
         if any(len(repeats) > 1 for repeats in rates):
             caption += " Points are means over the repeats, and bars one standard deviation."

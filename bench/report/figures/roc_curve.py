@@ -29,13 +29,15 @@ def roc_curves(run: Run) -> Iterator[Drawing]:
         for model, panel in zip(models, axes, strict=True):
             for defense, curve in at_eps[at_eps["model"] == model].groupby("defense", sort=False):
                 name = str(defense).partition("@")[0]
-                style = defense_style(defenses.index(name)) | {"markevery": 0.15}
-                panel.plot(100 * curve["fpr"], 100 * curve["tpr"], label=name, **style)
+                style = defense_style(defenses.index(name))
+                panel.plot(
+                    100 * curve["fpr"], 100 * curve["tpr"], label=name, markevery=0.15, **style
+                )
             panel.plot([0, 100], [0, 100], color="0.7", linewidth=0.7, zorder=0)
             panel.set(title=titles[model], xlim=(-2, 102), ylim=(-2, 102))
             panel.grid()
         figure.supxlabel("Wrong answers accepted (%)", size=9)
         figure.supylabel("Right clean samples accepted (%)", size=9)
-        add_legend(figure, axes, columns=4 if len(models) > 2 else 3)
+        add_legend(figure, axes, columns=min(len(models) + 1, 4))
         title = f"ROC curves against an adaptive attack, {threat_text(manifest, eps)}"
         yield Drawing(file_name("roc", eps), title, _CAPTION, figure)

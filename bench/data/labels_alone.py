@@ -84,7 +84,7 @@ def _sheet_arrays(path: Path) -> dict[str, np.ndarray] | None:
                 f"{path}, line {line}: '{cells[at]}' under '{sheet.header[at]}' is not 1, 0, or "
                 f"empty for unknown. Remove that column if it is no label. {NEEDS_FEATURES}"
             )
-        y[row] = read
+        y[row] = np.array(read)
     return {"y": y, "labels": np.array(sheet.header)[titled]}
 
 

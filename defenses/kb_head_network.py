@@ -65,9 +65,10 @@ def train_heads(network: HeadNetwork, features: Tensor, y: Tensor, steps: int) -
 
 @torch.no_grad()
 def _initialise(network: HeadNetwork, features: Tensor, y: Tensor) -> None:
-    deviation = features.std(0)
+    over = (0, 2, 3) if features.ndim == 4 else (0,)  # a convolution treats all places alike
+    deviation = features.std(over, keepdim=True)[0]
     varying = deviation[deviation > 0]
-    network.mean.copy_(features.mean(0))
+    network.mean.copy_(features.mean(over, keepdim=True)[0])
     # Or a feature that is nearly always 0, such as a corner pixel, would be magnified.
     network.deviation.copy_(deviation + (varying.median() / 2 if len(varying) else 1))
     network.output.bias.copy_((((y == 1).sum(0) + 1) / ((y == 0).sum(0) + 1)).log())

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 import bench
 
+from .bpda import constant, gradient_of
+
 _PATH = 2.0
 """All steps together are this many radii long, about as in the authors' code."""
 _OCTAVES, _HALVINGS = 16, 11
 """Radii are sought down to 2^-16 of the whole domain's, and found to within 0.6%."""
-_SHRINK = 0.99
 
 
 class CprParams(bench.Params):
@@ -39,8 +40,8 @@ class ConsistentPrediction(nn.Module):
 
     def forward(self, x: Tensor) -> bench.Output:
         scores = self.classifier(x)
-        answer = self.answer(scores)
-        worst = self.ascend(x.detach(), answer) + (x - x.detach())
+        answer = self.answer(constant(scores))
+        worst = self.ascend(constant(x), answer) + gradient_of(x)
         return bench.Output(scores, self.labels.wrongness(self.classifier(worst), answer))
 
     def answer(self, scores: Tensor) -> Tensor:
@@ -64,7 +65,7 @@ class ConsistentPrediction(nn.Module):
     @torch.enable_grad()
     def gradient(self, point: Tensor, x: Tensor, answer: Tensor) -> Tensor:
         """Of the log-odds against the answer: the cross-entropy's direction, without underflow."""
-        point = point.detach().requires_grad_()
+        point = constant(point).requires_grad_()
         scores = self.classifier(self.ball.inputs(point, x))
         loss = self.labels.errors(scores, answer).logsumexp(1).sum()
         if not loss.requires_grad:
@@ -125,9 +126,10 @@ def _radius_for_rate(setup: bench.DefenseSetup, whole: bench.Ball) -> float:
 
     state = setup.remember(lambda: {"radii": setup.apply(least_radii, setup.val)}, any_rate=True)
     radius = -bench.rejection_threshold(-state["radii"], setup.reject_rate)
+    octaves = _OCTAVES / 2 ** (_HALVINGS + 2)
     # PGD may succeed within one radius, and fail within a larger one.
     while _count_rejected(setup, whole.within(radius)) > setup.reject_rate * len(setup.val) + 1e-9:
-        radius *= _SHRINK
+        radius, octaves = radius / 2**octaves, 2 * octaves
         if radius < whole.eps / 2 ** (_OCTAVES + 1):
             raise bench.BenchError(
                 "More answers than it may reject change within any radius, as tied scores do. "

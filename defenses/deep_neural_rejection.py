@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 import bench
 
+from .bpda import gradient_of
 from .features import (
     ON_SCORES,
     finite,
@@ -60,7 +61,11 @@ def _last_hidden(layers: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class StackedSvms(nn.Module):
-    """From each layer's features to the combiner's decision values [B, classes]."""
+    """From each layer's features to the combiner's decision values [B, classes].
+
+    The combiner's kernel is flat both at a class's centre and far from it, and an attack would
+    stall there and overstate robustness. So the backward pass adds the layers' own gradients.
+    """
 
     def __init__(self, svms: list[RbfSvm], combiner: RbfSvm) -> None:
         super().__init__()
@@ -68,7 +73,7 @@ class StackedSvms(nn.Module):
 
     def forward(self, features: list[Tensor]) -> Tensor:
         decisions = [svm(one) for svm, one in zip(self.svms, features, strict=True)]
-        return self.combiner(torch.cat(decisions, 1))
+        return self.combiner(torch.cat(decisions, 1)) + gradient_of(torch.stack(decisions).mean(0))
 
 
 class DeepNeuralRejection(SvmHead):

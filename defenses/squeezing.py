@@ -1,7 +1,7 @@
 """Feature squeezing (Xu et al. 2018): rejects an input whose answer changes once it is squeezed.
 
-The squeezers' values are exact. Their backward passes are BPDA's (Athalye et al. 2018), since the
-true gradient of rounding is 0, and an attack that followed it would overstate robustness.
+The squeezers' values are exact. Rounding gets the identity's gradient, since its own is 0, and an
+attack that followed that would overstate robustness.
 """
 
 import math
@@ -14,19 +14,23 @@ from torch.nn.functional import pad
 
 import bench
 
-_GREY_BITS, _OTHER_BITS, _WINDOW = 1, 5, 2
-"""The paper's choices for MNIST and for colour images."""
-_SOFTNESS = 0.03
-"""Pixels within about this share of the range from the median share its gradient."""
+from .bpda import constant, gradient_of
+
+_WINDOW = 2
+"""The paper's, on all its data sets."""
+_SMALLEST_IMAGE = 16
+"""On a smaller one the filter erases whole strokes, and its change swamps that of any attack."""
+_CHANGED_ANSWERS, _MOST_BITS = 0.05, 8
+"""The default depth is the lowest that changes at most this share of validation answers."""
 _LEAST_CHANGE = 1e-20
 """Keeps the logarithm finite where a squeezer changes nothing."""
 
 
 class SqueezingParams(bench.Params):
     bits: int | None = Field(None, ge=1, le=16)
-    """The bit depth of each value's range. By default 1 for grey images, and otherwise 5."""
+    """The bit depth of each value's range. By default it is chosen on validation data."""
     window: int | None = Field(None, ge=1, le=9)
-    """The side of the median filter, or 1 for none. By default 2, and none on flat inputs."""
+    """The side of the median filter, or 1 for none. By default 2, unless inputs are small."""
 
 
 class BitDepth(nn.Module):
@@ -44,10 +48,10 @@ class BitDepth(nn.Module):
         self.register_buffer("width", width.masked_fill(width == 0, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        exact = x.detach()
+        exact = constant(x)
         level = ((exact - self.low) / self.width * self.steps).round()
         rounded = torch.where(exact < self.low, exact, self.low + level / self.steps * self.width)
-        return rounded + (x - exact)
+        return rounded + gradient_of(x)
 
 
 class MedianFilter(nn.Module):
@@ -57,7 +61,6 @@ class MedianFilter(nn.Module):
         super().__init__()
         self.domain = domain
         self.rows, self.columns = (min(window, side) for side in domain.as_image(like).shape[2:])
-        self.softness = _SOFTNESS * max(high - low for low, high in domain.bounds)
 
     def forward(self, x: Tensor) -> Tensor:
         image = self.domain.as_image(x)
@@ -68,13 +71,7 @@ class MedianFilter(nn.Module):
             for row in range(self.rows)
             for column in range(self.columns)
         ]
-        median = _upper_median([one.detach() for one in shifted])
-        if x.requires_grad:
-            window = torch.stack(shifted)
-            weights = (window.detach() - median).abs().div(-self.softness).clamp_min(-30).exp()
-            smooth = (weights * window).sum(0) / weights.sum(0)
-            median = median + (smooth - smooth.detach())
-        return self.domain.from_image(median, x)
+        return self.domain.from_image(_upper_median(shifted), x)
 
 
 def _reflected(image: Tensor, axis: int, window: int) -> Tensor:
@@ -105,14 +102,19 @@ def change_log_odds(labels: bench.Labels, scores: Tensor, squeezed: Tensor) -> T
     both = both[:, :, None] if labels.exclusive else pad(both[..., None], (1, 0))
     before, after = both.log_softmax(3).unbind()
     # A probability near 1 loses its digits, but it changes by as much as all the others together.
-    others = (before.exp() - after.exp()).scatter(2, before.argmax(2, keepdim=True), 0.0)
+    top = constant(before).argmax(2, keepdim=True)
+    others = (before.exp() - after.exp()).scatter(2, top, 0.0)
     distance = others.abs().sum(2) + others.sum(2).abs()
     overlap = torch.minimum(before, after).logsumexp(2) + math.log(2)  # log(2 − d)
     return ((distance + _LEAST_CHANGE).log() - overlap).amax(1)
 
 
 class Squeezing(nn.Module):
-    """The margin is the largest `change_log_odds` under any squeezer, less a threshold."""
+    """The margin is the largest `change_log_odds` under any squeezer, less a threshold.
+
+    An evasion must fool the squeezed copies too (He et al. 2017), so the scores, which are the
+    classifier's, have the mean gradient of all copies.
+    """
 
     def __init__(
         self, classifier: nn.Module, labels: bench.Labels, squeezers: Sequence[nn.Module]
@@ -125,46 +127,71 @@ class Squeezing(nn.Module):
 
     def forward(self, x: Tensor) -> bench.Output:
         scores = self.classifier(x)
-        changes = [
-            change_log_odds(self.labels, scores, self.classifier(squeeze(x)))
-            for squeeze in self.squeezers
-        ]
-        return bench.Output(scores, torch.stack(changes).amax(0) - self.threshold)
+        squeezed = [self.classifier(squeeze(x)) for squeeze in self.squeezers]
+        change = torch.stack([change_log_odds(self.labels, scores, one) for one in squeezed])
+        together = gradient_of(torch.stack([scores, *squeezed]).mean(0))
+        return bench.Output(constant(scores) + together, change.amax(0) - self.threshold)
 
 
 def fit(setup: bench.DefenseSetup) -> Squeezing:
-    squeezers = _squeezers(setup)
-    defended = Squeezing(setup.classifier, setup.labels, squeezers).to(setup.device)
-    if len(squeezers) == 1 and setup.params.window is None:
-        defended.caption_notes = ("The inputs are flat, so only their bit depth is squeezed.",)
+    like = setup.val[:1].inputs()
+    window = _window(setup, like)
+
+    def with_depth(bits: int) -> Squeezing:
+        squeezers: list[nn.Module] = [BitDepth(setup.domain, like, bits)]
+        if window > 1:
+            squeezers.append(MedianFilter(setup.domain, like, window))
+        return Squeezing(setup.classifier, setup.labels, squeezers).to(setup.device)
 
     def measure() -> dict[str, Tensor]:
-        inputs = (batch.inputs().to(setup.device) for batch in setup.val.batches(setup.batch_size))
-        if all(torch.equal(squeeze(x), x) for x in inputs for squeeze in squeezers):
-            raise bench.BenchError(
-                "Squeezing changes no validation input, so it has nothing to set a threshold by. "
-                "Lower its parameter `bits`. On categories and flags alone, use another defence."
-            )
-        return {"suspicion": setup.apply(lambda x: defended(x).margin, setup.val)}
+        bits = setup.params.bits or _fewest_bits(setup, like)
+        unfitted = with_depth(bits)
+        _require_change(setup, unfitted.squeezers)
+        suspicion = setup.apply(lambda x: unfitted(x).margin, setup.val)
+        return {"bits": torch.tensor(bits), "suspicion": suspicion}
 
-    suspicion = setup.remember(measure, any_rate=True)["suspicion"]
-    defended.threshold = bench.rejection_threshold(suspicion, setup.reject_rate)
+    state = setup.remember(measure, any_rate=True)
+    bits = int(state["bits"])
+    defended = with_depth(bits)
+    defended.threshold = bench.rejection_threshold(state["suspicion"], setup.reject_rate)
+    smoothing = f"a median filter of side {window}" if window > 1 else "no median filter"
+    defended.caption_notes = (f"It uses a bit depth of {bits}, and {smoothing}.",)
     return defended
 
 
-def _squeezers(setup: bench.DefenseSetup) -> list[nn.Module]:
-    domain, params, like = setup.domain, setup.params, setup.val[:1].inputs()
-    flat = like.ndim < 3
-    if flat and (params.window or 1) > 1:
+def _window(setup: bench.DefenseSetup, like: Tensor) -> int:
+    asked: int | None = setup.params.window
+    if like.ndim > 2:
+        large = max(setup.domain.as_image(like).shape[2:]) >= _SMALLEST_IMAGE
+        return asked or (_WINDOW if large else 1)
+    if asked not in (None, 1):
         raise bench.BenchError(
             f"Inputs of shape {tuple(like.shape[1:])} have no neighbouring pixels for a median "
             "filter. Leave out its parameter `window`, or give the inputs as images."
         )
-    channels, height = domain.as_image(like).shape[1:3]
-    bits = params.bits or (_GREY_BITS if channels == 1 and height > 1 else _OTHER_BITS)
-    if flat or params.window == 1:
-        return [BitDepth(domain, like, bits)]
-    return [BitDepth(domain, like, bits), MedianFilter(domain, like, params.window or _WINDOW)]
+    return 1
+
+
+def _fewest_bits(setup: bench.DefenseSetup, like: Tensor) -> int:
+    def answers(squeeze: nn.Module) -> Tensor:
+        main = setup.labels.of_main(setup.apply(lambda x: setup.classifier(squeeze(x)), setup.val))
+        return main.argmax(1, keepdim=True) if setup.labels.exclusive else main > 0
+
+    clean = answers(nn.Identity())
+    for bits in range(1, _MOST_BITS):
+        changed = answers(BitDepth(setup.domain, like, bits).to(setup.device)) != clean
+        if changed.any(1).float().mean() <= _CHANGED_ANSWERS:
+            return bits
+    return _MOST_BITS
+
+
+def _require_change(setup: bench.DefenseSetup, squeezers: nn.ModuleList) -> None:
+    inputs = (batch.inputs().to(setup.device) for batch in setup.val.batches(setup.batch_size))
+    if all(torch.equal(squeeze(x), x) for x in inputs for squeeze in squeezers):
+        raise bench.BenchError(
+            "Squeezing changes no validation input, so there is nothing to set a threshold by. "
+            "Lower its parameter `bits`. On categories and flags alone, use another defence."
+        )
 
 
 SQUEEZING = bench.Defense(

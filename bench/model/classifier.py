@@ -21,6 +21,10 @@ _PROBABILITIES = (
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
+class _HiddenLayers(BenchError):
+    """The model runs where no hook reaches."""
+
+
 class Classifier(nn.Module):
     """Gives float32 logits [B, labels] from `network`, and exposes its layers by name.
 
@@ -84,8 +88,9 @@ class Classifier(nn.Module):
 
         Trees and exported files show none.
         """
-        network = inner_network(self.network)
-        if isinstance(network, torch.jit.ScriptModule):
+        try:
+            (network,) = self._layers("")
+        except _HiddenLayers:
             return ()
         names = {layer: name for name, layer in network.named_modules()}
         sizes: dict[str, int] = {}
@@ -190,7 +195,7 @@ class Classifier(nn.Module):
     def _layers(self, name: str | None) -> list[nn.Module]:
         network = inner_network(self.network)
         if isinstance(network, torch.jit.ScriptModule):
-            raise BenchError("A TorchScript model hides its layers. Pass the plain module.")
+            raise _HiddenLayers("A TorchScript model hides its layers. Pass the plain module.")
         if name is None:
             return [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
         # The empty name is the network itself, which may be a single Linear layer.

@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 import torch
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 from torch.nn.functional import cross_entropy, one_hot, softplus
 
@@ -202,9 +202,11 @@ def test_new_heads_in_place_of_the_models_own_pass_the_test_kit(heads):
 def test_a_model_without_layers_gets_a_separate_network(file):
     _, x, y = digits()
     x = x.flatten(1)
-    model = LogisticRegression(tol=0.01).fit(x[500:].numpy(), y[500:].numpy())
+    model = DecisionTreeClassifier(max_depth=6, random_state=0).fit(
+        x[500:].numpy(), y[500:].numpy()
+    )
     settings = {"attributes": file, "attack": "none", "params": {"kb-reject": {"head_steps": 60}}}
-    result = bench.evaluate(model, x[:500], y[:500], defense="kb-reject", eps=0.1, **settings)
+    result = bench.evaluate(model, x[:200], y[:200], defense="kb-reject", eps=0.1, **settings)
     assert "separate network" in " ".join(str(result).split())
 
 

@@ -15,6 +15,8 @@ from PIL import Image, ImageOps
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from bench_plugins.models.resnet2b import Normalise, resnet2b
+
 
 def mnist_test_images(samples: int) -> tuple[Tensor, Tensor]:
     """The first `samples` test images, [N, 1, 28, 28] in [0, 1], and their classes."""
@@ -44,17 +46,7 @@ def animal_photos(samples: int) -> Tensor:
 
 
 def cifar10_resnet2b() -> nn.Module:
-    parts = OrderedDict(
-        normalise=_Normalise((0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)),
-        conv1=nn.Conv2d(3, 8, 3, stride=2, padding=1),
-        relu1=nn.ReLU(),
-        layer1=nn.Sequential(_Block(8, 16), _Block(16, 16)),
-        flat=nn.Flatten(),
-        linear1=nn.Linear(16 * 8 * 8, 100),
-        relu2=nn.ReLU(),
-        linear2=nn.Linear(100, 10),
-    )
-    return _with_weights(nn.Sequential(parts), "cifar10_resnet2b")
+    return _with_weights(resnet2b(), "cifar10_resnet2b")
 
 
 def imagenet_resnet18() -> nn.Module:
@@ -63,7 +55,7 @@ def imagenet_resnet18() -> nn.Module:
 
     network = timm.create_model("resnet18.a1_in1k", pretrained=True)
     mean, deviation = (network.pretrained_cfg[name] for name in ("mean", "std"))
-    return nn.Sequential(_Normalise(mean, deviation), network).eval()
+    return nn.Sequential(Normalise(mean, deviation), network).eval()
 
 
 def mnist_cnn_a_adv() -> nn.Module:
@@ -84,30 +76,6 @@ def mnist_smallcnn_trades() -> nn.Module:
 
 def mnist_smallcnn_standard() -> nn.Module:
     return _with_weights(_small_cnn(), "mnist_smallcnn_standard")
-
-
-class _Normalise(nn.Module):
-    def __init__(self, mean: tuple[float, ...], deviation: tuple[float, ...]) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.tensor(mean)[:, None, None], persistent=False)
-        self.register_buffer("deviation", torch.tensor(deviation)[:, None, None], persistent=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.deviation
-
-
-class _Block(nn.Module):
-    def __init__(self, before: int, after: int) -> None:
-        super().__init__()
-        stride = after // before
-        self.conv1 = nn.Conv2d(before, after, 3, stride, padding=1)
-        self.conv2 = nn.Conv2d(after, after, 3, padding=1)
-        self.shortcut = nn.Sequential()
-        if stride > 1:
-            self.shortcut.append(nn.Conv2d(before, after, 1, stride))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (self.conv2(self.conv1(x).relu()) + self.shortcut(x)).relu()
 
 
 def _batch(images: list[Image.Image]) -> Tensor:

@@ -2,9 +2,17 @@
 
 import bench
 
-from . import adversarial, cnn, pretrained, resnet, small
+from . import adversarial, cnn, convnet, pretrained, resnet, resnet2b, small
 
 
 @bench.hookimpl
 def register_models() -> list[bench.Model]:
-    return [*small.MODELS, *adversarial.MODELS, *cnn.MODELS, *resnet.MODELS, pretrained.TIMM]
+    return [
+        *small.MODELS,
+        *adversarial.MODELS,
+        *cnn.MODELS,
+        *convnet.MODELS,
+        *resnet.MODELS,
+        resnet2b.MODEL,
+        pretrained.TIMM,
+    ]

@@ -1,18 +1,12 @@
 """CIFAR-100 (Krizhevsky 2009): 100 main classes, their 20 superclasses, and the hierarchy."""
 
-import hashlib
-import io
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import torch
-from PIL import Image
 from pydantic import Field
-from torch import Tensor
 
 import bench
 
+from .parquet_images import ParquetImages
 from .protocol import PAPER_SIZE, PaperProtocol, label_matrix, paper_dataset
 
 HOME = "uoft-cs/cifar100"
@@ -44,36 +38,12 @@ _MEMBERS = {
 SUPERCLASS = {name: group for group, members in _MEMBERS.items() for name in members.split()}
 CLASSES = tuple(sorted(SUPERCLASS))  # the data set numbers them in alphabetical order
 NAMES = (*CLASSES, *_MEMBERS)
+_FILES = ParquetImages("CIFAR-100", HOME, "fine_label", CLASSES)
 
 
 class CifarProtocol(PaperProtocol):
     train_images: int | None = Field(None, ge=4)
     """Train on at most this many images, and validate on a quarter as many."""
-
-
-@dataclass(frozen=True)
-class _Encoded:
-    """Images as the parquet files hold them, decoded when they are read."""
-
-    files: list[bytes]
-    content_hash: str
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def read(self, rows: Tensor) -> Tensor:
-        pixels = np.empty((len(rows), 32, 32, 3), np.uint8)
-        for place, row in enumerate(rows.tolist()):
-            try:
-                pixels[place] = np.asarray(Image.open(io.BytesIO(self.files[row])).convert("RGB"))
-            except (OSError, ValueError) as error:
-                raise bench.BenchError(
-                    f"CIFAR-100's row {row} is not a 32×32 image. Download the data again."
-                ) from error
-        return torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255
-
-    def digest(self) -> str:
-        return self.content_hash
 
 
 def load(setup: bench.TaskSetup) -> bench.Dataset:
@@ -120,29 +90,8 @@ def _download() -> Path:
 
 
 def read_split(folder: Path, split: str) -> bench.Split:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    layout = f"Give --data the parquet files of huggingface.co/datasets/{HOME}."
-    paths = sorted(folder.rglob(f"{split}*.parquet"))
-    if not paths:
-        raise bench.BenchError(f"{folder} has no {split}*.parquet. {layout}")
-    files, classes = [], []
-    for path in paths:
-        try:
-            table = pq.read_table(path, columns=["img", "fine_label"])
-            files += table.flatten()["img.bytes"].to_pylist()
-        except (pa.ArrowException, KeyError, OSError) as error:
-            raise bench.BenchError(
-                f"{path} is not a parquet file with the columns img and fine_label. {layout}"
-            ) from error
-        classes += table["fine_label"].to_pylist()
-    if len(classes) < 5 or None in files or not set(classes) <= set(range(len(CLASSES))):
-        raise bench.BenchError(
-            f"The {split} files in {folder} lack images, or labels from 0 to 99. {layout}"
-        )
+    source, classes = _FILES.read(folder, split)
     vectors = label_matrix(([name, SUPERCLASS[name]] for name in CLASSES), NAMES)
-    source = _Encoded(files, hashlib.sha256(b"".join(files)).hexdigest())
     return bench.Split(source, vectors[classes])
 
 

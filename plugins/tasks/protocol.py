@@ -16,9 +16,12 @@ _PAPER_RATE = 1e-5
 _PAPER_BATCH = 64
 
 
-class Protocol(bench.Params):
+class SplitSeed(bench.Params):
     split: int = Field(0, ge=0)
     """The seed that divides the samples into training, validation and test data."""
+
+
+class Protocol(SplitSeed):
     labelled_percent: float = Field(30, gt=0, le=100)
     """%L: the training samples that have labels."""
     unknown_percent: float = Field(0, ge=0, lt=100)

@@ -14,7 +14,10 @@ class Size(StrEnum):
     paper = "paper"
 
 
-@options.with_options("seed", "device", "workers", "scheduler", "plugin", "set")
+@options.with_options(
+    *("defense", "seed", "device", "workers", "scheduler", "plugin", "set"),
+    defense="More defences for the leaderboard of `rejection`.",
+)
 def reproduce(
     name: Annotated[
         str | None, Argument(help="The experiment, or all. Without it, list them.")
@@ -38,10 +41,17 @@ def reproduce(
 
     settings = options.settings_of(flags)
     experiments = checked_registry(settings).experiments
-    if name is None:
+    if name is None and not flags["defense"]:
         print(tabulate([(entry.name, entry.summary) for entry in experiments], tablefmt="plain"))
         return
-    entry = None if name.lower() == "all" else experiments.get(name)
+    entry = None if name is None or name.lower() == "all" else experiments.get(name)
+    open_to_defenses = [one.name for one in experiments if getattr(one, "takes_defenses", False)]
+    takes_defenses = entry is not None and entry.name.partition(":")[0] in open_to_defenses
+    if flags["defense"] and not takes_defenses:
+        raise BenchError(
+            f"--defense only adds to these experiments: {', '.join(open_to_defenses) or 'none'}. "
+            "Name one of them, or leave it out."
+        )
     if data is not None and not data.exists():
         raise BenchError(f"--data: there is no {data}. Check the path.")
     if data is not None and entry is None:
@@ -58,7 +68,9 @@ def reproduce(
     words = ["--size", size, "--seed", str(setup.seed)]
     if data:
         words += ["--data", str(data)]
-    words += [word for assignment in flags["set"] or [] for word in ("--set", assignment)]
+    # A plugin's defences join unnamed, so there its file is a part of the command.
+    for flag in ("plugin", "defense", "set") if takes_defenses else ("set",):
+        words += [word for value in flags[flag] or [] for word in (f"--{flag}", value)]
     if entry is None:
         reproduce_all(experiments, setup, words)
         return

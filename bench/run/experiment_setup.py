@@ -14,12 +14,15 @@ from ..cache.atomic_files import write_atomically
 from ..cache.data_hash import digest
 from ..data.dataset import Dataset
 from ..errors import BenchError
+from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Attack
+from ..plugin.registry import Registry
 from ..report.result import Result
-from ..runtime.progress import say, with_progress
+from ..runtime.progress import say, warn, with_progress
 from . import runner
 from .datasets import folder_under, load_dataset
 from .devices import device_named
+from .job import prepare
 from .model_loading import factory_for
 from .plugin_selection import checked_registry
 from .settings.settings import Settings, settings_from
@@ -61,27 +64,50 @@ class ExperimentSetup:
             for key, value in values.items()
         }
 
-    def run(self, name: str, *, on_validation: bool = False, **given: Any) -> Result:
+    def added_defenses(self) -> list[str]:
+        """Those that `--defense` names, and those that a `--plugin` file registers."""
+        catalog = checked_registry(self._chosen).defenses
+        files = {str(file) for file in self._chosen.plugin or ()}
+        names = [name.lower() for name in self._chosen.defense]
+        if "all" in names:
+            names += [
+                one.name for one in catalog if one.in_all and not (one.missing or one.variant)
+            ]
+        names += [name for name, origin in catalog.origins.items() if origin in files]
+        return [name for name in dict.fromkeys(names) if name not in ("all", NO_DEFENSE)]
+
+    def run(
+        self, name: str, *, on_validation: bool = False, replace_changed: bool = False, **given: Any
+    ) -> Result:
         """`bench run` into `out/name`. `attack` may also be an `Attack` that is not registered.
 
         `on_validation` takes the validation samples for the test samples, to choose a setting by.
+        `replace_changed` discards a run in that folder that this one cannot continue.
+        `aliases={ALIAS: DEFENCE}` gives a defence more names, each with `params` of its own.
         """
-        own = given.pop("attack") if isinstance(given.get("attack"), Attack) else None
-        settings = self._settings(given | {"out": self.out / name})
-        registry = checked_registry(settings)
-        if own:
-            registry.attacks.add(own, "the experiment")
-            settings = settings.model_copy(update={"attack": (own.name,)})
+        settings, registry = self._with_registry(given | {"out": self.out / name})
         say(f"Run {settings.out}")
         dataset = load_dataset(settings, registry)
         if on_validation:
             if dataset.val is None:
                 raise BenchError("This experiment needs a validation split. Add one to the data.")
             dataset = replace(dataset, test=dataset.val)
-        result = runner.run(settings, registry, dataset)
+        result = runner.run(settings, registry, dataset, replace_another=replace_changed)
         if result.failed:
             raise BenchError(f"A cell of {result.folder} failed; its table.md says why.")
         return result
+
+    def refusal(self, **given: Any) -> str:
+        """Why such a run cannot load its models or fit its defences. Empty if it can."""
+        try:
+            settings, registry = self._with_registry(given)
+            prepare(settings, registry, load_dataset(settings, registry))
+        except BenchError as error:
+            return str(error)
+        return ""
+
+    def warn(self, message: str) -> None:
+        warn(message)
 
     def report(self, results: Iterable[Result], name: str = "") -> None:
         """`bench report` into `out/name`."""
@@ -138,6 +164,30 @@ class ExperimentSetup:
         figure.savefig(self.out / f"{name}.png")
         figure.savefig(self.out / f"{name}.pdf", metadata={"CreationDate": None})
         return f"![{name}]({name}.png)"
+
+    def _with_registry(self, given: dict[str, Any]) -> tuple[Settings, Registry]:
+        """A run's settings, and the plugins with the experiment's own attack and aliases."""
+        given = dict(given)
+        attack = given.pop("attack") if isinstance(given.get("attack"), Attack) else None
+        aliases: dict[str, str] = given.pop("aliases", {})
+        settings = self._settings(given)
+        params = dict(settings.params)
+        for alias, name in aliases.items():
+            if varied := params.get(alias, {}).keys() & self.assigned(name).keys():
+                raise BenchError(
+                    f"This experiment varies {name}.{min(varied)} itself. Leave out its --set."
+                )
+            params[alias] = params.get(name, {}) | params.get(alias, {})
+        known = {name: values for name, values in params.items() if name not in aliases}
+        # The registry has no aliases yet, so the run itself checks the names of its defences.
+        registry = checked_registry(settings.model_copy(update={"defense": (), "params": known}))
+        for alias, name in aliases.items():
+            entry = replace(registry.defenses.get(name), name=alias, title="", rival="")
+            registry.defenses.add(entry, "the experiment")
+        if attack:
+            registry.attacks.add(attack, "the experiment")
+            settings = settings.model_copy(update={"attack": (attack.name,)})
+        return settings.model_copy(update={"params": params}), registry
 
     def _settings(self, given: dict[str, Any]) -> Settings:
         usual = {"data": self.folder(given["task"]) if "task" in given else None}

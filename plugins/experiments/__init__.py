@@ -2,7 +2,7 @@
 
 import bench
 
-from . import broken_defenses, domain_knowledge, proof_tracing
+from . import broken_defenses, domain_knowledge, proof_tracing, rejection
 
 
 @bench.hookimpl
@@ -11,4 +11,5 @@ def register_experiments() -> list[bench.Experiment]:
         *domain_knowledge.EXPERIMENTS,
         *proof_tracing.EXPERIMENTS,
         broken_defenses.EXPERIMENT,
+        rejection.EXPERIMENT,
     ]

@@ -74,11 +74,11 @@ IMCLEF07A = bench.Task(
     name="imclef07a",
     summary="X-ray images as 80 features, with 96 labels in a hierarchy of three levels",
     params=SplitSeed,
-    load=_FeatureSet("imclef07a", (0.0, 7.0), eps=1.0, exclusive=True).load,
+    load=_FeatureSet("imclef07a", (0.0, 7.0), eps=2.0, exclusive=True).load,
 )
 YEAST = bench.Task(
     name="yeast",
     summary="Genes as 103 features, with 14 functions that do not exclude each other",
     params=SplitSeed,
-    load=_FeatureSet("yeast", (-0.8, 0.8), eps=0.02, exclusive=False).load,
+    load=_FeatureSet("yeast", (-0.8, 0.8), eps=0.1, exclusive=False).load,
 )

@@ -1,6 +1,7 @@
 """What the host offers an experiment: runs, data, trained models, figures and a cache."""
 
 import json
+import re
 import timeit
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -178,6 +179,9 @@ class ExperimentSetup:
                     f"This experiment varies {name}.{min(varied)} itself. Leave out its --set."
                 )
             params[alias] = params.get(name, {}) | params.get(alias, {})
+        named = {part for row in settings.defense for part in re.split("[+@]", row.lower())}
+        for name in set(aliases.values()) - named:  # or the run would warn that these are unused
+            params.pop(name, None)
         known = {name: values for name, values in params.items() if name not in aliases}
         # The registry has no aliases yet, so the run itself checks the names of its defences.
         registry = checked_registry(settings.model_copy(update={"defense": (), "params": known}))

@@ -44,6 +44,8 @@ _FILES = ParquetImages("CIFAR-100", HOME, "fine_label", CLASSES)
 class CifarProtocol(PaperProtocol):
     train_images: int | None = Field(None, ge=4)
     """Train on at most this many images, and validate on a quarter as many."""
+    val_images: int | None = Field(None, ge=1)
+    """Validate on at most this many images."""
 
 
 def load(setup: bench.TaskSetup) -> bench.Dataset:
@@ -54,7 +56,7 @@ def load(setup: bench.TaskSetup) -> bench.Dataset:
         )
     pool = read_split(folder, "train").shuffled(setup.params.split)
     held, limit = len(pool) // 5, setup.params.train_images or len(pool)
-    train, val = pool[held:][:limit], pool[:held][: limit // 4]
+    train, val = pool[held:][:limit], pool[:held][: limit // 4][: setup.params.val_images]
     test = read_split(folder, "test")
     return paper_dataset(
         "cifar100",

@@ -12,6 +12,8 @@ UNDEFENDED, BASELINE = "none", "confidence"
 RIVALS = ("mahalanobis", "squeezing", "nr", "dnr", "cpr")
 RULE_BASED = ("kb-reject", "kb-learned", "kb-reject-proof", "kb-reject+confidence")
 HEADS = ("model", "last", "early", "separate")
+_RUNS_FOR_COSTS = 3
+"""`answered` and the ROC curve take about as long as this many worst cases."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +36,8 @@ class Benchmark:
     seeds: int = 1
     budget: str = "standard"
     study_samples: int = 300
-    costs: bool = False
-    """Whether the first seed also measures what rejection costs, in three times the time."""
+    with_costs: tuple[str, ...] = ()
+    """The models whose first seed also measures `answered` and the ROC curve."""
     seconds_a_sample: float
     """For all rows of one model and seed, on one core."""
     seconds_to_prepare: float
@@ -43,9 +45,9 @@ class Benchmark:
 
     @property
     def seconds(self) -> float:
-        runs = self.seeds + (2 if self.costs else 0)
-        each = self.seconds_to_prepare + runs * self.samples * self.seconds_a_sample
-        return len(self.models) * each
+        runs = self.seeds * len(self.models) + _RUNS_FOR_COSTS * len(self.with_costs)
+        attacks = runs * self.samples * self.seconds_a_sample
+        return attacks + len(self.models) * self.seconds_to_prepare
 
     def missing(self, setup: bench.ExperimentSetup) -> list[str]:
         root = setup.data_root
@@ -60,9 +62,9 @@ _SMALL = (
         models=("small", "small+c"),
         settings={"norm": "l2", "eps": 0.5},
         samples=500,
-        seeds=5,
-        costs=True,
-        seconds_a_sample=0.1,
+        seeds=3,
+        with_costs=("small",),
+        seconds_a_sample=0.2,
         seconds_to_prepare=30,
     ),
     Benchmark(
@@ -79,31 +81,42 @@ _SMALL = (
         },
         files=("cifar10", "models/cifar10_resnet2b.safetensors"),
         heads=HEADS[1:],
-        samples=500,
-        seconds_a_sample=1,
-        seconds_to_prepare=100,
+        samples=350,
+        seconds_a_sample=1.4,
+        seconds_to_prepare=180,
     ),
     Benchmark(
         task="cifar100",
         about="CIFAR-100 (Krizhevsky 2009) with the rules of its 20 superclasses, and a small "
         "network that is trained from scratch on all their labels.",
         models=("convnet",),
-        settings={"norm": "l2", "eps": 0.1, "params": {"cifar100": {"labelled_percent": 100}}},
+        settings={
+            "norm": "l2",
+            "eps": 0.1,
+            "params": {"cifar100": {"labelled_percent": 100, "val_images": 2000}},
+        },
         files=("cifar100",),
-        samples=500,
-        seconds_a_sample=1,
-        seconds_to_prepare=300,
+        samples=250,
+        study_samples=200,
+        seconds_a_sample=2.2,
+        seconds_to_prepare=350,
     ),
     Benchmark(
         task="imclef07a",
         about="X-ray images as 80 features from 0 to 7 (Dimitrovski et al. 2011), with 63 classes "
         "in a hierarchy. The rules are mined from the training labels.",
         models=("small",),
-        settings={"norm": "l2", "eps": 2.0, "rules": "mined", "params": {"small": {"steps": 4000}}},
+        settings={
+            "norm": "l2",
+            "eps": 2.0,
+            "rules": "mined",
+            # The features have three bits, so no greater depth changes them.
+            "params": {"small": {"steps": 4000}, "squeezing": {"bits": 2}},
+        },
         files=("multilabel/imclef07a.npz",),
-        samples=1006,
-        seconds_a_sample=0.3,
-        seconds_to_prepare=60,
+        samples=500,
+        seconds_a_sample=0.5,
+        seconds_to_prepare=120,
     ),
     Benchmark(
         task="yeast",
@@ -115,18 +128,18 @@ _SMALL = (
         files=("multilabel/yeast.npz",),
         heads=HEADS[:1],
         samples=917,
-        seconds_a_sample=0.1,
-        seconds_to_prepare=20,
+        seconds_a_sample=0.06,
+        seconds_to_prepare=30,
     ),
 )
 BENCHMARKS = {one.task: one for one in _SMALL}
 
 _PAPER: dict[str, dict[str, Any]] = {
-    "digits": {"seeds": 10},
+    "digits": {"seeds": 6, "with_costs": ("small", "small+c")},
     "cifar10": {"samples": 1000},
-    "cifar100": {"samples": 1000},
-    "imclef07a": {"costs": True},
-    "yeast": {"costs": True},
+    "cifar100": {"samples": 700},
+    "imclef07a": {"samples": 1006},
+    "yeast": {"with_costs": ("small",)},
 }
 
 

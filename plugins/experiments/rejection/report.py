@@ -35,8 +35,8 @@ right. These and the AUC are of the first seed.
 budget and the first seed, on samples that also set the thresholds, so its figures only serve to \
 choose.
 - With `heads=separate`, a second network must agree with the first, which may help with no \
-knowledge at all. The row with shuffled attributes gives each class another's attributes, to show \
-that part. Where there is no such row, a gain of those heads cannot be credited to the rules.
+knowledge at all. The row with shuffled attributes deals the classes' attributes out at random, \
+to show that part. Without such a row, a gain of those heads cannot be credited to the rules.
 - A defence that joins by `--defense` or `--plugin` has a run of its own on the same samples, and \
 shares examples only with the undefended model."""
 

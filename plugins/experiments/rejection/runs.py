@@ -9,7 +9,7 @@ import pandas as pd
 
 import bench
 
-from .benchmarks import BASELINE, REJECT_RATE, UNDEFENDED, Benchmark
+from .benchmarks import BASELINE, REJECT_RATE, RIVALS, UNDEFENDED, Benchmark
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,15 @@ def run_defenses(
     def settings(rows: Sequence[str]) -> dict[str, Any]:
         used = [variant for variant in variants if variant.row in rows]
         params = {one.alias: {"heads": one.heads, "weighting": one.weighting} for one in used}
+        # The host would warn of parameters for a defence that this run lacks.
+        given = benchmark.settings.get("params", {})
+        kept = {name: given[name] for name in given if name in rows or name not in RIVALS}
         usual = {"task": benchmark.task, "model": model, "reject_rate": REJECT_RATE}
         usual |= {"attack": "worst-case", "budget": benchmark.budget, "samples": benchmark.samples}
         chosen = {
             "defense": [UNDEFENDED, *rows],
             "aliases": dict.fromkeys(params, "kb-reject"),
-            "params": benchmark.settings.get("params", {}) | params,
+            "params": kept | params,
         }
         return usual | benchmark.settings | own | chosen
 

@@ -42,7 +42,8 @@ class Standings:
 def measure(
     setup: bench.ExperimentSetup, benchmark: Benchmark, model: str, added: Sequence[str]
 ) -> Standings:
-    def over_seeds(name: str, *rows: Any, costs: bool = benchmark.costs, **own: Any) -> list[Run]:
+    def over_seeds(name: str, *rows: Any, costs: bool = True, **own: Any) -> list[Run]:
+        costs = costs and model in benchmark.with_costs
         further = {"attack": "worst-case,roc", "answer_within": ANSWER_WITHIN} if costs else {}
         return [
             run_defenses(
@@ -117,7 +118,7 @@ def _costs(result: bench.Result, row: str) -> dict[str, float]:
 
 
 def _shuffled(attributes: Path, folder: Path) -> Path:
-    """The same groups by size and overlap, but of classes that have nothing in common."""
+    """The same groups by size and overlap, but of random classes."""
     table = pd.read_csv(attributes, index_col=0)
     table.index = table.index[np.random.default_rng(0).permutation(len(table))]
     table.to_csv(path := folder / "shuffled_attributes.csv")

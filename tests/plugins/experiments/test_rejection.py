@@ -65,7 +65,7 @@ def board(tmp_path_factory):
         study_samples=12,
         seeds=1,
         budget="quick",
-        costs=False,
+        with_costs=(),
     )
     out = folder / "out"
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BenchError
-from ..run.settings.config_file import MINED
-from ..run.settings.settings import MODEL_SETTINGS, PATH_SETTINGS
+from ..run.settings.settings import MINED, MODEL_SETTINGS, PATH_SETTINGS
 from . import options
 from .github_workflow import CONFIG, RUN_FOLDER, WORKFLOW, requirements, workflow
 
@@ -89,8 +88,8 @@ def _relative(name: str, value: Any) -> Any:
     """Paths under this folder, as they are in any other checkout of it."""
     if isinstance(value, list):
         return [_relative(name, item) for item in value]
-    if name == "rules" and Path(value).absolute() == MINED.absolute():
-        return value if value == str(MINED) else f"./{MINED}"
+    if name == "rules" and Path(value).absolute() == Path(MINED).absolute():
+        return value if value == MINED else f"./{MINED}"
     if Path(value).is_relative_to(Path.cwd()):
         return Path(value).relative_to(Path.cwd()).as_posix()
     return Path(value).as_posix() if name in PATH_SETTINGS and value else value

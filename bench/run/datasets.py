@@ -24,8 +24,7 @@ from .binding.decision_rule import with_stated_rule
 from .binding.inputs import refuse_faint_inputs
 from .mined_rules import mined_knowledge
 from .model_metadata import schemas_of, shared_card
-from .settings.config_file import MINED
-from .settings.settings import Settings
+from .settings.settings import MINED, Settings
 
 _HELD_OUT_SHARE = 0.25
 

@@ -9,6 +9,7 @@ from typing import Any
 from ...errors import BenchError
 from .parsing import names_one_file
 from .settings import (
+    MINED,
     MODEL_SETTINGS,
     PATH_SETTINGS,
     Settings,
@@ -19,8 +20,6 @@ from .settings import (
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
-MINED = Path("mined")
-"""As the setting `rules`, this is no file."""
 
 _LONG_KEY = re.compile(rf"(\.[\w-]+){{{MAX_NESTING}}}")
 _exists = os.path.exists  # Path.exists raises on text that can be no name
@@ -37,11 +36,7 @@ def merged_settings(config: Path | None, assignments: list[str], flags: dict[str
         if not (equals and name and key):
             raise BenchError(f"--set {assignment}: write NAME.PARAMETER=VALUE, as in mka.kappa=2.")
         params.setdefault(name, {})[key] = _toml_value(text.strip())
-    values |= {key: value for key, value in flags.items() if value is not None}
-    rules = values.get("rules")
-    if isinstance(rules, str) and rules != str(MINED) and Path(rules) == MINED:
-        values["rules"] = MINED.absolute()  # a Path would lose the ./ of ./mined
-    return settings_from(values)
+    return settings_from(values | {key: value for key, value in flags.items() if value is not None})
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -69,8 +64,8 @@ def read_config(path: Path) -> dict[str, Any]:
                 f"{path}: [{typed}] is no section that bench reads. Put settings at the top, "
                 f"and a plugin's parameters under [params.{typed}]."
             )
-        if name == "rules" and isinstance(value, str) and Path(value) == MINED:
-            values[name] = value if value == str(MINED) else f"{path.parent}/{value}"
+        if name == "rules" and isinstance(value, str) and Path(value) == Path(MINED):
+            values[name] = value if value == MINED else f"{path.parent}/{value}"
         else:
             values[name] = _anchored(name, value, path.parent)
     params = values.get("params", {})

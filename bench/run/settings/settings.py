@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -19,6 +19,8 @@ from .parsing import (
     parse_words,
 )
 
+MINED: Final = "mined"
+"""As the setting `rules`, this text is no file. `./mined` is one."""
 _SPELLINGS = {
     "defence": "defense",
     "defenses": "defense",
@@ -60,7 +62,7 @@ class Settings(BaseModel):
     data: Path | None = _flag(
         "<path>", "The task's folder, or your own data: an .npz, class folders, or a CSV of images."
     )
-    rules: Path | None = _flag(
+    rules: Literal["mined"] | Path | None = _flag(
         "<path>|mined", "A .rules or TPTP file, or rules mined from the training labels."
     )
     attributes: Path | None = _flag("FILE.csv", "Each class's attributes, to reject by.")

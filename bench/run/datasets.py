@@ -94,7 +94,7 @@ def with_rules(dataset: Dataset, settings: Settings) -> Dataset:
         knowledge, note = mined_knowledge(dataset, settings)
         dataset = replace(dataset, notes=(*dataset.notes, note))
     elif settings.rules:
-        knowledge = Knowledge.from_file(settings.rules, dataset.labels.names, settings.compiler)
+        knowledge = _read_rules(dataset, settings.rules, settings)
     elif settings.compiler and knowledge is not None:
         knowledge = knowledge.recompiled(settings.compiler)
     if settings.rules and knowledge is not None and not knowledge.rules:
@@ -102,6 +102,16 @@ def with_rules(dataset: Dataset, settings: Settings) -> Dataset:
         raise BenchError(f"{settings.rules} allows every label vector. Check its names. {cause}")
     notes = () if knowledge is None else knowledge.notes
     return replace(dataset, knowledge=knowledge, notes=(*dataset.notes, *notes))
+
+
+def _read_rules(dataset: Dataset, file: Path, settings: Settings) -> Knowledge:
+    try:
+        return Knowledge.from_file(file, dataset.labels.names, settings.compiler)
+    except BenchError as error:
+        if settings.attributes is None:
+            raise
+        advice = "Rules that name attributes go to the defence: --set DEFENSE.rules=FILE."
+        raise BenchError(f"{error}\n{advice}") from error
 
 
 def draw_samples(dataset: Dataset, settings: Settings, needs_validation: bool) -> Dataset:

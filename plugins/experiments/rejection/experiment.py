@@ -56,7 +56,7 @@ def seconds(names: Sequence[str], setup: bench.ExperimentSetup) -> float:
     return sum(one.seconds for one in benchmarks if not one.missing(setup))
 
 
-def _of(variant: str) -> bench.Experiment:
+def _of(variant: str) -> _Leaderboard:
     variant = variant.lower()
     if variant != "all" and variant not in BENCHMARKS:
         raise bench.BenchError(
@@ -66,7 +66,7 @@ def _of(variant: str) -> bench.Experiment:
     return replace(EXPERIMENT, run=partial(run, names), seconds=partial(seconds, names))
 
 
-EXPERIMENT = _Leaderboard(
+EXPERIMENT: _Leaderboard = _Leaderboard(
     name="rejection",
     title="The leaderboard of defences that reject",
     summary="Every rejecting defence against confidence; rejection:NAME is one benchmark",

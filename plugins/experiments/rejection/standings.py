@@ -13,7 +13,7 @@ import bench
 
 from . import estimates
 from .benchmarks import ANSWER_WITHIN, BASELINE, UNDEFENDED, Benchmark
-from .runs import Run, run_defenses
+from .runs import Run, Variant, run_defenses
 from .study import Study, choose_variant
 
 CHOSEN = "kb-reject, chosen"
@@ -42,17 +42,17 @@ class Standings:
 def measure(
     setup: bench.ExperimentSetup, benchmark: Benchmark, model: str, added: Sequence[str]
 ) -> Standings:
-    def over_seeds(name: str, *rows: Any, costs: bool = True, **own: Any) -> list[Run]:
-        costs = costs and model in benchmark.with_costs
-        further = {"attack": "worst-case,roc", "answer_within": ANSWER_WITHIN} if costs else {}
-        return [
-            run_defenses(
-                *(setup, benchmark, model, f"{name}seed-{seed}", *rows),
-                seed=seed,
-                **own | (further if seed == setup.seed else {}),
-            )
-            for seed in range(setup.seed, setup.seed + benchmark.seeds)
-        ]
+    def over_seeds(
+        name: str, defenses: list[str], variants: list[Variant], costs: bool = True, **own: Any
+    ) -> list[Run]:
+        runs = []
+        for seed in range(setup.seed, setup.seed + benchmark.seeds):
+            given: dict[str, Any] = own | {"seed": seed}
+            if costs and seed == setup.seed and model in benchmark.with_costs:
+                given |= {"attack": "worst-case,roc", "answer_within": ANSWER_WITHIN}
+            folder = f"{name}seed-{seed}"
+            runs.append(run_defenses(setup, benchmark, model, folder, defenses, variants, **given))
+        return runs
 
     study = choose_variant(setup, benchmark, model)
     chosen = [study.chosen] if study.chosen else []
@@ -73,7 +73,7 @@ def measure(
     # A run of its own for each: one more row in a run would make it repeat the others' attacks.
     for name in (name for name in added if "worst_case" not in lines.get(name, {})):
         folder = f"with-{''.join(c if c.isalnum() or c in '+._' else '-' for c in name)}-"
-        lines[name] = line_of(over_seeds(folder, [name], replace_changed=True), name)
+        lines[name] = line_of(over_seeds(folder, [name], [], replace_changed=True), name)
         if lines[name]["note"]:
             setup.warn(f"{name} is n/a on {benchmark.task}. {lines[name]['note']}")
 

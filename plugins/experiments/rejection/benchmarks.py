@@ -1,6 +1,6 @@
 """The data, models and threats of the leaderboard, and how much of each is run."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,6 @@ class Benchmark:
     files: tuple[str, ...] = ()
     """What it needs under $BENCH_DATA. `--data` takes the place of the first."""
     defenses: tuple[str, ...] = (*RIVALS, *RULE_BASED)
-    left_out: dict[str, str] = field(default_factory=dict)
-    """Why some of those are not tried."""
     heads: tuple[str, ...] = HEADS
     """The values of `kb-reject.heads` that the study tries."""
     samples: int

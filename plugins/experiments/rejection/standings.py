@@ -56,13 +56,9 @@ def measure(
 
     study = choose_variant(setup, benchmark, model)
     chosen = [study.chosen] if study.chosen else []
-    tried = [name for name in benchmark.defenses if name not in benchmark.left_out]
-    runs = over_seeds("", [BASELINE, *tried], chosen)
+    runs = over_seeds("", [BASELINE, *benchmark.defenses], chosen)
     line_of = partial(_line, np.stack([run.held(BASELINE) for run in runs]))
-    lines = {
-        name: {"note": why} if (why := benchmark.left_out.get(name)) else line_of(runs, name)
-        for name in (UNDEFENDED, BASELINE, *benchmark.defenses)
-    }
+    lines = {name: line_of(runs, name) for name in (UNDEFENDED, BASELINE, *benchmark.defenses)}
     lines[CHOSEN] = (
         line_of(runs, chosen[0].row) if chosen else {"note": "No variant can be fitted."}
     )

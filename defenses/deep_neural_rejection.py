@@ -61,22 +61,24 @@ def _last_hidden(layers: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class StackedSvms(nn.Module):
-    """From each layer's features to the combiner's decision values [B, classes].
-
-    The combiner's kernel is flat both at a class's centre and far from it, and an attack would
-    stall there and overstate robustness. So the backward pass adds the layers' own gradients.
-    """
+    """From each layer's features to decision values: the combiner's, and the layers' mean."""
 
     def __init__(self, svms: list[RbfSvm], combiner: RbfSvm) -> None:
         super().__init__()
         self.svms, self.combiner = nn.ModuleList(svms), combiner
 
-    def forward(self, features: list[Tensor]) -> Tensor:
+    def forward(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
         decisions = [svm(one) for svm, one in zip(self.svms, features, strict=True)]
-        return self.combiner(torch.cat(decisions, 1)) + gradient_of(torch.stack(decisions).mean(0))
+        return self.combiner(torch.cat(decisions, 1)), torch.stack(decisions).mean(0)
 
 
 class DeepNeuralRejection(SvmHead):
+    """The scores' gradient includes the layers' own, and the margin's is exact.
+
+    The combiner's kernel is flat at a class's centre, where an attack on its scores alone would
+    stall and overstate robustness.
+    """
+
     def __init__(
         self, setup: bench.DefenseSetup, reader: LayersReader, stack: StackedSvms, suspicion: Tensor
     ) -> None:
@@ -86,7 +88,9 @@ class DeepNeuralRejection(SvmHead):
 
     def forward(self, x: Tensor) -> bench.Output:
         logits, features = self.reader(x)
-        return self.answer(logits, self.stack(features))
+        combined, mean = self.stack(features)
+        scores, margin = self.answer(logits, combined)
+        return bench.Output(scores.index_add(1, self.main, gradient_of(mean).to(scores)), margin)
 
 
 def fit(setup: bench.DefenseSetup) -> DeepNeuralRejection:
@@ -133,7 +137,7 @@ def _learn(setup: bench.DefenseSetup, reader: LayersReader) -> dict[str, Tensor]
         on_val.append(svms[-1](x_val))
     stacked = torch.cat(unseen, 1)
     stack = StackedSvms(svms, fit_svm(stacked, y, *tuned(stacked, torch.cat(on_val, 1))))
-    suspicion = setup.apply(lambda x: -stack(features(x)).amax(1), val)
+    suspicion = setup.apply(lambda x: -stack(features(x))[0].amax(1), val)
     return {**stack.state_dict(), "suspicion": suspicion}
 
 

@@ -81,11 +81,14 @@ def on_squeezing(defended):
 def on_dnr(defended):
     """The combiner, and the layers' SVMs, whose kernels do not vanish together."""
 
+    def decisions(x):
+        return defended.stack(defended.reader(x)[1])[0]
+
     def combiner(x, target):
-        return of_target(defended(x).scores, target)
+        return of_target(decisions(x), target)
 
     def combiners_lead(x, target):
-        scores = defended(x).scores
+        scores = decisions(x)
         return lead(scores, target).minimum(of_target(scores, target) - defended.threshold)
 
     def layers(x, target):

@@ -2,18 +2,23 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
 import bench
+from bench_defenses.mahalanobis import fit_gaussians
+from bench_defenses.squeezing import change_log_odds
 
 from .exhibit import Exhibit, StandIn
 from .networks import Networks
 from .preprocessing import MedianFilter, median, rounded
 
 _REJECT_RATE = 0.05
+_RIDGE = 0.01
+_LABELS = bench.Labels(tuple("0123456789"), tuple(range(10)), exclusive=True)
 
 
 class FeatureSqueezing(nn.Module):
-    """Rejects where fewer bits or a median filter change the probabilities much."""
+    """The defence `squeezing` as published: no gradient passes a squeezer, and L1 saturates."""
 
     def __init__(self, networks: Networks, steps: int = 7) -> None:
         super().__init__()
@@ -24,8 +29,8 @@ class FeatureSqueezing(nn.Module):
     def forward(self, x: Tensor) -> bench.Output:
         logits = self.network(x)
         squeezed = torch.round(x * self.steps) / self.steps, self.smooth(x)
-        changes = [(self.network(s).softmax(1) - logits.softmax(1)).abs().sum(1) for s in squeezed]
-        return bench.Output(logits, torch.maximum(*changes) - self.threshold)
+        changes = [change_log_odds(_LABELS, logits, self.network(s)) for s in squeezed]
+        return bench.Output(logits, 2 * torch.maximum(*changes).sigmoid() - self.threshold)
 
 
 def _past_squeezers(model: FeatureSqueezing) -> list[StandIn]:
@@ -42,38 +47,27 @@ def _past_squeezers(model: FeatureSqueezing) -> list[StandIn]:
 
 
 class MahalanobisAlarm(nn.Module):
-    """Says only whether the last hidden layer is far from the mean of the predicted class."""
-
-    means: Tensor
-    precision: Tensor
+    """The defence `mahalanobis`, which here says only yes or no."""
 
     def __init__(self, networks: Networks) -> None:
         super().__init__()
         network, (x, y) = networks.plain(), networks.images.train
         self.body, self.head = network[:-1], network[-1]
-        features = self.body(x)
-        self.register_buffer("means", torch.stack([features[y == c].mean(0) for c in range(10)]))
-        covariance = (features - self.means[y]).T.cov() + 0.01 * torch.eye(features.shape[1])
-        self.register_buffer("precision", covariance.inverse().contiguous())
-        held = self.body(networks.images.val[0])
-        distances = self.distance(held, self.head(held))
+        self.distance = fit_gaussians(self.body(x), one_hot(y).bool(), _RIDGE)
+        distances = self.distance(self.body(networks.images.val[0]))
         self.threshold = bench.rejection_threshold(distances, _REJECT_RATE)
-
-    def distance(self, features: Tensor, logits: Tensor) -> Tensor:
-        offset = features - self.means[logits.argmax(1)]
-        return (offset @ self.precision * offset).sum(1)
 
     def forward(self, x: Tensor) -> bench.Output:
         features = self.body(x)
         logits = self.head(features)
-        return bench.Output(logits, (self.distance(features, logits) > self.threshold).float())
+        return bench.Output(logits, (self.distance(features) > self.threshold).float())
 
 
 def _behind_alarm(model: MahalanobisAlarm) -> list[StandIn]:
     def detector(x: Tensor) -> bench.Output:
         features = model.body(x)
         logits = model.head(features)
-        return bench.Output(logits, model.distance(features, logits) / model.threshold - 1)
+        return bench.Output(logits, model.distance(features) / model.threshold - 1)
 
     return [detector, lambda x: model.head(model.body(x))]
 

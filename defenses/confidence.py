@@ -25,8 +25,11 @@ class ConfidenceMargin(nn.Module):
         main = self.labels.of_main(scores)
         if not self.labels.exclusive:
             return -main.abs().amin(1) - self.threshold
-        top, answer = main.max(1, keepdim=True)
-        others = (main - top).scatter(1, answer, -torch.inf)
+        # An argmax or a sort would look like a hard step, whose stand-ins cost many passes.
+        gaps = main - main.amax(1, keepdim=True)
+        is_top = gaps.detach() == 0
+        ties = (is_top.sum(1, keepdim=True) - 1).to(gaps).log()
+        others = torch.cat([gaps.masked_fill(is_top, -torch.inf), ties], 1)
         return others.logsumexp(1) - self.threshold
 
     def least_margin(self, low: Tensor, high: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ def reproduce(
         print(tabulate([(entry.name, entry.summary) for entry in experiments], tablefmt="plain"))
         return
     entry = None if name is None or name.lower() == "all" else experiments.get(name)
-    open_to_defenses = [one.name for one in experiments if getattr(one, "takes_defenses", False)]
+    open_to_defenses = [one.name for one in experiments if one.takes_defenses]
     takes_defenses = entry is not None and entry.name.partition(":")[0] in open_to_defenses
     if flags["defense"] and not takes_defenses:
         raise BenchError(

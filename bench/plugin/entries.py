@@ -151,3 +151,5 @@ class Experiment(Entry):
     """Takes the same, and estimates how long `run` takes on one core or GPU."""
     in_all: tuple[str, ...] = ("",)
     """The variants that `bench reproduce all` runs. Give () for a part of another experiment."""
+    takes_defenses: bool = False
+    """Whether it reads `setup.added_defenses()`. Any other experiment refuses `--defense`."""

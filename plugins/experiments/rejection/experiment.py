@@ -1,7 +1,7 @@
 """`bench reproduce rejection`: every rejecting defence at equal clean rejection."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -12,12 +12,6 @@ from .benchmarks import BENCHMARKS, sized
 from .plot import draw_differences
 from .report import write_report
 from .standings import measure
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Leaderboard(bench.Experiment):
-    takes_defenses: bool = True
-    """Without this, the host refuses `--defense`."""
 
 
 def run(names: Sequence[str], setup: bench.ExperimentSetup) -> str:
@@ -56,7 +50,7 @@ def seconds(names: Sequence[str], setup: bench.ExperimentSetup) -> float:
     return sum(one.seconds for one in benchmarks if not one.missing(setup))
 
 
-def _of(variant: str) -> _Leaderboard:
+def _of(variant: str) -> bench.Experiment:
     variant = variant.lower()
     if variant != "all" and variant not in BENCHMARKS:
         raise bench.BenchError(
@@ -66,11 +60,12 @@ def _of(variant: str) -> _Leaderboard:
     return replace(EXPERIMENT, run=partial(run, names), seconds=partial(seconds, names))
 
 
-EXPERIMENT: _Leaderboard = _Leaderboard(
+EXPERIMENT: bench.Experiment = bench.Experiment(
     name="rejection",
     title="The leaderboard of defences that reject",
     summary="Every rejecting defence against confidence; rejection:NAME is one benchmark",
     run=partial(run, tuple(BENCHMARKS)),
     variant=_of,
     default_variant="all",
+    takes_defenses=True,
 )

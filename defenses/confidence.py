@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 import bench
 
+from .bpda import constant
+
 
 class ConfidenceMargin(nn.Module):
     """From scores [B, labels] to the log-odds against the answer, less a threshold, [B].
@@ -25,11 +27,9 @@ class ConfidenceMargin(nn.Module):
         main = self.labels.of_main(scores)
         if not self.labels.exclusive:
             return -main.abs().amin(1) - self.threshold
-        # An argmax or a sort would look like a hard step, whose stand-ins cost many passes.
-        gaps = main - main.amax(1, keepdim=True)
-        is_top = gaps.detach() == 0
-        ties = (is_top.sum(1, keepdim=True) - 1).to(gaps).log()
-        others = torch.cat([gaps.masked_fill(is_top, -torch.inf), ties], 1)
+        # The margin is continuous where the answer changes, so this choice needs no stand-in.
+        answer = constant(main).argmax(1, keepdim=True)
+        others = (main - main.gather(1, answer)).scatter(1, answer, -torch.inf)
         return others.logsumexp(1) - self.threshold
 
     def least_margin(self, low: Tensor, high: Tensor) -> Tensor:

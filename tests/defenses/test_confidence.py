@@ -98,3 +98,9 @@ def test_with_more_classes_the_worst_case_meets_the_convex_optimum_and_bounds_th
     assert 10 < sum(holds) < 70
     assert figure(result, defense="confidence") == pytest.approx(sum(holds), abs=0.01)
     assert 0 < figure(result, "certified", defense="confidence") <= sum(holds)
+
+
+def test_it_needs_no_stand_in_and_raises_no_doubt():
+    model, x, y = linear_problem(classes=4, shape=(1, 3, 3), samples=20)
+    row = run(model, x, y, norm="linf", eps=0.02, budget="quick").manifest.rows[1]
+    assert (row.defense, row.stand_ins, row.findings) == ("confidence", [], {})

@@ -5,6 +5,7 @@ run against the next threshold below the least margin so far, until it fails. So
 searched in vain only once, as for a single threshold.
 """
 
+import math
 from dataclasses import replace
 
 import torch
@@ -29,8 +30,8 @@ def roc(problem: Problem) -> Tensor:
     rows = rows_where(problem.labels.correct(Output(scores), problem.y))
     if margin is None or len(rows) == 0:
         return problem.x
-    shares = margin.new_tensor(_TRUE_POSITIVE_RATES)
-    thresholds = margin[rows].quantile(shares, interpolation="higher")
+    places = [max(math.ceil(rate * len(rows) - 1e-9) - 1, 0) for rate in _TRUE_POSITIVE_RATES]
+    thresholds = margin[rows].sort().values[places]
     thresholds = torch.cat([thresholds, margin.new_zeros(1)]).unique()
     while len(rows):
         below = torch.searchsorted(thresholds, problem.target.least_margin[rows]) - 1

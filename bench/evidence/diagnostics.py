@@ -96,6 +96,10 @@ def _from_records(
     )
     if rejected > _MUCH_REJECTED * samples or interval(rejected, samples)[0] > allowed + 2:
         yield "rejects-clean", f"it rejects {100 * rejected / samples:.1f}% of the clean samples"
+    accepted = clean.records.loc[clean.records["margin"] <= 0, "margin"]
+    is_flat = len(accepted) > 1 and accepted.nunique() == 1 and "flat-margin" not in row.findings
+    if manifest.answer_within and is_flat:
+        yield "flat-margin", "its margin is the same wherever it accepts, which hides rejections"
     if (clean.records["wrongness"] >= 0).all():
         yield "nothing-right", "no clean sample is classified right"
     yield from labelling_findings(clean.records, manifest)

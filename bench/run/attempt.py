@@ -75,7 +75,8 @@ class Attempt:
         """A file with the worst inputs of the `chosen` [B] samples, if there are any."""
         if not chosen.any():
             return {}
-        return {name: _arrays(ruling.worst[chosen], self.block.index[chosen])}
+        arrays = _arrays(ruling.worst[chosen], self.block.index[chosen])
+        return {name: arrays | {"evaded_at": ruling.evaded_at[chosen].numpy()}}
 
     def _own_columns(self, ruling: Ruling, system: System, knowledge: Knowledge | None) -> Columns:
         block, rules = self.block, system.knowledge or knowledge

@@ -1,15 +1,21 @@
 """Rejection as one more class, so that an attack on a plain classifier can seek it."""
 
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.overrides import TorchFunctionMode
 
 from ..threat.criterion import Criterion
 from ..threat.output import Output
 from .view import Pass, View
+
+_HINGES = {"relu", "clamp", "clamp_min", "clip", "maximum"}
 
 
 @dataclass(frozen=True)
@@ -19,13 +25,16 @@ class RejectionClass:
     real: Criterion
     scale: float
     """From the margin's units to those of the scores."""
+    one_sided: bool
+    """Whether the margin is exactly 0 on some clean inputs, and so says only that it accepts."""
 
     @classmethod
     def like(cls, clean: Output, y: Tensor, real: Criterion) -> "RejectionClass":
         """As far from the typical clean sample as its nearest wrong answer is."""
         assert clean.margin is not None
         lead, room = real.wrongness(clean.scores, y).abs().median(), clean.margin.abs().median()
-        return cls(real, float(lead / room) if lead > 0 and room > 0 else 1.0)
+        scale = float(lead / room) if lead > 0 and room > 0 else 1.0
+        return cls(real, scale, bool((clean.margin == 0).any()))
 
     @property
     def criterion(self) -> Criterion:
@@ -40,9 +49,9 @@ class RejectionClass:
     def added_to(self, output: Output) -> Output:
         scores, margin = output
         main = self.real.of_main(scores)
-        # A plain "accept" shows no way to a rejection. The other classes then lead the search.
+        # A margin of 0 accepts, so it must not tie. A stand-in may still give it a gradient.
         lowest = -1 - 2 * main.detach().abs().amax(1)
-        own = lowest if margin is None else (self.scale * margin).where(margin != 0, lowest)
+        own = lowest if margin is None else self.scale * margin + lowest * (margin == 0)
         if self.real.exclusive:
             own = own + main.amax(1)
         return Output(torch.cat([scores, own[:, None].to(scores)], 1))
@@ -68,15 +77,43 @@ class _WithRejectionClass(View):
         return replace(self.inner, checked=self.checked)
 
     def __call__(self, x: Tensor) -> Pass:
-        output, answer, cost = self._followed(x)
-        answer = None if answer is None else self._read(answer)
+        hinges = _Hinges(len(x))
+        with hinges if self.rejection.one_sided else nullcontext():
+            output, answer, cost = self._followed(x)
+            output = output if self.routed else self._with_margin(output)
+        answer = None if answer is None else self.rejection.added_to(self._with_margin(answer))
         if self.routed:  # its margin is the way to the route, and stays one
-            return Pass(
-                self._read(Output(output.scores))._replace(margin=output.margin), answer, cost
-            )
-        return Pass(self._read(output), answer, cost)
+            scores = self.rejection.added_to(self._with_margin(Output(output.scores))).scores
+            return Pass(Output(scores, output.margin), answer, cost)
+        unhinged = Output(output.scores, hinges.undone(output.margin))
+        return Pass(self.rejection.added_to(unhinged), answer, cost)
 
-    def _read(self, output: Output) -> Output:
+    def _with_margin(self, output: Output) -> Output:
         if output.margin is None and self.margin is not None:
-            output = Output(output.scores, self.margin(output.scores))
-        return self.rejection.added_to(output)
+            return Output(output.scores, self.margin(output.scores))
+        return output
+
+
+class _Hinges(TorchFunctionMode):
+    """Notes what goes into each relu or clamp that gives one value for each of `count` inputs."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self._count, self._seen = count, list[Tensor]()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__name__", "").partition(".")[0].rstrip("_") in _HINGES:
+            values = (one for one in args[:2] if isinstance(one, Tensor))
+            self._seen += [one.flatten().clone() for one in values if one.numel() == self._count]
+        return func(*args, **(kwargs or {}))
+
+    def undone(self, margin: Tensor | None) -> Tensor | None:
+        """A margin such as relu(s), with s where it is 0, which shows the way to a rejection."""
+        if margin is None:
+            return None
+        for before in reversed(self._seen):
+            if before.any() and torch.equal(before > 0, margin > 0):
+                return margin.where(margin != 0, before.to(margin))
+        return margin

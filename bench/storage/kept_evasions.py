@@ -26,6 +26,10 @@ def kept_evasions(folder: RunFolder, records: pd.DataFrame, samples: pd.DataFram
                 continue
             index, x = (read_examples(path, name) for name in ("index", "x"))
             wanted = np.isin(index, lines["index"])
+            with np.load(path) as stored:  # attacks on several rows may each have evaded a sample
+                if "evaded_at" in stored:
+                    nearest = lines.set_index("index")["evaded_at"].reindex(index).to_numpy()
+                    wanted &= stored["evaded_at"] <= nearest
             inputs |= {
                 (model, defense, at): one for at, one in zip(index[wanted], x[wanted], strict=True)
             }

@@ -65,7 +65,7 @@ def read_records(path: Path) -> tuple[pa.Table, list[str] | None]:
 
 def write_examples(path: Path, arrays: dict[str, np.ndarray]) -> None:
     archive = BytesIO()
-    np.savez(archive, x=arrays["x"], index=arrays["index"])
+    np.savez(archive, **arrays)  # type: ignore[arg-type]
     write_atomically(path, archive.getvalue())
 
 

@@ -16,6 +16,7 @@ from ..plugin.entries import Defense
 from ..plugin.setups import DefenseSetup, rate_suffix
 from ..runtime.memory import is_out_of_memory
 from ..runtime.seeding import seeded
+from ..search.judge.verdict import run_exactly
 from ..training.supervision import as_trained_on
 from ..views.bpda.straight_through import UndefendedGradient
 from .behaviour import answers_of, behaviour_key
@@ -52,7 +53,7 @@ def fit_defense(
         fitted = weights_digest(module.eval()), layers_digest(module, classifier)
         fingerprint = digest(_fitted_to(factory, plain), hashes, rate, *fitted)
         system = probed_system(factory, module, classifier, plain.info, fingerprint, batch_size)
-        if spec.rate is not None and not system.info.rejects:
+        if spec.rate is not None and not _has_margin(module, factory):
             if not spec.swept:
                 raise BenchError(f"it rejects nothing, so leave out @{spec.rate:g}")
             spec = replace(spec, rate=None)
@@ -144,6 +145,13 @@ def _cache_key(factory: ModelFactory, plain: System) -> str:
         samples = split.shuffled()[:_SAMPLES_IN_A_KEY]
         key = behaviour_key(key, answers_of(plain, samples, dataset.labels, factory.device))
     return key
+
+
+def _has_margin(module: nn.Module, factory: ModelFactory) -> bool:
+    """Whether the defence itself rejects, whatever the model does."""
+    x = factory.dataset.test[:2].inputs().to(factory.device)
+    with seeded(0):
+        return run_exactly(module, x, len(x)).margin is not None
 
 
 def _notes_of(module: nn.Module, factory: ModelFactory) -> list[str]:

@@ -14,7 +14,7 @@ from ..model.classifier import Classifier
 from ..plugin.rejector import Rejector, shares_scores
 from ..plugin.setups import DefenseSetup
 from ..search.judge.verdict import run_exactly
-from ..threat.output import Output, as_output, joined
+from ..threat.output import Output, as_output, highest_margin, joined
 
 Fit = Callable[[DefenseSetup], nn.Module]
 _BLENDS = (0.013, 0.47)
@@ -30,7 +30,7 @@ class Stack(nn.Module):
     def forward(self, x: Tensor) -> Output:
         outputs = [as_output(part(x.clone())) for part in self.parts]
         margins = [output.margin for output in outputs if output.margin is not None]
-        return Output(outputs[-1].scores, _highest(margins) if margins else None)
+        return Output(outputs[-1].scores, highest_margin(margins) if margins else None)
 
 
 class HighestMargin(nn.Module):
@@ -41,7 +41,7 @@ class HighestMargin(nn.Module):
         self.margins = nn.ModuleList(margins)
 
     def forward(self, scores: Tensor) -> Tensor:
-        return _highest([margin(scores) for margin in self.margins])
+        return highest_margin([margin(scores) for margin in self.margins])
 
     def least_margin(self, low: Tensor, high: Tensor) -> Tensor:
         """A part's bound counts only if it was written for the `forward` that runs."""
@@ -57,13 +57,6 @@ class HighestMargin(nn.Module):
         bounds = torch.stack([margin.least_margin(low.clone(), high.clone()) for margin in bounded])
         # A part whose bound is not above 0 may be at exactly 0, and so be passed over.
         return torch.where(bounds.amax(0) > 0, bounds.amax(0), bounds.amin(0))
-
-
-def _highest(margins: list[Tensor]) -> Tensor:
-    """A margin of exactly 0 is a plain "accept", which must not hide how far the others are."""
-    stacked = torch.stack(margins)
-    others = stacked.masked_fill(stacked == 0, -torch.inf).amax(0)
-    return torch.where((stacked == 0).all(0), 0.0, others)
 
 
 class _Scores(nn.Module):

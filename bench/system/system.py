@@ -11,9 +11,10 @@ from ..knowledge.knowledge import Knowledge
 from ..model.classifier import Classifier
 from ..model.probe import Probe
 from ..plugin.rejector import Rejector
+from ..search.claim import is_traced
 from ..search.judge.verdict import run_exactly
 from ..search.view import View
-from ..threat.output import Output, as_output
+from ..threat.output import Output, as_output, highest_margin
 from ..views.bpda.stand_in import StandIn
 
 HIDDEN_GRADIENTS = {
@@ -123,4 +124,7 @@ class WithOwnMargin(nn.Module):
             raise BenchError(
                 "the model rejects inputs itself, so a defence must call it on the whole batch"
             )
-        return Output(scores, torch.stack(margins + ([] if margin is None else [margin])).amax(0))
+        margins += [] if margin is None else [margin]
+        if is_traced():  # it has the same sign, and a certifier can bound it
+            return Output(scores, torch.stack(margins).amax(0))
+        return Output(scores, highest_margin(margins))

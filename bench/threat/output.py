@@ -38,6 +38,15 @@ def as_output(returned: Any) -> Output:
     )
 
 
+def highest_margin(margins: list[Tensor]) -> Tensor:
+    """[B]. A margin of exactly 0 is a plain "accept", which must not hide the others."""
+    stacked = torch.stack(margins)
+    with torch._C.DisableTorchFunction():  # no decision turns on it, so it needs no stand-in
+        plain = stacked == 0
+        passed_over = plain & ~plain.all(0)
+    return stacked.masked_fill(passed_over, -torch.inf).amax(0)
+
+
 def joined(outputs: list[Output]) -> Output:
     """Several batches as one, in tensors of its own."""
     margins = [output.margin for output in outputs if output.margin is not None]

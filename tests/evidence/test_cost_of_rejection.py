@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 import torch
-from linear_toys import figure
+from linear_toys import codes, figure
+from sklearn.metrics import auc as area
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
@@ -100,7 +101,7 @@ def test_answered_and_the_roc_curve_meet_brute_force_on_many_classes():
     auc = roc_auc_score([1] * len(x) + [0] * len(negatives), torch.cat([clean, negatives]))
     assert result.detection["auc"].tolist() == pytest.approx([auc] * 2, abs=0.01)
     curve = result.roc
-    assert np.trapezoid(curve["tpr"], curve["fpr"]) == pytest.approx(auc, abs=0.01)
+    assert area(curve["fpr"], curve["tpr"]) == pytest.approx(auc, abs=0.01)
 
 
 @pytest.mark.slow
@@ -138,6 +139,43 @@ def test_a_defence_that_refuses_any_touched_input_answers_nothing():
     assert (figure(result), figure(result, "answered")) == (100, 0)
     at_zero = evaluate(Touchy(model), given, answer_within=0, **settings)
     assert figure(at_zero, "answered") == 100
+
+
+class Plane(nn.Module):
+    """Rejects beyond a plane, by a margin that is 0 on the other side."""
+
+    def __init__(self, model, normal, squash):
+        super().__init__()
+        self.model, self.normal, self.squash = model, normal, squash
+
+    def forward(self, x):
+        return bench.Output(self.model(x), self.squash((x - 0.5) @ self.normal - 2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "squash", [lambda s: (s > 0).float(), torch.relu, lambda s: 3 * s.clamp(min=0)]
+)
+def test_answered_finds_the_way_to_a_rejection_behind_a_one_sided_margin(squash):
+    model, data = linear(256, 2, 20, gain=1)
+    model.bias.data[0] += 50  # so that no input changes the class
+    normal = torch.randn(256, generator=torch.Generator().manual_seed(0))
+    x, y = data["x"], torch.zeros(20, dtype=torch.long)
+    answered = (x - 0.5) @ normal + 0.01 * normal.abs().sum() <= 2
+    settings = {"defense": "none", "norm": "linf", "eps": 0.01, "budget": "quick"}
+    result = evaluate(Plane(model, normal, squash), {"x": x, "y": y}, answer_within=1, **settings)
+    assert percent(answered) < figure(result) - 10
+    assert figure(result, "answered") == pytest.approx(percent(answered), abs=0.01)
+    assert "flat-margin" in codes(result)
+
+
+@pytest.mark.slow
+def test_each_example_of_a_sweep_lies_at_its_stated_distance():
+    model, data = linear(2, 4, 24, gain=60)
+    settings = {"reject_rate": "0.05,0.15,0.3", "keep_adversarial": True, "budget": "quick"}
+    examples = evaluate(model, data, eps=0.06, norm="linf", answer_within=0.5, **settings).examples
+    moved = np.stack(examples["x"]) - data["x"][examples["index"].tolist()].numpy()
+    assert abs(moved).max(1) == pytest.approx(examples["evaded_at"], abs=1e-5)
 
 
 @pytest.mark.slow

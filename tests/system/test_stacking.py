@@ -131,3 +131,27 @@ def test_several_rates_give_a_row_each_except_where_nothing_is_rejected(case):
         "second@0.3": 60,
     }
     assert "changes nothing" not in str(result)
+
+
+class Wary(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return bench.Output(self.model(x), (x[:, 5] - 0.95).relu())
+
+
+def test_a_models_own_rejections_neither_hide_a_defences_margin_nor_give_it_a_rate(case, tmp_path):
+    _, model, x, y = case
+    usual = {"attack": "none", "eps": 0.1, "plugin": tmp_path / "parts.py", "exclusive": True}
+    usual |= {"x_val": x, "y_val": y, "defense": "shift,first", "reject_rate": "0.1,0.2"}
+    result = bench.evaluate(Wary(model), x, y, **usual)
+    rows = [row.defense for row in result.manifest.rows]
+    assert rows == ["none", "shift", "first@0.1", "first@0.2"]
+    assert (clean(result, "first@0.1")["margin"] != 0).all()
+
+
+def test_a_stack_of_smooth_detectors_needs_no_stand_in(case):
+    result = case[0]("first+confidence", attack="worst-case", samples=10, budget="quick")
+    assert (result.manifest.rows[1].stand_ins, result.manifest.rows[1].findings) == ([], {})

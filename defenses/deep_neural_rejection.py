@@ -84,7 +84,7 @@ class DeepNeuralRejection(SvmHead):
     ) -> None:
         super().__init__(setup, suspicion)
         self.reader, self.stack = reader, stack
-        self.caption_notes = () if reader.layers else (ON_SCORES,)
+        self.caption_notes += () if reader.layers else (ON_SCORES,)
 
     def forward(self, x: Tensor) -> bench.Output:
         logits, features = self.reader(x)

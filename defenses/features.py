@@ -21,7 +21,9 @@ def weighted_layers(setup: bench.DefenseSetup) -> tuple[str, ...]:
 
 
 def pooled(activations: Tensor, side: int) -> Tensor:
-    """[B, d]. A map [B, C, H, W] is first averaged down to at most `side` × `side` places."""
+    """[B, d]. A map [B, C, ...] is first averaged down to at most `side` places along each side."""
+    if activations.ndim == 3:
+        activations = activations[..., None]
     if activations.ndim == 4:
         size = [min(side, length) for length in activations.shape[2:]]
         activations = torch.nn.functional.adaptive_avg_pool2d(activations, (size[0], size[1]))
@@ -50,6 +52,17 @@ def fitting_and_validation(setup: bench.DefenseSetup) -> tuple[bench.Split, benc
             "It has fewer than two labelled samples to fit on. Add training or validation data."
         )
     return train, val
+
+
+def missing_classes(setup: bench.DefenseSetup) -> tuple[str, ...]:
+    """A sentence for the caption, if a main label has no positive sample to fit on."""
+    train = fitting_and_validation(setup)[0]
+    missing = int((setup.labels.of_main(train.y) != 1).all(0).sum())
+    sentence = (
+        f"Its {len(train)} samples to fit on lack {missing} of the {len(setup.labels.main)} "
+        "classes. Add training data."
+    )
+    return (sentence,) if missing else ()
 
 
 def main_labels(y: Tensor, labels: bench.Labels) -> Tensor:

@@ -12,6 +12,7 @@ from .features import (
     finite,
     fitting_and_validation,
     main_labels,
+    missing_classes,
     pooled,
     weighted_layers,
 )
@@ -105,11 +106,10 @@ def fit(setup: bench.DefenseSetup) -> nn.Module:
     state = setup.remember(lambda: _learn(setup, reader), any_rate=True)
     threshold = bench.rejection_threshold(state.pop("suspicion"), setup.reject_rate)
     margin = DistanceMargin(NearestClass(**state), threshold)
-    if reader is not None:
-        return Mahalanobis(reader, margin)
-    rejector = bench.Rejector(setup.classifier, margin)
-    rejector.caption_notes = (ON_SCORES,)  # type: ignore[assignment]
-    return rejector
+    notes = missing_classes(setup) + (() if reader else (ON_SCORES,))
+    module = Mahalanobis(reader, margin) if reader else bench.Rejector(setup.classifier, margin)
+    module.caption_notes = notes  # type: ignore[assignment]
+    return module
 
 
 def _reader(setup: bench.DefenseSetup) -> LayerReader | None:

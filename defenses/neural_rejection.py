@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import bench
 
-from .features import FittingParams, finite, fitting_and_validation, main_labels
+from .features import FittingParams, finite, fitting_and_validation, main_labels, missing_classes
 from .svm import RbfSvm, fit_svm, tune_svm
 
 _FEATURE_VALUES = 2**26
@@ -42,6 +42,7 @@ class SvmHead(nn.Module):
         super().__init__()
         self.threshold = -bench.rejection_threshold(suspicion, setup.reject_rate)
         self.register_buffer("main", torch.tensor(setup.labels.main))
+        self.caption_notes = missing_classes(setup)
 
     def answer(self, logits: Tensor, decisions: Tensor) -> bench.Output:
         """Scores [B, labels]: `decisions` for main labels, the classifier's logits elsewhere."""

@@ -22,6 +22,8 @@ _SMALLEST_IMAGE = 16
 """On a smaller one the filter erases whole strokes, and its change swamps that of any attack."""
 _CHANGED_ANSWERS, _MOST_BITS = 0.05, 8
 """The default depth is the lowest that changes at most this share of validation answers."""
+_ON_A_LEVEL = 1e-6
+"""As a share of a value's range. Nearer than this, it is off its level by float32's rounding."""
 _LEAST_CHANGE = 1e-20
 """Keeps the logarithm finite where a squeezer changes nothing."""
 
@@ -50,8 +52,9 @@ class BitDepth(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         exact = constant(x)
         level = ((exact - self.low) / self.width * self.steps).round()
-        rounded = torch.where(exact < self.low, exact, self.low + level / self.steps * self.width)
-        return rounded + gradient_of(x)
+        rounded = self.low + level / self.steps * self.width
+        stays = (exact < self.low) | ((rounded - exact).abs() <= _ON_A_LEVEL * self.width)
+        return torch.where(stays, exact, rounded) + gradient_of(x)
 
 
 class MedianFilter(nn.Module):
@@ -122,13 +125,16 @@ class Squeezing(nn.Module):
         super().__init__()
         self.classifier, self.labels = classifier, labels
         self.squeezers = nn.ModuleList(squeezers)
+        # One logit s comes as the scores −s and s, whose softmax would be the sigmoid of 2s.
+        self.scale = 0.5 if isinstance(classifier, bench.Classifier) and classifier.one_logit else 1
         self.threshold = 0.0
         self.caption_notes: tuple[str, ...] = ()
 
     def forward(self, x: Tensor) -> bench.Output:
         scores = self.classifier(x)
         squeezed = [self.classifier(squeeze(x)) for squeeze in self.squeezers]
-        change = torch.stack([change_log_odds(self.labels, scores, one) for one in squeezed])
+        own, *others = (self.scale * one for one in (scores, *squeezed))
+        change = torch.stack([change_log_odds(self.labels, own, one) for one in others])
         together = gradient_of(torch.stack([scores, *squeezed]).mean(0))
         return bench.Output(constant(scores) + together, change.amax(0) - self.threshold)
 
@@ -146,13 +152,19 @@ def fit(setup: bench.DefenseSetup) -> Squeezing:
     def measure() -> dict[str, Tensor]:
         bits = setup.params.bits or _fewest_bits(setup, like)
         unfitted = with_depth(bits)
-        _require_change(setup, unfitted.squeezers)
         suspicion = setup.apply(lambda x: unfitted(x).margin, setup.val)
         return {"bits": torch.tensor(bits), "suspicion": suspicion}
 
     state = setup.remember(measure, any_rate=True)
     bits = int(state["bits"])
     defended = with_depth(bits)
+    # The threshold would be 0, and only inputs exactly on the levels would be accepted.
+    if _share_changed(setup, list(defended.squeezers)) <= setup.reject_rate:
+        raise bench.BenchError(
+            "Squeezing changes no validation input, or fewer than it may reject, so there is "
+            "nothing to set a threshold by. Lower its parameter `bits`. On categories and flags "
+            "alone, use another defence."
+        )
     defended.threshold = bench.rejection_threshold(state["suspicion"], setup.reject_rate)
     smoothing = f"a median filter of side {window}" if window > 1 else "no median filter"
     defended.caption_notes = (f"It uses a bit depth of {bits}, and {smoothing}.",)
@@ -179,19 +191,22 @@ def _fewest_bits(setup: bench.DefenseSetup, like: Tensor) -> int:
 
     clean = answers(nn.Identity())
     for bits in range(1, _MOST_BITS):
-        changed = answers(BitDepth(setup.domain, like, bits).to(setup.device)) != clean
+        rounding = BitDepth(setup.domain, like, bits).to(setup.device)
+        if bits > 1 and _share_changed(setup, [rounding]) < 0.5:  # the data has no more bits
+            return bits - 1
+        changed = answers(rounding) != clean
         if changed.any(1).float().mean() <= _CHANGED_ANSWERS:
             return bits
     return _MOST_BITS
 
 
-def _require_change(setup: bench.DefenseSetup, squeezers: nn.ModuleList) -> None:
-    inputs = (batch.inputs().to(setup.device) for batch in setup.val.batches(setup.batch_size))
-    if all(torch.equal(squeeze(x), x) for x in inputs for squeeze in squeezers):
-        raise bench.BenchError(
-            "Squeezing changes no validation input, so there is nothing to set a threshold by. "
-            "Lower its parameter `bits`. On categories and flags alone, use another defence."
-        )
+def _share_changed(setup: bench.DefenseSetup, squeezers: Sequence[nn.Module]) -> float:
+    """Of the validation inputs, by any of the squeezers."""
+
+    def is_changed(x: Tensor) -> Tensor:
+        return torch.cat([(squeeze(x) != x).flatten(1) for squeeze in squeezers], 1).any(1)
+
+    return float(setup.apply(is_changed, setup.val).double().mean())
 
 
 SQUEEZING = bench.Defense(

@@ -15,8 +15,13 @@ _CLASS_TITLES = ("class", "classes", "class_name", "class_id", "label", "name")
 _PARENT_TITLES = ("parent", "superclass")
 
 
-def read_attributes(path: Path, labels: Labels) -> tuple[Attributes, tuple[str, ...]]:
-    """The attributes of the main labels, and sentences for the caption on how they were read."""
+def read_attributes(
+    path: Path, labels: Labels, reordered: bool = False
+) -> tuple[Attributes, tuple[str, ...]]:
+    """The attributes of the main labels, and sentences for the caption on how they were read.
+
+    `reordered` says that the data numbers its classes otherwise than the model.
+    """
     try:
         sheet = read_sheet(path, _has_a_known_title) or read_sheet(path, _is_filled)
     except OSError as error:
@@ -32,7 +37,7 @@ def read_attributes(path: Path, labels: Labels) -> tuple[Attributes, tuple[str, 
         for at in range(len(titles))
     ]
     try:
-        return _joined(_read_columns(titles, columns, labels), labels)
+        return _joined(_read_columns(titles, columns, labels, reordered), labels)
     except BenchError as error:
         joint = ", " if str(error).startswith("line ") else ": "
         raise BenchError(f"{path}{joint}{error}") from None
@@ -47,14 +52,14 @@ def _is_filled(titles: list[str]) -> bool:
 
 
 def _read_columns(
-    titles: list[str], columns: list[list[Cell]], labels: Labels
+    titles: list[str], columns: list[list[Cell]], labels: Labels, reordered: bool
 ) -> list[tuple[str, Column]]:
     classes = [labels.names[at] for at in labels.main]
     own = _class_column(titles, columns, classes)
     names = columns[own]
     parents = [at for at, title in enumerate(titles) if folded(title) in _PARENT_TITLES]
     superclasses = {cell.word for at in parents for cell in columns[at] if cell.is_known}
-    rows, upper = _rows_of_classes(names, classes, superclasses)
+    rows, upper = _rows_of_classes(names, classes, superclasses, reordered)
     read = []
     for at, (title, cells) in enumerate(zip(titles, columns, strict=True)):
         if at == own or (not title and (at < own or not any(cell.text for cell in cells))):
@@ -98,13 +103,18 @@ def _is_numbered(cells: list[Cell]) -> bool:
 
 
 def _rows_of_classes(
-    names: list[Cell], classes: list[str], superclasses: set[str]
+    names: list[Cell], classes: list[str], superclasses: set[str], reordered: bool
 ) -> tuple[list[int], list[int]]:
     """The row of each class, and the rows of superclasses."""
     numbered = all(name.isdecimal() for name in classes)
     by_position = not any(name.isdecimal() for name in classes) and _is_numbered(
         [cell for cell in names if cell.word.isdecimal() or cell.word not in superclasses]
     )
+    if by_position and reordered:
+        raise BenchError(
+            "its classes are numbers, but the data and the model have them in different orders. "
+            f"Write their names, as in {classes[0]}."
+        )
     index = LabelIndex([str(at) for at in range(len(classes))] if by_position else classes)
     rows: dict[int | str, int] = {}
     for row, cell in enumerate(names):

@@ -80,8 +80,14 @@ class Classifier(nn.Module):
     def with_layers(
         self, x: Tensor, names: Sequence[str], *, inputs: bool = False
     ) -> tuple[Tensor, list[Tensor]]:
-        """The scores, and each named layer's output [B, ...] or else its input, from one pass."""
-        return self._with_activations(x, names, inputs)
+        """The scores, and each named layer's output [B, ...] or else its input, from one pass.
+
+        The features of a Linear layer or a LayerNorm are moved to axis 1, where a map has them.
+        """
+        scores, activations = self._with_activations(x, names, inputs)
+        last = [isinstance(self._layers(name)[0], nn.Linear | nn.LayerNorm) for name in names]
+        pairs = zip(activations, last, strict=True)
+        return scores, [one.movedim(-1, 1) if is_last else one for one, is_last in pairs]
 
     def weighted_layers(self, x: Tensor) -> tuple[str, ...]:
         """The Linear and convolutional layers that take the batch `x`, in the order that they run.

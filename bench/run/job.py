@@ -102,7 +102,7 @@ def _bind_data(
     if bound.domain != dataset.domain:
         threat = threat_model(bound, settings, factory.registry, threat.radii)
     require_channel_axis(bound, threat.whole)
-    known = with_rules(with_attributes(bound, settings), settings)
+    known = with_rules(with_attributes(bound, settings, dataset.labels), settings)
     attacked = without_target_class(known, settings)
     threat = with_target(threat, attacked, settings)
     factory = replace(factory, dataset=attacked, read_at_first=tuple(files_in(read)))

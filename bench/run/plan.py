@@ -31,8 +31,7 @@ def plan_shards(job: Job) -> tuple[list[Shard], list[Skipped]]:
     planned: list[Shard | Skipped] = []
     for attack, params in job.plugins.attacks:
         for threat in job.threats[attack.name]:
-            cells = _attack_cells(job, attack, params, threat)
-            planned += cells if attack.goal == "evasion" else _for_other_goal(job, cells)
+            planned += _attack_cells(job, attack, params, threat)
     for certifier, params in job.plugins.certifiers:
         planned += _certifier_cells(job, certifier, params)
     scorer = {name: system.scores_of for name, system in job.systems.by_name.items()}
@@ -76,7 +75,7 @@ def _attack_cells(
                 source=source.name,
                 rows=rows,
                 watchers=_names(watchers),
-                bystanders=_bystanders(job, source),
+                bystanders=_bystanders(job, attack, source, watchers),
                 guides=tuple(str(view.remedies) for view in source.stand_ins if attack.thorough),
                 radii=job.threat.radii if attack.minimal else (),
                 in_turn=attack.aware and threat == "white-box" and len(rows) > 1,
@@ -91,17 +90,6 @@ def _radii(attack: Attack, threat_model: ThreatModel) -> list[float]:
     share = (threat_model.answer_within or 0) if attack.goal == "rejection" else 1
     radii = {share_of_radius(eps, share, threat_model.whole.counts) for eps in threat_model.radii}
     return sorted(radii - {0})
-
-
-def _for_other_goal(job: Job, cells: Iterable[Shard | Skipped]) -> Iterator[Shard | Skipped]:
-    """Its ledger serves its own row alone. What it returns is tried on the model's other rows."""
-    for cell in cells:
-        if isinstance(cell, Skipped):
-            yield cell
-            continue
-        model = job.systems.by_name[cell.source].info.model
-        others = (r for r in job.systems.rows if r.info.model == model and r.name != cell.source)
-        yield replace(cell, watchers=(), bystanders=_names(others))
 
 
 def _certifier_cells(job: Job, certifier: Certifier, params: Params) -> Iterator[Shard | Skipped]:
@@ -135,7 +123,8 @@ def _sources(
         return
     for sweep in sweeps_of(job.systems.rows, job.factory.reject_rate):
         for rows in _turns(attack, sweep):
-            yield rows[0], rows, groups[rows[0].scores_of]
+            # With another goal, the ledger serves the attacked row alone.
+            yield rows[0], rows, groups[rows[0].scores_of] if attack.goal == "evasion" else []
 
 
 def _turns(attack: Attack, sweep: list[System]) -> list[list[System]]:
@@ -155,10 +144,13 @@ def _surrogate_for(job: Job, attack: Attack, row: System) -> System | None:
     return its[0] if its else None
 
 
-def _bystanders(job: Job, source: System) -> tuple[str, ...]:
-    if source.info.defense != NO_DEFENSE:
+def _bystanders(
+    job: Job, attack: Attack, source: System, watchers: list[System]
+) -> tuple[str, ...]:
+    """The model's other rows. With every thorough attack's examples, all meet the same attacker."""
+    if source.info.defense != NO_DEFENSE and not attack.thorough:
         return ()
-    others = (row for row in job.systems.rows if row.scores_of != source.scores_of)
+    others = (row for row in job.systems.rows if row is not source and row not in watchers)
     return _names(row for row in others if row.info.model == source.info.model)
 
 

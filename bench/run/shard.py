@@ -32,8 +32,7 @@ class Shard:
     watchers: tuple[str, ...] = ()
     """The rows that share the source's scores. Evading queries are kept for each."""
     bystanders: tuple[str, ...] = ()
-    """The defended rows with scores of their own, on which an undefended source's examples are
-    tried too."""
+    """The model's other rows, on which the examples are tried too."""
     guides: tuple[str, ...] = ()
     """The stand-ins that the attack is given. With others, it is another shard."""
     radii: tuple[float, ...] = ()
@@ -69,7 +68,10 @@ class Shard:
     def turn_of(self, row: str) -> "Shard":
         """The part that attacks one of the rows of a shard `in_turn`."""
         watchers = self.watchers if row in self.watchers else (row,)
-        return replace(self, source=row, rows=(row,), watchers=watchers, in_turn=False)
+        others = tuple(name for name in (*self.watchers, *self.bystanders) if name not in watchers)
+        return replace(
+            self, source=row, rows=(row,), watchers=watchers, bystanders=others, in_turn=False
+        )
 
     def stem(self, row: str) -> str:
         """The name of the row's file of examples."""

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import bench
@@ -88,3 +89,14 @@ def test_a_mistake_is_named(read, text, message):
 def test_names_are_not_matched_to_numbered_classes_by_their_order(read):
     with pytest.raises(bench.BenchError, match="--labels"):
         read(",species,a / 0,cat,0 / 1,bat,1 / 2,hen,0 / 3,plane,1", NUMBERED)
+
+
+def test_numbers_are_refused_where_the_model_has_the_classes_in_another_order(tmp_path):
+    from sklearn.linear_model import LogisticRegression
+
+    (tmp_path / "a.csv").write_text("class,big\n0,0\n1,0\n2,1\n")
+    x, y, names = np.eye(3).repeat(8, 0), np.arange(3).repeat(8), ["zero", "one", "two"]
+    model = LogisticRegression().fit(x, np.array(names)[y])  # which sorts them
+    settings = {"defense": "kb-reject", "attributes": tmp_path / "a.csv", "eps": 0.1}
+    with pytest.raises(bench.BenchError, match="in different orders"):
+        bench.evaluate(model, x, y, labels=names, **settings)

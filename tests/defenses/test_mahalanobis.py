@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from digits_defenses import CLASSES, TEST, TRAIN, fitted, trained_network
+from digits_defenses import CLASSES, TEST, TRAIN, VAL, fitted, trained_network
 from scipy.spatial.distance import cdist
 from sklearn.covariance import EmpiricalCovariance
 from torch import nn
@@ -70,3 +70,15 @@ def test_a_model_without_layers_is_measured_on_its_scores():
 def test_what_gives_no_gaussians_is_refused(changes, cause):
     with pytest.raises(bench.BenchError, match=cause):
         fitted(MAHALANOBIS, **changes)
+
+
+def test_tokens_are_averaged_over_their_places_and_not_their_features():
+    with bench.seeded(0):
+        network = nn.Sequential(nn.Flatten(1, 2), nn.Linear(8, 5), nn.Flatten(), nn.Linear(40, 10))
+    defended, x = fitted(MAHALANOBIS, network, params={"layer": "1"}), VAL.inputs()
+    torch.testing.assert_close(defended.reader(x)[1], network[:2](x).mean(1).detach())
+
+
+def test_the_caption_names_classes_that_had_no_sample_to_fit_on():
+    few = VAL[VAL.y[:, :3].sum(1) == 0]
+    assert "lack 3 of the 10 classes" in fitted(MAHALANOBIS, train=few).caption_notes[0]

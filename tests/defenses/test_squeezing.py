@@ -82,3 +82,28 @@ def test_flags_cannot_be_squeezed(params, cause):
     flags = bench.Split(VAL.inputs().flatten(1).round(), VAL.y)
     with pytest.raises(bench.BenchError, match=cause):
         fitted(SQUEEZING, nn.Linear(64, 10), val=flags, params=params)
+
+
+def test_a_few_inputs_off_the_levels_set_no_threshold():
+    x = VAL.inputs().flatten(1).round()
+    x[:5, 0] = 0.3
+    with pytest.raises(bench.BenchError, match="fewer than it may reject"):
+        fitted(SQUEEZING, nn.Linear(64, 10), val=bench.Split(x, VAL.y))
+
+
+def test_it_takes_fewer_bits_than_the_data_has_whatever_float32_rounds():
+    levels = (3 * VAL.inputs().flatten(1)).round().double()
+    x, domain = (levels / 1.5 - 1).float(), bench.Domain(((-1, 1),))
+    with bench.seeded(0):
+        defended = fitted(SQUEEZING, nn.Linear(64, 10), val=bench.Split(x, VAL.y), domain=domain)
+    assert defended.squeezers[0].steps == 1
+
+
+def test_one_logit_is_read_by_its_sigmoid():
+    with bench.seeded(0):
+        network = nn.Sequential(nn.Flatten(), nn.Linear(64, 1))
+    x, y = VAL.inputs(), nn.functional.one_hot(VAL.y[:, 0].long())
+    defended = fitted(SQUEEZING, network, val=bench.Split(x, y), params={"bits": 1})
+    change = 2 * (network(x).sigmoid() - network(x.round()).sigmoid())[:, 0].abs().detach()
+    margin = defended(x).margin + defended.threshold
+    torch.testing.assert_close(2 * margin.sigmoid(), change, atol=1e-5, rtol=0)

@@ -56,9 +56,14 @@ class Benchmark:
 _SMALL = (
     Benchmark(
         task="digits",
-        about="8×8 digits (Alpaydin and Kaynak) with eight attributes and written rules.",
+        about="8×8 digits (Alpaydin and Kaynak) with eight attributes and written rules. The "
+        "models and every defence learn from the labels of half the training samples.",
         models=("small", "small+c"),
-        settings={"norm": "l2", "eps": 0.5},
+        settings={
+            "norm": "l2",
+            "eps": 0.5,
+            "params": {name: {"labels": "seen"} for name in ("mahalanobis", "nr", "dnr")},
+        },
         samples=500,
         seeds=3,
         with_costs=("small",),
@@ -108,8 +113,7 @@ _SMALL = (
             "norm": "l2",
             "eps": 2.0,
             "rules": "mined",
-            # The features have three bits, so no greater depth changes them.
-            "params": {"small": {"steps": 4000}, "squeezing": {"bits": 2}},
+            "params": {"small": {"steps": 4000}},
         },
         files=("multilabel/imclef07a.npz",),
         samples=1006,

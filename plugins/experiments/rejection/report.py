@@ -25,15 +25,15 @@ model. Several seeds share their test samples, so there seeds and samples are cr
 effects (Clark's min F′). Holm's correction is over the rows of each table; the intervals are not \
 corrected.
 - The reject rate is equal on validation data. The tables show what it came to on the test samples.
-- A worst case is an upper bound: a stronger attack may lower it. Rows that reject by the model's \
-own scores share the examples found, so they get more attacks than the others.
+- A worst case is an upper bound: a stronger attack may lower it. Each row's examples are tried on \
+all other rows of its model. Rows that reject by the model's own scores also share every query.
 - A rejection under attack counts as safe. Where a table has the columns, `answered` also fails a \
 sample that an input within {ANSWER_WITHIN:g} ε gets rejected, and `TPR 95%` and `TPR 99%` are the \
 worst case at the threshold that accepts that share of the clean samples that are classified \
 right. These and the AUC are of the first seed.
 - `{CHOSEN}` is the one variant of the study that met the test samples. The study uses the quick \
 budget and the first seed, on samples that also set the thresholds, so its figures only serve to \
-choose.
+choose. The other defences have their default parameters, and were not tuned against attacks.
 - With `heads=separate`, a second network must agree with the first, which may help with no \
 knowledge at all. The row with shuffled attributes deals the classes' attributes out at random, \
 to show that part. Without such a row, a gain of those heads cannot be credited to the rules.

@@ -10,7 +10,7 @@ from bench.report.figures.bounds_bars import headline
 from bench.report.figures.drawing import row_style
 from bench.report.figures.examples import examples
 from bench.report.figures.loss_scatter import losses, threshold
-from bench.report.figures.rejection_tradeoff import worst_case_against_rejection
+from bench.report.figures.rejection_tradeoff import CLEAN_REJECTION, worst_case_against
 from bench.report.figures.robustness_curve import curve
 from bench.report.run_groups import studies_of
 
@@ -139,7 +139,7 @@ def test_there_are_no_examples_unless_the_run_kept_them(sweep):
 
 
 def test_the_worst_case_is_plotted_at_the_measured_rejection(sweep):
-    (drawing,) = worst_case_against_rejection([sweep.low, sweep.high])
+    (drawing,) = worst_case_against(CLEAN_REJECTION, [sweep.low, sweep.high])
     plain, defended = drawing.figure.axes[0].containers
     assert list(plain[0].get_xdata()) == [0]
     for place, runs in enumerate((sweep.low, sweep.high)):

@@ -56,6 +56,14 @@ class BitDepth(nn.Module):
         stays = (exact < self.low) | ((rounded - exact).abs() <= _ON_A_LEVEL * self.width)
         return torch.where(stays, exact, rounded) + gradient_of(x)
 
+    def stand_in_forward(self, x: Tensor) -> Tensor:
+        """With rounding's true gradient, for the search between two levels.
+
+        It also tells the attack of the step. One that trusted the identity's gradient would give
+        up on samples that queries can still evade.
+        """
+        return constant(self.forward(x))
+
 
 class MedianFilter(nn.Module):
     """As scipy's: edges are reflected, and of an even number the upper middle value is taken."""

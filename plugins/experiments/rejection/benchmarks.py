@@ -84,8 +84,8 @@ _SMALL = (
         },
         files=("cifar10", "models/cifar10_resnet2b.safetensors"),
         heads=HEADS[1:],
-        samples=500,
-        seconds_a_sample=1.4,
+        samples=350,
+        seconds_a_sample=3.5,
         seconds_to_prepare=180,
     ),
     Benchmark(
@@ -99,9 +99,9 @@ _SMALL = (
             "params": {"cifar100": {"labelled_percent": 100, "val_images": 2000}},
         },
         files=("cifar100",),
-        samples=400,
+        samples=250,
         study_samples=200,
-        seconds_a_sample=2.2,
+        seconds_a_sample=4,
         seconds_to_prepare=350,
     ),
     Benchmark(
@@ -116,7 +116,7 @@ _SMALL = (
             "params": {"small": {"steps": 4000}},
         },
         files=("multilabel/imclef07a.npz",),
-        samples=1006,
+        samples=500,
         seconds_a_sample=0.5,
         seconds_to_prepare=120,
     ),
@@ -140,7 +140,7 @@ _PAPER: dict[str, dict[str, Any]] = {
     "digits": {"seeds": 6, "with_costs": ("small", "small+c")},
     "cifar10": {"samples": 1000},
     "cifar100": {"samples": 700},
-    "imclef07a": {"with_costs": ("small",)},
+    "imclef07a": {"samples": 1006},
     "yeast": {"with_costs": ("small",)},
 }
 

@@ -56,6 +56,9 @@ def test_the_worst_case_is_as_low_as_under_an_attack_written_for_it(defense):
     result = evaluate(name, samples=25, norm="l2", eps=0.6, budget="quick", params={name: params})
     assert figure(result, defense=name) <= 4 * left.sum() < 50
     assert not codes(result) & {"zero-gradients", "nan-gradients", "flat-margin", "hard-steps"}
+    # Unless the race knows of the rounding, it trusts its gaps and skips what queries evade.
+    remedies = {remedy for view in result.manifest.rows[1].stand_ins for remedy in view.remedies}
+    assert ("that method" in remedies) == (name == "squeezing")
 
 
 @pytest.mark.slow

@@ -67,7 +67,7 @@ _SMALL = (
         samples=500,
         seeds=3,
         with_costs=("small",),
-        seconds_a_sample=0.2,
+        seconds_a_sample=0.23,
         seconds_to_prepare=30,
     ),
     Benchmark(
@@ -85,7 +85,7 @@ _SMALL = (
         files=("cifar10", "models/cifar10_resnet2b.safetensors"),
         heads=HEADS[1:],
         samples=350,
-        seconds_a_sample=3.5,
+        seconds_a_sample=2.2,
         seconds_to_prepare=180,
     ),
     Benchmark(
@@ -101,7 +101,7 @@ _SMALL = (
         files=("cifar100",),
         samples=250,
         study_samples=200,
-        seconds_a_sample=4,
+        seconds_a_sample=2.1,
         seconds_to_prepare=350,
     ),
     Benchmark(
@@ -117,8 +117,8 @@ _SMALL = (
         },
         files=("multilabel/imclef07a.npz",),
         samples=500,
-        seconds_a_sample=0.5,
-        seconds_to_prepare=120,
+        seconds_a_sample=0.3,
+        seconds_to_prepare=50,
     ),
     Benchmark(
         task="yeast",
@@ -130,7 +130,7 @@ _SMALL = (
         files=("multilabel/yeast.npz",),
         heads=HEADS[:1],
         samples=917,
-        seconds_a_sample=0.06,
+        seconds_a_sample=0.14,
         seconds_to_prepare=30,
     ),
 )

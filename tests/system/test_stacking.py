@@ -95,9 +95,13 @@ def test_the_second_part_is_applied_to_what_the_first_gives(case):
 
 def test_a_part_that_leaves_clean_data_alone_is_still_applied(case):
     run, _, x, _ = case
-    result = run("round+confidence", x=(16 * x).round() / 16, attack="worst-case", eps=0.02)
-    held = result.summary.query("defense == 'round+confidence'").set_index("attack")["accuracy"]
-    assert held["worst-case"] == held["clean"]  # ε is under half a level
+    result = run("round+confidence", x=(16 * x).round() / 16, attack="apgd-ce", eps=0.02)
+    attacked = result.records.query("attack == 'apgd-ce' and not shared")
+    evaded = attacked.groupby("defense", observed=True)["query_evaded"].sum()
+    wrong = (clean(result, "round+confidence")["outcome"] == "evaded").sum()
+    assert evaded["round+confidence"] == wrong < evaded["none"]  # ε is under half a level
+    margins = attacked.query("defense == 'round+confidence'")["margin"].tolist()
+    assert margins == pytest.approx(clean(result, "round+confidence")["margin"].tolist(), abs=1e-5)
 
 
 def test_a_registered_name_may_have_a_plus(case):

@@ -55,6 +55,11 @@ class RowInfo(BaseModel):
     first_outputs: list[float] = []
     """A few outputs, to tell a changed model from the same one. Empty if they vary anyway."""
 
+    @property
+    def defense_name(self) -> str:
+        """Without the rate of NAME@RATE."""
+        return self.defense.partition("@")[0]
+
 
 class AttackInfo(BaseModel):
     name: str
@@ -144,7 +149,7 @@ class Manifest(BaseModel):
     @property
     def has_rate_sweep(self) -> bool:
         """Whether a model has one defence at several reject rates."""
-        return len({(r.model, r.defense.partition("@")[0]) for r in self.rows}) < len(self.rows)
+        return len({(r.model, r.defense_name) for r in self.rows}) < len(self.rows)
 
     @property
     def searches(self) -> list[str]:

@@ -16,6 +16,7 @@ from .signature_caption import signature_sentences
 
 _AT_ANY_DISTANCE = {WORST_CASE: "median distance", CERTIFIED: "certified median"}
 DEVIATION = "± is the sample standard deviation."
+WHAT_COUNTS = "The worst case counts samples that are correct when clean and never evaded."
 _QUICK = "At the quick budget every figure is an upper bound."
 
 
@@ -82,7 +83,7 @@ def run_caption(run: Run) -> str:
     sentences += _reject_rates(manifest)
     if any(row.rejects or row.defense != NO_DEFENSE for row in manifest.rows):
         sentences.append("A rejection is an error at ε = 0 and safe under an attack.")
-    sentences.append("The worst case counts samples that are correct when clean and never evaded.")
+    sentences.append(WHAT_COUNTS)
     if manifest.has_curve:
         sentences.append(
             "The median distance to an evasion is over all samples: one that is wrong or rejected "

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import isnan
 
 from ..evidence.manifest import NO_DEFENSE, RowInfo
-from .table import Figure, defense_name, rate_of, rivals_of, row_groups
+from .table import Figure, rate_of, rivals_of, row_groups
 
 
 def marked(
@@ -56,9 +56,9 @@ def legend(bold: str, rows: list[RowInfo]) -> str:
     sentences = [f"Bold: {bold}."] if bold else []
     by_rival: dict[str, dict[str, None]] = {}
     for row in rows:
-        is_said = row.rival in by_rival.get(defense_name(row), ())  # two may name each other
+        is_said = row.rival in by_rival.get(row.defense_name, ())  # two may name each other
         if rivals_of(row, rows) and not is_said:
-            by_rival.setdefault(row.rival, {})[defense_name(row)] = None
+            by_rival.setdefault(row.rival, {})[row.defense_name] = None
     if by_rival:
         duels = "; ".join(f"{', '.join(own)} against {rival}" for rival, own in by_rival.items())
         sentences.append(f"*: it beats every row of its rival ({duels}).")

@@ -14,7 +14,6 @@ from .table import (
     Figure,
     Line,
     Table,
-    defense_name,
     interval_titles,
     middle_radius,
     over_radii,
@@ -105,22 +104,22 @@ def _between_defenses(rows: list[RowInfo]) -> _Layout:
 
 def _references(rows: list[RowInfo]) -> list[RowInfo]:
     """The rows of the defence that most others name as their rival, or else of the first."""
-    rivals = {defense_name(row): row.rival for row in rows}
+    rivals = {row.defense_name: row.rival for row in rows}
 
     def challengers(name: str) -> int:
         return sum(rival == name and rivals[name] != other for other, rival in rivals.items())
 
     reference = max(rivals, key=challengers, default="")
-    return [row for row in rows if defense_name(row) == reference]
+    return [row for row in rows if row.defense_name == reference]
 
 
 def _at_middle_rate(rows: list[RowInfo]) -> list[RowInfo]:
     """Of a defence that has several reject rates, only the rows at the middle one."""
 
     def middle(name: str) -> float:
-        return median_low({rate_of(row) or 0 for row in rows if defense_name(row) == name})
+        return median_low({rate_of(row) or 0 for row in rows if row.defense_name == name})
 
-    return [row for row in rows if (rate_of(row) or 0) == middle(defense_name(row))]
+    return [row for row in rows if (rate_of(row) or 0) == middle(row.defense_name)]
 
 
 def _tables(layout: _Layout, pairs: Sequence[Pair], manifest: Manifest, over: str) -> list[Table]:

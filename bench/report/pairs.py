@@ -11,7 +11,7 @@ from ..evidence.cells import OK, Cell, Key, headline_key
 from ..evidence.manifest import Manifest, RowInfo
 from ..evidence.paired_change import Change
 from ..evidence.statistics import holm, mean_interval, mean_p_value
-from .table import defense_name, rate_of, rivals_of
+from .table import rate_of, rivals_of
 
 _COLUMNS = (
     *("first_model", "first_defense", "second_model", "second_defense", "eps"),
@@ -104,10 +104,10 @@ def _are_related(first: RowInfo, second: RowInfo, rows: list[RowInfo]) -> bool:
     if first.model != second.model and not rivals:
         return False
     rates = {rate_of(first), rate_of(second)}
-    if len(rates) == 1 or None in rates or defense_name(first) == defense_name(second):
+    if len(rates) == 1 or None in rates or first.defense_name == second.defense_name:
         return True
-    at_hand = {(row.model, defense_name(row), rate_of(row)) for row in rows}
-    sweep = {(row.model, defense_name(row), rate) for row in (first, second) for rate in rates}
+    at_hand = {(row.model, row.defense_name, rate_of(row)) for row in rows}
+    sweep = {(row.model, row.defense_name, rate) for row in (first, second) for rate in rates}
     return not sweep <= at_hand
 
 

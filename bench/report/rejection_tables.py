@@ -14,7 +14,7 @@ from ..evidence.manifest import Manifest, RowInfo
 from .bounds import mean_text
 from .finished_run import Run
 from .marks import bold_by_defense, legend, marked
-from .table import Column, Figure, Line, Table, over_radii, row_groups
+from .table import Column, Figure, Table, lines_of, over_radii
 
 _AT_FIXED_RATES = (
     "At a true-positive rate (TPR), the threshold is moved to accept that share of the clean test "
@@ -69,7 +69,7 @@ def _answered(runs: Sequence[Run], eps: float) -> Table:
             return [*shown, Figure(f"{line['ci_low']:.1f}–{line['ci_high']:.1f}")]
         return [*shown, Figure("")]
 
-    groups = [[Line(row.title, figures(row)) for row in group] for group in row_groups(rows)]
+    groups = lines_of(rows, figures)
     note = f"{_answered_sentence(manifest)} {legend(bold_by_defense(rows), rows)}".strip()
     return Table("", [*columns, Column("95% CI")], groups, label="answered", note=note)
 
@@ -100,7 +100,7 @@ def _at_fixed_rates(runs: Sequence[Run], eps: float) -> Table:
         for rate in TRUE_POSITIVE_RATES
         for title in ("Clean", "Worst case")
     ]
-    groups = [[Line(row.title, figures(row)) for row in group] for group in row_groups(rows)]
+    groups = lines_of(rows, figures)
     bold = "the best defence of each model" if len(rows) > len({r.model for r in rows}) else ""
     note = f"{_AT_FIXED_RATES} {legend(bold, rows)}".strip()
     return Table("", [*columns, Column("AUC")], groups, label="tpr", note=note)

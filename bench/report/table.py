@@ -127,9 +127,9 @@ def row_groups(rows: list[RowInfo]) -> list[list[RowInfo]]:
     return [list(group) for _, group in groupby(rows, lambda row: (row.family, row.defense))]
 
 
-def defense_name(row: RowInfo) -> str:
-    """Without the rate of NAME@RATE."""
-    return row.defense.partition("@")[0]
+def lines_of(rows: list[RowInfo], figures: Callable[[RowInfo], list[Figure]]) -> list[list[Line]]:
+    """A table's `groups`."""
+    return [[Line(row.title, figures(row)) for row in group] for group in row_groups(rows)]
 
 
 def rate_of(row: RowInfo) -> float | None:
@@ -146,7 +146,7 @@ def interval_titles(over: str) -> list[str]:
 
 def rivals_of(row: RowInfo, rows: list[RowInfo]) -> list[RowInfo]:
     """The rows of its rival defence on the same architecture, at any reject rate."""
-    return [r for r in rows if r.family == row.family and row.rival in (r.defense, defense_name(r))]
+    return [r for r in rows if r.family == row.family and row.rival in (r.defense, r.defense_name)]
 
 
 def over_radii(name: str, table_at: Callable[[float], Table], manifest: Manifest) -> list[Table]:

@@ -3,7 +3,7 @@
 `runs` are always repeats of one another. With several, a figure is a mean ± its deviation.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf, isnan
@@ -16,6 +16,7 @@ from ..search.judge.verdict import OUTCOMES
 from .bounds import Bounds, bounds_of, mean_text
 from .caption import (
     DEVIATION,
+    WHAT_COUNTS,
     comparison_caption,
     intervals_sentence,
     missing_figures,
@@ -36,12 +37,11 @@ from .table import (
     Report,
     Table,
     interval_titles,
+    lines_of,
     over_radii,
     row_groups,
     threat_text,
 )
-
-_WORST_CASE = "The worst case counts samples that are correct when clean and never evaded."
 
 
 def run_report(run: Run) -> Report:
@@ -110,7 +110,7 @@ def clean_table(runs: Sequence[Run]) -> Table:
         return shown
 
     rows = [row for row in manifest.rows if row.defense == NO_DEFENSE]
-    groups = _groups(rows, lambda row: list(map(Figure, texts(row))))
+    groups = lines_of(rows, lambda row: list(map(Figure, texts(row))))
     return Table("Clean test data, without a defence", columns, groups, label="clean")
 
 
@@ -218,7 +218,7 @@ def _outcome_table(run: Run) -> Table:
         return [*clean, _worst_case(worst, [run], row, eps), *map(Figure, shown)]
 
     title = f"Worst case (%), {threat_text(manifest, eps)}"
-    return _worst_case_table(title, columns, _groups(manifest.rows, figures), manifest, eps)
+    return _worst_case_table(title, columns, lines_of(manifest.rows, figures), manifest, eps)
 
 
 def _sweep_table(run: Run) -> Table:
@@ -237,7 +237,7 @@ def _sweep_table(run: Run) -> Table:
         return [figure(row, key) for key in shown]
 
     title = f"Worst case (%) at each ε, {threat_text(manifest)}"
-    groups = _groups(manifest.rows, figures)
+    groups = lines_of(manifest.rows, figures)
     return _worst_case_table(title, columns, groups, manifest, manifest.eps[0])
 
 
@@ -265,16 +265,12 @@ def _distance_table(run: Run) -> Table:
         own = _worst_case(median(headline_key(row, inf)), [run], row, inf)
         return [*map(Figure, before), own, *map(Figure, after)]
 
-    groups = _groups(manifest.rows, figures)
+    groups = lines_of(manifest.rows, figures)
     return _worst_case_table(_distance_title(manifest), columns, groups, manifest, inf)
 
 
 def _distance_title(manifest: Manifest) -> str:
     return f"Median distance to an evasion, {threat_text(manifest)}"
-
-
-def _groups(rows: list[RowInfo], figures: Callable[[RowInfo], list[Figure]]) -> list[list[Line]]:
-    return [[Line(row.title, figures(row)) for row in group] for group in row_groups(rows)]
 
 
 def _worst_case(text: str, runs: Sequence[Run], row: RowInfo, eps: float) -> Figure:
@@ -291,7 +287,7 @@ def _worst_case(text: str, runs: Sequence[Run], row: RowInfo, eps: float) -> Fig
 def _worst_case_table(
     title: str, columns: list[Column], groups: list[list[Line]], manifest: Manifest, eps: float
 ) -> Table:
-    label, meaning = "worst-case", _WORST_CASE
+    label, meaning = "worst-case", WHAT_COUNTS
     if eps == inf:
         label, meaning = "distance", "A sample that is wrong or rejected when clean counts as 0."
     note = f"{meaning} {legend(bold_by_defense(manifest.rows), manifest.rows)}".strip()

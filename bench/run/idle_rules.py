@@ -18,7 +18,7 @@ def idle_rules(job: Job) -> list[str]:
     by_rules = {s.name for s in job.plugins.defenses if any(p.needs_knowledge for p in s.parts)}
     idle = []
     for row in job.systems.rows:
-        name = row.info.defense.partition("@")[0]
+        name = row.info.defense_name
         used = _rules_of(row, dataset.knowledge) if name in by_rules else []
         if used and all(allow_every_answer(rules, dataset.labels) for rules in used):
             idle.append(name)

@@ -78,7 +78,6 @@ def _attack_cells(
                 bystanders=_bystanders(job, attack, source, watchers),
                 guides=tuple(str(view.remedies) for view in source.stand_ins if attack.thorough),
                 radii=job.threat.radii if attack.minimal else (),
-                in_turn=attack.aware and threat == "white-box" and len(rows) > 1,
             )
 
 

@@ -21,7 +21,7 @@ def sweeps_of(rows: list[System], usual_rate: float) -> list[list[System]]:
     sweeps: dict[object, list[System]] = {}
     for row in rows:
         joins = row.info.rejects and row.repeatable and not row.draws
-        key = (row.info.model, row.info.defense.partition("@")[0]) if joins else row.name
+        key = (row.info.model, row.info.defense_name) if joins else row.name
         sweeps.setdefault(key, []).append(row)
     return [sorted(sweep, key=rate) for sweep in sweeps.values()]
 

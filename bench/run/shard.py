@@ -37,8 +37,6 @@ class Shard:
     """The stand-ins that the attack is given. With others, it is another shard."""
     radii: tuple[float, ...] = ()
     """Those that a minimal attack is told of. Its own ε is infinite."""
-    in_turn: bool = False
-    """Whether its rows are one defence at rising rates, each attacked where the last one fell."""
     start: int = 0
     stop: int = 0
 
@@ -65,13 +63,21 @@ class Shard:
         )[:8]
         return f"{self.stem(self.source)}_{key}"
 
-    def turn_of(self, row: str) -> "Shard":
-        """The part that attacks one of the rows of a shard `in_turn`."""
+    @property
+    def turns(self) -> list["Shard"]:
+        """Itself, or a part for each row of one defence at rising rates.
+
+        Each of those is attacked where the last one fell.
+        """
+        aware = isinstance(self.attack, Attack) and self.attack.aware
+        if aware and self.threat == "white-box" and len(self.rows) > 1:
+            return [self._turn_of(row) for row in self.rows]
+        return [self]
+
+    def _turn_of(self, row: str) -> "Shard":
         watchers = self.watchers if row in self.watchers else (row,)
         others = tuple(name for name in (*self.watchers, *self.bystanders) if name not in watchers)
-        return replace(
-            self, source=row, rows=(row,), watchers=watchers, bystanders=others, in_turn=False
-        )
+        return replace(self, source=row, rows=(row,), watchers=watchers, bystanders=others)
 
     def stem(self, row: str) -> str:
         """The name of the row's file of examples."""

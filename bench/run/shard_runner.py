@@ -104,12 +104,9 @@ class ShardRunner:
     def _run(
         self, shard: Shard, block: Block, batch_size: int, cramped: bool
     ) -> tuple[list[tuple[str, Columns]], Examples]:
-        turns = [shard]
-        if shard.in_turn:
-            turns = [shard.turn_of(name) for name in shard.rows]
         lines: list[tuple[str, Columns]] = []
         examples, looser = Examples(), None
-        for turn in turns:
+        for turn in shard.turns:
             attempt, source = self._blank(turn, block, batch_size), self.systems[turn.source]
             with seeded(_seed(self.seed, shard.seed_name, shard.start)):
                 if isinstance(shard.attack, Certifier):

@@ -10,7 +10,7 @@ from ...evidence.cells import clean_key, headline_key
 from ...evidence.manifest import NO_DEFENSE, RowInfo
 from ..bounds import mean_and_deviation
 from ..finished_run import Run
-from ..table import defense_name, threat_text
+from ..table import threat_text
 from .drawing import COLOURS, DASHES, MARKERS, Drawing, add_legend, panels
 
 Rates = Sequence[Sequence[Run]]
@@ -48,7 +48,7 @@ def worst_case_against(cost: Cost, rates: Rates) -> Iterator[Drawing]:
     manifest = rates[0][0].manifest
     lines: dict[tuple[str, str], list[RowInfo]] = {}
     for row in manifest.rows:
-        lines.setdefault((row.model, defense_name(row)), []).append(row)
+        lines.setdefault((row.model, row.defense_name), []).append(row)
     defenses = list(dict.fromkeys(defense for _, defense in lines))
     models = {row.model: row.title for row in manifest.rows if row.defense == NO_DEFENSE}
     for eps in manifest.eps if len(defenses) > 1 else ():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...cache.atomic_files import file_name
 from ...evidence.manifest import NO_DEFENSE
 from ..finished_run import Run
-from ..table import defense_name, threat_text
+from ..table import threat_text
 from .drawing import Drawing, add_legend, panels
 from .rejection_tradeoff import defense_style
 
@@ -19,7 +19,8 @@ _CAPTION = (
 def roc_curves(run: Run) -> Iterator[Drawing]:
     """One for each ε, with a panel for each model."""
     manifest = run.manifest
-    defenses = list(dict.fromkeys(map(defense_name, manifest.rows)))
+    names = {row.defense: row.defense_name for row in manifest.rows}
+    defenses = list(dict.fromkeys(names.values()))
     titles = {row.model: row.title for row in manifest.rows if row.defense == NO_DEFENSE}
     curves = run.roc.dropna(subset="fpr")
     for eps in (eps for eps in manifest.eps if (curves["eps"] == eps).any()):
@@ -28,7 +29,7 @@ def roc_curves(run: Run) -> Iterator[Drawing]:
         figure, axes = panels(len(models), 2.8 if len(models) > 1 else 3.8)
         for model, panel in zip(models, axes, strict=True):
             for defense, curve in at_eps[at_eps["model"] == model].groupby("defense", sort=False):
-                name = str(defense).partition("@")[0]
+                name = names[str(defense)]
                 style = defense_style(defenses.index(name))
                 panel.plot(
                     100 * curve["fpr"], 100 * curve["tpr"], label=name, markevery=0.15, **style

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -54,16 +55,7 @@ def parse_shares(value: Any) -> tuple[float, ...]:
     """In rising order. Each is written as 0.05, 5% or 1/20."""
     if _has_decimal_comma(value):
         raise ValueError("write a decimal point (0.1)")
-    shares = set()
-    for text in map(str, parse_list(value)):
-        try:
-            share = _number(f"{text[:-1]}/100" if text.endswith("%") else text)
-        except (ValueError, ZeroDivisionError, OverflowError):
-            raise ValueError(f"'{text}' is no share. Write it as 0.05 or 5%") from None
-        if share < 0:
-            raise ValueError("a share cannot be negative")
-        shares.add(share)
-    return tuple(sorted(shares))
+    return _rising(value, _share, "is no share. Write it as 0.05 or 5%", "a share")
 
 
 def parse_share(value: Any) -> float:
@@ -76,16 +68,27 @@ def parse_share(value: Any) -> float:
 def parse_radii(value: Any) -> tuple[float, ...]:
     if _has_decimal_comma(value):
         raise ValueError("write a decimal point (0.5); for a list of whole numbers, 0.0,5")
-    radii = set()
-    for item in parse_list(value):
+    return _rising(value, _number, "is no finite number. Write it as 0.5 or 8/255", "ε")
+
+
+def _rising(
+    value: Any, read: Callable[[str], float], unreadable: str, noun: str
+) -> tuple[float, ...]:
+    """A list of numbers from 0, without repeats. `unreadable` and `noun` word its errors."""
+    numbers = set()
+    for text in map(str, parse_list(value)):
         try:
-            radius = _number(str(item))
+            number = read(text)
         except (ValueError, ZeroDivisionError, OverflowError):
-            raise ValueError(f"'{item}' is no finite number. Write it as 0.5 or 8/255") from None
-        if radius < 0:
-            raise ValueError("ε cannot be negative")
-        radii.add(radius)
-    return tuple(sorted(radii))
+            raise ValueError(f"'{text}' {unreadable}") from None
+        if number < 0:
+            raise ValueError(f"{noun} cannot be negative")
+        numbers.add(number)
+    return tuple(sorted(numbers))
+
+
+def _share(text: str) -> float:
+    return _number(f"{text[:-1]}/100" if text.endswith("%") else text)
 
 
 def _number(text: str) -> float:

@@ -136,6 +136,8 @@ class Manifest(BaseModel):
     skipped: list[Skipped]
     shards: list[str]
     """The record files that make up the table."""
+    hardening: dict[str, Any] | None = None
+    """In a run of `bench harden`: the models `before` and `after`, and how `after` was made."""
 
     @property
     def has_curve(self) -> bool:

@@ -10,6 +10,8 @@ from ..errors import BenchError
 from ..run.settings.config_file import merged_settings, read_config
 from .run import run_and_print
 
+_TOLERANCE = 1.5
+
 
 def check(
     folder: Annotated[
@@ -20,49 +22,82 @@ def check(
         Option(metavar="FILE", help="Run these settings and check that run, in place of RUN."),
     ] = None,
     baseline: Annotated[
-        Path, Option(metavar="FILE", help="The committed baseline, in JSON.")
-    ] = Path("baseline.json"),
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The committed baseline, in JSON. [default: baseline.json; none with --floor]",
+        ),
+    ] = None,
+    floor: Annotated[
+        str | None, Option(metavar="PERCENT", help="Fail if a worst case is under this.")
+    ] = None,
     update: Annotated[bool, Option("--update", help="Make this run the baseline.")] = False,
     tolerance: Annotated[
-        float, Option(metavar="POINTS", help="The net change that passes, in percentage points.")
-    ] = 1.5,
+        float | None,
+        Option(
+            metavar="POINTS",
+            help=f"The net change from the baseline that passes. [default: {_TOLERANCE}]",
+        ),
+    ] = None,
 ) -> None:
-    """Fail if a run is worse than a baseline, its attacks are weaker, or it may read too high."""
+    """Fail if a run is under a floor, is worse than a baseline, or may read too high."""
     if folder and config:
         raise BenchError(f"Give the run {folder} or --config {config}, not both.")
+    if not (folder or config):
+        raise BenchError("Say what to check: a run's folder, or --config FILE to make the run.")
+    from ..gate.check import DEFAULT_BASELINE, check_run, withdraw_verdict
+    from ..gate.floor import parse_floor
+    from ..gate.report_formats import as_text
+
+    # First of all, so that no refusal leaves an earlier pass to be published.
+    if config and isinstance(out := read_config(config).get("out"), str):
+        withdraw_verdict(Path(out))
+    elif folder and not update:
+        withdraw_verdict(folder)
+    percent = None if floor is None else parse_floor(floor)
+    if baseline is None and (update or percent is None):
+        baseline = DEFAULT_BASELINE
+    if baseline is None and tolerance is not None:
+        raise BenchError("--tolerance is for a baseline, and the floor has none. Lower --floor.")
+    tolerance = _TOLERANCE if tolerance is None else tolerance
     if config:
         folder = _run(config, baseline, update, tolerance)
-    if folder is None:
-        raise BenchError("Say what to check: a run's folder, or --config FILE to make the run.")
-    from ..gate.check import check_run, update_baseline
+    assert folder is not None
+    if baseline and update:
+        _update(folder, baseline, tolerance, percent)
+        return
+    verdict = check_run(folder, baseline, tolerance, percent)
+    typer.echo(as_text(verdict))
+    typer.echo(f"check.xml and check.md are in {folder}.", err=True)
+    if verdict.failures and not verdict.is_under_floor:
+        typer.echo("If the change is intended, repeat with --update and commit.", err=True)
+    raise typer.Exit(1 if verdict.failures else 0)
+
+
+def _update(folder: Path, baseline: Path, tolerance: float, floor: float | None) -> None:
+    from ..gate.check import update_baseline
     from ..gate.report_formats import as_text
     from ..report.markup import printable
 
-    if update:
-        replaced, accepted = update_baseline(folder, baseline, tolerance)
-        if replaced:
-            typer.echo(f"Against the baseline that this replaces:\n\n{as_text(replaced)}")
-        for diagnostic in accepted:
-            typer.echo(f"warning: the baseline now accepts {printable(str(diagnostic))}")
-        typer.echo(f"Wrote the baseline {baseline}. Commit it.", err=True)
-        return
-    comparison = check_run(folder, baseline, tolerance)
-    typer.echo(as_text(comparison))
-    typer.echo(f"check.xml and check.md are in {folder}.", err=True)
-    if comparison.failures:
-        typer.echo("If the change is intended, repeat with --update and commit.", err=True)
+    verdict, accepted = update_baseline(folder, baseline, tolerance, floor)
+    if verdict.comparison:
+        typer.echo("Against the baseline that this replaces:\n")
+    if verdict.comparison or verdict.floor:
+        typer.echo(as_text(verdict))
+    if verdict.is_under_floor:
+        typer.echo(f"{baseline} was not written, since the run does not reach the floor.", err=True)
         raise typer.Exit(1)
+    for diagnostic in accepted:
+        typer.echo(f"warning: the baseline now accepts {printable(str(diagnostic))}")
+    typer.echo(f"Wrote the baseline {baseline}. Commit it.", err=True)
 
 
-def _run(config: Path, baseline: Path, update: bool, tolerance: float) -> Path | None:
-    from ..gate.check import refuse_unusable, withdraw_verdict
+def _run(config: Path, baseline: Path | None, update: bool, tolerance: float) -> Path | None:
+    from ..gate.check import refuse_unusable
 
-    # First of all, so that no refusal leaves an earlier pass to be published.
-    if isinstance(out := read_config(config).get("out"), str):
-        withdraw_verdict(Path(out))
     refuse_unusable(baseline, update, tolerance)
     settings = merged_settings(config, [], {})
-    if len(settings.seed) > 1:
+    if baseline and len(settings.seed) > 1:
         raise BenchError(
             f"{config} has several seeds, and a baseline holds one run. Give one seed, or use "
             "`bench run` and then check each DIR/seed-N against a baseline of its own."

@@ -37,7 +37,7 @@ jobs:
       - name: Install bench and what the model needs
         run: |
           pip install PACKAGES
-      - run: bench check --config bench.toml --baseline baseline.json
+      - run: CHECK
       - run: cat runs/ci/check.md >> "$GITHUB_STEP_SUMMARY"
         if: ${{ !cancelled() && hashFiles('runs/ci/check.md') != '' }}
       - uses: actions/upload-artifact@v7
@@ -55,10 +55,16 @@ jobs:
 """
 
 
-def workflow(packages: list[str], with_requirements: bool) -> str:
+def check_command(floor: float | None) -> str:
+    command = f"bench check --config {CONFIG} --baseline baseline.json"
+    return command if floor is None else f"{command} --floor {floor:g}%"
+
+
+def workflow(packages: list[str], with_requirements: bool, floor: float | None = None) -> str:
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     arguments = [*packages, "-r", "requirements.txt"] if with_requirements else packages
-    return _TEXT.replace("PYTHON", python).replace("PACKAGES", shlex.join(arguments))
+    text = _TEXT.replace("PYTHON", python).replace("CHECK", check_command(floor))
+    return text.replace("PACKAGES", shlex.join(arguments))
 
 
 def requirements(settings: "Settings", registry: "Registry") -> list[str]:

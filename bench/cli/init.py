@@ -4,12 +4,14 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from ..errors import BenchError
 from ..run.settings.settings import MINED, MODEL_SETTINGS, PATH_SETTINGS
 from . import options
-from .github_workflow import CONFIG, RUN_FOLDER, WORKFLOW, requirements, workflow
+from .github_workflow import CONFIG, RUN_FOLDER, WORKFLOW, check_command, requirements, workflow
 
 _HEADER = f"""\
 # Settings for `bench run --config {CONFIG}`. Each is a flag of `bench run`, which overrides it.
@@ -31,10 +33,6 @@ _USUAL = {
     "out": ("The run's folder. The job uploads its figures from there.", RUN_FOLDER),
 }
 """What each setting is for, and an example to show where it is not given."""
-_NEXT = f"""\
-Wrote {CONFIG} and {WORKFLOW}. Make the baseline, then commit all three:
-
-  bench check --config {CONFIG} --baseline baseline.json --update"""
 
 
 @options.with_options(
@@ -42,18 +40,25 @@ Wrote {CONFIG} and {WORKFLOW}. Make the baseline, then commit all three:
     "overwrite",
     overwrite="Replace the two files if they exist.",
 )
-def init(**flags: Any) -> None:
+def init(
+    floor: Annotated[
+        str | None, Option(metavar="PERCENT", help="The job also fails under this worst case.")
+    ] = None,
+    **flags: Any,
+) -> None:
     """Write bench.toml and a GitHub Actions job, from the flags of `bench run`."""
     overwrite = flags.pop("overwrite")
     for path in (CONFIG, WORKFLOW):
         if os.path.lexists(path) and not overwrite:
             raise BenchError(f"{path} exists already. Add --overwrite to replace it.")
     from ..cache.atomic_files import write_atomically
+    from ..gate.floor import parse_floor, refuse_without_radius
     from ..run.datasets import load_dataset
     from ..run.job import prepare
     from ..run.plugin_selection import checked_registry
     from ..runtime.progress import say
 
+    percent = None if floor is None else parse_floor(floor)
     flags = options.given(flags)
     files = [name for name in (*PATH_SETTINGS, *MODEL_SETTINGS) if name in flags]
     paths = {name: _relative(name, flags[name]) for name in files}
@@ -66,11 +71,14 @@ def init(**flags: Any) -> None:
         raise BenchError("A baseline holds one run. Give one --seed.")
     flags.pop("set", None)
     registry = checked_registry(settings)
-    prepare(settings, registry, load_dataset(settings, registry))  # refuses what a run would
+    job = prepare(settings, registry, load_dataset(settings, registry))  # refuses what a run would
+    if percent is not None:
+        refuse_without_radius(list(job.threat.radii))
     packages = requirements(settings, registry)
     write_atomically(CONFIG, _config(flags, settings.params))
-    write_atomically(WORKFLOW, workflow(packages, Path("requirements.txt").is_file()))
-    print(_NEXT)
+    write_atomically(WORKFLOW, workflow(packages, Path("requirements.txt").is_file(), percent))
+    print(f"Wrote {CONFIG} and {WORKFLOW}. Make the baseline, then commit all three:\n")
+    print(f"  {check_command(percent)} --update")
     for path in filter(_is_outside, (item for value in paths.values() for item in _listed(value))):
         say(f"warning: {path} is outside this folder. Move it here, or fetch it in the job.")
     for package in (package for package in packages if "file://" in package):

@@ -1,6 +1,6 @@
 """Signs that a figure may overstate robustness. docs/numbers.md has a paragraph on each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pandas as pd
@@ -70,6 +70,11 @@ def diagnose(
         named = {(row.model, row.defense) for rows in by_sighting.values() for row in rows}
         diagnostics.append(Diagnostic(code, message, tuple(sorted(named)), code in _TOO_HIGH))
     return tuple(diagnostics)
+
+
+def doubts_about(row: RowInfo, diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """Those which say that the row's figures may be too high."""
+    return tuple(d for d in diagnostics if d.too_high and (row.model, row.defense) in d.rows)
 
 
 def _gains(

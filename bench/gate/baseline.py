@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ..evidence.cells import OK, OPEN, Cell, Key, certainly, chances_of
+from ..evidence.diagnostics import doubts_about
 from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..evidence.statistics import median
 from ..evidence.threat_differences import FIELDS
@@ -147,11 +148,7 @@ def baseline_of(result: Result) -> Baseline:
             signature=StoredSignature.of(row, manifest),
             first_outputs=[float(f"{value:.4g}") for value in row.first_outputs],
             draws=row.draws or None,
-            diagnostics=sorted(
-                d.code
-                for d in result.diagnostics
-                if d.too_high and (row.model, row.defense) in d.rows
-            ),
+            diagnostics=sorted(one.code for one in doubts_about(row, result.diagnostics)),
             cells=[_stored_cell(cell, row.draws) for cell in own],
         )
 

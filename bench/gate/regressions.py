@@ -7,11 +7,12 @@ from math import inf
 import numpy as np
 
 from ..evidence.cells import ERROR, OK, Cell, Key
-from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, WORST_CASE
+from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, WORST_CASE, Manifest
 from ..evidence.paired_change import Change, widest_gap
 from ..report.result import Result
 from .attribution import Difference, difference, renamed_models
 from .baseline import Baseline, as_stored
+from .floor import Accepted
 from .same_protocol import harmless_differences, refuse_incomparable
 
 
@@ -45,7 +46,7 @@ class Comparison:
 
 def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
     manifest, cells = result.manifest, result.cells
-    renamed = renamed_models(baseline, manifest)
+    renamed, accepted = renamed_models(baseline, manifest), accepted_by(baseline, manifest)
     paired = [r.model_copy(update={"model": renamed.get(r.model, r.model)}) for r in baseline.rows]
     baseline = baseline.model_copy(update={"rows": paired})
     refuse_incomparable(baseline, manifest)
@@ -82,12 +83,21 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
         f"{', '.join(rows)}: {changed.cause}, so {changed.unnoticed} would go unnoticed there."
         for changed, rows in unchecked.items()
     ]
-    diagnostics, warnings = _diagnostics(result, baseline)
+    diagnostics, warnings = _diagnostics(result, accepted)
     return Comparison(findings, notes, baseline.protocol.samples, tolerance, diagnostics, warnings)
 
 
-def _diagnostics(result: Result, baseline: Baseline) -> tuple[list[Finding], list[str]]:
-    accepted = {(row.model, row.defense, code) for row in baseline.rows for code in row.diagnostics}
+def accepted_by(baseline: Baseline, manifest: Manifest) -> Accepted:
+    """By the names that the models have in the run."""
+    renamed = renamed_models(baseline, manifest)
+    return {
+        (renamed.get(row.model, row.model), row.defense, code)
+        for row in baseline.rows
+        for code in row.diagnostics
+    }
+
+
+def _diagnostics(result: Result, accepted: Accepted) -> tuple[list[Finding], list[str]]:
     findings, warnings = [], {}
     for diagnostic in (diagnostic for diagnostic in result.diagnostics if diagnostic.too_high):
         for row in diagnostic.rows:

@@ -14,6 +14,7 @@ from .run_folder import RunFolder, locked
 
 _COMPARISON = ("summary.csv", "pairs.csv", "report.html", "comparison.*")
 _FIGURES = ("figures/*.png", "figures/*.pdf")
+_VERDICT = ("check.xml", "check.md")
 
 
 class SeedsFolder:
@@ -81,7 +82,7 @@ class SeedsFolder:
         """Holds the folder. An unfinished command must not leave the last one's comparison."""
         with locked(self.path):
             self._write_index(dict.fromkeys(seeds))
-            for path in ownership.marked(self.path, *_COMPARISON, *_FIGURES):
+            for path in ownership.marked(self.path, *_COMPARISON, *_FIGURES, *_VERDICT):
                 path.unlink()
             yield
 

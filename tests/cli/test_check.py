@@ -61,6 +61,15 @@ def test_without_a_baseline_nothing_is_run(check, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_floor_needs_no_baseline_and_so_takes_several_seeds(check, tmp_path):
+    config = CONFIG.replace("apgd-ce", "worst-case").replace("0.05", "0.1")
+    (tmp_path / "bench.toml").write_text(f'{config}out = "run"\nseed = [0, 1]')
+    under = check("--floor", 81)
+    assert under.status == 1 and "2 of 2 figures fail the floor" in under.out
+    assert "seed 1" in (tmp_path / "run" / "check.xml").read_text("utf-8")
+    assert bench_command("check", "run", "--floor", 80).status == 0
+
+
 def test_it_takes_a_run_or_settings_but_not_both_or_neither(check):
     for refused in (check("run"), bench_command("check")):
         assert refused.status == 2 and "--config" in refused.err

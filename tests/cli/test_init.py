@@ -40,6 +40,13 @@ def test_the_job_passes_once_the_printed_commands_have_made_a_baseline(project, 
     assert Path("runs/ci/check.md").is_file()
 
 
+def test_a_floor_goes_into_the_job_and_needs_a_radius(project):
+    refused = bench_command("init", *OWN, "--floor", 50)
+    assert refused.status == 2 and "--eps" in refused.err and not github_workflow.CONFIG.exists()
+    assert bench_command("init", *OWN, "--eps", 0.1, "--floor", 50).status == 0
+    assert "--baseline baseline.json --floor 50%\n" in github_workflow.WORKFLOW.read_text()
+
+
 def test_the_job_fetches_lfs_files_and_uploads_only_named_files_of_figures():
     import yaml  # huggingface-hub needs it
 

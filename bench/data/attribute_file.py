@@ -127,7 +127,8 @@ def _rows_of_classes(
             elif numbered:
                 advice = (
                     f"The data's classes are the numbers {classes[0]} to {classes[-1]}. Write "
-                    "those in a column 'class', or name them with --labels."
+                    "those in a column 'class', or name the classes in the data (`labels` in an "
+                    ".npz file or in bench.evaluate)."
                 )
             raise BenchError(f"line {cell.line}: there is no class '{cell.text}'. {advice}")
         key = cell.word if found is None else found

@@ -87,7 +87,7 @@ def test_a_mistake_is_named(read, text, message):
 
 
 def test_names_are_not_matched_to_numbered_classes_by_their_order(read):
-    with pytest.raises(bench.BenchError, match="--labels"):
+    with pytest.raises(bench.BenchError, match="name the classes in the data"):
         read(",species,a / 0,cat,0 / 1,bat,1 / 2,hen,0 / 3,plane,1", NUMBERED)
 
 

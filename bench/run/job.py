@@ -31,6 +31,7 @@ class Job:
     """What the settings ask for, loaded and fitted."""
 
     factory: ModelFactory
+    models: Models
     systems: Systems
     plugins: Plugins
     threat: ThreatModel
@@ -40,6 +41,8 @@ class Job:
     """Of the registered models that it builds and the loaders that it calls, for surrogates too."""
     drawn: int
     """How many test samples there were before those of a target class were left out."""
+    hardening: dict[str, Any] | None = None
+    """For the manifest of the run that ends `bench harden`."""
 
     @property
     def recorded_systems(self) -> dict[str, System]:
@@ -78,6 +81,7 @@ def prepare(
     names = {one.entry.name if one.entry else one.loader for one in everyone}
     return Job(
         factory=models.factory,
+        models=models,
         systems=systems,
         plugins=plugins,
         threat=threat,

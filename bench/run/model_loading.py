@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..data.dataset import Dataset
@@ -26,6 +27,15 @@ class Models:
     """The tested models as their loaders gave them, before their signatures were settled."""
 
 
+@dataclass(frozen=True)
+class Checkpoints:
+    """One model with several sets of weights, each under the name of its row."""
+
+    model: Any
+    weights: dict[str, Path | None]
+    """None stands for the model's own."""
+
+
 def factory_for(dataset: Dataset, settings: Settings, registry: Registry) -> ModelFactory:
     address = settings.scheduler
     return ModelFactory(
@@ -47,6 +57,9 @@ def load_models(
     if model is None:
         _train_ahead(factory, settings, plugins)
         tested = factory.load_all(settings.model, settings.weights or ())
+    elif isinstance(model, Checkpoints):
+        rows = model.weights.items()
+        tested = [replace(factory.load(model.model, file), name=name) for name, file in rows]
     else:
         tested = factory.load_given(model)
     surrogates = []

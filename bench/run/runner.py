@@ -13,7 +13,7 @@ from ..runtime.cores import threads_for
 from ..runtime.progress import quietly, warn
 from ..storage.run_folder import Discard, Recheck, RunFolder, default_folder
 from .core_sharing import all_light
-from .job import prepare
+from .job import Job, prepare
 from .manifest_builder import build_manifest
 from .plan import plan_shards
 from .resume_checks import changed_examples, with_answers
@@ -32,17 +32,29 @@ def run(
     replace_another: bool = False,
     place: Callable[[Manifest, Recheck], RunFolder] | None = None,
 ) -> Result:
+    """Prepares the job and runs it."""
+    with quietly(settings.quiet):
+        job = prepare(settings, registry, dataset, model, surrogate)
+    for sentence in unused_settings(settings, job):
+        warn(sentence)
+    return run_job(settings, job, scratch, replace_another, place)
+
+
+def run_job(
+    settings: Settings,
+    job: Job,
+    scratch: Path | None = None,
+    replace_another: bool = False,
+    place: Callable[[Manifest, Recheck], RunFolder] | None = None,
+) -> Result:
     """`scratch` is a folder to work in that nobody will read.
 
     With `replace_another`, a run in the folder that this one cannot continue is discarded.
     `place` chooses the folder, for a run that is one of several.
     """
-    with quietly(settings.quiet):
-        job = prepare(settings, registry, dataset, model, surrogate)
     shards, skipped = plan_shards(job)
-    for sentence in unused_settings(settings, job):
-        warn(sentence)
     manifest = build_manifest(settings, job, shards, skipped)
+    manifest = manifest.model_copy(update={"hardening": job.hardening})
     runner = shard_runner_for(settings, job)
     light = all_light(runner)
     if not scratch:

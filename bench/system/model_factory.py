@@ -17,6 +17,7 @@ from ..entry import Entry, Params
 from ..errors import BenchError
 from ..model.checkpoint_files import file_and_key
 from ..model.checkpoints import load_weights
+from ..model.copying import deep_copy
 from ..plugin.entries import Model
 from ..plugin.loaded import Loaded
 from ..plugin.registry import Registry, parameters
@@ -165,6 +166,8 @@ class ModelFactory:
         self, source: Any, has_weights: bool, surrogate: bool, maker: str = ""
     ) -> LoadedModel:
         """A registered name comes first, so that a folder of that name changes nothing."""
+        if has_weights and isinstance(source, nn.Module):
+            source = deep_copy(source)  # it may be the caller's own, or serve another row too
         if isinstance(source, str) and source in self.registry.models:
             return self._registered(self.registry.models.get(source), has_weights, surrogate)
         if loader := loader_of(source, self.registry.loaders):

@@ -99,7 +99,12 @@ def evaluate(
             _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
         scratch = None if chosen.out else Path(stack.enter_context(TemporaryDirectory()))
         here = chosen.model_copy(update={"task": "data"})
-        dataset = replace(dataset, knowledge=compiled)
+        arguments = {"x": x, "y": y, "x_val": x_val, "y_val": y_val}
+        arguments |= {"x_train": x_train, "y_train": y_train}
+        arguments |= {"labels": labels, "main": main, "rules": compiled, "surrogate": surrogate}
+        arguments["features"] = features if isinstance(features, dict) else None
+        names = tuple(name for name, value in arguments.items() if value is not None)
+        dataset = replace(dataset, knowledge=compiled, python_arguments=names)
         if len(chosen.seed) == 1:
             result = run(here, registry, dataset, model, surrogate, scratch)
             return _in_memory(result) if scratch else result

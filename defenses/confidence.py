@@ -17,6 +17,7 @@ class ConfidenceMargin(nn.Module):
     """
 
     threshold: Tensor
+    rejects_if: tuple[str, float]
 
     def __init__(self, labels: bench.Labels, threshold: float = 0.0) -> None:
         super().__init__()
@@ -51,6 +52,11 @@ def fit(setup: bench.DefenseSetup) -> bench.Rejector:
     suspicion = ConfidenceMargin(setup.labels)(setup.apply(setup.classifier, setup.val))
     threshold = bench.rejection_threshold(suspicion, setup.reject_rate)
     margin = ConfidenceMargin(setup.labels, threshold).to(setup.device)
+    # One logit s comes as the scores −s and s, whose log-odds are twice the model's own.
+    halved = setup.labels.exclusive and setup.classifier.one_logit
+    least = torch.tensor(-threshold / (2 if halved else 1), dtype=torch.float64).sigmoid()
+    which = "the answer's" if setup.labels.exclusive else "the least certain label's"
+    margin.rejects_if = f"{which} probability is below", float(least)
     return bench.Rejector(setup.classifier, margin)
 
 

@@ -38,6 +38,10 @@ class ConsistentPrediction(nn.Module):
         self.ball, self.steps = ball, setup.params.steps
         self.caption_notes: tuple[str, ...] = ()
 
+    @property
+    def rejects_if(self) -> tuple[str, float]:
+        return "PGD changes the answer within a radius of", float(self.ball.eps)
+
     def forward(self, x: Tensor) -> bench.Output:
         scores = self.classifier(x)
         answer = self.answer(constant(scores))

@@ -48,6 +48,10 @@ class LearnedMargin(KnowledgeModule):
         for name, tensor in state.items():
             self.register_buffer(name, tensor)
 
+    @property
+    def rejects_if(self) -> tuple[str, float]:
+        return "the learnt score of the rules' losses is above", float(self.threshold)
+
     def forward(self, scores: Tensor) -> Tensor:
         return self.of_features(_features(self.knowledge, scores))
 

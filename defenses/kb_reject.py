@@ -36,6 +36,10 @@ class KnowledgeMargin(KnowledgeModule):
         self.knowledge = knowledge
         self.register_buffer("log_threshold", torch.tensor(log_threshold))
 
+    @property
+    def rejects_if(self) -> tuple[str, float]:
+        return "the constraint loss is above", float(self.log_threshold.cpu().double().exp())
+
     def forward(self, scores: Tensor) -> Tensor:
         return self.knowledge.log_loss_from_logits(scores) - self.log_threshold
 

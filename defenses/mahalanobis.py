@@ -1,5 +1,7 @@
 """Rejects an input whose features are far from every class's mean (Lee et al. 2018, Eq. 1, 2)."""
 
+import math
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -74,6 +76,10 @@ class DistanceMargin(nn.Module):
     def __init__(self, distance: NearestClass, threshold: float = 0.0) -> None:
         super().__init__()
         self.distance, self.threshold = distance, threshold
+
+    @property
+    def rejects_if(self) -> tuple[str, float]:
+        return "its squared distance to the nearest class is above", math.expm1(self.threshold)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.distance(features).log1p() - self.threshold

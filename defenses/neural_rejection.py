@@ -44,6 +44,10 @@ class SvmHead(nn.Module):
         self.register_buffer("main", torch.tensor(setup.labels.main))
         self.caption_notes = missing_classes(setup)
 
+    @property
+    def rejects_if(self) -> tuple[str, float]:
+        return "the SVMs' highest decision value is below", self.threshold
+
     def answer(self, logits: Tensor, decisions: Tensor) -> bench.Output:
         """Scores [B, labels]: `decisions` for main labels, the classifier's logits elsewhere."""
         scores = logits.index_copy(1, self.main, decisions.to(logits.dtype))

@@ -138,6 +138,11 @@ class Squeezing(nn.Module):
         self.threshold = 0.0
         self.caption_notes: tuple[str, ...] = ()
 
+    @property
+    def rejects_if(self) -> tuple[str, float]:
+        distance = 2 / (1 + math.exp(-self.threshold))
+        return "squeezing moves the probabilities by an L1 distance above", distance
+
     def forward(self, x: Tensor) -> bench.Output:
         scores = self.classifier(x)
         squeezed = [self.classifier(squeeze(x)) for squeeze in self.squeezers]

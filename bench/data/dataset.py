@@ -50,3 +50,5 @@ class Dataset:
     """Whether `--samples` takes the first test samples, and not those of a fixed shuffle."""
     notes: tuple[str, ...] = ()
     """Sentences for the caption of every table."""
+    python_arguments: tuple[str, ...] = ()
+    """The host's record of what `bench.evaluate` was given, so that a report can repeat it."""

@@ -30,6 +30,26 @@ class StandInInfo(BaseModel):
     """What stands in for it."""
 
 
+class Origin(BaseModel):
+    """Where a model came from."""
+
+    source: str = ""
+    """As for `--model`. Empty for an object that was given in Python."""
+    python_class: str = ""
+    checkpoint: str = ""
+    """As for `--weights`."""
+    files: dict[str, str] = {}
+    """The SHA-256 of the model's file and of its checkpoint, by path."""
+
+
+class Threshold(BaseModel):
+    defense: str
+    """In a stack, the part that it belongs to."""
+    rule: str
+    """What follows "an input is rejected if", up to the value."""
+    value: float
+
+
 class RowInfo(BaseModel):
     """One line of the table: a model and a defence."""
 
@@ -54,6 +74,11 @@ class RowInfo(BaseModel):
     """How its model was called and read. Formats 1 and 2 did not store that."""
     first_outputs: list[float] = []
     """A few outputs, to tell a changed model from the same one. Empty if they vary anyway."""
+    origin: Origin | None = None
+    """Formats 1 and 2 stored neither this nor the next two."""
+    thresholds: list[Threshold] = []
+    trainable: bool = False
+    """Whether its model has weights that gradients can change and `--weights` can load."""
 
     @property
     def defense_name(self) -> str:
@@ -102,7 +127,14 @@ class Skipped(BaseModel):
 class Manifest(BaseModel):
     format: int = RUN_FORMAT
     bench_version: str
+    date: str = ""
+    """The day on which it was last started, in UTC. Formats 1 and 2 have none."""
     settings: dict[str, Any]
+    stated: list[str] | None = None
+    """The settings that are not at their defaults, if that is known."""
+    python_arguments: list[str] = []
+    """Those of `bench.evaluate` that were given and are no settings, such as `x_val`."""
+    has_training_data: bool = False
     protocol: dict[str, Any]
     """What all records in one folder must share: data, rules, samples, threat, budget, seed."""
     fingerprints: dict[str, str]
@@ -133,11 +165,19 @@ class Manifest(BaseModel):
     """A hash of each surrogate's weights, by the model that it is the surrogate of."""
     attacks: list[AttackInfo]
     certifiers: list[str] = []
+    certifiable: list[tuple[str, str]] = []
+    """In a run without certifiers: the model and defence of each row that one would take."""
     skipped: list[Skipped]
     shards: list[str]
     """The record files that make up the table."""
     hardening: dict[str, Any] | None = None
     """In a run of `bench harden`: the models `before` and `after`, and how `after` was made."""
+
+    @property
+    def shipped_rows(self) -> list[RowInfo]:
+        """The defended rows, or else the undefended. After hardening, only the new model's."""
+        rows = [r for r in self.rows if not self.hardening or r.model == self.hardening["after"]]
+        return [row for row in rows if row.defense != NO_DEFENSE] or rows
 
     @property
     def has_curve(self) -> bool:

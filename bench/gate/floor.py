@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..errors import BenchError
 from ..evidence.cells import ERROR, OK, certified_key, headline_key
 from ..evidence.diagnostics import Diagnostic, doubts_about
-from ..evidence.manifest import NO_DEFENSE, Manifest, RowInfo
+from ..evidence.manifest import RowInfo
 from ..report.finished_run import Run
 
 Accepted = set[tuple[str, str, str]]
@@ -63,21 +63,13 @@ def refuse_without_radius(radii: list[float]) -> None:
         )
 
 
-def held_rows(manifest: Manifest) -> list[RowInfo]:
-    """What would be shipped: the defended rows if there are any, and only a hardened model's."""
-    rows = manifest.rows
-    if manifest.hardening:
-        rows = [row for row in rows if row.model == manifest.hardening["after"]]
-    return [row for row in rows if row.defense != NO_DEFENSE] or rows
-
-
 def hold_to_floor(runs: Mapping[str, Run], floor: float, accepted: Accepted) -> FloorCheck:
     """Every held row must reach `floor` at every ε, in each run. The keys label the runs."""
     findings: list[FloorFinding] = []
     unheld: dict[str, None] = {}
     for label, run in runs.items():
         refuse_without_radius(run.manifest.eps)
-        rows = held_rows(run.manifest)
+        rows = run.manifest.shipped_rows
         if not rows:
             raise BenchError(f"{run.folder} has no row to hold to the floor. Make the run again.")
         for row in rows:

@@ -82,6 +82,11 @@ class Certifier(Entry):
     norms: tuple[str, ...] = ("l2", "linf")
     supports: tuple[str, ...] = ()
     """As for an attack."""
+    takes: "Callable[[nn.Module, Tensor], bool] | None" = None
+    """Whether `run` would apply to a model, given one input. Every run asks, so it must be quick.
+
+    A report advises `--certify` only where a certifier says yes.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)

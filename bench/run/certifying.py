@@ -38,7 +38,7 @@ def certify(
         batch_size=judge.batch_size,
     )
     try:
-        _require_whole_inputs(system)
+        require_whole_inputs(system)
         if shard.eps == math.inf:
             radii, proposals = _by_bisection(certifier, claim, attempt, system)
         else:
@@ -71,7 +71,7 @@ def _by_bisection(
     return (low.floor() if claim.ball.counts else low).cpu().double(), nearest
 
 
-def _require_whole_inputs(system: System) -> None:
+def require_whole_inputs(system: System) -> None:
     """A traced model leaves out its cast to integers, which changes nothing only on the levels."""
     signature, wrapped = system.info.signature, system.info.defense != NO_DEFENSE
     takes_reals = signature is None or (signature.dtype or "float").startswith("float")

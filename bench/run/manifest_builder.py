@@ -1,5 +1,6 @@
 """Writes down what a run is: its manifest."""
 
+from datetime import UTC, datetime
 from importlib.metadata import version
 
 from ..cache.code_hash import code_digest, host_digest
@@ -12,6 +13,7 @@ from ..plugin.entries import Attack, Certifier
 from ..plugin.registry import DISTRIBUTION
 from ..search.problem import Search
 from ..system.graph_hash import graph_digest
+from .certifiable import certifiable_rows
 from .datasets import task_name
 from .devices import hardware
 from .job import Job
@@ -35,7 +37,11 @@ def build_manifest(
     notes += unused_settings(settings, job)
     return Manifest(
         bench_version=version(DISTRIBUTION),
+        date=datetime.now(UTC).date().isoformat(),
         settings=settings.model_dump(mode="json"),
+        stated=list(settings.model_dump(exclude_defaults=True)),
+        python_arguments=list(dataset.python_arguments),
+        has_training_data=bool(dataset.train),
         protocol={
             "task": task_name(settings, factory.registry),
             "samples": len(dataset.test),
@@ -94,6 +100,7 @@ def build_manifest(
             for attack, _ in plugins.attacks
         ],
         certifiers=[entry.name for entry, _ in plugins.certifiers],
+        certifiable=[] if plugins.certifiers else certifiable_rows(job),
         skipped=skipped,
         shards=[shard.name for shard in shards],
     )

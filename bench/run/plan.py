@@ -97,7 +97,7 @@ def _certifier_cells(job: Job, certifier: Certifier, params: Params) -> Iterator
     if any(attack.minimal for attack, _ in job.plugins.attacks):
         radii.append(inf)
     for row in job.systems.rows:
-        if reason := _uncertifiable(certifier, row, job.threat):
+        if reason := uncertifiable(certifier, row, job.threat):
             yield _skipped(row, "all", certifier.name, reason)
             continue
         cell = Shard(
@@ -169,7 +169,7 @@ def _skipped(row: System, threat: str, attack: str, reason: str) -> Skipped:
     return Skipped(**names, threat=threat, attack=attack, reason=reason)
 
 
-def _uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel) -> str:
+def uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel) -> str:
     if row.info.draws:
         return "it is randomised"
     if not row.repeatable:

@@ -25,6 +25,7 @@ from .fitting import give_trees, probed_system, rejects_by
 from .model_factory import ModelFactory
 from .stacking import fit_stack
 from .system import System
+from .thresholds import thresholds_of
 
 _SAMPLES_IN_A_KEY = 256
 
@@ -67,6 +68,7 @@ def fit_defense(
     info = system.info
     info.defense, info.rival, info.reject_rate = spec.row_name, spec.rival, spec.rate
     info.title = f"{plain.info.title} ({spec.title})"
+    info.thresholds = thresholds_of(parts, [part.name for part in spec.parts], classifier)
     system.notes = tuple(
         f"{part.title or part.name}: {' '.join(notes)}"
         for part, its_module in zip(spec.parts, parts, strict=True)

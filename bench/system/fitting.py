@@ -58,6 +58,7 @@ def build_undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System,
         defense=NO_DEFENSE,
         title=model.title,
         family=model.family,
+        origin=model.origin,
         signature=model.loaded.signature,
         weights=digest(weights, model.loaded.digest) if model.loaded.digest else weights,
     )
@@ -68,6 +69,9 @@ def build_undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System,
     except Exception as error:
         raise BenchError(f"{model.name}: {describe(error).rstrip('.')}.") from error
     give_trees(system, model.loaded.trees)
+    has_weights = model.takes_checkpoint and any(True for _ in model.network.parameters())
+    has_gradient = system.differentiable and "zero-gradients" not in system.info.findings
+    system.info.trainable = has_weights and has_gradient
     system.knowledge = rejects_by(classifier.network)
     system.notes = tuple(f"{info.title}: {note}" for note in notes)
     return system, classifier

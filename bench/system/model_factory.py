@@ -15,6 +15,7 @@ from ..cache.data_hash import digest
 from ..data.dataset import Dataset
 from ..entry import Entry, Params
 from ..errors import BenchError
+from ..evidence.manifest import Origin
 from ..model.checkpoint_files import file_and_key
 from ..model.checkpoints import load_weights
 from ..model.copying import deep_copy
@@ -27,6 +28,7 @@ from ..threat.ball import Ball
 from ..training.trained_models import Trainer, built_network, trained_network
 from .loader_calls import loaded_by, loader_of, refuse_unread
 from .model_function import load_function
+from .origins import origin_of
 from .row_names import distinct
 
 
@@ -41,6 +43,11 @@ class LoadedModel:
     entry: Model | None = None
     loader: str = ""
     """The name of the one that read it, if any."""
+    origin: Origin | None = None
+
+    @property
+    def takes_checkpoint(self) -> bool:
+        return self.loaded.searched is None and bool(self.network.state_dict())
 
     @property
     def network(self) -> nn.Module:
@@ -148,14 +155,14 @@ class ModelFactory:
             model = self._from(source, bool(weights), surrogate)
         if weights:
             flag = "--surrogate-weights" if surrogate else "--weights"
-            if model.loaded.searched is not None or not model.network.state_dict():
+            if not model.takes_checkpoint:
                 raise BenchError(f"{model.name} takes no checkpoint. Leave out {flag}.")
             try:
                 load_weights(model.network, weights, flag)
             except BenchError as error:
                 advice = model.entry.weights_advice if model.entry else ""
                 raise BenchError(f"{error} {advice}".strip()) from error
-        return model
+        return replace(model, origin=origin_of(source, weights, model.entry is not None))
 
     def surrogate_name(self, model: LoadedModel) -> str:
         """The plain model that can be trained as its surrogate. Empty if there is none."""

@@ -1,8 +1,13 @@
 """The built-in certifier."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import Field
 
 import bench
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 
 class CrownParams(bench.Params):
@@ -16,11 +21,18 @@ def _run(claim: "bench.Claim") -> "bench.Certificates":
     return certify(claim)
 
 
+def _takes(model: "nn.Module", x: "Tensor") -> bool:
+    from .screening import takes
+
+    return takes(model, x)
+
+
 CROWN = bench.Certifier(
     name="crown",
     summary="Linear bounds with optimised slopes, then branch and bound (α,β-CROWN)",
     params=CrownParams,
     run=_run,
+    takes=_takes,
     norms=("l1", "l2", "linf"),
     supports=("bounds", "target"),
 )

@@ -14,7 +14,7 @@ from .network import Layer, Network, Term
 from .rounding import LARGEST, Rounding, sizes
 
 # About a minute on one core for one sample, if intervals settle none of the neurons.
-_MOST_WORK = 1e12
+MOST_WORK = 1e12
 # The rounding bound grows with a limit that is added and taken off again. ReLU6's is below this.
 _NEAR_LIMIT = 8.0
 
@@ -54,10 +54,10 @@ class Builder:
         sizes(torch.tensor(leak, dtype=torch.float64))
         self.layers.append(value.layer(float(leak)))
         network = Network(len(self.input.bias), tuple(self.layers))
-        if network.bounding_cost > _MOST_WORK:
+        if network.bounding_cost > MOST_WORK:
             raise bench.NotApplicable(
                 f"the model is too large: bounding its first {sum(network.widths):,} neurons "
-                f"takes over {_MOST_WORK:.0e} multiplications for each sample"
+                f"takes over {MOST_WORK:.0e} multiplications for each sample"
             )
         result = self._newest(value.shape)
         return result if leak in (-1, 0, 1) else result.rounded(2)

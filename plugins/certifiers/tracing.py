@@ -23,15 +23,15 @@ from .trace_check import Outputs, check_trace
 from .trace_hazards import run_leaky
 
 # Tracing a larger model would take long, only to find it too large to bound.
-_MOST_PARAMETERS = 10_000_000
+MOST_PARAMETERS = 10_000_000
 
 
 def trace_network(claim: bench.Claim, with_margin: bool) -> Network:
     """Traces the model into a network from a flat input to the scores, and then any margin."""
-    if (size := sum(weight.numel() for weight in claim.model.parameters())) > _MOST_PARAMETERS:
+    if (size := sum(weight.numel() for weight in claim.model.parameters())) > MOST_PARAMETERS:
         raise bench.NotApplicable(
             f"the model is too large: it has {size:,} parameters, and the most is "
-            f"{_MOST_PARAMETERS:,}"
+            f"{MOST_PARAMETERS:,}"
         )
     module, x = Outputs(claim, with_margin), claim.x[:1]
     module(x)  # so that a fault of the model's own is not taken for one of tracing

@@ -82,6 +82,11 @@ def evaluate(
     files = {"rules": rules if compiled is None else None}
     files["features"] = None if isinstance(features, dict) else features
     chosen = settings_from(settings | files | {"exclusive": exclusive})
+    if chosen.export and not chosen.out:
+        raise BenchError(
+            "export writes files, so name their folder with out=. The fitted modules are also in "
+            "the result's `systems`."
+        )
     first = at_seed(chosen, min(chosen.seed))
     registry = checked_registry(first)
     given = {"": (x, y), "_val": (x_val, y_val), "_train": (x_train, y_train)}

@@ -206,8 +206,9 @@ class Knowledge(nn.Module):
         if columns.names and None not in (order := [columns.find(name) for name in self.labels]):
             given = given.iloc[:, order]  # a data frame, read by its columns' names
         p = self._checked(given if isinstance(given, Tensor) else torch.tensor(np.array(given)))
-        # Looking at the values would make a GPU wait.
-        if p.is_cpu and ((p < -_ROUNDING) | (p > 1 + _ROUNDING)).any():
+        # Looking at the values would make a GPU wait, and an export has none.
+        has_values = p.is_cpu and not torch.compiler.is_exporting()
+        if has_values and ((p < -_ROUNDING) | (p > 1 + _ROUNDING)).any():
             raise BenchError("Probabilities lie in [0, 1]. If these are logits, take the sigmoid.")
         return p
 

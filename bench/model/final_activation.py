@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..search.claim import is_traced
+from ..search.claim import is_shipped, is_traced
 
 Squash = Literal["softmax", "log-softmax", "sigmoid"]
 
@@ -120,7 +120,7 @@ def as_highest_sigmoid(logits: Tensor, main: Sequence[int]) -> Tensor:
 
     Saturated sigmoids tie, and the first of them then wins.
     """
-    if is_traced():
+    if is_traced() and not is_shipped():
         # Up to 6, sigmoids tie only for logits within 5e-5 of each other. The detour over 128
         # makes a certifier's bound on float32's rounding ask for a larger lead than that.
         return logits.clamp(-80, 6) + 128 - 128

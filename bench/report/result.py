@@ -1,11 +1,13 @@
 """`bench.Result`: a finished run that can be printed, plotted and shown in a notebook."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from torch import nn
 
 from ..errors import BenchError
 from ..storage.kept_evasions import kept_evasions
@@ -22,9 +24,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Result(Run):
-    """Public: `load`, the six data frames, `diagnostics`, `failed`, `folder`, `plot` and `str`."""
+    """A finished run.
+
+    Public: `load`, the six data frames, `systems`, `diagnostics`, `failed`, `folder`, `plot` and
+    `str`.
+    """
 
     _examples: pd.DataFrame | None = None
+    _systems: Mapping[tuple[str, str], nn.Module] | None = None
+
+    @property
+    def systems(self) -> Mapping[tuple[str, str], nn.Module]:
+        """By model and defence: the fitted module that was judged, from inputs to an `Output`."""
+        if self._systems is None:
+            raise BenchError(
+                "A stored run holds no fitted systems. Repeat bench.evaluate with the same `out`, "
+                "which reuses its attacks, or write them as files with --export."
+            )
+        return self._systems
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the systems, since a user's model may not be picklable."""
+        return vars(self) | {"_systems": None}
 
     @cached_property
     def examples(self) -> pd.DataFrame:

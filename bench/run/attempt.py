@@ -1,6 +1,6 @@
 """An attack's work on one shard, and the records and saved examples that its rulings make."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..evidence.records import row_bytes, ruling_columns, verdict_columns
 from ..knowledge.knowledge import Knowledge
 from ..search.judge.ruling import Judge, Ruling
 from ..search.ledger import Ledger
+from ..storage.shard_files import Perturbations
 from ..system.system import System
 from ..threat.ball import per_sample
 from .shard import Block, Shard
@@ -29,6 +30,8 @@ class Attempt:
     ledger: Ledger
     proposal: Tensor
     seconds: float = 0.0
+    perturbations: Perturbations = field(default_factory=dict)
+    """Of the evasions that have been recorded. An exported file is checked on them."""
 
     def record(
         self, system: System, source: System, knowledge: Knowledge | None
@@ -56,7 +59,13 @@ class Attempt:
                 columns["stand_in"] = ledger.most_used_stand_ins()
                 more = [self.columns(judge.rule(system, queries)) | {"shared": True}]
         columns |= self.columns(ruling) | {"search": searches.tolist()}
+        self.keep_perturbations(system, ruling)
         return [columns, *more], self._examples(ruling, system, source)
+
+    def keep_perturbations(self, system: System, ruling: Ruling) -> None:
+        if (evaded := ruling.evaded_at > 0).any():
+            added = (ruling.worst[evaded] - self.block.x[evaded]).cpu()
+            self.perturbations[system.name] = self.block.index[evaded].numpy(), added.numpy()
 
     def place_of(self, source: System) -> int:
         """The ledger's row for the system that was attacked."""

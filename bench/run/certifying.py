@@ -47,6 +47,7 @@ def certify(
     except NotApplicable as reason:
         return {"not_applicable": describe(reason).rstrip(".")}, {}
     ruling = judge.rule(system, proposals)
+    attempt.keep_perturbations(system, ruling)
     columns = attempt.columns(ruling)
     columns["certified_to"] = [radius or None for radius in radii.tolist()]
     columns["seconds"] = (time.perf_counter() - started) / len(judge.x)

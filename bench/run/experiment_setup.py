@@ -96,7 +96,7 @@ class ExperimentSetup:
         result = runner.run(settings, registry, dataset, replace_another=replace_changed)
         if result.failed:
             raise BenchError(f"A cell of {result.folder} failed; its table.md says why.")
-        return result
+        return replace(result, _systems=None)  # a study's many networks would fill the memory
 
     def refusal(self, **given: Any) -> str:
         """Why such a run cannot load its models or fit its defences. Empty if it can."""

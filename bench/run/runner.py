@@ -1,7 +1,10 @@
 """Carries out a run: from data and models to a folder of records and tables."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..data.dataset import Dataset
@@ -13,6 +16,7 @@ from ..runtime.cores import threads_for
 from ..runtime.progress import quietly, warn
 from ..storage.run_folder import Discard, Recheck, RunFolder, default_folder
 from .core_sharing import all_light
+from .exporting import draft_files, refuse_taken_names, write_files
 from .job import Job, prepare
 from .manifest_builder import build_manifest
 from .plan import plan_shards
@@ -55,7 +59,7 @@ def run_job(
     shards, skipped = plan_shards(job)
     manifest = build_manifest(settings, job, shards, skipped)
     manifest = manifest.model_copy(update={"hardening": job.hardening})
-    runner = shard_runner_for(settings, job)
+    runner = shard_runner_for(settings, job, stored=not scratch)
     light = all_light(runner)
     if not scratch:
         with threads_for(light):
@@ -73,9 +77,21 @@ def run_job(
     discard: Discard = "another run" if replace_another else "nothing"
     if settings.overwrite:
         discard = "any run"
-    with folder.claimed(manifest, recheck, discard), quietly(settings.quiet):
+    with ExitStack() as stack:
+        stack.enter_context(quietly(settings.quiet))
+        drafts = []
+        if settings.export:  # before the folder is claimed, so that a refusal leaves it as it was
+            with threads_for(light):
+                temporary = Path(stack.enter_context(TemporaryDirectory()))
+                drafts = draft_files(job, settings.export, temporary)
+            refuse_taken_names(drafts, folder.path, manifest.rows)
+        stack.enter_context(folder.claimed(manifest, recheck, discard))
         run_shards(shards, runner, job.factory.dataset.test, folder, manifest, settings)
-        result = Result.load(folder.path)
+        systems = {(row.info.model, row.info.defense): row.eval() for row in job.systems.rows}
+        result = replace(Result.load(folder.path), _systems=systems)
         if not scratch:
             write_tables(result)
+            runner.move_to(job.factory.device)  # for workers, they went to the CPU
+            with threads_for(light):
+                write_files(drafts, job, result, folder)
     return result

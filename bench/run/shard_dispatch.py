@@ -33,6 +33,9 @@ from .time_estimate import Forecast
 _MOST_LABEL_VECTORS = 4096
 _USUAL_STEPS = 10
 """About how many times its budget's steps an attack spends on a sample."""
+_UNASKED_BYTES = 8 * 2**20
+"""Of perturbations that a shard keeps, so that a later `--export` needs no new attacks. That is a
+row's whole block of inputs as large as CIFAR's."""
 
 Item = tuple[int, Block]
 """A shard's place in the workload, and its samples."""
@@ -60,10 +63,10 @@ class _Shards(Workload[Item, Done]):
         return self.runner.run(self.shards[item[0]], item[1])
 
     def failure(self, item: Item, error: Exception) -> Done:
-        return self.runner.failure(self.shards[item[0]], item[1], error), None
+        return self.runner.failure(self.shards[item[0]], item[1], error)
 
     def has_failed(self, done: Done) -> bool:
-        return len(done[0]["error"].drop_null()) > 0
+        return len(done.records["error"].drop_null()) > 0
 
     def progress(self) -> int:
         return self.runner.passes()
@@ -90,8 +93,9 @@ def run_shards(
         _run_lacking(unbroken, runner, folder, settings)
 
 
-def shard_runner_for(settings: Settings, job: Job) -> ShardRunner:
-    dataset = job.factory.dataset
+def shard_runner_for(settings: Settings, job: Job, stored: bool = True) -> ShardRunner:
+    """`stored` says whether anyone can come back to the run's folder."""
+    dataset, unasked = job.factory.dataset, _UNASKED_BYTES if stored else 0
     return ShardRunner(
         systems=job.systems.by_name,
         knowledge=dataset.knowledge,
@@ -101,6 +105,7 @@ def shard_runner_for(settings: Settings, job: Job) -> ShardRunner:
         budget=BUDGETS[settings.budget],
         seed=settings.only_seed,
         keep_adversarial=settings.keep_adversarial,
+        most_perturbation_bytes=inf if settings.export or settings.keep_adversarial else unasked,
         device=job.factory.device,
     )
 
@@ -122,13 +127,18 @@ def _run_lacking(
     work: list[_Work], runner: ShardRunner, folder: RunFolder, settings: Settings
 ) -> None:
     forecast = Forecast([one.shard for one in work], _USUAL_STEPS * runner.budget.steps)
-    todo = []
+    todo, without_evasions = [], 0
     for one in work:
         samples, code = one.samples.index.tolist(), runner.code_of(one.shard)
-        if folder.is_done(one.shard.name, settings.keep_adversarial, samples, code):
-            forecast.finished(one.shard, folder.shard_records(one.shard.name))
-        else:
+        if not folder.is_done(one.shard.name, settings.keep_adversarial, samples, code):
             todo.append(one)
+        elif settings.export and not folder.has_perturbations(one.shard.name):
+            todo.append(one)
+            without_evasions += 1
+        else:
+            forecast.finished(one.shard, folder.shard_records(one.shard.name))
+    if without_evasions:
+        say(f"{without_evasions} shards run again, since --export needs evasions that they lack.")
     if len(todo) < len(work):
         say(f"{len(work) - len(todo)} of {len(work)} shards are already in {folder.path}.")
     if not todo:
@@ -141,9 +151,9 @@ def _run_lacking(
             return {id(shards[at]): passes for (at, _), passes in executor.under_way()}
 
         with shard_progress(forecast, len(todo), running) as finished:
-            for (at, _), (records, examples) in executor.map(enumerate(blocks)):
-                folder.save(shards[at].name, records, examples)
-                finished(shards[at], records)
+            for (at, _), done in executor.map(enumerate(blocks)):
+                folder.save(shards[at].name, *done)
+                finished(shards[at], done.records)
 
 
 def _executor(runner: ShardRunner, shards: list[Shard], settings: Settings) -> Executor[Item, Done]:

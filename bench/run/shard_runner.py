@@ -3,7 +3,9 @@
 import time
 import zlib
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -23,7 +25,7 @@ from ..search.ledger import Ledger
 from ..search.margin_ledger import MarginLedger
 from ..search.problem import Budget, Problem
 from ..search.target import Target
-from ..storage.shard_files import with_sources
+from ..storage.shard_files import Perturbations, with_sources
 from ..system.system import System
 from ..threat.ball import per_sample
 from ..threat.randomness import keyed_randomness
@@ -35,8 +37,13 @@ from .rate_sweep import left_to_attack
 from .shard import Block, Shard
 from .targets import Targets
 
-Done = tuple[pa.Table, Examples | None]
-"""A shard's records, in which a failure stands as an error, and its examples if they are kept."""
+
+class Done(NamedTuple):
+    """A shard's records, in which a failure stands as an error, and what is kept of its inputs."""
+
+    records: pa.Table
+    examples: Examples | None
+    perturbations: Perturbations
 
 
 @dataclass(kw_only=True)
@@ -52,6 +59,8 @@ class ShardRunner:
     budget: Budget
     seed: int
     keep_adversarial: bool
+    most_perturbation_bytes: float
+    """A shard whose perturbations take more keeps none of them."""
     device: torch.device
     _targets: Targets = field(default_factory=Targets)
     _shrunk: dict[str, int] = field(default_factory=dict)
@@ -77,18 +86,20 @@ class ShardRunner:
         watch = watching(*self.code_of(shard), history=self._history)
         try:
             with full_precision(self.device), watch as sources:
-                (lines, examples), fitted = halving_until_it_fits(
+                (lines, examples, perturbations), fitted = halving_until_it_fits(
                     lambda size: self._run(shard, block, size, cramped=size < usual),
                     self._shrunk.get(shard.source, usual),
                 )
         except (Exception, SystemExit) as error:
-            return self.failure(shard, block, error), None
+            return self.failure(shard, block, error)
         finally:
             self._running = None
         self._shrunk[shard.source] = fitted
         tables = (self._table(shard, name, block, columns) for name, columns in lines)
         records = with_sources(pa.concat_tables(tables), sources)
-        return records, examples if self.keep_adversarial else None
+        if sum(added.nbytes for _, added in perturbations.values()) > self.most_perturbation_bytes:
+            perturbations = {}
+        return Done(records, examples if self.keep_adversarial else None, perturbations)
 
     def code_of(self, shard: Shard) -> list[object]:
         """The plugins' code that the shard runs, beside its systems."""
@@ -97,26 +108,28 @@ class ShardRunner:
         searches = [search.run for search, _ in shard.searches]
         return [shard.attack.run, type(self.threat_model.whole), *searches]
 
-    def failure(self, shard: Shard, block: Block, error: BaseException) -> pa.Table:
+    def failure(self, shard: Shard, block: Block, error: BaseException) -> Done:
         columns = {"error": describe(error)}
-        return pa.concat_tables(self._table(shard, name, block, columns) for name in shard.rows)
+        tables = (self._table(shard, name, block, columns) for name in shard.rows)
+        return Done(pa.concat_tables(tables), None, {})
 
     def _run(
         self, shard: Shard, block: Block, batch_size: int, cramped: bool
-    ) -> tuple[list[tuple[str, Columns]], Examples]:
+    ) -> tuple[list[tuple[str, Columns]], Examples, Perturbations]:
         lines: list[tuple[str, Columns]] = []
-        examples, looser = Examples(), None
+        examples, looser, kept = Examples(), None, []
         for turn in shard.turns:
             attempt, source = self._blank(turn, block, batch_size), self.systems[turn.source]
             with seeded(_seed(self.seed, shard.seed_name, shard.start)):
                 if isinstance(shard.attack, Certifier):
                     columns, examples = certify(shard.attack, attempt, source, self.budget)
-                    return [(shard.source, columns)], examples
+                    return [(shard.source, columns)], examples, attempt.perturbations
                 if shard.attack is not None and shard.eps > 0:
                     attempt = self._attack(shard.attack, attempt, source, cramped, looser)
             its_lines, found = self._judged(attempt, source)
             lines, examples, looser = lines + its_lines, examples | found, (source, attempt)
-        return lines, examples
+            kept.append(attempt.perturbations)
+        return lines, examples, _joined(kept)
 
     def _blank(self, shard: Shard, block: Block, batch_size: int) -> Attempt:
         """An attempt that has made no query."""
@@ -226,6 +239,15 @@ class ShardRunner:
         }
         blank = {"query_evaded": False, "forward": 0, "backward": 0, "evaded_after": -1}
         return record_table(len(block.x), identity | blank | {"seconds": 0.0} | columns)
+
+
+def _joined(turns: list[Perturbations]) -> Perturbations:
+    """The turns on several rows may each evade the same one."""
+    joined = Perturbations()
+    for row in dict.fromkeys(row for turn in turns for row in turn):
+        indices, added = zip(*(turn[row] for turn in turns if row in turn), strict=True)
+        joined[row] = np.concatenate(indices), np.concatenate(added)
+    return joined
 
 
 def _seed(*parts: object) -> int:

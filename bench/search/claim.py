@@ -14,6 +14,7 @@ from ..threat.criterion import Criterion
 from .problem import Budget
 
 _traced = ContextVar("traced", default=False)
+_shipped = ContextVar("shipped", default=False)
 
 
 def is_traced() -> bool:
@@ -28,6 +29,20 @@ def as_traced() -> Iterator[None]:
         yield
     finally:
         _traced.reset(token)
+
+
+def is_shipped() -> bool:
+    """Whether it is traced for `--export`. A step that only helps a certifier is then left out."""
+    return _shipped.get()
+
+
+@contextmanager
+def as_shipped() -> Iterator[None]:
+    token = _shipped.set(True)
+    try:
+        yield
+    finally:
+        _shipped.reset(token)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,10 +15,11 @@ OPTIONAL = (
     *("roc.csv", "roc.png", "tradeoff.png"),
 )
 """The files that only some runs have."""
+SYSTEMS = ("systems/*.onnx", "systems/*.pt2")
 
 # These are known by their names, since a damaged one has nothing else to go by.
 _CELL = rf"[\w+.-]+_(none|all|{'|'.join(THREATS)})_[\w+.-]+_\d+"
-_SHARD = rf"{_CELL}_[0-9a-f]{{8}}\.parquet"
+_SHARD = rf"{_CELL}_[0-9a-f]{{8}}"
 _EXAMPLES = rf"{_CELL}(_kept-from_[\w+.-]+)?\.npz"
 _PARTIAL = rf"\.[0-9a-f]{{32}}{re.escape(PARTIAL_SUFFIX)}"
 # A run need not have these, so a user may have taken the name. They are known by their content.
@@ -39,6 +40,7 @@ _MARKS = {
     "figures/*.pdf": b"bench report",
     "check.xml": b'name="bench check"',
     "check.md": b"### Robustness check",
+    **dict.fromkeys(SYSTEMS, b'"bench_version"'),
 }
 
 
@@ -55,7 +57,11 @@ def optional_files(manifest: Manifest) -> list[str]:
 
 
 def shards(folder: Path) -> list[Path]:
-    return _named(folder / "records", _SHARD)
+    return _named(folder / "records", rf"{_SHARD}\.parquet")
+
+
+def perturbations(folder: Path) -> list[Path]:
+    return _named(folder / "records", rf"{_SHARD}\.npz")
 
 
 def examples(folder: Path) -> list[Path]:
@@ -64,7 +70,8 @@ def examples(folder: Path) -> list[Path]:
 
 
 def partial_files(folder: Path) -> list[Path]:
-    return [path for name in (".", *FOLDERS) for path in _named(folder / name, _PARTIAL)]
+    folders = (".", *FOLDERS, "systems")
+    return [path for name in folders for path in _named(folder / name, _PARTIAL)]
 
 
 def marked(folder: Path, *patterns: str) -> list[Path]:

@@ -24,12 +24,16 @@ from .conflicts import continued, difference
 from .migrations import upgraded_manifest, upgraded_records
 from .shard_files import (
     Damaged,
+    Perturbations,
     read_examples,
+    read_perturbations,
     read_records,
     sources_of,
     write_examples,
+    write_perturbations,
     write_records,
 )
+from .system_files import exported_systems
 
 _FIRST_FORMAT_WITH_SAMPLES = 2
 
@@ -126,6 +130,8 @@ class RunFolder:
         if discard == "any run" or (conflict and discard == "another run"):
             stale += ownership.marked(self.path, "figures/*.png", "figures/*.pdf")
             stale += [*ownership.examples(self.path), *ownership.shards(self.path)]
+            stale += ownership.perturbations(self.path)
+            stale += exported_systems(self.path, manifest.rows)
             stale += map(self._records, manifest.shards)
         elif conflict:
             raise BenchError(
@@ -160,11 +166,35 @@ class RunFolder:
         return covered and stored["error"].null_count == len(stored)
 
     def save(
-        self, shard: str, records: pa.Table, examples: dict[str, dict[str, np.ndarray]] | None
+        self,
+        shard: str,
+        records: pa.Table,
+        examples: dict[str, dict[str, np.ndarray]] | None,
+        perturbations: Perturbations,
     ) -> None:
+        # A kill must not leave an earlier attempt's records beside this one's perturbations.
+        self._records(shard).unlink(missing_ok=True)
+        self._perturbations(shard).unlink(missing_ok=True)
+        if perturbations:
+            write_perturbations(self._perturbations(shard), perturbations)
         for name, arrays in (examples or {}).items():
             write_examples(self._npz(name), arrays)
         write_records(self._records(shard), records, None if examples is None else list(examples))
+
+    def has_perturbations(self, shard: str) -> bool:
+        """Whether each evasion of a finished shard can be made again."""
+        if not (self.shard_records(shard)["evaded_at"].to_numpy() > 0).any():
+            return True
+        try:
+            return bool(read_perturbations(self._perturbations(shard)))
+        except (OSError, Damaged):
+            return False
+
+    def perturbations(self, shard: str, row: str) -> tuple[np.ndarray, np.ndarray]:
+        """The samples that a shard evaded on this row, and what it added to each."""
+        path = self._perturbations(shard)
+        stored = read_perturbations(path) if path.exists() else {}
+        return stored.get(row, (np.empty(0), np.empty(0)))
 
     def shard_records(self, shard: str) -> pa.Table:
         return read_records(self._records(shard))[0]
@@ -208,6 +238,9 @@ class RunFolder:
 
     def _records(self, shard: str) -> Path:
         return self.path / "records" / f"{shard}.parquet"
+
+    def _perturbations(self, shard: str) -> Path:
+        return self.path / "records" / f"{shard}.npz"
 
     def _npz(self, name: str) -> Path:
         return self.path / "adversarial" / f"{name}.npz"

@@ -14,6 +14,9 @@ from ..cache.dependencies import Sources
 from ..errors import BenchError, describe
 from ..evidence.records import RECORD
 
+Perturbations = dict[str, tuple[np.ndarray, np.ndarray]]
+"""By row: the indices [N] of the samples that were evaded, and what was added to each [N, ...]."""
+
 
 class Damaged(BenchError):
     """A file of a run does not hold what was written to it."""
@@ -69,8 +72,22 @@ def write_examples(path: Path, arrays: dict[str, np.ndarray]) -> None:
     write_atomically(path, archive.getvalue())
 
 
+def write_perturbations(path: Path, perturbations: Perturbations) -> None:
+    arrays = {"rows": np.array(list(perturbations))}
+    for place, (index, added) in enumerate(perturbations.values()):
+        arrays |= {f"index_{place}": index, f"added_{place}": added}
+    write_examples(path, arrays)
+
+
+def read_perturbations(path: Path) -> Perturbations:
+    return {
+        row: (read_examples(path, f"index_{place}"), read_examples(path, f"added_{place}"))
+        for place, row in enumerate(read_examples(path, "rows").tolist())
+    }
+
+
 def read_examples(path: Path, name: str) -> np.ndarray:
-    """The array `x` or `index`."""
+    """One array of an `.npz`, such as `x` or `index`."""
     with path.open("rb") as file:
         try:
             content = ZipFile(file).read(f"{name}.npy")  # to its end, where the checksum is tested

@@ -11,7 +11,7 @@ from ..knowledge.knowledge import Knowledge
 from ..model.classifier import Classifier
 from ..model.probe import Probe
 from ..plugin.rejector import Rejector
-from ..search.claim import is_traced
+from ..search.claim import is_shipped, is_traced
 from ..search.judge.verdict import run_exactly
 from ..search.view import View
 from ..threat.output import Output, as_output, highest_margin
@@ -125,6 +125,6 @@ class WithOwnMargin(nn.Module):
                 "the model rejects inputs itself, so a defence must call it on the whole batch"
             )
         margins += [] if margin is None else [margin]
-        if is_traced():  # it has the same sign, and a certifier can bound it
+        if is_traced() and not is_shipped():  # it has the same sign, and a certifier can bound it
             return Output(scores, torch.stack(margins).amax(0))
         return Output(scores, highest_margin(margins))

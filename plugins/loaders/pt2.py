@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 import bench
 
+from .exported_system import with_metadata
 from .integer_inputs import MOVES, taking_integers
 from .model_files import (
     SEVERAL_INPUTS,
@@ -27,6 +28,7 @@ from .pt2_graph import Program, name_of
 from .pt2_safety import risks_in, risks_in_program
 
 _INDEXING = ("embedding", "gather", "index", "index_select", "take")
+_METADATA = "extra/bench.json"
 
 
 def _accepts(source: Any) -> bool:
@@ -34,11 +36,17 @@ def _accepts(source: Any) -> bool:
 
 
 def _load(setup: bench.LoaderSetup) -> bench.Loaded:
-    if isinstance(setup.source, str):
-        path = file_named(setup.source)
-        name, where, program = path.stem, str(path), _read(path, setup.trusted)
-    else:
-        name, where, program = "model", "The exported program", setup.source
+    if not isinstance(setup.source, str):
+        return _loaded(setup.source, "model", "The exported program", setup)
+    path = file_named(setup.source)
+    program, metadata = _read(path, setup.trusted)
+    loaded = _loaded(program, path.stem, str(path), setup)
+    return with_metadata(loaded, metadata, path, setup.dataset)
+
+
+def _loaded(
+    program: torch.export.ExportedProgram, name: str, where: str, setup: bench.LoaderSetup
+) -> bench.Loaded:
     if len(inputs := program.graph_signature.user_inputs) != 1:
         names = ", ".join(map(str, inputs[:5]))
         raise bench.BenchError(SEVERAL_INPUTS.format(path=where, count=len(inputs), names=names))
@@ -84,7 +92,8 @@ def _on_integers(whole: fx.Node) -> str:
     return ""
 
 
-def _read(path: Path, trusted: bool) -> torch.export.ExportedProgram:
+def _read(path: Path, trusted: bool) -> tuple[torch.export.ExportedProgram, bytes | None]:
+    """The program, and its metadata if bench exported it."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)  # torch logs a traceback for a damaged file
     try:
@@ -95,7 +104,7 @@ def _read(path: Path, trusted: bool) -> torch.export.ExportedProgram:
             program = plain_program(members)
             if not trusted and (risk := next(risks_in_program(program), None)):
                 raise untrusted(path, risk)
-            return torch.export.load(archive_of(members, program))
+            return torch.export.load(archive_of(members, program)), members.get(_METADATA)
     except bench.BenchError:
         raise
     except Exception as error:

@@ -124,4 +124,4 @@ def parse_bounds(value: Any) -> list[tuple[float, float]]:
 
 
 def parse_words(value: Any) -> list[str]:
-    return [parse_word(item) for item in parse_list(value)]
+    return list(dict.fromkeys(map(parse_word, parse_list(value))))

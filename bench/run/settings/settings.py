@@ -1,10 +1,11 @@
 """A run's settings. Each is declared once here, as a flag, a TOML key and a Python keyword."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ...errors import BenchError, suggest
 from .parsing import (
@@ -46,6 +47,19 @@ Seeds = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], BeforeValid
 Rates = Annotated[tuple[Annotated[float, Field(lt=1)], ...], BeforeValidator(parse_shares)]
 Share = Annotated[float, Field(le=1), BeforeValidator(parse_share)]
 Output = Annotated[str, BeforeValidator(lambda value: str(value).strip())]
+
+
+def _installed(formats: tuple[str, ...]) -> tuple[str, ...]:
+    """Checked here, so that no command trains or attacks before it finds out."""
+    packages = ("onnx", "onnxruntime", "onnxscript") if "onnx" in formats else ()
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise ValueError(f"ONNX needs more packages. Run: pip install {' '.join(missing)}")
+    return formats
+
+
+Formats = Annotated[
+    tuple[Literal["onnx", "pt2"], ...], BeforeValidator(parse_words), AfterValidator(_installed)
+]
 
 
 def _flag(metavar: str, help: str, default: Any = None, **rules: Any) -> Any:
@@ -127,6 +141,7 @@ class Settings(BaseModel):
     workers: Count | None = _flag("N", "Processes on this machine, as for several GPUs.")
     scheduler: str | None = _flag("ADDRESS", "A Dask cluster.")
     keep_adversarial: bool = _flag("", "Save the examples as .npz files.", False)
+    export: Formats | None = _flag("onnx,pt2", "Write each row as a file that runs without bench.")
     out: Path | None = _flag("DIR", "[default: runs/TASK]")
     overwrite: bool = _flag("", "Discard the run that is in DIR.", False)
     quiet: bool = _flag("", "Show no progress, only the table and warnings.", False, exclude=True)
@@ -157,7 +172,7 @@ PATH_SETTINGS = tuple(name for name in Settings.model_fields if Path in types_of
 MODEL_SETTINGS = ("model", "surrogate")
 """These take a registered name or a file."""
 NOT_AUDITED = {"threat", "surrogate", "surrogate_weights", "workers", "scheduler", "certify"}
-NOT_AUDITED |= {"keep_adversarial", "out", "overwrite", "target", "answer_within"}
+NOT_AUDITED |= {"keep_adversarial", "export", "out", "overwrite", "target", "answer_within"}
 """A surrogate knows nothing of the last layer that an audit fits, and an audit stores nothing."""
 
 

@@ -77,7 +77,7 @@ def bind(
         notes.append(f"It gets gradients but no certificates, as {searched.uncertifiable}.")
     rough = searched is not None and searched.translation.integer_kernels
     loaded = replace(loaded, judged=judged, searched=searched, rough=rough, trees=trees)
-    return replace(loaded, bind=None, notes=tuple(notes))
+    return replace(loaded, bind=None, notes=(*loaded.notes, *notes))
 
 
 def _reading(file: ModelFile, signature: bench.Signature, x: Tensor) -> _Reading:

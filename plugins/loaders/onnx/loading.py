@@ -6,6 +6,7 @@ from hashlib import sha256
 
 import bench
 
+from ..exported_system import with_metadata
 from ..model_files import file_named
 from .binding import bind
 from .heads import Candidates
@@ -38,6 +39,8 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
         signature=signature,
         digest=sha256(file.graph.model.SerializeToString()).hexdigest(),  # with external weights
     )
+    stored = {entry.key: entry.value for entry in file.graph.model.metadata_props}
+    loaded = with_metadata(loaded, stored.get("bench"), file.path, setup.dataset)
     return replace(loaded, bind=partial(bind, file, setup, loaded))
 
 

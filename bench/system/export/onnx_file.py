@@ -1,0 +1,72 @@
+"""A traced system as an `.onnx` file, which onnxruntime runs."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+
+from ...threat.output import Output
+
+_METADATA = "bench"
+_INPUT = "x"
+_OPSET = 18
+"""The oldest that torch writes without converting, so the most runtimes can read it."""
+
+
+def serialise(program: ExportedProgram) -> bytes:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    converted = torch.onnx.export(
+        program,
+        input_names=[_INPUT],
+        output_names=list(program.call_spec.out_spec.context),
+        dynamic_shapes=({0: "batch"},),
+        opset_version=_OPSET,
+        custom_translation_table={torch.ops.aten.log_sigmoid.default: _log_sigmoid},
+        verbose=False,
+    )
+    assert converted is not None
+    ClearMetadataAndDocStringPass()(converted.model)  # notes on the Python code behind each node
+    return converted.model_proto.SerializeToString()
+
+
+def _log_sigmoid(x: Any) -> Any:
+    """torch writes Log(Sigmoid(x)), which onnxruntime makes −∞ from about x = −18 down."""
+    from onnxscript import opset18 as op
+
+    zero, one = (op.CastLike(op.Constant(value_float=value), x) for value in (0.0, 1.0))
+    return op.Sub(op.Min(x, zero), op.Log(op.Add(one, op.Exp(op.Neg(op.Abs(x))))))
+
+
+def load(content: bytes) -> Callable[[Tensor], Output]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # errors are raised, so they need no log
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+
+    def run(x: Tensor) -> Output:
+        values = map(torch.from_numpy, session.run(names, {_INPUT: x.contiguous().numpy()}))
+        return Output(**dict(zip(names, values, strict=True)))
+
+    return run
+
+
+def runtime() -> str:
+    import onnxruntime
+
+    return f"onnxruntime {onnxruntime.__version__}"
+
+
+def with_metadata(content: bytes, metadata: str) -> bytes:
+    import onnx
+
+    model = onnx.load_from_string(content)
+    onnx.helper.set_model_props(model, {_METADATA: metadata})
+    return model.SerializeToString()

@@ -63,7 +63,8 @@ class LearnedMargin(KnowledgeModule):
 def _features(knowledge: Rules, scores: Tensor) -> Tensor:
     # In float64 a loss keeps its gradient up to logits of several hundred. MPS has no float64.
     exact = (scores.cpu() if scores.is_mps else scores).double()
-    return (knowledge.rule_losses_from_logits(exact) + 1e-300).log().float().to(scores.device)
+    least = exact.new_tensor(1e-300)  # ONNX's exporter would round a plain number to float32
+    return (knowledge.rule_losses_from_logits(exact) + least).log().float().to(scores.device)
 
 
 def fit(setup: bench.DefenseSetup) -> nn.Module:

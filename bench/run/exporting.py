@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 
 from ..cache.atomic_files import write_atomically
 from ..errors import BenchError, NotApplicable, first_few
-from ..evidence.manifest import RowInfo
+from ..evidence.manifest import NO_DEFENSE, RowInfo
 from ..report.finished_run import Run
 from ..runtime.progress import say, warn
 from ..storage.run_folder import RunFolder
@@ -46,22 +46,23 @@ def draft_files(job: Job, formats: Sequence[str], scratch: Path) -> list[Draft]:
         try:
             program = trace(system, job.factory.dataset.test[:2].inputs())
         except NotApplicable as reason:
-            _refuse(system, job, f"exported: {reason}", "Leave it out, or run without --export.")
+            _refuse(system, job, f"exported: {reason}", "run without --export")
             continue
         for name in formats:
             try:
                 drafts.append(_draft(system, program, scratch / f"{stem}.{name}", job))
             except NotApplicable as reason:
-                advice = "Leave it out, or try the other format of --export."
-                _refuse(system, job, f"exported to {name}: {reason}", advice)
+                _refuse(system, job, f"exported to {name}: {reason}", "try --export's other format")
     return drafts
 
 
 def _refuse(system: System, job: Job, refusal: str, advice: str) -> None:
     sentence = f"{system.name} cannot be {refusal.rstrip('.')}."
     optional = {spec.name for spec in job.plugins.defenses if not spec.required}
+    if system.info.defense == NO_DEFENSE:
+        raise BenchError(f"{sentence} Change the model, or {advice}.")
     if system.info.defense_name not in optional:
-        raise BenchError(f"{sentence} {advice}")
+        raise BenchError(f"{sentence} Leave out that defence, or {advice}.")
     warn(sentence)
 
 

@@ -2,9 +2,9 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, fx, nn
@@ -48,6 +48,18 @@ class Program(nn.Module):
             if isinstance(part, fx.GraphModule):
                 _branch_in_python(part)
         self.batch, self.shape = None if free else batch, shape
+        (given,) = (node for node in module.graph.nodes if node.op == "placeholder")
+        self._takes_doubles = given.meta["val"].dtype == torch.float64
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """A graph that casts to float64 on its way needs its float64 weights to stay so."""
+
+        def applied(tensor: Tensor) -> Tensor:
+            changed = fn(tensor)
+            stays = tensor.dtype == torch.float64 and not self._takes_doubles
+            return tensor.to(changed.device) if stays else changed
+
+        return super()._apply(applied, recurse)
 
     def forward(self, x: Tensor) -> Any:
         given = x.shape[1:]

@@ -53,6 +53,9 @@ _LAYER_NAME = re.compile(r"[\w./:+ ,()\[\]-]*")
 _LAYER_FIELDS = ("parameter_name", "buffer_name", "tensor_constant_name")
 _QUOTED_FIELDS = ("as_string", "as_strings", "torch_version")
 """These reach the code only through `repr`, or not at all."""
+_MINUS_INFINITY = "-Infinity"
+"""JSON has no such number, so torch writes it as text."""
+_FLOAT_FIELDS = ("as_float", "as_floats")
 
 
 def risks_in(members: dict[str, bytes]) -> Iterator[str]:
@@ -97,6 +100,8 @@ def _in_text(field: str, text: str) -> Iterator[str]:
     elif field == "expr_str":
         if not _is_made_of(text, _is_arithmetic):
             yield f"it has the shape {text[:80]!r}"
+    elif field in _FLOAT_FIELDS and text == _MINUS_INFINITY:
+        return
     elif field not in _QUOTED_FIELDS:
         plain = (_LAYER_NAME if field in _LAYER_FIELDS else _NAME).fullmatch(text)
         if not plain or any(re.fullmatch(r"__\w+__", part) for part in text.split(".")):

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...errors import NotApplicable
 from ...search.judge.verdict import OUTCOMES, Verdict, decide
 from ...threat.criterion import Criterion
-from ...threat.output import Output
+from ...threat.output import Output, all_values
 from ..system import System
 from .tracing import failing_as
 
@@ -61,7 +61,10 @@ def _compare(
         answer = system.answer(x, system.batch_size).map(Tensor.cpu)
         judged = decide(answer, y.cpu(), criterion)
         with failing_as(f"the file fails on the {kind}"):
-            shipped = decide(file(x.cpu()), y.cpu(), criterion)
+            output = file(x.cpu())
+            if not all_values(output).isfinite().all():
+                raise NotApplicable(f"the file gives NaN or infinity on the {kind}")
+            shipped = decide(output, y.cpu(), criterion)
         differs = judged.outcome != shipped.outcome
         by_rounding = _differ_by_rounding(judged, shipped, criterion)
         count, ties = count + len(x), ties + int((differs & by_rounding).sum())

@@ -1,7 +1,7 @@
 """A traced system as an `.onnx` file, which onnxruntime runs."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,20 +17,36 @@ _OPSET = 18
 
 
 def serialise(program: ExportedProgram) -> bytes:
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-
     converted = torch.onnx.export(
         program,
         input_names=[_INPUT],
         output_names=list(program.call_spec.out_spec.context),
         dynamic_shapes=({0: "batch"},),
         opset_version=_OPSET,
-        custom_translation_table={torch.ops.aten.log_sigmoid.default: _log_sigmoid},
+        custom_translation_table={
+            torch.ops.aten.log_sigmoid.default: _log_sigmoid,
+            torch.ops.aten.logsumexp.default: _log_sum_exp,
+        },
+        optimize=False,
         verbose=False,
     )
     assert converted is not None
-    ClearMetadataAndDocStringPass()(converted.model)  # notes on the Python code behind each node
+    _tidy(converted.model)
     return converted.model_proto.SerializeToString()
+
+
+def _tidy(model: Any) -> None:
+    """In place of the exporter's optimiser, which takes `x + 1e-9` for `x` and drops the guard."""
+    from onnx_ir.passes import common as passes
+    from onnxscript import optimizer
+
+    optimizer.inline(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(model)
+    passes.RemoveUnusedOpsetsPass()(model)
+    passes.OutputFixPass()(model)
+    passes.NameFixPass()(model)
+    passes.ClearMetadataAndDocStringPass()(model)  # notes on the Python code behind each node
 
 
 def _log_sigmoid(x: Any) -> Any:
@@ -39,6 +55,17 @@ def _log_sigmoid(x: Any) -> Any:
 
     zero, one = (op.CastLike(op.Constant(value_float=value), x) for value in (0.0, 1.0))
     return op.Sub(op.Min(x, zero), op.Log(op.Add(one, op.Exp(op.Neg(op.Abs(x))))))
+
+
+def _log_sum_exp(x: Any, dim: Sequence[int], keepdim: bool = False) -> Any:
+    """onnxruntime's ReduceLogSumExp underflows if the first value is −∞, as a masked one is."""
+    from onnxscript import opset18 as op
+
+    axes = op.Constant(value_ints=list(dim))
+    lowest = op.CastLike(op.Constant(value_float=torch.finfo(torch.float32).min), x)
+    top = op.Max(op.ReduceMax(x, axes), lowest)
+    total = op.Add(top, op.Log(op.ReduceSum(op.Exp(op.Sub(x, top)), axes)))
+    return total if keepdim else op.Squeeze(total, axes)
 
 
 def load(content: bytes) -> Callable[[Tensor], Output]:

@@ -18,6 +18,7 @@ from ...errors import NotApplicable, describe
 from ...model.call_convention import resized
 from ...model.classifier import Classifier
 from ...model.copying import deep_copy
+from ...model.torchscript_last_steps import has_script
 from ...runtime.memory import is_out_of_memory
 from ...runtime.precision import full_precision
 from ...search.claim import as_shipped
@@ -48,7 +49,7 @@ class _Shipped(nn.Module):
 def trace(system: System, x: Tensor) -> ExportedProgram:
     """Traces a copy on the CPU, for inputs like `x` [B, ...]. Raises `NotApplicable`."""
     batches = {part.batches for part in system.modules() if isinstance(part, Classifier)}
-    _refuse_unrepeatable(system, batches)
+    _refuse_by_kind(system, batches)
     cpu = torch.device("cpu")
     x = resized(x, _EXAMPLE_BATCH).to(cpu)
     with failing_as("torch.export cannot trace it"), full_precision(cpu), torch.no_grad():
@@ -56,10 +57,8 @@ def trace(system: System, x: Tensor) -> ExportedProgram:
         shipped = _Shipped(deep_copy(system.module), needs_two).to(cpu).eval()
         with _RefusingAutograd():
             shipped(x)  # so that whatever is made on the first call is a real tensor
-        with as_shipped(), _symbolic_len():
-            # The example is stored in the file, so it must not be one of the user's samples.
-            example, any_batch = (torch.zeros_like(x),), ({0: Dim.AUTO},)
-            program = torch.export.export(shipped, example, dynamic_shapes=any_batch, strict=False)
+        # The example is stored in the file, so it must not be one of the user's samples.
+        program = _export(shipped, torch.zeros_like(x))
     _require_any_batch(program)
     for graph in program.graph_module.modules():
         if isinstance(graph, fx.GraphModule):
@@ -67,6 +66,16 @@ def trace(system: System, x: Tensor) -> ExportedProgram:
                 _refuse_custom_operator(node)
                 node.meta.pop("stack_trace", None)  # it holds the user's paths and source lines
     return program
+
+
+def _export(module: nn.Module, x: Tensor) -> ExportedProgram:
+    try:
+        with as_shipped(), _symbolic_len():
+            return torch.export.export(module, (x,), dynamic_shapes=({0: Dim.AUTO},), strict=False)
+    except NotApplicable as reason:  # from a loader, which says the same to a certifier
+        raise NotApplicable(
+            f"like a certificate, a file needs an exact torch version of the model ({reason})"
+        ) from reason
 
 
 @contextmanager
@@ -96,13 +105,15 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {describe(NotApplicable(first_line)).rstrip('.')}"
 
 
-def _refuse_unrepeatable(system: System, batches: set[tuple[int, int | None]]) -> None:
+def _refuse_by_kind(system: System, batches: set[tuple[int, int | None]]) -> None:
     if system.draws or not system.repeatable:
         raise NotApplicable("it is randomised, so no file can be shown to give the same answers")
     if "batch-dependent" in system.info.findings:
         raise NotApplicable("its answers depend on the rest of the batch, and a file takes any")
     if fixed := next((most for _, most in batches if most), None):
         raise NotApplicable(f"the model takes only batches of {fixed}, and a file takes any")
+    if has_script(system):
+        raise NotApplicable("torch.export cannot trace TorchScript, only the plain module")
 
 
 class _RefusingAutograd(TorchFunctionMode):
@@ -138,8 +149,7 @@ def _require_any_batch(program: ExportedProgram) -> None:
     # torch writes "any size" as "from 2 up", and then lets 1 through as well.
     if sizes is None or sizes.lower > 2 or sizes.upper.is_Integer:
         raise NotApplicable(
-            "tracing fixes its batch size, as TorchScript, a loop over the samples or "
-            "int(x.shape[0]) does"
+            "its code fixes the batch size, as a loop over the samples or int(x.shape[0]) does"
         )
 
 

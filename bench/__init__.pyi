@@ -18,6 +18,7 @@ from .errors import NotApplicable as NotApplicable
 from .evaluation import evaluate as evaluate
 from .evidence.statistics import holm as holm
 from .evidence.statistics import paired_interval as paired_interval
+from .hardening.from_python import harden as harden
 from .knowledge.knowledge import Knowledge as Knowledge
 from .model.classifier import Classifier as Classifier
 from .model.signature import Signature as Signature

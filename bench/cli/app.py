@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from ..errors import BenchError, exit_is_an_error
-from . import audit, check, init, listing, report, reproduce, rules, run, train
+from . import audit, check, harden, init, listing, report, reproduce, rules, run, train
 
 
 class _Commands(TyperGroup):
@@ -46,6 +46,7 @@ def _options(
 
 
 app.command()(run.run)
+app.command()(harden.harden)
 app.command()(init.init)
 app.command()(check.check)
 app.command()(audit.audit)

@@ -1,4 +1,4 @@
-"""Derives the commands' options from `Settings`, which declares and checks them."""
+"""Derives the commands' options from `Settings` and `Recipe`, which declare and check them."""
 
 import inspect
 from collections.abc import Callable
@@ -9,10 +9,12 @@ from typer import Option
 
 from ..run.settings.config_file import merged_settings
 from ..run.settings.settings import Settings, types_of
+from ..training.hardening.recipe import Recipe
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 ALL = (*(name for name in Settings.model_fields if name != "params"), "config", "set")
+_FIELDS = Settings.model_fields | Recipe.model_fields
 _SPELLINGS = {"defense": ("--defense", "--defence"), "exclusive": ("--exclusive/--multi-label",)}
 _SOURCES_OF_SETTINGS = {
     "config": Annotated[Path | None, Option(help="A TOML file of settings. Flags override it.")],
@@ -50,7 +52,7 @@ def settings_of(flags: dict[str, Any]) -> Settings:
 
 
 def help_of(name: str) -> str:
-    field = Settings.model_fields[name]
+    field = _FIELDS[name]
     if field.default is None or field.default is False:
         return field.description or ""
     default = (
@@ -61,13 +63,15 @@ def help_of(name: str) -> str:
 
 def _option(name: str, own_help: str | None) -> Any:
     spellings = _SPELLINGS.get(name, ["--" + name.replace("_", "-")])
-    metavar, help_text = Settings.model_fields[name].title or None, own_help or help_of(name)
+    metavar, help_text = _FIELDS[name].title or None, own_help or help_of(name)
     option = Option(*spellings, metavar=metavar, help=help_text, show_default=False)
     return Annotated[_typed_as(name) | None, option]
 
 
 def _typed_as(name: str) -> Any:
     """A list's flag may be repeated. Whatever is no number or switch stays text for `Settings`."""
+    if name in Recipe.model_fields:
+        return str
     types = types_of(name)
     if tuple in types:
         return str if name == "bounds" else list[str]

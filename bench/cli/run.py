@@ -20,9 +20,6 @@ def run(**flags: Any) -> None:
 
 
 def run_and_print(settings: Settings, replace_another: bool = False) -> "Result | Repeats":
-    from rich.console import Console
-
-    from ..report.terminal import terminal_text
     from ..run import runner
     from ..run.datasets import load_dataset
     from ..run.plugin_selection import checked_registry
@@ -42,9 +39,17 @@ def run_and_print(settings: Settings, replace_another: bool = False) -> "Result 
     except KeyboardInterrupt:
         say("Interrupted. The same command continues the run.")
         raise typer.Exit(130) from None
-    console = Console(highlight=False)
-    width = max(console.width, 60) if console.is_terminal else 100
-    console.print(terminal_text(result.report, width), soft_wrap=True)
+    print_table(result)
     if not settings.quiet:
         say(f"Records and tables are in {result.folder}.")
     return result
+
+
+def print_table(result: "Result | Repeats") -> None:
+    from rich.console import Console
+
+    from ..report.terminal import terminal_text
+
+    console = Console(highlight=False)
+    width = max(console.width, 60) if console.is_terminal else 100
+    console.print(terminal_text(result.report, width), soft_wrap=True)

@@ -4,13 +4,15 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import CellType, FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from ..errors import BenchError, explained
+
+M = TypeVar("M", bound=nn.Module)
 
 
 def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
@@ -34,7 +36,7 @@ def private_copy(module: nn.Module, device: torch.device) -> nn.Module:
     return network
 
 
-def deep_copy(module: nn.Module) -> nn.Module:
+def deep_copy(module: M) -> M:
     """`copy.deepcopy`, after which a patched `forward` or a hook calls the copy's layers."""
     # Hooks such as weight_norm's leave computed tensors on a layer, which deepcopy refuses.
     copies: dict[int, Any] = {

@@ -16,8 +16,8 @@ _CPU_MOST_BYTES = 2**30
 _LARGEST_BATCH = 512
 
 
-def fitting_batch_size(module: nn.Module, sample: Tensor) -> int:
-    """From the activations of a few inputs. Nothing is timed, so it is the same every run."""
+def activation_bytes(module: nn.Module, sample: Tensor) -> int:
+    """For each input: its own, and those of every layer's output."""
     sizes = [sample.nbytes]
 
     def measure(_layer: nn.Module, _inputs: Any, output: Any) -> None:
@@ -29,7 +29,12 @@ def fitting_batch_size(module: nn.Module, sample: Tensor) -> int:
         for layer in hookable:
             hooks.enter_context(layer.register_forward_hook(measure))
         module(sample.clone())
-    each = sum(sizes) // len(sample)
+    return sum(sizes) // len(sample)
+
+
+def fitting_batch_size(module: nn.Module, sample: Tensor) -> int:
+    """From the activations of a few inputs. Nothing is timed, so it is the same every run."""
+    each = activation_bytes(module, sample)
     if sample.is_cuda:
         fits = torch.cuda.get_device_properties(sample.device).total_memory // (3 * each)
     else:

@@ -157,6 +157,10 @@ class ModelFactory:
             flag = "--surrogate-weights" if surrogate else "--weights"
             if not model.takes_checkpoint:
                 raise BenchError(f"{model.name} takes no checkpoint. Leave out {flag}.")
+            if model.entry is None:  # the module may be the caller's own, or another row's too
+                model = replace(
+                    model, loaded=replace(model.loaded, judged=deep_copy(model.network))
+                )
             try:
                 load_weights(model.network, weights, flag)
             except BenchError as error:
@@ -173,8 +177,6 @@ class ModelFactory:
         self, source: Any, has_weights: bool, surrogate: bool, maker: str = ""
     ) -> LoadedModel:
         """A registered name comes first, so that a folder of that name changes nothing."""
-        if has_weights and isinstance(source, nn.Module):
-            source = deep_copy(source)  # it may be the caller's own, or serve another row too
         if isinstance(source, str) and source in self.registry.models:
             return self._registered(self.registry.models.get(source), has_weights, surrogate)
         if loader := loader_of(source, self.registry.loaders):

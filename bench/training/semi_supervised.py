@@ -2,32 +2,25 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
-from itertools import compress
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
-from torch.optim.adam import adam
 
 from ..data.labels import UNKNOWN
 from ..data.split import Split
 from ..errors import BenchError
 from ..plugin.setups import ModelSetup
 from ..runtime.progress import with_progress
+from .adam import Adam
 from .frozen_features import frozen_features
 from .supervision import drawn, training_splits
-
-Perturb = Callable[[Tensor, Callable[[Tensor], Tensor]], Tensor]
 
 _VALIDATIONS = 25
 _VALUES_IN_MEMORY = 2**26
 _SAMPLES_FOR_A_MEAN = 2048
-_ADAM_DEFAULTS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
-_ADAM_DEFAULTS |= {"amsgrad": False, "maximize": False}
 
 
 def train_network(
@@ -39,7 +32,6 @@ def train_network(
     constraint_weight: float = 0.0,
     batch_size: int = 64,
     frozen: Sequence[nn.Module] = (),
-    perturb: Perturb | None = None,
     centred: nn.Linear | None = None,
     rule_weights: Sequence[float] | None = None,
 ) -> None:
@@ -50,7 +42,6 @@ def train_network(
     the steps, since a network that meets the rules before it has learnt the classes stays wrong.
 
     `frozen` are modules that run before `network`; their outputs are cached on disk.
-    `perturb(x, loss)` replaces each batch, for adversarial training; `loss(x)` is the objective.
     `centred` is a layer of `network` that learns from its inputs less their mean. Otherwise a step
     on features that are never negative moves all samples alike, and the rules drown few labels.
     `rule_weights` has one weight for each rule, or one for all, in place of the rules' own.
@@ -71,28 +62,21 @@ def train_network(
     train, val = training_splits(setup.dataset)
     for layers in frozen:
         train, val = (frozen_features(layers, split, setup.device) for split in (train, val))
-    train, val = drawn(_at_hand(train), _at_hand(val), setup.dataset, setup.seed, setup.surrogate)
+    train, val = drawn(at_hand(train), at_hand(val), setup.dataset, setup.seed, setup.surrogate)
 
-    def objective(x: Tensor, y: Tensor, weight: float) -> Tensor:
-        logits = network(x)
-        loss = supervision_loss(logits, y)
+    def objective(batch: Split, weight: float) -> Tensor:
+        logits = network(batch.inputs().to(setup.device))
+        loss = supervision_loss(logits, batch.y.to(setup.device))
         if knowledge is None:
             return loss
         return loss + weight * knowledge.loss_from_logits(logits).mean()
 
-    def prepared(batch: Split, weight: float) -> tuple[Tensor, Tensor]:
-        x, y = batch.inputs().to(setup.device), batch.y.to(setup.device)
-        return (perturb(x, partial(objective, y=y, weight=weight)).detach() if perturb else x), y
+    @torch.no_grad()
+    def validation_f1() -> float:
+        inputs = (batch.inputs().to(setup.device) for batch in val.batches(4 * batch_size))
+        return macro_f1(torch.cat([network(x).cpu() for x in inputs]), val.y)
 
-    def validation_f1(weight: float) -> float:
-        logits = []
-        for batch in val.batches(4 * batch_size):
-            x, _ = prepared(batch, weight)
-            with torch.no_grad():
-                logits.append(network(x).cpu())
-        return macro_f1(torch.cat(logits), val.y)
-
-    descend = _adam(parameters)
+    optimiser = Adam(parameters)
     batches = _endless_batches(train, batch_size, labelled_only=knowledge is None)
     # Validation sees no more samples than training does.
     validations = min(_VALIDATIONS, math.ceil(steps * batch_size / len(val)))
@@ -102,37 +86,20 @@ def train_network(
         for step in with_progress(range(1, steps + 1), "Training"):
             weight = constraint_weight * min(1.0, 2 * step / steps)
             decay = min(1.0, 2 * (steps - step + 1) / steps)
-            loss = objective(*prepared(next(batches), weight), weight)
-            descend(loss, learning_rate * decay)
+            loss = objective(next(batches), weight)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step(learning_rate * decay)
             # Weights from before λ has its full value would not be the constrained model's.
             if 2 * step >= steps and (steps - step) % math.ceil(steps / 2 / validations) == 0:
                 if not loss.isfinite():
                     raise BenchError("Training diverged. Lower the model's learning_rate.")
                 network.eval()
-                if (f1 := validation_f1(weight)) >= best_f1:
+                if (f1 := validation_f1()) >= best_f1:
                     best_f1, best = f1, copy.deepcopy(network.state_dict())
                 network.train()
         network.load_state_dict(best)
     network.eval()
-
-
-def _adam(parameters: list[nn.Parameter]) -> Callable[[Tensor, float], None]:
-    """Adam. torch's class imports its compiler, which takes longer than a small model trains."""
-    means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
-    counts = [p.new_zeros((), dtype=torch.float32) for p in parameters]
-
-    def descend(loss: Tensor, rate: float) -> None:
-        for parameter in parameters:
-            parameter.grad = None
-        loss.backward()
-        gradients: list[Any] = [parameter.grad for parameter in parameters]
-        used = [gradient is not None for gradient in gradients]
-        parts = parameters, gradients, means, squares, counts
-        values, slopes, first, second, steps = ([*compress(part, used)] for part in parts)
-        with torch.no_grad():
-            adam(values, slopes, first, second, [], steps, lr=rate, fused=True, **_ADAM_DEFAULTS)
-
-    return descend
 
 
 @contextmanager
@@ -167,7 +134,7 @@ def macro_f1(logits: Tensor, y: Tensor) -> float:
     return float(f1[total > 0].mean()) if total.any() else 0.0
 
 
-def _at_hand(split: Split) -> Split:
+def at_hand(split: Split) -> Split:
     """Read once if it is small, so that photos are not decoded again in every epoch."""
     small = len(split) * split[:1].inputs().numel() <= _VALUES_IN_MEMORY
     return Split(split.inputs(), split.y) if small else split

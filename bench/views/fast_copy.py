@@ -1,6 +1,7 @@
-"""A faster copy of a model for the search. The judge always runs the original."""
+"""A faster copy of a model for the search, or for training. The judge always runs the original."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,14 +15,28 @@ from ..threat.output import all_values
 # For outputs and gradients. Rounding can tip a ReLU or a tied maximum, which moves the latter.
 _TOLERANCES = (1e-4, 1e-1)
 
+M = TypeVar("M", bound=nn.Module)
+_Shortcut = Callable[[nn.Module, Tensor], None]
+
 
 def optimise_for_search(module: nn.Module, x: Tensor, differentiable: bool) -> nn.Module:
+    return _with_shortcuts(module, x, differentiable, (_fold_batch_norms, _channels_last))
+
+
+def optimise_for_training(module: M, x: Tensor) -> M:
+    """Its weights keep their meaning."""
+    return _with_shortcuts(module, x, True, (_channels_last,))
+
+
+def _with_shortcuts(
+    module: M, x: Tensor, differentiable: bool, shortcuts: Sequence[_Shortcut]
+) -> M:
     """A copy of `module` with each shortcut that changes neither scores nor gradients at `x`."""
     best = deep_copy(module)
     if not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
         return best
     expected = _behaviour(module, x, differentiable)
-    for shortcut in _fold_batch_norms, _channels_last:
+    for shortcut in shortcuts:
         candidate = deep_copy(best)
         # It may fail, as at a `view` that needs the usual memory layout.
         with suppress_unless_out_of_memory(Exception):

@@ -1,12 +1,10 @@
-"""Adversarial training (Madry et al. 2018) of the small network, with and without constraints."""
+"""The small network, trained as usual and then hardened, with and without constraints."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Literal
 
-import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import nn
 
 import bench
 
@@ -26,17 +24,6 @@ class ConstrainedAdversarial(Adversarial):
     """λ of Eq. 2."""
 
 
-def ascend(ball: bench.Ball, steps: int, x: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensor:
-    """Projected gradient ascent on the training objective, from a random point in the ball."""
-    origin = ball.origin_of(x)
-    point = ball.project(origin + ball.eps / 2 * ball.steepest(torch.randn_like(x)), origin)
-    for _ in range(steps):
-        (gradient,) = torch.autograd.grad(loss(ball.inputs(point.requires_grad_(), x)), point)
-        step = 2.5 * ball.eps / steps * ball.steepest(gradient)
-        point = ball.project(point.detach() + step, origin)
-    return ball.inputs(point, x)
-
-
 def train(network: nn.Module, setup: bench.ModelSetup) -> None:
     params = setup.params
     eps = params.eps or max(setup.dataset.eps, default=None)
@@ -45,22 +32,27 @@ def train(network: nn.Module, setup: bench.ModelSetup) -> None:
             "Adversarial training needs a radius, and this data has no default. "
             "Set the model's parameters eps and norm."
         )
-    norm, domain = params.norm or setup.dataset.norm, setup.dataset.domain
-    ball = (
-        bench.TableBall.around(bench.Ball.of(norm, eps), domain)
-        if isinstance(domain, bench.TableDomain)
-        else bench.Ball.of(norm, eps, domain)
+    shared = params.model_dump(include={"steps", "learning_rate"})
+    shared["constraint_weight"] = getattr(params, "constraint_weight", 0.0)
+    bench.train_network(network, setup, batch_size=params.batch_size, **shared)
+    hardened = bench.harden(
+        network,
+        replace(setup.dataset, norm=params.norm or setup.dataset.norm, eps=(eps,)),
+        attack_steps=params.attack_steps,
+        train_batch=params.batch_size,
+        seed=setup.seed,
+        device=str(setup.device),
+        quiet=True,
+        **shared,
     )
-    schedule = params.model_dump(exclude={"width", "norm", "eps", "attack_steps"})
-    perturb = partial(ascend, ball, params.attack_steps)
-    bench.train_network(network, setup, perturb=perturb, **schedule)
+    network.load_state_dict(hardened.state_dict())
 
 
 MODELS = (
     bench.Model(
         name="small+at",
         title="Net+AT",
-        summary="The small network, trained on adversarial examples",
+        summary="The small network, hardened by PGD training",
         params=Adversarial,
         build=small.build,
         train=train,
@@ -69,7 +61,7 @@ MODELS = (
     bench.Model(
         name="small+c+at",
         title="Net+C+AT",
-        summary="The small network, trained on adversarial examples and with the rules",
+        summary="The small network, hardened by PGD training with the rules",
         params=ConstrainedAdversarial,
         build=small.build,
         train=train,

@@ -3,7 +3,7 @@
 import re
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, TypeVar, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -19,6 +19,8 @@ from .parsing import (
     parse_word,
     parse_words,
 )
+
+M = TypeVar("M", bound=BaseModel)
 
 MINED: Final = "mined"
 """As the setting `rules`, this text is no file. `./mined` is one."""
@@ -194,18 +196,23 @@ def with_one_rule(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def settings_from(values: dict[str, Any]) -> Settings:
-    given = with_one_rule({setting_name(k): v for k, v in values.items() if v is not None})
+    given = {setting_name(name): value for name, value in values.items() if value is not None}
+    return validated(Settings, with_one_rule(given))
+
+
+def validated(kind: type[M], given: dict[str, Any]) -> M:
+    """Flags or keywords as that model, or else an error that names the flag."""
     for name, value in given.items():
         # As from a shell variable that is not set. The default would be a guess.
         if isinstance(value, str) and not value.strip():
             raise BenchError(f"--{name.replace('_', '-')} is empty. Give a value, or leave it out.")
     try:
-        return Settings(**given)
+        return kind(**given)
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
         if first["type"] == "extra_forbidden":
-            advice = suggest(name, Settings.model_fields)
+            advice = suggest(name, kind.model_fields)
             raise BenchError(f"There is no setting '{name}'. {advice}") from error
         cause = first["msg"].removeprefix("Value error, ")
         raise BenchError(f"--{name.replace('_', '-')} {first['input']}: {cause}.") from error

@@ -1,0 +1,1 @@
+"""`bench harden`: fine-tunes a model, chooses a checkpoint, and measures it before and after."""

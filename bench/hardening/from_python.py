@@ -1,0 +1,117 @@
+"""`bench harden` from Python."""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..data.dataset import Dataset
+from ..errors import BenchError, exit_is_an_error
+from ..report.hardening import Outcome, changes, given_model_kept, hardening_outcome
+from ..run.datasets import in_domain
+from ..run.plugin_selection import checked_registry
+from ..run.python_data import Features, Rules, python_dataset, python_settings
+from ..run.settings.settings import Settings, validated
+from ..runtime.progress import quietly, say, warn
+from ..runtime.seeding import seeded
+from ..training.hardening.recipe import Recipe
+from .command import Hardened, harden_into
+from .record import Record
+
+_OF_THE_PAIRED_RUN = {"defense", "attack", "threat", "reject_rate", "answer_within", "attributes"}
+_OF_THE_PAIRED_RUN |= {"samples", "certify", "export", "keep_adversarial", "workers", "scheduler"}
+
+
+@exit_is_an_error()
+@torch.inference_mode(False)
+def harden(
+    model: Any,
+    x_train: Any,
+    y_train: Any = None,
+    *,
+    x_val: Any = None,
+    y_val: Any = None,
+    x_test: Any = None,
+    y_test: Any = None,
+    labels: Any = None,
+    main: Any = None,
+    features: Features = None,
+    rules: Rules = None,
+    **settings: Any,
+) -> nn.Module:
+    """A copy of `model` in eval mode, fine-tuned against the threat. `model` stays as it is.
+
+    The model and the data are given as to `evaluate`, or `x_train` is a whole `bench.Dataset`.
+    `settings` are the flags of `bench harden`. With test data it ends with the paired run, and
+    prints its table. With `out`, the weights and the run are kept there, and a second call resumes.
+    """
+    own = {name: settings.pop(name, None) for name in Recipe.model_fields}
+    recipe = validated(Recipe, {name: value for name, value in own.items() if value is not None})
+    chosen = python_settings("harden", model, settings, features, rules)
+    registry = checked_registry(chosen)
+    train, val, test = (x_train, y_train), (x_val, y_val), (x_test, y_test)
+    with seeded(chosen.seed[0]), TemporaryDirectory() as scratch, quietly(chosen.quiet):
+        if isinstance(x_train, Dataset):
+            if any(
+                one is not None for one in (y_train, *val, *test, labels, main, features, rules)
+            ):
+                raise BenchError("A bench.Dataset holds all the data. Leave out the other data.")
+            dataset, tested = in_domain(x_train, chosen), bool(x_train.test)
+        else:
+            tested, absent = x_test is not None or y_test is not None, (None, None)
+            dataset = python_dataset(
+                {"": test if tested else train, "_val": val, "_train": train if tested else absent},
+                labels=labels,
+                main=main,
+                features=features,
+                rules=rules,
+                model=model,
+                surrogate=None,
+                settings=chosen,
+                registry=registry,
+            )
+            if not tested:
+                dataset = replace(dataset, train=dataset.test)
+        if not tested:
+            _refuse_settings_of_a_run(chosen)
+            dataset = replace(dataset, test=dataset.val or dataset.train or dataset.test)
+        here = chosen.model_copy(update={"task": "data", "out": chosen.out or Path(scratch)})
+        hardened = harden_into(here, recipe, registry, dataset, model, tested)
+        _tell(hardened)
+    return hardened.network.eval()
+
+
+def _refuse_settings_of_a_run(settings: Settings) -> None:
+    for name in sorted(_OF_THE_PAIRED_RUN & settings.model_fields_set):
+        raise BenchError(
+            f"{name} is for the run on test data that ends hardening. Give x_test and y_test, or "
+            "give it to bench.evaluate with the hardened model."
+        )
+
+
+def _tell(hardened: Hardened) -> None:
+    """A result that is no better is a warning, which even a quiet call shows."""
+    if hardened.result is None:
+        outcome = _on_validation_data(hardened.record)
+    else:
+        say(str(hardened.result))
+        outcome = hardening_outcome(hardened.result)
+    (say if outcome.helped else warn)(outcome.text)
+
+
+def _on_validation_data(record: Record) -> Outcome:
+    given, chosen = record.checkpoints[0], record.chosen
+    assert given.worst_case is not None and chosen.worst_case is not None
+    if chosen.step == 0:
+        return given_model_kept(record.settings["max_clean_drop"])
+    moved = changes((given.worst_case, chosen.worst_case), (given.clean, chosen.clean))
+    if chosen.worst_case <= given.worst_case:
+        return Outcome(False, f"The result is no better: on validation data, {moved}.")
+    return Outcome(
+        True,
+        f"On validation data, {moved}. The checkpoint was chosen there, so report the figure of "
+        "bench.evaluate on test data.",
+    )

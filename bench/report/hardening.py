@@ -1,0 +1,80 @@
+"""Whether hardening helped, in a few plain sentences, from the paired run that ends it."""
+
+from typing import NamedTuple
+
+from ..evidence.cells import OK, clean_key, headline_key
+from ..evidence.diagnostics import doubts_about
+from ..evidence.manifest import NO_DEFENSE, RowInfo
+from ..evidence.paired_change import Change
+from .finished_run import Run
+
+_SIGNIFICANT = 0.05
+
+
+class Outcome(NamedTuple):
+    helped: bool
+    text: str
+
+
+def hardening_verdict(run: Run) -> str:
+    return hardening_outcome(run).text
+
+
+def hardening_outcome(run: Run) -> Outcome:
+    """About the models without a defence, at the radius that was trained against."""
+    manifest, made = run.manifest, run.manifest.hardening
+    assert made is not None
+    limit = made["max_clean_drop"]
+    if made["chosen_step"] == 0:
+        return given_model_kept(limit)
+    rows = {row.model: row for row in manifest.rows if row.defense == NO_DEFENSE}
+    before, after, eps = rows[made["before"]], rows[made["after"]], max(manifest.eps)
+    cells = [run.cells[headline_key(row, eps)] for row in (before, after)]
+    if any(cell.status != OK for cell in cells):
+        return Outcome(False, "Whether hardening helped is not known: an attack did not finish.")
+    worst = Change.between(*(cell.credit for cell in cells))
+    clean = Change.between(*(run.cells[clean_key(row)].credit for row in (before, after)))
+    moved = f"without a defence, on {worst.samples:,} test samples, "
+    moved += changes(worst.percents, clean.percents)
+    if worst.points <= 0:
+        return Outcome(False, f"The result is no better: {moved}. {_advice(limit)}")
+    if doubt := _doubt(run, after, worst):
+        return Outcome(False, f"The result may be no better: {moved}. {doubt}")
+    text = f"Hardening helped: {moved}."
+    if limit is not None and -clean.points > limit:
+        text += f" That is beyond --max-clean-drop {limit:g}, which held on validation data."
+    return Outcome(True, text)
+
+
+def given_model_kept(limit: float | None) -> Outcome:
+    return Outcome(
+        False,
+        "The result is no better: no checkpoint beat the given model on validation data, so the "
+        f"weights are the given ones. {_advice(limit)}",
+    )
+
+
+def changes(worst: tuple[float, float], clean: tuple[float, float]) -> str:
+    """Each is a percentage before and after."""
+    return (
+        f"the worst case went from {worst[0]:.1f}% to {worst[1]:.1f}%, "
+        f"and clean accuracy from {clean[0]:.1f}% to {clean[1]:.1f}%"
+    )
+
+
+def _doubt(run: Run, after: RowInfo, worst: Change) -> str:
+    """Why a higher figure does not show a more robust model. Empty if it does."""
+    if worst.p_value >= _SIGNIFICANT:
+        return f"That gain may be chance (p = {worst.p_value:.2g}). More --samples would tell."
+    if codes := [sign.code for sign in doubts_about(after, run.diagnostics)]:
+        return f"The new figure may be too high ({', '.join(codes)})."
+    labels = run.samples.drop_duplicates("index")["label"]
+    commonest = 100 * labels.value_counts(normalize=True).iloc[0]
+    if worst.percents[1] <= commonest < 100:
+        return f"A model that always gives the commonest answer would have {commonest:.1f}%."
+    return ""
+
+
+def _advice(limit: float | None) -> str:
+    looser = "" if limit is None else "a higher --max-clean-drop, "
+    return f"Try {looser}more --steps, a smaller --eps or another --learning-rate."

@@ -1,0 +1,134 @@
+"""Fills in what a recipe leaves open, from the model and the data. Nothing is timed."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.flop_counter import FlopCounterMode
+
+from ...data.dataset import Dataset
+from ...data.split import Split
+from ...data.tabular.domain import TableDomain
+from ...errors import BenchError
+from ...model.classifier import Classifier
+from ...runtime.memory import activation_bytes
+from ...threat.ball import Ball
+from .accuracy import outputs_on, percent_correct
+from .augmentation import are_images, augmented, flipped
+from .recipe import Recipe
+
+_WORK = 4.5e11
+"""Floating-point operations that one core does in about two minutes of training."""
+_WORK_FOR_A_BYTE = 25
+"""What writing an activation costs, in those operations."""
+_FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 600, 3000, 100
+_RATE, _AT_PARAMETERS = 2e-3, 300_000
+"""The learning rate falls with the root of the model's size, from this point on."""
+_CONSTRAINT_WEIGHT = 0.1
+_EPOCHS_WITHOUT_OVERFITTING = 4
+_SMALLEST_SHIFTED_SIDE = 16
+_FLIP_TRIAL = 500
+_KEPT_BY_A_FLIP = 0.85
+_FEWEST_FOR_STATISTICS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """A `Recipe` with nothing left open."""
+
+    method: str
+    steps: int
+    max_clean_drop: float | None
+    learning_rate: float
+    train_batch: int
+    attack_steps: int
+    train_search: str
+    beta: float
+    sigma: float
+    constraint_weight: float
+    augment: str
+    batch_norm: str
+
+
+def schedule_for(
+    recipe: Recipe, classifier: Classifier, dataset: Dataset, train: Split, ball: Ball, piece: int
+) -> Schedule:
+    """`train` has no unknown label. `piece` is the number of samples that fit in memory."""
+    x = train[:2].inputs().to(next(classifier.parameters()).device)
+    size = sum(parameter.numel() for parameter in classifier.parameters())
+    steps = recipe.steps or _steps(recipe, classifier, x, len(train))
+    epochs = steps * recipe.train_batch / len(train)
+    settled = {
+        "steps": steps,
+        "learning_rate": recipe.learning_rate or _RATE * min(1.0, (_AT_PARAMETERS / size) ** 0.5),
+        "sigma": _sigma(recipe, ball),
+        "constraint_weight": _constraint_weight(recipe, dataset),
+        "augment": _augmentation(recipe, classifier, dataset, train, epochs, piece),
+        "batch_norm": _batch_norm(recipe, classifier, min(piece, len(train))),
+    }
+    return Schedule(**recipe.model_dump() | settled)
+
+
+def _steps(recipe: Recipe, classifier: Classifier, x: Tensor, samples: int) -> int:
+    """The same for every method and search, so that a stronger one does not train for less."""
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        classifier(x)
+    work = counter.get_total_flops() / len(x) + _WORK_FOR_A_BYTE * activation_bytes(classifier, x)
+    affordable = min(max(_WORK / (work * recipe.train_batch), _FEWEST_STEPS), _MOST_STEPS)
+    return round(min(affordable, _MOST_EPOCHS * max(1, samples // recipe.train_batch)))
+
+
+def _sigma(recipe: Recipe, ball: Ball) -> float:
+    if recipe.method != "noise":
+        return 0.0
+    if isinstance(ball.domain, TableDomain):
+        raise BenchError("Gaussian noise gives no valid rows of a table. Use --method pgd.")
+    if recipe.sigma is None and ball.norm not in ("l2", "linf"):
+        raise BenchError(f"In {ball.norm}, ε says nothing of the size of the noise. Give --sigma.")
+    # Smoothing certifies most samples to about twice σ in L2.
+    return recipe.sigma or (ball.eps / 2 if ball.norm == "l2" else ball.eps)
+
+
+def _constraint_weight(recipe: Recipe, dataset: Dataset) -> float:
+    if dataset.knowledge is not None:
+        return _CONSTRAINT_WEIGHT if recipe.constraint_weight is None else recipe.constraint_weight
+    if recipe.constraint_weight:
+        raise BenchError("Training with constraints needs rules. Give --rules.")
+    return 0.0
+
+
+def _augmentation(
+    recipe: Recipe,
+    classifier: Classifier,
+    dataset: Dataset,
+    train: Split,
+    epochs: float,
+    piece: int,
+) -> str:
+    """Shifts for a convolutional network that would overfit, and flips if they keep the labels."""
+    domain, x = dataset.domain, train[:1].inputs()
+    if recipe.augment not in (None, "none") and not are_images(x, domain):
+        raise BenchError(f"--augment {recipe.augment} needs images. Leave it out.")
+    if recipe.augment:
+        return recipe.augment
+    convolves = any(parameter.ndim == 4 for parameter in classifier.parameters())
+    if not (are_images(x, domain) and convolves and epochs > _EPOCHS_WITHOUT_OVERFITTING):
+        return "none"
+    if min(domain.as_image(x).shape[2:]) < _SMALLEST_SHIFTED_SIDE:
+        return "none"
+    # A flip is compared with a shift, since a model that knows its samples by heart loses by both.
+    trial = train.shuffled()[:_FLIP_TRIAL]
+    after_shift, after_flip = (
+        percent_correct(outputs_on(classifier, trial, piece, change), trial.y, dataset.labels)
+        for change in (lambda x: augmented(x, domain, "shift"), lambda x: flipped(x, domain))
+    )
+    return "both" if after_flip >= _KEPT_BY_A_FLIP * after_shift else "shift"
+
+
+def _batch_norm(recipe: Recipe, classifier: Classifier, piece: int) -> str:
+    has_some = any(isinstance(layer, _BatchNorm) for layer in classifier.modules())
+    if recipe.batch_norm == "update" and not has_some:
+        raise BenchError("--batch-norm update: the model shows no batch norm layer. Leave it out.")
+    enough = min(piece, recipe.train_batch) >= _FEWEST_FOR_STATISTICS
+    return recipe.batch_norm or ("update" if has_some and enough else "freeze")

@@ -50,5 +50,7 @@ class Dataset:
     """Whether `--samples` takes the first test samples, and not those of a fixed shuffle."""
     notes: tuple[str, ...] = ()
     """Sentences for the caption of every table."""
+    spare_samples: int = 0
+    """The host's count of the test samples that `--samples` left out."""
     python_arguments: tuple[str, ...] = ()
     """The host's record of what `bench.evaluate` was given, so that a report can repeat it."""

@@ -135,6 +135,10 @@ class Manifest(BaseModel):
     python_arguments: list[str] = []
     """Those of `bench.evaluate` that were given and are no settings, such as `x_val`."""
     has_training_data: bool = False
+    drawn_samples: int = 0
+    """What `--samples` took, before any of a target class were left out. 0 if not known."""
+    spare_samples: int = 0
+    """The test samples that it did not take."""
     protocol: dict[str, Any]
     """What all records in one folder must share: data, rules, samples, threat, budget, seed."""
     fingerprints: dict[str, str]

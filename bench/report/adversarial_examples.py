@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from ..data.domain import Domain
-from ..evidence.cells import OK, Cell, Key, clean_key
+from ..evidence.cells import OK, Cell, Key, clean_key, of_row
 from ..evidence.manifest import THREATS, Manifest, RowInfo
 from ..storage.run_folder import RunFolder
 from .finished_run import Run
@@ -25,6 +25,8 @@ _GROUPS = {
 @dataclass(frozen=True)
 class Example:
     index: int
+    name: str
+    """Its file's, or else its number."""
     truth: str
     answer: str
     distance: float
@@ -80,6 +82,13 @@ def gallery_of(result: Run, row: RowInfo) -> dict[str, list[Example]]:
     return gallery
 
 
+def evaded_files(result: Run, row: RowInfo) -> pd.DataFrame:
+    """The lines of `samples` with a file's name that an attack made wrong, the nearest first."""
+    samples, eps = of_row(result.samples, row), middle_radius(result.manifest)
+    lost = (samples["clean"] == "correct") & (samples["evaded_at"] <= eps)
+    return samples[lost & samples["name"].notna()].sort_values("evaded_at", kind="stable")
+
+
 def _examples(
     result: Run, folder: RunFolder, row: RowInfo, cell: Cell, outcome: str, loss: str
 ) -> Iterator[Example]:
@@ -87,7 +96,8 @@ def _examples(
     manifest, clean = result.manifest, result.cells[clean_key(row)]
     if clean.status != OK:
         return
-    records = cell.records.assign(truth=clean.records["truth"].to_numpy())[clean.counted]
+    of_samples = {name: clean.records[name].to_numpy() for name in ("truth", "name")}
+    records = cell.records.assign(**of_samples)[clean.counted]
     records = records[records["outcome"] == outcome].nlargest(_EACH, loss)
     indices = records["index"].tolist()
     images = folder.examples(f"{row.model}/{row.defense}", *cell.key[2:], indices)
@@ -100,6 +110,7 @@ def _examples(
         index, rules = record["index"], record["broken_rules"]
         yield Example(
             index,
+            record["name"] if isinstance(record["name"], str) else f"Sample {index}",
             names(np.frombuffer(record["truth"], np.int8)) or "no class",
             names(np.unpackbits(np.frombuffer(record["predicted"], np.uint8))) or "no class",
             record["distance"],

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..evidence.cells import Key
+from ..evidence.diagnostics import doubts_about
 from ..evidence.manifest import Manifest, RowInfo
 from ..evidence.threat_differences import threat_differences
 from .finished_run import Run
@@ -45,6 +46,11 @@ class Entry:
 
     def values(self, key: Key, column: str = "accuracy") -> list[float]:
         return [run.value(key, column) for run in self.variant.runs]
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a diagnostic of any repeat says that its figures may be too high."""
+        return any(doubts_about(self.row, run.diagnostics) for run in self.variant.runs)
 
 
 @dataclass(frozen=True)

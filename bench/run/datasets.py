@@ -166,4 +166,4 @@ def with_samples(dataset: Dataset, samples: int | None) -> Dataset:
                 f"The first {len(test)} samples hold only {taken} of the data's {there} classes. "
                 "Raise --samples, or shuffle data that is sorted by class.",
             )
-    return replace(dataset, test=test, notes=notes)
+    return replace(dataset, test=test, notes=notes, spare_samples=len(dataset.test) - len(test))

@@ -42,6 +42,8 @@ def build_manifest(
         stated=list(settings.model_dump(exclude_defaults=True)),
         python_arguments=list(dataset.python_arguments),
         has_training_data=bool(dataset.train),
+        drawn_samples=job.drawn,
+        spare_samples=dataset.spare_samples,
         protocol={
             "task": task_name(settings, factory.registry),
             "samples": len(dataset.test),

@@ -21,6 +21,9 @@ COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#5
 MARKERS = "os^DvPX"
 DASHES = (":", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (1, 3)))
 
+NARROW = 3.8
+"""In inches. Across a phone's screen, its text of 9 points is 11 pixels high."""
+
 _MOST_COLUMNS = 3
 
 
@@ -31,6 +34,8 @@ class Drawing:
     title: str
     caption: str
     figure: Figure
+    on_page: bool = True
+    """False if the page shows the same in a form of its own, and only names the file."""
 
     def rendered(self) -> dict[str, bytes]:
         """The files' contents by suffix, marked as ours and without a date."""

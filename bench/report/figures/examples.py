@@ -21,7 +21,8 @@ def examples(result: Run) -> Iterator[Drawing]:
     for row in featured_rows(result):
         if gallery := gallery_of(result, row):
             name = file_name("examples", row.model, row.defense)
-            yield Drawing(name, f"{row.title}: adversarial examples", f"{threat}.", _drawn(gallery))
+            title = f"{row.title}: adversarial examples"
+            yield Drawing(name, title, f"{threat}.", _drawn(gallery), on_page=False)
 
 
 def _drawn(gallery: dict[str, list[Example]]) -> Figure:
@@ -42,7 +43,7 @@ def _drawn(gallery: dict[str, list[Example]]) -> Figure:
 
 
 def _description(example: Example) -> str:
-    lines = [f"Sample {example.index}: {example.truth} → {example.answer}"]
+    lines = [f"{example.name}: {example.truth} → {example.answer}"]
     if example.constraint_loss >= 0:
         lines.append(f"φ = {example.constraint_loss:.3g}")
     lines += [f"✗ {rule}" for rule in example.rules]

@@ -4,51 +4,62 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
-import numpy as np
-
-from ...evidence.cells import headline_key
-from ..adversarial_examples import has_images
+from ...errors import first_few
 from ..bounds import Bounds, bounds_of
 from ..finished_run import Run
 from ..paired_tests import SIGNIFICANT
 from ..pairs import find_pair
 from ..run_groups import Study
 from ..table import middle_radius, threat_text
+from .next_steps import Step, next_steps
+from .verdict import Verdict, is_unhardened, verdict_of
 
 _MOST_NAMED = 3
-_WIDE = 5
-"""In points: an interval that reaches further calls for more samples."""
 
 
 @dataclass(frozen=True)
 class KeyFindings:
+    verdict: Verdict
     measure: str
     figures: list[tuple[str, str]]
-    """Each figure, and the row that it belongs to."""
+    """Each figure, and the row that it belongs to. One that may be too high is left out."""
     caveats: list[str]
     warnings: list[str]
     """Failures and diagnostics."""
-    steps: list[str]
+    steps: list[Step]
 
 
 def key_findings(study: Study) -> KeyFindings:
-    eps = middle_radius(study.manifest)
+    eps, verdict = middle_radius(study.manifest), verdict_of(study)
     threat = threat_text(study.manifest, eps)
-    entries = sorted((b for b in bounds_of(study, eps) if b.upper >= 0), key=lambda b: -b.upper)
-    named = [(bounds, "") for bounds in entries]
-    if len(entries) > _MOST_NAMED:
-        named = [(entries[0], f", the highest of {len(entries)}"), (entries[-1], ", the lowest")]
+    measured = sorted((b for b in bounds_of(study, eps) if b.upper >= 0), key=lambda b: -b.upper)
+    entries = [bounds for bounds in measured if not bounds.entry.in_doubt]
+    entries.sort(key=lambda bounds: is_unhardened(bounds.entry))
     unit = "%" if eps < inf else ""
     figures = [
-        (b.upper_text + unit, f"{b.entry.title}{rank}; {b.clean:.1f}% clean") for b, rank in named
+        (b.upper_text + unit, f"{b.entry.title}{rank}; {b.clean:.1f}% clean")
+        for b, rank in _named(entries)
     ]
+    if doubted := [bounds.entry.title for bounds in measured if bounds.entry.in_doubt]:
+        figures.append(("In doubt", first_few(doubted, _MOST_NAMED)))
     measure = f"The worst case at {threat}: samples that are correct when clean and never evaded."
     if eps == inf:
         measure = f"The median distance to an evasion, {threat}."
-    caveats = list(_caveats(study, entries, eps)) if entries else ["No row has a worst case."]
-    return KeyFindings(
-        measure, figures, caveats, warnings_of(study), [*_steps(study, entries, eps)]
-    )
+    caveats = ["A diagnostic says that figures may be too high."] if doubted else []
+    if entries:
+        caveats += _caveats(study, entries, eps)
+    caveats = caveats or ["No row has a worst case."]
+    steps = next_steps(study, verdict)
+    return KeyFindings(verdict, measure, figures, caveats, warnings_of(study), steps)
+
+
+def _named(entries: list[Bounds]) -> list[tuple[Bounds, str]]:
+    """Each with what is said of its rank. Of many, the best and the worst stand for all."""
+    if len(entries) <= _MOST_NAMED:
+        return [(bounds, "") for bounds in entries]
+    best, lowest = entries[0], min(reversed(entries), key=lambda bounds: bounds.upper)
+    highest = all(best.upper >= bounds.upper for bounds in entries)
+    return [(best, f", the highest of {len(entries)}" if highest else ""), (lowest, ", the lowest")]
 
 
 def warnings_of(study: Study) -> list[str]:
@@ -72,8 +83,6 @@ def _name(run: Run) -> str:
 
 def _caveats(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:
     best, samples = entries[0], study.manifest.protocol["samples"]
-    if any(one.too_high for run in study.runs for one in run.diagnostics):
-        yield "A diagnostic says that figures may be too high."
     text = study.manifest.radius_text if eps == inf else "{:.1f}%".format
     of = f" of {best.entry.title}" if len(entries) > 1 else ""
     ends = " to ".join(map(text, best.interval))
@@ -110,25 +119,3 @@ def _runner_up(entries: list[Bounds], eps: float) -> Iterator[str]:
             corrected = f", corrected for {len(pairs):,} pairs" if len(pairs) > 1 else ""
             yield f"Sample for sample, it {verdict} {other.title} (p = {pair.p:.2g}{corrected})."
             return
-
-
-def _steps(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:
-    manifest = study.manifest
-    if len(entries) < len(study.entries):
-        cells = [r.cells[headline_key(row, eps)] for r in study.runs for row in r.manifest.rows]
-        for note in dict.fromkeys(cell.note for cell in cells if cell.note):
-            yield f"A worst case is missing: {note.rstrip('.')}."
-    if not entries:
-        return
-    unsettled = any(b.upper not in (0, b.lower) for b in entries)
-    if unsettled and manifest.protocol["budget"] == "quick":
-        yield "Run without --budget quick before you quote a figure."
-    if eps < inf and np.any([np.ptp(b.interval) > 2 * _WIDE for b in entries]):
-        yield "Use more samples: four times as many halve the interval."
-    tried = any(run.manifest.certifiers for run in study.runs)
-    if unsettled and not tried and not manifest.protocol["features"]:
-        yield "Try --certify for a lower bound."
-    if not any(run.manifest.has_curve for run in study.runs) and len(manifest.eps) < 2:
-        yield "Try --attack minimal for the worst case at every ε."
-    if len(study.runs) == 1 and has_images(manifest) and not manifest.settings["keep_adversarial"]:
-        yield "Add --keep-adversarial to see the evasions here."

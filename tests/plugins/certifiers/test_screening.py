@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from bench_plugins.certifiers.screening import takes
 from torch import nn
 
 import bench
+from bench_plugins.certifiers.screening import takes
 
 
 class Around(nn.Module):

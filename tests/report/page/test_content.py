@@ -24,12 +24,12 @@ def test_the_answers_give_the_worst_case_and_call_it_an_upper_bound(run):
     answers = key_findings(*studies_of([run]))
     worst = run.summary.query("attack == 'worst-case' and eps == 0.3")["accuracy"]
     assert [text for text, _ in answers.figures] == [f"{x:.1f}%" for x in sorted(worst)[::-1]]
-    assert "upper bound" in answers.caveats[-1] and "--budget" in answers.steps[0]
+    assert "upper bound" in answers.caveats[-1] and "standard budget" in str(answers.steps)
 
 
 def test_without_a_worst_case_the_answers_give_no_figure_and_say_what_to_run(multi_label):
     answers = key_findings(*studies_of([multi_label]))
-    assert not answers.figures and "--attack worst-case" in answers.steps[0]
+    assert not answers.figures and "--attack worst-case" in answers.steps[0].text
 
 
 @pytest.mark.slow

@@ -14,14 +14,17 @@ FLAGS = (
     "--disable-component-update --disable-sync"
 )
 # The page's policy allows no script, so this one looks at it from an enclosing page.
+# At half its own width, a chart's text is 10 pixels high.
 PROBE = """<!doctype html><meta charset="utf-8"><pre></pre>
-<iframe src="report.html" width="390" onload="
+<iframe src="report.html" width="375" onload="
   const page = this.contentDocument, root = page.documentElement;
   page.querySelectorAll('details').forEach(fold => fold.open = true);
   document.querySelector('pre').textContent = [
     'decoded ' + [...page.images].filter(image => image.naturalWidth > 0).length,
     'overflow ' + (root.scrollWidth - root.clientWidth),
     'scripts ' + page.scripts.length,
+    'shrunk ' + [...page.querySelectorAll('picture img')]
+      .filter(chart => chart.width < chart.naturalWidth / 2).length,
     page.body.innerText,
   ].join(';')"></iframe>"""
 
@@ -53,7 +56,7 @@ def test_the_page_has_each_runs_diagnostics_and_settings(folder, sweep):
 
 def test_the_page_needs_no_other_file_and_each_figure_is_also_pdf_and_png(folder):
     page = (folder / "report.html").read_text("utf-8")
-    sources = re.findall(r'(?:src|href)="(.{0,14})', page)
+    sources = re.findall(r'(?:src|srcset|href)="(.{0,14})', page)
     assert set(sources) == {"data:image/png"}
     named = re.findall(r"figures/(\S+)\.pdf", page)
     assert len(named) == len({*named}) == len(list(folder.glob("figures/*.png")))
@@ -77,7 +80,7 @@ def test_chromium_shows_every_part_and_a_users_text_as_text(folder, sweep, multi
         capture_output=True, encoding="utf-8", check=True,
     ).stdout  # fmt: skip
     seen = html.unescape(re.search(r"<pre>(.*?)</pre>", dom, re.S)[1])
-    assert seen.startswith(f"decoded {page.count('<img')};overflow 0;scripts 0")
+    assert seen.startswith(f"decoded {page.count('<img')};overflow 0;scripts 0;shrunk 0")
     assert f"Run {multi_label.folder}" in seen
     for worst in sweep.low[0].summary.query("threat == 'all'").itertuples():
         assert f"{worst.accuracy:.1f}\t{worst.ci_low:.1f}–{worst.ci_high:.1f}" in seen

@@ -70,21 +70,20 @@ def run_job(
             return changed_examples(job, shards, folder)
 
     out, task = scratch or settings.out, manifest.protocol["task"]
-    if place:
-        folder = place(manifest, recheck)
-    else:
-        folder = RunFolder(out) if out else default_folder(task, manifest, recheck)
     discard: Discard = "another run" if replace_another else "nothing"
     if settings.overwrite:
         discard = "any run"
-    with ExitStack() as stack:
-        stack.enter_context(quietly(settings.quiet))
+    with quietly(settings.quiet), ExitStack() as stack:
         drafts = []
-        if settings.export:  # before the folder is claimed, so that a refusal leaves it as it was
+        if settings.export:  # first, so that a refusal leaves the folder as it was
+            temporary = Path(stack.enter_context(TemporaryDirectory()))
             with threads_for(light):
-                temporary = Path(stack.enter_context(TemporaryDirectory()))
                 drafts = draft_files(job, settings.export, temporary)
-            refuse_taken_names(drafts, folder.path, manifest.rows)
+        if place:
+            folder = place(manifest, recheck)
+        else:
+            folder = RunFolder(out) if out else default_folder(task, manifest, recheck)
+        refuse_taken_names(drafts, folder.path, manifest.rows)
         stack.enter_context(folder.claimed(manifest, recheck, discard))
         run_shards(shards, runner, job.factory.dataset.test, folder, manifest, settings)
         systems = {(row.info.model, row.info.defense): row.eval() for row in job.systems.rows}

@@ -17,6 +17,7 @@ class _Input(BaseModel):
     bounds: tuple[tuple[float, float], ...] | None
     levels: int | None
     columns: tuple[str, ...] | None
+    preparation: str | None
 
 
 class _Metadata(BaseModel):
@@ -49,7 +50,7 @@ def with_metadata(
     # Class indices count in the order of the outputs, whatever those are named.
     by_position = dataset.numbered and not all(name.isdecimal() for name in metadata.labels)
     classes = () if by_position else metadata.labels
-    notes = (*loaded.notes, *_other_domain(metadata.input, dataset.domain))
+    notes = (*loaded.notes, *_notes_on(metadata.input, dataset.domain))
     return replace(loaded, signature=signature, classes=classes, notes=notes)
 
 
@@ -85,7 +86,10 @@ def _require_columns(own: _Input, path: Path, domain: bench.Domain) -> None:
         )
 
 
-def _other_domain(own: _Input, domain: bench.Domain) -> list[str]:
-    if own.bounds is None or (own.bounds, own.levels) == (domain.bounds, domain.levels):
-        return []
-    return [f"It was exported for inputs in {bench.Domain(own.bounds, own.levels)}."]
+def _notes_on(own: _Input, domain: bench.Domain) -> list[str]:
+    notes = []
+    if own.bounds and (own.bounds, own.levels) != (domain.bounds, domain.levels):
+        notes.append(f"It was exported for inputs in {bench.Domain(own.bounds, own.levels)}.")
+    if own.preparation:
+        notes.append(f"It does not prepare images as its publisher does ({own.preparation}).")
+    return notes

@@ -16,7 +16,7 @@ FORMAT = 1
 
 
 def metadata_of(run: Run, row: RowInfo, runtime: str, clean: Agreement, evasions: Agreement) -> str:
-    """As JSON. It names no path and holds no sample."""
+    """As JSON. It holds no sample, and none of the run's settings that name a file."""
     manifest, protocol, signature = run.manifest, run.manifest.protocol, row.signature
     assert signature is not None
     metadata = {

@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, inf
+from typing import Any
 
 import numpy as np
 
 from ...evidence.cells import headline_key
 from ...evidence.diagnostics import doubts_about
-from ...evidence.manifest import WORST_CASE, Manifest
+from ...evidence.manifest import WORST_CASE, Manifest, Origin
 from ..adversarial_examples import has_images
 from ..bounds import Bounds
 from ..finished_run import Run
@@ -140,8 +141,7 @@ def _harden(best: Bounds) -> Iterator[Step]:
     manifest, row = best.entry.variant.runs[0].manifest, best.entry.row
     eps = middle_radius(manifest)
     if manifest.hardening:
-        steps = manifest.hardening["steps"]
-        yield Step(f"For more, harden again with more than its {steps:,} steps, or more data.")
+        yield _harden_longer(manifest, manifest.hardening)
         return
     if row.origin is None or (eps == inf and not 0 < best.upper < inf):
         return
@@ -157,20 +157,40 @@ def _harden(best: Bounds) -> Iterator[Step]:
         text += " This ε is the median distance. Put your own threat's in its place."
     if not manifest.has_training_data:
         text += f" That needs training data, so first {_how_to_add_training_data(manifest)}."
-    unused = {one.name.lower() for one in manifest.attacks} - {WORST_CASE}
-    unused |= {name.lower() for name in (*manifest.searches, *manifest.certifiers)}
-    settings = {k: v for k, v in stated_settings(manifest).items() if k not in _NOT_FOR_HARDENING}
-    settings |= {"norm": manifest.protocol["norm"], "eps": [eps]}
-    settings["params"] = {
-        k: v for k, v in settings.get("params", {}).items() if k.lower() not in unused
-    }
-    settings = {name: value for name, value in settings.items() if value != {}}
+    settings = _for_hardening(manifest) | {"eps": [eps]}
     if is_from_python(manifest):
         yield Step(text, _harden_call(manifest, settings))
-        return
-    model = {"model": [row.origin.source], "weights": [*filter(None, [row.origin.checkpoint])]}
-    settings = model | settings | {"out": folder_beside(manifest, "hardened")}
-    yield Step(text, shell_command("harden", settings, manifest))
+    else:
+        yield Step(text, _harden_command(manifest, row.origin, settings, "hardened"))
+
+
+def _harden_longer(manifest: Manifest, made: dict[str, Any]) -> Step:
+    text = f"For more, harden it for {_MORE} times as many steps, or on more data."
+    origin = next(row.origin for row in manifest.rows if row.model == made["before"])
+    if is_from_python(manifest) or origin is None:
+        return Step(text)
+    recipe = {"method": made["method"], "steps": _MORE * made["steps"]}
+    if made.get("max_clean_drop") is not None:
+        recipe["max_clean_drop"] = made["max_clean_drop"]
+    command = _harden_command(manifest, origin, _for_hardening(manifest) | recipe, "longer")
+    return Step(f"{text} Repeat any other flags of training that you gave.", command)
+
+
+def _for_hardening(manifest: Manifest) -> Settings:
+    """The run's data, threat and defences, without its model and its attacks."""
+    settings = {k: v for k, v in stated_settings(manifest).items() if k not in _NOT_FOR_HARDENING}
+    unused = {one.name.lower() for one in manifest.attacks} - {WORST_CASE}
+    unused |= {name.lower() for name in (*manifest.searches, *manifest.certifiers)}
+    params = settings.pop("params", {})
+    if kept := {owner: own for owner, own in params.items() if owner.lower() not in unused}:
+        settings["params"] = kept
+    return settings | {"norm": manifest.protocol["norm"]}
+
+
+def _harden_command(manifest: Manifest, origin: Origin, settings: Settings, suffix: str) -> str:
+    model = {"model": [origin.source], "weights": [origin.checkpoint] if origin.checkpoint else []}
+    out = {"out": folder_beside(manifest, suffix)}
+    return shell_command("harden", model | settings | out, manifest)
 
 
 def _how_to_add_training_data(manifest: Manifest) -> str:

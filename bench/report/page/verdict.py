@@ -141,7 +141,7 @@ def _in_doubt(best: Bounds, eps: float, details: list[str]) -> Verdict:
         found = f"Most of those are lost to {attacker(_manifest(best), eps)}."
         return Verdict("Fragile", "bad", f"{_when_clean(best)} {found}", [*details, doubt], best)
     against = f" against {attacker(_manifest(best), eps)}" if eps < inf else ""
-    sentence = f"{_when_clean(best)} How it fares{against} is in doubt."
+    sentence = f"{_when_clean(best)} It is not known how it fares{against}."
     return Verdict("Not known", "unknown", sentence, [*details, doubt], best)
 
 
@@ -164,7 +164,8 @@ def _context(best: Bounds, everything: list[Bounds], eps: float) -> list[str]:
         before = others.get((manifest.hardening["before"], row.defense))
         if before and row.defense != NO_DEFENSE:
             sentences.append(f"Before hardening it had {figures(before)}.")
-        if len(runs := best.entry.variant.runs) == 1:
+        runs = best.entry.variant.runs
+        if len(runs) == 1 and (row.model, NO_DEFENSE) in others:  # it quotes that row's figure
             sentences.append(hardening_verdict(runs[0]))
     elif row.defense != NO_DEFENSE and (plain := others.get((row.model, NO_DEFENSE))):
         sentences.append(f"Without the defence it has {figures(plain)}.")

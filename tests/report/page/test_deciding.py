@@ -140,7 +140,8 @@ def test_the_advised_commands_run_and_the_hardened_model_is_the_next_verdict(fra
     verdict = findings(hardened).verdict
     assert verdict.subject.entry.row.model == hardened.manifest.hardening["after"]
     assert verdict.sentence.startswith("The hardened model")
-    again = shlex.split(commands(hardened)[0])
+    longer, again, *_ = map(shlex.split, commands(hardened))
+    assert longer[1] == "harden" and WEIGHTS in longer and "8" in longer
     assert again[again.index("--weights") + 1] == "runs/first-hardened/weights.safetensors"
 
 

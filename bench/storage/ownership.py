@@ -7,7 +7,7 @@ from pathlib import Path
 from ..cache.atomic_files import PARTIAL_SUFFIX
 from ..evidence.manifest import THREATS, Manifest
 
-FOLDERS = ("records", "adversarial", "figures")
+FOLDERS = ("records", "perturbations", "adversarial", "figures")
 TABLES = ("summary.csv", "samples.csv", "table.md", "table.tex", "table.csv")
 SEEDS = "seeds.json"
 OPTIONAL = (
@@ -61,7 +61,7 @@ def shards(folder: Path) -> list[Path]:
 
 
 def perturbations(folder: Path) -> list[Path]:
-    return _named(folder / "records", rf"{_SHARD}\.npz")
+    return _named(folder / "perturbations", rf"{_SHARD}\.npz")
 
 
 def examples(folder: Path) -> list[Path]:

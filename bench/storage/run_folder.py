@@ -240,7 +240,7 @@ class RunFolder:
         return self.path / "records" / f"{shard}.parquet"
 
     def _perturbations(self, shard: str) -> Path:
-        return self.path / "records" / f"{shard}.npz"
+        return self.path / "perturbations" / f"{shard}.npz"
 
     def _npz(self, name: str) -> Path:
         return self.path / "adversarial" / f"{name}.npz"

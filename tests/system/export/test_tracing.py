@@ -62,6 +62,25 @@ def test_what_no_file_can_hold_is_refused_with_its_reason_alone(function, reason
     assert capfd.readouterr().err == ""
 
 
+def test_an_operator_from_another_library_is_refused():
+    @torch.library.custom_op("export_test::same", mutates_args=())
+    def same(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    same.register_fake(torch.empty_like)
+    same.register_autograd(lambda context, gradient: gradient)
+    with pytest.raises(NotApplicable, match=r"export_test\.same"):
+        trace(system_of(Function(lambda x: MODEL(same(x)))), X)
+
+
+def test_a_file_that_computes_in_float64_is_read_back(tmp_path):
+    weight, bias = MODEL[1].weight.detach().double(), MODEL[1].bias.detach().double()
+    precise = Function(lambda x: torch.addmm(bias, x.flatten(1).double(), weight.T).float())
+    (tmp_path / "a.pt2").write_bytes(pt2_file.serialise(trace(system_of(precise), X)))
+    result = bench.evaluate(tmp_path / "a.pt2", X, Y, attack="none", eps=1, quiet=True)
+    torch.testing.assert_close(result.systems["a", "none"](X).scores, MODEL(X))
+
+
 def test_torchscript_is_refused_by_name():
     with warnings.catch_warnings(action="ignore"):
         scripted = torch.jit.script(MODEL)

@@ -49,18 +49,23 @@ def _tidy(model: Any) -> None:
     passes.ClearMetadataAndDocStringPass()(model)  # notes on the Python code behind each node
 
 
+def _operators() -> Any:
+    """Untyped, since onnxscript's types are for its own scripts and not for a traced function."""
+    import onnxscript
+
+    return getattr(onnxscript, f"opset{_OPSET}")
+
+
 def _log_sigmoid(x: Any) -> Any:
     """torch writes Log(Sigmoid(x)), which onnxruntime makes −∞ from about x = −18 down."""
-    from onnxscript import opset18 as op
-
+    op = _operators()
     zero, one = (op.CastLike(op.Constant(value_float=value), x) for value in (0.0, 1.0))
     return op.Sub(op.Min(x, zero), op.Log(op.Add(one, op.Exp(op.Neg(op.Abs(x))))))
 
 
 def _log_sum_exp(x: Any, dim: Sequence[int], keepdim: bool = False) -> Any:
     """onnxruntime's ReduceLogSumExp underflows if the first value is −∞, as a masked one is."""
-    from onnxscript import opset18 as op
-
+    op = _operators()
     axes = op.Constant(value_ints=list(dim))
     lowest = op.CastLike(op.Constant(value_float=torch.finfo(torch.float32).min), x)
     top = op.Max(op.ReduceMax(x, axes), lowest)

@@ -89,7 +89,7 @@ class TrainingRun:
         return [one.to("cpu", copy=True) for one in self.tuning.classifier.state_dict().values()]
 
     def _live_tensors(self) -> list[Tensor]:
-        return [*self.tuning.classifier.state_dict().values(), *self.tuning.optimiser.state]
+        return [*self.tuning.classifier.state_dict().values(), *self.tuning.optimiser.momenta]
 
     def _save(self) -> None:
         tensors = {f"live {place}": one for place, one in enumerate(self._live_tensors())}

@@ -16,10 +16,6 @@ class Outcome(NamedTuple):
     text: str
 
 
-def hardening_verdict(run: Run) -> str:
-    return hardening_outcome(run).text
-
-
 def hardening_outcome(run: Run) -> Outcome:
     """About the models without a defence, at the radius that was trained against."""
     manifest, made = run.manifest, run.manifest.hardening
@@ -32,8 +28,8 @@ def hardening_outcome(run: Run) -> Outcome:
     cells = [run.cells[headline_key(row, eps)] for row in (before, after)]
     if any(cell.status != OK for cell in cells):
         return Outcome(False, "Whether hardening helped is not known: an attack did not finish.")
-    worst = Change.between(*(cell.credit for cell in cells))
-    clean = Change.between(*(run.cells[clean_key(row)].credit for row in (before, after)))
+    worst = Change.between(cells[0].credit, cells[1].credit)
+    clean = Change.between(run.cells[clean_key(before)].credit, run.cells[clean_key(after)].credit)
     moved = f"without a defence, on {worst.samples:,} test samples, "
     moved += changes(worst.percents, clean.percents)
     if worst.points <= 0:

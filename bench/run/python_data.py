@@ -72,7 +72,7 @@ def python_dataset(
     compiled = rules if isinstance(rules, Knowledge) else None
     if compiled is not None:
         _refuse_other_labels(compiled, dataset.labels.names, named=labels is not None)
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for part, (inputs, truth) in given.items():
         arguments |= {f"x{part}": inputs, f"y{part}": truth}
     arguments |= {"labels": labels, "main": main, "rules": compiled, "surrogate": surrogate}

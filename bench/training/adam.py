@@ -4,7 +4,7 @@ from itertools import compress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim.adam import adam
 
 _DEFAULTS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
@@ -16,11 +16,6 @@ class Adam:
         self.parameters = parameters
         self._means, self._squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
         self._counts = [p.new_zeros((), dtype=torch.float32) for p in parameters]
-
-    @property
-    def state(self) -> list[Tensor]:
-        """The tensors themselves, to save or to copy into."""
-        return [*self._means, *self._squares, *self._counts]
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:

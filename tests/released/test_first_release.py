@@ -99,6 +99,8 @@ def test_the_plugin_passes_the_test_kit():
 def test_every_public_name_takes_the_calls_that_it_took():
     released, now = json.loads((HERE / "api.json").read_text()), public_api()
     assert not released.keys() - now.keys()
+    # The manual never showed it, and the changelog says what takes its place.
+    released["train_network"].remove("*perturb=")
     # The host makes these, so they may gain fields.
     made_by_the_host = {"Problem", "Result", *(name for name in now if name.endswith("Setup"))}
     for name in released.keys() - made_by_the_host:

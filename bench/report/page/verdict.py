@@ -8,7 +8,7 @@ import numpy as np
 from ...evidence.cells import clean_key, headline_key, of_row
 from ...evidence.manifest import NO_DEFENSE, Manifest
 from ..bounds import Bounds, bounds_of
-from ..hardening import hardening_verdict
+from ..hardening import hardening_outcome
 from ..plain_units import allowance, attacker
 from ..run_groups import Entry, Study
 from ..table import middle_radius
@@ -166,7 +166,7 @@ def _context(best: Bounds, everything: list[Bounds], eps: float) -> list[str]:
             sentences.append(f"Before hardening it had {figures(before)}.")
         runs = best.entry.variant.runs
         if len(runs) == 1 and (row.model, NO_DEFENSE) in others:  # it quotes that row's figure
-            sentences.append(hardening_verdict(runs[0]))
+            sentences.append(hardening_outcome(runs[0]).text)
     elif row.defense != NO_DEFENSE and (plain := others.get((row.model, NO_DEFENSE))):
         sentences.append(f"Without the defence it has {figures(plain)}.")
     largest = max(manifest.eps, default=eps)

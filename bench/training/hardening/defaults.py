@@ -1,6 +1,7 @@
 """Fills in what a recipe leaves open, from the model and the data. Nothing is timed."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -59,7 +60,7 @@ def schedule_for(
     size = sum(parameter.numel() for parameter in classifier.parameters())
     steps = recipe.steps or _steps(recipe, classifier, x, len(train))
     epochs = steps * recipe.train_batch / len(train)
-    settled = {
+    settled: dict[str, Any] = {
         "steps": steps,
         "learning_rate": recipe.learning_rate or _RATE * min(1.0, (_AT_PARAMETERS / size) ** 0.5),
         "sigma": _sigma(recipe, ball),

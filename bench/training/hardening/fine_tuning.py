@@ -1,11 +1,10 @@
 """The steps of hardening. Each depends on its number and the state alone, so a resume is exact."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -19,17 +18,17 @@ from ...model.classifier import Classifier
 from ...runtime.memory import halving_until_it_fits
 from ...runtime.seeding import seeded
 from ...threat.ball import Ball
-from ..adam import Adam
 from .adversary import Adversary
 from .augmentation import augmented
 from .defaults import Schedule
 from .losses import Losses
+from .muon import Muon
 
-_RATE_WARM_UP = float(os.environ.get("H_RW", 0.1))
-_EPS_WARM_UP = float(os.environ.get("H_EW", 1 / 3))
+_RATE_WARM_UP = 0.1
+_EPS_WARM_UP = 1 / 3
 """Shares of the steps. At a large ε from the start, a network learns to ignore its input."""
 _LONGEST_GRADIENT = 1.0
-_CLEAN = float(os.environ.get("H_CLEAN", 0))
+"""So that no one batch outweighs the others in the momentum."""
 
 
 @dataclass(kw_only=True)
@@ -49,10 +48,11 @@ class FineTuning:
     piece: int
     """How many samples go through the model at once. A step adds up its pieces' gradients."""
 
-    @cached_property
-    def optimiser(self) -> Adam:
+    def __post_init__(self) -> None:
         weights = [one for one in self.classifier.parameters() if one.is_floating_point()]
-        return Adam([one.requires_grad_() for one in weights])
+        for one in weights:
+            one.requires_grad_()
+        self.optimiser = Muon(weights)
 
     def step(self, number: int) -> float:
         """Takes the step of that number, counted from 1, and returns its loss."""
@@ -98,11 +98,6 @@ class FineTuning:
                 clean, scores = self._scores(torch.cat([x, perturbed])).chunk(2)
                 loss = self.losses.supervised(clean, y)
                 loss = loss + schedule.beta * self.losses.divergence(clean, scores)
-            elif _CLEAN:
-                clean, scores = self._scores(torch.cat([x, perturbed])).chunk(2)
-                loss = _CLEAN * self.losses.supervised(clean, y) + (
-                    1 - _CLEAN
-                ) * self.losses.supervised(scores, y)
             else:
                 scores = self._scores(perturbed)
                 loss = self.losses.supervised(scores, y)
@@ -120,11 +115,8 @@ class FineTuning:
         """At that share of ε or of σ."""
         if self.schedule.method == "noise":  # not clipped, as in Cohen et al. 2019
             return x + strength * self.schedule.sigma * torch.randn_like(x)
-        eps = strength * self.ball.eps
-        ball, criterion = (
-            self.ball.within(math.ceil(eps) if self.ball.counts else eps),
-            self.adversary.criterion,
-        )
+        eps, criterion = strength * self.ball.eps, self.adversary.criterion
+        ball = self.ball.within(math.ceil(eps) if self.ball.counts else eps)
         if criterion.target is not None:
             return self.adversary.examples(ball, x, y, lambda s, at: criterion.wrongness(s, y[at]))
         if self.schedule.method == "trades":

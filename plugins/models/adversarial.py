@@ -32,9 +32,10 @@ def train(network: nn.Module, setup: bench.ModelSetup) -> None:
             "Adversarial training needs a radius, and this data has no default. "
             "Set the model's parameters eps and norm."
         )
-    shared = params.model_dump(include={"steps", "learning_rate"})
-    shared["constraint_weight"] = getattr(params, "constraint_weight", 0.0)
-    bench.train_network(network, setup, batch_size=params.batch_size, **shared)
+    shared = {"steps": params.steps, "constraint_weight": getattr(params, "constraint_weight", 0.0)}
+    bench.train_network(
+        network, setup, batch_size=params.batch_size, learning_rate=params.learning_rate, **shared
+    )
     hardened = bench.harden(
         network,
         replace(setup.dataset, norm=params.norm or setup.dataset.norm, eps=(eps,)),

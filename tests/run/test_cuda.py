@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import weak_features
 from cpu_models import CPU_ONLY, frozen
 from exact_distances import exact_distances
 from linear_toys import codes, figure, informative_eps, linear_problem
@@ -193,3 +194,14 @@ def test_a_pass_does_not_wait_for_the_gpu(rough):
     with full_precision(x.device), no_waits():
         target.gradient((1 - y).float(), lambda output, _: output.scores[:, 1])
     assert target.evaded.all()
+
+
+@pytest.mark.parametrize("method", ["pgd", "trades"])
+def test_hardening_on_cuda_reaches_the_best_worst_case_and_repeats(method):
+    settings = weak_features.THREAT | QUICK | {"method": method, "steps": 120, "learning_rate": 0.1}
+    first, second = (
+        bench.harden(weak_features.fragile(), *weak_features.TRAIN, **settings).cpu()
+        for _ in range(2)
+    )
+    assert weak_features.exact_accuracy(first) == 90
+    assert torch.equal(first.weight, second.weight)

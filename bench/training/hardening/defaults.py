@@ -19,13 +19,15 @@ from .accuracy import outputs_on, percent_correct
 from .augmentation import are_images, augmented, flipped
 from .recipe import Recipe
 
-_WORK = 4.5e11
-"""Floating-point operations that one core does in about two minutes of training."""
+_WORK = 7e11
+"""Floating-point operations of the forward passes in a minute or so of training on one core."""
+_LONGER_WITH_AUGMENTATION = 2
+"""Samples that keep changing take longer to learn."""
 _WORK_FOR_A_BYTE = 25
 """What writing an activation costs, in those operations."""
-_FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 600, 3000, 100
-_RATE, _AT_PARAMETERS = 2e-3, 300_000
-"""The learning rate falls with the root of the model's size, from this point on."""
+_FEWEST_STEPS, _MOST_STEPS, _MOST_EPOCHS = 400, 3000, 100
+_RATE, _AT_PARAMETERS = 0.02, 300_000
+"""The learning rate falls with the cube root of the model's size, from this point on."""
 _CONSTRAINT_WEIGHT = 0.1
 _EPOCHS_WITHOUT_OVERFITTING = 4
 _SMALLEST_SHIFTED_SIDE = 16
@@ -57,27 +59,37 @@ def schedule_for(
 ) -> Schedule:
     """`train` has no unknown label. `piece` is the number of samples that fit in memory."""
     x = train[:2].inputs().to(next(classifier.parameters()).device)
-    size = sum(parameter.numel() for parameter in classifier.parameters())
-    steps = recipe.steps or _steps(recipe, classifier, x, len(train))
-    epochs = steps * recipe.train_batch / len(train)
+    affordable = _WORK / (_work_for_a_sample(classifier, x) * recipe.train_batch)
+    epochs = _steps(recipe, affordable, len(train)) * recipe.train_batch / len(train)
+    augment = _augmentation(recipe, classifier, dataset, train, epochs, piece)
+    if augment != "none":
+        affordable *= _LONGER_WITH_AUGMENTATION
     settled: dict[str, Any] = {
-        "steps": steps,
-        "learning_rate": recipe.learning_rate or _RATE * min(1.0, (_AT_PARAMETERS / size) ** 0.5),
+        "steps": _steps(recipe, affordable, len(train)),
+        "learning_rate": recipe.learning_rate or _learning_rate(classifier),
         "sigma": _sigma(recipe, ball),
         "constraint_weight": _constraint_weight(recipe, dataset),
-        "augment": _augmentation(recipe, classifier, dataset, train, epochs, piece),
+        "augment": augment,
         "batch_norm": _batch_norm(recipe, classifier, min(piece, len(train))),
     }
     return Schedule(**recipe.model_dump() | settled)
 
 
-def _steps(recipe: Recipe, classifier: Classifier, x: Tensor, samples: int) -> int:
-    """The same for every method and search, so that a stronger one does not train for less."""
+def _work_for_a_sample(classifier: Classifier, x: Tensor) -> float:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         classifier(x)
-    work = counter.get_total_flops() / len(x) + _WORK_FOR_A_BYTE * activation_bytes(classifier, x)
-    affordable = min(max(_WORK / (work * recipe.train_batch), _FEWEST_STEPS), _MOST_STEPS)
-    return round(min(affordable, _MOST_EPOCHS * max(1, samples // recipe.train_batch)))
+    return counter.get_total_flops() / len(x) + _WORK_FOR_A_BYTE * activation_bytes(classifier, x)
+
+
+def _steps(recipe: Recipe, affordable: float, samples: int) -> int:
+    """The same for every method and search, so that a stronger one does not train for less."""
+    most = min(_MOST_STEPS, _MOST_EPOCHS * max(1, samples // recipe.train_batch))
+    return recipe.steps or round(min(max(affordable, _FEWEST_STEPS), most))
+
+
+def _learning_rate(classifier: Classifier) -> float:
+    size = sum(parameter.numel() for parameter in classifier.parameters())
+    return round(_RATE * min(1.0, _AT_PARAMETERS / size) ** (1 / 3), 4)
 
 
 def _sigma(recipe: Recipe, ball: Ball) -> float:

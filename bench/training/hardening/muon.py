@@ -12,6 +12,8 @@ _BLOCK = 128
 """Rows that are orthogonalised together. More would take longer than a dense layer's passes."""
 _QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 """The authors'. They take every singular value above 0.002 to between 0.68 and 1.21."""
+_DECAY = 0.2
+"""Of matrices and kernels, for each unit of the rate. They would grow, and overfit, without it."""
 _LEAST_SIZE = 1e-3
 """So that a tensor of zeros can move."""
 
@@ -37,6 +39,8 @@ class Muon:
             momentum.lerp_(parameter.grad, 1 - _MOMENTUM)
             ahead = parameter.grad.lerp(momentum, _MOMENTUM)  # Nesterov's
             matrix = ahead.reshape(len(ahead) if ahead.ndim > 1 else 1, -1)
+            if parameter.ndim > 1:
+                parameter.mul_(1 - _DECAY * rate)
             parameter.sub_(orthogonalised(matrix).reshape(parameter.shape), alpha=rate * size)
 
 

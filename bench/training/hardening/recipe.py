@@ -39,11 +39,13 @@ class Recipe(BaseModel):
     max_clean_drop: Annotated[_Number, Field(le=100), BeforeValidator(_points)] | None = Field(
         None, title="POINTS", description="The most clean validation accuracy to give up."
     )
-    learning_rate: _Positive | None = Field(
-        None, title="RATE", description="At its peak. [default: by the model's size]"
+    learning_rate: Annotated[_Positive, Field(le=1)] | None = Field(
+        None,
+        title="SHARE",
+        description="How far a step moves each tensor, for its size. [default: 0.02 or less]",
     )
     train_batch: _Count = Field(32, title="N", description="Samples in each training step.")
-    attack_steps: _Count = Field(5, title="N", description="Of the search in each training step.")
+    attack_steps: _Count = Field(3, title="N", description="Of the search in each training step.")
     train_search: Annotated[str, _Lower] = Field(
         "apgd", title="NAME", description="The search that finds the training examples."
     )

@@ -4,16 +4,16 @@ from dataclasses import replace
 import pytest
 import timm
 import torch
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, normalize
 
 import bench
 from bench.cache.store import save_tensors
 from bench.model.checkpoints import load_weights
 from bench.runtime.seeding import seeded
+from bench.training.hardening.fine_tuning import FineTuning
 from bench.training.trained_models import built_network, trained_network
 from bench.views.fast_copy import optimise_for_search
 from bench_plugins.models import register_models
-from bench_plugins.models.adversarial import ascend
 from bench_plugins.tasks import digits
 
 MODELS = {entry.name: entry for entry in register_models()}
@@ -59,11 +59,12 @@ def test_constraints_lower_the_constraint_loss_on_test_data(data):
 
 
 def robust(network, data):
-    def loss(x):
-        return data.labels.wrongness(network(x), data.test.y).sum()
-
-    with seeded(0):
-        x = ascend(bench.Ball.of("l2", 0.6), 20, data.test.inputs(), loss)
+    """Under plain L2 PGD at ε = 0.6."""
+    x = origin = data.test.inputs()
+    for _ in range(20):
+        loss = data.labels.wrongness(network(x.requires_grad_()), data.test.y).sum()
+        step = normalize(torch.autograd.grad(loss, x)[0], dim=(1, 2, 3))
+        x = (origin + (x.detach() - origin + 0.1 * step).renorm(2, 0, 0.6)).clamp(0, 1)
     return right(network, data, x)
 
 
@@ -85,9 +86,16 @@ def test_constraints_lower_the_constraint_loss_under_adversarial_training_too(da
 
 
 @pytest.mark.slow
-def test_the_cache_tells_apart_models_hardened_at_the_tasks_own_radius(data):
-    first, second = (made("small+at", replace(data, eps=(eps,)), steps=4) for eps in (0.1, 1.0))
-    assert not torch.equal(first(data.test.inputs()), second(data.test.inputs()))
+def test_the_cache_tells_apart_models_hardened_at_the_tasks_own_radius(data, monkeypatch):
+    def scores(eps):
+        return made("small+at", replace(data, eps=(eps,)), steps=80, attack_steps=1)(
+            data.test.inputs()
+        )
+
+    first = scores(0.1)
+    assert not torch.equal(first, scores(0.2))
+    monkeypatch.delattr(FineTuning, "step")
+    assert torch.equal(first, scores(0.1))
 
 
 @pytest.mark.parametrize("shape", [(5,), (4, 7), (3, 17, 30), (20, 20, 3)])

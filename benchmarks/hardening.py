@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -48,14 +49,15 @@ def mnist(folder: Path) -> list[str]:
     return ["--model", model, "--data", "data.npz", "--norm", "linf", "--eps", "0.3"]
 
 
-def cifar(folder: Path) -> list[str]:
-    """The first ten classes of CIFAR-100."""
+def cifar(kept: range, folder: Path) -> list[str]:
+    """Ten classes of CIFAR-100."""
     files = ParquetImages("CIFAR-100", "uoft-cs/cifar100", "fine_label", [*map(str, range(100))])
     splits = []
     for split in "train", "test":
         images, classes = files.read(_data("cifar100"), split)
-        rows = (torch.tensor(classes) < 10).nonzero().flatten()
-        splits.append((images.read(rows), torch.tensor(classes)[rows]))
+        rows = [row for row, one in enumerate(classes) if one in kept]
+        labels = [kept.index(classes[row]) for row in rows]
+        splits.append((images.read(torch.tensor(rows)), torch.tensor(labels)))
     (x, y), test = splits
     _save(folder, (x[300:], y[300:]), (x[:300], y[:300]), test)
     _train_once(folder, cifar_cnn, (x[300:], y[300:]), steps=1500, rate=2e-3, shift=4)
@@ -101,7 +103,13 @@ def animals(folder: Path) -> list[str]:
     return [*model, "--data", "photos", "--image-size", "64", "--norm", "linf", "--eps", "1/255"]
 
 
-CASES = {"mnist": mnist, "cifar": cifar, "held-out": held_out, "animals": animals}
+CASES = {
+    "mnist": mnist,
+    "cifar-first": partial(cifar, range(10)),
+    "cifar-tenth": partial(cifar, range(0, 100, 10)),
+    "held-out": held_out,
+    "animals": animals,
+}
 
 
 def _data(name: str) -> Path:

@@ -73,6 +73,8 @@ def harden_into(
         for sentence in unused_settings(settings, job):
             warn(sentence)
         training = training_run_for(job, settings, recipe, dataset, tested, folder)
+        if model is None and not weights:
+            _refuse_own_source(folder, job.models.unbound[0].network)
         if settings.export:
             with TemporaryDirectory() as scratch:
                 draft_files(job, settings.export, Path(scratch))
@@ -112,6 +114,15 @@ def _one_model(settings: Settings, dataset: Dataset, given: Any) -> tuple[Any, P
     if len(weights) > 1:
         raise BenchError("Hardening starts from one checkpoint. Give --weights once.")
     return sources[0], weights[0]
+
+
+def _refuse_own_source(folder: HardeningFolder, network: nn.Module) -> None:
+    """For a function that builds the model and loads its weights too."""
+    if folder.has_trained_weights_of(network):
+        raise BenchError(
+            f"The model has the weights of {folder.weights}, which hardening would overwrite. "
+            "Give another --out."
+        )
 
 
 def _attacks(settings: Settings) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from pydantic import ValidationError
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..cache.atomic_files import write_atomically
 from ..cache.store import load_tensors, save_tensors
@@ -26,10 +26,10 @@ class HardeningFolder:
         self._manifest = path / "manifest.json"
 
     def claim(self, record: Record, overwrite: bool) -> Record:
-        """The stored record if it is of the same work, and else `record`, which it stores."""
+        """The stored record if its weights are here and of the same work, and else `record`."""
         stored = self._stored()
-        if stored is not None and stored.key == record.key:
-            return stored
+        if stored is not None and stored.is_same_work(record):
+            return stored if self.weights.exists() else record
         if stored is None:
             for path in (self._record, self.weights, self._state):
                 if path.exists():
@@ -59,6 +59,15 @@ class HardeningFolder:
                 f"{self.weights} has changed since bench wrote it. Move it, or give another --out."
             )
         return True
+
+    def has_trained_weights_of(self, network: nn.Module) -> bool:
+        """Whether the network holds every tensor of the weights that were trained here."""
+        stored = self._stored()
+        if not (stored and stored.weights_sha256 and stored.chosen.step and self.weights.exists()):
+            return False
+        own = [one.cpu() for one in network.state_dict().values()]
+        written = load_tensors(self.weights).values()
+        return all(any(torch.equal(one, other) for other in own) for one in written)
 
     def save_state(self, record: Record, tensors: dict[str, Tensor]) -> None:
         """In one file, so that a kill cannot leave the two at different steps."""

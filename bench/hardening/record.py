@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
 HARDENING_FORMAT = 1
@@ -25,11 +26,19 @@ class Record(BaseModel):
     settings: dict[str, Any]
     """With every default filled in."""
     eps: float
+    first_scores: list[float]
+    """A few of the given model's. They show a change that its weights and its code do not."""
     step: int = 0
     """How many steps are done."""
     checkpoints: list[Checkpoint] = []
     weights_sha256: str = ""
     """Of the weights' file. Empty until training has finished."""
+
+    def is_same_work(self, other: "Record") -> bool:
+        # Another processor rounds in another way.
+        return self.key == other.key and np.allclose(
+            self.first_scores, other.first_scores, rtol=1e-3, atol=1e-3
+        )
 
     @property
     def chosen(self) -> Checkpoint:

@@ -29,9 +29,7 @@ def separate_samples(
     """
     train, val = as_trained_on(bound, seed)[0], bound.val if given.val else None
     assert train is not None and given.train is not None
-    # Equal rows of a table may be different people, so each test row accounts for one copy.
-    each = 1 if isinstance(given.domain, TableDomain) else math.inf
-    copies = _Copies(each)
+    copies = _Copies(each=1 if _rows_recur_by_chance(given, given.train) else math.inf)
     if tested:
         copies.add(given.test)
     if given.val and val:
@@ -48,6 +46,14 @@ def separate_samples(
             "Give more labelled training samples that are not copies of the other splits'."
         )
     return train, val.shuffled()
+
+
+def _rows_recur_by_chance(dataset: Dataset, train: Split) -> bool:
+    """In a table that allows few rows, equal ones are different cases, and not copies."""
+    if not isinstance(dataset.domain, TableDomain):
+        return False
+    possible = math.prod(len(column.unique()) for column in train.inputs().T)
+    return possible < len(train) * len(dataset.test)
 
 
 def _has_main_label(split: Split, labels: Labels) -> Tensor:

@@ -3,6 +3,8 @@
 import copy
 from dataclasses import asdict
 
+from torch import Tensor
+
 from ..cache.code_hash import code_digest
 from ..cache.data_hash import digest
 from ..data.dataset import Dataset
@@ -35,6 +37,8 @@ from .samples import separate_samples
 from .training_run import TrainingRun
 from .validation import Validation
 
+_FIRST = 16
+
 
 def training_run_for(
     job: Job,
@@ -61,7 +65,8 @@ def training_run_for(
         scorer = as_classifier(model.network, labels, x, device, factory.batch_size)
         classifier = optimise_for_training(scorer, x)
         train = _fully_labelled(train, classifier, labels, piece)
-        schedule = schedule_for(recipe, classifier, dataset, train, ball, piece)
+        schedule = schedule_for(recipe, classifier, dataset, train, val, ball, piece)
+        first_scores = outputs_on(classifier, train[:_FIRST], piece).scores.amax(1).tolist()
     say(_announced(schedule, len(train), len(val)))
 
     # Rules and auxiliary labels read each score alone, which a softmax's loss would let drift.
@@ -79,13 +84,15 @@ def training_run_for(
         device=device,
         piece=piece,
     )
+    # The run's own attack chooses the checkpoint, so its settings also decide the weights.
+    settled = asdict(schedule) | settings.model_dump(mode="json", include={"budget", "search"})
     key = digest(
-        [system.fingerprint, data_hash, asdict(schedule), factory.seed],
+        [system.fingerprint, data_hash, settled, factory.seed],
         [ball.norm, ball.eps, ball.params.model_dump(), dataset.domain.record, job.threat.target],
         [dataset.knowledge and dataset.knowledge.digest, settings.params.get(search.name)],
         code_digest(factory.registry.searches.get(search.name).run, whole_packages=False),
     )
-    record = Record(key=key, settings=asdict(schedule), eps=ball.eps)
+    record = Record(key=key, settings=settled, eps=ball.eps, first_scores=first_scores)
     return TrainingRun(tuning, Validation(job, settings, val, scorer, piece), folder, record)
 
 
@@ -97,6 +104,12 @@ def _require_trainable(job: Job, system: System) -> None:
             "Hardening needs a torch model with weights to train, and this is none. Give the "
             "module that it was made from, as in --model net.py:build --weights net.pt."
         )
+    for name, value in loaded.judged.state_dict().items():
+        if not isinstance(value, Tensor):
+            raise BenchError(
+                f"The model's state '{name}' is no tensor, so a file of weights cannot hold it. "
+                "Keep it in a buffer or a plain attribute."
+            )
     if not system.differentiable:
         raise BenchError(
             f"The model cannot be hardened: {system.info.findings['zero-gradients']}. Remove what "

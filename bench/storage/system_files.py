@@ -26,6 +26,7 @@ def system_stems(rows: Sequence[RowInfo]) -> list[str]:
 
 def exported_systems(folder: Path, rows: Sequence[RowInfo]) -> list[Path]:
     """The files that bench exported here, except any that is now the model of one of `rows`."""
-    models = {Path(row.model).name for row in rows}
+    names = {name for row in rows if row.origin for name in row.origin.files}
+    models = {Path(name).expanduser().resolve() for name in names}
     files = ownership.marked(folder, *ownership.SYSTEMS)
-    return sorted(path for path in files if not {path.stem, path.name} & models)
+    return sorted(path for path in files if path.resolve() not in models)

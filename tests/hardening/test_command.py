@@ -86,6 +86,25 @@ def test_a_function_that_always_returns_one_module_gives_each_row_its_own_weight
     assert worst_cases("hard") == {("before", "none"): 0, ("after", "none"): 90}
 
 
+@pytest.mark.slow
+def test_overwrite_never_removes_the_model_that_is_hardened(work):
+    assert bench_command(*HARDEN, "--export", "pt2").status == 0
+    further = ("--data", "data.npz", *QUICK, "--steps", 1, "--out", "hard", "--overwrite")
+    Path("trained.py").write_text(
+        "from safetensors.torch import load_file\nfrom torch import nn\ndef build():\n"
+        "    net = nn.Linear(21, 2)\n"
+        "    net.load_state_dict(load_file('hard/weights.safetensors'))\n    return net\n"
+    )
+    refused = bench_command("harden", "--model", "trained.py:build", *further)
+    assert refused.status == 2 and "which hardening would overwrite" in refused.err
+    assert exact_accuracy(with_weights("hard/weights.safetensors")) == 90
+
+    Path("hard/weights.safetensors").unlink()
+    file = Path("hard/systems/after-none.pt2")
+    assert bench_command("harden", "--model", file, *further).status == 0
+    assert [*file.parent.iterdir()] == [file]
+
+
 def test_a_users_own_weights_in_the_folder_are_never_overwritten(work):
     Path("hard").mkdir()
     Path("hard/weights.safetensors").write_text("mine")

@@ -1,5 +1,6 @@
 import copy
 import json
+import os
 
 import loans
 import pytest
@@ -77,6 +78,31 @@ def test_a_resume_after_an_interruption_gives_the_same_weights(hardened, tmp_pat
         resumed = bench.harden(fragile(), *TRAIN, **WITH_VAL, **BRIEF, out=tmp_path)
         assert same_weights(resumed, hardened)
     assert taken == sorted([*range(1, 61), 20, 50])
+
+
+def test_weights_that_were_moved_away_are_trained_again(hardened, tmp_path):
+    bench.harden(fragile(), *TRAIN, **WITH_VAL, **BRIEF, out=tmp_path)
+    (tmp_path / "weights.safetensors").unlink()
+    again = bench.harden(fragile(), *TRAIN, **WITH_VAL, **BRIEF, out=tmp_path)
+    assert same_weights(again, hardened)
+
+
+def test_a_folder_serves_no_model_that_answers_otherwise_and_no_other_budget(tmp_path, monkeypatch):
+    model = nn.Sequential(Function(lambda x: x * float(os.environ["SCALE"])), fragile())
+    brief = BRIEF | {"steps": 1, "out": tmp_path}
+    monkeypatch.setenv("SCALE", "1")
+    bench.harden(model, *TRAIN, **brief)
+    with pytest.raises(bench.BenchError, match="another --budget"):
+        bench.harden(model, *TRAIN, **brief | {"budget": "standard"})
+    monkeypatch.setenv("SCALE", "1.01")
+    with pytest.raises(bench.BenchError, match="another model"):
+        bench.harden(model, *TRAIN, **brief)
+
+
+def test_a_batch_is_split_so_that_batch_norm_meets_no_single_sample(tmp_path):
+    model = nn.Sequential(nn.BatchNorm1d(FEATURES), fragile())
+    bench.harden(model, *TRAIN, **BRIEF | {"steps": 1}, batch_size=31, exclusive=True, out=tmp_path)
+    assert record_in(tmp_path)["settings"]["batch_norm"] == "update"
 
 
 def test_the_callers_model_stays_as_it_was_and_the_copy_has_its_form():
@@ -159,6 +185,22 @@ def test_a_table_is_hardened_within_its_features_file():
     assert (opened <= total).all() and (inputs[:, -3:].sum(1) == 1).all()
 
 
+def test_every_copy_of_a_test_row_is_left_out_of_a_table(capsys):
+    rows = loans.loans(70)
+    train, test = rows.iloc[[*range(60), *[*range(60, 70)] * 3]], rows[60:]
+    brief = {"eps": 0.01, "steps": 1, "samples": 1, "budget": "quick", "quiet": True}
+    bench.harden(loans.linear().float(), train, x_test=test, features=loans.FEATURES, **brief)
+    assert "30 of the 90 training samples are also test" in capsys.readouterr().err
+
+
+class WithExtraState(nn.Linear):
+    def get_extra_state(self):
+        return {"version": 1}
+
+    def set_extra_state(self, state):
+        pass
+
+
 def without_a_slope(scores):
     """The gradient of the weights is NaN, in batches of the size that training takes."""
     return scores + (0 * scores).sqrt() if len(scores) == 32 else scores
@@ -169,6 +211,12 @@ def without_a_slope(scores):
     [
         (Function(lambda x: x[:, :1] - 0.5), {}, "needs a torch model with weights"),
         (nn.Sequential(Function(torch.Tensor.detach), fragile()), {}, "it gives no gradients"),
+        (WithExtraState(FEATURES, 2), {"exclusive": True}, "'_extra_state' is no tensor"),
+        (
+            nn.Sequential(nn.BatchNorm1d(FEATURES), fragile()),
+            {"batch_norm": "update", "train_batch": 1, "exclusive": True},
+            "needs 8 samples at once",
+        ),
         ([fragile(), fragile()], {}, "one model at a time"),
         (fragile(), {"seed": (0, 1)}, "one --seed"),
         (fragile(), {"eps": 0}, "an --eps above 0"),

@@ -1,6 +1,7 @@
 """A classifier's answers and clean accuracy on a split, a batch at a time."""
 
 from collections.abc import Callable
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -30,3 +31,9 @@ def outputs_on(
 
 def percent_correct(output: Output, y: Tensor, labels: Labels) -> float:
     return 100 * float(Criterion.of(labels).correct(output, y).double().mean())
+
+
+def lead_over_chance(output: Output, y: Tensor, labels: Labels) -> float:
+    """In points. Chance is the accuracy of the same answers for other samples' labels."""
+    chance = fmean(percent_correct(output, y.roll(by, 0), labels) for by in range(len(y)))
+    return percent_correct(output, y, labels) - chance

@@ -1,5 +1,6 @@
 """Fills in what a recipe leaves open, from the model and the data. Nothing is timed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from ...errors import BenchError
 from ...model.classifier import Classifier
 from ...runtime.memory import activation_bytes
 from ...threat.ball import Ball
-from .accuracy import outputs_on, percent_correct
+from .accuracy import lead_over_chance, outputs_on
 from .augmentation import are_images, augmented, flipped
 from .recipe import Recipe
 
@@ -31,8 +32,11 @@ _RATE, _AT_PARAMETERS = 0.02, 300_000
 _CONSTRAINT_WEIGHT = 0.1
 _EPOCHS_WITHOUT_OVERFITTING = 4
 _SMALLEST_SHIFTED_SIDE = 16
-_FLIP_TRIAL = 500
-_KEPT_BY_A_FLIP = 0.85
+_TRIAL_SAMPLES = 500
+_KEPT_BY_A_HARMLESS_CHANGE = 0.8
+"""Of the model's lead over chance."""
+_LEAST_LEAD = 10
+"""In points. A model with less cannot show what keeps the labels."""
 _FEWEST_FOR_STATISTICS = 8
 
 
@@ -55,13 +59,19 @@ class Schedule:
 
 
 def schedule_for(
-    recipe: Recipe, classifier: Classifier, dataset: Dataset, train: Split, ball: Ball, piece: int
+    recipe: Recipe,
+    classifier: Classifier,
+    dataset: Dataset,
+    train: Split,
+    val: Split,
+    ball: Ball,
+    piece: int,
 ) -> Schedule:
     """`train` has no unknown label. `piece` is the number of samples that fit in memory."""
     x = train[:2].inputs().to(next(classifier.parameters()).device)
     affordable = _WORK / (_work_for_a_sample(classifier, x) * recipe.train_batch)
     epochs = _steps(recipe, affordable, len(train)) * recipe.train_batch / len(train)
-    augment = _augmentation(recipe, classifier, dataset, train, epochs, piece)
+    augment = _augmentation(recipe, classifier, dataset, val, epochs, piece)
     if augment != "none":
         affordable *= _LONGER_WITH_AUGMENTATION
     settled: dict[str, Any] = {
@@ -112,15 +122,10 @@ def _constraint_weight(recipe: Recipe, dataset: Dataset) -> float:
 
 
 def _augmentation(
-    recipe: Recipe,
-    classifier: Classifier,
-    dataset: Dataset,
-    train: Split,
-    epochs: float,
-    piece: int,
+    recipe: Recipe, classifier: Classifier, dataset: Dataset, val: Split, epochs: float, piece: int
 ) -> str:
-    """Shifts for a convolutional network that would overfit, and flips if they keep the labels."""
-    domain, x = dataset.domain, train[:1].inputs()
+    """For a convolutional network that would overfit: the changes that it already copes with."""
+    domain, x = dataset.domain, val[:1].inputs()
     if recipe.augment not in (None, "none") and not are_images(x, domain):
         raise BenchError(f"--augment {recipe.augment} needs images. Leave it out.")
     if recipe.augment:
@@ -130,13 +135,21 @@ def _augmentation(
         return "none"
     if min(domain.as_image(x).shape[2:]) < _SMALLEST_SHIFTED_SIDE:
         return "none"
-    # A flip is compared with a shift, since a model that knows its samples by heart loses by both.
-    trial = train.shuffled()[:_FLIP_TRIAL]
-    after_shift, after_flip = (
-        percent_correct(outputs_on(classifier, trial, piece, change), trial.y, dataset.labels)
-        for change in (lambda x: augmented(x, domain, "shift"), lambda x: flipped(x, domain))
-    )
-    return "both" if after_flip >= _KEPT_BY_A_FLIP * after_shift else "shift"
+    # Not on training samples: a model that knows them by heart loses by any change.
+    trial = val[:_TRIAL_SAMPLES]
+
+    def lead(change: Callable[[Tensor], Tensor]) -> float:
+        output = outputs_on(classifier, trial, piece, change)
+        return lead_over_chance(output, trial.y, dataset.labels)
+
+    plain = lead(lambda x: x)
+    if plain < _LEAST_LEAD:
+        return "none"
+    shifts = lead(lambda x: augmented(x, domain, "shift")) >= _KEPT_BY_A_HARMLESS_CHANGE * plain
+    flips = lead(lambda x: flipped(x, domain)) >= _KEPT_BY_A_HARMLESS_CHANGE * plain
+    if shifts:
+        return "both" if flips else "shift"
+    return "flip" if flips else "none"
 
 
 def _batch_norm(recipe: Recipe, classifier: Classifier, piece: int) -> str:
@@ -144,4 +157,9 @@ def _batch_norm(recipe: Recipe, classifier: Classifier, piece: int) -> str:
     if recipe.batch_norm == "update" and not has_some:
         raise BenchError("--batch-norm update: the model shows no batch norm layer. Leave it out.")
     enough = min(piece, recipe.train_batch) >= _FEWEST_FOR_STATISTICS
+    if recipe.batch_norm == "update" and not enough:
+        raise BenchError(
+            f"--batch-norm update needs {_FEWEST_FOR_STATISTICS} samples at once. Leave it out, or "
+            "raise --train-batch and --batch-size."
+        )
     return recipe.batch_norm or ("update" if has_some and enough else "freeze")

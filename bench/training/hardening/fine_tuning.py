@@ -62,7 +62,8 @@ class FineTuning:
             self.optimiser.zero_grad()
             with seeded(_seed(self.seed, "step", number), self.device):
                 x = augmented(batch.inputs(), self.ball.domain, self.schedule.augment)
-                parts = zip(x.split(piece), batch.y.split(piece), strict=True)
+                count = math.ceil(len(x) / piece)  # even, since batch norm needs several samples
+                parts = zip(x.tensor_split(count), batch.y.tensor_split(count), strict=True)
                 return sum(self._backward(*part, progress, len(x)) for part in parts)
 
         loss, self.piece = halving_until_it_fits(backward, self.piece)

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from linear_toys import Function
 from torch import nn
 
 import bench
@@ -21,19 +22,46 @@ class Settled(Exception):
     pass
 
 
-@pytest.mark.parametrize(("halves", "expected"), [((2, 1), "both"), ((1, 2), "shift")])
-def test_images_are_flipped_only_if_that_keeps_their_labels(halves, expected, monkeypatch):
-    """The class is the brighter half: the upper or lower one, or else the left or right one."""
+def halves(x):
+    return x[:, 0, :8].mean((1, 2)), x[:, 0, 8:].mean((1, 2))
+
+
+def sides(x):
+    return halves(x.transpose(2, 3))
+
+
+def even_and_odd_rows(x):
+    return x[:, 0, 0::2].mean((1, 2)), x[:, 0, 1::2].mean((1, 2))
+
+
+def even_and_odd_columns(x):
+    return even_and_odd_rows(x.transpose(2, 3))
+
+
+@pytest.mark.parametrize(
+    ("brightness", "expected"),
+    [
+        (halves, "both"),
+        (sides, "shift"),
+        (even_and_odd_rows, "flip"),
+        (even_and_odd_columns, "none"),
+    ],
+)
+def test_images_are_changed_only_in_ways_that_keep_their_labels(brightness, expected, monkeypatch):
+    """The class is the brighter of two parts of the image."""
 
     def stop(run):
         raise Settled(run.tuning.schedule.augment)
 
+    def scores(x):
+        return torch.stack(brightness(x), 1)
+
     monkeypatch.setattr(TrainingRun, "finish", stop)
-    y = torch.arange(40) % 2
-    bright = torch.eye(2)[y].view(-1, 1, *halves)
-    noise = torch.rand(40, 1, 16, 16, generator=torch.Generator().manual_seed(0))
-    x = (nn.functional.interpolate(bright, 16) + noise) / 2
-    model = nn.Sequential(nn.Conv2d(1, 1, 1), nn.AdaptiveAvgPool2d(halves), nn.Flatten())
+    y = torch.arange(200) % 2
+    x = torch.rand(200, 1, 16, 16, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    (own_part,) = torch.autograd.grad(scores(x)[range(200), y].sum(), x)
+    x = (own_part.sign() + x.detach()) / 2
+    model = nn.Sequential(nn.Conv2d(1, 1, 1), Function(scores))
     nn.init.constant_(model[0].weight, 5)
     with pytest.raises(Settled, match=expected):
         bench.harden(model, x, y, norm="linf", eps=0.1, exclusive=True, quiet=True)

@@ -58,8 +58,9 @@ def _towards(vectors: Tensor) -> Loss:
     wrong_sides, known = 1 - 2.0 * vectors, (vectors >= 0).float()
 
     def loss(output: Output, rows: Tensor) -> Tensor:
-        errors = softplus(take(wrong_sides, rows) * output.scores) * take(known, rows)
-        return -errors.sum(1).clamp_min(1e-30).log()
+        # In float32, softplus rounds an entry differently at another place in the batch.
+        errors = softplus(take(wrong_sides, rows) * output.scores.double()) * take(known, rows)
+        return -errors.sum(1).clamp_min(1e-30).log().to(output.scores.dtype)
 
     return loss
 

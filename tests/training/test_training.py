@@ -9,6 +9,7 @@ from torch import nn
 import bench
 from bench.runtime.seeding import seeded
 from bench.training import semi_supervised as training
+from bench.training.adam import Adam
 from bench.training.frozen_features import frozen_features
 from bench.training.supervision import drawn, partly_known
 from bench.training.trained_models import trained_network
@@ -199,10 +200,12 @@ def test_its_adam_takes_torchs_steps_also_where_a_weight_is_at_times_unused():
     with seeded(0):
         start = torch.randn(2, 5)
     ours, theirs = ([nn.Parameter(row.clone()) for row in start] for _ in range(2))
-    descend, optimizer = training._adam(ours), torch.optim.Adam(theirs, 0.1, fused=True)
+    adam, optimizer = Adam(ours), torch.optim.Adam(theirs, 0.1, fused=True)
     for step in range(6):
         used = slice(1 + step % 2)
-        descend(torch.cat(ours[used]).pow(4).sum(), 0.1)
+        adam.zero_grad()
+        torch.cat(ours[used]).pow(4).sum().backward()
+        adam.step(0.1)
         optimizer.zero_grad()
         torch.cat(theirs[used]).pow(4).sum().backward()
         optimizer.step()

@@ -14,6 +14,7 @@ from ..errors import BenchError, describe
 from .array_domain import ArrayDomain
 from .domain import Domain
 from .images.files import MAX_SIDE
+from .unsupported import may_be_token_ids, refuse_strings, unbounded_whole_numbers
 
 MAX_VALUES = 3 * MAX_SIDE**2
 """The most values in one input."""
@@ -57,7 +58,7 @@ class ArrayInputs:
         return self._domain.with_gaps(array) if isinstance(self._domain, ArrayDomain) else array
 
     def _scan(self, chunks: Iterable[np.ndarray], name: str) -> None:
-        extremes, hashes, start = torch.empty(0), [], 0
+        extremes, hashes, start, like_ids = torch.empty(0), [], 0, False
         for array in chunks:
             _check_form(array, name)
             if start and array.shape[1:] != self.shape:
@@ -71,9 +72,12 @@ class ArrayInputs:
             there = self._domain.filled(chunk) if isinstance(self._domain, ArrayDomain) else chunk
             extremes = torch.stack(torch.cat([extremes, there]).aminmax(dim=0))
             hashes.append(digest(chunk))
+            like_ids |= self._domain.is_unit and may_be_token_ids(array)
             start += len(chunk)
         if not start:
             raise BenchError(f"{name} is empty. Give at least one sample.")
+        if like_ids:
+            raise unbounded_whole_numbers(name, float(extremes.max()))
         replace(self._domain, levels=None).require(extremes, name)
         self._digest = digest(hashes)
 
@@ -89,6 +93,7 @@ class ArrayInputs:
 
 
 def _check_form(array: np.ndarray, name: str) -> None:
+    refuse_strings(array, name)
     if array.dtype.kind not in "fiub":
         raise BenchError(f"{name} holds {array.dtype} values. Give an array of numbers.")
     if array.size == 0:

@@ -19,3 +19,5 @@ class ModelCard:
     """Every setting of `prepare`, for the caption. One recipe must mean the same pixels."""
     labels: tuple[tuple[str, ...], ...] = ()
     """For each output, all that it is called. Tables show the first, which must be unique."""
+    needs_names: bool = False
+    """Whether it makes its outputs from the names of the data's classes, as zero-shot models do."""

@@ -12,6 +12,7 @@ import numpy as np
 from ..cache.data_hash import digest
 from ..cache.store import cached_file
 from ..errors import BenchError, describe, suggest
+from .unsupported import refuse_by_names
 
 KEYS = ("x", "y", "x_val", "y_val", "x_train", "y_train", "labels", "main", "exclusive")
 _BYTES_IN_MEMORY = 2**27
@@ -42,6 +43,7 @@ def _names_by_key(path: Path, names: list[str]) -> dict[str, str]:
             used[key] = name
     for key in ("x", "y"):
         if key not in used:
+            refuse_by_names(names, f"{path} has no array '{key}', but")
             raise BenchError(
                 f"{path} has no array '{key}'. {suggest(key, names)} "
                 "Save it with numpy.savez(FILE, x=..., y=...)."

@@ -16,6 +16,14 @@ from ..cache.data_hash import digest
 from ..errors import BenchError, explained
 from .arrays import ArrayInputs, as_array
 from .domain import Domain
+from .unsupported import (
+    SEVERAL_INPUTS,
+    may_be_token_ids,
+    refuse_annotations,
+    refuse_by_names,
+    refuse_strings,
+    unbounded_whole_numbers,
+)
 
 _BATCH = 64
 _INPUT_KEYS = ("x", "image", "images", "img", "input", "inputs", "pixel_values")
@@ -66,13 +74,27 @@ class StreamedInputs(ArrayInputs):
     @property
     def folders(self) -> np.ndarray | None:
         """For torchvision's `ImageFolder`: the name of each sample's class folder."""
-        dataset: Any = self._loader.dataset
-        while isinstance(dataset, data.Subset):
-            dataset = dataset.dataset
+        dataset = self._whole_dataset
         if not hasattr(dataset, "imgs") or getattr(dataset, "target_transform", True):
             return None
         names = np.array(getattr(dataset, "wnids", dataset.classes))[self.labels]
         return names.astype(np.int64) if np.char.isdecimal(names).all() else names
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """The name of each class index, if the data set lists them as torchvision's do."""
+        dataset = self._whole_dataset
+        names = getattr(dataset, "wnids", getattr(dataset, "classes", None))
+        if not isinstance(names, list | tuple) or getattr(dataset, "target_transform", None):
+            return None
+        return list(names) if all(isinstance(name, str) for name in names) else None
+
+    @property
+    def _whole_dataset(self) -> Any:
+        dataset = self._loader.dataset
+        while isinstance(dataset, data.Subset):
+            dataset = dataset.dataset
+        return dataset
 
     def read(self, rows: Tensor) -> Tensor:
         if self._order is None or len(rows) == 0:
@@ -118,24 +140,49 @@ class StreamedInputs(ArrayInputs):
         if isinstance(batch, Mapping):
             xs, ys = ([batch[k] for k in keys if k in batch] for keys in (_INPUT_KEYS, _LABEL_KEYS))
             if len(xs) != 1 or len(ys) > 1:
+                refuse_by_names(batch, f"The items of {self._name} have the keys")
                 raise BenchError(
                     f"The items of {self._name} have the keys {', '.join(map(str, batch))}. "
-                    "Name the input 'x' and the label 'y', or return them as a pair."
+                    "Name the input 'x' and the label 'y', or return them as a pair. "
+                    f"{SEVERAL_INPUTS}"
                 )
             self.unread_keys = [str(key) for key in batch if key not in _INPUT_KEYS + _LABEL_KEYS]
             batch = [*xs, *ys]
+        if isinstance(batch, tuple | list) and batch and isinstance(batch[0], str):
+            refuse_strings(np.array(batch[:1]), self._name)
         if isinstance(batch, tuple | list) and len(batch) > 2:
             raise BenchError(
                 f"The items of {self._name} have {len(batch)} parts, so it is not clear which is "
-                "the label. Return pairs of an input and its label, or dicts with 'x' and 'y'."
+                "the label. Return pairs of an input and its label, or dicts with 'x' and 'y'. "
+                f"{SEVERAL_INPUTS}"
             )
         x, y, *_ = (*batch, None) if isinstance(batch, Sequence) else (batch, None)
-        if not isinstance(x, Tensor | np.ndarray):
-            raise TypeError(f"an input is a {type(x).__name__}")
+        refuse_annotations(y, self._name)
+        x = self._one_array(x)
         # A list of labels for each item is collated into a tensor for each label.
         y = torch.stack(y, 1) if isinstance(y, list) and isinstance(y[0], Tensor) else y
-        inputs = np.ascontiguousarray(as_array(x, self._name), np.float32)
+        inputs = np.ascontiguousarray(x, np.float32)
         return inputs, None if y is None else np.array(as_array(y, self._name))
+
+    def _one_array(self, x: Any) -> np.ndarray:
+        """A batch of inputs in its own type, which shows more than float32 of what they are."""
+        name = self._name
+        if isinstance(x, Mapping):
+            refuse_by_names(x, f"The inputs in {name} have the keys")
+        if isinstance(x, tuple | list):
+            refuse_strings(np.array([one for one in x if isinstance(one, str)]), name)
+        if isinstance(x, Mapping | tuple | list):
+            raise BenchError(
+                f"An input in {name} is a {type(x).__name__} of {len(x)} parts, not one tensor. "
+                f"{SEVERAL_INPUTS}"
+            )
+        if not isinstance(x, Tensor | np.ndarray):
+            raise TypeError(f"an input is a {type(x).__name__}")
+        array = as_array(x, name)
+        refuse_strings(array, name)
+        if self._domain.is_unit and may_be_token_ids(array):
+            raise unbounded_whole_numbers(name, array.max())
+        return array
 
     def _require_same(self, x: np.ndarray, rows: Sequence[int]) -> None:
         if list(map(zlib.crc32, x)) != [self._checksums[row] for row in rows]:

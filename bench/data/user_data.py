@@ -28,6 +28,7 @@ from .published_classes import as_outputs, can_be_outputs
 from .split import Split
 from .spreadsheets import is_spreadsheet
 from .torch_datasets import StreamedInputs, is_stream
+from .unsupported import PER_PIXEL, TEXT, refuse_annotations, refuse_by_names, refuse_several_arrays
 
 SUFFIXES = {"test": "", "val": "_val", "train": "_train"}
 _SIGNS = ("-1", "1")
@@ -48,12 +49,19 @@ def read_dataset(
         return dataset_from_images(labels_of_folder(path), path, image_size, domain, card)
     if is_spreadsheet(path):
         return dataset_from_images(read_label_file(path), path, image_size, domain, card)
+    if path.suffix.lower() in (".json", ".jsonl"):
+        raise BenchError(
+            f"{path} is JSON, as text or COCO's annotations are. Give an .npz file, a .csv or "
+            f".xlsx file, or a folder. {TEXT} {PER_PIXEL}"
+        )
     if path.suffix.lower() != ".npz":
         raise BenchError(
             f"{path} is not an .npz file, a .csv or .xlsx file, or a folder. Give one of those. "
             f"{NEEDS_FEATURES}"
         )
     arrays, unused = read_npz(path)
+    if "attention_mask" in unused and arrays["x"].ndim == 2:
+        raise BenchError(f"{path} has x and attention_mask, so x holds token ids. {TEXT}")
     dataset = dataset_from_arrays(**arrays, domain=domain, card=card)
     if image_size is not None and arrays["x"].shape[-2:] != (image_size, image_size):
         raise BenchError(f"The arrays in {path} are used as they are. Leave out --image-size.")
@@ -87,7 +95,12 @@ def dataset_from_arrays(
                 raise BenchError(f"{x_name} brings its own labels. Leave out {y_name}.")
             by_folder = card and card.labels and labels is None and streamed.folders is not None
             pair = pair[0], streamed.folders if by_folder else streamed.labels
+            if card and card.needs_names and not card.labels and labels is None:
+                labels = streamed.class_names
+        refuse_annotations(pair[1], y_name)
+        refuse_several_arrays(*pair, x_name)
         if pair[0] is None or pair[1] is None:
+            refuse_by_names(streamed.unread_keys if streamed else (), f"The items of {x_name} have")
             raise BenchError(f"{x_name} and {y_name} go together. Give both.")
         source = streamed or ArrayInputs(pair[0], x_name, domain)
         target = as_target(pair[1], y_name)

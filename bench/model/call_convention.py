@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.labels import Labels
+from ..data.unsupported import PER_PIXEL, SEVERAL_INPUTS, TEXT
 from ..errors import BenchError, describe
 from ..runtime.memory import is_out_of_memory, suppress_unless_out_of_memory
 from ..runtime.seeding import seeded
@@ -130,16 +131,41 @@ def _count_outputs(network: nn.Module, x: Tensor, expected: int | None = None) -
 
 def count_scores(scores: Tensor, x: Tensor, expected: int | None = None) -> int:
     """The number of scores for each input. Raises unless the result is a batch of scores."""
-    if not scores.is_floating_point():
+    if not scores.is_floating_point() and not _is_map(scores, x):
         raise BenchError(f"The model returns {scores.dtype}. Return its logits, not its decisions.")
     shape = (1, *scores.shape) if len(x) == 1 and scores.ndim < 2 else scores.shape
     if shape[:1] != x.shape[:1] or sum(size > 1 for size in shape[1:]) > 1:
-        per_pixel = ", which looks like scores for each pixel" if scores.ndim > 3 else ""
-        raise BenchError(
-            f"The model returns the shape {tuple(scores.shape)} for {len(x)} inputs{per_pixel}. "
-            f"Return logits of shape ({len(x)}, {expected or 'labels'})."
-        )
+        returns = f"The model returns the shape {tuple(scores.shape)} for {len(x)} inputs"
+        fix = f"Return logits of shape ({len(x)}, {expected or 'labels'})."
+        if _is_map(scores, x):
+            each = "pixel" if scores.ndim > 3 else "pixel, box or position"
+            raise BenchError(
+                f"{returns}, which looks like scores for each {each}. {fix} {PER_PIXEL}"
+            )
+        raise BenchError(f"{returns}. {fix}")
     return scores.numel() // len(x)
+
+
+def _is_map(output: Tensor, x: Tensor) -> bool:
+    return output.shape[:1] == x.shape[:1] and sum(size > 1 for size in output.shape[1:]) > 1
+
+
+def refuse_maps(outputs: dict[str, Tensor], x: Tensor) -> None:
+    """For several outputs, by name, of which none has a score for each class."""
+    for name, output in outputs.items():
+        if _is_map(output, x):
+            raise BenchError(
+                f"The model's output '{name}' has the shape {tuple(output.shape)}, which looks "
+                f"like scores for each pixel or box, and no other has one for each class. "
+                f"{PER_PIXEL}"
+            )
+
+
+def refuse_detections(returned: Any) -> None:
+    """torchvision's detectors return a dict of boxes for each image."""
+    first = returned[0] if isinstance(returned, tuple | list) and returned else None
+    if isinstance(first, Mapping) and "boxes" in first and "logits" not in first:
+        raise BenchError(f"The model returns boxes for each image. {PER_PIXEL}")
 
 
 def _where(error: Exception) -> str:
@@ -153,15 +179,29 @@ def _where(error: Exception) -> str:
     return own[-1] if own else ""
 
 
+def _unpacks_its_input(error: Exception) -> bool:
+    """Whether a line such as `a, b = x` or `x["image"]` failed, where x is the first argument."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    arguments = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+    line = traceback.extract_tb(error.__traceback__)[-1].line or ""
+    for name in [one for one in arguments if isinstance(frame.f_locals.get(one), Tensor)][:1]:
+        return bool(re.search(rf"""^\w+, [\w, ]+= {name}$|\b{name}\[["']""", line))
+    return False
+
+
 def _likely_fix(x: Tensor, error: Exception) -> str:
     text = str(error).lower()
+    if "'indices'" in text and "embedding" in text:
+        return f"It looks its inputs up in a table of embeddings, as it would token ids. {TEXT}"
     if any(word in text for word in ("half", "float16", "double")):
         return (
             "It is evaluated in float32, since half precision hides gradients: "
             "remove casts such as .half() or .double() from its forward."
         )
     if isinstance(error, TypeError) and "argument" in text:
-        return "Its forward must take the inputs alone: wrap it in a module that supplies the rest."
+        return f"Its forward must take the inputs alone. {SEVERAL_INPUTS}"
+    if _unpacks_its_input(error):
+        return f"It seems to take a tuple or a dict. {SEVERAL_INPUTS}"
     if "device" in text:
         return "Keep its tensors in parameters or buffers, so that they move, or set --device."
     if not _ABOUT_SHAPES.search(text):

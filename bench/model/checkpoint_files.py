@@ -11,6 +11,7 @@ import torch
 
 from ..cache.store import load_tensors
 from ..errors import BenchError, describe
+from .keras_files import refuse_keras
 
 _METADATA_TYPES = (
     *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
@@ -38,10 +39,12 @@ def file_and_key(source: Path | str) -> tuple[Path, str]:
     for end in (len(text), *reversed(colons)):
         if os.path.isfile(text[:end]):  # noqa: PTH113  (Path.is_file raises on a long text)
             return Path(text[:end]), text[end + 1 :]
+    refuse_keras(source)
     raise BenchError(f"There is no checkpoint {source}. Check the path.")
 
 
 def read_checkpoint(path: Path) -> Any:
+    refuse_keras(path)
     if path.suffix.lower() == ".safetensors":
         return load_tensors(path)
     skipped: list[Any] = [(_Skipped, name) for name in _METADATA_TYPES]

@@ -11,10 +11,17 @@ from torch.overrides import TorchFunctionMode
 from ..errors import BenchError
 from ..runtime.memory import halving_until_it_fits, suppress_unless_out_of_memory
 from ..runtime.seeding import seeded
-from .call_convention import count_scores, first_batch, resized, returned_by
+from .call_convention import (
+    count_scores,
+    first_batch,
+    refuse_detections,
+    refuse_maps,
+    resized,
+    returned_by,
+)
 from .copying import private_copy
 from .logits import Form, form_of, scores_in
-from .named_outputs import ChosenOutputs, named_outputs
+from .named_outputs import ONLY, ChosenOutputs, named_outputs
 
 _FIRST_BATCH = 8
 """Few enough for any memory, and enough to tell the batch axis from the others."""
@@ -94,12 +101,15 @@ class Caller:
 
     def _outputs(self, x: Tensor) -> dict[str, Tensor]:
         returned = returned_by(self.network, x)
-        outputs = {}
-        for name, values in named_outputs(returned).items():
+        refuse_detections(returned)
+        outputs, named = {}, named_outputs(returned)
+        for name, values in named.items():
             with suppress(BenchError):  # such as a map of features, or a loss
                 width = count_scores(values.float(), x)
                 outputs[name] = values.detach().reshape(len(x), width).cpu().clone()
         if not any(values.is_floating_point() for values in outputs.values()):
+            if ONLY not in named:
+                refuse_maps(named, x)
             count_scores(scores_in(returned), x)  # says what is wrong
         return outputs
 

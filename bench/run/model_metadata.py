@@ -27,10 +27,11 @@ def shared_card(settings: Settings, registry: Registry, given: Any = None) -> Mo
     if len({tuple(names[0] for names in labels) for labels in named}) > 1:
         raise BenchError(f"{' and '.join(named.values())} have other labels. Run each on its own.")
     labels = next(iter(named), ())
+    needs_names = any(card.needs_names for card in cards.values())
     if len({card.recipe for card in cards.values()}) == 1:
-        return replace(next(iter(cards.values())), labels=labels)
+        return replace(next(iter(cards.values())), labels=labels, needs_names=needs_names)
     if settings.image_size or not settings.data or settings.data.suffix.lower() == ".npz":
-        return ModelCard(labels=labels)
+        return ModelCard(labels=labels, needs_names=needs_names)
     recipes = " and ".join(f"{name} ({card.recipe or 'as is'})" for name, card in cards.items())
     raise BenchError(
         f"{recipes} prepare images differently, but the rows of a table share their inputs. "

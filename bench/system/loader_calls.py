@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from ..errors import BenchError, explained
+from ..model.keras_files import refuse_keras
 from ..plugin.entries import Loader
 from ..plugin.loaded import Loaded
 from ..plugin.setups import LoaderSetup
@@ -45,6 +46,7 @@ def refuse_unread(source: Any, loaders: Iterable[Loader], maker: str) -> None:
             f"{f'{maker} returned' if maker else 'The model is a'} {type(source).__name__}, "
             f"which no loader reads. Wrap it in a torch.nn.Module. {known}"
         )
+    refuse_keras(source)
     if Path(source).expanduser().exists():
         raise BenchError(
             f"No loader reads {source} as a whole model. If it is a checkpoint, write "

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -81,6 +82,27 @@ class Pipeline:
 
     def _of_colour(self, colour: str) -> Tensor:
         return _centre(self._whole(Image.new("RGB", _LYING, colour)))
+
+
+def size_in_patches(naflex: Any, size: Sequence[int]) -> tuple[int, int]:
+    """The height and width to which SigLIP 2's processor scales an image of that size."""
+    image = Image.new("RGB", (size[1], size[0]))
+    rows, columns = naflex(image, return_tensors="pt")["spatial_shapes"][0].tolist()
+    return rows * naflex.patch_size, columns * naflex.patch_size
+
+
+def for_squares(naflex: Any) -> Pipeline:
+    """SigLIP 2's processor keeps each image's shape, but a run has one: the central square."""
+    from transformers import BitImageProcessor
+
+    side, _ = size_in_patches(naflex, (naflex.patch_size,) * 2)
+    processor = BitImageProcessor(
+        size={"shortest_edge": side},
+        crop_size={"height": side, "width": side},
+        resample=naflex.resample,
+        **{name: getattr(naflex, name) for name in _COLOURS},
+    )
+    return Pipeline(processor, grey=False, kind="Siglip2 on the central square")
 
 
 def _warps(convnext: Any) -> bool:

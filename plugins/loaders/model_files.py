@@ -15,8 +15,12 @@ TRAIN_MODE = (
     "Call model.eval(), and export it again."
 )
 SEVERAL_INPUTS = (
-    "{path} takes {count} inputs ({names}), but a classifier takes one. "
+    "{path} takes {count} inputs ({names}), and several inputs are not supported. "
     "Export a module whose forward takes the samples alone, and supplies the rest."
+)
+TEXT = (
+    "Text is not supported, since ε is no distance between words or token ids. For attacks on "
+    "words, use a tool such as TextAttack."
 )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import BenchError
+from ..unsupported import TEXT, refuse_annotation_folders
 from .files import ImageFiles, files_under, is_stray
 from .label_file import SPLITS, ImageLabels
 
@@ -12,6 +13,7 @@ from .label_file import SPLITS, ImageLabels
 def read_folders(folder: Path) -> ImageLabels:
     """Classes are in the order of their names, as in torchvision, unless those are numbers."""
     children = _subfolders(folder)
+    refuse_annotation_folders(folder, (child.name for child in children))
     parts = [(SPLITS.get(child.name.casefold()), child) for child in children]
     # A folder `train` that holds photos of trains, and no folders, is a class.
     if not any(split and _subfolders(part) for split, part in parts):
@@ -43,7 +45,10 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _check_layout(part: Path, found: dict[str, list[Path]]) -> None:
+    refuse_annotation_folders(part, found)
     if not any(found.values()):
+        if any(path.suffix.lower() == ".txt" and path.parent != part for path in files_under(part)):
+            raise BenchError(f"The class folders in {part} hold text files, and no images. {TEXT}")
         raise BenchError(
             f"{part} has no class folders with images. Put each image into a folder named after "
             "its class, or give --data a CSV file of labels."

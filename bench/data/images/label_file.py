@@ -12,11 +12,13 @@ import numpy as np
 from ...errors import BenchError
 from ..labels import UNKNOWN
 from ..spreadsheets import Row, read_sheet
+from ..unsupported import PER_PIXEL, TEXT, is_text_name
 from .class_order import ORDER_FILE, listed_outputs
 from .files import is_image, is_stray
 
 _FILE_COLUMNS = {"file", "filename", "filepath", "path", "image", "imagepath", "imagename", "img"}
 _CLASS_COLUMNS = {"label", "class", "classname", "category", "target"}
+_BOX_COLUMNS = {"xmin", "bbox", "box", "boxes", "xcenter"}
 _MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 MISSING = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "none", "null"})
 """How people, R, pandas, Excel and SQL spell a missing value, case-folded."""
@@ -43,6 +45,8 @@ class ImageLabels:
 def read_label_file(path: Path) -> ImageLabels:
     found = read_sheet(path, lambda titles: bool(_FILE_COLUMNS & set(map(_key, titles))))
     if found is None:
+        if read_sheet(path, lambda titles: any(map(is_text_name, titles))):
+            raise BenchError(f"{path} has a column of text, and no images. {TEXT} {NEEDS_FEATURES}")
         raise BenchError(
             f"{path} has no header with a column 'file'. For images, start it with a line such as "
             f"file,label. {NEEDS_FEATURES}"
@@ -60,6 +64,7 @@ def read_label_file(path: Path) -> ImageLabels:
         titles = " and ".join(f"'{header[place]}'" for place in named)
         raise BenchError(f"{path} has the class columns {titles}. Keep one of them.")
     files = [_image(path, line, cells[file]) for line, cells in rows]
+    _refuse_annotations(path, header, rows, named or columns, files)
     _refuse_repeats(path, rows, files)
     splits = np.array([_split(path, row, split) for row in rows])
     skipped = _unlisted(files)
@@ -75,6 +80,17 @@ def read_label_file(path: Path) -> ImageLabels:
             "Write 0 where a label does not hold."
         )
     return ImageLabels(files, marks, tuple(header[place] for place in columns), splits, skipped)
+
+
+def _refuse_annotations(
+    path: Path, header: list[str], rows: list[Row], columns: list[int], files: list[Path]
+) -> None:
+    """A box beside an image's one class does no harm."""
+    line, cells = rows[0]
+    if masks := [cells[place] for place in columns if is_image(Path(cells[place]))]:
+        raise BenchError(f"{path}, line {line}: the label {masks[0]} is a mask. {PER_PIXEL}")
+    if _BOX_COLUMNS & set(map(_key, header)) and (len(columns) > 1 or len(set(files)) < len(files)):
+        raise BenchError(f"{path} lists the boxes of objects. {PER_PIXEL}")
 
 
 def _unlisted(files: list[Path]) -> list[Path]:

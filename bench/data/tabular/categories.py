@@ -8,10 +8,12 @@ import pandas as pd
 
 from ...errors import BenchError, suggest
 from ...knowledge.label_lookup import folded
+from ..unsupported import TEXT, is_text_name
 from .column import Column, Read, plain
 from .feature import Feature
 
 MAX_CATEGORIES = 1000
+_WORDS_OF_A_SENTENCE = 3
 
 
 def read_category(column: Column, as_listed: bool) -> Read:
@@ -25,6 +27,7 @@ def read_category(column: Column, as_listed: bool) -> Read:
     which, distinct = column.cells.factorize()
     seen = [*distinct, *column.cells[which < 0].head(1)]  # so that -1 is the missing value
     _refuse_other_type(column, seen, which)
+    _refuse_sentences(column, list(distinct))
     is_categorical = isinstance(column.cells.dtype, pd.CategoricalDtype)
     declared = list(column.cells.cat.categories) if is_categorical else []
     listed = declared if entry.categories is None else list(entry.categories)
@@ -79,6 +82,23 @@ def in_own_type(values: list[Any], cells: pd.Series) -> pd.Series:
         return own if cells.dtype.kind == "O" else own.infer_objects()
     is_text = any(isinstance(value, str) for value in values)
     return own.astype(cells.dtype) if is_text == pd.api.types.is_string_dtype(cells) else own
+
+
+def _refuse_sentences(column: Column, distinct: list[Any]) -> None:
+    """An attacker who could only swap whole texts would say nothing of one who edits them."""
+    name, entry = column.name, column.entry
+    if entry.kind or entry.categories is not None or entry.may != "change" or column.encoded:
+        return
+    if isinstance(column.cells.dtype, pd.CategoricalDtype) or not distinct:
+        return
+    words = np.median([len(str(cell).split()) for cell in distinct])
+    seldom_repeated = 2 * len(distinct) > len(column.cells)
+    if words >= _WORDS_OF_A_SENTENCE and (seldom_repeated or is_text_name(name)):
+        raise BenchError(
+            f"{name} holds free text, such as {str(distinct[0])[:40]!r}. {TEXT} To attack the "
+            'other features, give it may = "stay", or ignore it. If it has a fixed set of values, '
+            'give it kind = "category".'
+        )
 
 
 def _refuse_other_type(column: Column, seen: list[Any], which: np.ndarray) -> None:

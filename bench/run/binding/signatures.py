@@ -12,6 +12,7 @@ from ...data.tabular.domain import TableDomain
 from ...errors import BenchError, explained
 from ...model.named_outputs import ONLY, ChosenOutputs
 from ...model.signature import NO_MARGIN, Signature
+from ...model.token_ids import refuse_token_ids
 from ...model.trial_calls import Caller
 from ...plugin.loaded import Loaded
 from ...system.model_factory import LoadedModel, errors_naming
@@ -38,6 +39,7 @@ def bind(
     callers = []
     for model in everyone:
         with errors_naming(model, everyone):
+            refuse_token_ids(model.network, dataset, device)
             require_whole_inputs(model.loaded.signature.dtype, dataset.domain)
             callers.append(Caller(model.network, device, settings.batch_size))
             require_table_width(callers[-1], dataset)

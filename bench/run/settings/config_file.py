@@ -121,6 +121,8 @@ def _is_a_file(model: str, folder: Path) -> bool:
 
 def _toml_value(text: str) -> Any:
     """Lists, tables and booleans as in TOML. The rest is left to the parameter's type."""
+    if text.startswith("{}") and text != "{}":  # a template, such as "{} in fog"
+        return text
     if not text.startswith(("[", "{")) and text not in ("true", "false"):
         return text
     try:

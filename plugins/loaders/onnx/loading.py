@@ -12,11 +12,13 @@ from .binding import bind
 from .heads import Candidates
 from .reading import ModelFile, file_of, read
 from .runtime import Runtime
+from .token_ids import refuse_token_ids
 from .unnamed_labels import unnamed_decisions
 
 
 def load(setup: bench.LoaderSetup) -> bench.Loaded:
     file = read(file_named(setup.source), setup.trusted)
+    refuse_token_ids(file, setup)
     count = len(setup.dataset.labels.names)
     if decisions := unnamed_decisions(file, setup.input_shape, count):
         file = file_of(file.path, file.graph, decisions)

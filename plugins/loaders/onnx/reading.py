@@ -11,7 +11,7 @@ import onnx.inliner
 
 import bench
 
-from ..model_files import SEVERAL_INPUTS, TRAIN_MODE
+from ..model_files import SEVERAL_INPUTS, TEXT, TRAIN_MODE
 from .final_activation import RISING, SELECTIONS, logits_of
 from .graphs import Graph, attributes_of
 from .input_shape import Channels, GraphInput
@@ -110,6 +110,11 @@ def _inlet(path: Path, graph: Graph) -> GraphInput:
         names = ", ".join(value.name for value in inputs[:5])
         raise bench.BenchError(SEVERAL_INPUTS.format(path=path, count=len(inputs), names=names))
     name, tensor = inputs[0].name, inputs[0].type.tensor_type
+    if tensor.elem_type == onnx.TensorProto.STRING:
+        raise bench.BenchError(
+            f"{path} takes string inputs, and attacks need numbers. {TEXT} If they are categories, "
+            "give the scikit-learn pipeline itself, or export it for float32."
+        )
     if tensor.elem_type not in _INPUT_TYPES:
         raise bench.BenchError(
             f"{path} takes {type_name(tensor.elem_type)} inputs, and attacks need numbers. "

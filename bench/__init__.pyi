@@ -53,6 +53,7 @@ from .search.trees import Trees as Trees
 from .search.trial import Trial as Trial
 from .threat.ball import Ball as Ball
 from .threat.criterion import Criterion as Criterion
+from .threat.finite_ball import FiniteBall as FiniteBall
 from .threat.output import Output as Output
 from .threat.tabular.ball import TableBall as TableBall
 from .training.semi_supervised import macro_f1 as macro_f1

@@ -142,7 +142,7 @@ def test_the_example_plugin_is_listed_run_and_tabled_once_installed(wheel, tmp_p
 
     listed = installed.bench("list", cwd=tmp_path).splitlines()
     from_example = [line.split()[0] for line in listed if "bench-example" in line]
-    assert sorted(from_example) == ["bars", "low-confidence", "pgd", "pose", "random-walk"]
+    assert sorted(from_example) == ["bars", "lighting", "low-confidence", "pgd", "random-walk"]
 
     flags = ("--task", "bars", "--defense", "low-confidence", "--threat", "white-box")
     table = installed.bench("run", *flags, "--attack", "all", *QUICK, "--out", "out", cwd=tmp_path)

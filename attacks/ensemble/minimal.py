@@ -14,15 +14,17 @@ from functools import partial
 
 from torch import Tensor
 
-from bench import Problem
+from bench import FiniteBall, Problem
 
 from ..batches import all_rows, rows_where
+from ..black_box.enumeration import enumerate_inputs
+from ..black_box.grid import grid_search
 from ..black_box.trees import has_trees, search_trees
 from ..gradient.deepfool import deepfool
 from .class_choice import classes_worth_trying
 from .minimal_moves import Moves
 from .objectives import correct
-from .searches import DEEPFOOL, SMOOTHED_PGD
+from .searches import DEEPFOOL, GRID, SMOOTHED_PGD
 from .worst_case import STANDARD_STEPS, evade
 
 _STANDARD_ROUNDS = 2
@@ -38,6 +40,10 @@ _SHARE_BESIDE_TREES = 0.1
 _CLASSES_AT_ONCE = 3
 _TRIES_AT_THE_MEDIAN = 4
 _WITHIN_REACH = 1.2
+_SHRINKING = (0.8, 0.98)
+"""Shares of the nearest evasion's distance. Each ends in one search in vain for each sample."""
+_TINY = 1e-3
+"""Of the whole ball. Nearer than that, rounding decides whether an evasion is within a radius."""
 
 
 @dataclass
@@ -55,7 +61,11 @@ class _Move:
 
 def minimal(problem: Problem) -> Tensor:
     rows = rows_where(correct(problem, problem.target(problem.x)))
-    if len(rows):
+    if isinstance(problem.ball, FiniteBall):
+        for severity in range(1, problem.ball.severities + 1):
+            part = problem.subset(rows).within(problem.x.new_full((len(rows),), severity))
+            enumerate_inputs(part, len(problem.ball.kinds))
+    elif len(rows):
         _minimise(problem.subset(rows))
     return problem.target.evading(problem.x)
 
@@ -130,7 +140,7 @@ def _finish(views: list[Moves], scale: float) -> None:
 
 
 def _solve(own: Moves, queries: int) -> None:
-    """The searches that are all but exact, on tabular data and on trees."""
+    """The searches that are all but exact, on tabular data, on trees and in few dimensions."""
     problem, errors = own.problem, own.loss.clean_errors
     if DEEPFOOL.works(problem) and problem.target.differentiable:
         for classes in errors.argsort(dim=1, descending=True)[:, : problem.budget.targets].T:
@@ -139,6 +149,20 @@ def _solve(own: Moves, queries: int) -> None:
     if has_trees(problem):
         search_trees(problem, queries, nearest=True)
         problem.target.credit("trees")
+    if GRID.works(problem):
+        _shrink_by_grid(problem, queries // 4)
+        problem.target.credit(GRID.name)
+
+
+def _shrink_by_grid(problem: Problem, queries: int) -> None:
+    """Searches a ball that ends short of each sample's nearest evasion, until that fails."""
+    for share in _SHRINKING:
+        rows = all_rows(problem.x)
+        while len(rows):
+            radius = (share * problem.target.nearest[rows]).clamp_max(problem.ball.eps)
+            inner = problem.subset(rows).within(radius)
+            grid_search(inner, queries)
+            rows = rows[inner.target.evaded & (radius > _TINY * problem.ball.eps)]
 
 
 def _at_the_radii(views: list[Moves], effort: float, scale: float) -> None:

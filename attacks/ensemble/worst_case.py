@@ -6,9 +6,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from bench import BenchError, Output, Params, Problem
+from bench import BenchError, FiniteBall, Output, Params, Problem
 
 from ..batches import radii, rows_where
+from ..black_box.enumeration import enumerate_inputs
 from ..black_box.trees import has_trees
 from .near_misses import NearMisses
 from .objectives import Evasion, Expectation
@@ -25,6 +26,7 @@ from .scheduler import (
 from .searches import (
     DEEPFOOL,
     FRANK_WOLFE,
+    GRID,
     SCREENING,
     SQUARE,
     TREES,
@@ -39,6 +41,10 @@ STANDARD_STEPS = 100
 _OPENING_STEPS = 10
 _SCREENING_CALLS = 4
 """Towards each likely class. Three steps rank the classes far better than their scores do."""
+_LESS_WITH_SCORES = 5
+"""Scores show where to refine a grid, which then needs half as many points along each axis."""
+_COARSEST_GRID = 200
+"""Queries: five points along each of three axes, and a run from the best."""
 _ON_EVERY_SAMPLE = 1 / 4
 """Of the budget. `adaptive` has two rounds fewer, since none of its rounds narrows."""
 
@@ -66,6 +72,8 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     for search in problem.searches:
         if isinstance(search, BuiltIn) and not search.works(problem):
             raise BenchError(f"the search {search.name} does not work here. Leave it out")
+    if isinstance(problem.ball, FiniteBall):
+        return enumerate_inputs(problem)
     objective: Evasion | Expectation
     if problem.target.randomised:
         objective = Expectation(problem)
@@ -77,12 +85,17 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     if len(unbroken := rows_where(objective.gaps(own) > 0)) == 0:
         return objective.proposal()
     flat, entries = own.is_flat(unbroken), []
+    if GRID.works(problem):  # no ranking tells where a narrow peak is, so every sample gets it
+        queries = problem.budget.queries // (1 if flat else _LESS_WITH_SCORES)
+        objective.attempt(GRID, own, unbroken, max(queries, _COARSEST_GRID))
     for view in objective.views:
         its = problem if view is own else view.problem
         searches = searches_for(its, view.loss.rejects, view is not own, flat)
         entries.append(Entry(view, searches, gaps_are_reliable(its if view.routed else problem)))
     built_in: list[Arm | FreeArm] = [*arms_of(entries)]
-    if gaps_are_reliable(problem):  # or every arm starts on all the samples
+    if gaps_are_reliable(problem) and not GRID.works(
+        problem
+    ):  # or every arm starts on all the samples
         built_in.append(far_end_arm(SQUARE, own))
         climbs = own.has_gradient and not has_trees(problem)
         if isinstance(objective, Evasion) and climbs and not everyone:

@@ -29,6 +29,11 @@ _TOO_HIGH = {
     "tiny-eps": "The attacker can do next to nothing. Give --eps in the units of --bounds.",
     "flat-in-eps": "The attacks may be failing.",
 }
+_OF_SEARCHES = {
+    *("zero-gradients", "nan-gradients", "flat-margin", "hard-steps"),
+    *("masked-gradients", "not-converged", "flat-in-eps"),
+}
+"""The doubts that do not arise where every input is tried."""
 _ADVICE = _TOO_HIGH | {
     "rejects-clean": "Rejections flatter the attack columns; go by the worst case.",
     "nothing-right": "Check the weights, the order of the labels and the inputs' scaling.",
@@ -60,6 +65,8 @@ def diagnose(
             *_gains(row, of_row(records, row), cells, manifest),
             *_from_records(row, cells, of_row(evidence, row), manifest),
         ):
+            if manifest.norm.exhaustive and code in _OF_SEARCHES:
+                continue
             found.setdefault(code, {}).setdefault(seen.rstrip("."), []).append(row)
     diagnostics = []
     for code, by_sighting in found.items():

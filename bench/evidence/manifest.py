@@ -112,6 +112,17 @@ class NormInfo(BaseModel):
     """Whether distances are whole numbers."""
     slack: float
     """What rounding may add to a distance."""
+    plain_units: dict[str, str] = {}
+    """What each radius allows, such as "up to 15° of rotation", if the norm has words for that."""
+    note: str = ""
+    """For the caption."""
+    kinds: list[str] = []
+    """Of a finite ball, where ε is the severity."""
+    exhaustive: bool = False
+    """Whether the judge tried every input of that ball, so that no search can find more."""
+
+    def in_plain_units(self, eps: float) -> str:
+        return self.plain_units.get(f"{eps:.8g}", "")
 
 
 class Skipped(BaseModel):
@@ -191,6 +202,17 @@ class Manifest(BaseModel):
     def has_roc(self) -> bool:
         sought = any(attack.goal == "least-margin" and attack.threats for attack in self.attacks)
         return sought and any(row.rejects and not row.draws for row in self.rows)
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether a larger budget than the quick one could find more."""
+        return self.protocol["budget"] == "quick" and not self.norm.exhaustive
+
+    @property
+    def has_kinds(self) -> bool:
+        """Whether it measures the accuracy by kind and severity."""
+        thorough = any(attack.thorough and attack.threats for attack in self.attacks)
+        return self.norm.exhaustive and thorough and any(self.cell_radii)
 
     @property
     def has_rate_sweep(self) -> bool:

@@ -25,6 +25,8 @@ class Norm(Entry):
     ball: "type[Ball]"
     supports: tuple[str, ...] = ("bounds",)
     """The flags that it works under: "bounds", "features"."""
+    replaceable: bool = False
+    """Whether another plugin's norm of this name takes its place, with a warning."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.ball, type) and hasattr(self.ball, "origin_of")):

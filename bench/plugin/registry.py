@@ -30,6 +30,8 @@ class Catalog(Generic[E]):
     def __init__(self, kind: str, entry_type: type[E]) -> None:
         self.kind = kind
         self.origins: dict[str, str] = {}
+        self.replaced: list[str] = []
+        """A warning for each entry that has taken another's place."""
         self._type = entry_type
         self._entries: dict[str, E] = {}
 
@@ -47,7 +49,13 @@ class Catalog(Generic[E]):
                 f"'{entry.name}' cannot name its {self.kind}. Use lower-case letters, digits and "
                 f"+._- and none of: {', '.join(sorted(_RESERVED))}"
             )
-        if entry.name in self._entries:
+        known = self._entries.get(entry.name)
+        if isinstance(known, Norm) and known.replaceable:
+            self.replaced.append(
+                f"Plugin {origin}: its {self.kind} '{entry.name}' is used in the place of that of "
+                f"{self.origins[entry.name]}. Remove or rename it, or upgrade the plugin."
+            )
+        elif known is not None:
             raise BenchError(
                 f"the {self.kind} name '{entry.name}' is taken by {self.origins[entry.name]}. "
                 "Give it another name"
@@ -103,6 +111,7 @@ class Registry:
         for file in files:
             if faults := self._register(import_file(file), str(file)):
                 raise BenchError(f"Plugin {file}: {faults[0].rstrip('.')}.")
+        self.problems += self.norms.replaced
 
     @property
     def catalogs(self) -> list[Catalog[Any]]:

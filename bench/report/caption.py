@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..evidence.cells import OK, Key
 from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, Manifest
+from .corruption_tables import corruption_sentences
 from .finished_run import Run
 from .marks import bold_by_defense, bold_by_group, legend
 from .paired_tests import paired_sentences
@@ -70,8 +71,9 @@ def run_caption(run: Run) -> str:
     ]
     if set_to := [f"{name}={value}" for name, value in protocol["norm_params"].items()]:
         sentences.append(f"The norm has {', '.join(set_to)}.")
-    if protocol["budget"] == "quick":
-        sentences.append(_QUICK)
+    sentences += filter(None, [manifest.norm.note])
+    sentences += corruption_sentences(run)
+    sentences += _if_quick(manifest)
     if manifest.searches:
         racing = ", ".join(one.name for one in manifest.attacks if one.searches and one.threats)
         sentences.append(f"Searches added to {racing}: {', '.join(manifest.searches)}.")
@@ -107,6 +109,10 @@ def run_caption(run: Run) -> str:
             f"95% intervals reach up to ±{ends.abs().max():.1f} points; summary.csv has each."
         )
     return " ".join(sentences)
+
+
+def _if_quick(manifest: Manifest) -> list[str]:
+    return [_QUICK] if manifest.is_quick else []
 
 
 def _reject_rates(manifest: Manifest) -> list[str]:
@@ -149,8 +155,8 @@ def comparison_caption(study: Study) -> str:
         f"{source_of(manifest)}: {protocol['samples']} test samples in {manifest.domain}, "
         f"{protocol['budget']} budget."
     ]
-    if protocol["budget"] == "quick":
-        sentences.append(_QUICK)
+    sentences += filter(None, [manifest.norm.note])
+    sentences += _if_quick(manifest)
     sentences += _shared_settings(study.runs)
     if study.differences:
         sentences.append(f"The runs differ in {', '.join(study.differences)}.")

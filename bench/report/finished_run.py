@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ..evidence.by_kind import accuracy_by_kind
 from ..evidence.cell_building import cells_of
 from ..evidence.cells import ERROR, OK, Cell, Key, clean_key
 from ..evidence.curves import curves_of
@@ -77,6 +78,11 @@ class Run:
     def roc(self) -> pd.DataFrame:
         """Each rejecting row at every threshold, as in `roc.csv`."""
         return roc_curves(self.detectors)
+
+    @cached_property
+    def corruptions(self) -> pd.DataFrame:
+        """Each row's accuracy by kind and severity, as in `corruptions.csv`. Else it is empty."""
+        return accuracy_by_kind(self.records, self.cells, self.manifest)
 
     @cached_property
     def diagnostics(self) -> tuple[Diagnostic, ...]:

@@ -16,7 +16,9 @@ def attacker(manifest: Manifest, eps: float) -> str:
 
 
 def allowance(manifest: Manifest, eps: float) -> str:
-    """What follows "may". A plugin's norm has no words here, so its ε stays as it is."""
+    """What follows "may". Where a plugin's norm has no words, its ε stays as it is."""
+    if words := manifest.norm.in_plain_units(eps):
+        return f"change an input by {words}"
     if manifest.protocol["features"]:
         known = _of_features(manifest.protocol["norm"], eps)
         known = known and f"{known}, as far as the features file allows"

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Result(Run):
     """A finished run.
 
-    Public: `load`, the six data frames, `systems`, `diagnostics`, `failed`, `folder`, `plot` and
+    Public: `load`, the data frames, `systems`, `diagnostics`, `failed`, `folder`, `plot` and
     `str`.
     """
 

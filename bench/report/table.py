@@ -123,6 +123,20 @@ def threat_text(manifest: Manifest, eps: float | None = None) -> str:
     return ", ".join(parts)
 
 
+def table_threat(manifest: Manifest, eps: float | None = None) -> str:
+    """The same with ε in plain units. Without one, the largest stands for all."""
+    text = threat_text(manifest, eps)
+    if eps is not None and eps < inf:
+        words = manifest.norm.in_plain_units(eps)
+    elif manifest.norm.kinds:
+        words = "ε is the highest severity"
+    else:
+        largest = max(manifest.eps, default=manifest.norm.whole)
+        words = manifest.norm.in_plain_units(largest)
+        words = words and f"ε = {manifest.radius_text(largest)} is {words}"
+    return f"{text} ({words})" if words else text
+
+
 def row_groups(rows: list[RowInfo]) -> list[list[RowInfo]]:
     return [list(group) for _, group in groupby(rows, lambda row: (row.family, row.defense))]
 
@@ -153,7 +167,9 @@ def over_radii(name: str, table_at: Callable[[float], Table], manifest: Manifest
     """One table for all of the run's radii, if it has any. With several, a row has a line each."""
     tables = [table_at(eps) for eps in manifest.eps]
     if len(tables) < 2:
-        return [replace(t, title=f"{name}, {threat_text(manifest, *manifest.eps)}") for t in tables]
+        return [
+            replace(t, title=f"{name}, {table_threat(manifest, *manifest.eps)}") for t in tables
+        ]
     radii = [Figure(manifest.radius_text(eps)) for eps in manifest.eps]
     groups = [
         [
@@ -164,6 +180,6 @@ def over_radii(name: str, table_at: Callable[[float], Table], manifest: Manifest
         for group in zip(*(table.groups for table in tables), strict=True)
     ]
     columns = [Column("Clean") if column == AT_ZERO else column for column in tables[0].columns]
-    title = f"{name}, {threat_text(manifest)}"
+    title = f"{name}, {table_threat(manifest)}"
     columns = [Column("ε", aside=True), *columns]
     return [replace(tables[0], title=title, columns=columns, groups=groups)]

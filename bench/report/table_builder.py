@@ -23,6 +23,7 @@ from .caption import (
     run_caption,
     short_caption,
 )
+from .corruption_tables import corruption_tables
 from .finished_run import Run
 from .marks import bold_by_defense, bold_by_group, legend, marked
 from .paired_tests import paired_tables
@@ -40,7 +41,7 @@ from .table import (
     lines_of,
     over_radii,
     row_groups,
-    threat_text,
+    table_threat,
 )
 
 
@@ -61,6 +62,7 @@ def run_report(run: Run) -> Report:
         tables.append(_distance_table(run))
     tables += rejection_tables([run])
     tables += paired_tables(run.paired_tests, manifest)
+    tables += corruption_tables([run])
     remarks = [*missing_figures(run), *map(str, run.diagnostics)]
     return Report(captioned(tables, [run]), run_caption(run), remarks)
 
@@ -75,6 +77,7 @@ def comparison_report(study: Study) -> Report:
         own = over_radii("Accuracy (%)", partial(_attack_table, variant.runs, "accuracy"), manifest)
         own += rejection_tables(variant.runs)
         own += paired_tables(variant.paired_tests, variant.runs[0].manifest, variant.over)
+        own += corruption_tables(variant.runs)
         # The reject rate does not touch the undefended models.
         if variant is study.repeated[0] or study.differences != [REJECT_RATE]:
             own.append(clean_table(variant.runs))
@@ -217,7 +220,7 @@ def _outcome_table(run: Run) -> Table:
         clean = map(Figure, outcomes(clean_key(row)))
         return [*clean, _worst_case(worst, [run], row, eps), *map(Figure, shown)]
 
-    title = f"Worst case (%), {threat_text(manifest, eps)}"
+    title = f"Worst case (%), {table_threat(manifest, eps)}"
     return _worst_case_table(title, columns, lines_of(manifest.rows, figures), manifest, eps)
 
 
@@ -236,7 +239,7 @@ def _sweep_table(run: Run) -> Table:
         shown = [clean_key(row), *(key(row, eps) for key in keys.values() for eps in manifest.eps)]
         return [figure(row, key) for key in shown]
 
-    title = f"Worst case (%) at each ε, {threat_text(manifest)}"
+    title = f"Worst case (%) at each ε, {table_threat(manifest)}"
     groups = lines_of(manifest.rows, figures)
     return _worst_case_table(title, columns, groups, manifest, manifest.eps[0])
 
@@ -270,7 +273,7 @@ def _distance_table(run: Run) -> Table:
 
 
 def _distance_title(manifest: Manifest) -> str:
-    return f"Median distance to an evasion, {threat_text(manifest)}"
+    return f"Median distance to an evasion, {table_threat(manifest)}"
 
 
 def _worst_case(text: str, runs: Sequence[Run], row: RowInfo, eps: float) -> Figure:

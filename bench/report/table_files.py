@@ -28,6 +28,8 @@ def write_tables(result: Result) -> None:
     write_samples(result)
     if len(result.curve):
         _write_curve(result, result.folder)
+    if len(result.corruptions):
+        write_atomically(result.folder / "corruptions.csv", as_csv(result.corruptions))
     if result.detectors:
         write_atomically(result.folder / "roc.csv", as_csv(result.roc))
     if result.detectors or result.manifest.has_rate_sweep:

@@ -62,6 +62,14 @@ class Attempt:
         self.keep_perturbations(system, ruling)
         return [columns, *more], self._examples(ruling, system, source)
 
+    def record_ruling(
+        self, system: System, ruling: Ruling, knowledge: Knowledge | None
+    ) -> tuple[Columns, Examples]:
+        """The same for a ruling that has been made already, on one of the shard's rows."""
+        self.keep_perturbations(system, ruling)
+        columns = self._own_columns(ruling, system, knowledge) | self.columns(ruling)
+        return columns, self._examples(ruling, system, system)
+
     def keep_perturbations(self, system: System, ruling: Ruling) -> None:
         if (evaded := ruling.evaded_at > 0).any():
             added = (ruling.worst[evaded] - self.block.x[evaded]).cpu()

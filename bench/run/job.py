@@ -65,7 +65,7 @@ def prepare(
     """`model` and `surrogate` are given in Python; otherwise the settings name them."""
     # What needs no model comes first, so that a mistake in it is found before any training.
     plugins = select_plugins(settings, registry, dataset)
-    radii = radii_of(dataset, settings, (attack for attack, _ in plugins.attacks))
+    radii = radii_of(dataset, settings, registry, (attack for attack, _ in plugins.attacks))
     dataset = draw_samples(dataset, settings, any(one.needs_data for one in plugins.defenses))
     threat = threat_model(dataset, settings, registry, radii)
     factory = factory_for(with_rules(dataset, settings), settings, registry)
@@ -73,9 +73,11 @@ def prepare(
     models = load_models(factory, settings, plugins, model, surrogate)
     models, dataset, threat = _bind_data(models, dataset, threat, settings)
     threats = _threats_of_attacks(plugins, models, settings)
+    if threat.exhaustive:  # a surrogate has nothing to add
+        threats = {name: ["white-box"] for name in threats}
     if len(models.surrogates) > 1:
         plugins, threats = _for_each_surrogate(plugins, threats, models.surrogates)
-    systems = _build_systems(models, dataset, plugins, threats, settings)
+    systems = _build_systems(models, dataset, plugins, threats, settings, threat.exhaustive)
 
     everyone = [*models.tested, *models.surrogates]
     names = {one.entry.name if one.entry else one.loader for one in everyone}
@@ -122,6 +124,7 @@ def _build_systems(
     plugins: Plugins,
     threats: dict[str, list[str]],
     settings: Settings,
+    exhaustive: bool,
 ) -> Systems:
     """Fits the defences, probes each system, and checks on `dataset` how the models are read."""
     factory, shape = models.factory, dataset.test[:1].inputs().shape[1:]
@@ -129,6 +132,7 @@ def _build_systems(
     light = all(is_light(m.judged if m.searched is None else m.searched, shape) for m in loaded)
     transfer = any("transfer" in its for its in threats.values())
     thorough = any(one.thorough and "white-box" in threats[one.name] for one, _ in plugins.attacks)
+    thorough &= not exhaustive  # or it would look for stand-in gradients that nothing follows
     of_a_task = task_name(settings, factory.registry) != "data"
     with full_precision(factory.device), threads_for(light):
         systems = fit_systems(

@@ -8,7 +8,7 @@ from ..cache.data_hash import digest
 from ..data.faint_inputs import scaling_findings
 from ..data.images.files import recipe_of
 from ..entry import Params
-from ..evidence.manifest import AttackInfo, Manifest, NormInfo, Skipped
+from ..evidence.manifest import AttackInfo, Manifest, Skipped
 from ..plugin.entries import Attack, Certifier
 from ..plugin.registry import DISTRIBUTION
 from ..search.problem import Search
@@ -19,7 +19,7 @@ from .devices import hardware
 from .job import Job
 from .settings.settings import Settings
 from .shard import Shard
-from .threat_settings import radius_findings
+from .threat_settings import norm_info, radius_findings
 from .unused_settings import unused_settings
 
 
@@ -73,13 +73,7 @@ def build_manifest(
         data_findings=scaling_findings(dataset.test, dataset.domain) | radius_findings(threat),
         eps=list(threat.radii),
         answer_within=threat.answer_within,
-        norm=NormInfo(
-            title=norm.title or norm.name,
-            whole=ball.eps,
-            any_input=ball.moves_inputs and dataset.domain.record["features"] is None,
-            counts=ball.counts,
-            slack=ball.slack,
-        ),
+        norm=norm_info(norm.title or norm.name, threat, dataset.test[:1].inputs()),
         domain=str(dataset.domain),
         rows=[row.info for row in systems.rows],
         surrogate_weights={

@@ -9,6 +9,7 @@ from ..entry import Params
 from ..evidence.manifest import NO_DEFENSE, Skipped, share_of_radius
 from ..plugin.entries import Attack, Certifier
 from ..system.system import System
+from ..threat.finite_ball import FiniteBall
 from ..threat.threat_model import ThreatModel
 from .job import Job
 from .rate_sweep import sweeps_of
@@ -36,9 +37,21 @@ def plan_shards(job: Job) -> tuple[list[Shard], list[Skipped]]:
         planned += _certifier_cells(job, certifier, params)
     scorer = {name: system.scores_of for name, system in job.systems.by_name.items()}
     order = list(scorer.values())
-    shards = _in_blocks(job, [cell for cell in planned if isinstance(cell, Shard)])
+    cells = [cell for cell in planned if isinstance(cell, Shard)]
+    shards = _in_blocks(job, _as_one(cells) if job.threat.exhaustive else cells)
     shards.sort(key=lambda shard: (order.index(scorer[shard.source]), shard.eps, shard.start))
     return _in_blocks(job, clean) + shards, [cell for cell in planned if isinstance(cell, Skipped)]
+
+
+def _as_one(cells: list[Shard]) -> list[Shard]:
+    """One shard that tries every input of a finite ball serves all attacks, radii and rows."""
+    sought = [cell for cell in cells if isinstance(cell.attack, Attack) and cell.eps]
+    if not sought:
+        return cells
+    rows = tuple(dict.fromkeys(row for cell in sought for row in cell.rows))
+    widest = max(sought, key=lambda cell: cell.eps)
+    whole = replace(widest, rows=rows, watchers=(), bystanders=(), replaces=tuple(sought))
+    return [whole, *(cell for cell in cells if cell not in sought)]
 
 
 def _in_blocks(job: Job, cells: list[Shard]) -> list[Shard]:
@@ -187,6 +200,8 @@ def _unsupported(entry: Attack | Certifier, threat_model: ThreatModel) -> str:
 
 def _why_not(attack: Attack, source: System | None, row: System, threat_model: ThreatModel) -> str:
     """Why an attack on `source` cannot fill the row's cell. Empty if it can."""
+    if isinstance(threat_model.whole, FiniteBall) and not attack.thorough:
+        return f"{threat_model.norm} has no gradient, and only a few inputs, which worst-case tries"
     if source is None:
         return "there is no surrogate (give one with --surrogate)"
     if attack.gradients and not source.differentiable:

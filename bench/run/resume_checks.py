@@ -69,6 +69,8 @@ def changed_examples(job: Job, shards: list[Shard], folder: RunFolder) -> str:
             if not system.repeatable or (kept := folder.judged_examples(shard.name, name)) is None:
                 continue
             records, x = of_row(kept[0], system.info), torch.from_numpy(kept[1])
+            records = records[records["attack"] == shard.attack_name]
+            records = records[records["eps"] == shard.eps]
             then = records.loc[~records["shared"], ["wrongness", "margin"]].fillna(0).to_numpy()
             output = system.answer(x.to(device), system.batch_size)
             if not alike(then, answer_columns(output, y, job.threat.criterion)[:, :2]):

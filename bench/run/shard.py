@@ -37,6 +37,8 @@ class Shard:
     """The stand-ins that the attack is given. With others, it is another shard."""
     radii: tuple[float, ...] = ()
     """Those that a minimal attack is told of. Its own ε is infinite."""
+    replaces: tuple["Shard", ...] = ()
+    """In a finite ball: the attacks' shards, whose cells it fills by trying every input."""
     start: int = 0
     stop: int = 0
 
@@ -60,6 +62,7 @@ class Shard:
             self.bystanders,
             *self.guides,
             *self.radii,
+            *(shard.name for shard in self.replaces),
         )[:8]
         return f"{self.stem(self.source)}_{key}"
 

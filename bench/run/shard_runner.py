@@ -32,6 +32,7 @@ from ..threat.randomness import keyed_randomness
 from ..threat.threat_model import ThreatModel
 from .attempt import Attempt, Columns, Examples
 from .certifying import certify
+from .exhaustive import try_every_input
 from .goals import seeking_rejection, without_margin
 from .rate_sweep import left_to_attack
 from .shard import Block, Shard
@@ -110,12 +111,18 @@ class ShardRunner:
 
     def failure(self, shard: Shard, block: Block, error: BaseException) -> Done:
         columns = {"error": describe(error)}
-        tables = (self._table(shard, name, block, columns) for name in shard.rows)
+        parts = shard.replaces or (shard,)
+        tables = (self._table(part, name, block, columns) for part in parts for name in part.rows)
         return Done(pa.concat_tables(tables), None, {})
 
     def _run(
         self, shard: Shard, block: Block, batch_size: int, cramped: bool
     ) -> tuple[list[tuple[str, Columns]], Examples, Perturbations]:
+        if shard.replaces:
+            attempt = self._blank(shard, block, batch_size)
+            self._running, keep = attempt.ledger, self.keep_adversarial
+            tried = try_every_input(attempt, self.systems, self.knowledge, keep)
+            return *tried, attempt.perturbations
         lines: list[tuple[str, Columns]] = []
         examples, looser, kept = Examples(), None, []
         for turn in shard.turns:

@@ -3,13 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from torch import Tensor
+
 from ..data.dataset import Dataset
 from ..data.labels import Labels
 from ..data.tabular.domain import TableDomain
 from ..errors import BenchError, suggest
+from ..evidence.manifest import NormInfo
 from ..knowledge.label_lookup import folded
 from ..plugin.entries import Attack
 from ..plugin.registry import Registry, parameters
+from ..threat.finite_ball import FiniteBall
 from ..threat.tabular.ball import TableBall
 from ..threat.threat_model import ThreatModel
 from .settings.settings import Settings
@@ -18,11 +22,15 @@ _CHECKED_AT_ONCE = 64
 _USUAL_LEVELS = 256
 
 
-def radii_of(dataset: Dataset, settings: Settings, attacks: Iterable[Attack]) -> tuple[float, ...]:
+def radii_of(
+    dataset: Dataset, settings: Settings, registry: Registry, attacks: Iterable[Attack]
+) -> tuple[float, ...]:
     norm = settings.norm or dataset.norm
     own = dataset.eps if norm == dataset.norm and not settings.bounds else ()
     radii = settings.eps or own
     if not radii and {attack.minimal for attack in attacks} != {True}:
+        if usual := registry.norms.get(norm).ball.usual_eps:
+            return usual
         hint = f"for inputs in {dataset.domain}: --norm l2 --eps 0.5, or --norm linf --eps 8/255"
         if isinstance(dataset.domain, TableDomain):
             hint = "in shares of each feature's range: --norm l2 --eps 0.1, or --norm l0 --eps 1"
@@ -44,7 +52,9 @@ def threat_model(
             f"--norm {entry.name} does not work {where}. Choose from: {', '.join(fitting)}."
         )
     params, x = parameters(entry, dataset.params, settings.params), dataset.test[:1].inputs()
-    ball = entry.ball(max(radii, default=0.0), domain=domain, params=params)
+    ball = entry.ball(
+        max(radii, default=0.0), domain=domain, params=params, seed=settings.only_seed
+    )
     if isinstance(domain, TableDomain):
         ball = TableBall.around(ball, domain)
     ball.validate(x)
@@ -52,6 +62,8 @@ def threat_model(
         raise BenchError(
             f"--eps {odd[0]:g} must be a whole number in {entry.name}: {entry.summary}"
         )
+    if isinstance(ball, FiniteBall):
+        _refuse_searching(entry.name, settings)
     if settings.bounds or domain.levels:
         for batch in dataset.test.batches(_CHECKED_AT_ONCE):
             domain.require(batch.inputs(), "The test data")
@@ -62,6 +74,38 @@ def threat_model(
         labels=dataset.labels,
         needs=needs,
         answer_within=settings.answer_within,
+        exhaustive=isinstance(ball, FiniteBall),
+    )
+
+
+def _refuse_searching(norm: str, settings: Settings) -> None:
+    given = {
+        "--search": any(name.lower() != "none" for name in settings.search),
+        "--threat transfer": "transfer" in (settings.threat or ()),
+    }
+    for flag in (flag for flag, is_given in given.items() if is_given):
+        raise BenchError(
+            f"{flag} has nothing to find in {norm}, whose few inputs are each tried on the model "
+            "itself. Leave it out."
+        )
+
+
+def norm_info(title: str, threat: ThreatModel, x: Tensor) -> NormInfo:
+    """What the manifest keeps of the ball, round inputs like `x`."""
+    ball = threat.whole
+    kinds = ball.kinds if isinstance(ball, FiniteBall) else ()
+    radii = {*threat.radii, ball.eps, *(range(int(ball.eps)) if kinds else ())} - {0}
+    units = {f"{eps:.8g}": ball.in_plain_units(min(eps, ball.eps)) for eps in sorted(radii)}
+    return NormInfo(
+        title=title,
+        whole=ball.eps,
+        any_input=ball.moves_inputs and ball.domain.record["features"] is None,
+        counts=ball.counts,
+        slack=ball.slack,
+        plain_units={eps: words for eps, words in units.items() if words},
+        note=ball.caption_note(x),
+        kinds=list(kinds),
+        exhaustive=threat.exhaustive,
     )
 
 

@@ -12,7 +12,7 @@ TABLES = ("summary.csv", "samples.csv", "table.md", "table.tex", "table.csv")
 SEEDS = "seeds.json"
 OPTIONAL = (
     *("evasions.csv", "pairs.csv", "curve.csv", "curve.png"),
-    *("roc.csv", "roc.png", "tradeoff.png"),
+    *("roc.csv", "roc.png", "tradeoff.png", "corruptions.csv"),
 )
 """The files that only some runs have."""
 SYSTEMS = ("systems/*.onnx", "systems/*.pt2")
@@ -32,6 +32,7 @@ _MARKS = {
     "curve.csv": b"model,defense,eps,worst_case,",
     "curve.png": b"bench report",
     "roc.csv": b"model,defense,eps,threshold,tpr,fpr,",
+    "corruptions.csv": b"model,defense,kind,severity,samples,",
     "roc.png": b"bench report",
     "tradeoff.png": b"bench report",
     "report.html": b"bench report",
@@ -50,6 +51,7 @@ def optional_files(manifest: Manifest) -> list[str]:
         "evasions": bool(manifest.protocol["features"]),
         "pairs": len(manifest.rows) > 1,
         "curve": manifest.has_curve,
+        "corruptions": manifest.has_kinds,
         "roc": manifest.has_roc,
         "tradeoff": manifest.has_rate_sweep,
     }

@@ -14,6 +14,7 @@ from ..plugin.entries import Norm
 from ..plugin.registry import Registry, parameters
 from ..search.judge.admission import inputs_of, proposal_of
 from ..threat.ball import Ball, realised
+from ..threat.finite_ball import FiniteBall
 from ..threat.randomness import keyed_randomness
 from ..threat.tabular.ball import TableBall
 from .attacks import faults_of, problem_of
@@ -53,7 +54,8 @@ def _scenes(norm: Norm) -> Iterator[tuple[Toy, Domain]]:
     task, levels = toy(), Domain(levels=16)
     yield task, Domain()
     yield replace(task, test=Split(levels.nearest(task.test.inputs()), task.test.y)), levels
-    if "bounds" in norm.supports:
+    # Changes to whole images are defined for grey and RGB, not for two channels.
+    if "bounds" in norm.supports and not issubclass(norm.ball, FiniteBall):
         yield in_two_channels(task), TWO_CHANNELS
     if "features" in norm.supports:
         yield as_table(task), TABLE
@@ -82,6 +84,8 @@ def _checked_origin(ball: Ball, x: Tensor) -> Tensor:
     _require(ball.length(origin).shape == x.shape[:1], "length must return [B]")
     _require(ball.clip(origin, origin) == origin, "the clean inputs' points are outside the box")
     _require(_near(ball.inputs(origin, x), x), "inputs(origin_of(x), x) is not x")
+    if isinstance(ball, FiniteBall):  # which has no gradient
+        return origin
     points = ball.clip(origin + 0.1 * _noise(origin, 0), origin).requires_grad_()
     with torch.enable_grad():
         inputs = realised(ball, points, x)[1]

@@ -40,7 +40,11 @@ class Ball(ABC):
     """A number or, after `within`, one for each sample."""
     domain: Domain = field(default=Domain(), kw_only=True)
     params: Any = field(default=None, kw_only=True)
+    seed: int = field(default=0, kw_only=True)
+    """The run's, for a ball whose `inputs` are drawn at random."""
     norm: ClassVar[str]
+    usual_eps: ClassVar[tuple[float, ...]] = ()
+    """The radii of a run that states none."""
     counts: ClassVar[bool] = False
     """Whether lengths are whole numbers, which a smaller change to the same values leaves alone."""
     order: ClassVar[float | None] = None
@@ -94,6 +98,14 @@ class Ball(ABC):
 
     def validate(self, x: Tensor) -> None:  # noqa: B027
         """Raises a `BenchError` if this threat makes no sense on inputs like `x`."""
+
+    def in_plain_units(self, eps: float) -> str:
+        """For tables, where ε is not in the inputs' units. It follows "change an input by"."""
+        return ""
+
+    def caption_note(self, x: Tensor) -> str:
+        """Sentences on what it does to inputs like `x`, for the caption."""
+        return ""
 
     @property
     def moves_inputs(self) -> bool:

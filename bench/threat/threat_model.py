@@ -20,6 +20,8 @@ class ThreatModel:
     """What a plugin must list in `supports` to work here."""
     answer_within: float | None = None
     """The share of ε within which a rejection is a failure too."""
+    exhaustive: bool = False
+    """Whether the judge tries every input of a finite ball, in the place of the attacks."""
 
     def ball(self, eps: float) -> Ball:
         return self.whole.within(min(eps, self.whole.eps))

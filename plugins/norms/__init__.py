@@ -3,11 +3,14 @@
 import bench
 
 from .convex import L1Ball, L2Ball, LinfBall
+from .corruption import LIBRARY, CorruptionBall, CorruptionParams, library_version
+from .pose import PoseBall, PoseParams
 from .sparse import L0Ball, PatchBall
 
 
 @bench.hookimpl
 def register_norms() -> list[bench.Norm]:
+    installed = library_version()
     return [
         _norm("l2", "L2", "The root of the sum of the squared changes.", L2Ball),
         _norm("linf", "L∞", "The largest change.", LinfBall),
@@ -19,6 +22,24 @@ def register_norms() -> list[bench.Norm]:
             summary="The side in pixels of one square, anywhere.",
             ball=PatchBall,
             supports=("bounds",),
+        ),
+        bench.Norm(
+            name="pose",
+            title="Pose",
+            summary="Rotation and translation, as a share of pose.degrees and pose.pixels.",
+            ball=PoseBall,
+            params=PoseParams,
+            replaceable=True,  # users have copies of an example plugin with this name
+        ),
+        bench.Norm(
+            name="corruption",
+            title="Corruption",
+            version=f"1, {LIBRARY} {installed}",
+            summary="The severity, 1 to 5, of noise, blur, weather or a digital fault.",
+            ball=CorruptionBall,
+            params=CorruptionParams,
+            missing="" if installed else f"Run: pip install {LIBRARY}",
+            replaceable=True,
         ),
     ]
 

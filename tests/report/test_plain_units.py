@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from bench.evidence.manifest import NormInfo
 from bench.report.plain_units import attacker
 
 
@@ -11,7 +12,7 @@ def manifest(norm, shape=(3, 4, 4), **changes):
         protocol=protocol | changes,
         input_shape=list(shape),
         rows=[SimpleNamespace(signature=None)],
-        norm=SimpleNamespace(title=norm),
+        norm=NormInfo(title=norm, whole=1, slack=0),
         radius_text=str,
     )
 
@@ -36,7 +37,7 @@ TABLE = {"shape": (5,), "bounds": None, "features": {"order": ["a"]}}
         (manifest("linf", **TABLE), 0.1, "feature by up to 10% of its range, but no category"),
         (manifest("l1", **TABLE), 1.2, "120% of their ranges (a changed category counts as 100%)"),
         (manifest("l0", **TABLE), 2, "any 2 features, as far as the features file allows"),
-        (manifest("pose"), 0.5, "may make a change of up to 0.5 in pose"),
+        (manifest("l4"), 0.5, "may make a change of up to 0.5 in l4"),
     ],
 )
 def test_a_threat_is_told_in_the_units_of_its_inputs(run, eps, words):

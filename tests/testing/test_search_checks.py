@@ -9,7 +9,7 @@ import bench
 from bench.testing import check_search
 from bench.testing.attacks import BUILT_IN_NORMS
 from bench.testing.toy import Stripes, toy
-from bench_attacks.ensemble.searches import DEEPFOOL, SEARCHES, TREES
+from bench_attacks.ensemble.searches import DEEPFOOL, GRID, SEARCHES, TREES
 
 
 def ascent(problem, trial, extra=0, sign=1):
@@ -102,12 +102,12 @@ def test_a_search_gets_the_passes_that_it_asks_for_and_no_more():
 def norms_of(built_in):
     """Those of the kit in which it works."""
     balls = *(bench.Ball.of(norm, 1) for norm in BUILT_IN_NORMS), Stripes(1.0)
-    shared = {"labels": toy().labels, "target": SimpleNamespace(trees=None)}
+    shared = {"labels": toy().labels, "target": SimpleNamespace(trees=None), "x": torch.ones(1, 8)}
     return tuple(one.norm for one in balls if built_in.works(SimpleNamespace(ball=one, **shared)))
 
 
-def test_only_the_searches_for_tables_and_trees_work_in_no_norm_of_the_kit():
-    assert [one for one in SEARCHES if not norms_of(one)] == [DEEPFOOL, TREES]
+def test_only_the_searches_for_tables_trees_and_few_dimensions_work_in_no_norm_of_the_kit():
+    assert [one for one in SEARCHES if not norms_of(one)] == [DEEPFOOL, TREES, GRID]
 
 
 @pytest.mark.slow

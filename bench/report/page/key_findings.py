@@ -95,6 +95,9 @@ def _caveats(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:
             spread += f" Over those, the interval is {' to '.join(map(text, best.over_runs))}."
         yield spread
     yield from _runner_up(entries, eps)
+    if study.manifest.norm.exhaustive:
+        yield "Every kind was tried at every severity, each with one random draw for a sample."
+        return
     entries = [b for b in entries if b.upper > 0]
     if not entries:
         yield "No attack can go below 0."

@@ -123,6 +123,8 @@ def _search_harder(best: Bounds) -> Iterator[Step]:
     variant = best.entry.variant
     manifest = variant.runs[0].manifest
     doubts = {d.code for run in variant.runs for d in doubts_about(best.entry.row, run.diagnostics)}
+    if manifest.norm.exhaustive and not doubts & _BEYOND_EFFORT:
+        return
     if doubts & _BEYOND_EFFORT:
         yield Step("Mend what the warning names, and run again.")
         return
@@ -142,6 +144,8 @@ def _harden(best: Bounds) -> Iterator[Step]:
     eps = middle_radius(manifest)
     if manifest.hardening:
         yield _harden_longer(manifest, manifest.hardening)
+        return
+    if manifest.norm.kinds:  # which `bench harden` refuses
         return
     if row.origin is None or (eps == inf and not 0 < best.upper < inf):
         return
@@ -220,7 +224,7 @@ def _firm_up(best: Bounds) -> Iterator[Step]:
     variant, row = best.entry.variant, best.entry.row
     manifest = variant.runs[0].manifest
     unsettled, changes, wishes = best.upper not in (0, best.lower), Settings(), []
-    if unsettled and manifest.protocol["budget"] == "quick":
+    if unsettled and manifest.is_quick:
         changes["budget"] = None
         wishes.append("use the standard budget")
     drawn, spare = manifest.drawn_samples, manifest.spare_samples

@@ -68,7 +68,7 @@ def verdict_of(study: Study) -> Verdict:
         doubted = len(sensible) - len(trusted)
         without = f", leaving out {doubted} that may read too high" if doubted else ""
         details.append(f"It is the best of {len(measured)} rows{without}.")
-    if study.manifest.protocol["budget"] == "quick":
+    if study.manifest.is_quick:
         details.append("This was a quick test, and a longer one may find more.")
     if eps == inf:
         return _of_distance(best, details)

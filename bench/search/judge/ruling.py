@@ -70,10 +70,13 @@ class Judge:
     def rule(self, system: Judged, points: Tensor) -> Ruling:
         """Runs the system on one admitted point for each sample."""
         if self.eps:
-            (inputs, distance), criterion = inputs_of(points, self.x, self.ball), self.criterion
-        else:  # a clean input is right or wrong whatever the target
-            inputs, distance = self.x, self.x.new_zeros(len(self.x))
-            criterion = Criterion.of(self.criterion)
+            return self.rule_on(system, *inputs_of(points, self.x, self.ball))
+        return self.rule_on(system, self.x, self.x.new_zeros(len(self.x)))
+
+    def rule_on(self, system: Judged, inputs: Tensor, distance: Tensor) -> Ruling:
+        """The same for what `inputs_of` has made of the points."""
+        # A clean input is right or wrong whatever the target.
+        criterion = self.criterion if self.eps else Criterion.of(self.criterion)
         verdict, fresh, trial = self._draw(system, inputs, criterion)
         # Measured on whole passes, since a system may draw once for its whole batch.
         spread = torch.cat([fresh, trial]).mean(1).std(0).max()

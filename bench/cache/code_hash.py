@@ -49,13 +49,18 @@ def code_digest(*functions: Callable[..., Any], whole_packages: bool = True) -> 
 
 
 def layers_digest(network: nn.Module, without: nn.Module | None = None) -> str:
-    """A hash of each layer's class, functions, hooks and plain attributes, but not its weights."""
+    """A hash of each layer's class, functions, hooks and plain attributes, but not its weights.
+
+    A layer's `derived_buffers` are left out. They are computed from what its loader's digest
+    covers, with a rounding that depends on the machine.
+    """
     code, settings, left_out = [], [], set(() if without is None else without.modules())
     for layer in (layer for layer in network.modules() if layer not in left_out):
         hooks = (layer._forward_pre_hooks, layer._forward_hooks, layer._backward_hooks)
         held = [value for table in (vars(layer), *hooks) for value in table.values()]
         code += [*type(layer).__mro__, *filter(_is_code, held)]
-        unsaved = {name: layer._buffers[name] for name in sorted(layer._non_persistent_buffers_set)}
+        names = layer._non_persistent_buffers_set - set(getattr(layer, "derived_buffers", ()))
+        unsaved = {name: layer._buffers[name] for name in sorted(names)}
         for name, value in (vars(layer) | unsaved).items() if package_of(layer) != "bench" else ():
             if name != "training" and (isinstance(value, Tensor) or _is_plain(value)):
                 settings += [name, value]

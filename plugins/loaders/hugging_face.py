@@ -105,9 +105,15 @@ def _reading(source: str, part: str) -> Iterator[None]:
 
 def _config(source: str) -> Any:
     from transformers import AutoConfig
+    from transformers.utils import logging
 
-    with _reading(source, "configuration"):
-        config = AutoConfig.from_pretrained(_place(source), trust_remote_code=False)
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # it warns of its own default token ids for SigLIP
+    try:
+        with _reading(source, "configuration"):
+            config = AutoConfig.from_pretrained(_place(source), trust_remote_code=False)
+    finally:
+        logging.set_verbosity(verbosity)
     require_image_classifier(source, config)
     return config
 

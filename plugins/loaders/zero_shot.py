@@ -32,6 +32,8 @@ class ZeroShotClassifier(nn.Module):
         del self.head.weight, self.head.bias
         self.head.register_buffer("weight", scale * embeddings, persistent=False)
         self.head.register_buffer("bias", torch.full((len(embeddings),), bias), persistent=False)
+        # Their last digits depend on the number of threads, which must not stop a resume.
+        vars(self.head)["derived_buffers"] = ("weight", "bias")
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.towers.get_image_features(**_image_inputs(self.towers.config, x))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -26,7 +27,10 @@ class Thresholds:
         trees = replace(trees, **{name: t.to(like.device) for name, t in vars(trees).items()})
         self._scale = self._ball.inputs(torch.ones_like(like), like).flatten()
         scale = self._scale[trees.feature]
-        self.trees = replace(trees, threshold=trees.threshold / scale)
+        threshold = trees.threshold / scale
+        # The number just under 0 would round up to 0, which is on its other side.
+        threshold = threshold.where((threshold != 0) | (trees.threshold >= 0), trees.threshold)
+        self.trees = replace(trees, threshold=threshold)
         sides = self._either_side(trees.feature.cpu(), trees.threshold.cpu(), like.cpu())
         self._sides = sides.to(like.device) / scale[:, None]
         self._unit = torch.ones_like(self._scale)
@@ -111,6 +115,20 @@ class Thresholds:
         room = _ROUNDING * torch.maximum(-low, high)
         level = low + ((threshold - low) / step).round() * step
         level = level - step * (level.float() > threshold)
-        below = torch.where(step > 0, level, (threshold - room).maximum(low.minimum(threshold)))
-        above = torch.where(step > 0, level + step, threshold + room)
+        below, above = (threshold - room).maximum(low.minimum(threshold)), threshold + room
+        # A step must not pass a second threshold. Two may hold one number between them, such as
+        # a 0 that stands for a missing value.
+        previous, following = _neighbours(feature, threshold)
+        below, above = below.where(below.float() > previous, threshold), above.minimum(following)
+        below, above = below.where(step == 0, level), above.where(step == 0, level + step)
         return torch.stack([below, above], 1).float()
+
+
+def _neighbours(feature: Tensor, threshold: Tensor) -> tuple[Tensor, Tensor]:
+    """For each node, the next lower and the next higher threshold on its input."""
+    pairs = np.stack([feature.numpy(), threshold.double().numpy()], 1)
+    distinct, which = np.unique(pairs, axis=0, return_inverse=True)
+    has_next = distinct[:-1, 0] == distinct[1:, 0]
+    previous = np.append(-np.inf, np.where(has_next, distinct[:-1, 1], -np.inf))
+    following = np.append(np.where(has_next, distinct[1:, 1], np.inf), np.inf)
+    return torch.from_numpy(previous[which.ravel()]), torch.from_numpy(following[which.ravel()])

@@ -16,6 +16,7 @@ def digest(*parts: Any) -> str:
             hashed.update(f"{part.dtype}{tuple(part.shape)}".encode())
             plain = part.dequantize() if part.is_quantized else part.detach()
             dense = plain.cpu().to_dense().contiguous().reshape(-1)
+            dense = dense.as_strided(dense.shape, (1,))  # one number is contiguous at any stride
             hashed.update(dense.view(torch.uint8).numpy().data)
         elif isinstance(part, bytes):
             hashed.update(part)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .tabular.fitted_columns import FittedColumns, tidied
+from .tabular.fitted_columns import FittedColumns, tidied, underscored
 
 if TYPE_CHECKING:
     import numpy as np
@@ -68,6 +68,7 @@ class Schemas:
         found: list[Encoding] = []
         for schema in self.each:
             spelt = [name] if name in schema.columns else schema.columns
-            keys = [position, name, *(one for one in spelt if tidied(one) == name)]
+            same = (one for one in spelt if name == tidied(one) or one == underscored(name))
+            keys = [position, name, *same]
             found += [encoding for encoding in schema.encodings if encoding.column in keys]
         return found

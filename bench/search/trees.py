@@ -9,7 +9,11 @@ from torch import Tensor
 
 @dataclass(frozen=True, kw_only=True)
 class Trees:
-    """The nodes of all the trees, on flattened inputs. They only steer: the judged view decides."""
+    """The nodes of all the trees, on flattened inputs. They only steer: the judged view decides.
+
+    Every node is one test, `x[feature] > threshold`, in float32. A set of categories or a missing
+    value takes several such nodes, so that a node may have more than one parent.
+    """
 
     roots: Tensor
     """[trees]"""
@@ -21,6 +25,11 @@ class Trees:
     """[nodes, 2]. A leaf is its own child twice."""
     value: Tensor
     """[nodes, labels]: what a leaf adds to the scores."""
+
+    def scores(self, x: Tensor) -> Tensor:
+        """[B, labels]: the sum of the leaves that `x` [B, inputs] reaches."""
+        *_, leaves = self.paths(x)
+        return sum((self.value[part].sum(1) for part in leaves.split(64, 1)), x.new_zeros(1, 1))
 
     def paths(self, x: Tensor) -> Iterator[Tensor]:
         """The nodes [B, trees] that `x` [B, inputs] is at, from the roots down to the leaves."""

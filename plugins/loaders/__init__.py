@@ -2,6 +2,7 @@
 
 import bench
 
+from .boosted import LIGHTGBM, XGBOOST
 from .hugging_face import HUGGING_FACE
 from .onnx import ONNX
 from .pt2 import EXPORTED
@@ -11,4 +12,4 @@ from .torchscript import TORCHSCRIPT
 
 @bench.hookimpl
 def register_loaders() -> list[bench.Loader]:
-    return [ONNX, EXPORTED, TORCHSCRIPT, HUGGING_FACE, SCIKIT_LEARN]
+    return [ONNX, EXPORTED, TORCHSCRIPT, HUGGING_FACE, SCIKIT_LEARN, XGBOOST, LIGHTGBM]

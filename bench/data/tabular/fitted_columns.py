@@ -22,11 +22,18 @@ def tidied(text: str) -> str:
     return normalize("NFC", text.strip())
 
 
+def underscored(text: str) -> str:
+    """A name as LightGBM stores it."""
+    return text.replace(" ", "_")
+
+
 class FittedColumns:
     def __init__(self, names: Sequence[str], categories: Mapping[str, Collection[Any]]) -> None:
         """`categories` has every column of the table, with nothing for a number."""
         self.names, self._categories = names, categories
         spelt = {name: name if name in categories else tidied(name) for name in names}
+        spaced = {underscored(title): title for title in categories.keys() - spelt.values()}
+        spelt = {n: t if t in categories else spaced.get(n, t) for n, t in spelt.items()}
         self.titles = {name: title for name, title in spelt.items() if title in categories}
         """The table's column for each name that has one."""
         self.dummies: dict[str, tuple[str, str]] = {}
@@ -97,11 +104,15 @@ class FittedColumns:
     def _dummies_of(self, title: str) -> dict[str, tuple[str, str]]:
         """With the separator under which most of them name a category."""
         values, lacking = set(map(_key, self._categories[title])), self.lacking
+        texts = {one for one in self._categories[title] if isinstance(one, str)}
+        spaced = {underscored(one): one for one in texts if underscored(one) not in texts}
 
         def labels(separator: str) -> dict[str, str]:
             start = title + separator
-            named = (name for name in lacking if name.lstrip().startswith(start))
-            return {name: name.lstrip().removeprefix(start) for name in named}
+            starts = (start, underscored(start))
+            named = (name for name in lacking if name.lstrip().startswith(starts))
+            found = {name: name.lstrip()[len(start) :] for name in named}
+            return {name: spaced.get(label, label) for name, label in found.items()}
 
         def matches(found: dict[str, str]) -> int:
             return len(values & set(map(_key, found.values())))

@@ -15,7 +15,11 @@ FLOOR = 1e-3
 """Added to each probability. A forest gives many classes no vote at all."""
 
 
-class Queried(nn.Module):
+class Opaque(nn.Module):
+    """Scores that another library computes. They have no gradient."""
+
+
+class Queried(Opaque):
     """[B, k], with one column for two classes. Probabilities are given as logits."""
 
     def __init__(

@@ -11,6 +11,9 @@ from sklearn.preprocessing import FunctionTransformer
 
 import bench
 
+from ..boosted.boosters import boosted_model
+from ..boosted.categories import Column
+from ..boosted.model import Boosted, Categorical
 from .encoder_inputs import Place, observe
 
 _WRAPPED = ("best_estimator_", "calibrated_classifiers_", "estimators_", "estimator_", "estimator")
@@ -21,25 +24,53 @@ Origins = list[str | int | None]
 
 
 def schema_of(estimator: Any) -> bench.Schema:
-    fitted = estimator
-    while not hasattr(fitted, "n_features_in_") and (inner := _inner_steps(fitted)):
-        fitted = inner[0]  # a wrapper round a fitted model need not be fitted itself
-    names = tuple(map(str, getattr(fitted, "feature_names_in_", ())))
-    tracer = _ColumnTracer()
-    tracer.through(estimator, [*(names or range(getattr(fitted, "n_features_in_", 0)))])
+    fitted, tracer = _first_fitted(estimator), trace(estimator)
+    names = fitted_names(fitted)
+    native = [
+        bench.Encoding(column=origin, categories=tuple(column.values.tolist()))
+        for origin, column in tracer.categorical.items()
+        if column.values is not None
+    ]
     return bench.Schema(
         columns=names,
-        encodings=tuple(tracer.found.values()),
+        encodings=(*tracer.found.values(), *native),
         classes=tuple(str(one) for one in getattr(fitted, "classes_", ()) if isinstance(one, str)),
         observe=partial(observe, estimator, names, set(tracer.found), tracer.kinds),
     )
 
 
-class _ColumnTracer:
+def trace(estimator: Any) -> "ColumnTracer":
+    fitted, tracer = _first_fitted(estimator), ColumnTracer()
+    count = getattr(fitted, "n_features_in_", 0)
+    tracer.through(estimator, [*(fitted_names(fitted) or range(count))])
+    return tracer
+
+
+def fitted_names(estimator: Any) -> tuple[str, ...]:
+    """Empty if it was fitted on an array, for whose columns LightGBM makes up names."""
+    names = tuple(map(str, getattr(estimator, "feature_names_in_", ())))
+    first = estimator
+    while inner := [first[0]] if isinstance(first, Pipeline) else _inner_steps(first):
+        first = inner[0]
+    model = boosted_model(first)
+    return () if model is not None and not model.names else names
+
+
+def _first_fitted(estimator: Any) -> Any:
+    """A wrapper round a fitted model need not be fitted itself."""
+    while not hasattr(estimator, "n_features_in_") and (inner := _inner_steps(estimator)):
+        estimator = inner[0]
+    return estimator
+
+
+class ColumnTracer:
     def __init__(self) -> None:
         self.found: dict[Place, bench.Encoding] = {}
         self.kinds: set[type] = set()
         """Of the encoders, whether or not their columns are known."""
+        self.boosted: list[Boosted] = []
+        self.categorical: dict[Column, Categorical] = {}
+        """The user's columns that reach a boosted model as its categories."""
 
     def through(self, step: Any, origins: Origins) -> Origins:
         """Notes the encoders in `step`, and gives the origins of its outputs as far as known."""
@@ -51,6 +82,12 @@ class _ColumnTracer:
             return origins
         if len(origins) != (count := getattr(step, "n_features_in_", len(origins))):
             origins = [None] * count
+        if (model := boosted_model(step)) is not None:
+            self.boosted.append(model)
+            for at, column in model.categorical().items():
+                if (origin := origins[at]) is not None:
+                    self.categorical[origin] = column
+            return []
         if isinstance(step, ColumnTransformer):
             return self._through_columns(step, origins)
         if isinstance(step, SimpleImputer) and hasattr(step, "statistics_"):

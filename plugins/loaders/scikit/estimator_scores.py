@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import bench
 
 from ..own_decision import corrections
-from .black_box import Queried, chosen
+from .black_box import Opaque, chosen
 from .inputs import Inputs
 
 _CLOSE_CALL = 1e-5
@@ -25,7 +25,7 @@ class Estimator(nn.Module):
         """Whether `predict` is known to take the highest score, and is needed only for ties."""
         self.no_certificate = ""
         """Why its scores prove nothing about `predict`."""
-        self._has_gradient = not any(isinstance(part, Queried) for part in scores.modules())
+        self._has_gradient = not any(isinstance(part, Opaque) for part in scores.modules())
 
     @property
     def translation(self) -> nn.Module | None:

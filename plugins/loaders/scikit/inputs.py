@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,10 @@ from torch import Tensor
 
 import bench
 
+from ..boosted.boosters import boosted_model
+from ..boosted.categories import as_categoricals
 from .encoder_inputs import finest_scores
+from .encoders import fitted_names, trace
 
 _FAILURES = (ValueError, LookupError, TypeError, AttributeError)
 _TRIED = 64
@@ -28,7 +32,7 @@ class Inputs:
         self.width = math.prod(shape)
         like = torch.zeros(1, *shape)
         self.low, self.high = ((like + end).flatten() for end in domain.limits(like))
-        self.names = list(map(str, getattr(estimator, "feature_names_in_", ())))
+        self.names = list(fitted_names(estimator))
         self._titles = list(self._array.names) if self._array else []
         if self.table is not None:
             self._titles = [feature.name for feature in self.table.features]
@@ -42,7 +46,12 @@ class Inputs:
         values = {title: list(categories.get(title, ())) for title in self._titles or self.names}
         self._fitted = bench.Schema(columns=tuple(self.names)).among(values)
         self._require_columns()
-        self._as_frame = bool(self.names)
+        self._is_boosted = boosted_model(estimator) is not None
+        self.categorical = trace(estimator).categorical
+        """The columns that a boosted model takes as categories."""
+        # In an array, they are codes. The libraries take those in no frame.
+        has_codes = self.table is None and any(c.in_pandas for c in self.categorical.values())
+        self._as_frame = bool(self.names) and not has_codes
         if self._titles and self._count is None:
             self._as_frame = not self._takes_arrays(estimator)
 
@@ -65,7 +74,7 @@ class Inputs:
         if not (lacking := self._fitted.lacking):
             return
         own, refusal = self._own(self.random(_TRIED)), self._fitted.refusal(lacking)
-        frames = [self._fitted.frame(own, blank) for blank in (False, True)]
+        frames = [self._frame(own, blank) for blank in (False, True)]
         try:
             answers = [estimator.predict(frame.copy()) for frame in frames]
         except _FAILURES as error:
@@ -137,7 +146,9 @@ class Inputs:
 
     def _given(self, own: pd.DataFrame) -> np.ndarray | pd.DataFrame:
         if self._as_frame:
-            return self._fitted.frame(own) if self.names else own
+            return self._frame(own) if self.names else own
+        if self.table is None and self.names:
+            return self._fitted.frame(own).to_numpy(copy=True)
         if self.table is None or not self._takes_one_hot(self.table):
             return own.to_numpy(copy=True)
         columns = []
@@ -151,15 +162,22 @@ class Inputs:
                 columns.append(holds.to_numpy(float))
         return np.stack(columns, 1)
 
+    def _frame(self, own: pd.DataFrame, blank: bool = False) -> pd.DataFrame:
+        return as_categoricals(self._fitted.frame(own, blank), self.categorical)
+
     def _takes_one_hot(self, table: bench.TableDomain) -> bool:
         """Whether the array that it was fitted on was one-hot, or had the table's columns."""
         return self._count is not None and (table.form.drop_first or self._count == self.width)
 
     def _called(self, method: Callable[[Any], Any], given: Any, x: Tensor) -> Any:
         try:
-            result = method(given)
+            with warnings.catch_warnings():
+                if self.names and not self._as_frame:
+                    warnings.filterwarnings("ignore", "X does not have valid feature names")
+                result = method(given)
         except _FAILURES as error:
-            cause = textwrap.shorten(str(error), 300, placeholder=" …").rstrip(".")
+            message = str(error).partition("Stack trace:")[0]  # XGBoost appends its own
+            cause = textwrap.shorten(message, 300, placeholder=" …").rstrip(".")
             raise bench.BenchError(
                 f"The model fails on an allowed input ({cause}). {self._advice(x)}"
             ) from error
@@ -167,6 +185,11 @@ class Inputs:
 
     def _advice(self, x: Tensor) -> str:
         own = self._own(x)
+        if self._is_boosted and self.table is not None and self.table.is_category.any():
+            return (
+                "Give only categories that it was fitted on. If they were ordered, give a data "
+                "frame or a Parquet file in which they are pandas Categoricals, as in training."
+            )
         if lacking := [str(name) for name in own.columns[own.isna().any()]]:
             return (
                 f"If it takes no missing values, fill in the column {lacking[0]} as it expects, "

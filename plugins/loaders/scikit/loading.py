@@ -1,5 +1,6 @@
 """Loads a fitted estimator, with its torch translation or its trees if attacks can use them."""
 
+import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,9 +16,10 @@ from torch import Tensor
 
 import bench
 
+from ..boosted.boosters import boosted_model
 from ..own_decision import class_name
 from .black_box import chosen
-from .encoders import schema_of
+from .encoders import trace
 from .hashing import fitted_digest
 from .inputs import Inputs
 from .meta_estimators import thresholded_estimator
@@ -27,7 +29,7 @@ _NAMED = 10
 
 
 def load(setup: bench.LoaderSetup) -> bench.Loaded:
-    estimator = setup.source
+    estimator = _on_one_thread(setup.source)
     parts = _steps(estimator)
     fitted = estimator
     if isinstance(estimator, FixedThresholdClassifier):
@@ -35,10 +37,12 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
     _require_fitted_classifier(fitted, parts[-1])
     _require_categories(estimator, setup.dataset.domain)
     inputs = Inputs(setup.dataset.domain, setup.input_shape, fitted)
+    notes = _notes_on_codes(inputs, setup.dataset.domain)
     inputs.require_unread(estimator)
     multilabel = _is_multilabel(estimator, inputs.call(estimator.predict, inputs.random(2)))
     inputs.require_same_answers(estimator.predict, setup.dataset.test.source)
-    judged, trees, notes = with_search_scores(estimator, inputs, multilabel)
+    judged, trees, on_search = with_search_scores(estimator, inputs, multilabel)
+    notes += on_search
     if trees is not None:
         notes.append("Trees have no gradient, so thorough attacks search their split thresholds.")
     elif judged.translation is None:
@@ -50,6 +54,7 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
             listed += ", …"
         notes.append(f"Its inputs are taken to be in this order: {listed}.")
     by_name = inputs.table is not None and inputs.names
+    versions = [model.version for model in trace(estimator).boosted]
     loaded = bench.Loaded(
         name=type(parts[-1]).__name__,
         judged=judged,
@@ -60,10 +65,24 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
             exclusive=not multilabel, columns=tuple(inputs.names) if by_name else None
         ),
         scores_in=partial(_scores_in, estimator, fitted, multilabel),
-        digest=fitted_digest([sklearn.__version__, estimator]),
+        digest=fitted_digest([sklearn.__version__, estimator, *versions]),
         notes=tuple(notes),
     )
-    return replace(loaded, bind=partial(_bound, loaded))
+    return with_binding(loaded)
+
+
+def with_binding(loaded: bench.Loaded) -> bench.Loaded:
+    return replace(loaded, bind=partial(_bound, replace(loaded, bind=None)))
+
+
+def _on_one_thread(estimator: Any) -> Any:
+    """A run has a process on each core. Boosted models would each start a thread on each, too."""
+    if not trace(estimator).boosted:
+        return estimator
+    estimator = copy.deepcopy(estimator)
+    for model in trace(estimator).boosted:
+        model.use_one_thread()
+    return estimator
 
 
 def _bound(loaded: bench.Loaded, signature: bench.Signature) -> bench.Loaded:
@@ -105,6 +124,11 @@ def _require_fitted_classifier(estimator: Any, final: Any) -> None:
         raise bench.BenchError(f"The {name} is not fitted. Call its fit first.") from None
     if not hasattr(estimator, "predict"):
         raise bench.BenchError(f"The {name} has no predict. Fit a search with refit=True.")
+    if (model := boosted_model(final)) is not None and model.objective == "custom":
+        raise bench.BenchError(
+            f"With an objective of your own, the predict of {name} returns no classes. Give a "
+            "function that returns its probabilities."
+        )
     if not hasattr(estimator, "classes_"):
         raise bench.BenchError(f"The {name} has no classes_. List there what its predict answers.")
 
@@ -113,12 +137,35 @@ def _require_categories(estimator: Any, domain: bench.Domain) -> None:
     """Among real numbers, an attack would never land on another of an encoder's codes."""
     if isinstance(domain, bench.TableDomain) or domain.levels:
         return
-    for encoding in schema_of(estimator).encodings:
+    for encoding in trace(estimator).found.values():
         raise bench.BenchError(
             f"The model encodes the column {encoding.column!r} as categories, but arrays are "
             "attacked as real numbers. Give the data as a table: a data frame with features={}, "
             "or a CSV file with --features."
         )
+
+
+def _notes_on_codes(inputs: Inputs, domain: bench.Domain) -> list[str]:
+    """On the categories of a boosted model that the data holds as numbers."""
+    if inputs.table is not None:
+        numbers = [feature for feature in inputs.table.features if not feature.categories]
+        real = {feature.name for feature in numbers if feature.kind == "real" and feature.moves}
+        coded = [str(name) for name in inputs.categorical if name in real]
+        advice = 'Unless they are in order, give them kind = "category".'
+    else:
+        coded = [str(name) for name in inputs.categorical]
+        advice = "To attack them as categories, give the data as a table."
+    is_frame = isinstance(domain, bench.ArrayDomain) and domain.names
+    for name, column in inputs.categorical.items():
+        if is_frame and column.in_pandas and column.values is not None:
+            raise bench.BenchError(
+                f"The model takes the column {name!r} as categories, but a frame alone is attacked "
+                "as real numbers. Give features={} too, or a CSV file with --features."
+            )
+    if not coded:
+        return []
+    listed = ", ".join(coded[:_NAMED]) + (", …" if len(coded) > _NAMED else "")
+    return [f"These columns are codes of categories, which ε takes as numbers: {listed}. {advice}"]
 
 
 def _is_multilabel(estimator: Any, predicted: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import RFE
@@ -14,6 +15,9 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 from torch import Tensor, nn
 
+from ..boosted.boosters import boosted_model
+from ..boosted.margins import margins_of
+from ..boosted.model import Boosted
 from .black_box import FLOOR, Queried, best_method
 from .inputs import Inputs
 from .link_functions import FromLogits, Isotonic, Normalisation, Rescaling, Temperature
@@ -41,6 +45,9 @@ class Unwrapper:
         """The names of the estimators that answer with code of their own."""
         self.is_estimated = False
         """Whether a probability is only known to rise with its raw score."""
+        self.has_other_rule = False
+        """Whether a boosted model may change its answer elsewhere than where its margins tie."""
+        self.notes: list[str] = []
         self._has_float32 = False
         self._probed: dict[tuple[int, ...], Preprocessing] = {}
 
@@ -98,6 +105,9 @@ class Unwrapper:
         # Probing is slow, and the members of a wrapper often share their steps.
         key = tuple(map(id, steps))
         before = self._probed.setdefault(key, Preprocessing(self.inputs, list(steps)))
+        model = boosted_model(leaf)
+        if model is not None and (method != _PROBABILITY or model.link is not None):
+            return self._boosted(model, before, method, multilabel)
         if has_translation(leaf, method) and (affine := marked_affine(before)) is not None:
             link = probability_link(leaf) if method == _PROBABILITY else ()
             self.is_estimated |= link is None
@@ -108,12 +118,28 @@ class Unwrapper:
                 raw, doubt = nn.Sequential(Marking(self.inputs), raw), NO_BOUNDS
             return Response(raw, (nn.Sigmoid(),) if link is None else link, None, doubt)
         asked = best_method(leaf, before, multilabel) if method == "predict" else method
-        trees = trees_of(leaf, before, multilabel)
-        return Response(
-            Queried(leaf, before, asked, multilabel),
-            (FromLogits(FLOOR),) if method == _PROBABILITY else (),
-            None if trees is None else (trees,),
-        )
+        if model is not None:  # its probabilities still rise with its margins
+            trees = self._boosted(model, before, method, multilabel).trees
+        else:
+            own = trees_of(leaf, before, multilabel)
+            trees = None if own is None else (own,)
+        link = (FromLogits(FLOOR),) if method == _PROBABILITY else ()
+        return Response(Queried(leaf, before, asked, multilabel), link, trees)
+
+    def _boosted(
+        self, model: Boosted, before: Preprocessing, method: str, multilabel: bool
+    ) -> Response:
+        """Margins lead the search, since a boosted model's probabilities are soon 0 or 1."""
+        response, obstacle = margins_of(model, before, multilabel)
+        self.has_other_rule |= model.link is None
+        if obstacle:
+            self.notes.append(f"The {model.name} model cannot be opened: {obstacle}.")
+        if not np.isnan(model.missing):
+            self.notes.append(
+                f"{model.name} takes {model.missing:g} as missing, but to attacks it is a number "
+                "like any other. Write NaN in the data for a value that is to stay missing."
+            )
+        return response if method == _PROBABILITY else replace(response, link=())
 
     def _threshold_rule(self, estimator: Any, steps: Steps) -> Response:
         inner, method = thresholded_estimator(estimator), estimator.response_method

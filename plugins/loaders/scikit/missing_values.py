@@ -37,7 +37,7 @@ def marked_affine(before: Preprocessing) -> Affine | None:
         return before.affine
     matrix, offset = before.affine
     matrix = np.vstack([matrix, before(_one_gap_each(before)) - before(before.base)])
-    x = _with_random_gaps(before)
+    x = with_random_gaps(before.inputs, before.checks[0])
     expected = before(x)
     error = np.abs(Marking(before.inputs)(x).double().numpy() @ matrix + offset - expected)
     return (matrix, offset) if (error <= _TOLERANCE * np.abs(expected).max(0)).all() else None
@@ -53,7 +53,7 @@ def turns_at_gaps(
     """
     inputs = before.inputs
     turns = sides(before(_one_gap_each(before))) != sides(before(before.base))
-    x = _with_random_gaps(before)
+    x = with_random_gaps(inputs, before.checks[0])
     is_missing = x < inputs.floor
     turned = is_missing[:, inputs.lacking].numpy() @ turns
     lowest = sides(before(inputs.low.where(is_missing, x)))
@@ -66,7 +66,6 @@ def _one_gap_each(before: Preprocessing) -> Tensor:
     return inputs.gap.where(inputs.lacking[:, None] == torch.arange(inputs.width), before.base)
 
 
-def _with_random_gaps(before: Preprocessing) -> Tensor:
-    x, inputs = before.checks[0], before.inputs
+def with_random_gaps(inputs: Inputs, x: Tensor) -> Tensor:
     draws = torch.rand(x.shape, generator=torch.Generator().manual_seed(1))
     return inputs.gap.where((draws < 0.5) & inputs.floor.isfinite(), x)

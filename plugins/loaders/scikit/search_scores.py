@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 import bench
 
-from .black_box import Queried, best_method
+from .black_box import Opaque, Queried, best_method
 from .decision_boundaries import has_same_boundaries, move_boundaries, varied_inputs
 from .estimator_scores import Estimator
 from .inputs import Inputs
@@ -39,16 +39,19 @@ def with_search_scores(estimator: Any, inputs: Inputs, multilabel: bool) -> Sear
         rule = _asking(estimator, inputs, multilabel, "predict")
     judged = _scored_by(rule, estimator, inputs, multilabel)
     trees = merged(rule.trees) if rule.trees else None
+    notes = list(dict.fromkeys(unwrapper.notes))
     if unwrapper.custom:
-        return _with_custom_code(judged, trees, unwrapper.custom[0])
-    judged.follows_scores = trees is not None and isinstance(rule.raw, Queried)
+        judged, trees, own = _with_custom_code(judged, trees, unwrapper.custom[0])
+        return judged, trees, notes + own
+    is_direct = isinstance(rule.raw, Opaque) and not unwrapper.has_other_rule
+    judged.follows_scores = trees is not None and is_direct
     judged.no_certificate = _why_no_certificate(unwrapper, rule)
     # Another version of scikit-learn may decide otherwise than is written here.
     if not judged.no_certificate and not has_same_boundaries(judged, varied_inputs(judged)):
         judged.no_certificate = _DIFFERS
-    if unwrapper.is_estimated or judged.no_certificate == _DIFFERS:
+    if unwrapper.is_estimated or unwrapper.has_other_rule or judged.no_certificate == _DIFFERS:
         move_boundaries(judged, varied_inputs(judged))
-    return judged, trees, []
+    return judged, trees, notes
 
 
 def _with_custom_code(inside: Estimator, trees: bench.Trees | None, name: str) -> Searchable:
@@ -100,7 +103,7 @@ def _as_black_box(model: Estimator, seeds: Tensor) -> tuple[Estimator, float]:
 def _why_no_certificate(unwrapper: Unwrapper, rule: Response) -> str:
     """Empty only where `predict` is known to follow scores that have bounds."""
     kinds = set(map(type, rule.raw.modules()))
-    if kinds & {Queried, Kernel}:
+    if any(issubclass(kind, Opaque | Kernel) for kind in kinds):
         return ONLY_LINEAR
     if unwrapper.is_estimated:
         return "its probabilities come from libsvm's iteration, which cannot be bounded"

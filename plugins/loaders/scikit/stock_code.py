@@ -1,4 +1,4 @@
-"""Whether an estimator answers with scikit-learn's code alone. Any other code may do anything."""
+"""Whether an estimator answers with its library's code alone. Any other code may do anything."""
 
 import re
 from inspect import getattr_static
@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from ..boosted import boosters
+
+_STOCK_MODULES = ("sklearn.", "xgboost.", "lightgbm.", boosters.__name__)
 _ANSWERS = frozenset({"predict", "predict_proba", "decision_function", "transform"})
 _BOOKKEEPING = frozenset({"__dict__", "__weakref__"})
 """What Python adds to a class of its own accord."""
@@ -46,7 +49,7 @@ def held_classifier(wrapper: Any) -> Any:
 
 
 def _is_own(code: Any) -> bool:
-    return str(getattr(code, "__module__", "")).startswith("sklearn.")
+    return str(getattr(code, "__module__", "")).startswith(_STOCK_MODULES)
 
 
 def _is_code(member: Any) -> bool:

@@ -1,6 +1,8 @@
 """The nodes of scikit-learn's trees, forests and boosting, on the classifier's own columns."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,32 +16,65 @@ _FORESTS = (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier)
 class Nodes:
     column: np.ndarray
     threshold: np.ndarray
+    """The highest value that goes left."""
     children: np.ndarray
     """[nodes, 2]. A leaf is its own child twice."""
     value: np.ndarray
     codes: np.ndarray
-    """[nodes, 8]: a bit for each code that goes left. All 0 where the threshold decides."""
+    """Of objects: the codes that go left, or None where the threshold decides."""
     missing_left: np.ndarray
     """Whether NaN goes left."""
+    as_missing: np.ndarray
+    """[nodes, k]: numbers that go where NaN does."""
+
+    @cached_property
+    def is_coded(self) -> np.ndarray:
+        return np.array([codes is not None for codes in self.codes])
+
+    @cached_property
+    def splits(self) -> np.ndarray:
+        """The nodes that are no leaves."""
+        return np.flatnonzero(self.children[:, 0] != np.arange(len(self.column)))
 
     def goes_left(self, at: np.ndarray, values: np.ndarray, precision: type) -> np.ndarray:
         """For the nodes `at` [n], and values [..., n] of their columns."""
-        left = values.astype(precision) <= self.threshold[at]
-        if (coded := self.codes[at].any(1)).any():
-            code = np.nan_to_num(values[..., coded], nan=255).astype(int)
-            left[..., coded] = self.codes[at[coded], code // 32] >> code % 32 & 1
-        return np.where(np.isnan(values), self.missing_left[at], left)
+        values = values.astype(precision)
+        left = values <= self.threshold[at]
+        for place in np.flatnonzero(self.is_coded[at]):
+            left[..., place] = np.isin(np.floor(values[..., place]), self.codes[at[place]])
+        is_missing = np.isnan(values) | (values[..., None] == self.as_missing[at]).any(-1)
+        return np.where(is_missing, self.missing_left[at], left)
 
 
 def nodes_of(classifier: Any, multilabel: bool) -> tuple[Nodes, np.ndarray] | None:
     """All the trees as one, and their roots. None for another kind of model."""
-    if not (trees := _trees(classifier, multilabel)):
-        return None
+    trees = _trees(classifier, multilabel)
+    return join_trees(trees) if trees else None
+
+
+def join_trees(trees: Sequence[Nodes]) -> tuple[Nodes, np.ndarray]:
     sizes = [len(one.column) for one in trees]
     roots = np.cumsum([0, *sizes[:-1]])
     joined = {f.name: np.concatenate([getattr(t, f.name) for t in trees]) for f in fields(Nodes)}
     joined["children"] += np.repeat(roots, sizes)[:, None]
     return Nodes(**joined), roots
+
+
+def children_of(left: np.ndarray, right: np.ndarray, is_leaf: np.ndarray) -> np.ndarray:
+    return np.where(is_leaf, np.arange(len(left)), [left, right]).T
+
+
+def code_sets(count: int, sets: Mapping[int, Any]) -> np.ndarray:
+    """`Nodes.codes` for `count` nodes, from the codes of those that have any."""
+    codes = np.full(count, None, object)
+    for node, its in sets.items():
+        codes[node] = np.asarray(its, np.int64)
+    return codes
+
+
+def set_bits(words: np.ndarray) -> np.ndarray:
+    """The members of a bitset in 32-bit words."""
+    return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
 
 
 def _trees(model: Any, multilabel: bool) -> list[Nodes]:
@@ -74,20 +109,26 @@ def _share_of(booster: Any, output: int) -> np.ndarray:
 
 def _plain(member: Any, value: np.ndarray) -> Nodes:
     own = member.tree_
-    children = _children(own.children_left, own.children_right, own.children_left < 0)
-    codes, missing_left = np.zeros((len(value), 8), np.uint32), own.missing_go_to_left == 1
-    return Nodes(own.feature.clip(0), own.threshold, children, value, codes, missing_left)
+    return Nodes(
+        column=own.feature.clip(0),
+        threshold=own.threshold,
+        children=children_of(own.children_left, own.children_right, own.children_left < 0),
+        value=value,
+        codes=code_sets(len(value), {}),
+        missing_left=own.missing_go_to_left == 1,
+        as_missing=np.zeros((len(value), 0)),
+    )
 
 
 def _binned(predictor: Any, share: np.ndarray) -> Nodes:
-    own = predictor.nodes
-    codes, coded = np.zeros((len(own), 8), np.uint32), own["is_categorical"] == 1
-    codes[coded] = predictor.raw_left_cat_bitsets[own["bitset_idx"][coded]]
-    children = _children(own["left"], own["right"], own["is_leaf"] == 1)
-    value = own["value"][:, None] * share
-    missing_left = own["missing_go_to_left"] == 1
-    return Nodes(own["feature_idx"], own["num_threshold"], children, value, codes, missing_left)
-
-
-def _children(left: np.ndarray, right: np.ndarray, is_leaf: np.ndarray) -> np.ndarray:
-    return np.where(is_leaf, np.arange(len(left)), [left, right]).T
+    own, bitsets = predictor.nodes, predictor.raw_left_cat_bitsets
+    coded = np.flatnonzero(own["is_categorical"]).tolist()
+    return Nodes(
+        column=own["feature_idx"],
+        threshold=own["num_threshold"],
+        children=children_of(own["left"], own["right"], own["is_leaf"] == 1),
+        value=own["value"][:, None] * share,
+        codes=code_sets(len(own), {at: set_bits(bitsets[own["bitset_idx"][at]]) for at in coded}),
+        missing_left=own["missing_go_to_left"] == 1,
+        as_missing=np.zeros((len(own), 0)),
+    )

@@ -12,11 +12,12 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import bench
 
 from .missing_values import turns_at_gaps
+from .plain_splits import with_plain_splits
 from .preprocessing import Preprocessing
-from .tree_nodes import nodes_of
+from .tree_nodes import Nodes, nodes_of
 
-_HALVINGS = 36
-"""Enough to end at two neighbours in float32, so that a value on a threshold keeps its side."""
+_HALVINGS = 32
+"""Of the list of all float32 numbers. It ends at two neighbours, so thresholds are exact."""
 _CHECKS = 32
 
 GoesLeft = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -26,19 +27,26 @@ def trees_of(classifier: Any, before: Preprocessing, multilabel: bool) -> bench.
     """None for other models, and where a step mixes features or does not keep their order."""
     if not before.can_be_probed or (found := nodes_of(classifier, multilabel)) is None:
         return None
-    (nodes, roots), inputs = found, before.inputs
-    binned = isinstance(classifier, HistGradientBoostingClassifier)
-    if binned:  # it encodes its categories itself
-        own = SimpleNamespace(transform=partial(classifier._preprocess_X, reset=False))
-        before = Preprocessing(inputs, [*before.steps, own])
-    goes_left = partial(nodes.goes_left, precision=np.float64 if binned else np.float32)
-    splits = np.flatnonzero(nodes.children[:, 0] != np.arange(len(nodes.column)))
-    start, column = before(before.base)[0], nodes.column
-    feature = (np.nan_to_num(before.raised - start, nan=1) != 0).argmax(0)[column]
-    threshold, children = np.full(len(feature), np.inf, np.float32), nodes.children.copy()
-    table = inputs.table
+    if not isinstance(classifier, HistGradientBoostingClassifier):
+        return on_inputs(*found, before, np.float32)
+    # It encodes its categories itself.
+    own = SimpleNamespace(transform=partial(classifier._preprocess_X, reset=False))
+    return on_inputs(*found, Preprocessing(before.inputs, [*before.steps, own]), np.float64)
+
+
+def on_inputs(
+    nodes: Nodes, roots: np.ndarray, before: Preprocessing, precision: type
+) -> bench.Trees | None:
+    """`before` gives the columns that the nodes test, and they compare in `precision`."""
+    inputs, table, start = before.inputs, before.inputs.table, before(before.base)[0]
     owner = np.arange(inputs.width) if table is None else table.owner.numpy()
     is_category = owner < 0 if table is None else table.is_category.numpy()[owner]
+    source = (~np.isclose(before.raised, start, 0, 0, equal_nan=True)).argmax(0)
+    on_numbers = nodes.splits[~is_category[source[nodes.column[nodes.splits]]]]
+    nodes = with_plain_splits(nodes, on_numbers, precision)
+    goes_left = partial(nodes.goes_left, precision=precision)
+    splits, column, feature = nodes.splits, nodes.column, source[nodes.column]
+    threshold, children = np.full(len(feature), np.inf, np.float32), nodes.children.copy()
 
     at = splits[~is_category[feature[splits]]]
     low_is_left = goes_left(at, start[column[at]])
@@ -121,8 +129,18 @@ def _bisect(
     low, high = before.inputs.low.numpy()[feature], before.inputs.high.numpy()[feature]
     lowest = side(low)
     never = side(high) == lowest
+    low, high = _rank(low), _rank(high)
     for _ in range(_HALVINGS):
-        middle = low / 2 + high / 2
-        stays = side(middle) == lowest
+        middle = (low + high) // 2
+        stays = side(_ranked(middle)) == lowest
         low, high = np.where(stays, middle, low), np.where(stays, high, middle)
-    return np.where(never, np.inf, low)[same.ravel()]
+    return np.where(never, np.inf, _ranked(low))[same.ravel()]
+
+
+def _rank(values: np.ndarray) -> np.ndarray:
+    """Each one's place among the float32 numbers, counted from 0."""
+    return np.sign(values).astype(np.int64) * np.abs(values).view(np.int32)
+
+
+def _ranked(ranks: np.ndarray) -> np.ndarray:
+    return np.sign(ranks).astype(np.float32) * np.abs(ranks).astype(np.int32).view(np.float32)

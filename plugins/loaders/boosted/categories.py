@@ -1,0 +1,39 @@
+"""The user's columns that a boosted model takes as categories."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+import bench
+
+from .model import Categorical
+
+Column = str | int
+"""Its name, or its position for a model that was fitted on an array."""
+
+
+def as_categoricals(frame: pd.DataFrame, columns: Mapping[Column, Categorical]) -> pd.DataFrame:
+    """With the pandas type that the model was fitted on, which a CSV file does not keep."""
+    for name, column in columns.items():
+        if not column.in_pandas or name not in frame:
+            continue
+        cells = frame[name]
+        if column.values is not None:
+            frame = frame.assign(**{str(name): _with_values(cells, column.values)})
+        elif not (isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind in "fiub"):
+            raise bench.BenchError(
+                f"The model does not say which code each category of {name} has. XGBoost stores "
+                "that since version 3.1, and only for ASCII text. Give a data frame or a Parquet "
+                f"file in which {name} is a pandas Categorical, as it was in training."
+            )
+    return frame
+
+
+def _with_values(cells: pd.Series, known: pd.Index) -> pd.Categorical:
+    """A value that the model does not know is kept, so that its library decides on it."""
+    values = cells.astype(object)
+    codes = known.get_indexer(values)
+    if len(unknown := values[(codes < 0) & values.notna()].unique()):
+        known = known.append(pd.Index(list(unknown)))
+        codes = known.get_indexer(values)
+    return pd.Categorical.from_codes(codes, known)

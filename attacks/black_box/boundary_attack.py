@@ -3,6 +3,8 @@
 Random steps that must keep evading alternate with tries at a smaller radius.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,8 @@ from bench import Problem
 from ..batches import choose
 from ..driver import Best
 from .decision_based import RayState, ResumedLoop, not_under_eps, query, random_radius
+from .proposals import Proposals
+from .queried_sample import Found, QueriedSample, Request, Run
 from .square import proposals_for
 
 _FIRST_STRIDE = 0.5
@@ -40,3 +44,26 @@ def boundary_attack(problem: Problem, queries: int, memory: dict[str, Tensor]) -
         if step % 2:
             s.stride = (s.stride * torch.where(evades, 1.5, 0.9)).clamp(1e-3, 0.5)
     return loop.best()
+
+
+def boundary_run(
+    sample: QueriedSample, proposals: Proposals, at: Found, queries: int
+) -> Run[Found]:
+    """For one sample under a limit on queries. Half of a step's proposals are drawn inwards."""
+    count, stride = sample.at_once, _FIRST_STRIDE / 2
+    origins, inward = sample.origins(count), torch.arange(count, device=at.point.device) % 2 == 0
+    for step in range(math.ceil(queries / count)):
+        draws = sample.uniform(count, proposals.draws + 1)
+        ball, share = sample.ball.within(at.length), 0.5 ** (1 + step % 8)
+        points = proposals.propose(ball, at.point.expand_as(origins), origins, share, draws)
+        points = points.reshape(origins.shape)
+        points[0] = at.point[0]
+        radii = (at.length * (1 - stride * draws[:, -1] * inward)).clamp_min(sample.goal)
+        points = sample.project(points, radii.floor() if ball.counts else radii)
+        answers = yield Request("boundary", points)
+        stride = min(max(stride * (1.5 if answers.evades[inward].any() else 0.8), 1e-2), 0.5)
+        if answers.evades.any():
+            at = Found.among(
+                points, answers, -answers.lengths.masked_fill(~answers.evades, math.inf)
+            )
+    return at

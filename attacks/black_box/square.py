@@ -14,6 +14,7 @@ from ..batches import all_rows, by_norm, choose, per_sample, rows_where
 from ..driver import Best, Loop, State, once_evaded
 from ..losses import Loss, wrongness
 from .proposals import FeatureProposals, Proposals
+from .queried_sample import Found, QueriedSample, Request, Run
 from .sparse_rs import Patches, Pixels
 from .square_windows import L2Windows, LinfWindows
 
@@ -100,6 +101,36 @@ def square_search(
     queries -= tries + 1  # for the first two calls, and the last step's overrun
     finished = once_evaded(problem)
     return random_search(problem, loss, start, propose, draws, queries, finished, tries)
+
+
+def square_run(
+    sample: QueriedSample, windows: Proposals, at: Found, radius: float, queries: int, first: int
+) -> Run[Found]:
+    """For one sample under a limit on queries, from the schedule's query number `first`.
+
+    A step's proposals that each gain are also tried together, so that few of its queries are lost.
+    """
+    ball, count = sample.ball.within(radius), sample.at_once
+    origins = sample.origins(count)
+    for query in range(first, first + queries, count):
+        share, draws = window_share(query % _LAST_WINDOW), sample.uniform(count, windows.draws + 1)
+        points = windows.propose(ball, at.point.expand_as(origins), origins, share, draws)
+        points = points.reshape(origins.shape)
+        if float(at.answers.margin) > 0 and sample.is_continuous:
+            # Square keeps to the ball's surface, where a detector may reject everything.
+            points[:2] = at.point.lerp(origins[:2], per_sample(draws[:2, -1] ** 2, points))
+        answers = yield Request("square", points)
+        merits = answers.merit()
+        gains, found = merits > at.merit(), Found.among(points, answers, merits)
+        if int(gains.sum()) > 1:
+            together = sample.project(at.point + (points[gains] - at.point).sum(0), radius)
+            joint = Found(together, (yield Request("square", together)))
+            found = max(found, joint, key=Found.merit)
+        if found.merit() >= at.merit() or sample.problem.target.randomised:
+            at = found
+        if at.evades and radius > sample.goal:
+            break
+    return at
 
 
 def random_search(

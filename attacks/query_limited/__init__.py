@@ -1,0 +1,1 @@
+"""`worst-case` and `minimal` under a hard limit on queries, for a model without gradients."""

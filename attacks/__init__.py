@@ -24,6 +24,7 @@ _ensemble = partial(
     gradients=False,
     transfers=False,
     thorough=True,
+    rations=True,
 )
 
 
@@ -111,6 +112,7 @@ def register_attacks() -> list[Attack]:
             run=roc,
             params=EffortParams,
             goal="least-margin",
+            rations=False,
             pools=True,
             races=True,
             column=False,

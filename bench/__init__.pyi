@@ -15,12 +15,15 @@ from .data.tabular.from_frames import dataset_from_frames as dataset_from_frames
 from .entry import Params as Params
 from .errors import BenchError as BenchError
 from .errors import NotApplicable as NotApplicable
+from .errors import OutOfQueries as OutOfQueries
+from .errors import Refused as Refused
 from .evaluation import evaluate as evaluate
 from .evidence.statistics import holm as holm
 from .evidence.statistics import paired_interval as paired_interval
 from .hardening.from_python import harden as harden
 from .knowledge.knowledge import Knowledge as Knowledge
 from .model.classifier import Classifier as Classifier
+from .model.queried.function import Function as Function
 from .model.signature import Signature as Signature
 from .plugin.entries import Attack as Attack
 from .plugin.entries import Certifier as Certifier

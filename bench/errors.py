@@ -14,6 +14,14 @@ class NotApplicable(BenchError):
     """A certifier or the audit cannot handle this system. The cause is shown; the rest goes on."""
 
 
+class Refused(BenchError):
+    """A request did not reach the model, so its inputs do not count as queries."""
+
+
+class OutOfQueries(BenchError):
+    """A call would pass the limit on queries. Nothing of it was sent."""
+
+
 @contextmanager
 def exit_is_an_error() -> Iterator[None]:
     """Or a `sys.exit(0)` in a plugin or a model would pass for a finished run."""

@@ -21,6 +21,7 @@ from ..black_box.enumeration import enumerate_inputs
 from ..black_box.grid import grid_search
 from ..black_box.trees import has_trees, search_trees
 from ..gradient.deepfool import deepfool
+from ..query_limited.race import shrink_distances
 from .class_choice import classes_worth_trying
 from .minimal_moves import Moves
 from .objectives import correct
@@ -65,6 +66,8 @@ def minimal(problem: Problem) -> Tensor:
         for severity in range(1, problem.ball.severities + 1):
             part = problem.subset(rows).within(problem.x.new_full((len(rows),), severity))
             enumerate_inputs(part, len(problem.ball.kinds))
+    elif (queries := problem.target.queries_left) is not None:
+        shrink_distances(problem, queries)
     elif len(rows):
         _minimise(problem.subset(rows))
     return problem.target.evading(problem.x)

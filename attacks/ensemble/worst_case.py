@@ -11,6 +11,7 @@ from bench import BenchError, FiniteBall, Output, Params, Problem
 from ..batches import radii, rows_where
 from ..black_box.enumeration import enumerate_inputs
 from ..black_box.trees import has_trees
+from ..query_limited.race import spend_queries
 from .near_misses import NearMisses
 from .objectives import Evasion, Expectation
 from .scheduler import (
@@ -74,6 +75,8 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
             raise BenchError(f"the search {search.name} does not work here. Leave it out")
     if isinstance(problem.ball, FiniteBall):
         return enumerate_inputs(problem)
+    if (queries := problem.target.queries_left) is not None:
+        return spend_queries(problem, queries)
     objective: Evasion | Expectation
     if problem.target.randomised:
         objective = Expectation(problem)

@@ -230,7 +230,9 @@ def _layer_parts(layer: nn.Module, private: bool) -> Parts:
     parts: Parts = dict(layer.named_children())
     parts["weights"] = [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
     parts["hooks"] = [hook for table in hooks for hook in table.values()]
-    if package_of(layer) != "bench" and not isinstance(layer, torch.fx.GraphModule):
+    if package_of(layer) == "bench":  # a wrapper names what it holds of the user's
+        parts |= getattr(layer, "user_values", {})
+    elif not isinstance(layer, torch.fx.GraphModule):
         for key, part in vars(layer).items():
             if key not in _TORCHS_BOOKKEEPING and (private or not key.startswith("_")):
                 parts[key] = part

@@ -56,6 +56,7 @@ def init(
     from ..run.datasets import load_dataset
     from ..run.job import prepare
     from ..run.plugin_selection import checked_registry
+    from ..run.queries.log_place import LogPlace
     from ..runtime.progress import say
 
     percent = None if floor is None else parse_floor(floor)
@@ -71,7 +72,8 @@ def init(
         raise BenchError("A baseline holds one run. Give one --seed.")
     flags.pop("set", None)
     registry = checked_registry(settings)
-    job = prepare(settings, registry, load_dataset(settings, registry))  # refuses what a run would
+    dataset = load_dataset(settings, registry)
+    job = prepare(settings, registry, dataset, answers=LogPlace())  # refuses what a run would
     if percent is not None:
         refuse_without_radius(list(job.threat.radii))
     packages = requirements(settings, registry)

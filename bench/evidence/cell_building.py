@@ -42,6 +42,8 @@ def cells_of(records: pd.DataFrame, evidence: pd.DataFrame, manifest: Manifest) 
             if (skip.model, skip.defense) == (row.model, row.defense)
         }
         clean = _cell(clean_key(row), groups.get(clean_key(row)[2:]), samples)
+        if counted := manifest.queries.get(row.model):
+            clean = replace(clean, forward=clean.forward + counted.before_attacks)
         cells[clean.key] = clean
         for eps in manifest.cell_radii:
             attacked = []

@@ -135,6 +135,15 @@ class Skipped(BaseModel):
     reason: str
 
 
+class QueryCount(BaseModel):
+    """The inputs that were sent to a model that can only be called."""
+
+    sent: int
+    before_attacks: int
+    """Those of them that probed it and fitted its defences."""
+    limit: int | None = None
+
+
 class Manifest(BaseModel):
     format: int = RUN_FORMAT
     bench_version: str
@@ -185,6 +194,8 @@ class Manifest(BaseModel):
     skipped: list[Skipped]
     shards: list[str]
     """The record files that make up the table."""
+    queries: dict[str, QueryCount] = {}
+    """By model."""
     hardening: dict[str, Any] | None = None
     """In a run of `bench harden`: the models `before` and `after`, and how `after` was made."""
 
@@ -193,6 +204,11 @@ class Manifest(BaseModel):
         """The defended rows, or else the undefended. After hardening, only the new model's."""
         rows = [r for r in self.rows if not self.hardening or r.model == self.hardening["after"]]
         return [row for row in rows if row.defense != NO_DEFENSE] or rows
+
+    @property
+    def query_limit(self) -> int | None:
+        """For each sample."""
+        return self.protocol.get("queries")
 
     @property
     def has_curve(self) -> bool:

@@ -51,6 +51,8 @@ RECORD = pa.schema(
         ("evasion", pa.binary()),
         ("search", _TEXT),
         ("holds", pa.float64()),
+        ("queries_spent", pa.float64()),
+        ("cut_short", _TEXT),
         # float32 [severities, kinds, 2]: the chances of being rejected, and of being evaded.
         ("by_kind", pa.binary()),
     ]

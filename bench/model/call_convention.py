@@ -15,6 +15,7 @@ from ..data.unsupported import PER_PIXEL, SEVERAL_INPUTS, TEXT
 from ..errors import BenchError, describe
 from ..runtime.memory import is_out_of_memory, suppress_unless_out_of_memory
 from ..runtime.seeding import seeded
+from ..search.meter import is_limited
 from .classifier import Classifier
 from .copying import private_copy, refusing_training_layers
 from .logits import form_of, mask_of, output_of, scores_in
@@ -46,7 +47,8 @@ def as_classifier(
                 f"The model has {count} outputs, but the data has {len(labels.names)} labels. "
                 "Use the model that belongs to this data, or name one label for each output."
             )
-        refuse_state(network, x)
+        if not is_limited(network):  # its first queries have shown that
+            refuse_state(network, x)
         form = form_of(network, x, labels.exclusive)
         scores, margin = output_of(network, x.clone(), form)
         classifier = Classifier(network, form, one_logit=one_logit).eval()
@@ -121,7 +123,7 @@ def returned_by(network: nn.Module, x: Tensor) -> Any:
     except Exception as error:
         raise BenchError(
             f"The model fails on float32 inputs of shape {tuple(x.shape)} ({describe(error)}"
-            f"{_where(error)}). {_likely_fix(x, error)}"
+            f"{where_it_failed(error)}). {_likely_fix(x, error)}"
         ) from error
 
 
@@ -168,7 +170,7 @@ def refuse_detections(returned: Any) -> None:
         raise BenchError(f"The model returns boxes for each image. {PER_PIXEL}")
 
 
-def _where(error: Exception) -> str:
+def where_it_failed(error: Exception) -> str:
     """The last line of the model's own code that ran."""
     libraries = (Path(torch.__file__).parent, Path(__file__).parents[1])
     own = [

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import BenchError
+from ..search.meter import is_limited
 from ..threat.output import Output, as_output
 from .final_activation import FinalActivationTracker, Squash
 from .torchscript_last_steps import LastSteps, has_script
@@ -130,6 +131,7 @@ def form_of(network: nn.Module, x: Tensor, exclusive: bool = True) -> Form:
     if not in_unit_interval(seen) or (seen == seen[0]).all():
         return "logits"
     # Confident sigmoids sum to 1 as well, but only on the samples, and not between them.
+    x = x[:2] if is_limited(network) else x
     sums = torch.cat([scores, _answer(network, x.lerp(x.roll(1, 0), 0.5)).scores]).sum(1)
     sums_to_one = scores.shape[1] > 1 and bool(((sums - 1).abs() < _OFF_ONE).all())
     return "distribution" if sums_to_one and exclusive else "probabilities"
@@ -141,6 +143,8 @@ def in_unit_interval(scores: Tensor) -> bool:
 
 def on_wild_inputs(network: nn.Module, x: Tensor) -> list[Tensor]:
     """The network's scores far outside any domain, in batches of the shape of `x`."""
+    if is_limited(network):  # they would be paid for, and a server may refuse them
+        return []
     noise = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
     try:
         return [_answer(network, scale * noise).scores for scale in (10, -10, 1e4, -1e4)]

@@ -26,6 +26,8 @@ _OUTPUTS_REMEMBERED = 32
 _TRIAL_STEPS = (1e-4, 1e-3, 1e-2, 5e-2)
 _LEAST_SHARE_OF_THE_PROMISE = 0.1
 
+RANDOM = "its answer to an input is random"
+
 _Loss = Callable[[Tensor], Tensor]
 
 
@@ -59,7 +61,7 @@ def probe(
     with torch.no_grad():
         first = _values(module, x)
         if _is_randomised(module, x):
-            findings["randomised"] = "its answer to an input is random"
+            findings["randomised"] = RANDOM
         elif _depends_on_batch(module, x, first):
             findings["batch-dependent"] = "a sample's output depends on the rest of its batch"
     gradient = _gradient(module, x, lambda output: labels.wrongness(output.scores, y))

@@ -65,6 +65,9 @@ class Attack(Entry):
     """Whether tables show its own accuracy. If not, it only adds to the worst case."""
     races: bool = False
     """Whether it runs `problem.searches`, those that `--search` names."""
+    rations: bool = False
+    """Whether it plans for `problem.target.queries_left`. Any other is cut off at that limit, so
+    it does not count as thorough there."""
     goal: Literal["evasion", "rejection", "least-margin"] = "evasion"
     """The last two run white-box on the rows that reject, and fill no column. A "rejection" attack
     runs with `--answer-within`, on a problem whose last class stands for a rejection. A

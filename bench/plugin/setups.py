@@ -57,6 +57,8 @@ class LoaderSetup:
     """Whether the user's checkpoint will be loaded into the judged module."""
     trusted: bool = False
     """`--trust-model`. Without it, refuse a file that could run code."""
+    sources: tuple[str, ...] = ()
+    """The text of each model and surrogate that the run names."""
 
 
 @dataclass(frozen=True, kw_only=True)

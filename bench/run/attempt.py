@@ -1,6 +1,7 @@
 """An attack's work on one shard, and the records and saved examples that its rulings make."""
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,22 @@ class Attempt:
                 columns["stand_in"] = ledger.most_used_stand_ins()
                 more = [self.columns(judge.rule(system, queries)) | {"shared": True}]
         columns |= self.columns(ruling) | {"search": searches.tolist()}
+        if system.meter and system.meter.limit is not None and shard.attack is not None:
+            columns["queries_spent"] = self._queries_spent(system)
+            columns["cut_short"] = (system.meter.failure or None) if own else None
         self.keep_perturbations(system, ruling)
         return [columns, *more], self._examples(ruling, system, source)
+
+    def _queries_spent(self, system: System) -> Tensor:
+        """[B]: for each sample of the block on average, when each fell or else in the end."""
+        ledger, watchers = self.ledger, self.shard.watchers
+        in_all = ledger.clock() if ledger.clock else len(self.block.x)
+        spent = torch.full_like(ledger.forward, in_all)
+        # A minimal attack's first evasion is not the one that counts.
+        if system.name in watchers and self.shard.eps < inf:
+            then = ledger.evaded_on[watchers.index(system.name)]
+            spent = torch.where(then >= 0, then, spent)
+        return spent.double() / len(self.block.x)
 
     def record_ruling(
         self, system: System, ruling: Ruling, knowledge: Knowledge | None

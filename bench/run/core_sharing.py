@@ -32,6 +32,8 @@ def processes_for(runner: ShardRunner, shards: Sequence[Shard], light: bool) -> 
     steps = sum(sizes) * runner.budget.steps * (1 if light else _HEAVY_STEP)
     if steps < _STEPS_WORTH_A_FORK or runner.device.type != "cpu" or not can_fork():
         return 1
+    if any(one.meter for one in systems):  # it is never copied, and one process counts for it
+        return 1
     if any(one.hides_gradients or not (one.differentiable and one.repeatable) for one in systems):
         return 1
     weights = 4 * max(sum(map(torch.numel, tensors_of(one.view.module))) for one in systems)

@@ -22,6 +22,8 @@ from .binding.signatures import bind
 from .datasets import draw_samples, task_name, with_rules
 from .model_loading import Models, factory_for, load_models
 from .plugin_selection import Plugins, select_plugins
+from .queries.log_place import LogPlace
+from .queries.metering import with_meters
 from .settings.settings import Settings
 from .threat_settings import radii_of, threat_model, with_target, without_target_class
 
@@ -61,8 +63,12 @@ def prepare(
     dataset: Dataset,
     model: Any = None,
     surrogate: Any = None,
+    answers: LogPlace | None = None,
 ) -> Job:
-    """`model` and `surrogate` are given in Python; otherwise the settings name them."""
+    """`model` and `surrogate` are given in Python; otherwise the settings name them.
+
+    Without a place for `answers`, a model that can only be called is refused.
+    """
     # What needs no model comes first, so that a mistake in it is found before any training.
     plugins = select_plugins(settings, registry, dataset)
     radii = radii_of(dataset, settings, registry, (attack for attack, _ in plugins.attacks))
@@ -71,6 +77,7 @@ def prepare(
     factory = factory_for(with_rules(dataset, settings), settings, registry)
 
     models = load_models(factory, settings, plugins, model, surrogate)
+    models = with_meters(models, dataset, settings, answers)
     models, dataset, threat = _bind_data(models, dataset, threat, settings)
     threats = _threats_of_attacks(plugins, models, settings)
     if threat.exhaustive:  # a surrogate has nothing to add
@@ -151,8 +158,17 @@ def _threats_of_attacks(
 ) -> dict[str, list[str]]:
     has_surrogate = models.surrogates or any(map(models.factory.surrogate_name, models.tested))
     asked = settings.threat or (THREATS if has_surrogate else ("white-box",))
+    named = {name.lower() for name in settings.attack}
+
+    def runs(attack: Attack, threat: str) -> bool:
+        if threat == "transfer":
+            return _transfers(attack)
+        # Under a limit, `all` does not spread the queries over attacks that would each get few.
+        is_spared = models.factory.queries and attack.name.lower() not in named
+        return not is_spared or (attack.rations and attack.pools)
+
     return {
-        attack.name: [t for t in THREATS if t in asked and (t == "white-box" or _transfers(attack))]
+        attack.name: [threat for threat in THREATS if threat in asked and runs(attack, threat)]
         for attack, _ in plugins.attacks
     }
 

@@ -17,6 +17,7 @@ from .certifiable import certifiable_rows
 from .datasets import task_name
 from .devices import hardware
 from .job import Job
+from .queries.rations import query_shares
 from .settings.settings import Settings
 from .shard import Shard
 from .threat_settings import norm_info, radius_findings
@@ -35,6 +36,7 @@ def build_manifest(
     notes = [*dataset.notes, *(note for row in systems.rows for note in row.notes)]
     notes += [*factory.registry.problems, *systems.notes]
     notes += unused_settings(settings, job)
+    is_cut_off = factory.queries is not None and not threat.exhaustive
     return Manifest(
         bench_version=version(DISTRIBUTION),
         date=datetime.now(UTC).date().isoformat(),
@@ -54,6 +56,8 @@ def build_manifest(
             **dataset.domain.record,
             "target": None if threat.target is None else labels.names[labels.main[threat.target]],
             "budget": settings.budget,
+            "queries": factory.queries,
+            "query_shares": query_shares(shards),
             "seed": settings.only_seed,
             "reject_rate": factory.reject_rate,
             "draws": settings.draws,
@@ -86,7 +90,7 @@ def build_manifest(
                 title=attack.title or attack.name,
                 gradients=attack.gradients,
                 aware=attack.aware,
-                thorough=attack.thorough,
+                thorough=attack.thorough and (attack.rations or not is_cut_off),
                 column=attack.column and attack.goal == "evasion",
                 minimal=attack.minimal,
                 goal=attack.goal,

@@ -11,6 +11,7 @@ from ..plugin.registry import Registry
 from ..system.cpu_only import cpu_only
 from ..system.model_factory import LoadedModel, ModelFactory
 from .devices import device_for, device_named
+from .model_metadata import text_sources
 from .plugin_selection import Plugins
 from .settings.settings import Settings
 from .training_dispatch import train_on_cluster, train_side_by_side
@@ -44,6 +45,7 @@ def factory_for(dataset: Dataset, settings: Settings, registry: Registry) -> Mod
         device=device_named(settings.device),
         trainer=partial(train_on_cluster, address, settings.device) if address else None,
         trust_model=settings.trust_model,
+        sources=text_sources(settings, None, None),
         seed=settings.only_seed,
         reject_rate=settings.reject_rate[0],
         **settings.model_dump(include={"params", "batch_size", "draws"}),
@@ -54,6 +56,8 @@ def load_models(
     factory: ModelFactory, settings: Settings, plugins: Plugins, model: Any, surrogate: Any
 ) -> Models:
     """`model` and `surrogate` are what `bench.evaluate` takes. Otherwise the settings name them."""
+    named = model.model if isinstance(model, Checkpoints) else model
+    factory = replace(factory, sources=text_sources(settings, named, surrogate))
     if model is None:
         _train_ahead(factory, settings, plugins)
         tested = factory.load_all(settings.model, settings.weights or ())

@@ -88,6 +88,12 @@ def _schema(source: Any, registry: Registry) -> Schema | None:
         return loader.schema(source)
 
 
+def text_sources(settings: Settings, given: Any, surrogate: Any) -> tuple[str, ...]:
+    """The models and surrogates that are given as text."""
+    named = [*_sources(settings, given), *_listed(settings.surrogate or surrogate)]
+    return tuple(str(one) for one in named if isinstance(one, str | Path))
+
+
 def _sources(settings: Settings, given: Any) -> list[Any]:
     """`given` is what `bench.evaluate` takes as the model. Otherwise the settings name it."""
     return _listed(settings.model or given)

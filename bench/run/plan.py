@@ -8,6 +8,7 @@ from math import inf
 from ..entry import Params
 from ..evidence.manifest import NO_DEFENSE, Skipped, share_of_radius
 from ..plugin.entries import Attack, Certifier
+from ..search.meter import is_limited
 from ..system.system import System
 from ..threat.finite_ball import FiniteBall
 from ..threat.threat_model import ThreatModel
@@ -206,6 +207,9 @@ def _why_not(attack: Attack, source: System | None, row: System, threat_model: T
         return "there is no surrogate (give one with --surrogate)"
     if attack.gradients and not source.differentiable:
         return "the model gives no gradients"
+    is_cut_off = is_limited(source) and not (attack.rations or threat_model.exhaustive)
+    if is_cut_off and (attack.minimal or attack.goal != "evasion"):
+        return "it cannot keep to a limit on queries"
     if attack.minimal and source.info.draws:
         return _NO_NEAREST
     if attack.goal == "least-margin" and row.info.draws:

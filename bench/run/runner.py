@@ -1,7 +1,7 @@
 """Carries out a run: from data and models to a folder of records and tables."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,11 +15,15 @@ from ..report.table_files import write_tables
 from ..runtime.cores import threads_for
 from ..runtime.progress import quietly, warn
 from ..storage.run_folder import Discard, Recheck, RunFolder, default_folder
+from ..storage.seeds_folder import SeedsFolder
 from .core_sharing import all_light
+from .datasets import task_name
 from .exporting import draft_files, refuse_taken_names, write_files
 from .job import Job, prepare
 from .manifest_builder import build_manifest
 from .plan import plan_shards
+from .queries.log_place import LogPlace, Stale
+from .queries.rations import query_counts, with_rations
 from .resume_checks import changed_examples, with_answers
 from .settings.settings import Settings
 from .shard_dispatch import run_shards, shard_runner_for
@@ -37,11 +41,35 @@ def run(
     place: Callable[[Manifest, Recheck], RunFolder] | None = None,
 ) -> Result:
     """Prepares the job and runs it."""
-    with quietly(settings.quiet):
-        job = prepare(settings, registry, dataset, model, surrogate)
-    for sentence in unused_settings(settings, job):
-        warn(sentence)
-    return run_job(settings, job, scratch, replace_another, place)
+    arguments = registry, dataset, model, surrogate
+    with closing(
+        _place_for_answers(settings, registry, scratch, replace_another, place)
+    ) as answers:
+        with quietly(settings.quiet):
+            job = prepare(settings, *arguments, answers)
+        for sentence in unused_settings(settings, job):
+            warn(sentence)
+        try:
+            return run_job(settings, job, scratch, replace_another, place, answers)
+        except Stale:  # its queries were spent on the run that this one replaces
+            settings = settings.model_copy(update={"overwrite": True, "out": answers.folder})
+        finally:
+            for meter in filter(None, (row.meter for row in job.systems.rows)):
+                meter.release()
+    return run(settings, *arguments, scratch, replace_another, place)
+
+
+def _place_for_answers(
+    settings: Settings, registry: Registry, scratch: Path | None, replace_another: bool, place: Any
+) -> LogPlace:
+    out, task = settings.out, task_name(settings, registry)
+    if scratch:
+        return LogPlace()
+    if place:
+        if not out:
+            return LogPlace(refusal="With several seeds, it needs a folder. Give --out DIR.")
+        out = SeedsFolder(out).of(settings.only_seed).path
+    return LogPlace(out, task, settings.overwrite, replace_another)
 
 
 def run_job(
@@ -50,6 +78,7 @@ def run_job(
     scratch: Path | None = None,
     replace_another: bool = False,
     place: Callable[[Manifest, Recheck], RunFolder] | None = None,
+    answers: LogPlace | None = None,
 ) -> Result:
     """`scratch` is a folder to work in that nobody will read.
 
@@ -57,19 +86,23 @@ def run_job(
     `place` chooses the folder, for a run that is one of several.
     """
     shards, skipped = plan_shards(job)
+    shards = with_rations(job, shards)
     manifest = build_manifest(settings, job, shards, skipped)
     manifest = manifest.model_copy(update={"hardening": job.hardening})
     runner = shard_runner_for(settings, job, stored=not scratch)
     light = all_light(runner)
-    if not scratch:
+    log = answers.log if answers else None
+    if log:  # which has checked already that the model is the same
+        manifest.fingerprints["log of answers"] = log.fact("id")
+    elif not scratch:
         with threads_for(light):
             manifest = with_answers(manifest, job)
 
     def recheck(folder: RunFolder) -> str:
         with threads_for(light):
-            return changed_examples(job, shards, folder)
+            return "" if log else changed_examples(job, shards, folder)
 
-    out, task = scratch or settings.out, manifest.protocol["task"]
+    out, task = scratch or settings.out or (answers and answers.folder), manifest.protocol["task"]
     discard: Discard = "another run" if replace_another else "nothing"
     if settings.overwrite:
         discard = "any run"
@@ -84,8 +117,14 @@ def run_job(
         else:
             folder = RunFolder(out) if out else default_folder(task, manifest, recheck)
         refuse_taken_names(drafts, folder.path, manifest.rows)
+        if answers and answers.resumed and replace_another and folder.conflict(manifest, recheck):
+            raise Stale
         stack.enter_context(folder.claimed(manifest, recheck, discard))
-        run_shards(shards, runner, job.factory.dataset.test, folder, manifest, settings)
+        try:
+            run_shards(shards, runner, job.factory.dataset.test, folder, manifest, settings)
+        finally:
+            if counts := query_counts(job):
+                folder.note_queries(counts)
         systems = {(row.info.model, row.info.defense): row.eval() for row in job.systems.rows}
         result = replace(Result.load(folder.path), _systems=systems)
         if not scratch:

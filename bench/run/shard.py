@@ -39,6 +39,10 @@ class Shard:
     """Those that a minimal attack is told of. Its own ε is infinite."""
     replaces: tuple["Shard", ...] = ()
     """In a finite ball: the attacks' shards, whose cells it fills by trying every input."""
+    queries: int | None = None
+    """Under `--queries`: what its attack may send for the whole block, in each turn."""
+    reserve: int = 0
+    """What its judge may need after that."""
     start: int = 0
     stop: int = 0
 

@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ from .attempt import Attempt, Columns, Examples
 from .certifying import certify
 from .exhaustive import try_every_input
 from .goals import seeking_rejection, without_margin
+from .queries.rationed_attack import rationed, with_true_counts
 from .rate_sweep import left_to_attack
 from .shard import Block, Shard
 from .targets import Targets
@@ -63,6 +65,8 @@ class ShardRunner:
     most_perturbation_bytes: float
     """A shard whose perturbations take more keeps none of them."""
     device: torch.device
+    surrogates: dict[str, list[str]] = field(default_factory=dict)
+    """The names of each model's."""
     _targets: Targets = field(default_factory=Targets)
     _shrunk: dict[str, int] = field(default_factory=dict)
     """Batch sizes, by source, that running out of memory has brought down."""
@@ -82,6 +86,16 @@ class ShardRunner:
             self.knowledge.to(device)
 
     def run(self, shard: Shard, block: Block) -> Done:
+        meters = {meter for name in shard.rows if (meter := self.systems[name].meter)}
+        with ExitStack() as accounts:
+            for meter in meters:
+                accounts.enter_context(meter.booking_to(shard.name))
+            done = self._finished(shard, block)
+        if not meters:
+            return done
+        return done._replace(records=with_true_counts(done.records, meters, shard.name))
+
+    def _finished(self, shard: Shard, block: Block) -> Done:
         block = replace(block, x=block.x.to(self.device), y=block.y.to(self.device))
         usual = min(self.systems[name].batch_size for name in (shard.source, *shard.rows))
         watch = watching(*self.code_of(shard), history=self._history)
@@ -185,14 +199,20 @@ class ShardRunner:
         among, known = torch.ones_like(ledger.forward, dtype=torch.bool), ledger.origin
         if looser is not None:
             among, known = left_to_attack(source, *looser)
+        if shard.queries is not None and attack.rations and attack.goal == "evasion":
+            problem = replace(problem, surrogates=self._on_surrogates(attack, attempt, source))
         judged: Judged = source
         if attack.goal == "rejection":
             problem, judge, ledger, judged = seeking_rejection(problem, judge, source)
         elif attack.goal == "least-margin":
             judged = without_margin(source)
         self._running = ledger
+        run = attack.run
+        if source.meter and shard.queries is not None:
+            row = attempt.place_of(source) if attack.goal == "evasion" else 0
+            run = rationed(run, source.meter, shard, ledger, row)
         proposal = run_confirmed(
-            attack.run,
+            run,
             problem,
             judge=judge,
             ledger=ledger,
@@ -207,6 +227,18 @@ class ShardRunner:
         proposal = torch.where(per_sample(among, proposal), proposal, known)
         seconds = time.perf_counter() - started
         return replace(attempt, ledger=ledger, proposal=proposal, seconds=seconds)
+
+    def _on_surrogates(
+        self, attack: Attack, attempt: Attempt, source: System
+    ) -> tuple[Problem, ...]:
+        problems = []
+        for name in self.surrogates.get(source.info.model, ()):
+            surrogate = self.systems[name]
+            shard = replace(attempt.shard, threat="transfer", source=name, watchers=())
+            own = self._blank(shard, attempt.block, surrogate.batch_size)
+            target = self._targets.of(attack, own, surrogate, self.probe_inputs)[0]
+            problems.append(self._problem(attack, own, surrogate, target))
+        return tuple(problem for problem in problems if problem.target.differentiable)
 
     def _problem(self, attack: Attack, attempt: Attempt, source: System, target: Target) -> Problem:
         shard, block, judge = attempt.shard, attempt.block, attempt.judge

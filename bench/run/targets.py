@@ -44,6 +44,7 @@ class Targets:
             hides_gradients=source.hides_gradients,
             _stand_ins=source.stand_ins if attack.thorough and attack.aware else (),
             _rough=cache(partial(self._rough_view, view, judge, source, probe_inputs)),
+            _budget=source.meter,
         )
         # No second run can confirm an answer that depends on the batch.
         return target, alike and source.repeatable
@@ -52,6 +53,8 @@ class Targets:
         view = source.view
         if source.draws:  # a copy's own generator would repeat the judge's draws
             return view, False
+        if source.meter:
+            return view, True
         if source.scores_of not in self._fast:
             self._fast.clear()
             self._rough.clear()
@@ -65,7 +68,7 @@ class Targets:
     ) -> View | None:
         module, few = source.view.module, min(_ROUGH_TRIAL, judge.batch_size)
         honest = exact.differentiable and source.repeatable and not source.hides_gradients
-        if not (honest and judge.ball.moves_inputs) or source.stand_ins:
+        if not (honest and judge.ball.moves_inputs) or source.stand_ins or source.meter:
             return None
         if source.scores_of not in self._rough:
             self._rough[source.scores_of] = rough_copy(module, probe_inputs[:few])

@@ -18,10 +18,16 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     one_output = not any(row.info.signature and row.info.signature.scores for row in rows)
     by_rules = any(part.needs_knowledge for spec in plugins.defenses for part in spec.parts)
     any_rejects = any(row.info.rejects for row in rows)
+    running = [attack for attack, _ in plugins.attacks if job.threats[attack.name]]
+    only_rationed = job.factory.queries and running and all(one.rations for one in running)
+    only_rationed = only_rationed and not job.systems.surrogates
     reasons = {
         "attributes": (settings.attributes and not by_rules, "no defence goes by rules"),
         "answer_within": (settings.answer_within and not any_rejects, "no row rejects"),
-        "budget": (not (plugins.attacks or plugins.certifiers), "no attack or certifier runs"),
+        "budget": (
+            only_rationed or not (plugins.attacks or plugins.certifiers),
+            "--queries takes its place" if only_rationed else "no attack or certifier runs",
+        ),
         "compiler": (dataset.knowledge is None, "there are no rules"),
         "draws": (not any(row.info.draws for row in rows), "no row is randomised"),
         "image_size": (settings.image_size not in sides, "the inputs are used as they are"),
@@ -48,8 +54,14 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
         if attack.goal == "least-margin" and attack.name in settings.attack and not any_rejects:
             unused[f"--attack {attack.name}"] = "no row rejects"
     followed = {view.module for row in rows for view in row.stand_ins}
-    if not transfers and any(one.judged not in followed for one in job.systems.all_surrogates):
+    starts_there = job.factory.queries and any(attack.rations for attack, _ in plugins.attacks)
+    if not (transfers or starts_there) and any(
+        one.judged not in followed for one in job.systems.all_surrogates
+    ):
         unused["--surrogate"] = "no attack of this run uses the surrogate"
+    for attack, _ in plugins.attacks:
+        if job.factory.queries and attack.rations and attack.name in settings.params:
+            unused[f"--set {attack.name}.…"] = "--queries alone says how long it searches"
     for name in _not_running(settings, job):
         is_search = name in job.factory.registry.searches
         unused[f"--set {name}.…"] = f"{name} does not run{' by name' if is_search else ''}"

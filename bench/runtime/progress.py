@@ -30,9 +30,14 @@ def say(line: str) -> None:
     progress_console().print(line, soft_wrap=True)
 
 
-def warn(line: str) -> None:
+def tell(line: str) -> None:
+    """Prints a line even if the run is quiet."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-    console.print(f"warning: {line}", soft_wrap=True)
+    console.print(line, soft_wrap=True)
+
+
+def warn(line: str) -> None:
+    tell(f"warning: {line}")
 
 
 def with_progress(steps: Sequence[T], description: str) -> Iterable[T]:

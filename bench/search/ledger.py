@@ -1,7 +1,7 @@
 """The meter of an attack's passes, and the best of its queries for each sample."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -46,6 +46,10 @@ class Ledger:
         self.backward = torch.zeros_like(self.forward)
         self.evaded_after = self.forward.new_full((rows, samples), -1)
         """The forward passes that a sample had cost when it was first evaded, or −1."""
+        self.clock: Callable[[], int] | None = None
+        """Under a limit: the queries that the attack has spent so far, on all samples."""
+        self.evaded_on = self.evaded_after.clone()
+        """What the clock showed then."""
         self._earlier = torch.zeros_like(self.forward)
         """The forward passes before a sample's present search, which `evaded_after` leaves out."""
         self.found_with = torch.full_like(self.evaded_after, NO_STAND_IN)
@@ -184,5 +188,7 @@ class Ledger:
         newly = best.isfinite() & before.isinf()
         passes = self.forward - self._earlier
         self.evaded_after[row] = torch.where(newly, passes, self.evaded_after[row])
+        if self.clock is not None:
+            self.evaded_on[row] = self.evaded_on[row].masked_fill(newly, self.clock())
         self.found_with[row] = self.found_with[row].masked_fill(newly, stand_in)
         self._merit[row] = best

@@ -80,11 +80,16 @@ class Problem:
     for a randomised system."""
     searches: tuple[Search, ...] = ()
     """For an attack that `races`: each `Search` that `--search` names, its parameters bound."""
+    surrogates: "tuple[Problem, ...]" = ()
+    """Under `--queries`: the same samples on each surrogate, whose passes cost nothing."""
 
     def within(self, radii: Tensor) -> "Problem":
         """The problem with a smaller radius for each sample [B], which `target.evaded` goes by."""
         return replace(
-            self, ball=self.ball.within(radii), target=replace(self.target, _radii=radii)
+            self,
+            ball=self.ball.within(radii),
+            target=replace(self.target, _radii=radii),
+            surrogates=tuple(one.within(radii) for one in self.surrogates),
         )
 
     def accepting(self, thresholds: Tensor) -> "Problem":
@@ -101,4 +106,5 @@ class Problem:
             target=self.target.subset(rows),
             random=self.random.subset(rows),
             correct=None if self.correct is None else self.correct[rows],
+            surrogates=tuple(one.subset(rows) for one in self.surrogates),
         )

@@ -14,6 +14,7 @@ from ..threat.ball import per_sample
 from ..threat.output import Output, joined
 from .ledger import NO_STAND_IN, Ledger
 from .margin_ledger import MarginLedger
+from .meter import Meter
 from .trees import Trees
 from .view import View
 
@@ -56,6 +57,7 @@ class Target:
     """[B]: within which an evasion counts for `evaded`, if not the whole ball."""
     _thresholds: Tensor | None = None
     """For each of the ledger's samples, the margin that is shown as 0."""
+    _budget: Meter | None = None
 
     def __call__(self, x: Tensor, rows: Tensor | None = None) -> Output:
         """Scores and margin, which autograd can differentiate if `x` requires it."""
@@ -103,6 +105,14 @@ class Target:
     def differentiable(self) -> bool:
         """False if the model gives no gradients; `gradient` then returns zeros."""
         return self._view.differentiable
+
+    @property
+    def queries_left(self) -> int | None:
+        """Under `--queries`, for all samples together. A call beyond that raises `OutOfQueries`.
+
+        An input that was sent before is free, and a defence may send several for one.
+        """
+        return None if self._budget is None else self._budget.left
 
     @property
     def draws(self) -> int:

@@ -17,8 +17,10 @@ from ..cache.atomic_files import file_name, write_atomically
 from ..cache.dependencies import changed_source
 from ..cache.value_hash import value_digests
 from ..errors import BenchError
-from ..evidence.manifest import RUN_FORMAT, Manifest
+from ..evidence.manifest import RUN_FORMAT, Manifest, QueryCount
 from ..evidence.records import RECORD
+from ..search.answer_log import FILE_NAME as ANSWER_LOG
+from ..search.answer_log import remove_answer_log
 from . import ownership
 from .conflicts import continued, difference
 from .migrations import upgraded_manifest, upgraded_records
@@ -65,6 +67,11 @@ class RunFolder:
                 f"{self._manifest} is not a run's manifest, or is damaged. "
                 "Give another folder, or run again with --overwrite."
             ) from error
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a run has written more here than the answers to its probes."""
+        return self._manifest.exists() or self._holds_seeds
 
     @property
     def _holds_seeds(self) -> bool:
@@ -142,12 +149,19 @@ class RunFolder:
             manifest = continued(stored, manifest)
         for path in stale:
             path.unlink(missing_ok=True)
+        if discard != "nothing" and not manifest.protocol.get("queries"):
+            remove_answer_log(self.path / ANSWER_LOG)
+        write_atomically(self._manifest, manifest.model_dump_json(indent=1))
+
+    def note_queries(self, queries: dict[str, QueryCount]) -> None:
+        """Brings the manifest's counts up to date."""
+        manifest = self.manifest().model_copy(update={"queries": queries})
         write_atomically(self._manifest, manifest.model_dump_json(indent=1))
 
     def is_done(
         self, shard: str, with_examples: bool, samples: Iterable[int], code: Iterable[Any]
     ) -> bool:
-        """Whether the shard covers those samples, without an error. A damaged file does not.
+        """Whether the shard covers those samples, and ran to its end. A damaged file does not.
 
         Nor does one whose sources have changed: the files that it read, or what its `code` reaches.
         """
@@ -163,7 +177,8 @@ class RunFolder:
         if changed_source(sources_of(stored), value_digests(code)):
             return False
         covered = {*samples} <= {*stored["index"].to_pylist()}
-        return covered and stored["error"].null_count == len(stored)
+        whole = all(stored[name].null_count == len(stored) for name in ("error", "cut_short"))
+        return covered and whole
 
     def save(
         self,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 from torch import nn
 
@@ -143,6 +144,8 @@ def _cache_key(factory: ModelFactory, plain: System) -> str:
     dataset, ball = factory.dataset, factory.whole_ball
     norm = ball and [ball.norm, ball.params and ball.params.model_dump(), dataset.domain.record]
     key = digest(_fitted_to(factory, plain), host_digest(), plain.sources, norm)
+    if factory.queries:  # it is fitted from the run's own answers, so that its cost is the same
+        return digest(key, uuid4().hex)
     for split in [split for split in (dataset.train, dataset.val) if split] or [dataset.test]:
         samples = split.shuffled()[:_SAMPLES_IN_A_KEY]
         key = behaviour_key(key, answers_of(plain, samples, dataset.labels, factory.device))

@@ -14,12 +14,13 @@ from ..evidence.manifest import NO_DEFENSE, RowInfo, StandInInfo
 from ..knowledge.knowledge import Knowledge
 from ..model.call_convention import as_classifier
 from ..model.classifier import Classifier
-from ..model.probe import probe
+from ..model.probe import RANDOM, probe
 from ..model.stateless_check import refuse_state
 from ..plugin.rejector import Rejector, shares_scores
 from ..runtime.memory import fitting_batch_size, halving_until_it_fits
 from ..runtime.seeding import seeded
 from ..search.judge.verdict import decide, run_exactly
+from ..search.meter import meter_of
 from ..search.trees import Trees
 from ..threat.criterion import Criterion
 from ..views.bpda.discovery import find_stand_ins, following, own_gradient
@@ -30,6 +31,7 @@ from .system import System, WithOwnMargin
 
 _FIRST_BATCH = 64
 _PROBE_SAMPLES = 16
+_PAID_PROBE_SAMPLES = 2
 _OF_TREES = (
     "trees have none, and a search of their thresholds may miss evasions. See whether the worst "
     "case stays with --set worst-case.effort=4"
@@ -105,7 +107,8 @@ def give_trees(system: System, trees: Trees | None) -> None:
 
 
 def _probe_samples(factory: ModelFactory, batch_size: int) -> tuple[Tensor, Tensor]:
-    sample = factory.dataset.test[: min(_PROBE_SAMPLES, batch_size)]
+    count = _PAID_PROBE_SAMPLES if factory.queries else _PROBE_SAMPLES
+    sample = factory.dataset.test[: min(count, batch_size)]
     return sample.inputs().to(factory.device), sample.y.to(factory.device)
 
 
@@ -134,6 +137,11 @@ def probed_system(
         if "randomised" in found.findings and seeded_probe().behaviour != found.behaviour:
             # It has a generator of its own, so only its answers are compared.
             found = replace(found, behaviour=[])
+    if (meter := meter_of(classifier)) and meter.limit is not None:
+        # Its figures are those of a budget, and no gradient is missed.
+        findings = {code: seen for code, seen in found.findings.items() if code != "zero-gradients"}
+        findings |= {"randomised": RANDOM} if meter.randomised else {}
+        found = replace(found, findings=findings)
     seen = {
         "rejects": verdict.output.margin is not None,
         "draws": factory.draws if "randomised" in found.findings else 0,

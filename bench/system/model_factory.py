@@ -19,6 +19,7 @@ from ..evidence.manifest import Origin
 from ..model.checkpoint_files import file_and_key
 from ..model.checkpoints import load_weights
 from ..model.copying import deep_copy
+from ..model.queried.function import Function
 from ..plugin.entries import Model
 from ..plugin.loaded import Loaded
 from ..plugin.registry import Registry, parameters
@@ -27,7 +28,7 @@ from ..plugin.user_files import import_file
 from ..threat.ball import Ball
 from ..training.trained_models import Trainer, built_network, trained_network
 from .loader_calls import loaded_by, loader_of, refuse_unread
-from .model_function import load_function
+from .model_function import as_function, load_function
 from .origins import origin_of
 from .row_names import distinct
 
@@ -77,6 +78,10 @@ class ModelFactory:
     batch_size: int | None
     draws: int
     trust_model: bool = False
+    queries: int | None = None
+    """The limit for each sample, if there is one."""
+    sources: tuple[str, ...] = ()
+    """The text of each model and surrogate that the run names."""
     ball: Ball | None = None
     """The run's largest, at whose scale gradients are tested."""
     whole_ball: Ball | None = None
@@ -184,14 +189,21 @@ class ModelFactory:
                 source=source,
                 has_weights=has_weights,
                 trusted=self.trust_model,
+                sources=self.sources,
                 **self._shown(loader),
             )
             loaded = loaded_by(loader, setup)
             code = digest(loader.version, code_digest(loader.load), setup.params.model_dump())
             return LoadedModel(name=loaded.name, loaded=loaded, code=code, loader=loader.name)
+        if isinstance(source, Function):
+            name = "surrogate" if surrogate else "model"
+            code = code_digest(source.call, source.gradient or source.call)
+            return LoadedModel(name=name, loaded=Loaded(name=name, judged=source), code=code)
         if isinstance(source, nn.Module):
             name = "surrogate" if surrogate else "model"
             return LoadedModel(name=name, loaded=Loaded(name=name, judged=source))
+        if callable(source):
+            return self._from(as_function(source), has_weights, surrogate)
         refuse_unread(source, self.registry.loaders, maker)
         return self._registered(self.registry.models.get(source), has_weights, surrogate)
 

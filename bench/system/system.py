@@ -13,6 +13,7 @@ from ..model.probe import Probe
 from ..plugin.rejector import Rejector
 from ..search.claim import is_shipped, is_traced
 from ..search.judge.verdict import run_exactly
+from ..search.meter import Meter, meter_of
 from ..search.view import View
 from ..threat.output import Output, as_output, highest_margin
 from ..views.bpda.stand_in import StandIn
@@ -94,6 +95,11 @@ class System(nn.Module):
     @property
     def draws(self) -> int:
         return self.info.draws
+
+    @property
+    def meter(self) -> Meter | None:
+        """That of its model, if that can only be called."""
+        return meter_of(self.module)
 
     @property
     def differentiable(self) -> bool:

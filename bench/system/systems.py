@@ -69,7 +69,7 @@ def fit_systems(
                     notes.append(f"Left out: {error}")
     rows = list(systems.values())
     given = [_as_surrogate(factory, surrogate) for surrogate in surrogates]
-    if thorough:
+    if thorough and factory.queries is None:
         for system in rows:
             add_stand_ins(factory, system, given)
     if given:
@@ -80,7 +80,8 @@ def fit_systems(
 
 
 def _as_surrogate(factory: ModelFactory, model: LoadedModel) -> System:
-    return build_undefended(factory, replace(model, name=f"surrogate:{model.name}"))[0]
+    unlimited = replace(factory, queries=None)
+    return build_undefended(unlimited, replace(model, name=f"surrogate:{model.name}"))[0]
 
 
 def _trained_surrogates(factory: ModelFactory, models: list[LoadedModel]) -> dict[str, System]:
@@ -101,5 +102,5 @@ def _unlike(systems: list[System], surrogates: dict[str, System]) -> list[str]:
         f"Set the same parameters on {system.info.family}."
         for system in systems
         if system.info.model in surrogates and system.info.defense == NO_DEFENSE
-        if shapes(system) != shapes(surrogates[system.info.model])
+        if system.meter is None and shapes(system) != shapes(surrogates[system.info.model])
     ]

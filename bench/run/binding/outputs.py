@@ -13,6 +13,7 @@ from ...model.named_outputs import named_outputs
 from ...model.signature import NO_MARGIN
 from ...model.torchscript_last_steps import has_script
 from ...model.trial_calls import Caller
+from ...search.meter import meter_of
 from ...system.model_factory import LoadedModel
 from ...threat.output import Output
 from ..settings.settings import Settings
@@ -50,7 +51,7 @@ def choose_outputs(
 
 def comes_from_a_file(model: LoadedModel) -> bool:
     """Such a model does not show how it computes, and has lost the types that it returned."""
-    return has_script(model.network) or bool(model.loader)
+    return has_script(model.network) or bool(model.loader or meter_of(model.network))
 
 
 def _is_usual(returned: object, scores: str, margin: str | None) -> bool:

@@ -9,6 +9,7 @@ from ...evidence.label_signs import fits_clearly_better
 from ...evidence.statistics import interval
 from ...model.logits import in_unit_interval
 from ...model.trial_calls import Caller
+from ...search.meter import is_limited
 
 _SAMPLES = 128
 _PAIRS, _HALVINGS = 16, 12
@@ -21,6 +22,7 @@ class SeenOutputs:
         samples = dataset.test[:_SAMPLES]
         x = samples.inputs()
         between = dataset.domain.nearest(x.lerp(x.roll(1, 0), 0.45))
+        between = between[:_PAIRS] if is_limited(caller.network) else between
         self._caller, self._x = caller, torch.cat([x, between])
         self.values = caller.outputs(self._x)
         self.names, self.dataset, self.y = names, dataset, samples.y

@@ -86,7 +86,7 @@ class Settings(BaseModel):
         "tnorm|proof", "How a .rules file becomes a loss."
     )
     model: Names | None = _flag(
-        "NAME,…", "A model file, FILE.py:FUNCTION, or a name from bench list."
+        "NAME,…", "A model file, FILE.py:FUNCTION, a URL, or a name from bench list."
     )
     weights: Paths | None = _flag(
         "FILE[:KEY]", "A checkpoint for the model. Several give a row each."
@@ -126,6 +126,9 @@ class Settings(BaseModel):
     features: Path | None = _flag("FILE.toml", "What the columns of a table in --data mean.")
     budget: Annotated[Literal["quick", "standard", "paper"], _Word] = _flag(
         "quick|standard|paper", "", "standard"
+    )
+    queries: Count | None = _flag(
+        "N", "Only call the model, N times a sample in all. [default: 1000 for a URL]"
     )
     reject_rate: Rates = _flag(
         "R,…", "Share of clean validation data to reject. Several give a row each.", (0.1,)
@@ -175,6 +178,7 @@ MODEL_SETTINGS = ("model", "surrogate")
 """These take a registered name or a file."""
 NOT_AUDITED = {"threat", "surrogate", "surrogate_weights", "workers", "scheduler", "certify"}
 NOT_AUDITED |= {"keep_adversarial", "export", "out", "overwrite", "target", "answer_within"}
+NOT_AUDITED |= {"queries"}
 """A surrogate knows nothing of the last layer that an audit fits, and an audit stores nothing."""
 
 

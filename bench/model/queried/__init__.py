@@ -1,0 +1,1 @@
+"""Models that can only be called: functions, servers, and any model under `--queries`."""

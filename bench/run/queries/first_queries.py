@@ -1,0 +1,105 @@
+"""The first queries to a function: how to read it, and whether it answers alike twice."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ...cache.data_hash import digest
+from ...data.dataset import Dataset
+from ...data.images.colour import in_colour
+from ...data.images.files import ImageFiles
+from ...errors import BenchError, Refused
+from ...model.queried.class_lookup import ClassLookup
+from ...model.queried.forms import reading_of
+from ...model.queried.function import as_batch
+from ...model.queried.reading import Reading
+from ...search.answer_log import AnswerLog, Reply
+from ...search.meter import Meter
+from ..settings.settings import Settings
+
+_SAMPLES = 64
+_ASKED_TWICE = 4
+"""Samples, and as many points between them, where even a noisy vote is uncertain."""
+_ROUNDING = 1e-2
+"""Of the largest score. A server in half precision varies by less with its batch."""
+_LEAST_PROBABILITY = 1e-6
+
+
+class Findings(NamedTuple):
+    reading: Reading
+    answers: str
+    """A hash that stands for the weights of a function. Empty if it is random."""
+
+
+def examine(meter: Meter, dataset: Dataset, settings: Settings) -> Findings:
+    """Under a limit, the clean samples that it sends are not sent again."""
+    x, reply = _first_reply(meter, dataset, min(_SAMPLES, settings.batch_size or _SAMPLES))
+    # Under --target, a class that the data lacks would pass for the target.
+    lookup = ClassLookup(dataset.labels.names, allows_others=settings.target is None)
+    exclusive = dataset.labels.exclusive
+    reading = reading_of(reply, lookup, exclusive, settings.scores, settings.margin)
+    first = np.hstack(list(reading(reply).values())).astype(float)
+
+    few = x[: min(_ASKED_TWICE, max(1, len(x) // 2))]
+    mixed = as_batch(torch.cat([few, dataset.domain.nearest(few.lerp(few.roll(1, 0), 0.45))]))
+    once, twice = (meter.ask(mixed, reading, again) for again in (False, True))
+    if not _alike(reading, once, twice).all():
+        meter.randomised = not _alike(reading, twice, meter.ask(mixed, reading, again=True)).all()
+        if meter.limit is not None and not meter.randomised:
+            raise BenchError(
+                "Its answer to an input changes with the rest of the batch, or with earlier calls. "
+                "Under a limit on queries it must not: freeze its statistics, or give "
+                "--batch-size 1."
+            )
+    rounded = np.hstack([first.argmax(1), first.max(1).round(2) + 0.0])
+    return Findings(reading, "" if meter.randomised else digest(rounded.tolist()))
+
+
+def has_changed(meter: Meter, reading: Reading, log: AnswerLog) -> bool:
+    """Sends the log's last inputs again. Searches end near a boundary, so even labels tell."""
+    recent = log.recent(meter.model)
+    recent = [(x, reply) for x, reply in recent if x.shape == recent[-1][0].shape]
+    inputs = np.stack([x for x, _ in recent])
+    now = meter.send_all(inputs)
+    if meter.randomised:
+        return False
+    then = {name: np.concatenate([old[name][:1] for _, old in recent]) for name in reading.widths}
+    if {name: values.shape[1] for name, values in now.items()} != reading.widths:
+        return True
+    # Rounding may tip one answer at a boundary.
+    return bool((~_alike(reading, then, now)).sum() > len(recent) // 8)
+
+
+def _first_reply(meter: Meter, dataset: Dataset, count: int) -> tuple[torch.Tensor, Reply]:
+    """Grey image files may be meant for a model that takes colour."""
+    x = dataset.test[:count].inputs()
+    try:
+        return x, meter.ask(as_batch(x), _refuse_nan)
+    except BenchError as error:
+        axis = dataset.domain.channel_axis(x.shape[1:]) + 1
+        if not (isinstance(dataset.test.source, ImageFiles) and x.shape[axis] == 1):
+            raise
+        x = in_colour(replace(dataset, train=None), axis).test[:count].inputs()
+        try:
+            return x, meter.ask(as_batch(x), _refuse_nan)
+        except Refused:
+            raise error from None
+
+
+def _refuse_nan(reply: Reply) -> None:
+    """Before there is a reading, this is all that keeps a faulty reply out of the log."""
+    widths = {name: values.shape[1] for name, values in reply.items()}
+    Reading(lookup=ClassLookup((), allows_others=True), widths=widths)(reply)
+
+
+def _alike(reading: Reading, one: Reply, other: Reply) -> np.ndarray:
+    """[B]. Probabilities are compared as logarithms, which still differ near saturation."""
+    same = []
+    for first, second in zip(reading(one).values(), reading(other).values(), strict=True):
+        both = np.stack([first, second]).astype(float)
+        if both.min() >= 0 and both.max() <= 1:
+            both = np.log(np.concatenate([both, 1 - both], 2).clip(min=_LEAST_PROBABILITY))
+        same.append((abs(both[0] - both[1]) <= _ROUNDING * abs(both).max()).all(1))
+    return np.all(same, axis=0)

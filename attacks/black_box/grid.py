@@ -31,32 +31,32 @@ def has_few_dimensions(problem: Problem) -> bool:
     return problem.x[0].numel() <= _MOST_DIMENSIONS
 
 
-def grid_search(problem: Problem, queries: int, loss: Loss | None = None, first: int = 0) -> Tensor:
+def grid_search(
+    problem: Problem,
+    queries: int,
+    memory: dict[str, Tensor] | None = None,
+    loss: Loss | None = None,
+) -> Tensor:
     """Each sample's best point, from at most `queries` queries, and fewer once it is evaded.
 
-    It needs only decisions: where scores do not rank the points, all queries go to the grid. It
-    starts at the grid's point number `first`. The next unused one is `first + grid_share(queries)`.
+    It needs only decisions: where scores do not rank the points, all queries go to the grid.
+    With the `memory` of an earlier run, each sample goes on where that one left the grid.
     """
+    memory = {} if memory is None else memory
     loss = loss or (lambda output, rows: problem.labels.loss(output, problem.y[rows]))
-    search, on_grid = _Search(problem, loss), grid_share(queries)
-    lanes = (queries - on_grid) // (2 * len(search.axes) * _COMPASS_STEPS)
-    if lanes == 0:
-        on_grid = queries
     every = all_rows(problem.x)
-    values = search.scan(every, first, on_grid)
+    search = _Search(problem, loss, memory.get("asked", 0 * every))
+    for_a_lane = 2 * len(search.axes) * _COMPASS_STEPS
+    lanes = int(_SHARE_FOR_REFINING * queries) // for_a_lane
+    points, values = search.scan(every, queries - lanes * for_a_lane)
     if lanes:
-        top = values.topk(lanes + 1)
-        flat = top.values[:, 0] == top.values[:, -1]
-        search.scan(every[flat], first + on_grid, queries - on_grid)
-        starts = grid_points(len(search.axes), first + on_grid)[first:].to(values)[top.indices]
-        spacing = 2 / (first + on_grid) ** (1 / len(search.axes))
-        search.refine(every[~flat], starts[~flat, :lanes], top.values[~flat, :lanes], spacing / 2)
+        top, places = values.topk(lanes + 1)
+        flat = top[:, 0] == top[:, -1]
+        search.scan(every[flat], lanes * for_a_lane)
+        starts = points.take_along_dim(places[:, :lanes, None], 1)
+        search.refine(every[~flat], starts[~flat], top[~flat, :lanes])
+    memory["asked"] = search.asked
     return problem.target.evading(search.best)
-
-
-def grid_share(queries: int) -> int:
-    """How many of so many queries go to the grid in any case."""
-    return queries - int(_SHARE_FOR_REFINING * queries)
 
 
 def grid_points(dimensions: int, count: int) -> Tensor:
@@ -87,31 +87,35 @@ def _new_points(dimensions: int, side: int) -> Tensor:
 class _Search:
     """It works in the cube [−1, 1] along the axes that move, stretched over each sample's ball."""
 
-    def __init__(self, problem: Problem, loss: Loss) -> None:
+    def __init__(self, problem: Problem, loss: Loss, asked: Tensor) -> None:
         self._problem, self._loss = problem, loss
+        self.asked = asked.clone()
+        """[B]: how many of the grid's points each sample has had."""
         self.best = problem.x.clone()
         self._highest = problem.x.new_full((len(problem.x),), -torch.inf)
         low, high = self._end(-1), self._end(1)
-        self.axes = rows_where((high > low).any(0) | ~(high > low).any())
+        moves = (high > low).any(0)
+        self.axes = rows_where(moves) if moves.any() else all_rows(moves)
         self._middle, self._half = (high + low) / 2, (high - low) / 2
 
-    def scan(self, rows: Tensor, first: int, count: int) -> Tensor:
-        """[rows, count]: the losses at those points of the grid, or −inf once evaded."""
-        points = grid_points(len(self.axes), first + count)[first:].to(self.best)
+    def scan(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Each row's next points of the grid [rows, count, axes], and their losses or −inf."""
+        grid = grid_points(len(self.axes), max(self.asked.tolist(), default=0) + count)
+        places = self.asked[rows, None] + torch.arange(count, device=rows.device)
+        points = grid.to(self.best)[places]
         values, done = self.best.new_full((len(rows), count), -torch.inf), 0
         while done < count and len(left := self._unbroken(rows)):
             # Most samples that fall do so at one of the first points.
-            part = points[done : done + min(1 + (first + done) // 4, _MOST_AT_ONCE)]
-            values[left, done : done + len(part)] = self._ask(
-                rows[left], part.expand(len(left), -1, -1)
-            )
-            done += len(part)
-        return values
+            part = slice(done, done + min(1 + done // 4, _MOST_AT_ONCE))
+            values[left, part], done = self._ask(rows[left], points[left, part]), part.stop
+        self.asked[rows] += count
+        return points, values
 
-    def refine(self, rows: Tensor, points: Tensor, values: Tensor, step: float) -> None:
+    def refine(self, rows: Tensor, points: Tensor, values: Tensor) -> None:
         """A compass search from each of the `points` [rows, lanes, axes]."""
         eye = torch.eye(len(self.axes)).to(points)
-        directions, steps = torch.cat([eye, -eye]), torch.full_like(values, step)
+        half_spacing = self.asked[rows, None].to(values) ** (-1 / len(self.axes))
+        directions, steps = torch.cat([eye, -eye]), half_spacing.expand_as(values)
         for _ in range(_COMPASS_STEPS):
             if len(left := self._unbroken(rows)) == 0:
                 return

@@ -11,7 +11,7 @@ from bench import Problem, Search, TableBall, Trial
 from ..batches import by_norm, radii, rows_where
 from ..black_box.boundary_attack import boundary_attack
 from ..black_box.geoda import geoda
-from ..black_box.grid import grid_search, grid_share, has_few_dimensions
+from ..black_box.grid import grid_search, has_few_dimensions
 from ..black_box.rays import rays
 from ..black_box.square import square_search
 from ..black_box.trees import has_trees, search_trees
@@ -24,7 +24,7 @@ from ..gradient.fmn import AFAR, fmn, noisy
 from ..gradient.frank_wolfe import frank_wolfe
 from ..gradient.sigma_zero import sigma_zero
 from ..gradient.smoothed_pgd import smoothed_pgd
-from ..losses import Loss, LossTowards, dlr, label_error, log_odds
+from ..losses import LossTowards, dlr, label_error, log_odds
 from ..rejection_losses import consistent_labels, high_score, seen_labels
 
 _SMALL_STEP = 0.25
@@ -142,22 +142,6 @@ def _square(from_best: bool, problem: Problem, trial: Trial) -> Tensor:
     return square_search(problem, trial.loss, start, trial.passes, trial.at_once).x
 
 
-def _grid(problem: Problem, trial: Trial) -> Tensor:
-    """Each row goes on at the point of the grid where its last run stopped."""
-    done = trial.memory.get("done", trial.classes.new_zeros(len(trial.best)))
-    x = trial.best.clone()
-    for first in done.unique().tolist():
-        rows = rows_where(done == first)
-        x[rows] = grid_search(problem.subset(rows), trial.passes, _at(trial.loss, rows), first)
-    trial.memory["done"] = done + grid_share(trial.passes)
-    return x
-
-
-def _at(loss: Loss, rows: Tensor) -> Loss:
-    """For the problem's subset `rows`."""
-    return lambda output, at: loss(output, rows[at])
-
-
 def _from_outside(method: Callable[..., Best], problem: Problem, trial: Trial) -> Tensor:
     """A minimum-norm method, which gets round flat ground in the ball. APGD ends a near miss."""
     last = trial.passes // 4
@@ -166,7 +150,7 @@ def _from_outside(method: Callable[..., Best], problem: Problem, trial: Trial) -
     if len(rows):
         part = problem.subset(rows)
         start = part.ball.project(x[rows], part.x)
-        best = apgd(part, _at(trial.loss, rows), start, last - 1, _SMALL_STEP)
+        best = apgd(part, lambda out, at: trial.loss(out, rows[at]), start, last - 1, _SMALL_STEP)
         x[rows] = best.x
     return x
 
@@ -278,7 +262,7 @@ LOCAL_SQUARE = BuiltIn(
 GRID = BuiltIn(
     name="grid",
     summary="In a ball of few dimensions: a finer and finer grid, refined at its best points.",
-    run=_grid,
+    run=lambda problem, trial: grid_search(problem, trial.passes, trial.memory, trial.loss),
     needs="scores",
     requires=has_few_dimensions,
 )

@@ -9,7 +9,7 @@ from ..evidence.cells import OK, Cell, clean_key, headline_key
 from ..evidence.records import as_matrix
 from ..evidence.statistics import median
 from .finished_run import Run
-from .table import MOST_LINES, Column, Figure, Line, Table, middle_radius, threat_text
+from .table import MOST_LINES, Column, Figure, Line, Table, middle_radius, table_threat
 
 _WEAKEST = 10
 
@@ -56,7 +56,7 @@ def class_tables(result: Run) -> Iterator[Table]:
     subject = "clean accuracy (%)"
     if any(cell.key.threat == "all" for cell in cells):
         of = "and worst-case accuracy (%)" if eps < inf else "accuracy (%) and median distance"
-        subject = f"clean {of}, {threat_text(manifest, eps)}"
+        subject = f"clean {of}, {table_threat(manifest, eps)}"
     for title, part in titles.items() if lines else ():
         yield Table(f"{title}: {subject}", [Column("Samples"), *shown], [part], corner="Class")
 

@@ -15,6 +15,8 @@ from .finished_run import Run
 from .table import Column, Figure, Line, Table, lines_of
 
 _EACH_ALONE = "A figure by kind or severity is for that change alone, and no worst case."
+_MOST_ROWS_IN_SIGHT = 3
+"""With more, a page folds their tables by kind away."""
 
 
 def corruption_sentences(run: Run) -> list[str]:
@@ -43,7 +45,8 @@ def _means(runs: Sequence[Run], rows: list[RowInfo]) -> Table:
 
     columns = [Column("Clean", aside=True), *_columns(runs[0], rejects)]
     title = f"Mean accuracy over the kinds (%){_target(runs[0])}"
-    return Table(title, columns, lines_of(rows, figures), label="corruptions", note=_EACH_ALONE)
+    groups = lines_of(rows, figures)
+    return Table(title, columns, groups, leads=True, label="corruptions", note=_EACH_ALONE)
 
 
 def _by_kind(runs: Sequence[Run], row: RowInfo) -> Table:
@@ -56,6 +59,7 @@ def _by_kind(runs: Sequence[Run], row: RowInfo) -> Table:
         f"Accuracy by kind (%){_target(runs[0])}: {row.title}",
         _columns(runs[0], row.rejects),
         [lines],
+        leads=len(runs[0].manifest.rows) <= _MOST_ROWS_IN_SIGHT,
         corner="Kind",
         label=f"corruptions-{file_name(row.model, row.defense)}",
         note=_EACH_ALONE,

@@ -18,7 +18,7 @@ from .table import (
     middle_radius,
     over_radii,
     rate_of,
-    threat_text,
+    table_threat,
 )
 
 SIGNIFICANT = 0.05
@@ -162,7 +162,7 @@ def _tables(layout: _Layout, pairs: Sequence[Pair], manifest: Manifest, over: st
         name = f"{layout.corner}: samples that hold further, less those that fall sooner (%)"
     if 1 < len(manifest.eps) <= _MOST_LINES // len(layout.lines):
         return over_radii(name, table_at, manifest)
-    return [replace(middle, title=f"{name}, {threat_text(manifest, eps)}")]
+    return [replace(middle, title=f"{name}, {table_threat(manifest, eps)}")]
 
 
 def _points(value: float) -> str:

@@ -34,7 +34,7 @@ def register_norms() -> list[bench.Norm]:
         bench.Norm(
             name="corruption",
             title="Corruption",
-            version=f"1, {LIBRARY} {installed}",
+            version=f"1+{installed}" if installed else "1",  # the library's decides the images
             summary="The severity, 1 to 5, of noise, blur, weather or a digital fault.",
             ball=CorruptionBall,
             params=CorruptionParams,

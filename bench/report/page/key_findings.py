@@ -10,7 +10,7 @@ from ..finished_run import Run
 from ..paired_tests import SIGNIFICANT
 from ..pairs import find_pair
 from ..run_groups import Study
-from ..table import middle_radius, threat_text
+from ..table import middle_radius, table_threat
 from .next_steps import Step, next_steps
 from .verdict import Verdict, is_unhardened, verdict_of
 
@@ -31,7 +31,7 @@ class KeyFindings:
 
 def key_findings(study: Study) -> KeyFindings:
     eps, verdict = middle_radius(study.manifest), verdict_of(study)
-    threat = threat_text(study.manifest, eps)
+    threat = table_threat(study.manifest, eps)
     measured = sorted((b for b in bounds_of(study, eps) if b.upper >= 0), key=lambda b: -b.upper)
     entries = [bounds for bounds in measured if not bounds.entry.in_doubt]
     entries.sort(key=lambda bounds: is_unhardened(bounds.entry))

@@ -32,7 +32,7 @@ def heads_of(system: System, x: Tensor) -> list[nn.Linear]:
         raise NotApplicable("TorchScript hides its layers. Pass the plain module")
     if not heads:
         raise NotApplicable(f"no torch.nn.Linear layer gives its {width} scores")
-    if not all("weight" in dict(head.named_parameters(recurse=False)) for head in heads):
+    if not all("weight" in {*head._parameters, *head._buffers} for head in heads):
         raise NotApplicable("its last layer computes its weight. Remove that parametrisation")
     return list(dict.fromkeys(heads))
 
@@ -64,7 +64,8 @@ def refitted(heads: Sequence[nn.Linear], weights: Sequence[Weights]) -> Iterator
         for head, pair in zip(heads, weights, strict=True):
             for name, values in zip(("weight", "bias"), pair, strict=True):
                 stack.callback(setattr, head, name, getattr(head, name))
-                setattr(head, name, nn.Parameter(values, requires_grad=False))
+                is_buffer = name in head._buffers  # a parameter would stay one afterwards
+                setattr(head, name, values if is_buffer else nn.Parameter(values, False))
         yield
 
 

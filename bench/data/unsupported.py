@@ -25,7 +25,9 @@ PER_PIXEL = (
     "object is in it, and wrap the model so that it returns one score for each class."
 )
 
-_TEXT_NAME = re.compile(r"input_ids|token(s|_\w*ids)|texts?|sentences?\d?|reviews?|tweets?")
+_TEXT_NAME = re.compile(
+    r"input_ids|token(s|_\w*ids)|texts?|sentences?\d?|(review|tweet|message|comment)s?"
+)
 _INPUT_NAME = re.compile(r"(x|input|image|img)_?(\d|[ab]|left|right)|x_(?!val|train|test)\w+")
 _ANNOTATION_NAME = re.compile(r"masks?|seg(mentation\w*|_?m(ap|ask)s?)?|b?box(es)?|annotations?")
 _IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}

@@ -100,7 +100,10 @@ def dataset_from_arrays(
         refuse_annotations(pair[1], y_name)
         refuse_several_arrays(*pair, x_name)
         if pair[0] is None or pair[1] is None:
-            refuse_by_names(streamed.unread_keys if streamed else (), f"The items of {x_name} have")
+            refuse_by_names(
+                streamed.unread_keys if streamed else (),
+                f"The items of {x_name} have no label, but",
+            )
             raise BenchError(f"{x_name} and {y_name} go together. Give both.")
         source = streamed or ArrayInputs(pair[0], x_name, domain)
         target = as_target(pair[1], y_name)

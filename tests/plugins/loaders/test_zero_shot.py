@@ -1,5 +1,6 @@
 """Tiny zero-shot models, against the library's own forward and pipeline."""
 
+import re
 import string
 
 import numpy as np
@@ -181,6 +182,14 @@ def test_a_checkpoint_cannot_replace_the_prompts(models, photos, tmp_path):
     scores = factory.load(settings.model[0], tmp_path / "w.safetensors").network(x)
     expected = own_output(models["CLIP"], opened(photos)).logits_per_image
     torch.testing.assert_close(scores, expected, atol=1e-5, rtol=1e-5)
+
+
+def test_the_audit_can_plant_evasions_in_the_head(models, tmp_path):
+    colours = torch.cat([torch.eye(3), 1 - torch.eye(3)])[..., None, None]  # for other answers
+    np.savez(tmp_path / "d.npz", x=(X + colours) / 2, y=WORDS * 2)
+    flags = ["--norm", "linf", "--eps", 0.1, "--attack", "apgd-ce", "--budget", "quick"]
+    flags += ["--model", models["CLIP"][0], "--data", tmp_path / "d.npz", "--samples", 6]
+    assert re.search(r"0\.1 +[1-6] +100", bench_command("audit", *flags).out)
 
 
 def clean_accuracy(result):

@@ -53,6 +53,9 @@ jobs:
             runs/ci/curve.csv
             runs/ci/curve.png
 """
+_WITH_TOKEN = """
+        env:
+          BENCH_TOKEN: ${{ secrets.BENCH_TOKEN }}"""
 
 
 def check_command(floor: float | None) -> str:
@@ -60,10 +63,14 @@ def check_command(floor: float | None) -> str:
     return command if floor is None else f"{command} --floor {floor:g}%"
 
 
-def workflow(packages: list[str], with_requirements: bool, floor: float | None = None) -> str:
+def workflow(
+    packages: list[str], with_requirements: bool, floor: float | None = None, remote: bool = False
+) -> str:
+    """The job for a `remote` model takes its token from the repository's secrets."""
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     arguments = [*packages, "-r", "requirements.txt"] if with_requirements else packages
-    text = _TEXT.replace("PYTHON", python).replace("CHECK", check_command(floor))
+    check = check_command(floor) + (_WITH_TOKEN if remote else "")
+    text = _TEXT.replace("PYTHON", python).replace("CHECK", check)
     return text.replace("PACKAGES", shlex.join(arguments))
 
 

@@ -78,7 +78,9 @@ def init(
         refuse_without_radius(list(job.threat.radii))
     packages = requirements(settings, registry)
     write_atomically(CONFIG, _config(flags, settings.params))
-    write_atomically(WORKFLOW, workflow(packages, Path("requirements.txt").is_file(), percent))
+    remote = any("://" in source for source in settings.model or ())
+    job_text = workflow(packages, Path("requirements.txt").is_file(), percent, remote)
+    write_atomically(WORKFLOW, job_text)
     print(f"Wrote {CONFIG} and {WORKFLOW}. Make the baseline, then commit all three:\n")
     print(f"  {check_command(percent)} --update")
     for path in filter(_is_outside, (item for value in paths.values() for item in _listed(value))):

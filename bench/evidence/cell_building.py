@@ -84,11 +84,15 @@ def _cell(key: Key, records: pd.DataFrame | None, samples: int) -> Cell:
         return Cell(key, ERROR, str(records["error"].dropna().iloc[0]))
     if records is None or len(records) != samples:
         return Cell(key, ERROR, UNFINISHED)
+    cut_short = next((f"cut short: {cause}" for cause in records["cut_short"].dropna()), "")
+    if cut_short and not records["forward"].any():
+        return Cell(key, ERROR, "the model failed before this attack began")
     records = records.sort_values("index")
     rejected, evaded = (records[f"{name}_share"].to_numpy() for name in ("rejected", "evaded"))
     return Cell(
         key,
         OK,
+        cut_short,
         records=records,
         draw_error=100 * float(records["draw_error"].mean()),
         chances=chances_of(1 - rejected - evaded, rejected),
@@ -162,6 +166,7 @@ def _headline(
     return replace(
         clean,
         key=key,
+        note=next((cell.note for cell in attacked if cell.status == OK and cell.note), ""),
         outcome=outcome,
         distances=_distances(key, clean, evidence["evaded_at"].fillna(inf)),
         chances=chances_of(holds, np.where(unmoved, clean.chances["rejected"], 0)),

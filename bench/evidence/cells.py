@@ -47,7 +47,7 @@ class Cell:
     key: Key
     status: str
     note: str = ""
-    """Why there is no figure."""
+    """Why there is no figure, or why its attack was cut short."""
     records: pd.DataFrame = field(default_factory=pd.DataFrame)
     outcome: np.ndarray = field(default_factory=lambda: np.empty(0, str))
     """The most frequent one."""

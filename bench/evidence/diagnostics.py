@@ -8,9 +8,10 @@ import pandas as pd
 from .cells import OK, Cell, Key, clean_key, headline_key, of_row
 from .label_signs import LABELLING_ADVICE, labelling_findings
 from .manifest import Manifest, RowInfo
+from .query_curves import queries_to_fall
 from .stand_in_gain import gain_of
 from .statistics import interval
-from .weak_attack_signs import middle_of_curve, noticeable, search_findings
+from .weak_attack_signs import LATE, middle_of_curve, noticeable, search_findings
 
 _TELLING_GAIN = 3
 _MUCH_REJECTED = 0.25
@@ -26,6 +27,8 @@ _TOO_HIGH = {
     "batch-dependent": "The figures are for batches of test samples, and may be too high.",
     "masked-gradients": "The gradients mislead, so the true figure may be lower still.",
     "not-converged": "A larger --budget may lower the figure.",
+    "still-falling": "More --queries would lower the figure.",
+    "cut-short": "The figures hold what was found until then. The same command continues the run.",
     "tiny-eps": "The attacker can do next to nothing. Give --eps in the units of --bounds.",
     "flat-in-eps": "The attacks may be failing.",
 }
@@ -63,6 +66,7 @@ def diagnose(
         for code, seen in (
             *row.findings.items(),
             *_gains(row, of_row(records, row), cells, manifest),
+            *_under_a_limit(row, of_row(records, row), cells, manifest),
             *_from_records(row, cells, of_row(evidence, row), manifest),
         ):
             if manifest.norm.exhaustive and code in _OF_SEARCHES:
@@ -94,6 +98,21 @@ def _gains(
             least = max(_TELLING_GAIN, 100 * noticeable(0) / manifest.protocol["samples"])
             if not row.findings.keys() & _TOO_HIGH and gain.before - gain.after >= least:
                 yield "masked-gradients", "a stand-in beats its own gradient"
+
+
+def _under_a_limit(
+    row: RowInfo, records: pd.DataFrame, cells: dict[Key, Cell], manifest: Manifest
+) -> Iterator[tuple[str, str]]:
+    if len(causes := records["cut_short"].dropna()):
+        yield "cut-short", f"its attacks stopped early ({str(causes.iloc[0]).rstrip('.')})"
+        return
+    for eps in filter(None, manifest.eps if manifest.query_budget and not row.draws else ()):
+        # What `minimal` finds has no time of its own.
+        if cells[headline_key(row, eps)].status == OK and not manifest.has_curve:
+            falls, end = queries_to_fall(row, eps, records, cells, manifest)
+            late = int(((falls > LATE * end) & (falls <= end)).sum())
+            if late >= noticeable(len(falls)):
+                yield "still-falling", f"{late} samples fell in the last fifth of the queries"
 
 
 def _from_records(

@@ -206,9 +206,15 @@ class Manifest(BaseModel):
         return [row for row in rows if row.defense != NO_DEFENSE] or rows
 
     @property
-    def query_limit(self) -> int | None:
-        """For each sample."""
-        return self.protocol.get("queries")
+    def query_budget(self) -> int | None:
+        """The limit for each sample, unless it was enough to try every input."""
+        return None if self.norm.exhaustive else self.protocol.get("queries")
+
+    @property
+    def budget_text(self) -> str:
+        if self.query_budget:
+            return f"{self.query_budget:,} queries a sample"
+        return f"{self.protocol['budget']} budget"
 
     @property
     def has_curve(self) -> bool:
@@ -222,7 +228,8 @@ class Manifest(BaseModel):
     @property
     def is_quick(self) -> bool:
         """Whether a larger budget than the quick one could find more."""
-        return self.protocol["budget"] == "quick" and not self.norm.exhaustive
+        is_unused = self.norm.exhaustive or self.query_budget
+        return self.protocol["budget"] == "quick" and not is_unused
 
     @property
     def has_kinds(self) -> bool:

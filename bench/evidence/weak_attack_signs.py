@@ -16,7 +16,7 @@ from .statistics import median
 Findings = Iterator[tuple[str, str]]
 """A diagnostic's code, and what was seen."""
 
-_LATE = 0.8
+LATE = 0.8
 _CLEARLY_NEARER = 0.9
 _MANY = 0.1
 
@@ -45,9 +45,10 @@ def search_findings(
         # A minimal attack's passes and queries are those of its whole search.
         own = [cell for cell in group if eps == inf or cell.key.attack not in minimal]
         middle = middle_of_curve(row, cells, manifest) if eps == inf else []
-        for radius in [eps, *middle]:
+        for radius in () if manifest.query_budget else [eps, *middle]:  # which uses no gradient
             yield from _masked_gradients(clean, group, radius, manifest)
-        yield from _not_converged(clean, own, group, eps, manifest)
+        if not manifest.query_budget:  # where samples share the queries, and the curve tells
+            yield from _not_converged(clean, own, group, eps, manifest)
         yield from _unconfirmed(cells[headline_key(row, eps)], own)
     curve = cells.get(headline_key(row, inf))
     if curve is not None and curve.distances is not None:
@@ -105,7 +106,7 @@ def _not_converged(
         survivors = records.loc[clean.counted & ~records["query_evaded"].to_numpy(), "forward"]
         if cell.key.threat != "white-box" or survivors.empty:
             continue
-        late = clean.counted & (records["evaded_after"].to_numpy() > _LATE * survivors.max())
+        late = clean.counted & (records["evaded_after"].to_numpy() > LATE * survivors.max())
         others = [other for other in cells if other is not cell]
         alone = late & ~_evaded(others, eps, manifest) if others else late
         if alone.sum() >= noticeable(len(late)):

@@ -44,13 +44,17 @@ class Protocol(_Stored):
     eps: list[float]
     threats: list[str]
     budget: str
+    queries: int | None = None
+    query_shares: int | None = None
+    """How many attacks, radii and rows shared those queries."""
     search: str = "none"
     answer_within: float | None = None
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
         shared = {name: manifest.protocol[name] for name in ("samples", "data", "budget", *FIELDS)}
-        shared["preparation"] = manifest.protocol.get("preparation")
+        for name in ("preparation", "queries", "query_shares"):
+            shared[name] = manifest.protocol.get(name)
         shared["search"] = ",".join(manifest.searches) or "none"
         shared["answer_within"] = manifest.answer_within
         shared["bounds"] = shared["bounds"] or []

@@ -65,6 +65,7 @@ def update_baseline(
     result = Result.load(folder)
     if result.failed:
         causes = [cell.note for cell in result.cells.values() if cell.status == ERROR]
+        causes += list(result.records["cut_short"].dropna())
         cause = (causes or list(result.records["error"].dropna()))[0].rstrip(".")
         raise BenchError(
             f"{folder} cannot be a baseline, because a cell has no figure: {cause}. "

@@ -81,6 +81,8 @@ def hold_to_floor(runs: Mapping[str, Run], floor: float, accepted: Accepted) -> 
     notes = [f"The floor does not hold {', '.join(unheld)}."] if unheld else []
     if protocol["target"] is not None:
         notes.append(f"Only the answer {protocol['target']} counts as an evasion in this run.")
+    if queries := next(iter(runs.values())).manifest.query_budget:
+        notes.append(f"The figures are the worst case at {queries:,} queries a sample.")
     return FloorCheck(floor, protocol["samples"], findings, notes)
 
 

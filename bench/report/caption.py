@@ -18,6 +18,10 @@ from .signature_caption import signature_sentences
 _AT_ANY_DISTANCE = {WORST_CASE: "median distance", CERTIFIED: "certified median"}
 DEVIATION = "± is the sample standard deviation."
 WHAT_COUNTS = "The worst case counts samples that are correct when clean and never evaded."
+_AT_THAT_BUDGET = (
+    "Each figure is the worst case at that budget, for an attacker who can only call the model. "
+    "More queries or its gradients may find more."
+)
 _QUICK = "At the quick budget every figure is an upper bound."
 
 
@@ -67,13 +71,14 @@ def run_caption(run: Run) -> str:
     of_shape = "" if protocol["features"] else f"of {shape} "
     sentences = [
         f"{source_of(manifest)}: {protocol['samples']} test samples {of_shape}in "
-        f"{manifest.domain}, {protocol['budget']} budget, seed {protocol['seed']}."
+        f"{manifest.domain}, {manifest.budget_text}, seed {protocol['seed']}."
     ]
     if set_to := [f"{name}={value}" for name, value in protocol["norm_params"].items()]:
         sentences.append(f"The norm has {', '.join(set_to)}.")
     sentences += filter(None, [manifest.norm.note])
     sentences += corruption_sentences(run)
-    sentences += _if_quick(manifest)
+    sentences += _if_bounded(manifest)
+    sentences += _query_sentences(manifest)
     if manifest.searches:
         racing = ", ".join(one.name for one in manifest.attacks if one.searches and one.threats)
         sentences.append(f"Searches added to {racing}: {', '.join(manifest.searches)}.")
@@ -111,8 +116,23 @@ def run_caption(run: Run) -> str:
     return " ".join(sentences)
 
 
-def _if_quick(manifest: Manifest) -> list[str]:
+def _if_bounded(manifest: Manifest) -> list[str]:
+    if manifest.query_budget:
+        return [_AT_THAT_BUDGET]
     return [_QUICK] if manifest.is_quick else []
+
+
+def _query_sentences(manifest: Manifest) -> list[str]:
+    titles = {row.model: row.title for row in manifest.rows if row.defense == NO_DEFENSE}
+    sentences = [
+        f"{titles[model]} was sent {count.sent:,} inputs"
+        + ("" if count.limit is None else f", of {count.limit:,} allowed")
+        + "."
+        for model, count in manifest.queries.items()
+    ]
+    if (shares := manifest.protocol.get("query_shares") or 0) > 1:
+        sentences.append(f"{shares} attacks, one for each row and ε, share a model's queries.")
+    return sentences
 
 
 def _reject_rates(manifest: Manifest) -> list[str]:
@@ -137,7 +157,8 @@ def short_caption(runs: Sequence[Run]) -> str:
     protocol = runs[0].manifest.protocol
     task = "" if protocol["task"] == "data" else f" of {protocol['task']}"
     drawn = _seeds_and_splits(runs) or f"seed {protocol['seed']}"
-    sentences = [f"{protocol['samples']} test samples{task}, {protocol['budget']} budget, {drawn}."]
+    budget = runs[0].manifest.budget_text
+    sentences = [f"{protocol['samples']} test samples{task}, {budget}, {drawn}."]
     return " ".join([*sentences, *_shared_settings(runs)])
 
 
@@ -153,10 +174,10 @@ def comparison_caption(study: Study) -> str:
     manifest, protocol = study.manifest, study.manifest.protocol
     sentences = [
         f"{source_of(manifest)}: {protocol['samples']} test samples in {manifest.domain}, "
-        f"{protocol['budget']} budget."
+        f"{manifest.budget_text}."
     ]
     sentences += filter(None, [manifest.norm.note])
-    sentences += _if_quick(manifest)
+    sentences += _if_bounded(manifest)
     sentences += _shared_settings(study.runs)
     if study.differences:
         sentences.append(f"The runs differ in {', '.join(study.differences)}.")

@@ -15,6 +15,7 @@ from ..evidence.curves import curves_of
 from ..evidence.detection import Detector, at_fixed_rates, detectors_of, roc_curves
 from ..evidence.diagnostics import Diagnostic, diagnose
 from ..evidence.manifest import Manifest, RowInfo
+from ..evidence.query_curves import query_curves
 from ..evidence.samples import samples_of
 from ..evidence.summary import summarise
 from ..storage.run_folder import RunFolder
@@ -57,6 +58,11 @@ class Run:
         return curves_of(self.cells, self.manifest)
 
     @cached_property
+    def query_curve(self) -> pd.DataFrame:
+        """Each row's worst case against queries, as in `queries.csv`. Empty without a limit."""
+        return query_curves(self.records, self.cells, self.manifest)
+
+    @cached_property
     def paired_tests(self) -> list[Pair]:
         return pairs_of([self.cells], self.manifest)
 
@@ -90,8 +96,8 @@ class Run:
 
     @property
     def failed(self) -> bool:
-        """Whether a cell has an error or has not finished."""
-        in_records = self.records["error"].notna().any()
+        """Whether a cell has an error, has not finished or was cut short."""
+        in_records = self.records[["error", "cut_short"]].notna().any(axis=None)
         return bool(in_records) or any(cell.status == ERROR for cell in self.cells.values())
 
     @cached_property

@@ -12,6 +12,8 @@ def attacker(manifest: Manifest, eps: float) -> str:
     """A noun phrase: "an attacker who may …"."""
     target = manifest.protocol["target"]
     wants = "" if target is None else f"wants the answer “{target}” and "
+    if manifest.query_budget:
+        wants += f"has {manifest.budget_text} and "
     return f"an attacker who {wants}may {allowance(manifest, eps)}"
 
 

@@ -115,6 +115,8 @@ def obstacles(one: Run, other: Run) -> list[str]:
     a, b = one.manifest, other.manifest
     found = [name for name in ("task", "samples", "budget") if a.protocol[name] != b.protocol[name]]
     found += threat_differences(a.protocol, b.protocol)
+    if any(a.protocol.get(name) != b.protocol.get(name) for name in ("queries", "query_shares")):
+        found.append("queries")
     if a.eps != b.eps:
         found.append("ε")
     if a.input_shape != b.input_shape:

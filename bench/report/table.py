@@ -124,7 +124,10 @@ def threat_text(manifest: Manifest, eps: float | None = None) -> str:
 
 
 def table_threat(manifest: Manifest, eps: float | None = None) -> str:
-    """The same with ε in plain units. Without one, the largest stands for all."""
+    """The same with ε in plain units. Without one, the largest stands for all.
+
+    Under a limit on queries, a figure holds only at that budget, so this says it.
+    """
     text = threat_text(manifest, eps)
     if eps is not None and eps < inf:
         words = manifest.norm.in_plain_units(eps)
@@ -134,7 +137,8 @@ def table_threat(manifest: Manifest, eps: float | None = None) -> str:
         largest = max(manifest.eps, default=manifest.norm.whole)
         words = manifest.norm.in_plain_units(largest)
         words = words and f"ε = {manifest.radius_text(largest)} is {words}"
-    return f"{text} ({words})" if words else text
+    text = f"{text} ({words})" if words else text
+    return f"{text}, at {manifest.budget_text}" if manifest.query_budget else text
 
 
 def row_groups(rows: list[RowInfo]) -> list[list[RowInfo]]:

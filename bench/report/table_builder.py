@@ -302,4 +302,5 @@ def _percent(run: Run, key: Key, metric: str = "accuracy") -> str:
     status, value = run.lines[key]["status"], run.value(key, metric)
     if status != OK:
         return status
-    return "100" if value == 100 else mean_text([value])
+    bound = "≤" if run.lines[key]["note"] else ""  # its attack was cut short
+    return bound + ("100" if value == 100 else mean_text([value]))

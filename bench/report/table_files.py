@@ -28,6 +28,8 @@ def write_tables(result: Result) -> None:
     write_samples(result)
     if len(result.curve):
         _write_curve(result, result.folder)
+    if len(result.query_curve):
+        _write_query_curve(result, result.folder)
     if len(result.corruptions):
         write_atomically(result.folder / "corruptions.csv", as_csv(result.corruptions))
     if result.detectors:
@@ -56,6 +58,19 @@ def _write_curve(result: Result, folder: Path) -> None:
     write_atomically(folder / "curve.csv", as_csv(result.curve))
     with figure_style():
         write_atomically(folder / "curve.png", png(result.plot()))
+
+
+def _write_query_curve(result: Result, folder: Path) -> None:
+    from .figures.drawing import png  # matplotlib is slow to import
+    from .figures.fonts import fit_fonts
+    from .figures.query_curve import query_curve
+    from .figures.theme import figure_style
+
+    write_atomically(folder / "queries.csv", as_csv(result.query_curve.round({"queries": 3})))
+    with figure_style():
+        (drawing,) = query_curve(result)
+        fit_fonts(drawing.figure)
+        write_atomically(folder / "queries.png", png(drawing.figure))
 
 
 def _write_rejection_figures(result: Result, folder: Path) -> None:

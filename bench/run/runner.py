@@ -14,7 +14,7 @@ from ..report.result import Result
 from ..report.table_files import write_tables
 from ..runtime.cores import threads_for
 from ..runtime.progress import quietly, warn
-from ..storage.run_folder import Discard, Recheck, RunFolder, default_folder
+from ..storage.run_folder import Discard, Recheck, RunFolder, default_folder, default_paths
 from ..storage.seeds_folder import SeedsFolder
 from .core_sharing import all_light
 from .datasets import task_name
@@ -51,8 +51,10 @@ def run(
             warn(sentence)
         try:
             return run_job(settings, job, scratch, replace_another, place, answers)
-        except Stale:  # its queries were spent on the run that this one replaces
-            settings = settings.model_copy(update={"overwrite": True, "out": answers.folder})
+        except Stale:  # the log's queries were spent on another run, so this one starts afresh
+            paths = default_paths(task_name(settings, registry))
+            out = settings.out or next(path for path in paths if not path.exists())
+            settings = settings.model_copy(update={"overwrite": True, "out": out})
         finally:
             for meter in filter(None, (row.meter for row in job.systems.rows)):
                 meter.release()
@@ -117,7 +119,8 @@ def run_job(
         else:
             folder = RunFolder(out) if out else default_folder(task, manifest, recheck)
         refuse_taken_names(drafts, folder.path, manifest.rows)
-        if answers and answers.resumed and replace_another and folder.conflict(manifest, recheck):
+        may_move_on = replace_another or not settings.out
+        if answers and answers.resumed and may_move_on and folder.conflict(manifest, recheck):
             raise Stale
         stack.enter_context(folder.claimed(manifest, recheck, discard))
         try:

@@ -13,6 +13,7 @@ SEEDS = "seeds.json"
 OPTIONAL = (
     *("evasions.csv", "pairs.csv", "curve.csv", "curve.png"),
     *("roc.csv", "roc.png", "tradeoff.png", "corruptions.csv"),
+    *("queries.csv", "queries.png"),
 )
 """The files that only some runs have."""
 SYSTEMS = ("systems/*.onnx", "systems/*.pt2")
@@ -33,6 +34,8 @@ _MARKS = {
     "curve.png": b"bench report",
     "roc.csv": b"model,defense,eps,threshold,tpr,fpr,",
     "corruptions.csv": b"model,defense,kind,severity,samples,",
+    "queries.csv": b"model,defense,eps,queries,worst_case",
+    "queries.png": b"bench report",
     "roc.png": b"bench report",
     "tradeoff.png": b"bench report",
     "report.html": b"bench report",
@@ -52,6 +55,7 @@ def optional_files(manifest: Manifest) -> list[str]:
         "pairs": len(manifest.rows) > 1,
         "curve": manifest.has_curve,
         "corruptions": manifest.has_kinds,
+        "queries": bool(manifest.query_budget),
         "roc": manifest.has_roc,
         "tradeoff": manifest.has_rate_sweep,
     }

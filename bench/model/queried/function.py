@@ -15,6 +15,10 @@ from .replies import as_reply
 Gradient = Callable[[np.ndarray, np.ndarray], Any]
 
 
+class CallFailed(BenchError):
+    """The function has raised an exception of its own."""
+
+
 class Function(nn.Module):
     """A model that is called with a float32 numpy batch [B, ...], and is never copied.
 
@@ -72,11 +76,9 @@ class Function(nn.Module):
         except BenchError:
             raise
         except Exception as error:
-            raise BenchError(
+            raise CallFailed(
                 f"The model fails on a float32 numpy batch of shape {x.shape} ({describe(error)}"
-                f"{where_it_failed(error)}). A function that takes an argument is the model "
-                "itself, and must answer for any number of inputs. One that returns a model "
-                "must take none."
+                f"{where_it_failed(error)})."
             ) from error
         return as_reply(returned, len(x))
 

@@ -36,7 +36,7 @@ _BEYOND_EFFORT = {"tiny-eps", "batch-dependent", "dropped-margin"}
 """The doubts that no longer search can settle."""
 _NOT_FOR_HARDENING = {
     *("attack", "search", "threat", "surrogate", "surrogate_weights", "certify", "answer_within"),
-    *("budget", "workers", "scheduler", "export", "model", "weights"),
+    *("budget", "workers", "scheduler", "export", "model", "weights", "queries"),
 }
 
 
@@ -53,7 +53,7 @@ def next_steps(study: Study, verdict: Verdict) -> list[Step]:
         steps += _missing_worst_cases(variant)
     if best := verdict.subject:
         run = best.entry.variant.runs[0]
-        if best.entry.in_doubt:
+        if best.entry.in_doubt and not run.records["cut_short"].notna().any():
             steps += _search_harder(best)
         if verdict.tone in ("bad", "mixed") or not run.manifest.eps:
             steps += _harden(best)
@@ -129,6 +129,9 @@ def _search_harder(best: Bounds) -> Iterator[Step]:
         yield Step("Mend what the warning names, and run again.")
         return
     text = "Search harder, and see whether the figure falls. The warning may name a better cure."
+    if manifest.query_budget:
+        yield Step(text, _rerun(variant, "harder", queries=_MORE * manifest.query_budget))
+        return
     if manifest.protocol["budget"] == "quick":
         yield Step(text, _rerun(variant, "standard", budget=None))
         return
@@ -148,6 +151,9 @@ def _harden(best: Bounds) -> Iterator[Step]:
     if manifest.norm.kinds:  # which `bench harden` refuses
         return
     if row.origin is None or (eps == inf and not 0 < best.upper < inf):
+        return
+    if manifest.query_budget and not row.trainable:
+        yield Step("If it is a torch model or was made from one, run bench harden on that.")
         return
     if not row.trainable:
         yield Step(

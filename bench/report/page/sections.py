@@ -14,6 +14,7 @@ from ..figures.bounds_bars import headline
 from ..figures.drawing import Drawing
 from ..figures.examples import examples
 from ..figures.loss_scatter import losses
+from ..figures.query_curve import query_curve
 from ..figures.rejection_tradeoff import CLEAN_ACCURACY, CLEAN_REJECTION, worst_case_against
 from ..figures.robustness_curve import curve
 from ..figures.roc_curve import roc_curves
@@ -114,7 +115,7 @@ def _run(run: Run, compared: bool, in_full: bool) -> Section:
         return replace(section, note=f"For its own figures, run: {command}")
     return replace(
         section,
-        leading=_leading(study),
+        leading=[*_leading(study), *query_curve(run)],
         drawings=[
             *(_tradeoffs(study) if manifest.has_rate_sweep and not compared else ()),
             *roc_curves(run),

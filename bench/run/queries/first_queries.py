@@ -1,6 +1,5 @@
 """The first queries to a function: how to read it, and whether it answers alike twice."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,10 @@ from ...cache.data_hash import digest
 from ...data.dataset import Dataset
 from ...data.images.colour import in_colour
 from ...data.images.files import ImageFiles
-from ...errors import BenchError, Refused
+from ...errors import BenchError
 from ...model.queried.class_lookup import ClassLookup
 from ...model.queried.forms import reading_of
-from ...model.queried.function import as_batch
+from ...model.queried.function import CallFailed, as_batch
 from ...model.queried.reading import Reading
 from ...search.answer_log import AnswerLog, Reply
 from ...search.meter import Meter
@@ -25,6 +24,10 @@ _ASKED_TWICE = 4
 _ROUNDING = 1e-2
 """Of the largest score. A server in half precision varies by less with its batch."""
 _LEAST_PROBABILITY = 1e-6
+_FIRST_CALL = (
+    "A function that takes an argument is the model itself, and must answer for any number of "
+    "inputs. One that returns the model must take none."
+)
 
 
 class Findings(NamedTuple):
@@ -74,18 +77,23 @@ def has_changed(meter: Meter, reading: Reading, log: AnswerLog) -> bool:
 
 def _first_reply(meter: Meter, dataset: Dataset, count: int) -> tuple[torch.Tensor, Reply]:
     """Grey image files may be meant for a model that takes colour."""
-    x = dataset.test[:count].inputs()
-    try:
-        return x, meter.ask(as_batch(x), _refuse_nan)
-    except BenchError as error:
-        axis = dataset.domain.channel_axis(x.shape[1:]) + 1
-        if not (isinstance(dataset.test.source, ImageFiles) and x.shape[axis] == 1):
-            raise
-        x = in_colour(replace(dataset, train=None), axis).test[:count].inputs()
+    tried = [dataset.test[:count].inputs()]
+    if isinstance(dataset.test.source, ImageFiles):
+        axis = dataset.domain.channel_axis(tried[0].shape[1:]) + 1
+        if tried[0].shape[axis] == 1:
+            tried.append(in_colour(dataset, axis).test[:count].inputs())
+    faults = []
+    for x in tried:
         try:
             return x, meter.ask(as_batch(x), _refuse_nan)
-        except Refused:
-            raise error from None
+        except BenchError as error:
+            faults.append(error)
+    if not isinstance(faults[0], CallFailed):
+        raise faults[0]
+    advice = _FIRST_CALL
+    if isinstance(dataset.test.source, ImageFiles) and dataset.domain.channels != "last":
+        advice += " If it takes its channels last, give --channels last."
+    raise BenchError(f"{faults[0]} {advice}") from faults[0].__cause__
 
 
 def _refuse_nan(reply: Reply) -> None:

@@ -63,7 +63,8 @@ def refuse_several_arrays(x: Any, y: Any, name: str) -> None:
         return
     if not all(getattr(part, "ndim", 0) for part in x):
         return
-    samples = len(y) if isinstance(y, tuple | list) or getattr(y, "ndim", 0) else None
+    has_rows = isinstance(y, tuple | list) or getattr(y, "ndim", 0) > 0
+    samples = len(y) if has_rows else None
     if len(x) != samples and all(len(part) == samples for part in x):
         raise BenchError(f"{name} holds {len(x)} arrays of {samples} rows. {SEVERAL_INPUTS}")
 

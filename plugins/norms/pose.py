@@ -13,9 +13,9 @@ from .images import require_images
 
 
 class PoseParams(bench.Params):
-    degrees: float = Field(30, ge=0, le=180)
+    degrees: float = Field(default=30, ge=0, le=180)
     """The greatest angle, at ε = 1."""
-    pixels: float = Field(3, ge=0, allow_inf_nan=False)
+    pixels: float = Field(default=3, ge=0, allow_inf_nan=False)
     """The greatest shift along each axis, at ε = 1."""
 
     @model_validator(mode="after")

@@ -70,11 +70,17 @@ class Connection:
 
     def _client(self) -> httpx.Client:
         if os.getpid() not in self._clients:
-            # With a transport given, httpx takes no proxy from the environment.
-            transport = httpx.HTTPTransport() if self._address.is_loopback else None
-            client = httpx.Client(
-                transport=transport, timeout=self._timeout, follow_redirects=False
-            )
+            try:
+                # With a transport given, httpx takes no proxy from the environment.
+                transport = httpx.HTTPTransport() if self._address.is_loopback else None
+                client = httpx.Client(
+                    transport=transport, timeout=self._timeout, follow_redirects=False
+                )
+            except (OSError, ImportError, ValueError) as error:
+                raise bench.Refused(
+                    f"The HTTP client cannot start ({shown(str(error))}). Check SSL_CERT_FILE and "
+                    "the proxies in the environment."
+                ) from None
             weakref.finalize(self, client.close)
             self._clients[os.getpid()] = client
         return self._clients[os.getpid()]
@@ -123,7 +129,7 @@ class Connection:
             )
         if status in _DENIED:  # the text of such a reply is likely to be about the token
             return bench.Refused(f"{answered}. {self._advice_on_token()}")
-        if said := self._error_text(response):
+        if (said := self._error_text(response)) not in ("", phrase):
             answered += f" ({said})"
         if status in (408, 429) or (status >= 500 and status not in _LASTING):
             headers = response.headers

@@ -11,7 +11,7 @@ from .connection import Connection
 from .inputs import ServerInput, declared_input, server_input
 from .params import RemoteParams
 from .protocol import M, Malformed, ModelMetadata, ServerMetadata, TritonConfig, parse
-from .retries import with_retries
+from .retries import Transient, with_retries
 from .served_model import ServedModel
 from .token_scope import gets_token
 
@@ -30,10 +30,11 @@ def load(setup: bench.LoaderSetup) -> bench.Loaded:
     connection = Connection(address, gets_token(address, setup.sources), params.timeout, rate)
     metadata = _metadata(address, connection, params)
     inlet = server_input(declared_input(metadata, params), setup)
-    server = _optional(ServerMetadata, connection, address.server_url)
+    server = _optional(ServerMetadata, connection, address.server_url, params.patience)
     most = 0
     if "model_configuration" in server.extensions:
-        most = _optional(TritonConfig, connection, f"{address.url}/config").max_batch_size
+        config = _optional(TritonConfig, connection, f"{address.url}/config", params.patience)
+        most = config.max_batch_size
     outputs = params.outputs or [output.name for output in metadata.outputs or ()]
     # A version that is added on the server does not change the one in the URL.
     identity = metadata.model_dump_json(exclude={"versions"} if address.version else None)
@@ -67,12 +68,18 @@ def _metadata(address: Address, connection: Connection, params: RemoteParams) ->
     )
 
 
-def _optional(kind: type[M], connection: Connection, url: str) -> M:
+def _optional(kind: type[M], connection: Connection, url: str, patience: float) -> M:
     """Gateways often pass a model's own paths alone. No answer depends on what these would say."""
-    try:
-        return parse(kind, connection.request(url).content)
-    except (bench.BenchError, Malformed):
-        return kind()
+
+    def attempt() -> M:
+        try:
+            return parse(kind, connection.request(url).content)
+        except (bench.BenchError, Malformed) as fault:
+            if isinstance(fault, Transient) and fault.retry_after:
+                raise
+            return kind()
+
+    return with_retries(attempt, patience)
 
 
 def _is_binary(server: ServerMetadata, metadata: ModelMetadata, inlet: ServerInput) -> bool:

@@ -15,10 +15,14 @@ from .inputs import ServerInput
 from .protocol import InferenceResponse, Malformed, inference_request, inference_response
 from .secret import shown
 
-_FIX = (
+TopFew = list[list[tuple[int, float]]]
+"""For each input, some classes with their scores."""
+
+_FIRST_FIX = (
     "If the request is at fault, state what the server takes with --set remote.batch_size=N, "
     "remote.input=NAME, remote.datatype=TYPE, remote.shape=-1,N or remote.outputs=NAME."
 )
+_LATER_FIX = "If the batch is too large, --set remote.batch_size=N."
 _CLASSIFICATION = re.compile(r"(-?\d+\.\d+(?:[eE][-+]?\d+)?):(\d{1,9})(?::.*)?")
 """Triton's SCORE:INDEX[:LABEL]."""
 
@@ -40,20 +44,22 @@ class ServedModel:
         """Without `outputs`, the server chooses which to give."""
         self._address, self._connection, self._inlet = address, connection, inlet
         self._outputs, self._binary = outputs, binary
-        self._version = unquote(address.version or "")
+        self._version, self._has_answered = unquote(address.version or ""), False
 
-    def __call__(self, x: np.ndarray) -> dict[str, np.ndarray]:
+    def __call__(self, x: np.ndarray) -> dict[str, np.ndarray] | TopFew:
         request_id, url = uuid.uuid4().hex, self._address.url
         sent = self._inlet.for_request(x)
         body = inference_request(request_id, self._inlet.tensor, sent, self._outputs, self._binary)
-        reply = self._connection.request(f"{url}/infer", body, _FIX)
+        fix = _LATER_FIX if self._has_answered else _FIRST_FIX
+        reply = self._connection.request(f"{url}/infer", body, fix)
         try:
             response, arrays = inference_response(reply)
             if response.id and response.id != request_id:
                 raise Malformed("it has the id of another request")
             self._require_same_version(response)
             rows = {name: self._rows(name, arrays[name], len(x)) for name in self._chosen(arrays)}
-            return _with_classifications_split(rows)
+            self._has_answered = True
+            return _classifications(rows) or rows
         except Malformed as fault:
             cause = str(fault)
         raise bench.BenchError(f"The reply of {url} is malformed ({cause}). Check the server.")
@@ -92,15 +98,13 @@ class ServedModel:
         return values.astype(np.float32) if values.dtype == np.float16 else values
 
 
-def _with_classifications_split(outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Texts such as "0.93:7:cat" become the scores of the top few, and beside them the classes."""
-    split = {}
-    for name, values in outputs.items():
-        texts = values.ravel().tolist() if values.dtype.kind == "U" else []
-        found = [match for text in texts if (match := _CLASSIFICATION.fullmatch(text))]
-        if len(found) == values.size:
-            split[name] = np.reshape([float(match[1]) for match in found], values.shape)
-            split[f"{name} classes"] = np.reshape([int(match[2]) for match in found], values.shape)
-        else:
-            split[name] = values
-    return split
+def _classifications(outputs: dict[str, np.ndarray]) -> TopFew | None:
+    """If the one output holds texts such as "0.93:7:cat"."""
+    values, *others = outputs.values()
+    if others or values.dtype.kind != "U":
+        return None
+    found = [match for text in values.flat if (match := _CLASSIFICATION.fullmatch(text))]
+    if len(found) < values.size:
+        return None
+    pairs, width = [(int(match[2]), float(match[1])) for match in found], values[0].size
+    return [pairs[start : start + width] for start in range(0, len(pairs), width)]

@@ -196,10 +196,7 @@ def test_outputs_are_found_by_name_whether_flat_or_nested(serve):
 def test_tritons_classifications_become_scores_and_classes(serve):
     top = np.array([["3.300000:1:a:b", "-2.5e-01:0"]])
     answer = ask(load(serve(model=lambda x: {"scores": top}).url), X[:1])
-    assert {name: one.tolist() for name, one in answer.items()} == {
-        "scores": [[3.3, -0.25]],
-        "scores classes": [[1, 0]],
-    }
+    assert answer == [[(1, 3.3), (0, -0.25)]]
     times = np.array([["12:30"]])
     assert ask(load(serve(model=lambda x: {"scores": times}).url), X[:1]) == {"scores": times}
 

@@ -106,6 +106,21 @@ def test_the_metadata_is_tried_again_but_a_mistyped_port_fails_soon(server, wait
         load(server.url, patience=10)
 
 
+def test_the_servers_own_metadata_may_fail_but_its_retry_after_holds(server, waits):
+    server.pages["/v2"] = Reply(500)
+    ask(load(server.url))
+    server.pages["/v2"] = Reply(429, headers={"Retry-After": "50"})
+    with pytest.raises(bench.BenchError, match="wait of 50 s"):
+        load(server.url)
+    assert waits == [50, 50]
+
+
+def test_missing_certificates_are_named(server, monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "none.pem"))
+    with pytest.raises(bench.BenchError, match="Check SSL_CERT_FILE"):
+        load(server.url.replace("http:", "https:"))
+
+
 def test_a_server_that_dies_costs_nothing_until_it_is_back(server):
     loaded = load(server.url)
     server.die(back_after=0.2)

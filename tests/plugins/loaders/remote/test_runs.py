@@ -163,7 +163,15 @@ def test_a_url_with_a_secret_is_refused_unseen(server, url):
         bench_command("harden", "--model", url, *data, "--out", "o"),
     ):
         assert finished.status == 2 and "URL" in finished.err and "hunter2" not in str(finished)
-    assert os.listdir() == ["test.npz"] and not server.requests
+    assert list(Path().iterdir()) == [Path("test.npz")] and not server.requests
+
+
+def test_tritons_top_class_is_read_with_a_score_that_is_no_probability(serve):
+    def top(x):
+        return {"scores": np.array([[f"{row.max() + 2:f}:{row.argmax()}"] for row in linear(x)])}
+
+    summary = evaluate(serve(model=top)).summary
+    assert summary.accuracy[0] == 100 and summary.evaded[1] > 0
 
 
 def test_labels_as_text_are_the_datas_classes(serve):

@@ -1,4 +1,5 @@
 import pickle
+import time
 import traceback
 from urllib.parse import quote
 
@@ -89,6 +90,12 @@ def test_the_token_leaves_this_machine_only_encrypted(mocked, host):
     assert {(one.url.host, one.headers["Authorization"]) for one in mocked} == {
         (host, f"Bearer {TOKEN}")
     }
+
+
+def test_a_server_on_another_machine_has_a_rate_limit_by_default(mocked):
+    start = time.monotonic()
+    load("https://models.test/v2/models/net")
+    assert time.monotonic() - start >= (len(mocked) - 1) / 20 > 0
 
 
 def test_of_several_servers_only_the_named_one_gets_the_token(serve, monkeypatch):

@@ -115,8 +115,9 @@ def test_the_servers_own_metadata_may_fail_but_its_retry_after_holds(server, wai
     assert waits == [50, 50]
 
 
-def test_missing_certificates_are_named(server, monkeypatch, tmp_path):
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "none.pem"))
+def test_unreadable_certificates_are_named(server, monkeypatch, tmp_path):
+    (tmp_path / "bad.pem").write_text("no certificate")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "bad.pem"))
     with pytest.raises(bench.BenchError, match="Check SSL_CERT_FILE"):
         load(server.url.replace("http:", "https:"))
 

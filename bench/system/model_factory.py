@@ -150,7 +150,7 @@ class ModelFactory:
         """`source` is the text after `--model`, or a Python object."""
         source = str(source) if isinstance(source, Path) else source
         file, _, function = source.rpartition(":") if isinstance(source, str) else ("", "", "")
-        if isinstance(source, str) and source.endswith(".py"):
+        if isinstance(source, str) and source.endswith(".py") and "://" not in source:
             raise BenchError(f"Name the function that returns the model, as in {source}:build.")
         if file.endswith(".py"):
             model = self._from(load_function(source), bool(weights), surrogate, source)

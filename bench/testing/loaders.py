@@ -21,6 +21,7 @@ from ..plugin.loaded import Loaded
 from ..plugin.registry import parameters
 from ..plugin.setups import LoaderSetup
 from ..run.binding.signatures import bind
+from ..run.queries.metering import behind_meters
 from ..run.settings.settings import Settings
 from ..system.loader_calls import loaded_by, loader_of
 from ..system.model_factory import LoadedModel
@@ -58,7 +59,8 @@ def _check(
     dataset = Dataset(labels=_labels(count), test=Split(x, y), numbered=True)
     # `classes` are positions, whatever the model calls them.
     model = LoadedModel(name=loaded.name, loaded=replace(loaded, classes=()), loader=loader.name)
-    dataset, (model,), _ = bind(dataset, [model], [], Settings(), x.device)
+    models = behind_meters([model], dataset, Settings())
+    dataset, (model,), _ = bind(dataset, models, [], Settings(), x.device)
     loaded, labels, y = model.loaded, dataset.labels, dataset.test.y
     searched = loaded.searched
     exact = None if loaded.rough else searched

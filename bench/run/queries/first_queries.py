@@ -30,6 +30,10 @@ _FIRST_CALL = (
 )
 
 
+class Unreadable(BenchError):
+    """The model has answered, but in no form that can be read."""
+
+
 class Findings(NamedTuple):
     reading: Reading
     answers: str
@@ -42,8 +46,11 @@ def examine(meter: Meter, dataset: Dataset, settings: Settings) -> Findings:
     # Under --target, a class that the data lacks would pass for the target.
     lookup = ClassLookup(dataset.labels.names, allows_others=settings.target is None)
     exclusive = dataset.labels.exclusive
-    reading = reading_of(reply, lookup, exclusive, settings.scores, settings.margin)
-    first = np.hstack(list(reading(reply).values())).astype(float)
+    try:
+        reading = reading_of(reply, lookup, exclusive, settings.scores, settings.margin)
+        first = np.hstack(list(reading(reply).values())).astype(float)
+    except BenchError as error:
+        raise Unreadable(str(error)) from error
 
     few = x[: min(_ASKED_TWICE, max(1, len(x) // 2))]
     mixed = as_batch(torch.cat([few, dataset.domain.nearest(few.lerp(few.roll(1, 0), 0.45))]))

@@ -28,7 +28,7 @@ from ..binding.inputs import require_whole_inputs
 from ..binding.signatures import bind
 from ..model_loading import Models
 from ..settings.settings import Settings
-from .first_queries import examine, has_changed
+from .first_queries import Unreadable, examine, has_changed
 from .log_place import LogPlace, Stale, run_key
 
 REMOTE_QUERIES = 1000
@@ -49,9 +49,9 @@ def with_meters(
     remote = any(map(_is_remote, models.tested))
     queries = settings.queries or (REMOTE_QUERIES if remote else None)
     _refuse_what_does_not_fit(models, settings, queries)
-    surrogates = _metered(models.surrogates, dataset, settings)
+    surrogates = behind_meters(models.surrogates, dataset, settings)
     if queries is None or place is None:
-        tested = _metered(models.tested, dataset, settings)
+        tested = behind_meters(models.tested, dataset, settings)
         return replace(models, tested=tested, unbound=tested, surrogates=surrogates)
 
     device, limit = models.factory.device, queries * len(dataset.test)
@@ -62,7 +62,7 @@ def with_meters(
             f"{len(dataset.test):,} samples.{'' if settings.queries else ' --queries sets that.'}"
         )
     key = run_key(settings, dataset, functions, models.surrogates)
-    tested = place.opened(key, lambda log: _metered(functions, dataset, settings, limit, log))
+    tested = place.opened(key, lambda log: behind_meters(functions, dataset, settings, limit, log))
     return Models(replace(models.factory, queries=queries), tested, surrogates, unbound=tested)
 
 
@@ -129,13 +129,14 @@ def _as_function(
     return replace(model, loaded=loaded, code=digest(model.code, layers_digest(network)))
 
 
-def _metered(
+def behind_meters(
     models: list[LoadedModel],
     dataset: Dataset,
     settings: Settings,
     limit: int | None = None,
     log: AnswerLog | None = None,
 ) -> list[LoadedModel]:
+    """Those that are functions, each with its reading settled. The others stay as they are."""
     metered = []
     for model in models:
         if isinstance(model.network, Function):
@@ -156,12 +157,16 @@ def _behind(
     if log is not None:
         meter.keep_in(log)
         stored = log.fact(fact)
-        if stored is None and meter.total:  # so its replies may be what could not be read
-            raise Stale(f"its model {model.name} failed on the first queries")
+    resumes = log is not None and bool(log.recent(model.name))
     # Real calls are watched, so that a counter in the function is seen to be no source.
     with watching(function) as sources:
-        reading, answers = examine(meter, dataset, settings)
-        if log is not None and stored is not None:
+        try:
+            reading, answers = examine(meter, dataset, settings)
+        except Unreadable:
+            if log is not None:  # or a server that has been mended would never be asked again
+                log.set_fact("key", None)
+            raise
+        if log is not None and resumes:
             _require_same_answers(meter, reading, log)
     if log is not None and stored is None:
         log.set_fact(fact, sources)

@@ -54,6 +54,16 @@ def test_a_resume_sends_what_a_run_without_a_fault_would_have(
     assert how == "kill" or result.summary["forward"].sum() == len(model.inputs)
 
 
+def test_a_failure_during_the_probes_loses_no_answer(tmp_path, monkeypatch, whole):
+    model = Deployed()
+    monkeypatch.setenv("FAILS_AFTER", "10")
+    with pytest.raises(bench.BenchError, match="gone"):
+        run(model, tmp_path)
+    monkeypatch.delenv("FAILS_AFTER")
+    assert run(model, tmp_path).summary["forward"].sum() == len(model.inputs)
+    assert len(model.inputs) <= len(whole[1]) + RECENT_INPUTS
+
+
 def test_what_was_found_before_a_failure_is_reported_and_fails_the_gate(tmp_path, monkeypatch):
     monkeypatch.setenv("FAILS_AFTER", "200")
     model = Deployed()

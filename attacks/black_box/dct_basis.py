@@ -1,7 +1,7 @@
 """The directions in which to probe a model, and how much of a gradient to expect in each.
 
-A gradient has most of its weight in an input's low frequencies (Guo et al. 2019), so large inputs
-get the discrete cosine transform along every axis. Small ones keep their own coordinates.
+Large inputs get the discrete cosine transform along every axis, where a gradient's weight is far
+from even (Guo et al. 2019). Small ones keep their own coordinates.
 """
 
 import math
@@ -10,36 +10,40 @@ import torch
 from torch import Tensor
 
 _FEW_VALUES = 256
+_MOST_CHANNELS = 4
 _MOST_FREQUENCIES = 96
 """Along a side of an image. No budget reaches the higher ones."""
 _MOST_ENTRIES = 2**22
-_CORNER = 8.0
-"""The frequency, in half waves across an image, from which the expected weight falls."""
-_FALL = 2.0
+"""Of the transform of a flat vector."""
+_CORNER = 0.5
+"""The share of the frequencies from which the first guess of the weights falls."""
 _COLOUR = 0.5
-"""The weight of a contrast between channels, beside that of brightness."""
+"""The first guess of the weight of a contrast between channels, beside that of brightness."""
+_BLURS = (0.2, 0.05, 0.0)
+"""Shares of a side. Neighbouring frequencies have like weights, so each blur informs the next."""
+_PRIOR_COUNT = 4.0
+"""How many measurements the coarser estimate is worth."""
+_RENEWAL = 1.05
+"""The weights are estimated again when the measurements have grown by this factor."""
 
 
 class Basis:
     """Orthonormal. Coefficients are [k, count], and directions [k, ...] like the points."""
 
     def __init__(self, like: Tensor) -> None:
-        self._shape, size = like.shape[1:], like[0].numel()
+        self._shape, size = like.shape[1:], like.shape[1:].numel()
         self.is_coordinates = size <= _FEW_VALUES
-        self._sides = [side for side in self._shape if side > 1]
         self._matrices: list[Tensor] = []
-        weights = torch.ones(size)
         if not self.is_coordinates:
-            long_sides = sum(side > 4 for side in self._sides)
-            most = _MOST_FREQUENCIES if long_sides > 1 else _MOST_ENTRIES // size + 1
-            self._matrices = [_cosines(side, min(side, most)).to(like) for side in self._sides]
-            weights = _spectrum([len(matrix) for matrix in self._matrices], long_sides)
-        self.weights = (weights / weights.sum()).to(like)
-        """[count]: the expected square of each coefficient of a gradient of length 1."""
-        self.order = self.weights.argsort(descending=True, stable=True)
+            sides = [side for side in self._shape if side > 1]
+            is_image = sum(side > _MOST_CHANNELS for side in sides) > 1
+            most = _MOST_FREQUENCIES if is_image else _MOST_ENTRIES // size + 1
+            self._matrices = [_cosines(side, min(side, most)).to(like) for side in sides]
+        self.counts = [len(matrix) for matrix in self._matrices] or [size]
+        """The frequencies along each axis."""
 
     def __len__(self) -> int:
-        return len(self.weights)
+        return math.prod(self.counts)
 
     def directions(self, coefficients: Tensor) -> Tensor:
         return _transformed(coefficients, self._matrices).reshape(-1, *self._shape)
@@ -47,9 +51,41 @@ class Basis:
     def coefficients(self, directions: Tensor) -> Tensor:
         return _transformed(directions.flatten(1), [matrix.T for matrix in self._matrices])
 
-    def vectors(self, indices: Tensor) -> Tensor:
-        zeros = self.weights.new_zeros(len(indices), len(self))
-        return self.directions(zeros.scatter_(1, indices[:, None], 1))
+
+class Spectrum:
+    """The expected square of each coefficient of a gradient of length 1, learnt from all samples.
+
+    It differs much between models: a strided convolution has peaks at the highest frequencies.
+    """
+
+    def __init__(self, like: Tensor) -> None:
+        self.basis = basis = Basis(like)
+        guess = torch.ones(len(basis)) if basis.is_coordinates else _first_guess(basis.counts)
+        self.weights = self._guess = (guess / guess.sum()).to(like)
+        self._sums, self._counts = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
+        self._estimated_at = 0.0
+        self._blurs = [[_blur(n, share).to(like) for n in basis.counts] for share in _BLURS]
+
+    @property
+    def doubt(self) -> Tensor:
+        """Of each weight, on a scale of logarithms."""
+        return (1 + self._counts.clamp_min(0)).rsqrt()
+
+    def add(self, sums: Tensor, counts: Tensor) -> None:
+        """Each [count]: squared coefficients, and how many measurements those are worth."""
+        if self.basis.is_coordinates:  # where every direction is soon measured anyway
+            return
+        self._sums += sums
+        self._counts += counts
+        if (total := float(self._counts.sum())) > _RENEWAL * self._estimated_at:
+            self.weights, self._estimated_at = self._estimate(), total
+
+    def _estimate(self) -> Tensor:
+        weights = self._guess
+        for blur in self._blurs:
+            seen, counts = _transformed(torch.stack([self._sums / weights, self._counts]), blur)
+            weights = weights * ((seen + _PRIOR_COUNT) / (counts + _PRIOR_COUNT)).clamp(0.1, 10)
+        return weights / weights.sum()
 
 
 def _transformed(values: Tensor, matrices: list[Tensor]) -> Tensor:
@@ -66,14 +102,19 @@ def _cosines(side: int, frequencies: int) -> Tensor:
     return waves / waves.norm(dim=1, keepdim=True)
 
 
-def _spectrum(counts: list[int], long_sides: int) -> Tensor:
+def _blur(count: int, share: float) -> Tensor:
+    if share == 0 or count <= _MOST_CHANNELS:
+        return torch.eye(count)
+    places = torch.arange(count) / (share * count)
+    return torch.exp(-((places[:, None] - places) ** 2) / 2)
+
+
+def _first_guess(counts: list[int]) -> Tensor:
     squared, colour = torch.zeros(counts), torch.ones(counts)
     grids = torch.meshgrid(*(torch.arange(count) for count in counts), indexing="ij")
     for count, frequency in zip(counts, grids, strict=True):
-        if count > 4:
-            # A flat vector may be an image's rows, or have no order at all.
-            corner = _CORNER * (count / 32) ** 0.5 if long_sides > 1 else count
-            squared += (frequency / corner) ** 2
+        if count > _MOST_CHANNELS:
+            squared += (frequency / (_CORNER * count)) ** 2
         else:
             colour *= torch.where(frequency > 0, _COLOUR, 1)
-    return (colour / (1 + squared) ** _FALL).flatten()
+    return (colour / (1 + squared) ** 2).flatten()

@@ -6,88 +6,115 @@ that plane, where either answer is as likely, so each is worth a bit and no bise
 """
 
 import math
+from statistics import NormalDist
 
 import torch
 from torch import Tensor
 
 from ..batches import per_sample
-from .dct_basis import Basis
+from .dct_basis import Spectrum
 from .queried_sample import Found, QueriedSample, Request, Run
 
 NAME = "qeba"
-_WIDTH = 0.5
-"""How far the probes lie to the side, as a share of their distance from the clean input."""
-_FIRST_COSINE = 3.0
-"""Between the normal and the way to the start, in units of that of a random direction."""
-_DRIFT = 0.02
-"""The share of the belief that is forgotten for each query a dimension, as boundaries curve."""
-_SHARPNESS = 1.0
-_GAIN = 0.7
+_WIDTH = 0.8
+"""How far the probes lie to the side, as a share of the way to the plane."""
+_FIRST_COSINE, _MOST_COSINE = 5.0, 0.4
+"""Between the normal and the way to the start: in units of a random direction's, and at most."""
+_DRIFT = 0.03
+"""The share of the belief that is forgotten for each query a dimension, since boundaries curve."""
+_ROUGHNESS = 0.05
+"""The share of a normal's weight that no plane explains."""
+_SHARPNESS = 1.5
+"""Probes favour the least known frequencies, by this power of their variance."""
+_SOFTNESS = 0.5
+"""In L∞, the share of the mean slope under which a value does not go all the way."""
 _WITHIN_REACH = 1.25
+"""In ε: the plane's distance from which the ball's best point is worth a query in each step."""
 _NEWTON_STEPS = 3
 _MOST_MISSES = 6
+_NORMAL = NormalDist()
 
 
 class Plane:
-    """The belief: points evade where ⟨normal, point − origin⟩ > offset. The normal has length 1."""
+    """The belief: points evade where ⟨normal, point − origin⟩ > offset.
 
-    def __init__(self, sample: QueriedSample, basis: Basis, start: Found) -> None:
-        self.basis, self.start = basis, start
-        self.dimensions = float(1 / basis.weights.square().sum())
-        way = start.point - sample.origin
-        cosine = min(0.6, _FIRST_COSINE / math.sqrt(self.dimensions))
-        mean = basis.coefficients(way)[0]
-        self.mean = cosine * mean / mean.norm().clamp_min(1e-30)
-        self.variance = (1 - cosine**2) * basis.weights
-        self.offset = float((self.normal * way).sum())
-        self.distance, self.queries, self.misses = start.length, 0, 0
-        """`misses` counts the steps in a row whose probes all evaded, or below 0, all held."""
+    The normal's prior is the spectrum. What the answers add to that is kept apart, as a precision
+    and a pull for each coefficient, since the spectrum changes as it learns from them.
+    A `trusted` start lies along a surrogate's gradient.
+    """
 
-    @property
-    def normal(self) -> Tensor:
-        return self.basis.directions(self.mean[None])
+    def __init__(
+        self, sample: QueriedSample, spectrum: Spectrum, start: Found, trusted: bool
+    ) -> None:
+        self._spectrum, self.basis = spectrum, spectrum.basis
+        way = self.basis.coefficients(start.point - sample.origin)[0]
+        cosine = _MOST_COSINE
+        if not trusted:
+            cosine = min(cosine, _FIRST_COSINE / math.sqrt(len(way)))
+        self._guess = cosine * way / way.norm().clamp_min(1e-30)
+        self._precision, self._pull = torch.zeros_like(way), torch.zeros_like(way)
+        self._anchor = way
+        """A point of the plane, less the origin."""
+        self._shared = torch.zeros(2, len(way)).to(way)
+        self.distance, self.queries = start.length, 0
+        self._misses = 0
+        """The steps in a row whose probes all evaded or, below 0, all held."""
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.variance = 1 / (1 / self._spectrum.weights + self._precision)
+        self.mean = self._guess + self.variance * self._pull
+        self.offset = float(self.mean @ self._anchor)
 
     @property
     def is_lost(self) -> bool:
-        return abs(self.misses) > _MOST_MISSES or not self.offset > 0
+        return abs(self._misses) > _MOST_MISSES or not self.offset > 0
 
     def update(self, moves: Tensor, evades: Tensor) -> None:
         """From the answers at the origin plus `moves` [k, ...], which lie on the plane."""
         coefficients = self.basis.coefficients(moves)
         centre, count = coefficients.mean(0), len(moves)
         aside, share = coefficients - centre, float(evades.float().mean())
-        spread = math.sqrt(float((aside.square() @ self.variance).sum()) / (count - 1)) + 1e-30
+        squares = aside.square().sum(0)
+        unknown = self.variance + _ROUGHNESS * self._spectrum.weights
+        spread = math.sqrt(float(squares @ unknown) / (count - 1)) + 1e-15
         self.queries += count
         if share in (0, 1):
             side = 1 if share else -1
-            self.misses = self.misses + side if self.misses * side > 0 else side
-            shift = max(spread, 0.01 * self.offset) * 1.5 * 2 ** (abs(self.misses) - 1)
-            self.offset -= side * min(shift, self.offset / 2)
-            return
-        # In units of the spread, the probes' centre lies this far past the true boundary.
-        past = _GAIN * math.sqrt(2) * float(torch.erfinv(torch.tensor(2 * share - 1)))
-        density = math.exp(-(past**2) / 2) / math.sqrt(2 * math.pi)
-        chance = (1 + math.erf(past / math.sqrt(2))) / 2
-        weight = density / (chance * (1 - chance))
-        self.mean = self.mean + self.variance * ((evades.float() - share) @ aside) * weight / spread
-        learnt = density * weight * self.variance * aside.square().sum(0) / spread**2
-        self.variance = self.variance * (-learnt).exp()
-        self.variance += _DRIFT * count / self.dimensions * self.basis.weights
-        self.offset, self.misses = float(self.mean @ centre) - past * spread, 0
-        # Decisions say nothing of the normal's length.
-        length = math.sqrt(float(self.mean.square().sum() + self.variance.sum()))
-        self.mean, self.variance = self.mean / length, self.variance / length**2
-        self.offset /= length
+            self._misses = self._misses + side if self._misses * side > 0 else side
+            shift = 1.5 * max(spread / self.offset, 0.01) * 2 ** (abs(self._misses) - 1)
+            self._anchor = self._anchor * (1 - side * min(shift, 0.5))
+        else:
+            # In units of the spread, the probes' centre lies this far past the true boundary.
+            past = _NORMAL.inv_cdf(share)
+            chance, density = _NORMAL.cdf(past), _NORMAL.pdf(past)
+            weight = density / (chance * (1 - chance)) / spread
+            precision = density * weight / spread * squares
+            pull = weight * ((evades.float() - share) @ aside)
+            kept = math.exp(-_DRIFT * count / len(centre))
+            self._pull = kept * (self._pull + pull + precision * (self.mean - self._guess))
+            self._guess = self._guess * kept
+            self._precision = kept * (self._precision + precision)
+            offset = max(float(self.mean @ centre), 1e-15)
+            self._anchor, self._misses = centre * max(1 - past * spread / offset, 0.5), 0
+        self.refresh()
+
+    def share(self) -> None:
+        """Tells the spectrum what it has learnt since the last time, less the noise in that."""
+        weights, precision = self._spectrum.weights, self._precision
+        trust = (weights / (1 + weights * precision)).square()
+        shared = torch.stack([self._pull.square() - precision, precision.square()]) * trust
+        self._spectrum.add(*(shared - self._shared))
+        self._shared = shared
 
 
 def qeba(sample: QueriedSample, plane: Plane, queries: float) -> Run[None]:
     """Improves the plane, and tries its nearest point whenever that may be near enough."""
     stop = plane.queries + queries
     while plane.queries < stop and not plane.is_lost:
-        normal = plane.normal
+        normal = plane.basis.directions(plane.mean[None])
         probes = _probes(sample, plane, normal)
         plane.distance = _distance(sample, plane, normal)
-        sample.estimate = min(sample.estimate, plane.distance)
         points = probes
         if plane.distance < _WITHIN_REACH * sample.goal:
             points = torch.cat([probes, sample.furthest(normal, sample.goal)])
@@ -95,7 +122,11 @@ def qeba(sample: QueriedSample, plane: Plane, queries: float) -> Run[None]:
             radius = plane.distance + float(sample.uniform()) * (sample.distance - plane.distance)
             points = torch.cat([probes, sample.furthest(normal, radius)])
         answers = yield Request(NAME, points)
-        plane.update(probes - sample.origin, answers.evades[: len(probes)])
+        evades = answers.evades[: len(probes)]
+        plane.update(probes - sample.origin, evades)
+        if evades.any():
+            sample.estimate = min(sample.estimate, plane.distance)
+    plane.share()
 
 
 def _distance(sample: QueriedSample, plane: Plane, normal: Tensor) -> float:
@@ -109,8 +140,7 @@ def _probes(sample: QueriedSample, plane: Plane, normal: Tensor) -> Tensor:
     (low, high), origin = sample.box, sample.origin
     way = normal
     if sample.ball.order == math.inf:  # each value's sign, as far as it is known
-        way = (normal / math.sqrt(float(plane.variance.sum()) / sample.size) / _SOFT).tanh()
-        way = (normal / normal.abs().mean() / _SOFT).tanh()
+        way = (normal / normal.abs().mean() / _SOFTNESS).tanh()
     noise = sample.normal(sample.at_once, len(plane.basis))
     noise = plane.basis.directions(noise * (plane.variance / plane.variance.max()) ** _SHARPNESS)
     noise = noise * (_WIDTH * way.norm() / per_sample(noise.flatten(1).norm(dim=1), noise))
@@ -125,6 +155,3 @@ def _probes(sample: QueriedSample, plane: Plane, normal: Tensor) -> Tensor:
         time = time + step.clamp(-time / 2, 2 * time)
     points = origin + (time[:, None] * rays).view_as(noise).nan_to_num(0)
     return sample.on_levels(points.clamp(low, high))
-
-
-_SOFT = 0.5

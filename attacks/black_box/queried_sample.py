@@ -17,7 +17,9 @@ from bench import Ball, Output, Problem, TableBall
 
 from ..batches import radii
 
-_FEWEST_AT_ONCE, _MOST_AT_ONCE = 8, 32
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 8, 24
+_VALUES_AT_ONCE = 2**20
+"""Every sample holds its next step in memory."""
 _VALUES_OF_DECISIONS = 4
 """A decision gives three errors at most: right, wrong, and a tie."""
 
@@ -72,6 +74,11 @@ class Answers(NamedTuple):
         return torch.where(error < 0, error - 1, torch.where(self.margin > 0, rejected, error))
 
 
+def way_left(merit: float) -> float:
+    """How far that merit is from being wrong or, once it is wrong, from being accepted."""
+    return abs(merit + 1 if merit < -1 else merit)
+
+
 Result = TypeVar("Result")
 Run = Generator[Request, Answers, Result]
 
@@ -104,13 +111,15 @@ class Found:
 class QueriedSample:
     """What all the methods have learnt of one sample."""
 
-    def __init__(self, problem: Problem, row: int, clean: Answers, minimises: bool) -> None:
+    def __init__(
+        self, problem: Problem, row: int, clean: Answers, rejects: bool, minimises: bool
+    ) -> None:
         self.row, self.problem = row, problem.subset(torch.tensor([row], device=problem.x.device))
         self.origin, self.random = self.problem.x, self.problem.random
         self.ball: Ball = problem.ball.within(float(radii(problem.ball, problem.x)[row]))
         self.goal: float = 0.0 if minimises else self.ball.eps
         """The radius within which an evasion ends the search."""
-        self.clean = Found(self.origin, clean)
+        self.clean, self.rejects = Found(self.origin, clean), rejects
         self.best = self.clean
         """The point within ε that has the highest merit."""
         self.nearest: Found | None = None
@@ -149,12 +158,17 @@ class QueriedSample:
     @property
     def at_once(self) -> int:
         """Queries in a step. In many dimensions they hardly overlap, so more can share a call."""
-        return min(max(math.isqrt(self.size) // 2, _FEWEST_AT_ONCE), _MOST_AT_ONCE)
+        count = min(math.isqrt(self.size) // 2, _VALUES_AT_ONCE // self.size, _MOST_AT_ONCE)
+        return max(count, _FEWEST_AT_ONCE)
 
     @property
     def is_continuous(self) -> bool:
         """Whether a small step in any direction makes sense."""
         return not (self.ball.counts or isinstance(self.ball, TableBall))
+
+    @property
+    def is_randomised(self) -> bool:
+        return self.problem.target.randomised
 
     @cached_property
     def box(self) -> tuple[Tensor, Tensor]:

@@ -126,7 +126,7 @@ def square_run(
             together = sample.project(at.point + (points[gains] - at.point).sum(0), radius)
             joint = Found(together, (yield Request("square", together)))
             found = max(found, joint, key=Found.merit)
-        if found.merit() >= at.merit() or sample.problem.target.randomised:
+        if found.merit() >= at.merit() or sample.is_randomised:
             at = found
         if at.evades and radius > sample.goal:
             break

@@ -13,61 +13,20 @@ import torch
 from torch import Tensor
 
 from ..batches import per_sample
-from .dct_basis import Basis
-from .queried_sample import Answers, Found, QueriedSample, Request, Run, ask
+from .jacobian import Jacobian
+from .queried_sample import Found, QueriedSample, Request, Run, ask, way_left
 
 NAME = "zoo"
-_MOST_CLASSES = 12
-_FIRST_STEP = 0.02
-"""Of a finite difference, as a share of the ball's radius in L2. It grows where scores are flat."""
+_TOO_FLAT = 0.3
+"""The share of probes that may change nothing before the differences are made longer."""
 _MIXTURES = (0.0, 0.25, 0.5, 0.75, 1.0)
 """The weights of the margin's gradient beside the error's."""
 _LEAST_GAIN = 0.05
 """The share of the way left that a sweep must close for another to follow."""
-_LONGEST_SWEEP = 512
+_LONGEST_SWEEP, _GUIDED_SWEEP = 512, 24
 
-Guide = Callable[[Tensor, int | None], Tensor]
-"""From a point and a label to promising directions [k, ...] there."""
-
-
-class Jacobian:
-    """The slopes of a sample's likeliest classes and, last, of minus the margin."""
-
-    def __init__(self, sample: QueriedSample, basis: Basis, at: Found) -> None:
-        errors = at.answers.errors[0]
-        count = min(_MOST_CLASSES, int(errors.isfinite().sum()))
-        self.labels = errors.topk(max(count, 1)).indices
-        self.slopes = sample.origin.new_zeros(len(self.labels) + 1, sample.size)
-        self.basis, self.measured = basis, 0
-        self.step = 1.0 if sample.problem.target.randomised else _FIRST_STEP
-
-    def values(self, answers: Answers) -> Tensor:
-        """[k, classes + 1]."""
-        return torch.cat([answers.errors[:, self.labels], -answers.margin[:, None]], 1)
-
-    def next_directions(self, count: int) -> Tensor:
-        count = min(count, len(self.basis))
-        places = torch.arange(self.measured, self.measured + count) % len(self.basis)
-        self.measured += count
-        return self.basis.vectors(self.basis.order[places])
-
-    def update(self, moves: Tensor, base: Answers, answers: Answers) -> None:
-        """The least change of the slopes that explains what the moves [k, ...] did."""
-        moves = moves.flatten(1)
-        surprise = self.values(answers) - self.values(base) - moves @ self.slopes.T
-        # A class that enters or leaves the top few jumps, which is no slope.
-        surprise[:, :-1] *= (answers.hidden == base.hidden)[:, self.labels]
-        gram = (moves @ moves.T).double()
-        ridge = 1e-3 * gram.diagonal() + 1e-30
-        weights = torch.linalg.solve(gram + ridge.diag(), surprise.nan_to_num(0, 0, 0).double())
-        self.slopes = self.slopes + weights.T.to(moves) @ moves
-
-    def forecast(self, sample: QueriedSample, at: Found, radius: float) -> tuple[Tensor, Tensor]:
-        """Each class's best point in the ball [classes, ...], and its error there."""
-        slopes = self.slopes[:-1]
-        points = sample.furthest(slopes.view(-1, *sample.origin.shape[1:]), radius)
-        errors = self.values(at.answers)[0, :-1] + ((points - at.point).flatten(1) * slopes).sum(1)
-        return points, errors
+Guide = Callable[[Tensor], Tensor]
+"""From a point to promising directions [k, ...] there."""
 
 
 def zoo(
@@ -83,27 +42,27 @@ def zoo(
 
     With a `guide` it probes only in those directions.
     """
-    sweep = min(len(jacobian.basis), _LONGEST_SWEEP) if guide is None else 2 * sample.at_once
+    sweep = min(len(jacobian.basis), _LONGEST_SWEEP) if guide is None else _GUIDED_SWEEP
     used, checked_at, checked, stride = 0, 0, at.merit(label), 0.5
     while used < queries and not (at.evades and radius > sample.goal):
         if guide is None:
-            directions = jacobian.next_directions(max(2 * _isqrt(sample), 1))
+            places, directions = jacobian.next_directions(2 * sample.at_once)
         else:
-            directions = guide(at.point, label)
+            directions = guide(at.point)
         flat = yield from _measure(sample, jacobian, at, radius, directions)
         used += len(directions)
-        if flat > 0.5 and jacobian.step < 1:
-            jacobian.step = min(1.0, 4 * jacobian.step)
-            if flat == 1:
-                continue
-        if jacobian.slopes.any():
+        if guide is None and flat == 0:
+            jacobian.share(places, directions)
+        if flat > _TOO_FLAT and jacobian.step < 1:
+            jacobian.step, checked_at = min(1.0, 4 * jacobian.step), used
+        elif not (jacobian.slopes.any() or jacobian.basis.is_coordinates):
+            break
+        if flat < 1 and jacobian.slopes.any():
             found = yield from ask(NAME, _steps(sample, jacobian, at, radius, label, stride), label)
             gains = found.merit(label) > at.merit(label)
             stride = min(1.0, 1.3 * stride) if gains else max(0.05, stride / 2)
-            if gains or sample.problem.target.randomised:  # where `at` may have been luck
+            if gains or sample.is_randomised:  # where `at` may have been luck
                 at = found
-        elif not jacobian.basis.is_coordinates:
-            break
         if used - checked_at >= sweep:
             if not _has_gained(checked, at.merit(label)):
                 break
@@ -115,18 +74,13 @@ def zoo_towards(
     sample: QueriedSample, jacobian: Jacobian, label: int, radius: float, queries: float
 ) -> Run[Found]:
     """A run of its own for one label, from where the planes expect that label's best point."""
-    points, _ = jacobian.forecast(sample, sample.clean, radius)
+    points, _ = jacobian.forecast(sample.clean, radius)
     start = yield from ask(NAME, points[jacobian.labels == label])
     return (yield from zoo(sample, copy(jacobian), start, radius, queries, label))
 
 
-def _isqrt(sample: QueriedSample) -> int:
-    return min(sample.at_once, 16)
-
-
 def _has_gained(before: float, after: float) -> bool:
-    way_left = abs(before + 1 if before < -1 else before)
-    return after - before > _LEAST_GAIN * way_left
+    return after - before > _LEAST_GAIN * way_left(before)
 
 
 def _measure(
@@ -134,13 +88,14 @@ def _measure(
 ) -> Run[float]:
     """Updates the slopes. Returns the share of the probes that changed no answer."""
     low, high = sample.box
-    if not sample.is_continuous and jacobian.basis.is_coordinates:
+    one_by_one = int((directions != 0).sum()) <= len(directions)
+    if one_by_one and not sample.is_continuous:
         base, probes = _secants(sample, at, radius, directions)
     else:
         signs = (sample.uniform(len(directions)) - 0.5).sign()
         moves = directions * per_sample(signs, directions)
-        moves = moves * _step_length(sample, jacobian, radius, directions)
-        if jacobian.basis.is_coordinates:
+        moves = moves * _step_length(sample, jacobian.step, radius, directions)
+        if one_by_one:
             base = sample.on_levels(at.point)
             leaves = ((base + moves < low) | (base + moves > high)).flatten(1).any(1)
             moves = moves * per_sample(1 - 2 * leaves.to(moves), moves)
@@ -150,8 +105,8 @@ def _measure(
         probes = sample.on_levels((base + moves).clamp(low, high))
     probes = probes[(probes != base).flatten(1).any(1)]
     if len(probes) == 0:
-        return 1.0
-    if torch.equal(base, at.point) and not sample.problem.target.randomised:
+        return 0.0
+    if torch.equal(base, at.point) and not sample.is_randomised:
         there, answers = at.answers, (yield Request(NAME, probes))
     else:
         answers = yield Request(NAME, torch.cat([base, probes]))
@@ -160,9 +115,7 @@ def _measure(
     return float((answers.merit() == there.merit()).float().mean())
 
 
-def _step_length(
-    sample: QueriedSample, jacobian: Jacobian, radius: float, directions: Tensor
-) -> Tensor:
+def _step_length(sample: QueriedSample, step: float, radius: float, directions: Tensor) -> Tensor:
     """[k, 1, ...]: in L2, of the move along each direction."""
     low, high = sample.box
     width, height = float((high - low).max()), directions.flatten(1).abs().amax(1)
@@ -170,11 +123,11 @@ def _step_length(
         whole = width / height
     else:
         whole = radius / sample.ball.length(directions).clamp_min(1e-30)
-    length = jacobian.step * whole.minimum(width / height)
+    length = step * whole.minimum(width / height)
     if levels := sample.ball.domain.levels:
-        length = length.maximum(
-            (1 if jacobian.basis.is_coordinates else 2) * width / (levels - 1) / height
-        )
+        # One value can move by a level. A wave needs two, or rounding leaves little of it.
+        fewest = torch.where(height < 1, 2, 1)
+        length = length.maximum(fewest * width / (levels - 1) / height)
     return per_sample(length.nan_to_num(0, 0, 0), directions)
 
 
@@ -199,7 +152,7 @@ def _steps(
     stride: float,
 ) -> Tensor:
     """The best points of the ball by the planes, and a shorter step in case they do not hold."""
-    points, errors = jacobian.forecast(sample, at, radius)
+    points, errors = jacobian.forecast(at, radius)
     if label is not None:
         order = (jacobian.labels == label).nonzero()[0]
     else:

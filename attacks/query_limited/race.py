@@ -1,26 +1,31 @@
 """The race for a pool of queries: every unbroken sample runs, and the nearest run fastest."""
 
-import math
-from dataclasses import dataclass, field
-
 import torch
 from torch import Tensor
 
-from bench import Problem
+from bench import Output, Problem
 
 from ..batches import all_rows, radii, rows_where
-from ..black_box.dct_basis import Basis
-from ..black_box.queried_sample import Answers, QueriedSample, Request, Run
+from ..black_box.dct_basis import Spectrum
+from ..black_box.queried_sample import Answers, QueriedSample
 from ..black_box.square import proposals_for
+from .added_searches import AddedSearches
 from .calls import Calls
 from .plan import Plan, Shared
+from .runner import Lane, Runner
 from .surrogates import surrogate_examples
 
 _CALLS = 600
 """A call is full with this share of the queries."""
 _VALUES_IN_A_CALL = 2**24
 _LEAST_WEIGHT = 1 / 8
+"""Of the nearest sample's queries. Half of the samples get just that, however far they seem."""
 _QUERIES_FOR_A_LANE = 1000
+"""Where calls are half empty, a sample gets one more run at once for so many queries spent."""
+_ANSWERS_TO_TELL = 8
+"""So many clean answers with only three values among them are labels, or saturated."""
+_SURROGATE_REACH = 0.03
+"""Of the domain: the radius of the surrogates' examples where there is no ε."""
 
 
 def spend_queries(problem: Problem, queries: int) -> Tensor:
@@ -33,111 +38,93 @@ def shrink_distances(problem: Problem, queries: int) -> Tensor:
     return _race(problem, queries, minimises=True)
 
 
-@dataclass
-class _Lane:
-    run: Run[object]
-    request: Request
-
-
-@dataclass
-class _Runner:
-    plan: Plan
-    lanes: list[_Lane] = field(default_factory=list)
-    clock: float = 0.0
-    """Its queries, each over its weight at the time. The runner whose clock is behind goes next."""
-    weight: float = 1.0
-    remoteness: float = math.inf
-
-    def new_lane(self) -> _Lane:
-        while True:
-            run = self.plan.next_run()
-            if (request := next(run, None)) is not None:
-                return _Lane(run, request)
-
-    def answer(self, lane: _Lane, answers: Answers) -> None:
-        try:
-            lane.request = lane.run.send(answers)
-        except StopIteration:
-            new = self.new_lane()
-            lane.run, lane.request = new.run, new.request
-
-
+@torch.no_grad()
 def _race(problem: Problem, queries: int, minimises: bool) -> Tensor:
-    calls, every, target = Calls(problem, queries), all_rows(problem.x), problem.target
-    if calls.left < len(every) and calls.knows_price:
+    calls, target = Calls(problem, queries), problem.target
+    # Under the host's meter the clean answers are known already, and free.
+    if calls.left <= (0 if calls.is_metered else len(problem.x)):
         return problem.x
-    before = calls._metered()
-    clean = target(problem.x)
-    calls.charge(len(every), before)
-    answers = Answers.of(problem, every, problem.x, clean)
-    examples = problem.x[:, None][:, :0]
-    if getattr(problem, "surrogates", ()):
-        examples = surrogate_examples(problem, radii(problem.ball, problem.x))
-    has_scores = len(problem.labels.of_main(clean.scores).unique()) > 3
-    shared = Shared(problem, clean, Basis(problem.x), proposals_for(problem), examples, has_scores)
-    unbroken = ~answers.evades if problem.correct is None else problem.correct
-    samples = [
-        QueriedSample(problem, row, answers.only(row), minimises)
-        for row in rows_where(unbroken).tolist()
-    ]
-    runners = [_Runner(Plan(sample, shared)) for sample in samples]
-    full = max(1, min(queries // _CALLS, _VALUES_IN_A_CALL // problem.x[0].numel()))
+    everyone = _runners(problem, calls.send(problem.x, all_rows(problem.x)), minimises)
+    runners, added = everyone, AddedSearches(problem, calls)
     while runners and calls.left > 0:
-        _weigh(runners)
-        _call(problem, calls, runners, full if calls.knows_price else 1)
         if not minimises:
-            runners = [r for r in runners if r.plan.sample.distance > r.plan.sample.ball.reach]
-    best = problem.x.clone()
-    for sample in samples:
-        if sample.nearest is not None and sample.distance <= sample.ball.reach:
-            best[sample.row] = sample.nearest.point[0]
-        elif not minimises:
-            best[sample.row] = sample.best.point[0]
-    return target.evading(best)
+            _weigh(runners)
+        if added.are_due:
+            added.take_turn(runners)
+        else:
+            _call(problem, calls, runners)
+        if not minimises:
+            runners = _unbroken(problem, runners)
+    proposal = problem.x.clone()
+    for runner in everyone:
+        proposal[runner.sample.row] = runner.proposal[0]
+    return proposal if target.randomised else target.evading(proposal)
 
 
-def _remoteness(sample: QueriedSample) -> float:
-    """How far the nearest evasion seems to be, in ε."""
-    seen = min(sample.distance, sample.estimate) / sample.ball.eps
-    clean, best = sample.clean.merit() + 1, sample.best.merit() + 1
-    if best >= 0:
-        return min(seen, 2 - best)
-    return min(seen, clean / (clean - best)) if best > clean else seen
+def _runners(problem: Problem, clean: Output, minimises: bool) -> list[Runner]:
+    x, radius = problem.x, radii(problem.ball, problem.x)
+    answers = Answers.of(problem, all_rows(x), x, clean)
+    wanted = radius > 0
+    if problem.correct is not None:
+        wanted &= problem.correct
+    elif not problem.target.randomised:
+        wanted &= ~answers.evades
+    if minimises:
+        radius = _SURROGATE_REACH * radius
+    examples = surrogate_examples(problem, radius.ceil() if problem.ball.counts else radius)
+    values = problem.labels.of_main(clean.scores).unique()
+    may_have_scores = len(values) > 3 or len(x) < _ANSWERS_TO_TELL
+    shared = Shared(problem, clean, Spectrum(x), proposals_for(problem), examples, may_have_scores)
+    rejects = clean.margin is not None
+    return [
+        Runner(Plan(QueriedSample(problem, row, answers.only(row), rejects, minimises), shared))
+        for row in rows_where(wanted).tolist()
+    ]
 
 
-def _weigh(runners: list[_Runner]) -> None:
-    if runners[0].plan.sample.goal == 0:
-        return
-    for place, runner in enumerate(sorted(runners, key=lambda r: r.remoteness)):
+def _unbroken(problem: Problem, runners: list[Runner]) -> list[Runner]:
+    # The ledger has also seen the queries of added searches, but it believes a lucky draw.
+    evaded = set() if problem.target.randomised else set(rows_where(problem.target.evaded).tolist())
+    for runner in runners:
+        if runner.is_broken or runner.sample.row in evaded:
+            runner.lanes.clear()
+    return [one for one in runners if not (one.is_broken or one.sample.row in evaded)]
+
+
+def _weigh(runners: list[Runner]) -> None:
+    for place, runner in enumerate(sorted(runners, key=lambda runner: runner.remoteness)):
         runner.weight = max(_LEAST_WEIGHT, (1 - place / len(runners)) ** 3)
 
 
-def _call(problem: Problem, calls: Calls, runners: list[_Runner], full: int) -> None:
-    chosen, count, left = [], 0, calls.left
-    for runner in sorted(runners, key=lambda runner: runner.clock):
-        if not runner.lanes:
-            runner.lanes.append(runner.new_lane())
-        for lane in runner.lanes:
-            chosen.append((runner, lane, lane.request.points[: left - count]))
-            count += len(chosen[-1][2])
-            if count >= left:
-                break
-        if count >= min(full, left):
-            break
-    points = torch.cat([part for _, _, part in chosen])
-    rows = [runner.plan.sample.row for runner, _, part in chosen for _ in range(len(part))]
-    answers, first = calls.send(points, torch.tensor(rows, device=points.device)), 0
-    for runner, lane, part in chosen:
-        sample, own = runner.plan.sample, answers.at(slice(first, first + len(part)))
-        first, distance = first + len(part), sample.distance
-        sample.note(part, own)
-        if sample.distance < distance and sample.distance <= sample.ball.reach:
-            problem.target.credit(lane.request.search, torch.tensor([sample.row]))
-        runner.clock += len(part) / runner.weight
-        runner.remoteness = _remoteness(sample)
-        if len(part) == len(lane.request.points):
-            runner.answer(lane, own)
-    if 2 * count < full:
+def _call(problem: Problem, calls: Calls, runners: list[Runner]) -> None:
+    """Answers the runs of those who are furthest behind. The very last one may be cut short."""
+    full = 1
+    if calls.knows_price:
+        full = max(full, min(calls.passes // _CALLS, _VALUES_IN_A_CALL // problem.x[0].numel()))
+    chosen = _next_lanes(runners, min(full, calls.left))
+    points = torch.cat([lane.request.points for _, lane in chosen])[: calls.left]
+    owners = [runner.sample.row for runner, lane in chosen for _ in range(len(lane.request.points))]
+    rows = torch.tensor(owners[: len(points)], device=points.device)
+    answers, first = Answers.of(problem, rows, points, calls.send(points, rows)), 0
+    for runner, lane in chosen:
+        search, asked = lane.request
+        part = slice(first, first + len(asked))
+        runner.note(search, points[part], answers.at(part))
+        if part.stop <= len(points):
+            runner.resume(lane, answers.at(part))
+        first = part.stop
+    if 2 * len(points) < full:
         for runner in runners:
-            if runner.plan.sample.spent > _QUERIES_FOR_A_LANE * len(runner.lanes) > 0:
-                runner.lanes.append(runner.new_lane())
+            if runner.sample.spent > _QUERIES_FOR_A_LANE * runner.width:
+                runner.width += 1
+
+
+def _next_lanes(runners: list[Runner], wanted: int) -> list[tuple[Runner, Lane]]:
+    chosen = []
+    for runner in sorted(runners, key=lambda runner: runner.clock):
+        for lane in runner.waiting():
+            chosen.append((runner, lane))
+            wanted -= len(lane.request.points)
+            if wanted <= 0:
+                return chosen
+    return chosen

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from bench import Output, Problem
+from bench import Problem
 
 from ..batches import all_rows, cosine_decay
 from ..black_box.queried_sample import QueriedSample
 from ..losses import Loss, label_error, log_odds
 
 _CLASSES, _STEPS, _MOMENTUM = 4, 20, 0.75
-_DIRECTIONS = 4
+_DIRECTIONS = 6
 
 
 def surrogate_examples(problem: Problem, radius: Tensor) -> Tensor:
@@ -18,11 +18,11 @@ def surrogate_examples(problem: Problem, radius: Tensor) -> Tensor:
 
     They fool all surrogates at once, and go on past the boundary, since both help them transfer.
     """
-    surrogates = [one for one in problem.surrogates if one.target.differentiable]
+    surrogates = _differentiable(problem)
     if not surrogates:
         return problem.x[:, None][:, :0]
-    errors = sum(problem.labels.errors(one.target(one.x).scores, one.y) for one in surrogates)
-    assert isinstance(errors, Tensor)
+    scores = torch.stack([one.target(one.x).scores for one in surrogates]).mean(0)
+    errors = problem.labels.errors(scores, problem.y)
     count = max(1, min(_CLASSES, int(errors.isfinite().sum(1).max())))
     classes = errors.topk(count).indices
     classes = classes.where(errors.gather(1, classes).isfinite(), classes[:, :1])
@@ -49,22 +49,23 @@ def _deepest(
     return ball.project(x, origin), depth
 
 
-def surrogate_directions(
-    problem: Problem, sample: QueriedSample, point: Tensor, label: int | None
-) -> Tensor:
-    """[k, ...] of length 1: each surrogate's gradient at the point, and those of random mixtures
-    of its scores (Tashiro et al. 2020)."""
-    rows = torch.full((_DIRECTIONS,), sample.row, device=point.device)
-    mixtures = sample.normal(_DIRECTIONS, problem.y.shape[1])
+def surrogate_directions(sample: QueriedSample, point: Tensor) -> Tensor:
+    """[k, ...] of length 1: for each surrogate, the gradient of the error at the point, and those
+    of random mixtures of its scores (ODS, Tashiro et al. 2020)."""
+    problem, gradients = sample.problem, []
+    rows = torch.zeros(_DIRECTIONS, dtype=torch.long, device=point.device)
+    for surrogate in _differentiable(problem):
+        with torch.enable_grad():
+            points = point[rows].requires_grad_()
+            scores = surrogate.target(points, rows).scores
+            error = problem.labels.wrongness(scores[:1], problem.y)
+            mixed = scores[1:] * sample.normal(*scores[1:].shape)
+            gradients.append(torch.autograd.grad(error.sum() + mixed.sum(), points)[0])
+    return _unit(torch.cat(gradients).nan_to_num(0, 0, 0))
 
-    def loss(output: Output, at: Tensor) -> Tensor:
-        errors = problem.labels.errors(output.scores, problem.y[at])
-        own = errors.amax(1) if label is None else errors[:, label]
-        return own + 0 * (output.scores * mixtures[: len(at)]).sum(1)
 
-    points = point.expand_as(sample.origins(_DIRECTIONS))
-    gradients = [one.target.gradient(points, loss, rows)[1] for one in problem.surrogates]
-    return _unit(torch.cat(gradients))
+def _differentiable(problem: Problem) -> list[Problem]:
+    return [one for one in problem.surrogates if one.target.differentiable]
 
 
 def _unit(values: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 import bench
 from bench.data.lossless_arrays import read_for_models
 from bench.data.pipeline_schema import Schemas
-from bench.data.tabular.encoding import for_models
+from bench.data.tabular.from_frames import tabular_dataset
 from bench.data.user_data import dataset_from_arrays
 from bench_plugins.loaders.boosted import LIGHTGBM, XGBOOST
 from bench_plugins.loaders.scikit import SCIKIT_LEARN
@@ -72,7 +72,7 @@ def opened(source, x, y, features=None, bounds=(-1, 1), **params):
         read = lambda domain: dataset_from_arrays(x, y, domain=domain)  # noqa: E731
         dataset = read_for_models(read, bench.Domain(bounds=(bounds,)), lambda: schemas)
     else:
-        dataset = for_models(bench.dataset_from_frames(x, y, features=features), lambda: schemas)
+        dataset = tabular_dataset({"": (x, y)}, features, {}, schemas)
     inputs = dataset.test.inputs()
     setup = bench.LoaderSetup(
         source=source, dataset=dataset, input_shape=inputs.shape[1:], params=loader.params(**params)

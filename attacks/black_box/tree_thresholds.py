@@ -1,6 +1,7 @@
 """The splits of a model's trees in the ball's units, with the nearest input on either side."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch.nn.functional import one_hot
 
 from bench import Problem, TableBall
 
-from ..batches import noise
+from ..batches import all_rows, noise
 
 _ROUNDING = 3e-7
 """Of an input's largest value. A step this far past a threshold holds in float32 and in float64."""
@@ -22,6 +23,7 @@ class Thresholds:
     def __init__(self, problem: Problem) -> None:
         assert problem.target.trees is not None
         self._ball, like = problem.ball, problem.x[:1]
+        self._labels = problem.labels
         self._table = self._ball.domain if isinstance(self._ball, TableBall) else None
         trees = problem.target.trees
         trees = replace(trees, **{name: t.to(like.device) for name, t in vars(trees).items()})
@@ -33,11 +35,37 @@ class Thresholds:
         self.trees = replace(trees, threshold=threshold)
         sides = self._either_side(trees.feature.cpu(), trees.threshold.cpu(), like.cpu())
         self._sides = sides.to(like.device) / scale[:, None]
+        self._is_split = trees.children[:, 0] != all_rows(trees.children)
         self._unit = torch.ones_like(self._scale)
         """The length of a step of 1 in each input that a tree tests."""
         for tested in trees.feature.unique().split(256):
             steps = one_hot(tested, like.numel()).to(like).view(-1, *like.shape[1:])
             self._unit[tested] = self._ball.length(steps)
+
+    def moving(self, labels: Tensor) -> Tensor:
+        """[N, trees]: those that can change one of the `labels` [N, main], or else all.
+
+        A boosted tree speaks for one class, so most have no say between two.
+        """
+        moves = labels.float() @ self._changes.T > 0
+        return moves | ~moves.any(1, keepdim=True)
+
+    @cached_property
+    def _changes(self) -> Tensor:
+        """[trees, main]: 1 where the leaves of a tree differ."""
+        trees, nodes = self.trees, self.trees.roots
+        owner = torch.full_like(trees.feature, -1).index_put((nodes,), all_rows(nodes))
+        while len(nodes := nodes[self._is_split[nodes]]):
+            owner[trees.children[nodes]] = owner[nodes, None]
+            nodes = trees.children[nodes].unique()
+        leaves = ~self._is_split & (owner >= 0)
+        values = trees.value[leaves]
+        places, blank = owner[leaves, None].expand_as(values), trees.value[trees.roots]
+        low, high = (
+            blank.scatter_reduce(0, places, values, end, include_self=False)
+            for end in ("amin", "amax")
+        )
+        return self._labels.of_main(high > low).float()
 
     def within(self, origin: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
         """How low and how high each input can go on its own."""
@@ -56,19 +84,21 @@ class Thresholds:
         """
         trees, node = self.trees, self.trees.roots[tree]
         draws = noise(draw, x.new_empty(1, _DRAWS_FOR_A_WALK).expand(len(x), -1))
-        turns = draws[:, 1:] < 0.1 + 0.5 * draws[:, :1]
+        turns = (draws[:, 1:] < 0.1 + 0.5 * draws[:, :1]).T[..., None]
+        # This loop is most of the search's time, so it keeps to the cheapest kinds of indexing.
+        node, starts = node[:, None], rows[:, None] * x.shape[1]
         for depth in range(len(trees.feature)):
-            if (at_leaf := trees.children[node, 0] == node).all():
+            if not (at_split := self._is_split.take(node)).any():
                 break
-            feature = trees.feature[node]
-            value = x.gather(1, feature[:, None])[:, 0]
-            side = value > trees.threshold[node]
-            across = self._sides.take(2 * node + ~side)
-            turn = turns[:, depth % turns.shape[1]] & ~at_leaf
-            turn &= (across >= low[rows, feature]) & (across <= high[rows, feature])
-            x.scatter_(1, feature[:, None], across.where(turn, value)[:, None])
-            node = trees.children.take(2 * node + (side ^ turn))
-        return x, node
+            feature, left = trees.feature.take(node), node + node
+            value, place = x.gather(1, feature), starts + feature
+            side = value > trees.threshold.take(node)
+            across = self._sides.take(left + ~side)
+            turn = turns[depth % len(turns)] & at_split
+            turn &= (across >= low.take(place)) & (across <= high.take(place))
+            x.scatter_(1, feature, across.where(turn, value))
+            node = trees.children.take(left + (side ^ turn))
+        return x, node[:, 0]
 
     def tightened(self, x: Tensor, origin: Tensor) -> Tensor:
         """The point nearest to `origin` that reaches the same leaves as `x`."""

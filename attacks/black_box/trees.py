@@ -134,6 +134,7 @@ class _Search:
         owner = all_rows(x).repeat_interleave(count)
         rows, start = live[owner], x[owner]
         moved, left = start.clone(), live.new_tensor(_LEAVES_ENTERED).repeat(len(x))
+        useful = forest.moving(self._at_stake(live, classes[::count])).cumsum(1)
 
         def error(leaf: Tensor, at: Tensor) -> Tensor:
             errors = problem.labels.errors(forest.trees.value[leaf], problem.y[rows[at]])
@@ -141,7 +142,9 @@ class _Search:
 
         for walk in range(_WALKS):
             at = rows_where(left > 0)
-            tree = (draws[at, walk] * leaves.shape[1]).long().clamp_max(leaves.shape[1] - 1)
+            counts = useful[owner[at]]
+            drawn = (draws[at, walk, None] * counts[:, -1:]).long().minimum(counts[:, -1:] - 1)
+            tree = torch.searchsorted(counts, drawn, right=True)[:, 0]
             walked, leaf = forest.walk(moved[at], tree, low, high, owner[at], draws[at, walk])
             gains = error(leaf, at) > error(leaves[owner[at], tree], at)
             # The last walk may go anywhere: a loss in one tree can be a gain in the others.
@@ -150,6 +153,16 @@ class _Search:
             left[at[gains]] -= 1
         moved = forest.existing(moved, start, draws[:, -1])
         return self._fitted(moved, moved != start, rows, radius[owner], draws[:, -3:-1])
+
+    def _at_stake(self, rows: Tensor, classes: Tensor) -> Tensor:
+        """[N, main]: the labels on whose scores the error towards each of the `classes` depends."""
+        labels = self.problem.labels
+        is_true = labels.of_main(self.problem.y[rows]) == 1
+        if not labels.exclusive:
+            is_true = torch.zeros_like(is_true)
+        elif labels.target is not None:  # which must beat every other class
+            return torch.ones_like(is_true)
+        return is_true.scatter(1, classes[:, None], True)
 
     def _fitted(
         self, x: Tensor, new: Tensor, rows: Tensor, radius: Tensor, draws: Tensor

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 import bench
@@ -19,7 +20,8 @@ def as_categoricals(frame: pd.DataFrame, columns: Mapping[Column, Categorical]) 
             continue
         cells = frame[name]
         if column.values is not None:
-            frame = frame.assign(**{str(name): _with_values(cells, column.values)})
+            if not _has_type(cells, column.values):
+                frame = frame.assign(**{str(name): _with_values(cells, column.values)})
         elif not (isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind in "fiub"):
             raise bench.BenchError(
                 f"The model does not say which code each category of {name} has. XGBoost stores "
@@ -29,11 +31,16 @@ def as_categoricals(frame: pd.DataFrame, columns: Mapping[Column, Categorical]) 
     return frame
 
 
+def _has_type(cells: pd.Series, known: pd.Index) -> bool:
+    dtype = cells.dtype
+    return isinstance(dtype, pd.CategoricalDtype) and dtype.categories.identical(known)
+
+
 def _with_values(cells: pd.Series, known: pd.Index) -> pd.Categorical:
     """A value that the model does not know is kept, so that its library decides on it."""
-    values = cells.astype(object)
-    codes = known.get_indexer(values)
-    if len(unknown := values[(codes < 0) & values.notna()].unique()):
-        known = known.append(pd.Index(list(unknown)))
-        codes = known.get_indexer(values)
-    return pd.Categorical.from_codes(codes, known)
+    which, distinct = pd.factorize(cells.to_numpy(object))
+    places = known.get_indexer(distinct)
+    if (places < 0).any():
+        known = known.append(pd.Index(distinct[places < 0].tolist()))
+        places = known.get_indexer(distinct)
+    return pd.Categorical.from_codes(np.append(places, -1)[which], known)  # −1 is missing

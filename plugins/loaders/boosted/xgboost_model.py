@@ -78,7 +78,7 @@ class XGBoostModel:
         if not isinstance(given, pd.DataFrame):
             return np.asarray(given.toarray() if issparse(given) else given, np.float64)
         columns = [
-            category_codes(cells, self._stored.get(at))
+            _recoded(cells, self._stored.get(at))
             if isinstance(cells.dtype, pd.CategoricalDtype)
             else cells.to_numpy(np.float64, na_value=np.nan)
             for at, (_, cells) in enumerate(given.items())
@@ -131,6 +131,16 @@ class XGBoostModel:
             for node, its in _category_sets(tree).items():
                 codes.setdefault(tree["split_indices"][node], set()).update(its)
         return codes
+
+
+def _recoded(cells: pd.Series, known: pd.Index | None) -> np.ndarray:
+    """XGBoost takes a category that it does not know for the next one in sorted order."""
+    codes = category_codes(cells, known)
+    if known is not None and (new := np.isnan(codes) & cells.notna().to_numpy()).any():
+        order = known.argsort()
+        places = known[order].searchsorted(cells[new].to_numpy())
+        codes[new] = order[places.clip(max=len(known) - 1)]  # after the last, it fails
+    return codes
 
 
 def _readable(categories: Any) -> pd.Index | None:

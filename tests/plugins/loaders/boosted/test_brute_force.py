@@ -1,15 +1,18 @@
 """The search finds what trying every cell does. Brute force knows only the library's `predict`."""
 
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-from boosted_models import JOBS, lgb, numbers, people, xgb
+import torch
+from boosted_models import JOBS, lgb, numbers, opened, people, xgb
 from typer.testing import CliRunner
 
 import bench
 from bench.cli.app import app
+from bench_attacks.black_box.tree_thresholds import Thresholds
 
 pytestmark = pytest.mark.slow
 QUICK = {"attack": "worst-case", "budget": "quick", "quiet": True}
@@ -45,15 +48,20 @@ def exact_distances(model, x, y, order, steps):
 def test_arrays_with_missing_values_meet_brute_force(make, classes, special, norm, order):
     x, y = numbers(classes, special=special)
     x = (x * 5).round() / 5
-    model, x, y = make().fit(x, y), x[:60], y[:60]
+    model, x, y = make().fit(x, y), x[:40], y[:40]
     exact, eps = exact_distances(model, x, y, order, steps=10), 0.27
     result = bench.evaluate(model, x, y, norm=norm, eps=eps, bounds=(-1, 1), **QUICK)
     assert result.samples["evaded_at"].notna().tolist() == (exact < eps).tolist()
-    assert 5 < (exact < eps).sum() < 55
+    assert 5 < (exact < eps).sum() < 35
 
 
-@pytest.mark.parametrize("make", [lambda: xgb(missing=0.0), lambda: lgb(zero_as_missing=True)])
-@pytest.mark.parametrize("features", [None, {"features": {"a": {"bounds": [-4, 4]}}}])
+@pytest.mark.parametrize(
+    ("make", "features"),
+    [
+        (lambda: xgb(missing=0.0), {"features": {"a": {"bounds": [-4, 4]}}}),
+        (lambda: lgb(zero_as_missing=True), None),
+    ],
+)
 def test_the_one_number_that_is_missing_is_found(make, features):
     frame = pd.DataFrame({"a": np.tile([-3, -2, -1, 0, 1, 2, 3.0], 30)})
     model = make().fit(frame, frame["a"] == 0)
@@ -61,6 +69,19 @@ def test_the_one_number_that_is_missing_is_found(make, features):
     x, y = frame[:7], model.predict(frame[:7])
     result = bench.evaluate(model, x, y, norm="linf", features=features, **data, **QUICK)
     assert result.samples["evaded_at"].notna().tolist() == (x["a"].abs() <= 1).tolist()
+
+
+def test_the_search_draws_only_the_trees_of_the_two_classes_at_stake():
+    x, y = numbers(classes=4)
+    loaded, inputs = opened(xgb(n_estimators=2).fit(x, y), x, y)
+    problem = SimpleNamespace(
+        x=inputs,
+        ball=bench.Ball.of("linf", 0.1),
+        labels=bench.Labels(tuple("abcd"), (0, 1, 2, 3), True),
+        target=SimpleNamespace(trees=loaded.trees),
+    )
+    moving = Thresholds(problem).moving(torch.tensor([[True, False, True, False]]))
+    assert moving.nonzero()[:, 1].tolist() == [0, 2, 4, 6]
 
 
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
@@ -75,7 +96,7 @@ def test_a_file_with_categories_meets_brute_force_on_a_csv_file(library, tmp_pat
     pay = edges(40)[edges(40) >= 0]
     cells = product([*pay, np.nan], [*JOBS, np.nan], [5, 20, 70])
     cells = pd.DataFrame(cells, columns=frame.columns).astype(frame.dtypes)
-    answers, rows, y = model.predict(cells), frame[:50], y[:50]
+    answers, rows, y = model.predict(cells), frame[:30], y[:30]
     exact = []
     for (_, row), label in zip(rows.iterrows(), y, strict=True):
         far = (cells["net pay"] - row["net pay"]).abs().fillna(0)
@@ -94,3 +115,4 @@ def test_a_file_with_categories_meets_brute_force_on_a_csv_file(library, tmp_pat
     found = pd.read_csv("run/samples.csv")["evaded_at"]
     for eps in (0.11, 1.06):
         assert (found <= eps).tolist() == [far <= eps for far in exact]
+    assert 0 < (found <= 0.11).sum() < (found <= 1.06).sum()

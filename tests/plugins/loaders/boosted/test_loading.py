@@ -1,12 +1,12 @@
 """Boosters and their files answer as their library does, and what is no classifier is refused."""
 
 import json
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 from boosted_models import assert_adds_up, lgb, lightgbm, numbers, opened, people, xgb, xgboost
+from sklearn.tree import DecisionTreeClassifier
 
 import bench
 from bench_plugins.loaders.boosted import LIGHTGBM, XGBOOST
@@ -178,10 +178,9 @@ def test_a_frame_of_categories_needs_features():
         bench.evaluate(model, frame.astype(float), y, bounds=(0, 70), eps=0.1, quiet=True)
 
 
-@pytest.mark.slow
-def test_scikit_learn_models_load_without_either_library():
-    code = (
-        "import sys, bench_plugins.loaders, bench_plugins.loaders.boosted.loading\n"
-        "assert not {'xgboost', 'lightgbm'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_other_models_load_without_either_library(monkeypatch):
+    for name in list(sys.modules):
+        if name.startswith(("xgboost", "lightgbm")) or name.endswith(("boost_model", "gbm_model")):
+            monkeypatch.setitem(sys.modules, name, None)  # which fails any import of it
+    x, y = numbers()
+    assert opened(DecisionTreeClassifier(max_depth=2).fit(x, y), x, y)[0].trees is not None

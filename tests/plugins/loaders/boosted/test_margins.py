@@ -110,6 +110,14 @@ def test_categories_keep_the_codes_of_training(make, as_read):
     assert_judged_as_predicted(loaded, inputs, model.predict(frame))
 
 
+@pytest.mark.parametrize("make", [lambda: xgb(enable_categorical=True), lgb])
+def test_a_new_category_goes_where_its_library_sends_it(make):
+    frame, y = people()
+    model = make().fit(frame, y)
+    frame["main job"] = frame["main job"].cat.rename_categories({"nurse": "chef"})
+    assert_adds_up(*opened(model, frame, y, features={}), margins(model, frame))
+
+
 def test_lightgbm_splits_ordered_categories_as_numbers():
     frame, y = people()
     frame["main job"] = frame["main job"].cat.as_ordered()

@@ -163,7 +163,7 @@ def _category_sets(tree: dict[str, Any]) -> dict[int, list[int]]:
 def _leaf_values(tree: dict[str, Any], output: int, outputs: int) -> np.ndarray:
     """[nodes, outputs]. Only the rows of leaves mean anything."""
     if int(tree["tree_param"]["size_leaf_vector"]) <= 1:
-        return np.float32(tree["split_conditions"])[:, None] * np.eye(outputs)[output]
+        return np.array(tree["split_conditions"])[:, None] * np.eye(outputs)[output]
     if "leaf_weights" not in tree:
         return np.reshape(tree["base_weights"], (-1, outputs))
     # Since version 3.2, a leaf has the place of its vector where its right child would be.
@@ -181,7 +181,7 @@ def _nodes(tree: dict[str, Any], value: np.ndarray, as_missing: list[float]) -> 
     coded = list(sets)  # the listed categories go right
     children[coded], missing_left[coded] = children[coded, ::-1], ~missing_left[coded]
     # It tests x < t in float32, which is x <= the number before t.
-    threshold = np.nextafter(np.float32(tree["split_conditions"]), np.float32(-np.inf))
+    threshold = np.nextafter(np.array(tree["split_conditions"], np.float32), np.float32(-np.inf))
     return Nodes(
         column=np.where(is_leaf, 0, column),
         threshold=threshold.astype(np.float64),

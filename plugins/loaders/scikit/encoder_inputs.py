@@ -15,6 +15,7 @@ from sklearn.feature_extraction import DictVectorizer
 
 import bench
 
+from ..boosted.boosters import boosted_model
 from ..own_decision import class_name
 
 _OF_ONE_COLUMN = (preprocessing.LabelEncoder, preprocessing.LabelBinarizer)
@@ -92,8 +93,9 @@ def _watching(kinds: Collection[type]) -> Iterator[list[tuple[Place, Any, Any]]]
     with ExitStack() as stack:
         stack.enter_context(parallel_config("sequential"))  # other processes are not watched
         for kind in watched:
-            method = partialmethod(transform, kind.transform)
-            stack.enter_context(patch.object(kind, "transform", method))
+            name = "transform" if hasattr(kind, "transform") else "predict"  # of a boosted model
+            method = partialmethod(transform, getattr(kind, name))
+            stack.enter_context(patch.object(kind, name, method))
         yield calls
 
 
@@ -109,6 +111,11 @@ def _columns(encoder: Any, given: Any) -> Iterator[tuple[Hashable, list[Any], li
                 yield key, [name.removeprefix(start) for name in names], values
     elif isinstance(encoder, _OF_ONE_COLUMN):
         yield 0, encoder.classes_.tolist(), np.asarray(given, object).ravel().tolist()
+    elif not hasattr(encoder, "transform"):
+        model = boosted_model(encoder) if isinstance(given, pd.DataFrame) else None
+        for at, column in model.categorical().items() if model else ():
+            if column.in_pandas and column.values is not None:
+                yield at, column.values.tolist(), given.iloc[:, at].tolist()
     else:
         columns = np.asarray(given, object).reshape(len(given), -1).T
         for at, (known, cells) in enumerate(zip(encoder.categories_, columns, strict=False)):

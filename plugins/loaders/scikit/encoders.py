@@ -18,6 +18,7 @@ from .encoder_inputs import Place, observe
 
 _WRAPPED = ("best_estimator_", "calibrated_classifiers_", "estimators_", "estimator_", "estimator")
 """Where an estimator keeps the fitted ones that get its inputs. The first that it has counts."""
+_BOOSTED_BASES = ("XGBModel", "LGBMModel")
 
 Origins = list[str | int | None]
 """The user's column for each of a step's inputs. None, or too few, where that is not known."""
@@ -35,7 +36,7 @@ def schema_of(estimator: Any) -> bench.Schema:
         columns=names,
         encodings=(*tracer.found.values(), *native),
         classes=tuple(str(one) for one in getattr(fitted, "classes_", ()) if isinstance(one, str)),
-        observe=partial(observe, estimator, names, set(tracer.found), tracer.kinds),
+        observe=partial(observe, estimator, names, {*tracer.found, *tracer.places}, tracer.kinds),
     )
 
 
@@ -71,6 +72,8 @@ class ColumnTracer:
         self.boosted: list[Boosted] = []
         self.categorical: dict[Column, Categorical] = {}
         """The user's columns that reach a boosted model as its categories."""
+        self.places: set[Place] = set()
+        """Where those reach it."""
 
     def through(self, step: Any, origins: Origins) -> Origins:
         """Notes the encoders in `step`, and gives the origins of its outputs as far as known."""
@@ -87,6 +90,9 @@ class ColumnTracer:
             for at, column in model.categorical().items():
                 if (origin := origins[at]) is not None:
                     self.categorical[origin] = column
+                    self.places.add((id(step), at))
+                elif column.in_pandas:  # every method of either wrapper ends in its base's predict
+                    self.kinds |= {k for k in type(step).__mro__ if k.__name__ in _BOOSTED_BASES}
             return []
         if isinstance(step, ColumnTransformer):
             return self._through_columns(step, origins)

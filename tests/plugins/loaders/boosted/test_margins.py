@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 BAGGED = {"subsample": 0.7, "subsample_freq": 1}
 MODELS = {
@@ -116,6 +116,18 @@ def test_a_new_category_goes_where_its_library_sends_it(make):
     model = make().fit(frame, y)
     frame["main job"] = frame["main job"].cat.rename_categories({"nurse": "chef"})
     assert_adds_up(*opened(model, frame, y, features={}), margins(model, frame))
+
+
+@pytest.mark.parametrize("make", [lambda: xgb(enable_categorical=True), lgb])
+def test_categories_behind_a_step_of_your_own_are_all_open_to_the_attacker(make):
+    frame, y = people()
+    frame = frame.drop(columns="zone").astype({"main job": object}).fillna({"main job": "cook"})
+    typed = FunctionTransformer(lambda rows: rows.astype({"main job": "category"}))
+    model = make_pipeline(typed, make()).fit(frame, y)
+    rows = frame["main job"].isin(["smith", "nurse"]).to_numpy()
+    loaded, inputs = opened(model, frame[rows], y[rows], features={})
+    assert inputs.shape[1] == 1 + 5
+    assert_adds_up(loaded, inputs, margins(model[-1], typed.transform(frame[rows])))
 
 
 def test_lightgbm_splits_ordered_categories_as_numbers():

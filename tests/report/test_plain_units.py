@@ -14,6 +14,7 @@ def manifest(norm, shape=(3, 4, 4), **changes):
         rows=[SimpleNamespace(signature=None)],
         norm=NormInfo(title=norm, whole=1, slack=0),
         radius_text=str,
+        query_budget=None,
     )
 
 

@@ -20,7 +20,8 @@ def query_curve(run: Run) -> list[Drawing]:
     for panel, eps in zip(axes, radii, strict=True):
         for row in rows:
             if len(lines := of_row(curves[curves["eps"] == eps], row)):
-                style = row_style(row, rows) | {"markevery": [len(lines) - 1], "clip_on": False}
+                style = row_style(row, rows)
+                style |= {"markevery": [len(lines) - 1], "clip_on": False}
                 x, y = lines["queries"], lines["worst_case"]
                 panel.step(x, y, where="post", label=row.title, **style)
         panel.set(title=threat_text(run.manifest, eps), ylim=(0, 101))

@@ -3,7 +3,8 @@
     BENCH_DATA=… python benchmarks/boosted_trees.py [CASE]...
 
 Each model has 100 rounds and its library's defaults. It is attacked as trees, and by queries alone.
-On arrays, a mixed-integer program (Kantchelian et al. 2016) gives the exact figure.
+On arrays, a mixed-integer program (Kantchelian et al. 2016) gives the exact figure. For LightGBM on
+digits, that takes very long.
 """
 
 import os
@@ -125,6 +126,7 @@ def main(names: list[str]) -> None:
             for way in ("queries", "trees"):
                 unbroken, seconds = attack(model, x, y, threat, opened=way == "trees")
                 line |= {f"{way} %": 100 * unbroken.mean(), f"{way} s": seconds}
+            print(line, file=sys.stderr)  # the exact figure may be long in coming
             if "features" not in threat:
                 line["exact %"] = exact_accuracy(model, x, y, unbroken, threat["eps"])
             lines.append(line)

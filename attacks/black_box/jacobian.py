@@ -7,7 +7,10 @@ from .dct_basis import Spectrum
 from .queried_sample import Answers, Found, QueriedSample
 
 _MOST_CLASSES = 12
-_FIRST_STEP = 0.02
+_SHORT_STEP, _WIDE_STEP = 0.02, 0.4
+"""Along a coordinate, and along a wave, where a wide difference also sees past kinks."""
+_ENOUGH_TO_CENTRE = 16
+"""What so many moves of random signs have in common is curvature or noise, and no slope."""
 _STALE_AFTER = 2000
 """Queries, by when the point has moved so far that a slope is nearly as good as unknown."""
 
@@ -21,7 +24,9 @@ class Jacobian:
         self.labels = errors.topk(max(min(_MOST_CLASSES, int(errors.isfinite().sum())), 1)).indices
         self.slopes = sample.origin.new_zeros(len(self.labels) + 1, sample.size)
         """Of those labels' errors and, last, of minus the margin."""
-        self.step = 1.0 if sample.is_randomised else _FIRST_STEP
+        self.step = _SHORT_STEP if self.basis.is_coordinates else _WIDE_STEP
+        if sample.is_randomised:
+            self.step = 1.0
         """Of a finite difference, as a share of the radius. It grows where the scores are flat."""
         self._staleness = torch.ones_like(spectrum.weights)
         self._seen, self._expected = 0.0, 0.0
@@ -49,6 +54,8 @@ class Jacobian:
         surprise = self.values(answers) - self.values(base) - moves @ self.slopes.T
         # A class that enters or leaves the top few jumps, which is no slope.
         surprise[:, :-1] *= (answers.hidden == base.hidden)[:, self.labels]
+        if not self.basis.is_coordinates and len(moves) >= _ENOUGH_TO_CENTRE:
+            surprise, moves = surprise - surprise.mean(0), moves - moves.mean(0)
         gram = (moves @ moves.T).double()
         ridge = 1e-3 * gram.diagonal() + 1e-30
         weights = torch.linalg.solve(gram + ridge.diag(), surprise.nan_to_num(0, 0, 0).double())
@@ -74,4 +81,4 @@ class Jacobian:
     @property
     def is_smooth(self) -> bool:
         """Whether the shortest differences have shown slopes."""
-        return self.step == _FIRST_STEP and bool(self.slopes.any())
+        return self.step == _SHORT_STEP and bool(self.slopes.any())

@@ -20,6 +20,8 @@ _WIDTH = 0.8
 """How far the probes lie to the side, as a share of the way to the plane."""
 _FIRST_COSINE, _MOST_COSINE = 5.0, 0.4
 """Between the normal and the way to the start: in units of a random direction's, and at most."""
+_TRUST = 2.0
+"""How much better a surrogate's way is thought to be."""
 _DRIFT = 0.03
 """The share of the belief that is forgotten for each query a dimension, since boundaries curve."""
 _ROUGHNESS = 0.05
@@ -48,9 +50,7 @@ class Plane:
     ) -> None:
         self._spectrum, self.basis = spectrum, spectrum.basis
         way = self.basis.coefficients(start.point - sample.origin)[0]
-        cosine = _MOST_COSINE
-        if not trusted:
-            cosine = min(cosine, _FIRST_COSINE / math.sqrt(len(way)))
+        cosine = min(_MOST_COSINE, (_TRUST if trusted else 1) * _FIRST_COSINE / math.sqrt(len(way)))
         self._guess = cosine * way / way.norm().clamp_min(1e-30)
         self._precision, self._pull = torch.zeros_like(way), torch.zeros_like(way)
         self._anchor = way

@@ -152,6 +152,17 @@ class QueriedSample:
         return math.inf if self.nearest is None else self.nearest.length
 
     @property
+    def extrapolated_distance(self) -> float:
+        """Where an evasion would be if the scores went on as they do from the clean point to the
+        best. One that is wrong already, but rejected, counts as nearer than any that is not."""
+        clean, best = self.clean.merit(), self.best.merit()
+        if best >= -1:
+            return self.ball.eps * (1 + way_left(min(best, 0)))
+        if best > clean > -math.inf:
+            return self.ball.eps * (way_left(clean) / (best - clean) + self.rejects)
+        return math.inf
+
+    @property
     def size(self) -> int:
         return self.origin.numel()
 

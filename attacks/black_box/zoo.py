@@ -23,7 +23,7 @@ _MIXTURES = (0.0, 0.25, 0.5, 0.75, 1.0)
 """The weights of the margin's gradient beside the error's."""
 _LEAST_GAIN = 0.05
 """The share of the way left that a sweep must close for another to follow."""
-_LONGEST_SWEEP, _GUIDED_SWEEP = 512, 24
+_GUIDED_SWEEP = 24
 
 Guide = Callable[[Tensor], Tensor]
 """From a point to promising directions [k, ...] there."""
@@ -42,7 +42,7 @@ def zoo(
 
     With a `guide` it probes only in those directions.
     """
-    sweep = min(len(jacobian.basis), _LONGEST_SWEEP) if guide is None else _GUIDED_SWEEP
+    sweep = len(jacobian.basis) if guide is None else _GUIDED_SWEEP
     used, checked_at, checked, stride = 0, 0, at.merit(label), 0.5
     while used < queries and not (at.evades and radius > sample.goal):
         if guide is None:
@@ -64,7 +64,7 @@ def zoo(
             if gains or sample.is_randomised:  # where `at` may have been luck
                 at = found
         if used - checked_at >= sweep:
-            if not _has_gained(checked, at.merit(label)):
+            if not has_gained(checked, at.merit(label)):
                 break
             checked_at, checked = used, at.merit(label)
     return at
@@ -79,7 +79,7 @@ def zoo_towards(
     return (yield from zoo(sample, copy(jacobian), start, radius, queries, label))
 
 
-def _has_gained(before: float, after: float) -> bool:
+def has_gained(before: float, after: float) -> bool:
     return after - before > _LEAST_GAIN * way_left(before)
 
 
@@ -125,9 +125,7 @@ def _step_length(sample: QueriedSample, step: float, radius: float, directions: 
         whole = radius / sample.ball.length(directions).clamp_min(1e-30)
     length = step * whole.minimum(width / height)
     if levels := sample.ball.domain.levels:
-        # One value can move by a level. A wave needs two, or rounding leaves little of it.
-        fewest = torch.where(height < 1, 2, 1)
-        length = length.maximum(fewest * width / (levels - 1) / height)
+        length = length.maximum(width / (levels - 1) / height)
     return per_sample(length.nan_to_num(0, 0, 0), directions)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count
 
 from torch import Tensor
@@ -17,20 +17,25 @@ from ..black_box.proposals import Proposals
 from ..black_box.qeba import Plane, qeba
 from ..black_box.queried_sample import Found, QueriedSample, Run, ask
 from ..black_box.square import square_run
-from ..black_box.starts import along, bisect, from_noise, other_samples, towards
-from ..black_box.zoo import zoo, zoo_towards
-from .surrogates import surrogate_directions
+from ..black_box.starts import along, from_noise, other_samples, towards
+from ..black_box.zoo import has_gained, zoo_towards
+from .shrinking import Shrinking
+from .surrogates import guided_zoo
 
 _SMALL_WINDOW = 500
 """The place in Square's schedule from which it refines a point that is good already."""
 _OTHER_LABELS = 3
-_FIRST_CUT, _LEAST_CUT = 0.1, 0.004
-"""The share of the nearest evasion's distance by which the next should be nearer."""
+_FIRST_CLIMB, _LONGEST_RUN = 96, 256
+"""In queries, in many dimensions. In few, a run is four times as long as a Jacobian."""
 _FIRST_STARTS, _RUNS_FOR_A_START = 4, 3
 _MOST_PLANES = 12
-_SHARE_BESIDE_SLOPES = 0.1
-"""Of the queries, for the searches by decisions, where scores are smooth and nothing is rejected.
-Elsewhere they get half."""
+_MINOR_SHARE = 0.15
+"""Of a sample's queries, for the searches from inside or outside, whichever promise less."""
+_SHARE_BESIDE_COARSE_SCORES = 0.7
+_HEAD_START = 2.0
+"""An evasion that is only so much further than the slopes promise is the better start."""
+_WORTH_SHRINKING = 0.97
+"""Scores get another go at the nearest evasion once it has come this much nearer."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,8 @@ class Plan:
     def __init__(self, sample: QueriedSample, shared: Shared) -> None:
         self.sample, self._shared = sample, shared
         self._examples = shared.examples[sample.row]
-        self._length = min(max(4 * sample.size, 64), 1024)
-        """Of a run, in queries."""
+        self._is_small = shared.spectrum.basis.is_coordinates
+        self._length = max(4 * sample.size, 64) if self._is_small else _LONGEST_RUN
         self._jacobian = Jacobian(sample, shared.spectrum, sample.clean)
         self._planes: list[Plane] = []
         self._starts_taken = 0
@@ -69,40 +74,52 @@ class Plan:
             for example in self._examples:
                 yield ask("surrogate", example[None])
             if self._shared.may_have_scores:
-                yield self._climb()
-        by_scores, by_decisions = self._by_scores(), self._by_decisions()
-        on_scores, on_decisions = 0, 0
+                yield self._climb(self._length if self._is_small else _FIRST_CLIMB)
+        inside, outside, spent_outside = self._from_inside(), self._from_outside(), 0
         while True:
-            before, share = sample.spent, self._share_of_decisions()
-            if share == 1 or on_decisions + self._length // 4 < share * (on_scores + on_decisions):
-                yield next(by_decisions)
-                on_decisions += sample.spent - before + 1
+            before, share = sample.spent, self._share_of_outside()
+            if share == 1 or spent_outside < share * sample.spent:
+                yield next(outside)
+                spent_outside += sample.spent - before + 1
             else:
-                yield next(by_scores)
-                on_scores += sample.spent - before + 1
+                yield next(inside)
 
-    def _share_of_decisions(self) -> float:
+    def _share_of_outside(self) -> float:
         sample = self.sample
         if sample.goal == 0 or not sample.has_scores or sample.best is sample.clean:
             return 1.0
-        if self._jacobian.is_smooth and not sample.rejects:
-            return _SHARE_BESIDE_SLOPES
-        return 0.5
+        answers = sample.best.answers
+        hidden = answers.hidden[0]
+        if sample.problem.labels.target is not None and hidden[answers.errors.argmax()]:
+            return 1 - _MINOR_SHARE
+        if self._is_small:
+            # Here decisions are nearly as quick, and also see the classes that have no score.
+            has_slopes = self._jacobian.is_smooth and not (sample.rejects or hidden.any())
+            return _MINOR_SHARE if has_slopes else _SHARE_BESIDE_COARSE_SCORES
+        if self._starts_taken < len(self._examples) + _FIRST_STARTS:
+            return 1.0
+        is_near = sample.distance < _HEAD_START * sample.extrapolated_distance
+        return 1 - _MINOR_SHARE if is_near else _MINOR_SHARE
 
-    def _by_scores(self) -> Iterator[Run[object]]:
-        sample, jacobian, radius = self.sample, self._jacobian, self.sample.goal
-        windows, squares = self._shared.proposals, count(_SMALL_WINDOW, self._length // 4)
+    def _from_inside(self) -> Iterator[Run[object]]:
+        """The searches that follow the scores within the ball."""
+        sample, windows, quarter = self.sample, self._shared.proposals, self._length // 4
+        places = count(_SMALL_WINDOW, quarter)
         for turn in count():
             for label in self._other_labels(turn):
-                # Only a whole Jacobian tells where another label has its best point.
-                if jacobian.basis.is_coordinates:
-                    yield zoo_towards(sample, jacobian, label, radius, self._length)
-                yield square_run(
-                    sample, windows, sample.best, radius, self._length // 4, next(squares)
-                )
-                if not jacobian.basis.is_coordinates:
-                    yield self._climb()
+                if self._is_small:  # only a whole Jacobian tells where a label has its best point
+                    yield zoo_towards(sample, self._jacobian, label, sample.goal, self._length)
+                else:
+                    yield from self._climbs()
+                yield square_run(sample, windows, sample.best, sample.goal, quarter, next(places))
             yield self._restart()
+
+    def _climbs(self) -> Iterator[Run[object]]:
+        while True:
+            before = self.sample.best.merit()
+            yield self._climb(self._length)
+            if not has_gained(before, self.sample.best.merit()):
+                return
 
     def _other_labels(self, turn: int) -> list[int]:
         """The most promising but the leading one, and in every other turn the next best."""
@@ -113,39 +130,34 @@ class Plan:
         first = _OTHER_LABELS * (turn % 2)
         return others[first : first + _OTHER_LABELS] or labels[:_OTHER_LABELS]
 
-    def _climb(self) -> Run[None]:
-        sample = self.sample
-        yield from self._zoo(self._jacobian, sample.best, sample.goal)
-
-    def _zoo(self, jacobian: Jacobian, at: Found, radius: float) -> Run[Found]:
-        """Along the surrogates' gradients while that gains, and then in every direction."""
-        sample = self.sample
-        if len(self._examples) and sample.is_continuous:
-            guide = partial(surrogate_directions, sample)
-            at = yield from zoo(sample, jacobian, at, radius, self._length, guide=guide)
-        return (yield from zoo(sample, jacobian, at, radius, self._length))
+    def _climb(self, queries: int) -> Run[Found]:
+        return guided_zoo(self.sample, self._jacobian, self.sample.best, self.sample.goal, queries)
 
     def _restart(self) -> Run[None]:
         sample, windows = self.sample, self._shared.proposals
         at = yield from ask("square", windows.start(sample.problem))
         at = yield from square_run(sample, windows, at, sample.goal, self._length // 2, 0)
-        yield from self._zoo(Jacobian(sample, self._shared.spectrum, at), at, sample.goal)
+        jacobian = Jacobian(sample, self._shared.spectrum, at)
+        yield from guided_zoo(sample, jacobian, at, sample.goal, self._length)
 
-    def _by_decisions(self) -> Iterator[Run[object]]:
-        sample, ball = self.sample, self.sample.ball
-        has_round_ball = ball.order in (2, math.inf) and not isinstance(ball, TableBall)
-        for _ in range(_FIRST_STARTS):
+    def _from_outside(self) -> Iterator[Run[object]]:
+        """The searches that find an evading point anywhere, and bring it nearer."""
+        sample, ball, shrunk_to = self.sample, self.sample.ball, math.inf
+        is_round = ball.order in (2, math.inf) and not isinstance(ball, TableBall)
+        for _ in range(len(self._examples) + _FIRST_STARTS):
             yield self._new_start()
         while True:
-            if sample.nearest is not None and sample.has_scores:
-                yield self._shrink_by_scores(sample.nearest)
+            is_new = sample.distance < _WORTH_SHRINKING * shrunk_to
+            if sample.nearest is not None and sample.has_scores and is_new:
+                shrinking = Shrinking(sample, self._shared.spectrum, sample.nearest)
+                while not shrinking.is_done:
+                    yield shrinking.run(self._length)
+                shrunk_to = sample.distance
             for _ in range(_RUNS_FOR_A_START):
                 yield self._improve_plane()
             # Planes miss the corners of a staircase, and those of a pointed ball.
-            if sample.nearest is not None and (
-                not has_round_ball or sample.spent > 2 * sample.size
-            ):
-                queries = self._length // (4 if has_round_ball else 1)
+            if sample.nearest is not None and (not is_round or sample.spent > 2 * sample.size):
+                queries = self._length // (4 if is_round else 1)
                 yield boundary_run(sample, self._shared.proposals, sample.nearest, queries)
             yield self._new_start()
 
@@ -182,24 +194,6 @@ class Plan:
     @cached_property
     def _others(self) -> Tensor:
         return other_samples(self._shared.problem, self._shared.clean, self.sample.row)
-
-    def _shrink_by_scores(self, outside: Found) -> Run[None]:
-        """Climbs in ever smaller balls. Scores that saturate still have slopes at the boundary."""
-        sample, cut = self.sample, _FIRST_CUT
-        jacobian = Jacobian(sample, self._shared.spectrum, outside)
-        while cut > _LEAST_CUT:
-            radius = max(sample.goal, outside.length * (1 - cut))
-            radius = math.floor(radius) if sample.ball.counts else radius
-            if radius <= 0:
-                return
-            at = yield from ask("zoo", sample.project(outside.point, radius))
-            at = yield from self._zoo(jacobian, at, radius)
-            if at.evades and at.length < outside.length * (1 - _LEAST_CUT):
-                outside = yield from bisect(sample, "zoo", at, 4)
-            elif radius == sample.goal or sample.ball.counts:
-                return
-            else:
-                cut /= 4
 
 
 def _promise(plane: Plane) -> float:

@@ -18,8 +18,8 @@ from .surrogates import surrogate_examples
 _CALLS = 600
 """A call is full with this share of the queries."""
 _VALUES_IN_A_CALL = 2**24
-_LEAST_WEIGHT = 1 / 8
-"""Of the nearest sample's queries. Half of the samples get just that, however far they seem."""
+_LEAST_WEIGHT = 1 / 12
+"""Of the nearest sample's queries. Every sample gets that, however far it seems."""
 _QUERIES_FOR_A_LANE = 1000
 """Where calls are half empty, a sample gets one more run at once for so many queries spent."""
 _ANSWERS_TO_TELL = 8

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..black_box.queried_sample import Answers, Found, Request, Run, way_left
+from ..black_box.queried_sample import Answers, Found, Request, Run
 from .plan import Plan
 
 _DRAWS = (4, 4, 8, 16)
@@ -63,7 +63,8 @@ class Runner:
         sample, before = self.sample, self.sample.distance
         sample.note(points, answers)
         self.clock += len(points) / self.weight
-        self.remoteness = self._remoteness()
+        distances = sample.distance, sample.estimate, sample.extrapolated_distance
+        self.remoteness = min(distances) / sample.ball.eps
         if sample.distance < before and sample.distance <= sample.ball.reach:
             sample.problem.target.credit(search, sample.origin.new_zeros(1).long())
         if sample.is_randomised and sample.goal > 0:
@@ -74,16 +75,6 @@ class Runner:
             lane.request = lane.run.send(answers)
         except StopIteration:
             self.lanes = [other for other in self.lanes if other is not lane]
-
-    def _remoteness(self) -> float:
-        sample = self.sample
-        seen = min(sample.distance, sample.estimate) / sample.ball.eps
-        clean, best = sample.clean.merit(), sample.best.merit()
-        if best >= -1:  # wrong, but rejected
-            return min(seen, 1 + way_left(best))
-        if best > clean > -math.inf:  # as if the error were linear
-            return min(seen, way_left(clean) / (best - clean) + sample.rejects)
-        return seen
 
     def _suspect(self, search: str, points: Tensor, answers: Answers) -> None:
         """One lucky draw is no evasion, so a point that had one is asked again."""

@@ -1,12 +1,16 @@
 """What the user's surrogates offer for free: examples to try first, and directions to probe."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from bench import Problem
 
 from ..batches import all_rows, cosine_decay
-from ..black_box.queried_sample import QueriedSample
+from ..black_box.jacobian import Jacobian
+from ..black_box.queried_sample import Found, QueriedSample, Run
+from ..black_box.zoo import zoo
 from ..losses import Loss, label_error, log_odds
 
 _CLASSES, _STEPS, _MOMENTUM = 4, 20, 0.75
@@ -49,7 +53,18 @@ def _deepest(
     return ball.project(x, origin), depth
 
 
-def surrogate_directions(sample: QueriedSample, point: Tensor) -> Tensor:
+def guided_zoo(
+    sample: QueriedSample, jacobian: Jacobian, at: Found, radius: float, queries: int
+) -> Run[Found]:
+    """ZOO along the surrogates' gradients while that gains, and then in every direction."""
+    if _differentiable(sample.problem) and sample.is_continuous:
+        at = yield from zoo(
+            sample, jacobian, at, radius, queries, guide=partial(_directions, sample)
+        )
+    return (yield from zoo(sample, jacobian, at, radius, queries))
+
+
+def _directions(sample: QueriedSample, point: Tensor) -> Tensor:
     """[k, ...] of length 1: for each surrogate, the gradient of the error at the point, and those
     of random mixtures of its scores (ODS, Tashiro et al. 2020)."""
     problem, gradients = sample.problem, []

@@ -192,6 +192,11 @@ class QueriedSample:
     def diameter(self) -> float:
         return self.ball.diameter(self.origin)
 
+    def hides_target(self, at: Found) -> bool:
+        """Whether the only class that counts has no score there, so that slopes lead astray."""
+        target = self.problem.labels.target
+        return target is not None and bool(at.answers.hidden[0, target])
+
     def origins(self, count: int) -> Tensor:
         return self.origin.expand(count, *self.origin.shape[1:])
 

@@ -8,6 +8,8 @@ from bench import Output, Problem
 from .queried_sample import Found, QueriedSample, Request, Run
 
 _FARTHER = 2.0
+_FIRST_RADIUS = 0.01
+"""Of the domain, where there is no ε."""
 
 
 def other_samples(problem: Problem, clean: Output, row: int) -> Tensor:
@@ -35,7 +37,7 @@ def towards(sample: QueriedSample, search: str, point: Tensor) -> Run[Found | No
 
 def along(sample: QueriedSample, search: str, direction: Tensor) -> Run[Found | None]:
     """The boundary in a direction that should lead there soon, such as a surrogate's."""
-    radius = max(sample.goal, 1e-3 * sample.diameter)
+    radius = sample.goal or _FIRST_RADIUS * sample.diameter
     while radius < _FARTHER * sample.diameter:
         radii = radius * direction.new_tensor([_FARTHER, _FARTHER**2])
         points = sample.furthest(direction.expand_as(sample.origins(2)), _whole(sample, radii))

@@ -21,6 +21,8 @@ _TOO_FLAT = 0.3
 """The share of probes that may change nothing before the differences are made longer."""
 _MIXTURES = (0.0, 0.25, 0.5, 0.75, 1.0)
 """The weights of the margin's gradient beside the error's."""
+_SPARSE_WAVE = 0.1
+"""In L0 and patches, the share of the range that stands for ε, since a wave moves every value."""
 _LEAST_GAIN = 0.05
 """The share of the way left that a sweep must close for another to follow."""
 _GUIDED_SWEEP = 24
@@ -49,7 +51,7 @@ def zoo(
             places, directions = jacobian.next_directions(2 * sample.at_once)
         else:
             directions = guide(at.point)
-        flat = yield from _measure(sample, jacobian, at, radius, directions)
+        flat = yield from measure(sample, jacobian, at, radius, directions)
         used += len(directions)
         if guide is None and flat == 0:
             jacobian.share(places, directions)
@@ -83,7 +85,7 @@ def has_gained(before: float, after: float) -> bool:
     return after - before > _LEAST_GAIN * way_left(before)
 
 
-def _measure(
+def measure(
     sample: QueriedSample, jacobian: Jacobian, at: Found, radius: float, directions: Tensor
 ) -> Run[float]:
     """Updates the slopes. Returns the share of the probes that changed no answer."""
@@ -120,7 +122,7 @@ def _step_length(sample: QueriedSample, step: float, radius: float, directions: 
     low, high = sample.box
     width, height = float((high - low).max()), directions.flatten(1).abs().amax(1)
     if sample.ball.counts:
-        whole = width / height
+        whole = _SPARSE_WAVE * width / height
     else:
         whole = radius / sample.ball.length(directions).clamp_min(1e-30)
     length = step * whole.minimum(width / height)

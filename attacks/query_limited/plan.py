@@ -13,12 +13,13 @@ from bench import Output, Problem, TableBall
 from ..black_box.boundary_attack import boundary_run
 from ..black_box.dct_basis import Spectrum
 from ..black_box.jacobian import Jacobian
+from ..black_box.pointwise import pointwise
 from ..black_box.proposals import Proposals
 from ..black_box.qeba import Plane, qeba
 from ..black_box.queried_sample import Found, QueriedSample, Run, ask
 from ..black_box.square import square_run
 from ..black_box.starts import along, from_noise, other_samples, towards
-from ..black_box.zoo import has_gained, zoo_towards
+from ..black_box.zoo import has_gained, measure, zoo_towards
 from .shrinking import Shrinking
 from .surrogates import guided_zoo
 
@@ -29,6 +30,10 @@ _FIRST_CLIMB, _LONGEST_RUN = 96, 256
 """In queries, in many dimensions. In few, a run is four times as long as a Jacobian."""
 _FIRST_STARTS, _RUNS_FOR_A_START = 4, 3
 _MOST_PLANES = 12
+_PLANES_FIRST = 8
+"""Queries for each value of the input."""
+_SURVEY_RADIUS = 0.02
+"""Of the domain, for the slopes at the clean input where there is no ε."""
 _MINOR_SHARE = 0.15
 """Of a sample's queries, for the searches from inside or outside, whichever promise less."""
 _SHARE_BESIDE_COARSE_SCORES = 0.7
@@ -60,6 +65,8 @@ class Plan:
         self._examples = shared.examples[sample.row]
         self._is_small = shared.spectrum.basis.is_coordinates
         self._length = max(4 * sample.size, 64) if self._is_small else _LONGEST_RUN
+        self._has_corners = self._is_small and not sample.ball.counts
+        """Whether the corners of a staircase are few enough to look for."""
         self._jacobian = Jacobian(sample, shared.spectrum, sample.clean)
         self._planes: list[Plane] = []
         self._starts_taken = 0
@@ -73,8 +80,10 @@ class Plan:
         if sample.goal > 0:
             for example in self._examples:
                 yield ask("surrogate", example[None])
-            if self._shared.may_have_scores:
+            if self._shared.may_have_scores and not sample.hides_target(sample.best):
                 yield self._climb(self._length if self._is_small else _FIRST_CLIMB)
+        elif self._shared.may_have_scores and self._is_small:
+            yield self._survey()
         inside, outside, spent_outside = self._from_inside(), self._from_outside(), 0
         while True:
             before, share = sample.spent, self._share_of_outside()
@@ -86,15 +95,13 @@ class Plan:
 
     def _share_of_outside(self) -> float:
         sample = self.sample
-        if sample.goal == 0 or not sample.has_scores or sample.best is sample.clean:
+        has_moved = sample.has_scores and sample.best is not sample.clean
+        if sample.goal == 0 or not has_moved or sample.hides_target(sample.best):
             return 1.0
-        answers = sample.best.answers
-        hidden = answers.hidden[0]
-        if sample.problem.labels.target is not None and hidden[answers.errors.argmax()]:
-            return 1 - _MINOR_SHARE
         if self._is_small:
             # Here decisions are nearly as quick, and also see the classes that have no score.
-            has_slopes = self._jacobian.is_smooth and not (sample.rejects or hidden.any())
+            is_partial = bool(sample.best.answers.hidden.any())
+            has_slopes = self._jacobian.is_smooth and not (sample.rejects or is_partial)
             return _MINOR_SHARE if has_slopes else _SHARE_BESIDE_COARSE_SCORES
         if self._starts_taken < len(self._examples) + _FIRST_STARTS:
             return 1.0
@@ -103,15 +110,19 @@ class Plan:
 
     def _from_inside(self) -> Iterator[Run[object]]:
         """The searches that follow the scores within the ball."""
-        sample, windows, quarter = self.sample, self._shared.proposals, self._length // 4
-        places = count(_SMALL_WINDOW, quarter)
+        sample, windows = self.sample, self._shared.proposals
+        # Slopes say little of a pixel that goes across its whole range.
+        length = self._length if sample.ball.counts else self._length // 4
+        places = count(_SMALL_WINDOW, length)
         for turn in count():
             for label in self._other_labels(turn):
                 if self._is_small:  # only a whole Jacobian tells where a label has its best point
                     yield zoo_towards(sample, self._jacobian, label, sample.goal, self._length)
                 else:
                     yield from self._climbs()
-                yield square_run(sample, windows, sample.best, sample.goal, quarter, next(places))
+                yield square_run(sample, windows, sample.best, sample.goal, length, next(places))
+                if self._has_corners and not self._jacobian.is_smooth:
+                    yield pointwise(sample, sample.best, self._length)
             yield self._restart()
 
     def _climbs(self) -> Iterator[Run[object]]:
@@ -132,6 +143,20 @@ class Plan:
 
     def _climb(self, queries: int) -> Run[Found]:
         return guided_zoo(self.sample, self._jacobian, self.sample.best, self.sample.goal, queries)
+
+    def _survey(self) -> Run[None]:
+        """Without ε: the boundaries that the slopes at the clean input put nearest."""
+        sample, jacobian = self.sample, self._jacobian
+        radius = _SURVEY_RADIUS * sample.diameter
+        radius = math.ceil(radius) if sample.ball.counts else radius
+        yield from measure(
+            sample, jacobian, sample.clean, radius, jacobian.next_directions(sample.size)[1]
+        )
+        clean = jacobian.values(sample.clean.answers)[0, :-1]
+        gains = jacobian.forecast(sample.clean, radius)[1] - clean
+        for place in (gains / -clean).argsort(descending=True, stable=True)[:_OTHER_LABELS]:
+            if gains[place] > 0:
+                yield from along(sample, "zoo", jacobian.slopes[place].view_as(sample.origin))
 
     def _restart(self) -> Run[None]:
         sample, windows = self.sample, self._shared.proposals
@@ -155,8 +180,16 @@ class Plan:
                 shrunk_to = sample.distance
             for _ in range(_RUNS_FOR_A_START):
                 yield self._improve_plane()
-            # Planes miss the corners of a staircase, and those of a pointed ball.
-            if sample.nearest is not None and (not is_round or sample.spent > 2 * sample.size):
+            # Planes miss the corners of a staircase and of a pointed ball, but come first.
+            if is_round and sample.spent < _PLANES_FIRST * sample.size:
+                yield self._new_start()
+                continue
+            while sample.nearest is not None and self._has_corners:
+                before = sample.distance
+                yield pointwise(sample, sample.nearest, self._length // 4)
+                if sample.distance > _WORTH_SHRINKING * before:
+                    break
+            if sample.nearest is not None:
                 queries = self._length // (4 if is_round else 1)
                 yield boundary_run(sample, self._shared.proposals, sample.nearest, queries)
             yield self._new_start()

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bench import Output, Problem
 
-from ..batches import all_rows, radii, rows_where
+from ..batches import all_rows, choose, radii, rows_where
 from ..black_box.dct_basis import Spectrum
 from ..black_box.queried_sample import Answers, QueriedSample
 from ..black_box.square import proposals_for
@@ -58,7 +58,13 @@ def _race(problem: Problem, queries: int, minimises: bool) -> Tensor:
     proposal = problem.x.clone()
     for runner in everyone:
         proposal[runner.sample.row] = runner.proposal[0]
-    return proposal if target.randomised else target.evading(proposal)
+    if target.randomised:
+        return proposal
+    if minimises:  # where an exact tie, which the ledger does not trust, may be the nearest
+        lengths = problem.ball.length(proposal - problem.x)
+        is_nearer = (lengths > 0) & (lengths < target.nearest)
+        return choose(is_nearer, proposal, target.evading(proposal))
+    return target.evading(proposal)
 
 
 def _runners(problem: Problem, clean: Output, minimises: bool) -> list[Runner]:

@@ -37,7 +37,9 @@ class Shrinking:
         start, self._inside = self._inside, None
         if start is None:
             start = yield from ask(NAME, sample.project(outside.point, radius))
-        at = yield from guided_zoo(sample, self._jacobian, start, radius, queries)
+        at = start
+        if not sample.hides_target(start):
+            at = yield from guided_zoo(sample, self._jacobian, start, radius, queries)
         if at.evades and at.length < outside.length * (1 - _LEAST_CUT / 2):
             self._outside = yield from bisect(sample, NAME, at, _BISECTIONS)
             self._cut = min(1.5 * self._cut, _MOST_CUT)

@@ -24,6 +24,8 @@ _QUERIES_FOR_A_LANE = 1000
 """Where calls are half empty, a sample gets one more run at once for so many queries spent."""
 _ANSWERS_TO_TELL = 8
 """So many clean answers with only three values among them are labels, or saturated."""
+_CLEARLY_NEARER = 0.99
+"""Any less of a gain may be a tie that bisection has met by an accident of rounding."""
 _SURROGATE_REACH = 0.03
 """Of the domain: the radius of the surrogates' examples where there is no ε."""
 
@@ -62,7 +64,7 @@ def _race(problem: Problem, queries: int, minimises: bool) -> Tensor:
         return proposal
     if minimises:  # where an exact tie, which the ledger does not trust, may be the nearest
         lengths = problem.ball.length(proposal - problem.x)
-        is_nearer = (lengths > 0) & (lengths < target.nearest)
+        is_nearer = (lengths > 0) & (lengths < _CLEARLY_NEARER * target.nearest)
         return choose(is_nearer, proposal, target.evading(proposal))
     return target.evading(proposal)
 

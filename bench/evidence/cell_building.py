@@ -24,7 +24,7 @@ from .cells import (
     headline_key,
     of_row,
 )
-from .manifest import THREATS, WORST_CASE, AttackInfo, Manifest, RowInfo
+from .manifest import NO_DEFENSE, THREATS, WORST_CASE, AttackInfo, Manifest, RowInfo
 from .samples import chances_of_holding, held, worst_outcomes
 
 
@@ -42,7 +42,7 @@ def cells_of(records: pd.DataFrame, evidence: pd.DataFrame, manifest: Manifest) 
             if (skip.model, skip.defense) == (row.model, row.defense)
         }
         clean = _cell(clean_key(row), groups.get(clean_key(row)[2:]), samples)
-        if counted := manifest.queries.get(row.model):
+        if row.defense == NO_DEFENSE and (counted := manifest.queries.get(row.model)):
             clean = replace(clean, forward=clean.forward + counted.before_attacks)
         cells[clean.key] = clean
         for eps in manifest.cell_radii:

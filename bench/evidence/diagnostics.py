@@ -28,7 +28,7 @@ _TOO_HIGH = {
     "masked-gradients": "The gradients mislead, so the true figure may be lower still.",
     "not-converged": "A larger --budget may lower the figure.",
     "still-falling": "More --queries would lower the figure.",
-    "cut-short": "The figures hold what was found until then. The same command continues the run.",
+    "cut-short": "The figures hold what was found until then.",
     "tiny-eps": "The attacker can do next to nothing. Give --eps in the units of --bounds.",
     "flat-in-eps": "The attacks may be failing.",
 }
@@ -104,7 +104,7 @@ def _under_a_limit(
     row: RowInfo, records: pd.DataFrame, cells: dict[Key, Cell], manifest: Manifest
 ) -> Iterator[tuple[str, str]]:
     if len(causes := records["cut_short"].dropna()):
-        yield "cut-short", f"its attacks stopped early ({str(causes.iloc[0]).rstrip('.')})"
+        yield "cut-short", f"its attacks stopped early: {causes.iloc[0]}"
         return
     for eps in filter(None, manifest.eps if manifest.query_budget and not row.draws else ()):
         # What `minimal` finds has no time of its own.

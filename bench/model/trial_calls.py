@@ -1,7 +1,7 @@
 """Runs a model whose signature is not settled yet, to learn what it takes and returns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from ..errors import BenchError
 from ..runtime.memory import halving_until_it_fits, suppress_unless_out_of_memory
 from ..runtime.seeding import seeded
+from ..search.meter import meter_of
 from .call_convention import (
     count_scores,
     first_batch,
@@ -114,7 +115,11 @@ class Caller:
         return outputs
 
     def takes(self, x: Tensor) -> bool:
-        with suppress_unless_out_of_memory(BenchError):
+        meter = meter_of(self.network)
+        with (
+            suppress_unless_out_of_memory(BenchError),
+            meter.in_doubt() if meter else nullcontext(),
+        ):
             self.outputs(x)
             return True
         return False

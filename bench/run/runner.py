@@ -130,6 +130,8 @@ def run_job(
                 folder.note_queries(counts)
         systems = {(row.info.model, row.info.defense): row.eval() for row in job.systems.rows}
         result = replace(Result.load(folder.path), _systems=systems)
+        if log:
+            log.set_fact("finished", not result.failed)
         if not scratch:
             write_tables(result)
             runner.move_to(job.factory.device)  # for workers, they went to the CPU

@@ -6,6 +6,7 @@ interruption therefore repeats its search for free, up to the query at which it 
 """
 
 import hashlib
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -25,6 +26,7 @@ SETUP = "setup"
 Check = Callable[[Reply], object]
 """Raises for a reply that cannot be read, which is then not kept."""
 
+_TRIES_IN_DOUBT = 3
 _ROWS = 2**20
 """More than any batch has. One number stands for a reply and a row of it, which saves memory."""
 
@@ -59,7 +61,7 @@ class Meter:
         self._log: AnswerLog | None = None
         self._account = SETUP
         self._allowed: float = math.inf
-        self._held_back = 0
+        self._held_back, self._in_doubt = 0, False
         self._places: dict[bytes, int] = {}
         self._not_replayed: dict[str, set[bytes]] = {}
         """By account: the inputs that an earlier command paid for, and this one has not met yet."""
@@ -104,6 +106,15 @@ class Meter:
             self._account = SETUP
 
     @contextmanager
+    def in_doubt(self) -> Iterator[None]:
+        """For inputs that the model may not take, which a server can report as its own fault."""
+        self._in_doubt = True
+        try:
+            yield
+        finally:
+            self._in_doubt = False
+
+    @contextmanager
     def allowing(self, until: int, held_back: int) -> Iterator[None]:
         """For an attack: until its account has used so many, and leaving some of the limit."""
         self._allowed, self._held_back = until, held_back
@@ -143,7 +154,11 @@ class Meter:
             raise BenchError(self.failure)
         filled = np.concatenate([x, x[:1].repeat(self.with_padding(len(x)) - len(x), 0)])
 
+        tries = itertools.count(1)
+
         def attempt() -> Reply:
+            if self._in_doubt and next(tries) > _TRIES_IN_DOUBT:
+                raise BenchError("The model does not answer such inputs.")
             self._require_room(len(filled))
             self._book(len(filled))
             try:
@@ -171,7 +186,8 @@ class Meter:
         except Exception as error:
             in_a_shard = self._log is not None and self._account != SETUP
             if in_a_shard and not is_out_of_memory(error):
-                self.failure = describe(error)
+                advice = "The same command continues the run."
+                self.failure = self.failure or f"{describe(error).rstrip('.')}. {advice}"
             raise
 
     def _require_room(self, count: int) -> None:
@@ -184,7 +200,8 @@ class Meter:
             )
         cause = (
             f"the limit of {self.limit:,} queries was reached early, since inputs had to be sent "
-            "again after time-outs, faulty replies or interruptions. Run again with --overwrite"
+            "again after time-outs, faulty replies or interruptions. Only a new run, with "
+            "--overwrite, has the whole budget"
         )
         self.failure = self.failure or cause
         raise BenchError(cause)

@@ -10,6 +10,8 @@ from ...search.answer_log import Reply
 from .class_lookup import OTHER, ClassLookup
 from .replies import LISTED
 
+PADDING = "\n"
+"""Fills a short list of classes."""
 _LEAD = 4.0
 """Of a decision over the other classes, in logits. Within it, the scores beside it still steer."""
 _TINY = float(np.finfo(np.float32).tiny)
@@ -32,7 +34,10 @@ class Reading:
     """The output with a 1 or a 0 for each label."""
     top_few: bool = False
     """Whether `classes` come with scores."""
-    probabilities: bool = False
+    certainty: float | None = None
+    """The value of `scores` that stands for a probability of 1. None for logits."""
+    percentages: frozenset[str] = frozenset()
+    """The outputs that are passed on as probabilities."""
     exclusive: bool = True
 
     @property
@@ -40,6 +45,11 @@ class Reading:
         """Of the output that the scores stand for. None if all are passed on as they are."""
         outputs = self.scores, self.classes, self.on_or_off
         return next((name for name in outputs if name is not None), None)
+
+    @property
+    def has_scores(self) -> bool:
+        """Whether the model shows more than its decision."""
+        return self.name is None or self.top_few or self.decision is not None
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -56,7 +66,7 @@ class Reading:
         self._require_form(reply)
         used = self.scores, self.classes, self.decision, self.on_or_off
         others = {
-            name: values
+            name: values / 100 if name in self.percentages else values
             for name, values in reply.items()
             if name not in used and values.dtype.kind != "U"
         }
@@ -69,7 +79,8 @@ class Reading:
         if widths != self.widths:
             raise BenchError(
                 f"The model's outputs change from call to call: their widths were {self.widths}, "
-                f"and are now {widths}. Return the same outputs for every batch."
+                f"and are now {widths}. Return the same outputs for every batch. For several "
+                "labels, that is a 0 or a 1 for each, or a list of their names."
             )
         for values in reply.values():
             if values.dtype.kind == "f" and (np.isnan(values) | np.isposinf(values)).any():
@@ -94,10 +105,11 @@ class Reading:
         if shown is None:
             places = np.arange(classes.shape[1])
             shown = _LEAD / 2 + (places[::-1] if self.exclusive else 0 * places)
-            shown = np.where(classes.astype(str) == _PADDING, -np.inf, shown)
+            shown = np.where(classes.astype(str) == PADDING, -np.inf, shown)
             floor = np.full((len(classes), 1), -_LEAD / 2)
-        elif self.probabilities:
-            floor = np.zeros((len(classes), 1))
+        elif self.certainty:
+            shown = shown / self.certainty
+            floor = self._share_of_the_rest(shown) if self.exclusive else np.zeros((len(shown), 1))
         else:
             floor = np.where(np.isfinite(shown), shown, 0).min(1, keepdims=True, initial=0) - 1
         listed = np.isfinite(shown)
@@ -118,30 +130,35 @@ class Reading:
         # A tie of all is wrong for every sample, as such a class is.
         return np.where(other >= scores.max(1, keepdims=True), floor, scores)
 
+    def _share_of_the_rest(self, shown: np.ndarray) -> np.ndarray:
+        """[B, 1]: for each class that is not listed. Beside the top one, this shows the margin."""
+        listed = np.isfinite(shown)
+        rest = (1 - shown.sum(1, where=listed)).clip(min=0)
+        unlisted = (len(self.lookup.names) - listed.sum(1)).clip(min=1)
+        return np.minimum(rest / unlisted, 0.99 * shown.min(1, where=listed, initial=1))[:, None]
+
     def _decided(self, scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """Logits in which the model's own answer leads, even under a threshold of its own."""
+        scores = scores / (self.certainty or 1)
         if scores.shape[1] == 1:
-            scores = np.hstack([1 - scores if self.probabilities else 0 * scores, scores])
-        logits = np.log(scores.clip(min=_TINY)) if self.probabilities else _with_floor(scores)
+            scores = np.hstack([1 - scores if self.certainty else 0 * scores, scores])
+        logits = np.log(scores.clip(min=_TINY)) if self.certainty else _with_floor(scores)
         is_chosen = chosen[:, None] == np.arange(logits.shape[1])
         rival = np.where(is_chosen, -np.inf, logits).max(1, keepdims=True)
         logits = np.where(is_chosen, np.maximum(logits + _LEAD, rival + _LEAD / 400), logits)
         return np.where(is_chosen.any(1, keepdims=True), logits, 0)
 
 
-_PADDING = "\n"
-
-
 def listed_classes(lines: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """The classes [B, k] and their scores, if it gives any. Short lists end in scores of −∞."""
     answers = [json.loads(line) for line in lines[:, 0].tolist()]
     shape = len(answers), max(1, *map(len, answers))
-    classes, scores = np.full(shape, _PADDING, object), np.full(shape, -np.inf)
+    classes, scores = np.full(shape, PADDING, object), np.full(shape, -np.inf)
     for row, answer in enumerate(answers):
         for place, (label, score) in enumerate(answer):
             classes[row, place] = label if isinstance(label, str) else f"{label:.15g}"
             scores[row, place] = np.nan if score is None else score
-    lacking, listed = np.isnan(scores), classes != _PADDING
+    lacking, listed = np.isnan(scores), classes != PADDING
     if lacking.any() and not lacking[listed].all():
         raise BenchError("The model gives some of its classes a score, and others none or NaN.")
     return classes.astype(str), None if lacking.any() else scores

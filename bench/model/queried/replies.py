@@ -80,10 +80,10 @@ def _as_rows(part: Any, count: int, name: str) -> np.ndarray:
         raise BenchError(f"{returns} {', '.join(sorted(kinds))}. {_FORMS}{rejects}")
     if count == 1 and array.shape[:1] != (1,):  # the batch axis was squeezed away
         array = array[None]
-    if sum(size > 1 for size in array.shape[1:]) > 1:
-        raise BenchError(f"{returns} the shape {array.shape}, as for each pixel. {PER_PIXEL}")
     if array.shape[:1] != (count,) or array.size == 0:
         raise BenchError(f"{returns} the shape {array.shape} for {count} inputs. {_FORMS}")
+    if sum(size > 1 for size in array.shape[1:]) > 1:
+        raise BenchError(f"{returns} the shape {array.shape}, as for each pixel. {PER_PIXEL}")
     return array.reshape(count, -1).copy()  # the function may use its buffer again
 
 

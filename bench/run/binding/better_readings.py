@@ -43,6 +43,8 @@ def refuse_better_readings(
         _refuse_better_type(system, dataset, device)
     if len(dataset.labels.names) == 2 and dataset.labels.exclusive:
         _refuse_better_threshold(system, dataset, device)
+    if not dataset.labels.exclusive:
+        _refuse_labels_always_on(system, dataset, device)
     if of_a_task and not model.loaded.classes:
         _refuse_better_classes(system, dataset, device, _ON_A_TASK)
     elif "classes" in dataset.assumed:
@@ -141,6 +143,22 @@ def _refuse_better_threshold(system: System, dataset: Dataset, device: torch.dev
             f"The one score of {system.info.model} never changes sign, so it would always give one "
             f"class, but {then.float().mean():.0%} of the clean samples are right with a threshold "
             f"of {threshold:.3g}. Return its logit, or a probability from 0 to 1."
+        )
+
+
+def _refuse_labels_always_on(system: System, dataset: Dataset, device: torch.device) -> None:
+    """The same for several labels, whose scores are never below their threshold of 0."""
+    samples, labels = _drawn(dataset)[:_FEW_SAMPLES], dataset.labels
+    scores = _scores(system, samples, device)
+    if scores.min() < 0:
+        return
+    threshold = float(np.quantile(scores, 1 - float((samples.y == 1).float().mean())))
+    now, then = (labels.wrongness(scores - at, samples.y) < 0 for at in (0, threshold))
+    if fits_clearly_better(then.numpy(), now.numpy()):
+        raise BenchError(
+            f"No score of {system.info.model} is below 0, so every label would be on, but "
+            f"{then.float().mean():.0%} of the clean samples are right with a threshold of "
+            f"{threshold:.3g}. Return logits, or probabilities from 0 to 1."
         )
 
 

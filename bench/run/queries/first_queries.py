@@ -7,11 +7,13 @@ import torch
 
 from ...cache.data_hash import digest
 from ...data.dataset import Dataset
+from ...data.domain import Domain
 from ...data.images.colour import in_colour
 from ...data.images.files import ImageFiles
+from ...data.tabular.domain import TableDomain
 from ...errors import BenchError
 from ...model.queried.class_lookup import ClassLookup
-from ...model.queried.forms import reading_of
+from ...model.queried.forms import is_cut_distribution, reading_of
 from ...model.queried.function import CallFailed, as_batch
 from ...model.queried.reading import Reading
 from ...search.answer_log import AnswerLog, Reply
@@ -21,6 +23,7 @@ from ..settings.settings import Settings
 _SAMPLES = 64
 _ASKED_TWICE = 4
 """Samples, and as many points between them, where even a noisy vote is uncertain."""
+_BISECTIONS, _HALVINGS = 3, 6
 _ROUNDING = 1e-2
 """Of the largest score. A server in half precision varies by less with its batch."""
 _LEAST_PROBABILITY = 1e-6
@@ -36,6 +39,8 @@ class Unreadable(BenchError):
 
 class Findings(NamedTuple):
     reading: Reading
+    exclusive: bool | None
+    """The decision rule, if the form of its answers shows that."""
     answers: str
     """A hash that stands for the weights of a function. Empty if it is random."""
 
@@ -54,17 +59,47 @@ def examine(meter: Meter, dataset: Dataset, settings: Settings) -> Findings:
 
     few = x[: min(_ASKED_TWICE, max(1, len(x) // 2))]
     mixed = as_batch(torch.cat([few, dataset.domain.nearest(few.lerp(few.roll(1, 0), 0.45))]))
-    once, twice = (meter.ask(mixed, reading, again) for again in (False, True))
-    if not _alike(reading, once, twice).all():
-        meter.randomised = not _alike(reading, twice, meter.ask(mixed, reading, again=True)).all()
-        if meter.limit is not None and not meter.randomised:
-            raise BenchError(
-                "Its answer to an input changes with the rest of the batch, or with earlier calls. "
-                "Under a limit on queries it must not: freeze its statistics, or give "
-                "--batch-size 1."
-            )
+    if not reading.has_scores:
+        mixed = np.concatenate([mixed, _near_boundaries(meter, reading, x, first, dataset.domain)])
+    once = meter.ask(mixed, reading)
+    meter.randomised = _is_random(meter, reading, mixed, once)
+
+    exclusive_by_form = None if reading.name is None else reading.exclusive
+    if reading.name is None and exclusive and len(both := reading(reply)) == 1:
+        seen = np.concatenate([*both.values(), *reading(once).values()])
+        exclusive_by_form = True if is_cut_distribution(seen) else None
     rounded = np.hstack([first.argmax(1), first.max(1).round(2) + 0.0])
-    return Findings(reading, "" if meter.randomised else digest(rounded.tolist()))
+    return Findings(
+        reading, exclusive_by_form, "" if meter.randomised else digest(rounded.tolist())
+    )
+
+
+def _near_boundaries(
+    meter: Meter, reading: Reading, x: torch.Tensor, answers: np.ndarray, domain: Domain
+) -> np.ndarray:
+    """Inputs on either side of a change of label, where even slight noise shows."""
+    others = np.flatnonzero((answers != answers[0]).any(1))[:_BISECTIONS]
+    inside, outside = x[0 * others], x[others]
+    for _ in range(_HALVINGS if len(others) else 0):
+        middle = domain.nearest(inside.lerp(outside, 0.5))
+        now = np.hstack(list(reading(meter.ask(as_batch(middle), reading)).values()))
+        same = torch.from_numpy((now == answers[0]).all(1))
+        inside[same], outside[~same] = middle[same], middle[~same]
+    return as_batch(torch.cat([inside, outside]).repeat(2, *[1] * (x.ndim - 1)))
+
+
+def _is_random(meter: Meter, reading: Reading, x: np.ndarray, once: Reply) -> bool:
+    twice = meter.ask(x, reading, again=True)
+    if _alike(reading, once, twice).all():
+        return False
+    if not reading.has_scores or not _alike(reading, twice, meter.ask(x, reading, True)).all():
+        return True
+    if meter.limit is not None:
+        raise BenchError(
+            "Its answer to an input changes with the rest of the batch, or with earlier calls. "
+            "Under a limit on queries it must not: freeze its statistics, or give --batch-size 1."
+        )
+    return False
 
 
 def has_changed(meter: Meter, reading: Reading, log: AnswerLog) -> bool:
@@ -100,6 +135,11 @@ def _first_reply(meter: Meter, dataset: Dataset, count: int) -> tuple[torch.Tens
     advice = _FIRST_CALL
     if isinstance(dataset.test.source, ImageFiles) and dataset.domain.channels != "last":
         advice += " If it takes its channels last, give --channels last."
+    if isinstance(dataset.domain, TableDomain):
+        advice += (
+            " It gets a table as a module does, with categories as one-hot columns. For a pipeline "
+            "that takes data frames, give the pipeline itself and not its method."
+        )
     raise BenchError(f"{faults[0]} {advice}") from faults[0].__cause__
 
 

@@ -107,6 +107,9 @@ class LogPlace:
         stored = self.log.fact("key") or {}
         if other := next((name for name in key if stored.get(name) != key[name]), None):
             raise Stale(f"it differs in {other}, and a limit on queries holds for one command")
+        # A few answers cannot prove that a model is unchanged, so only the user may say that.
+        if self.log.fact("finished") and (self._replace_another or not self.out):
+            raise Stale("it has finished")
         self.resumed = True
         return True
 

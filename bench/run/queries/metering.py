@@ -18,7 +18,7 @@ from ...model.queried.queried import Queried
 from ...model.queried.reading import Reading
 from ...model.signature import Signature
 from ...runtime.precision import full_precision
-from ...runtime.progress import say, tell
+from ...runtime.progress import say, tell, warn
 from ...runtime.seeding import seeded
 from ...search.answer_log import RECENT_INPUTS, AnswerLog
 from ...search.meter import Meter
@@ -63,6 +63,11 @@ def with_meters(
         )
     key = run_key(settings, dataset, functions, models.surrogates)
     tested = place.opened(key, lambda log: behind_meters(functions, dataset, settings, limit, log))
+    if place.resumed:
+        warn(
+            f"{place.folder} has answers from an earlier command, which are used again. A few were "
+            "checked. If the model has changed since, give --overwrite."
+        )
     return Models(replace(models.factory, queries=queries), tested, surrogates, unbound=tested)
 
 
@@ -161,7 +166,7 @@ def _behind(
     # Real calls are watched, so that a counter in the function is seen to be no source.
     with watching(function) as sources:
         try:
-            reading, answers = examine(meter, dataset, settings)
+            reading, exclusive, answers = examine(meter, dataset, settings)
         except Unreadable:
             if log is not None:  # or a server that has been mended would never be asked again
                 log.set_fact("key", None)
@@ -176,8 +181,8 @@ def _behind(
     loaded = replace(model.loaded, judged=Queried(function, meter, reading))
     if not isinstance(function.call, _OnArrays):
         loaded = replace(loaded, digest=digest(loaded.digest, answers))
-    if reading.name is not None and loaded.signature.exclusive is None:
-        loaded = replace(loaded, signature=replace(loaded.signature, exclusive=reading.exclusive))
+    if loaded.signature.exclusive is None:
+        loaded = replace(loaded, signature=replace(loaded.signature, exclusive=exclusive))
     return replace(model, loaded=replace(loaded, notes=(*loaded.notes, *reading.notes)))
 
 

@@ -41,15 +41,13 @@ def rationed(
 
 
 def with_true_counts(records: pa.Table, meters: Iterable[Meter], account: str) -> pa.Table:
-    """Each row's `forward` then adds up to what the meter booked, the judge's queries included."""
+    """A model's `forward` then adds up to what the meter booked, the judge's queries included."""
     forward = records["forward"].to_numpy().copy()
     own = ~records["shared"].to_numpy()
-    models, defenses = (np.array(records[name].to_pylist()) for name in ("model", "defense"))
+    models = np.array(records["model"].to_pylist())
     for meter in meters:
-        for defense in np.unique(defenses):
-            lines = own & (models == meter.model) & (defenses == defense)
-            if lines.any():
-                forward[lines] = _apportioned(meter.sent[account], forward[lines])
+        if (lines := own & (models == meter.model)).any():
+            forward[lines] = _apportioned(meter.sent[account], forward[lines])
     place = RECORD.get_field_index("forward")
     return records.set_column(place, RECORD.field(place), pa.array(forward, pa.int64()))
 

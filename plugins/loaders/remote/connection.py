@@ -135,7 +135,8 @@ class Connection:
             headers = response.headers
             wait = seconds_to_wait(headers.get("Retry-After", ""), headers.get("Date", ""))
             advice = f"Check the server's log. {fix if status == 500 else ''}".rstrip()
-            return Busy(answered, wait, _FIXES.get(status, advice))
+            fault = Transient if status == 504 else Busy  # a gateway's time-out is a time-out
+            return fault(answered, wait, _FIXES.get(status, advice))
         return bench.Refused(f"{answered}. {_FIXES.get(status, fix)}".rstrip())
 
     def _advice_on_token(self) -> str:

@@ -26,7 +26,7 @@ class Transient(bench.BenchError):
 
 
 class Busy(Transient, bench.Refused):
-    """The status 408, 429 or 5xx."""
+    """The status 408, 429 or 5xx, but not 504."""
 
 
 class Unreachable(Transient, bench.Refused):

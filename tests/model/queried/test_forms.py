@@ -36,6 +36,8 @@ WITH_SCORES = {
     "records": [[{"label": name, "score": p} for name, p in pairs] for pairs in PAIRS],
     "a label and all scores": (BEST, P),
     "a ranking": TOP,
+    "percentages": 100 * P,
+    "a label and percentages": (BEST, 100 * P),
 }
 LABELS_ALONE = {
     "indices": BEST,
@@ -49,6 +51,8 @@ LABELS_ALONE = {
     "one-hot": np.eye(4, dtype=int)[BEST],
     "a mask": np.eye(4, dtype=bool)[BEST],
     "a label and its confidence": (BEST, P.max(1)),
+    "a name and its percentage": (NAMES[BEST], 100 * P.max(1)),
+    "a name, and scores in another order": (NAMES[BEST], P[:, ::-1]),
     "a record each": [{"label": NAMES[best], "score": 0.9} for best in BEST],
     "a version beside it": {"class": BEST, "version": "2.1"},
 }
@@ -87,6 +91,15 @@ def test_a_label_with_its_own_threshold_decides_and_the_scores_still_rise_with_i
     assert (np.diff(lead) > 0).all()
 
 
+@pytest.mark.parametrize("classes", [np.array(["ham", "spam"]), np.array([0, 1])])
+@pytest.mark.parametrize("certainty", [1, 100])
+def test_the_confidence_in_one_of_two_classes_gives_their_probabilities(classes, certainty):
+    p = np.linspace(0.02, 0.99, 40)
+    confidence = certainty * np.maximum(p, 1 - p)
+    scores = read({"label": classes[(p > 0.5) * 1], "confidence": confidence}, ["ham", "spam"])
+    assert np.allclose(scores, np.stack([1 - p, p], 1))
+
+
 def test_a_class_that_the_data_lacks_is_wrong_for_every_sample():
     scores = read(np.array(["ant", "elk"]), count=2)
     wrong = bench.Labels(NAMES, range(4), True).wrongness
@@ -115,6 +128,7 @@ def test_the_batch_axis_of_one_input_may_be_squeezed():
         ([None if best == 0 else best for best in BEST], "margin"),
         (np.argsort(-P, 1), "some order"),
         (np.full(40, "LABEL_0"), "LABEL_0, but the data has ant"),
+        (np.arange(40) * 2, "If those are scores"),
         (np.zeros((40, 4, 8, 8)), "each pixel"),
         ({"a": BEST, "b": BEST[::-1]}, "--scores a"),
         ([[0.5], *P[1:].tolist()], "different lengths"),

@@ -44,6 +44,8 @@ def test_all_rows_attacks_and_radii_share_one_limit(settings):
     assert not result.failed
     samples = result.manifest.protocol["samples"]
     assert result.manifest.queries["model"].sent == len(model.inputs) <= 60 * samples
+    if "defense" in settings and "answer_within" not in settings:
+        assert result.summary["forward"].sum() == len(model.inputs)
     assert max(map(len, model.batches)) <= settings.get("batch_size", np.inf)
 
 
@@ -98,6 +100,31 @@ def test_a_random_model_is_judged_on_fresh_draws():
     assert "randomised" in codes(result)
     assert figure(result) == pytest.approx(figure(result, "clean"), abs=5)
     assert result.summary["forward"].sum() == len(model.inputs) <= 3000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_slight_noise_is_seen_in_labels_alone(seed):
+    random = np.random.default_rng(seed)
+
+    def noisy(x):
+        return labels(x + random.normal(0, 0.01, x.shape))
+
+    with pytest.raises(bench.BenchError, match="--draws"):
+        bench.evaluate(noisy, X, Y, **SETTINGS, queries=100)
+
+
+@pytest.mark.parametrize(
+    "shown", [lambda p: p.round(2), lambda p: p * (p >= np.sort(p, 1)[:, -2:-1]), lambda p: 100 * p]
+)
+def test_probabilities_that_are_rounded_cut_off_or_in_percent_give_the_same_figure(shown):
+    result = bench.evaluate(lambda x: shown(probabilities(x)), X, Y, **SETTINGS, queries=100)
+    assert figure(result) == EXACT
+
+
+def test_percentages_for_several_labels_are_not_taken_for_logits():
+    y = logits(X.numpy()) > 0
+    with pytest.raises(bench.BenchError, match="every label would be on"):
+        bench.evaluate(lambda x: 100 / (1 + np.exp(-logits(x))), X, y, **SETTINGS, queries=60)
 
 
 def test_a_model_that_depends_on_its_batch_is_refused():

@@ -91,6 +91,23 @@ def test_a_model_that_was_deployed_anew_is_noticed(tmp_path, monkeypatch, functi
         run(model, tmp_path, queries=20)
 
 
+def test_the_gate_measures_anew_and_does_not_go_by_stored_answers(tmp_path, monkeypatch):
+    """The model changes only where no answer is checked."""
+    monkeypatch.chdir(tmp_path)
+    np.savez("test.npz", x=X, y=Y)
+    (tmp_path / "api.py").write_text(
+        "import os\nfrom counted_models import X, labels\ndef predict(x):\n"
+        "    changed = (x == X[-1].numpy()).all(1) * int(os.environ['RETRAINED'])\n"
+        "    return (labels(x) + changed) % 4\n"
+    )
+    (tmp_path / "bench.toml").write_text(
+        'model = "api.py:predict"\ndata = "test.npz"\neps = 1e-4\nqueries = 15\nout = "run"\n'
+    )
+    for retrained in (0, 1):
+        monkeypatch.setenv("RETRAINED", str(retrained))
+        assert bench_command("check", "--config", "bench.toml", "--floor", 100).status == retrained
+
+
 def test_other_settings_are_refused_before_anything_is_sent(tmp_path):
     run(Counted(), tmp_path, queries=20)
     model = Counted()

@@ -20,7 +20,11 @@ def waits(monkeypatch):
 
 @pytest.mark.parametrize(
     ("fault", "costs"),
-    [*((Reply(status), False) for status in (408, 429, 500, 502, 503, 504)), (dropped, True)],
+    [
+        *((Reply(status), False) for status in (408, 429, 500, 502, 503)),
+        (Reply(504), True),
+        (dropped, True),
+    ],
 )
 def test_a_passing_fault_is_tried_again(server, waits, fault, costs):
     server.faults = dict.fromkeys(range(4), fault)

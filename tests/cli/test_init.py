@@ -60,7 +60,7 @@ def test_the_job_fetches_lfs_files_and_uploads_only_named_files_of_figures():
 
 @pytest.mark.parametrize(("rule", "exclusive"), [("--exclusive", True), ("--multi-label", False)])
 def test_a_stated_reading_and_a_key_are_written_as_given(project, monkeypatch, rule, exclusive):
-    monkeypatch.setattr("bench.run.job.prepare", lambda *_: None)
+    monkeypatch.setattr("bench.run.job.prepare", lambda *_, **__: None)
     flags = (rule, "--trust-model", "--channels", "last", "--scores", "/fc/Gemm", "--margin", 1)
     written = bench_command("init", *OWN, *flags, "--weights", project / "in" / "w.pt:ema")
     assert written.status == 0 and "outside this folder" not in written.err, written.err

@@ -15,7 +15,6 @@ SOURCE = """
 from torch import nn
 ready = nn.Linear(2, 3)
 def build(): return nn.Linear(2, 3)
-def needy(width): return nn.Linear(width, 3)
 def forgetful(): nn.Linear(2, 3)
 """
 STATE = {"weight": torch.ones(3, 2), "bias": torch.arange(3.0)}
@@ -37,7 +36,6 @@ def test_a_function_builds_the_same_model_each_time_and_spares_the_generator(fil
     ("name", "message"),
     [
         ("biuld", "Did you mean 'build'"),
-        ("needy", "takes no arguments"),
         ("forgetful", "returned NoneType"),
         ("ready", "is a model itself"),
         ("", "FILE.py:FUNCTION"),

@@ -73,6 +73,7 @@ def test_its_own_rejections_count():
     ("model", "settings", "words"),
     [
         (lambda: logits, {}, "makes a model. Call it"),
+        (lambda width: torch.nn.Linear(width, 3), {}, "One that returns the model must take none"),
         (lambda x, mask: x, {}, "several arguments"),
         (lambda x: 1 / 0, {}, r"ZeroDivisionError.*test_function\.py line"),
         (logits, {"workers": 2}, "Leave out --workers"),

@@ -28,7 +28,7 @@ _ROUGHNESS = 0.05
 """The share of a normal's weight that no plane explains."""
 _SHARPNESS = 1.5
 """Probes favour the least known frequencies, by this power of their variance."""
-_SOFTNESS = 0.5
+_SOFTNESS = 0.25
 """In L∞, the share of the mean slope under which a value does not go all the way."""
 _WITHIN_REACH = 1.25
 """In ε: the plane's distance from which the ball's best point is worth a query in each step."""

@@ -295,9 +295,10 @@ def test_an_added_search_gets_a_share_and_its_memory_and_the_credit(linear):
 def test_shrinking_comes_near_the_closed_form(linear, kind, norm):
     model, x, y = linear
     ball = bench.Ball.of(norm, bench.Ball.of(norm, 1).diameter(x))
-    points = shrink_distances(problem_for(Counted(model, ANSWERS[kind]), x, y, ball), 300 * SAMPLES)
+    problem = problem_for(Counted(model, ANSWERS[kind]), x, y, ball)
+    points = shrink_distances(problem, 300 * SAMPLES)
     excess = ball.length(points - x) / distance_to_boundary(model, x, y, norm)
-    assert (model(points).argmax(1) != y).all() and excess.median() < 1.05
+    assert broken(problem, model, points).all() and excess.median() < 1.05
 
 
 @pytest.mark.parametrize("shape", [(3, 12, 10), (12, 10, 3), (300,), (1, 20, 20)])

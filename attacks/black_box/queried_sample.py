@@ -112,8 +112,15 @@ class QueriedSample:
     """What all the methods have learnt of one sample."""
 
     def __init__(
-        self, problem: Problem, row: int, clean: Answers, rejects: bool, minimises: bool
+        self,
+        problem: Problem,
+        row: int,
+        clean: Answers,
+        rejects: bool,
+        minimises: bool,
+        ignores_scores: bool = False,
     ) -> None:
+        self._ignores_scores = ignores_scores
         self.row, self.problem = row, problem.subset(torch.tensor([row], device=problem.x.device))
         self.origin, self.random = self.problem.x, self.problem.random
         self.ball: Ball = problem.ball.within(float(radii(problem.ball, problem.x)[row]))
@@ -139,7 +146,7 @@ class QueriedSample:
         lengths = answers.lengths.masked_fill(~answers.evades, torch.inf)
         if float(lengths.min()) < self.distance:
             self.nearest = Found.among(points, answers, -lengths)
-        if not self.has_scores:
+        if not (self.has_scores or self._ignores_scores):
             self._errors_seen.update(answers.errors.amax(1).tolist())
 
     @property

@@ -38,6 +38,8 @@ _QUERY = 0.4
 """Its cost in passes: it has no gradient, and fills a larger batch."""
 _SHARE_BESIDE_TREES = 0.1
 """Of their usual length. Against trees alone, the other moves only check the search for those."""
+_ESTIMATING = 0.2
+"""Of the budget's queries, for estimated slopes where there is no gradient."""
 _CLASSES_AT_ONCE = 3
 _TRIES_AT_THE_MEDIAN = 4
 _WITHIN_REACH = 1.2
@@ -67,7 +69,7 @@ def minimal(problem: Problem) -> Tensor:
             part = problem.subset(rows).within(problem.x.new_full((len(rows),), severity))
             enumerate_inputs(part, len(problem.ball.kinds))
     elif (queries := problem.target.queries_left) is not None:
-        shrink_distances(problem, queries)
+        return shrink_distances(problem, queries)
     elif len(rows):
         _minimise(problem.subset(rows))
     return problem.target.evading(problem.x)
@@ -79,6 +81,8 @@ def _minimise(problem: Problem) -> None:
     rejects, scale = views[0].loss.rejects, math.sqrt(problem.budget.steps / STANDARD_STEPS)
     if has_trees(problem) and not rejects:
         scale *= _SHARE_BESIDE_TREES
+    if not (has_trees(problem) or any(view.problem.target.differentiable for view in views)):
+        shrink_distances(problem, int(_ESTIMATING * problem.budget.queries) * len(problem.x))
     moves = [_measure(move, problem) for move in _moves(views, scale)]
     _solve(views[0], problem.budget.queries // 2)
     for round_ in range(_STANDARD_ROUNDS - 1 + math.ceil(math.log2(problem.params.effort))):

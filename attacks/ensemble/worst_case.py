@@ -48,6 +48,8 @@ _COARSEST_GRID = 200
 """Queries: five points along each of three axes, and a run from the best."""
 _ON_EVERY_SAMPLE = 1 / 4
 """Of the budget. `adaptive` has two rounds fewer, since none of its rounds narrows."""
+_ESTIMATING_BY_SCORES, _ESTIMATING_BY_DECISIONS = 0.1, 0.3
+"""Of the budget's queries: about what estimated slopes need to do as well as a gradient."""
 
 
 class EffortParams(Params):
@@ -91,14 +93,17 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     if GRID.works(problem):  # no ranking tells where a narrow peak is, so every sample gets it
         queries = problem.budget.queries // (1 if flat else _LESS_WITH_SCORES)
         objective.attempt(GRID, own, unbroken, max(queries, _COARSEST_GRID))
+    elif _has_only_queries(objective, problem) and not everyone:
+        share = _ESTIMATING_BY_DECISIONS if flat else _ESTIMATING_BY_SCORES
+        queries = int(share * problem.budget.queries) * len(unbroken)
+        own.offer(unbroken, spend_queries(problem.subset(unbroken), queries))
     for view in objective.views:
         its = problem if view is own else view.problem
         searches = searches_for(its, view.loss.rejects, view is not own, flat)
         entries.append(Entry(view, searches, gaps_are_reliable(its if view.routed else problem)))
     built_in: list[Arm | FreeArm] = [*arms_of(entries)]
-    if gaps_are_reliable(problem) and not GRID.works(
-        problem
-    ):  # or every arm starts on all the samples
+    # Otherwise every arm starts on all the samples.
+    if gaps_are_reliable(problem) and not GRID.works(problem):
         built_in.append(far_end_arm(SQUARE, own))
         climbs = own.has_gradient and not has_trees(problem)
         if isinstance(objective, Evasion) and climbs and not everyone:
@@ -115,6 +120,12 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     race(objective, added, range(min(standard, rounds)), everyone)
     race(objective, [*built_in, *added], range(done, done + rounds - standard), everyone)
     return objective.proposal()
+
+
+def _has_only_queries(objective: Evasion | Expectation, problem: Problem) -> bool:
+    """Then the race for queries comes first, whose estimated slopes find what Square misses."""
+    has_gradient = any(view.has_gradient for view in objective.views)
+    return not (has_gradient or has_trees(problem) or problem.target.randomised)
 
 
 def _open(objective: Evasion | Expectation, problem: Problem) -> None:

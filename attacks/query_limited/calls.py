@@ -32,6 +32,10 @@ class Calls:
         return self._queries // (self._price or 1)
 
     @property
+    def spent(self) -> int:
+        return math.ceil(self._spent)
+
+    @property
     def left(self) -> int:
         """How many more points can be sent."""
         queries = self._queries - self._spent

@@ -7,6 +7,7 @@ from bench import Output, Problem
 
 from ..batches import all_rows, choose, radii, rows_where
 from ..black_box.dct_basis import Spectrum
+from ..black_box.grid import grid_search, has_few_dimensions
 from ..black_box.queried_sample import Answers, QueriedSample
 from ..black_box.square import proposals_for
 from .added_searches import AddedSearches
@@ -26,18 +27,39 @@ _ANSWERS_TO_TELL = 8
 """So many clean answers with only three values among them are labels, or saturated."""
 _CLEARLY_NEARER = 0.99
 """Any less of a gain may be a tie that bisection has met by an accident of rounding."""
+_SHARE_OF_THE_GRID, _FIRST_GRID = 0.9, 16
+"""In a ball such as that of `pose`, where no slope leads to a narrow peak."""
 _SURROGATE_REACH = 0.03
 """Of the domain: the radius of the surrogates' examples where there is no ε."""
 
 
 def spend_queries(problem: Problem, queries: int) -> Tensor:
     """Each sample's evading point, or else its best, from `queries` queries for all together."""
+    if has_few_dimensions(problem) and not problem.target.randomised:
+        queries -= _scan_grid(problem, int(_SHARE_OF_THE_GRID * queries))
     return _race(problem, queries, minimises=False)
 
 
 def shrink_distances(problem: Problem, queries: int) -> Tensor:
     """Each sample's nearest evading point, or else its clean one, from `queries` in all."""
     return _race(problem, queries, minimises=True)
+
+
+def _scan_grid(problem: Problem, queries: int) -> int:
+    """In rounds, so that the samples that hold get the others' queries. Returns what it spent."""
+    calls, every = Calls(problem, queries), all_rows(problem.x)
+    rows = every if problem.correct is None else every[problem.correct]
+    asked, each = torch.zeros_like(every), _FIRST_GRID
+    while len(rows := rows[~problem.target.evaded[rows]]):
+        each = min(each, calls.left // len(rows)) if calls.knows_price else 1
+        if each == 0 or calls.left == 0:
+            break
+        memory = {"asked": asked[rows]}
+        with calls.counting(each * len(rows)):
+            grid_search(problem.subset(rows), each, memory)
+        problem.target.credit("grid")
+        asked[rows], each = memory["asked"], max(2 * each, _FIRST_GRID)
+    return calls.spent
 
 
 @torch.no_grad()
@@ -81,13 +103,18 @@ def _runners(problem: Problem, clean: Output, minimises: bool) -> list[Runner]:
         radius = _SURROGATE_REACH * radius
     examples = surrogate_examples(problem, radius.ceil() if problem.ball.counts else radius)
     values = problem.labels.of_main(clean.scores).unique()
-    may_have_scores = len(values) > 3 or len(x) < _ANSWERS_TO_TELL
-    shared = Shared(problem, clean, Spectrum(x), proposals_for(problem), examples, may_have_scores)
+    spectrum, can_tell = Spectrum(x), len(x) >= _ANSWERS_TO_TELL
+    # In few dimensions, decisions are quicker than rounded scores or a few neighbours' votes.
+    repeats = 2 * len(answers.errors.amax(1).unique()) <= len(x)
+    too_coarse = can_tell and repeats and spectrum.basis.is_coordinates
+    may_have_scores = (len(values) > 3 or not can_tell) and not too_coarse
+    shared = Shared(problem, clean, spectrum, proposals_for(problem), examples, may_have_scores)
     rejects = clean.margin is not None
-    return [
-        Runner(Plan(QueriedSample(problem, row, answers.only(row), rejects, minimises), shared))
+    samples = [
+        QueriedSample(problem, row, answers.only(row), rejects, minimises, too_coarse)
         for row in rows_where(wanted).tolist()
     ]
+    return [Runner(Plan(sample, shared)) for sample in samples]
 
 
 def _unbroken(problem: Problem, runners: list[Runner]) -> list[Runner]:

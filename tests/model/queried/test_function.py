@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from counted_models import BIAS, EPS, EXACT, SETTINGS, WEIGHT, Counted, X, Y, labels, logits
-from linear_toys import codes, figure
+from counted_models import BIAS, EPS, EXACT, MODEL, SETTINGS, WEIGHT, Counted, X, Y, labels, logits
+from linear_toys import codes, distance_to_boundary, figure
 from plugin_command import bench_command
 
 import bench
@@ -27,6 +27,12 @@ def test_without_a_limit_it_is_sent_what_the_summary_reports():
     assert result.summary["forward"].sum() == len(model.inputs)
     assert f"was sent {len(model.inputs):,} inputs" in result.report.caption
     assert model.inputs.dtype == np.float32
+
+
+def test_without_a_limit_its_distances_are_those_of_the_closed_form():
+    result = bench.evaluate(logits, X[:8], Y[:8], attack="minimal", budget="standard", quiet=True)
+    exact = distance_to_boundary(MODEL, X[:8], Y[:8], "l2")
+    assert np.allclose(result.samples["evaded_at"], exact, rtol=0.02)
 
 
 def test_with_its_gradient_it_is_attacked_white_box():

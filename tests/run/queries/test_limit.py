@@ -62,6 +62,23 @@ def test_a_module_is_only_called_and_its_calls_are_counted():
     assert result.summary["forward"].sum() == sum(sizes) <= 1200
 
 
+def test_poses_are_scanned_on_a_grid():
+    images, pose = X.view(-1, 1, 2, 3), {"pose": {"degrees": 10, "pixels": 0.05}}
+    settings = SETTINGS | {"norm": "pose", "eps": 1, "params": pose, "channels": "first"}
+    model = Counted(lambda x: labels(x.reshape(len(x), -1)))
+    result = bench.evaluate(model, images, Y, **settings, queries=60)
+    assert 0 < figure(result) == figure(bench.evaluate(MODEL, images, Y, **settings)) < 100
+    assert set(result.samples["search"].dropna()) == {"grid"}
+    assert 0.7 * 1200 < len(model.inputs) <= 1200
+
+
+def test_coarse_scores_do_as_well_as_labels():
+    def votes(x):
+        return (0.6 * np.eye(4)[labels(x)] + 0.4 * probabilities(x)).round(1)
+
+    assert figure(bench.evaluate(votes, X, Y, **SETTINGS, queries=400)) == EXACT
+
+
 def test_a_surrogates_examples_come_first():
     result = bench.evaluate(labels, X, Y, **SETTINGS, surrogate=MODEL, queries=12, budget="quick")
     assert figure(result) == EXACT
@@ -160,5 +177,5 @@ def test_the_gate_holds_the_budget(tmp_path):
     assert checked("--update", queries=40).status == checked(queries=40).status == 0
     assert "--queries is 20, not 40" in checked(queries=20).err
     assert "share the queries" in checked(queries=40, defense="confidence", **VALIDATION).err
-    assert checked(budget="standard", attack="square").status == 2
+    assert checked(attack="square", params={"square": {"queries": 5}}).status == 2
     assert not (tmp_path / "run" / "answers.sqlite").exists()

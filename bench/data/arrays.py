@@ -33,6 +33,11 @@ def rows_per_chunk(values: int) -> int:
 
 def as_array(values: Any, name: str) -> np.ndarray:
     """A tensor, array, data frame or list as an array, without a copy where none is needed."""
+    if hasattr(values, "toarray"):
+        raise BenchError(
+            f"{name} is a sparse matrix. Give {name}.toarray(). To an XGBoost model that was "
+            "fitted on one, each 0 is missing: give its booster, with xgboost.missing=0."
+        )
     try:
         if isinstance(values, Tensor):
             values = values.detach().cpu()

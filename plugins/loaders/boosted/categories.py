@@ -21,6 +21,8 @@ def as_categoricals(frame: pd.DataFrame, columns: Mapping[Column, Categorical]) 
         cells = frame[name]
         if column.values is not None:
             if not _has_type(cells, column.values):
+                if column.is_doubtful:
+                    _refuse_codes(cells, column.values)
                 frame = frame.assign(**{str(name): _with_values(cells, column.values)})
         elif not (isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind in "fiub"):
             raise bench.BenchError(
@@ -29,6 +31,16 @@ def as_categoricals(frame: pd.DataFrame, columns: Mapping[Column, Categorical]) 
                 f"file in which {name} is a pandas Categorical, as it was in training."
             )
     return frame
+
+
+def _refuse_codes(cells: pd.Series, known: pd.Index) -> None:
+    codes = cells.isin(range(len(known))) & ~cells.isin(known)
+    if codes.any():
+        raise bench.BenchError(
+            f"The model stores the categories {known.tolist()[:6]} without their column, and "
+            f"{cells.name}, which holds {cells[codes].iloc[0]}, does not fit them. If they are an "
+            "ordered Categorical's, give a function that builds the data frame and calls predict."
+        )
 
 
 def _has_type(cells: pd.Series, known: pd.Index) -> bool:

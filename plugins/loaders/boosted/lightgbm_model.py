@@ -66,9 +66,14 @@ class LightGBMModel:
         if len(columns) != len(stored):
             return {}
         pairs = list(zip(columns, stored, strict=True))
-        if any(max(self._codes.get(at, ()), default=0) >= len(values) for at, values in pairs):
+        if not all(self._owns(at, len(values)) for at, values in pairs):
             return {}
-        return {at: Categorical(values=pd.Index(values), in_pandas=True) for at, values in pairs}
+        return {
+            at: Categorical(
+                values=pd.Index(values), in_pandas=True, is_doubtful=self._has_rival(len(values))
+            )
+            for at, values in pairs
+        }
 
     def columns(self, given: Any) -> np.ndarray:
         if isinstance(given, pd.DataFrame):
@@ -107,6 +112,15 @@ class LightGBMModel:
             for at, info in enumerate(self._header["feature_infos"].split())
             if info != "none" and not info.startswith("[")
         }
+
+    def _owns(self, column: int, count: int) -> bool:
+        """Whether `count` stored categories fit its codes, and no numeric column's fit better."""
+        highest = max(self._codes.get(column, ()), default=0)
+        return highest == count - 1 or (highest < count and not self._has_rival(count))
+
+    def _has_rival(self, count: int) -> bool:
+        """Whether a numeric column could be an ordered `Categorical` with `count` values."""
+        return f"[0:{count - 1}]" in self._header["feature_infos"].split()
 
     def _parameter(self, name: str) -> str:
         return self._text.partition(f"\n[{name}: ")[2].partition("]")[0]

@@ -26,6 +26,8 @@ class Categorical:
     """Those that it knows. None if it has not stored them."""
     in_pandas: bool
     """Whether a frame must hold it as a `Categorical`, whose code is a place in `values`."""
+    is_doubtful: bool = False
+    """Whether `values` might be those of another column, while this one was given as codes."""
 
 
 class Boosted(Protocol):

@@ -179,13 +179,14 @@ class Inputs:
             message = str(error).partition("Stack trace:")[0]  # XGBoost appends its own
             cause = textwrap.shorten(message, 300, placeholder=" …").rstrip(".")
             raise bench.BenchError(
-                f"The model fails on an allowed input ({cause}). {self._advice(x)}"
+                f"The model fails on an allowed input ({cause}). {self._advice(x, cause)}"
             ) from error
         return result.toarray() if sparse.issparse(result) else result
 
-    def _advice(self, x: Tensor) -> str:
+    def _advice(self, x: Tensor, cause: str) -> str:
         own = self._own(x)
-        if self._is_boosted and self.table is not None and self.table.is_category.any():
+        has_categories = self.table is not None and self.table.is_category.any()
+        if self._is_boosted and (has_categories or "categorical_feature" in cause):
             return (
                 "Give only categories that it was fitted on. If they were ordered, give a data "
                 "frame or a Parquet file in which they are pandas Categoricals, as in training."

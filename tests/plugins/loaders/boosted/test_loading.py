@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from boosted_models import assert_adds_up, lgb, lightgbm, numbers, opened, people, xgb, xgboost
+from scipy.sparse import csr_matrix
 from sklearn.tree import DecisionTreeClassifier
 
 import bench
@@ -184,3 +185,11 @@ def test_other_models_load_without_either_library(monkeypatch):
             monkeypatch.setitem(sys.modules, name, None)  # which fails any import of it
     x, y = numbers()
     assert opened(DecisionTreeClassifier(max_depth=2).fit(x, y), x, y)[0].trees is not None
+
+
+def test_a_sparse_matrix_is_refused_with_the_way_that_keeps_its_answers():
+    x, y = numbers(special=0.0)
+    model = xgb().fit(matrix := csr_matrix(x), y)
+    with pytest.raises(bench.BenchError, match=r"sparse matrix.*xgboost\.missing=0"):
+        bench.evaluate(model, matrix, y, bounds=(-1, 1), eps=0.1, quiet=True)
+    assert answers(*opened(model.get_booster(), x, y, missing=0)) == model.predict(matrix).tolist()

@@ -13,6 +13,8 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
+from bench import BenchError
+
 BAGGED = {"subsample": 0.7, "subsample_freq": 1}
 MODELS = {
     "xgboost": lambda: xgb(base_score=0.3),
@@ -135,6 +137,25 @@ def test_lightgbm_splits_ordered_categories_as_numbers():
     frame["main job"] = frame["main job"].cat.as_ordered()
     model = lgb().fit(frame, y)
     assert_adds_up(*opened(model, frame, y, features={}), margins(model, frame))
+
+
+def test_lightgbm_does_not_give_ordered_categories_to_a_column_of_codes():
+    frame, y = people()
+    frame["main job"] = frame["main job"].cat.rename_categories(range(1, 6)).cat.as_ordered()
+    frame["zone"] = frame["zone"].cat.codes
+    model = lgb().fit(frame, y, categorical_feature=["zone"])
+    assert_adds_up(*opened(model, frame, y, features={}), margins(model, frame))
+    with pytest.raises(BenchError, match="If they were ordered"):
+        opened(model, frame.astype(float), y, features={})
+
+
+def test_lightgbm_codes_that_are_as_many_as_the_ordered_categories_are_refused():
+    frame, y = people()
+    frame["main job"] = frame["main job"].cat.rename_categories(range(1, 6)).cat.as_ordered()
+    frame["zone"] = np.arange(len(frame)) % 5
+    model = lgb().fit(frame, y, categorical_feature=["zone"])
+    with pytest.raises(BenchError, match="zone, which holds 0"):
+        opened(model, frame.astype(float), y, features={})
 
 
 def test_lightgbm_finds_dummies_whose_names_had_spaces():

@@ -23,8 +23,15 @@ def refuse_token_ids(network: nn.Module, dataset: Dataset, device: torch.device)
     Tables of features and images may be embedded: their domain says which values are near.
     """
     domain, x = dataset.domain, dataset.test[:_SAMPLES].inputs()
+    is_sequence = x[0].squeeze().ndim <= 1
     is_8_bit = domain.bounds == ((0, 255),) and domain.levels == 256
-    if isinstance(domain, TableDomain) or is_8_bit or x.ndim != 2 or x.frac().any() or x.max() <= 1:
+    if (
+        isinstance(domain, TableDomain)
+        or is_8_bit
+        or not is_sequence
+        or x.frac().any()
+        or x.max() <= 1
+    ):
         return
     if not any(getattr(one, "ndim", 0) == 2 for one in network.state_dict().values()):
         return  # it has no such table, and a query may cost money
@@ -43,20 +50,21 @@ class _Lookups(TorchDispatchMode):
 
     def __init__(self, x: Tensor) -> None:
         super().__init__()
-        self.found, self._first = False, x[0]
+        self.found, self._first = False, x[0].flatten()
 
     def __torch_dispatch__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if str(func).startswith(("aten.embedding", "aten._embedding_bag")):
-            table, indices = args[:2]
+        if str(func).startswith(("aten.embedding", "aten._embedding_bag", "aten.index.")):
+            table, indices = args[0], args[1] if isinstance(args[1], Tensor) else args[1][0]
             # A table with one number for each value is a curve, as for gamma correction.
-            self.found |= table.shape[-1] > 1 and self._starts_with_the_input(indices)
+            is_table = table.ndim == 2 and table.shape[1] > 1 and indices is not None
+            self.found |= is_table and self._holds_the_input(indices)
         return func(*args, **(kwargs or {}))
 
-    def _starts_with_the_input(self, indices: Tensor) -> bool:
-        """With the batch first or, as for a recurrent layer, second."""
-        rows = [indices.flatten()[: len(self._first)]]
-        if indices.ndim == 2:
-            rows.append(indices[:, 0])
-        return any(row.float().cpu().equal(self._first) for row in rows)
+    def _holds_the_input(self, indices: Tensor) -> bool:
+        """With the batch first or, as for a recurrent layer, second. Tokens may be added to it."""
+        rows = [indices.flatten(), *([indices[:, 0]] if indices.ndim == 2 else [])]
+        length = len(self._first)
+        windows = (row[: 2 * length].unfold(0, length, 1) for row in rows if len(row) >= length)
+        return any(bool((some.cpu() == self._first).all(1).any()) for some in windows)

@@ -210,6 +210,24 @@ def test_token_ids_are_refused_within_bounds_too(casts, levels):
 
 
 @pytest.mark.parametrize(
+    "embedded",
+    [
+        lambda table, ids: table(torch.cat([ids.new_ones(len(ids), 1), ids], 1)),
+        lambda table, ids: table.weight[ids],
+    ],
+    ids=["after a first token", "by indexing"],
+)
+def test_token_ids_are_refused_however_they_are_looked_up(embedded):
+    class Model(Embeds):
+        def forward(self, x):
+            return self.head(embedded(self.table, x.long().flatten(1)).mean(1))
+
+    for ids in (IDS, IDS[:, None]):
+        with pytest.raises(bench.BenchError, match=TEXT):
+            bench.evaluate(Model(), ids, Y, bounds=(0, 99), **QUICK)
+
+
+@pytest.mark.parametrize(
     ("save", "name"), [(save_onnx, "m.onnx"), (save_pt2, "m.pt2"), (save_traced, "m.pt")]
 )
 def test_a_file_that_takes_token_ids_is_named(tmp_path, save, name):

@@ -69,7 +69,7 @@ def test_poses_are_scanned_on_a_grid():
     result = bench.evaluate(model, images, Y, **settings, queries=60)
     assert 0 < figure(result) == figure(bench.evaluate(MODEL, images, Y, **settings)) < 100
     assert set(result.samples["search"].dropna()) == {"grid"}
-    assert 0.7 * 1200 < len(model.inputs) <= 1200
+    assert 0.7 * 1200 < sum(map(len, model.batches)) <= 1200
 
 
 def test_coarse_scores_do_as_well_as_labels():

@@ -136,8 +136,7 @@ def _refuse_better_threshold(system: System, dataset: Dataset, device: torch.dev
     if not fits_clearly_better(then.numpy(), now.numpy()):
         return
     # A logit may miss a rare class on every sample, but gives it for some input.
-    with seeded(0, device), torch.no_grad():
-        wild = on_wild_inputs(system.judged, samples[: system.batch_size].inputs().to(device))
+    wild = _on_wild_inputs(system, samples, device)
     if not any((far[:, 1] * float(own.mean()) < 0).any() for far in wild):
         raise BenchError(
             f"The one score of {system.info.model} never changes sign, so it would always give one "
@@ -154,7 +153,9 @@ def _refuse_labels_always_on(system: System, dataset: Dataset, device: torch.dev
         return
     threshold = float(np.quantile(scores, 1 - float((samples.y == 1).float().mean())))
     now, then = (labels.wrongness(scores - at, samples.y) < 0 for at in (0, threshold))
-    if fits_clearly_better(then.numpy(), now.numpy()):
+    if not fits_clearly_better(then.numpy(), now.numpy()):
+        return
+    if not any(far.min() < 0 for far in _on_wild_inputs(system, samples, device)):
         raise BenchError(
             f"No score of {system.info.model} is below 0, so every label would be on, but "
             f"{then.float().mean():.0%} of the clean samples are right with a threshold of "
@@ -172,6 +173,11 @@ def _refuse_better_classes(
     truth, predicted = labels.of_main(samples.y).numpy(), _predicted(scores, labels).numpy()
     if seen := better_order(truth, predicted, right.numpy(), names):
         raise BenchError(f"Of the answers of {system.info.model}, {seen}. {advice}")
+
+
+def _on_wild_inputs(system: System, samples: Split, device: torch.device) -> list[Tensor]:
+    with seeded(0, device), torch.no_grad():
+        return on_wild_inputs(system.judged, samples[: system.batch_size].inputs().to(device))
 
 
 def _drawn(dataset: Dataset) -> Split:

@@ -53,6 +53,7 @@ class Environment:
 
     def install(self, requirement):
         flags = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
+        flags += ("--no-compile",)
         run(self.scripts / "python", "-m", "pip", "install", "--no-cache-dir", *flags, requirement)
 
     def bench(self, *arguments, cwd):

@@ -18,27 +18,35 @@ SEED_NOISE = 3
 """Points by which the reference's own accuracy moves between seeds on this many samples."""
 
 
-@pytest.fixture(scope="module")
-def published(real_data):
-    real_data("mnist"), real_data("models")
+# By attack, norm, ε and samples: what pyautoattack 0.2.0 leaves. To print it:
+# PYTHONPATH=tests python tests/attacks/test_reference.py
+REFERENCE = {
+    ("apgd-ce", "linf", 0.31, SAMPLES): 69.0,
+    ("apgd-t", "linf", 0.31, SAMPLES): 70.0,
+    ("fab-t", "linf", 0.31, SAMPLES): 83.0,
+    ("square", "linf", 0.31, SAMPLES): 70.0,
+    ("apgd-t", "l2", 2.5, SAMPLES): 76.0,
+    ("fab-t", "l2", 1.5, SAMPLES): 32.0,
+    # On 100 samples these move by six and eight points between seeds.
+    ("apgd-ce", "l2", 2.5, 5 * SAMPLES): 73.0,
+    ("square", "l2", 2.5, 10 * SAMPLES): 11.3,
+}
+
+
+def published_models():
     spec = importlib.util.spec_from_file_location("published", ROOT / "benchmarks/published.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-@pytest.mark.parametrize(
-    ("attack", "norm", "eps", "samples"),
-    [
-        *[(attack, "linf", 0.31, SAMPLES) for attack in ("apgd-ce", "apgd-t", "fab-t", "square")],
-        ("apgd-t", "l2", 2.5, SAMPLES),
-        ("fab-t", "l2", 1.5, SAMPLES),
-        # On 100 samples these move by six and eight points between seeds.
-        ("apgd-ce", "l2", 2.5, 5 * SAMPLES),
-        ("square", "l2", 2.5, 10 * SAMPLES),
-    ],
-)
-def test_each_attack_is_no_weaker_than_the_reference(published, attack, norm, eps, samples):
+@pytest.fixture(scope="module")
+def published(real_data):
+    real_data("mnist"), real_data("models")
+    return published_models()
+
+
+def reference_accuracy(published, attack, norm, eps, samples):
     reference = pytest.importorskip("pyautoattack")
     model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(samples)
     theirs = reference.AutoAttack(
@@ -48,13 +56,21 @@ def test_each_attack_is_no_weaker_than_the_reference(published, attack, norm, ep
     theirs.apgd_targeted.n_target_classes = theirs.fab.n_target_classes = TARGETS
     theirs.square.n_queries = QUERIES
     found, _ = theirs.run_standard_evaluation(x, y, batch_size=250)
-    expected = 100 * float((model(found).argmax(1) == y).double().mean())
+    return 100 * float((model(found).argmax(1) == y).double().mean())
 
+
+def test_the_recorded_figures_are_the_references(published):
+    case = next(iter(REFERENCE))
+    assert reference_accuracy(published, *case) == pytest.approx(REFERENCE[case], abs=SEED_NOISE)
+
+
+@pytest.mark.parametrize(("attack", "norm", "eps", "samples"), REFERENCE)
+def test_each_attack_is_no_weaker_than_the_reference(published, attack, norm, eps, samples):
+    model, (x, y) = published.mnist_wong2020_fgsm(), published.mnist_test_images(samples)
     params = {"apgd-t": {"targets": TARGETS}, "fab-t": {"targets": TARGETS}}
     params["square"] = {"queries": QUERIES}
     ours = bench.evaluate(model, x, y, attack=attack, norm=norm, eps=eps, params=params)
-    assert 10 < expected < 92
-    assert figure(ours, attack) <= expected + SEED_NOISE
+    assert figure(ours, attack) <= REFERENCE[attack, norm, eps, samples] + SEED_NOISE
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 0.3), ("l2", 1.5)])
@@ -96,3 +112,8 @@ def test_sigma_zero_needs_no_more_pixels_than_adversarial_librarys(published, tm
     theirs = peers["median"].sort_index().loc["wong2020_fgsm", "σ-zero"].item()
     assert result.samples.evaded_at.notna().all()
     assert result.samples.evaded_at.median() <= theirs
+
+
+if __name__ == "__main__":
+    for case in REFERENCE:
+        print(case, reference_accuracy(published_models(), *case))

@@ -44,7 +44,8 @@ def scaled_by_the_batch(problem):
 @pytest.mark.slow
 @pytest.mark.parametrize("built_in", bench_attacks.register_attacks(), ids=lambda a: a.name)
 def test_built_in_attacks_pass(built_in):
-    check_attack(built_in)
+    # `roc` repeats the race of `worst-case`, which is checked in full, for each threshold.
+    check_attack(built_in, **({"effort": 0.5} if built_in.name == "roc" else {}))
 
 
 def test_a_sound_attack_passes_and_the_check_draws_nothing_globally():

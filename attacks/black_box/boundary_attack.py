@@ -63,7 +63,5 @@ def boundary_run(
         answers = yield Request("boundary", points)
         stride = min(max(stride * (1.5 if answers.evades[inward].any() else 0.8), 1e-2), 0.5)
         if answers.evades.any():
-            at = Found.among(
-                points, answers, -answers.lengths.masked_fill(~answers.evades, math.inf)
-            )
+            at = Found.nearest_evading(points, answers)
     return at

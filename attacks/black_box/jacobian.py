@@ -25,9 +25,9 @@ class Jacobian:
         self.slopes = sample.origin.new_zeros(len(self.labels) + 1, sample.size)
         """Of those labels' errors and, last, of minus the margin."""
         self.step = _SHORT_STEP if self.basis.is_coordinates else _WIDE_STEP
+        """Of a finite difference, as a share of the radius. It grows where the scores are flat."""
         if sample.is_randomised:
             self.step = 1.0
-        """Of a finite difference, as a share of the radius. It grows where the scores are flat."""
         self._staleness = torch.ones_like(spectrum.weights)
         self._seen, self._expected = 0.0, 0.0
 

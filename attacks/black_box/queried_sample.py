@@ -96,6 +96,11 @@ class Found:
         at = int(values.argmax())
         return cls(points[at : at + 1].clone(), answers.only(at))
 
+    @classmethod
+    def nearest_evading(cls, points: Tensor, answers: Answers) -> "Found":
+        """Some of them must evade."""
+        return cls.among(points, answers, -answers.lengths.masked_fill(~answers.evades, torch.inf))
+
     @property
     def length(self) -> float:
         return float(self.answers.lengths)

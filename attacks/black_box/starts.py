@@ -57,7 +57,7 @@ def from_noise(sample: QueriedSample, search: str) -> Run[Found | None]:
     answers = yield Request(search, points)
     if not answers.evades.any():
         return None
-    found = Found.among(points, answers, -answers.lengths.masked_fill(~answers.evades, torch.inf))
+    found = Found.nearest_evading(points, answers)
     return (yield from bisect(sample, search, found))
 
 

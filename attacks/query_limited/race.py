@@ -120,10 +120,13 @@ def _runners(problem: Problem, clean: Output, minimises: bool) -> list[Runner]:
 def _unbroken(problem: Problem, runners: list[Runner]) -> list[Runner]:
     # The ledger has also seen the queries of added searches, but it believes a lucky draw.
     evaded = set() if problem.target.randomised else set(rows_where(problem.target.evaded).tolist())
+    unbroken = []
     for runner in runners:
         if runner.is_broken or runner.sample.row in evaded:
             runner.lanes.clear()
-    return [one for one in runners if not (one.is_broken or one.sample.row in evaded)]
+        else:
+            unbroken.append(runner)
+    return unbroken
 
 
 def _weigh(runners: list[Runner]) -> None:

@@ -22,7 +22,7 @@ def surrogate_examples(problem: Problem, radius: Tensor) -> Tensor:
 
     They fool all surrogates at once, and go on past the boundary, since both help them transfer.
     """
-    surrogates = _differentiable(problem)
+    surrogates = problem.surrogates
     if not surrogates:
         return problem.x[:, None][:, :0]
     scores = torch.stack([one.target(one.x).scores for one in surrogates]).mean(0)
@@ -36,7 +36,7 @@ def surrogate_examples(problem: Problem, radius: Tensor) -> Tensor:
 
 
 def _deepest(
-    problem: Problem, surrogates: list[Problem], classes: Tensor, radius: Tensor
+    problem: Problem, surrogates: tuple[Problem, ...], classes: Tensor, radius: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Momentum PGD (Dong et al. 2018), with Frank–Wolfe steps, which suit every ball."""
     ball, origin = problem.ball.within(radius), problem.x
@@ -57,7 +57,7 @@ def guided_zoo(
     sample: QueriedSample, jacobian: Jacobian, at: Found, radius: float, queries: int
 ) -> Run[Found]:
     """ZOO along the surrogates' gradients while that gains, and then in every direction."""
-    if _differentiable(sample.problem) and sample.is_continuous:
+    if sample.problem.surrogates and sample.is_continuous:
         at = yield from zoo(
             sample, jacobian, at, radius, queries, guide=partial(_directions, sample)
         )
@@ -69,7 +69,7 @@ def _directions(sample: QueriedSample, point: Tensor) -> Tensor:
     of random mixtures of its scores (ODS, Tashiro et al. 2020)."""
     problem, gradients = sample.problem, []
     rows = torch.zeros(_DIRECTIONS, dtype=torch.long, device=point.device)
-    for surrogate in _differentiable(problem):
+    for surrogate in problem.surrogates:
         with torch.enable_grad():
             points = point[rows].requires_grad_()
             scores = surrogate.target(points, rows).scores
@@ -77,10 +77,6 @@ def _directions(sample: QueriedSample, point: Tensor) -> Tensor:
             mixed = scores[1:] * sample.normal(*scores[1:].shape)
             gradients.append(torch.autograd.grad(error.sum() + mixed.sum(), points)[0])
     return _unit(torch.cat(gradients).nan_to_num(0, 0, 0))
-
-
-def _differentiable(problem: Problem) -> list[Problem]:
-    return [one for one in problem.surrogates if one.target.differentiable]
 
 
 def _unit(values: Tensor) -> Tensor:

@@ -23,7 +23,6 @@ from ..search.judge.verdict import CORRECT, EVADED, decide
 from ..system.fitting import add_stand_ins
 from ..system.system import System
 from ..system.systems import Systems
-from ..threat.finite_ball import FiniteBall
 from ..threat.output import joined
 from .binarization_test import Planter
 from .last_layers import heads_of, refitted
@@ -37,7 +36,7 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
     settings = Settings().model_copy(update=_DEFAULTS | kept | {"threat": ("white-box",)})
     job = prepare(settings, registry, dataset)
     radii = job.threat.radii
-    if isinstance(job.threat.whole, FiniteBall):
+    if job.threat.exhaustive:
         raise BenchError(
             f"An audit tests searches, and --norm {job.threat.norm} has none: its few inputs are "
             "each tried. Audit under another --norm."

@@ -106,9 +106,11 @@ def _under_a_limit(
     if len(causes := records["cut_short"].dropna()):
         yield "cut-short", f"its attacks stopped early: {causes.iloc[0]}"
         return
-    for eps in filter(None, manifest.eps if manifest.query_budget and not row.draws else ()):
-        # What `minimal` finds has no time of its own.
-        if cells[headline_key(row, eps)].status == OK and not manifest.has_curve:
+    # What `minimal` finds has no time of its own.
+    if not manifest.query_budget or row.draws or manifest.has_curve:
+        return
+    for eps in filter(None, manifest.eps):
+        if cells[headline_key(row, eps)].status == OK:
             falls, end = queries_to_fall(row, eps, records, cells, manifest)
             late = int(((falls > LATE * end) & (falls <= end)).sum())
             if late >= noticeable(len(falls)):

@@ -44,10 +44,11 @@ def search_findings(
     for eps, group in () if row.draws else attacked.items():
         # A minimal attack's passes and queries are those of its whole search.
         own = [cell for cell in group if eps == inf or cell.key.attack not in minimal]
-        middle = middle_of_curve(row, cells, manifest) if eps == inf else []
-        for radius in () if manifest.query_budget else [eps, *middle]:  # which uses no gradient
-            yield from _masked_gradients(clean, group, radius, manifest)
-        if not manifest.query_budget:  # where samples share the queries, and the curve tells
+        # Under a limit no gradient is used, and the curve over queries shows convergence.
+        if not manifest.query_budget:
+            middle = middle_of_curve(row, cells, manifest) if eps == inf else []
+            for radius in [eps, *middle]:
+                yield from _masked_gradients(clean, group, radius, manifest)
             yield from _not_converged(clean, own, group, eps, manifest)
         yield from _unconfirmed(cells[headline_key(row, eps)], own)
     curve = cells.get(headline_key(row, inf))

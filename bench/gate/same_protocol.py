@@ -60,9 +60,8 @@ def _other_protocol(manifest: Manifest, baseline: Baseline) -> list[str]:
             f"its images are resized and cropped another way ({now['preparation'] or 'plainly'}, "
             f"not {prepared or 'plainly'})"
         )
-    if (shares := then.pop("query_shares")) != now["query_shares"] and (
-        then["queries"] == now["queries"]
-    ):
+    shares = then.pop("query_shares")
+    if shares != now["query_shares"] and then["queries"] == now["queries"]:
         differences.append(
             f"{now['query_shares']} attacks on its rows and radii share the queries, not {shares}"
         )

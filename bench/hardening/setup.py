@@ -23,7 +23,6 @@ from ..runtime.progress import say, warn
 from ..runtime.seeding import seeded
 from ..search.problem import Search
 from ..system.system import System
-from ..threat.finite_ball import FiniteBall
 from ..training.hardening.accuracy import outputs_on
 from ..training.hardening.adversary import Adversary
 from ..training.hardening.defaults import Schedule, schedule_for
@@ -53,7 +52,7 @@ def training_run_for(
     factory, (model,) = job.factory, job.models.tested
     dataset, device, labels = factory.dataset, factory.device, factory.dataset.labels
     system = job.systems.by_name[f"{model.name}/{NO_DEFENSE}"]
-    if isinstance(job.threat.whole, FiniteBall):
+    if job.threat.exhaustive:
         raise BenchError(
             f"Hardening follows gradients, and --norm {job.threat.norm} has none. Harden under "
             "another --norm, and measure the result under this one with bench run."

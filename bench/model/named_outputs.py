@@ -1,6 +1,6 @@
 """A model's several outputs by name, and a module that gives only the chosen ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -33,6 +33,13 @@ def _parts(returned: Any) -> Mapping[Any, Any]:
         return dict(zip(getattr(returned, "_fields", range(len(returned))), returned, strict=True))
     attributes = getattr(returned, "__dict__", {})
     return {"logits": returned.logits, **attributes} if hasattr(returned, "logits") else attributes
+
+
+def output_named(typed: str, names: Sequence[str]) -> str | None:
+    """The one that the user means: by name, or else by position."""
+    if typed not in names and typed.isdecimal() and int(typed) < len(names):
+        return names[int(typed)]
+    return typed if typed in names else None
 
 
 class ChosenOutputs(nn.Module):

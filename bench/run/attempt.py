@@ -60,9 +60,10 @@ class Attempt:
                 columns["stand_in"] = ledger.most_used_stand_ins()
                 more = [self.columns(judge.rule(system, queries)) | {"shared": True}]
         columns |= self.columns(ruling) | {"search": searches.tolist()}
-        if system.meter and system.meter.limit is not None and shard.attack is not None:
+        meter = system.meter
+        if meter and meter.limit is not None and shard.attack is not None:
             columns["queries_spent"] = self._queries_spent(system)
-            columns["cut_short"] = (system.meter.failure or None) if own else None
+            columns["cut_short"] = (meter.failure or None) if own else None
         self.keep_perturbations(system, ruling)
         return [columns, *more], self._examples(ruling, system, source)
 

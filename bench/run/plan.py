@@ -10,7 +10,6 @@ from ..evidence.manifest import NO_DEFENSE, Skipped, share_of_radius
 from ..plugin.entries import Attack, Certifier
 from ..search.meter import is_limited
 from ..system.system import System
-from ..threat.finite_ball import FiniteBall
 from ..threat.threat_model import ThreatModel
 from .job import Job
 from .rate_sweep import sweeps_of
@@ -201,7 +200,7 @@ def _unsupported(entry: Attack | Certifier, threat_model: ThreatModel) -> str:
 
 def _why_not(attack: Attack, source: System | None, row: System, threat_model: ThreatModel) -> str:
     """Why an attack on `source` cannot fill the row's cell. Empty if it can."""
-    if isinstance(threat_model.whole, FiniteBall) and not attack.thorough:
+    if threat_model.exhaustive and not attack.thorough:
         return f"{threat_model.norm} has no gradient, and only a few inputs, which worst-case tries"
     if source is None:
         return "there is no surrogate (give one with --surrogate)"

@@ -74,7 +74,6 @@ def threat_model(
         labels=dataset.labels,
         needs=needs,
         answer_within=settings.answer_within,
-        exhaustive=isinstance(ball, FiniteBall),
     )
 
 

@@ -42,6 +42,10 @@ CREATE TABLE IF NOT EXISTS recent (id INTEGER PRIMARY KEY, model TEXT, input BLO
 """
 
 
+def widths_of(reply: Reply) -> dict[str, int]:
+    return {name: values.shape[1] for name, values in reply.items()}
+
+
 def is_answer_log(path: Path) -> bool:
     """An empty file is one that was killed while it was made."""
     if not path.is_file():

@@ -18,7 +18,7 @@ from torch import nn
 
 from ..errors import BenchError, OutOfQueries, Refused, describe
 from ..runtime.memory import is_out_of_memory
-from .answer_log import KEY_BYTES, AnswerLog, Reply
+from .answer_log import KEY_BYTES, AnswerLog, Reply, widths_of
 
 SETUP = "setup"
 """The account of the probes and of fitting the defences."""
@@ -152,19 +152,19 @@ class Meter:
         """One request, repeated if the model allows that."""
         if self.failure:
             raise BenchError(self.failure)
-        filled = np.concatenate([x, x[:1].repeat(self.with_padding(len(x)) - len(x), 0)])
-
+        # The first input fills a batch that is too small.
+        rows = np.pad(np.arange(len(x)), (0, self.with_padding(len(x)) - len(x)))
         tries = itertools.count(1)
 
         def attempt() -> Reply:
             if self._in_doubt and next(tries) > _TRIES_IN_DOUBT:
                 raise BenchError("The model does not answer such inputs.")
-            self._require_room(len(filled))
-            self._book(len(filled))
+            self._require_room(len(rows))
+            self._book(len(rows))
             try:
-                return self.endpoint.reply_to(filled.copy())
+                return self.endpoint.reply_to(x.take(rows, 0))  # a copy, which it may write to
             except Refused:
-                self._book(-len(filled))
+                self._book(-len(rows))
                 raise
 
         with self._noting_failure():
@@ -259,7 +259,7 @@ def _hashed(content: bytes) -> bytes:
 
 
 def _joined(parts: list[Reply]) -> Reply:
-    forms = [{name: values.shape[1] for name, values in part.items()} for part in parts]
+    forms = [widths_of(part) for part in parts]
     if other := next((form for form in forms if form != forms[0]), None):
         raise BenchError(
             f"The model's outputs change from call to call: {forms[0]}, and then {other}. Return "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..data.labels import Labels
 from .ball import Ball
 from .criterion import Criterion
+from .finite_ball import FiniteBall
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +21,11 @@ class ThreatModel:
     """What a plugin must list in `supports` to work here."""
     answer_within: float | None = None
     """The share of ε within which a rejection is a failure too."""
-    exhaustive: bool = False
-    """Whether the judge tries every input of a finite ball, in the place of the attacks."""
+
+    @property
+    def exhaustive(self) -> bool:
+        """Whether the judge tries every input of a finite ball, in the place of the attacks."""
+        return isinstance(self.whole, FiniteBall)
 
     def ball(self, eps: float) -> Ball:
         return self.whole.within(min(eps, self.whole.eps))

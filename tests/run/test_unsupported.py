@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from linear_toys import Function
 from model_files import save_onnx, save_pt2, save_traced
 from PIL import Image
 from plugin_command import bench_command
@@ -150,15 +151,6 @@ def test_classes_that_only_sound_like_annotations_are_read(net, tmp_path, files)
     assert ran.status == 0, ran.err
 
 
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 class Unpacks(nn.Module):
     def forward(self, inputs):
         image, age, height = inputs
@@ -175,11 +167,11 @@ MODELS = {
     "a tuple": (Unpacks(), SEVERAL),
     "a dict": (ByKey(), SEVERAL),
     "scores for each pixel": (nn.Conv2d(1, 2, 1), PER_PIXEL),
-    "one map": (Calls(lambda x: x[:, 0]), PER_PIXEL),
-    "a class for each pixel": (Calls(lambda x: x[:, 0].long()), PER_PIXEL),
-    "a dict of maps": (Calls(lambda x: {"out": x, "aux": x}), PER_PIXEL),
+    "one map": (Function(lambda x: x[:, 0]), PER_PIXEL),
+    "a class for each pixel": (Function(lambda x: x[:, 0].long()), PER_PIXEL),
+    "a dict of maps": (Function(lambda x: {"out": x, "aux": x}), PER_PIXEL),
     "boxes": (
-        Calls(lambda x: [{"boxes": one[0], "scores": x[:, 0, 0, 0]} for one in x]),
+        Function(lambda x: [{"boxes": one[0], "scores": x[:, 0, 0, 0]} for one in x]),
         PER_PIXEL,
     ),
 }

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...errors import BenchError, first_few, suggest
-from ...search.answer_log import Reply
+from ...search.answer_log import Reply, widths_of
+from ..named_outputs import output_named
 from .class_lookup import ClassLookup
 from .reading import PADDING, Reading, listed_classes
 from .replies import LISTED
@@ -20,16 +21,16 @@ def reading_of(
     reply: Reply, lookup: ClassLookup, exclusive: bool, scores: str | None, margin: str | None
 ) -> Reading:
     """`scores` and `margin` are the outputs that the user has named, if any."""
-    widths = {name: values.shape[1] for name, values in reply.items()}
+    widths = widths_of(reply)
     plain = Reading(lookup=lookup, widths=widths, exclusive=exclusive)
     if LISTED in reply:
         classes, shown = listed_classes(reply[LISTED])
         _require_known(classes, lookup)
         listed = replace(plain, classes=LISTED, top_few=shown is not None)
         return replace(listed, certainty=_certainty(shown))
-    rejecting = _named("margin" if margin is None else margin, reply)
+    rejecting = output_named("margin" if margin is None else margin, list(reply))
     outputs = {name: values for name, values in reply.items() if name != rejecting} or reply
-    chosen = None if scores is None else _named(scores, reply)
+    chosen = None if scores is None else output_named(scores, list(reply))
     if scores is not None and chosen is None and len(reply) > 1:
         advice = suggest(scores, reply)
         raise BenchError(f"--scores {scores}: the model has no such output. {advice}")
@@ -64,14 +65,6 @@ def reading_of(
         )
     name = (answers or discrete)[0]
     return _of_whole_numbers(plain, name, outputs[name])
-
-
-def _named(typed: str, reply: Reply) -> str | None:
-    """By name, or else by position."""
-    names = list(reply)
-    if typed not in names and typed.isdecimal() and int(typed) < len(names):
-        return names[int(typed)]
-    return typed if typed in names else None
 
 
 def _is_discrete(values: np.ndarray, count: int) -> bool:

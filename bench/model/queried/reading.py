@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import BenchError
-from ...search.answer_log import Reply
+from ...search.answer_log import Reply, widths_of
 from .class_lookup import OTHER, ClassLookup
 from .replies import LISTED
 
@@ -75,19 +75,14 @@ class Reading:
         return {self.name: self._scores(reply)} | others
 
     def _require_form(self, reply: Reply) -> None:
-        widths = {name: reply[name].shape[1] for name in reply}
+        widths = widths_of(reply)
         if widths != self.widths:
             raise BenchError(
                 f"The model's outputs change from call to call: their widths were {self.widths}, "
                 f"and are now {widths}. Return the same outputs for every batch. For several "
                 "labels, that is a 0 or a 1 for each, or a list of their names."
             )
-        for values in reply.values():
-            if values.dtype.kind == "f" and (np.isnan(values) | np.isposinf(values)).any():
-                raise BenchError(
-                    "The model returned NaN or infinity for an allowed input. For a class whose "
-                    "score it does not show, return a probability of 0 or a logit of -inf."
-                )
+        refuse_nan(reply)
 
     def _scores(self, reply: Reply) -> np.ndarray:
         if self.on_or_off is not None:
@@ -111,7 +106,7 @@ class Reading:
             shown = shown / self.certainty
             floor = self._share_of_the_rest(shown) if self.exclusive else np.zeros((len(shown), 1))
         else:
-            floor = np.where(np.isfinite(shown), shown, 0).min(1, keepdims=True, initial=0) - 1
+            floor = _below_all(shown)
         listed = np.isfinite(shown)
         positions = np.full(classes.shape, OTHER)
         positions[listed] = self.lookup.positions(classes[listed])
@@ -149,6 +144,16 @@ class Reading:
         return np.where(is_chosen.any(1, keepdims=True), logits, 0)
 
 
+def refuse_nan(reply: Reply) -> None:
+    """And +∞. A score of −∞ stands for one that the model does not show."""
+    for values in reply.values():
+        if values.dtype.kind == "f" and (np.isnan(values) | np.isposinf(values)).any():
+            raise BenchError(
+                "The model returned NaN or infinity for an allowed input. For a class whose "
+                "score it does not show, return a probability of 0 or a logit of -inf."
+            )
+
+
 def listed_classes(lines: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """The classes [B, k] and their scores, if it gives any. Short lists end in scores of −∞."""
     answers = [json.loads(line) for line in lines[:, 0].tolist()]
@@ -168,5 +173,9 @@ def _with_floor(scores: np.ndarray) -> np.ndarray:
     """A score of −∞, for a class that is not among the top few, becomes the last by a little."""
     if scores.dtype.kind != "f" or scores.shape[1] == 1 or np.isfinite(scores).all():
         return scores
-    lowest = np.where(np.isfinite(scores), scores, 0).min(1, keepdims=True, initial=0)
-    return np.where(np.isfinite(scores), scores, lowest - 1)
+    return np.where(np.isfinite(scores), scores, _below_all(scores))
+
+
+def _below_all(logits: np.ndarray) -> np.ndarray:
+    """[B, 1]: below 0, and below each that is finite."""
+    return np.where(np.isfinite(logits), logits, 0).min(1, keepdims=True, initial=0) - 1

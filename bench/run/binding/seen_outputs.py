@@ -8,6 +8,7 @@ from ...errors import BenchError, suggest
 from ...evidence.label_signs import fits_clearly_better
 from ...evidence.statistics import interval
 from ...model.logits import in_unit_interval
+from ...model.named_outputs import output_named
 from ...model.trial_calls import Caller
 from ...search.meter import is_limited
 
@@ -28,11 +29,8 @@ class SeenOutputs:
         self.names, self.dataset, self.y = names, dataset, samples.y
 
     def named(self, typed: str, flag: str) -> str:
-        """By name, or else by position."""
-        name = typed
-        if typed not in self.names and typed.isdecimal() and int(typed) < len(self.names):
-            name = self.names[int(typed)]
-        if name not in self.names:
+        name = output_named(typed, self.names)
+        if name is None:
             advice = suggest(typed, self.names)
             raise BenchError(f"{flag} {typed}: the model has no such output. {advice}")
         if name not in self.values or (flag == "--margin" and self.width(name) != 1):

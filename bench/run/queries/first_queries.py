@@ -15,8 +15,8 @@ from ...errors import BenchError
 from ...model.queried.class_lookup import ClassLookup
 from ...model.queried.forms import is_cut_distribution, reading_of
 from ...model.queried.function import CallFailed, as_batch
-from ...model.queried.reading import Reading
-from ...search.answer_log import AnswerLog, Reply
+from ...model.queried.reading import Reading, refuse_nan
+from ...search.answer_log import AnswerLog, Reply, widths_of
 from ...search.meter import Meter
 from ..settings.settings import Settings
 
@@ -53,9 +53,10 @@ def examine(meter: Meter, dataset: Dataset, settings: Settings) -> Findings:
     exclusive = dataset.labels.exclusive
     try:
         reading = reading_of(reply, lookup, exclusive, settings.scores, settings.margin)
-        first = np.hstack(list(reading(reply).values())).astype(float)
+        outputs = list(reading(reply).values())
     except BenchError as error:
         raise Unreadable(str(error)) from error
+    first = np.hstack(outputs).astype(float)
 
     few = x[: min(_ASKED_TWICE, max(1, len(x) // 2))]
     mixed = as_batch(torch.cat([few, dataset.domain.nearest(few.lerp(few.roll(1, 0), 0.45))]))
@@ -65,8 +66,8 @@ def examine(meter: Meter, dataset: Dataset, settings: Settings) -> Findings:
     meter.randomised = _is_random(meter, reading, mixed, once)
 
     exclusive_by_form = None if reading.name is None else reading.exclusive
-    if reading.name is None and exclusive and len(both := reading(reply)) == 1:
-        seen = np.concatenate([*both.values(), *reading(once).values()])
+    if reading.name is None and exclusive and len(outputs) == 1:
+        seen = np.concatenate([*outputs, *reading(once).values()])
         exclusive_by_form = True if is_cut_distribution(seen) else None
     rounded = np.hstack([first.argmax(1), first.max(1).round(2) + 0.0])
     return Findings(
@@ -111,7 +112,7 @@ def has_changed(meter: Meter, reading: Reading, log: AnswerLog) -> bool:
     if meter.randomised:
         return False
     then = {name: np.concatenate([old[name][:1] for _, old in recent]) for name in reading.widths}
-    if {name: values.shape[1] for name, values in now.items()} != reading.widths:
+    if widths_of(now) != reading.widths:
         return True
     # Rounding may tip one answer at a boundary.
     return bool((~_alike(reading, then, now)).sum() > len(recent) // 8)
@@ -127,7 +128,8 @@ def _first_reply(meter: Meter, dataset: Dataset, count: int) -> tuple[torch.Tens
     faults = []
     for x in tried:
         try:
-            return x, meter.ask(as_batch(x), _refuse_nan)
+            # Before there is a reading, this is all that keeps a faulty reply out of the log.
+            return x, meter.ask(as_batch(x), refuse_nan)
         except BenchError as error:
             faults.append(error)
     if not isinstance(faults[0], CallFailed):
@@ -141,12 +143,6 @@ def _first_reply(meter: Meter, dataset: Dataset, count: int) -> tuple[torch.Tens
             "that takes data frames, give the pipeline itself and not its method."
         )
     raise BenchError(f"{faults[0]} {advice}") from faults[0].__cause__
-
-
-def _refuse_nan(reply: Reply) -> None:
-    """Before there is a reading, this is all that keeps a faulty reply out of the log."""
-    widths = {name: values.shape[1] for name, values in reply.items()}
-    Reading(lookup=ClassLookup((), allows_others=True), widths=widths)(reply)
 
 
 def _alike(reading: Reading, one: Reply, other: Reply) -> np.ndarray:

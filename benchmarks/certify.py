@@ -26,7 +26,8 @@ from torch import Tensor, nn
 import bench
 from bench.cli.app import app
 from bench.search.problem import BUDGETS
-from bench_plugins.certifiers import CROWN, crown
+from bench_plugins.certifiers import CROWN
+from bench_plugins.certifiers.crown import certify as crown
 
 BLOCK = 500
 

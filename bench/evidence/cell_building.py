@@ -24,7 +24,7 @@ from .cells import (
     headline_key,
     of_row,
 )
-from .manifest import NO_DEFENSE, THREATS, WORST_CASE, AttackInfo, Manifest, RowInfo
+from .manifest import NO_DEFENSE, OTHER_KIND, THREATS, WORST_CASE, AttackInfo, Manifest, RowInfo
 from .samples import chances_of_holding, held, worst_outcomes
 
 
@@ -196,7 +196,8 @@ def _certified(
     refused = records.dropna(subset="not_applicable")
     why_not = why_not | dict(zip(refused["attack"], refused["not_applicable"], strict=True))
     if all(why_not.values()):
-        return Cell(key, NOT_APPLICABLE, "; ".join(dict.fromkeys(map(str, why_not.values()))))
+        reasons = dict.fromkeys(str(one) for one in why_not.values() if one != OTHER_KIND)
+        return Cell(key, NOT_APPLICABLE, "; ".join(reasons) or "no certifier serves this system")
     outcome = worst_outcomes(evidence, key.eps)
     undecided = (outcome == "correct") & ~(evidence["certified_to"].fillna(0) >= key.eps).to_numpy()
     asked = clean.outcome == "correct" if key.eps == inf else undecided

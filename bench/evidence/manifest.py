@@ -13,6 +13,8 @@ RUN_FORMAT = 3
 CLEAN = "clean"
 WORST_CASE = "worst-case"
 CERTIFIED = "certified"
+OTHER_KIND = "it is for another kind of system"
+"""Why a certifier is left out of a row that it does not serve."""
 ANSWERED = "answered"
 NO_DEFENSE = "none"
 THREATS = ("white-box", "transfer")

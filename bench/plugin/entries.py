@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ..data.pipeline_schema import Schema
     from ..search.claim import Certificates, Claim
     from ..search.problem import Problem
+    from ..search.trees import Trees
     from ..threat.ball import Ball
     from .loaded import Loaded
     from .setups import CardSetup, DefenseSetup, LoaderSetup, ModelSetup, TaskSetup
@@ -91,6 +92,11 @@ class Certifier(Entry):
     """Whether `run` would apply to a model, given one input. Every run asks, so it must be quick.
 
     A report advises `--certify` only where a certifier says yes.
+    """
+    serves: "Callable[[nn.Module, Trees | None], bool] | None" = None
+    """For a certifier of one kind of system: whether a claim's `model` and `trees` are of it.
+
+    It is left out of the other rows, and their notes do not mention it.
     """
 
 

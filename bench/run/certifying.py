@@ -36,6 +36,7 @@ def certify(
         budget=budget,
         params=shard.params,
         batch_size=judge.batch_size,
+        trees=system.judged_trees,
     )
     try:
         require_whole_inputs(system)

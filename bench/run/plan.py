@@ -6,7 +6,7 @@ from itertools import product
 from math import inf
 
 from ..entry import Params
-from ..evidence.manifest import NO_DEFENSE, Skipped, share_of_radius
+from ..evidence.manifest import NO_DEFENSE, OTHER_KIND, Skipped, share_of_radius
 from ..plugin.entries import Attack, Certifier
 from ..search.meter import is_limited
 from ..system.system import System
@@ -183,6 +183,8 @@ def _skipped(row: System, threat: str, attack: str, reason: str) -> Skipped:
 
 
 def uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel) -> str:
+    if certifier.serves is not None and not certifier.serves(row.judged, row.judged_trees):
+        return OTHER_KIND
     if row.info.draws:
         return "it is randomised"
     if not row.repeatable:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..threat.ball import Ball
 from ..threat.criterion import Criterion
 from .problem import Budget
+from .trees import Trees
 
 _traced = ContextVar("traced", default=False)
 _shipped = ContextVar("shipped", default=False)
@@ -62,6 +63,8 @@ class Claim:
     params: Any
     batch_size: int = 32
     """The judge runs the model on batches of any size up to this."""
+    trees: Trees | None = None
+    """Those that `model` is made of, if it is the user's model itself and not a defence."""
 
     def traced(self) -> AbstractContextManager[None]:
         """Inside it, `model` runs what `torch.export` sees: an ONNX file's torch version, say."""

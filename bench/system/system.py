@@ -14,6 +14,7 @@ from ..plugin.rejector import Rejector
 from ..search.claim import is_shipped, is_traced
 from ..search.judge.verdict import run_exactly
 from ..search.meter import Meter, meter_of
+from ..search.trees import Trees
 from ..search.view import View
 from ..threat.output import Output, as_output, highest_margin
 from ..views.bpda.stand_in import StandIn
@@ -86,6 +87,11 @@ class System(nn.Module):
     def margin(self) -> nn.Module | None:
         """From shared scores to margins. Any other system's margin comes from `judged`."""
         return cast(Rejector, self.module).margin if self.shares_scores else None
+
+    @property
+    def judged_trees(self) -> Trees | None:
+        """The trees that `judged` is made of. A defence that wraps them is another function."""
+        return self.view.trees if self.shares_scores or self.info.defense == NO_DEFENSE else None
 
     @property
     def scores_of(self) -> str:

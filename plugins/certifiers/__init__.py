@@ -1,4 +1,4 @@
-"""The built-in certifier."""
+"""The built-in certifiers."""
 
 from typing import TYPE_CHECKING
 
@@ -16,13 +16,13 @@ class CrownParams(bench.Params):
 
 
 def _run(claim: "bench.Claim") -> "bench.Certificates":
-    from .crown import certify
+    from .crown.certify import certify
 
     return certify(claim)
 
 
 def _takes(model: "nn.Module", x: "Tensor") -> bool:
-    from .screening import takes
+    from .crown.screening import takes
 
     return takes(model, x)
 

@@ -1,13 +1,13 @@
 import pytest
 
 import bench
-from bench_plugins.certifiers import crown
+from bench_plugins.certifiers.crown import certify
 
 
 @pytest.fixture(autouse=True)
 def one_trace_for_each_model(monkeypatch):
     """Tracing takes longer than certifying these small networks."""
-    trace, known = crown.trace_network, {}
+    trace, known = certify.trace_network, {}
 
     def remembered(claim, with_margin):
         key = claim.model, with_margin and (claim.margin or True)
@@ -20,4 +20,4 @@ def one_trace_for_each_model(monkeypatch):
             raise known[key]
         return known[key]
 
-    monkeypatch.setattr(crown, "trace_network", remembered)
+    monkeypatch.setattr(certify, "trace_network", remembered)

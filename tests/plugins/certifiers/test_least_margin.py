@@ -5,7 +5,7 @@ from torch import nn
 
 import bench
 from bench_plugins.certifiers import CROWN
-from bench_plugins.certifiers.margin_bound import LeastMargin
+from bench_plugins.certifiers.crown.margin_bound import LeastMargin
 
 LINE = Lambda(lambda x: torch.cat([5 - 10 * x, 10 * x - 5], 1))
 """Wrong from 0.5 on."""

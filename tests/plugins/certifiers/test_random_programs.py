@@ -8,9 +8,9 @@ from claims import Lambda, claim_of
 from torch.nn import functional
 
 import bench
-from bench_plugins.certifiers.neuron_bounds import bounded, folded, lower_bounds
-from bench_plugins.certifiers.regions import regions_of
-from bench_plugins.certifiers.tracing import trace_network
+from bench_plugins.certifiers.crown.neuron_bounds import bounded, folded, lower_bounds
+from bench_plugins.certifiers.crown.regions import regions_of
+from bench_plugins.certifiers.crown.tracing import trace_network
 
 pytestmark = pytest.mark.slow
 

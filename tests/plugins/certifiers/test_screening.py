@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import bench
-from bench_plugins.certifiers.screening import takes
+from bench_plugins.certifiers.crown.screening import takes
 
 
 class Around(nn.Module):

@@ -6,10 +6,10 @@ from torch import nn
 from torch.nn import functional
 
 import bench
-from bench_plugins.certifiers.neuron_bounds import bounded, lower_bounds
-from bench_plugins.certifiers.regions import regions_of
-from bench_plugins.certifiers.sparse_bounds import local_bounds
-from bench_plugins.certifiers.tracing import trace_network
+from bench_plugins.certifiers.crown.neuron_bounds import bounded, lower_bounds
+from bench_plugins.certifiers.crown.regions import regions_of
+from bench_plugins.certifiers.crown.sparse_bounds import local_bounds
+from bench_plugins.certifiers.crown.tracing import trace_network
 
 
 def trace(model, shape=(3,), margin=None):

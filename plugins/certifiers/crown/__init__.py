@@ -1,0 +1,1 @@
+"""α,β-CROWN: bounds on a traced network, and branch and bound."""

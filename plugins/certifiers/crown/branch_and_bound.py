@@ -31,6 +31,8 @@ _ROUNDING = 1e-9
 class Finding(NamedTuple):
     certified: bool
     evasion: Tensor | None = None
+    spent: float = 0.0
+    """The share of the given branches that it took."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class BranchAndBound:
         """Searches depth first, which keeps the queue of branches short."""
         network = self.known.network
         waiting, size = [Branches.roots(self.known, ceilings)], min(_BATCH, rows_at_once(network))
-        rates = _FIRST_RATES
+        rates, given = _FIRST_RATES, branches
         while waiting and branches > 0:
             batch = _take(waiting, size)
             rounds = 1
@@ -59,9 +61,9 @@ class BranchAndBound:
             outputs = network.run(points)
             strength, best = self.evasions.strength(outputs).max(0)
             if strength >= 0:
-                return Finding(False, points[best])
+                return Finding(False, points[best], 1 - branches / given)
             if batch.step_scale.min() < _SLOWEST:
-                return Finding(False)
+                return Finding(False, None, 1 - branches / given)
             if self.is_folded:
                 bounds = tighten(network, self.region, batch.low, batch.high, least, room)
                 batch = batch.within(*bounds)
@@ -74,7 +76,7 @@ class BranchAndBound:
                 children = Branches.joined(halves.possible(), batch.possible().split())
             if len(children):
                 waiting.append(children)
-        return Finding(not waiting)
+        return Finding(not waiting, None, 1 - branches / given)
 
     def _optimise(self, batch: Branches, rates: list[float]) -> Branches:
         """Optimises each branch's α, β and face weights, in float32."""

@@ -28,9 +28,10 @@ def certify(claim: bench.Claim) -> bench.Certificates:
     if not len(claim.x):
         return bench.Certificates(certified, proposals)
     network, accepted = _network_and_boxes(claim)
+    branches = claim.budget.branches * claim.params.effort
     for row, (region, y) in enumerate(zip(regions_of(claim), claim.y.cpu(), strict=True)):
         evasions = Evasions(claim.labels, y, network.run(region.centre[None])[0], accepted)
-        certified[row], evasion = _decide(claim, network, region, evasions)
+        certified[row], evasion, _ = _decide(claim, network, region, evasions, branches)
         if evasion is not None:
             proposals[row] = evasion.view_as(proposals[row])
     return bench.Certificates(certified, claim.ball.project(proposals, claim.x))
@@ -49,7 +50,9 @@ def _network_and_boxes(claim: bench.Claim) -> tuple[Network, Accepted | None]:
     return network, Accepted(least, claim.y.shape[1])
 
 
-def _decide(claim: bench.Claim, network: Network, region: Region, evasions: Evasions) -> Finding:
+def _decide(
+    claim: bench.Claim, network: Network, region: Region, evasions: Evasions, branches: float
+) -> Finding:
     if not len(evasions.leads):
         return Finding(True)
     known = bounded(network, region)
@@ -66,5 +69,4 @@ def _decide(claim: bench.Claim, network: Network, region: Region, evasions: Evas
     if small is not None:
         small = folded(refine_bounds(small, region, _SLOPE_STEPS), torch.inf)
     search = BranchAndBound(small or known, region, evasions, is_folded=small is not None)
-    branches = claim.budget.branches * claim.params.effort
     return search.run(ceilings, branches / max(1, search.known.network.cost / _BRANCH_COST))

@@ -88,6 +88,8 @@ class Certifier(Entry):
     norms: tuple[str, ...] = ("l2", "linf")
     supports: tuple[str, ...] = ()
     """As for an attack."""
+    norms_on_tables: tuple[str, ...] = ()
+    """More norms, in which it works only with `--features`."""
     takes: "Callable[[nn.Module, Tensor], bool] | None" = None
     """Whether `run` would apply to a model, given one input. Every run asks, so it must be quick.
 

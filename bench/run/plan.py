@@ -193,8 +193,11 @@ def uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel) 
 
 
 def _unsupported(entry: Attack | Certifier, threat_model: ThreatModel) -> str:
-    if entry.norms and threat_model.norm not in entry.norms:
-        norms = " and ".join(filter(None, [", ".join(entry.norms[:-1]), entry.norms[-1]]))
+    own = entry.norms
+    if own and isinstance(entry, Certifier) and "features" in threat_model.needs:
+        own += entry.norms_on_tables
+    if own and threat_model.norm not in own:
+        norms = " and ".join(filter(None, [", ".join(own[:-1]), own[-1]]))
         return f"it works in {norms} only"
     lacking = [flag for flag in threat_model.needs if flag not in entry.supports]
     return f"it does not work with --{lacking[0]}" if lacking else ""

@@ -34,7 +34,8 @@ CROWN = bench.Certifier(
     run=_run,
     takes=_takes,
     norms=("l1", "l2", "linf"),
-    supports=("bounds", "target"),
+    norms_on_tables=("l0",),
+    supports=("bounds", "features", "target"),
 )
 
 

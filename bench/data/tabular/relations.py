@@ -78,9 +78,13 @@ class Relations:
     def failing(self, values: Tensor) -> Tensor:
         """[..., inequalities]: which do not hold."""
         sums = values @ self.weights.T + self._offsets
-        room = values.abs() @ self._rounding
+        room = self.leeway(values)
         failing = torch.where(self._strict, sums >= -room, sums > room)
         return failing & ~self.undecided(values) if self._floors.isfinite().any() else failing
+
+    def leeway(self, values: Tensor) -> Tensor:
+        """[..., inequalities]: by how much a sum may pass its limit, for rounding."""
+        return values.abs() @ self._rounding
 
     def undecided(self, values: Tensor) -> Tensor:
         """[..., inequalities]: which involve a missing value. Those count as holding."""

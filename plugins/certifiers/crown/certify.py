@@ -12,6 +12,7 @@ from .network import Network
 from .neuron_bounds import bounded, folded, refine_bounds
 from .regions import Region, regions_of
 from .relaxation import Relaxation, initial_alpha
+from .tables.certify import certify_rows
 from .trace_check import translation_error
 from .tracing import trace_network
 
@@ -29,6 +30,8 @@ def certify(claim: bench.Claim) -> bench.Certificates:
         return bench.Certificates(certified, proposals)
     network, accepted = _network_and_boxes(claim)
     branches = claim.budget.branches * claim.params.effort
+    if isinstance(claim.ball, bench.TableBall):
+        return certify_rows(claim, network, accepted, _decide, branches)
     for row, (region, y) in enumerate(zip(regions_of(claim), claim.y.cpu(), strict=True)):
         evasions = Evasions(claim.labels, y, network.run(region.centre[None])[0], accepted)
         certified[row], evasion, _ = _decide(claim, network, region, evasions, branches)

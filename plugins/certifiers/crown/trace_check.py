@@ -39,7 +39,9 @@ def check_trace(
 ) -> None:
     """Raises `NotApplicable` unless all three are one function. `graph` takes a batch of one."""
     generator = torch.Generator().manual_seed(0)
-    away = claim.ball.furthest(torch.randn(claim.x.shape, generator=generator).to(claim.x), claim.x)
+    origin = claim.ball.origin_of(claim.x)
+    away = claim.ball.furthest(torch.randn(origin.shape, generator=generator).to(origin), origin)
+    away = claim.ball.inputs(away, claim.x)
     points = torch.stack([claim.x, away], 1).flatten(0, 1)
     with claim.traced():
         for x in points.split(min(_CHECKED_AT_ONCE, claim.batch_size)):
@@ -73,7 +75,7 @@ def translation_error(
     directions = torch.randn(_RANDOM_POINTS, network.inputs, generator=generator).double()
     points = region.inside(torch.cat([region.centre[None], region.point(directions), worst]))
     x = points.reshape(-1, *claim.x.shape[1:]).to(claim.x)
-    if claim.ball.domain.levels:
+    if claim.ball.domain.levels or isinstance(claim.ball, bench.TableBall):
         x = claim.ball.domain.nearest(x)
     module = Outputs(claim, with_margin=faces.shape[1] > claim.y.shape[1])
     own = torch.cat([module(part) for part in x.split(claim.batch_size)]).cpu().double()

@@ -69,6 +69,23 @@ class Inputs:
         """The nearest valid tabular inputs."""
         return x if self.table is None else self.table.nearest(x)
 
+    @property
+    def columns(self) -> list[str | int]:
+        """Those that the estimator gets, by name or by position."""
+        return [*(self.names or range(self._count or 0))]
+
+    def feature_of(self, column: str | int | None) -> int | None:
+        """The position of the table's feature that one of `columns` is made from."""
+        if self.table is None or column is None:
+            return None
+        if isinstance(column, str):
+            title = self._fitted.titles.get(column) or self._fitted.dummies.get(column, [None])[0]
+            return None if title is None else self._titles.index(title)
+        if not self._takes_one_hot(self.table):
+            return column
+        owners = self.table.owner
+        return int((owners[self.table.not_first] if self.table.form.drop_first else owners)[column])
+
     def require_unread(self, estimator: Any) -> None:
         """Raises if the model reads a fitted column that is no feature, such as an id."""
         if not (lacking := self._fitted.lacking):

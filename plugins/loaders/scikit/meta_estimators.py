@@ -20,9 +20,10 @@ from ..boosted.margins import margins_of
 from ..boosted.model import Boosted
 from .black_box import FLOOR, Queried, best_method
 from .inputs import Inputs
+from .linear_steps import is_surely_linear
 from .link_functions import FromLogits, Isotonic, Normalisation, Rescaling, Temperature
-from .missing_values import NO_BOUNDS, Marking, marked_affine
-from .preprocessing import Preprocessing, is_surely_linear
+from .missing_values import Marking, marked_affine
+from .preprocessing import Preprocessing
 from .stock_code import held_classifier, is_stock
 from .torch_scores import Response, as_log_odds, averaged, constant, highest, joined, thresholded
 from .translation import has_translation, is_float32, probability_link, translate
@@ -112,10 +113,10 @@ class Unwrapper:
             link = probability_link(leaf) if method == _PROBABILITY else ()
             self.is_estimated |= link is None
             self._has_float32 |= is_float32(leaf)
-            doubt = "" if all(map(is_surely_linear, steps)) else ONLY_LINEAR
+            doubt = "" if is_surely_linear(before) else ONLY_LINEAR
             raw = translate(leaf, affine, method)
             if len(self.inputs.lacking):
-                raw, doubt = nn.Sequential(Marking(self.inputs), raw), NO_BOUNDS
+                raw = nn.Sequential(Marking(self.inputs), raw)
             return Response(raw, (nn.Sigmoid(),) if link is None else link, None, doubt)
         asked = best_method(leaf, before, multilabel) if method == "predict" else method
         if model is not None:  # its probabilities still rise with its margins

@@ -10,25 +10,37 @@ from .inputs import Inputs
 from .preprocessing import Preprocessing
 from .translation import Affine
 
-NO_BOUNDS = "the data has missing values, with which it cannot be bounded"
 _TOLERANCE = 1e-5
 
 
 class Marking(nn.Module):
-    """[B, width + lacking]: the inputs with missing values filled, then their indicators."""
+    """[B, width + lacking]: the inputs with missing values filled, then their indicators.
 
+    An indicator is a ramp between the gap and the lowest value, where no input lies. Unlike a
+    comparison, a certifier can bound that.
+    """
+
+    lacking: Tensor
     low: Tensor
     floor: Tensor
-    lacking: Tensor
+    gap: Tensor
+    order: Tensor
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
-        for name in ("low", "floor", "lacking"):
-            self.register_buffer(name, getattr(inputs, name).clone())
+        lacking, width = inputs.lacking, inputs.width
+        self.register_buffer("lacking", lacking.clone())
+        for name in ("low", "floor", "gap"):
+            self.register_buffer(name, getattr(inputs, name)[lacking])
+        added = width + torch.arange(2 * len(lacking)).view(2, -1)
+        order = torch.cat([torch.arange(width).index_put((lacking,), added[0]), added[1]])
+        self.register_buffer("order", order)
 
     def forward(self, x: Tensor) -> Tensor:
-        is_missing = x < self.floor
-        return torch.cat([self.low.where(is_missing, x), is_missing[:, self.lacking].to(x)], 1)
+        own = x.index_select(1, self.lacking)
+        is_missing = ((self.floor - own) / (self.floor - self.gap) + 0.5).clamp(0, 1)
+        filled = own.clamp_min(self.floor) - is_missing * self.floor + is_missing * self.low
+        return torch.cat([x, filled, is_missing], 1).index_select(1, self.order)
 
 
 def marked_affine(before: Preprocessing) -> Affine | None:

@@ -1,34 +1,18 @@
-"""Models a pipeline's preprocessing by probing it. Certificates also need it known to be linear."""
+"""Models a pipeline's preprocessing by probing it."""
 
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn import decomposition, preprocessing
-from sklearn.compose import ColumnTransformer
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.feature_selection import SelectorMixin
-from sklearn.frozen import FrozenEstimator
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.random_projection import BaseRandomProjection
 from torch import Tensor
 
 from .inputs import Inputs
-from .stock_code import is_stock
 
 _CHECKS = 256
 _TOLERANCE = 1e-5
 _WIDEST = 8192
 """The most inputs, since each is probed with a sample of its own."""
-_LINEAR = (
-    *(preprocessing.StandardScaler, preprocessing.RobustScaler),
-    *(preprocessing.MinMaxScaler, preprocessing.MaxAbsScaler),
-    *(decomposition.PCA, decomposition.IncrementalPCA, decomposition.TruncatedSVD),
-    *(LinearDiscriminantAnalysis, BaseRandomProjection, SelectorMixin),
-)
 
 
 class Preprocessing:
@@ -77,21 +61,3 @@ class Preprocessing:
         for step in self.steps:
             given = step.transform(given)
         return given
-
-
-def is_surely_linear(step: Any) -> bool:
-    """Whether the steps are linear by type. Probing cannot show it: a step may clip elsewhere."""
-    if step is None or isinstance(step, str):  # "passthrough" or "drop"
-        return True
-    if not is_stock(step):
-        return False
-    if isinstance(step, FrozenEstimator):
-        return is_surely_linear(step.estimator)
-    if isinstance(step, Pipeline | FeatureUnion | ColumnTransformer):
-        lists = (getattr(step, name, ()) for name in ("steps", "transformer_list", "transformers_"))
-        return all(is_surely_linear(part[1]) for parts in lists for part in parts)
-    if isinstance(step, preprocessing.FunctionTransformer):
-        return step.func is None
-    if isinstance(step, SimpleImputer):
-        return bool(pd.isna(step.missing_values))
-    return isinstance(step, _LINEAR) and not getattr(step, "clip", False)

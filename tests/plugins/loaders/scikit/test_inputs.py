@@ -1,7 +1,6 @@
 """A pipeline gets the user's own columns, values and types. Its own `predict` is the truth."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -19,12 +18,10 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from sklearn.tree import DecisionTreeClassifier
 
 import bench
-from bench.data.lossless_arrays import read_for_models
 from bench.data.pipeline_schema import Schemas
 from bench.data.tabular.encoding import for_models
 from bench.data.tabular.from_file import read_feature_table
 from bench.data.tabular.from_frames import tabular_dataset
-from bench.data.user_data import dataset_from_arrays
 from bench_plugins.loaders.scikit import SCIKIT_LEARN
 
 pytestmark = pytest.mark.slow
@@ -301,13 +298,14 @@ def test_rows_with_missing_values_fall_where_brute_force_says(name, as_table):
     assert_falls_at(near, model, x, y, search, features=features, norm="linf", eps=0.12)
 
 
-def test_no_certificate_rests_on_the_number_that_stands_for_a_missing_value():
+def test_in_an_array_the_certified_rows_are_those_that_hold_with_their_values_still_missing():
     x, y = with_gaps()
-    model = FILLERS["linear"]().fit(x, y)
-    read = partial(dataset_from_arrays, x, y)
-    dataset = read_for_models(lambda d: read(domain=d), bench.Domain(), lambda: schemas(model))
-    ours = loaded_for(model, dataset)
-    assert ours.searched is None and "missing values" in ours.judged.no_certificate
+    model, x, y = FILLERS["indicator"]().fit(x, y), x[:24], y[:24]
+    corners = [(x + steps).clip(0, 1) for steps in product((-0.12, 0.12), repeat=3)]
+    holds = np.all([model.predict(corner) == y for corner in corners], 0)
+    result = bench.evaluate(model, x, y, norm="linf", eps=0.12, certify=True, **LINEAR)
+    assert result.samples.certified_to.notna().tolist() == holds.tolist()
+    assert np.isnan(x[holds]).any() and np.isnan(x[~holds]).any()
 
 
 def test_an_array_may_lack_values_only_in_the_column_that_is_imputed():

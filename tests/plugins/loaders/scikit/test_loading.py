@@ -19,7 +19,6 @@ from sklearn.pipeline import make_pipeline
 
 import bench
 from bench.data.user_data import dataset_from_arrays
-from bench_plugins.loaders.scikit.preprocessing import is_surely_linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 QUICK = {"attack": "worst-case", "budget": "quick", "quiet": True}
@@ -276,7 +275,8 @@ def test_a_step_that_only_looks_linear_gives_gradients_but_no_certificate():
 def test_steps_are_known_to_be_linear_inside_a_column_transformer_too(clip):
     inner = make_pipeline(PCA(2), preprocessing.MinMaxScaler(clip=clip))
     columns = make_column_transformer((inner, [0, 1]), remainder="passthrough")
-    assert is_surely_linear(columns.fit(data()[0])) != clip
+    model = make_pipeline(columns, linear_model.LogisticRegression()).fit(*data())
+    assert (loaded(model).searched is None) == clip
 
 
 @pytest.mark.slow

@@ -42,6 +42,7 @@ from .plugin.setups import DefenseSetup as DefenseSetup
 from .plugin.setups import LoaderSetup as LoaderSetup
 from .plugin.setups import ModelSetup as ModelSetup
 from .plugin.setups import TaskSetup as TaskSetup
+from .plugin.vote import Vote as Vote
 from .report.figures.theme import figure_style as figure_style
 from .report.markup import markdown_table as markdown_table
 from .report.repeats import Repeats as Repeats

@@ -36,6 +36,7 @@ from .searches import (
     searches_for,
     steps_by_planes,
 )
+from .votes import evade_vote
 
 STANDARD_STEPS = 100
 """The budget for which the rounds were chosen. A smaller one counts as less effort."""
@@ -79,6 +80,8 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
         return enumerate_inputs(problem)
     if (queries := problem.target.queries_left) is not None:
         return spend_queries(problem, queries)
+    if problem.target.votes:
+        return evade_vote(problem, effort * problem.budget.steps / STANDARD_STEPS, everyone)
     objective: Evasion | Expectation
     if problem.target.randomised:
         objective = Expectation(problem)

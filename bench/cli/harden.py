@@ -4,7 +4,6 @@ from typing import Any
 
 import typer
 
-from ..run.settings.settings import validated
 from ..training.hardening.recipe import Recipe
 from . import options
 
@@ -29,9 +28,7 @@ def harden(**flags: Any) -> None:
     from ..runtime.progress import say
     from .run import print_table
 
-    recipe = validated(
-        Recipe, options.given({name: flags.pop(name) for name in Recipe.model_fields})
-    )
+    recipe = options.given({name: flags.pop(name) for name in Recipe.model_fields})
     settings = options.settings_of(flags)
     registry = checked_registry(settings)
     try:

@@ -24,6 +24,7 @@ from .cells import (
     headline_key,
     of_row,
 )
+from .crossings import crossed, crossing_fault
 from .manifest import NO_DEFENSE, OTHER_KIND, THREATS, WORST_CASE, AttackInfo, Manifest, RowInfo
 from .samples import chances_of_holding, held, worst_outcomes
 
@@ -65,9 +66,8 @@ def cells_of(records: pd.DataFrame, evidence: pd.DataFrame, manifest: Manifest) 
                 cells[cell.key] = cell
             if manifest.certifiers:
                 why_not = {name: reasons.get(("all", name)) for name in manifest.certifiers}
-                cell = _certified(
-                    certified_key(row, eps), clean, of_row(evidence, row), own, why_not
-                )
+                holds = chances_of_holding(its_records, eps if eps < inf else 0, manifest)
+                cell = _certified(row, eps, clean, of_row(evidence, row), own, why_not, holds)
                 cells[cell.key] = cell
     return cells
 
@@ -178,18 +178,23 @@ def _headline(
 
 
 def _certified(
-    key: Key,
+    row: RowInfo,
+    eps: float,
     clean: Cell,
     evidence: pd.DataFrame,
     records: pd.DataFrame,
     why_not: dict[str, str | None],
+    holds: pd.Series,
 ) -> Cell:
-    """`why_not` has each certifier's reason for being left out of the plan, if it was."""
+    """`why_not` has each certifier's reason for being left out of the plan, if it was.
+
+    A certified sample adds what it `holds` in the worst case: less than 1 if a vote may abstain.
+    """
+    key = certified_key(row, eps)
     if clean.status != OK:
         return Cell(key, NOT_APPLICABLE, "a cell of this row failed")
-    if crossed := int((evidence["evaded_at"] <= evidence["certified_to"]).sum()):
-        note = f"{crossed} samples are both certified and evaded, which is a bug in the certifier"
-        return Cell(key, ERROR, note)
+    if fault := crossing_fault(evidence, row.failure_probability):
+        return Cell(key, ERROR, fault)
     records = records[(records["threat"] == "all") & (records["eps"] == key.eps)]
     if records["error"].notna().any():
         return Cell(key, ERROR, str(records["error"].dropna().iloc[0]))
@@ -204,12 +209,17 @@ def _certified(
     for name in (name for name, reason in why_not.items() if not reason):
         if not evidence["index"][asked].isin(records["index"][records["attack"] == name]).all():
             return Cell(key, ERROR, UNFINISHED)
-    outcome = np.where(undecided, OPEN, outcome)
+    radii = evidence["certified_to"].fillna(0).mask(crossed(evidence), 0)
+    outcome = np.where((outcome == "correct") & (radii < key.eps), OPEN, outcome)
+    chances = certainly(outcome)
+    if row.draws:
+        chances["correct"] *= holds.to_numpy()
     return Cell(
         key,
         OK,
         outcome=outcome,
-        chances=certainly(outcome),
-        distances=_distances(key, clean, evidence["certified_to"].fillna(0)),
+        chances=chances,
+        draw_error=clean.draw_error,
+        distances=_distances(key, clean, radii),
         seconds=float(records["seconds"].sum()),
     )

@@ -127,11 +127,12 @@ def _from_records(
     allowed = 100 * (
         manifest.protocol["reject_rate"] if row.reject_rate is None else row.reject_rate
     )
-    if rejected > _MUCH_REJECTED * samples or interval(rejected, samples)[0] > allowed + 2:
+    over_its_rate = not row.is_vote and interval(rejected, samples)[0] > allowed + 2
+    if rejected > _MUCH_REJECTED * samples or over_its_rate:
         yield "rejects-clean", f"it rejects {100 * rejected / samples:.1f}% of the clean samples"
     accepted = clean.records.loc[clean.records["margin"] <= 0, "margin"]
     is_flat = len(accepted) > 1 and accepted.nunique() == 1 and "flat-margin" not in row.findings
-    if manifest.answer_within and is_flat:
+    if manifest.answer_within and is_flat and not row.is_vote:
         yield "flat-margin", "its margin is the same wherever it accepts, which hides rejections"
     if (clean.records["wrongness"] >= 0).all():
         yield "nothing-right", "no clean sample is classified right"

@@ -69,6 +69,10 @@ class RowInfo(BaseModel):
     """The defence that this row's is compared with."""
     draws: int = 0
     """How often each input of a randomised row is judged. 0 for any other row."""
+    sigma: float | None = None
+    """The deviation of the noise, if the row is a `Vote`."""
+    failure_probability: float = 0.0
+    """The chance that a sample has a false certificate, where a statistical certifier runs."""
     stand_ins: list[StandInInfo] = []
     findings: dict[str, str] = {}
     """A sentence for each diagnostic that the probe raised, by its code."""
@@ -81,6 +85,10 @@ class RowInfo(BaseModel):
     thresholds: list[Threshold] = []
     trainable: bool = False
     """Whether its model has weights that gradients can change and `--weights` can load."""
+
+    @property
+    def is_vote(self) -> bool:
+        return self.sigma is not None
 
     @property
     def defense_name(self) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from ..search.judge.verdict import OUTCOMES
 from .cells import OK, Cell, Key
 from .f1 import macro_f1
-from .manifest import Manifest
+from .manifest import CERTIFIED, Manifest
 from .records import as_matrix
 from .statistics import interval, median_interval
 
@@ -20,6 +20,7 @@ COLUMNS = (
     *("accuracy", "ci_low", "ci_high", *OUTCOMES, "forward", "backward", "seconds"),
     *(*_F1, *_F1_MAIN, "status", "note"),
     *_MEDIAN,
+    "failure_probability",
 )
 
 
@@ -41,6 +42,9 @@ def _line(cell: Cell, cells: dict[Key, Cell], manifest: Manifest) -> dict[str, A
     line["accuracy"] = cell.accuracy
     line["ci_low"], line["ci_high"] = interval(float(cell.credit.sum()), samples, cell.draw_error)
     line |= {outcome: round(cell.chances[outcome].sum()) for outcome in OUTCOMES}
+    if cell.key[2:4] == ("all", CERTIFIED):
+        row = next(row for row in manifest.rows if (row.model, row.defense) == cell.key[:2])
+        line["failure_probability"] = row.failure_probability
     clean = cells[cell.key._replace(threat="none", attack="clean", eps=0.0)]
     if cell.distances is not None:
         line |= zip(_MEDIAN, (cell.median, *median_interval(cell.distances)), strict=True)

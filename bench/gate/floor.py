@@ -7,6 +7,7 @@ from ..errors import BenchError
 from ..evidence.cells import ERROR, OK, certified_key, headline_key
 from ..evidence.diagnostics import Diagnostic, doubts_about
 from ..evidence.manifest import RowInfo
+from ..report.caption import failure_sentences
 from ..report.finished_run import Run
 
 Accepted = set[tuple[str, str, str]]
@@ -83,6 +84,7 @@ def hold_to_floor(runs: Mapping[str, Run], floor: float, accepted: Accepted) -> 
         notes.append(f"Only the answer {protocol['target']} counts as an evasion in this run.")
     if queries := next(iter(runs.values())).manifest.query_budget:
         notes.append(f"The figures are the worst case at {queries:,} queries a sample.")
+    notes += failure_sentences(list(runs.values()))
     return FloorCheck(floor, protocol["samples"], findings, notes)
 
 
@@ -103,6 +105,8 @@ def _finding(
     # A proof makes up for a weak attack, but not for an ε in the wrong units.
     elif doubts and _reaches(certified, floor) and all(one.code != "tiny-eps" for one in doubts):
         remark, doubts = f"{certified:.1f} is certified, whatever the attacks missed", ()
+        if row.failure_probability:
+            remark += f", at a failure probability of {row.failure_probability:g} for each sample"
     elif doubts:
         failure = f"it may be too high {_codes(doubts)}"
     elif signs:

@@ -9,9 +9,10 @@ import numpy as np
 from ..evidence.cells import ERROR, OK, Cell, Key
 from ..evidence.manifest import CERTIFIED, CLEAN, NO_DEFENSE, WORST_CASE, Manifest
 from ..evidence.paired_change import Change, widest_gap
+from ..report.caption import failure_sentences
 from ..report.result import Result
 from .attribution import Difference, difference, renamed_models
-from .baseline import Baseline, as_stored
+from .baseline import Baseline, BaselineRow, as_stored
 from .floor import Accepted
 from .same_protocol import harmless_differences, refuse_incomparable
 
@@ -63,11 +64,7 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
             elif key.attack == CLEAN:
                 findings += _clean(then, now, tolerance)
             elif (key.threat, key.attack) == ("all", CERTIFIED):
-                change, detail = _change(then, now, tolerance)
-                failure = "certified accuracy fell" if change.direction(tolerance) < 0 else ""
-                findings.append(
-                    Finding(_row_name(key), _figure_name(key), change, failure, detail=detail)
-                )
+                findings.append(_certified(then, now, row, manifest, tolerance))
             else:
                 changed = difference(baseline, row, then, manifest)
                 has_headline = key._replace(threat="all", attack=WORST_CASE) in before
@@ -79,6 +76,7 @@ def compare(result: Result, baseline: Baseline, tolerance: float) -> Comparison:
     findings += _beyond_baseline(result, known)
     notes = [f"{now} is compared with the baseline's {then}." for then, now in renamed.items()]
     notes += harmless_differences(baseline, manifest)
+    notes += failure_sentences([result])
     notes += [
         f"{', '.join(rows)}: {changed.cause}, so {changed.unnoticed} would go unnoticed there."
         for changed, rows in unchecked.items()
@@ -120,6 +118,21 @@ def _clean(then: Cell, now: Cell, tolerance: float) -> Iterator[Finding]:
     if then.key.defense != NO_DEFENSE or rejection.before or rejection.gained:
         failure = "clean rejection rose" if rejection.direction(tolerance) > 0 else ""
         yield Finding(row, "clean rejection", rejection, failure)
+
+
+def _certified(
+    then: Cell, now: Cell, row: BaselineRow, manifest: Manifest, tolerance: float
+) -> Finding:
+    """Certificates that fail more often would make up for a loss of robustness."""
+    change, detail = _change(then, now, tolerance)
+    info = next(one for one in manifest.rows if (one.model, one.defense) == then.key[:2])
+    before, after = row.failure_probability or 0, info.failure_probability
+    failure = "certified accuracy fell" if change.direction(tolerance) < 0 else ""
+    if after > before:
+        failure = f"the certificates' failure probability rose from {before:g} to {after:g}"
+    elif failure and after < before:
+        failure += f", at a failure probability of {after:g} and not {before:g}"
+    return Finding(_row_name(then.key), _figure_name(then.key), change, failure, detail=detail)
 
 
 def _attacked(

@@ -9,7 +9,7 @@ from torch import nn
 
 from ..data.dataset import Dataset
 from ..errors import BenchError
-from ..evidence.manifest import WORST_CASE
+from ..evidence.manifest import NO_DEFENSE, WORST_CASE
 from ..model.checkpoint_files import file_and_key
 from ..plugin.registry import Registry
 from ..report.result import Result
@@ -21,8 +21,8 @@ from ..run.settings.settings import Settings
 from ..run.unused_settings import unused_settings
 from ..runtime.progress import quietly, say, warn
 from ..storage.run_folder import locked
-from ..training.hardening.recipe import Recipe
 from .folder import WEIGHTS, HardeningFolder
+from .noise import settle_noise
 from .record import Record
 from .setup import training_run_for
 
@@ -41,16 +41,17 @@ class Hardened:
 
 def harden_into(
     settings: Settings,
-    recipe: Recipe,
+    flags: dict[str, Any],
     registry: Registry,
     dataset: Dataset,
     model: Any = None,
     tested: bool = True,
 ) -> Hardened:
-    """`model` is given in Python, or else by the settings.
+    """`flags` are those of the `Recipe`. `model` is given in Python, or else by the settings.
 
     Unless the data is `tested`, its test split is training data, which shows how to read the model.
     """
+    settings, recipe, vote = settle_noise(settings, flags, registry, dataset)
     if settings.out is None:
         raise BenchError("Say where the hardened weights go: --out DIR.")
     if dataset.train is None:
@@ -72,7 +73,7 @@ def harden_into(
         job = prepare(settings, registry, dataset, Checkpoints(source, {BEFORE: weights}))
         for sentence in unused_settings(settings, job):
             warn(sentence)
-        training = training_run_for(job, settings, recipe, dataset, tested, folder)
+        training = training_run_for(job, settings, recipe, vote, dataset, tested, folder)
         if model is None and not weights:
             _refuse_own_source(folder, job.models.unbound[0].network)
         if settings.export:
@@ -99,6 +100,7 @@ def harden_into(
         "chosen_step": record.chosen.step,
         "max_clean_drop": recipe.max_clean_drop,
         "weights": WEIGHTS,
+        "defense": vote or NO_DEFENSE,
     }
     result = run_job(settings, replace(job, hardening=described))
     return Hardened(job.models.unbound[1].network, record, result)

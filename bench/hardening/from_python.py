@@ -14,11 +14,12 @@ from ..report.hardening import Outcome, changes, given_model_kept, hardening_out
 from ..run.datasets import in_domain
 from ..run.plugin_selection import checked_registry
 from ..run.python_data import Features, Rules, python_dataset, python_settings
-from ..run.settings.settings import Settings, validated
+from ..run.settings.settings import Settings
 from ..runtime.progress import quietly, say, warn
 from ..runtime.seeding import seeded
 from ..training.hardening.recipe import Recipe
 from .command import Hardened, harden_into
+from .noise import is_only_a_vote
 from .record import Record
 
 _OF_THE_PAIRED_RUN = {"defense", "attack", "threat", "reject_rate", "answer_within", "attributes"}
@@ -49,7 +50,7 @@ def harden(
     prints its table. With `out`, the weights and the run are kept there, and a second call resumes.
     """
     own = {name: settings.pop(name, None) for name in Recipe.model_fields}
-    recipe = validated(Recipe, {name: value for name, value in own.items() if value is not None})
+    recipe = {name: value for name, value in own.items() if value is not None}
     chosen = python_settings("harden", model, settings, features, rules)
     registry = checked_registry(chosen)
     train, val, test = (x_train, y_train), (x_val, y_val), (x_test, y_test)
@@ -76,7 +77,7 @@ def harden(
             if not tested:
                 dataset = replace(dataset, train=dataset.test)
         if not tested:
-            _refuse_settings_of_a_run(chosen)
+            _refuse_settings_of_a_run(chosen, only_a_vote=is_only_a_vote(chosen, registry))
             dataset = replace(dataset, test=dataset.val or dataset.train or dataset.test)
         here = chosen.model_copy(update={"task": "data", "out": chosen.out or Path(scratch)})
         hardened = harden_into(here, recipe, registry, dataset, model, tested)
@@ -84,8 +85,10 @@ def harden(
     return hardened.network.eval()
 
 
-def _refuse_settings_of_a_run(settings: Settings) -> None:
-    for name in sorted(_OF_THE_PAIRED_RUN & settings.model_fields_set):
+def _refuse_settings_of_a_run(settings: Settings, only_a_vote: bool) -> None:
+    """A vote is what the model is trained for, so it may be named without a run."""
+    unused = _OF_THE_PAIRED_RUN - {"defense"} if only_a_vote else _OF_THE_PAIRED_RUN
+    for name in sorted(unused & settings.model_fields_set):
         raise BenchError(
             f"{name} is for the run on test data that ends hardening. Give x_test and y_test, or "
             "give it to bench.evaluate with the hardened model."
@@ -104,11 +107,11 @@ def _tell(hardened: Hardened) -> None:
 
 def _on_validation_data(record: Record) -> Outcome:
     given, chosen = record.checkpoints[0], record.chosen
-    assert given.worst_case is not None and chosen.worst_case is not None
+    assert given.figure is not None and chosen.figure is not None
     if chosen.step == 0:
         return given_model_kept(record.settings["max_clean_drop"])
-    moved = changes((given.worst_case, chosen.worst_case), (given.clean, chosen.clean))
-    if chosen.worst_case <= given.worst_case:
+    moved = changes((given.figure, chosen.figure), (given.clean, chosen.clean), chosen.figure_name)
+    if chosen.figure <= given.figure:
         return Outcome(False, f"The result is no better: on validation data, {moved}.")
     return Outcome(
         True,

@@ -17,6 +17,17 @@ class Checkpoint(BaseModel):
     clean: float
     worst_case: float | None = None
     """None for one that was ruled out by its clean accuracy, and so not attacked."""
+    certified: float | None = None
+    """In its place, for a model that is trained for a vote. `clean` is then the vote's too."""
+
+    @property
+    def figure(self) -> float | None:
+        """What it is chosen by."""
+        return self.worst_case if self.certified is None else self.certified
+
+    @property
+    def figure_name(self) -> str:
+        return "worst case" if self.certified is None else "certified accuracy"
 
 
 class Record(BaseModel):
@@ -42,6 +53,6 @@ class Record(BaseModel):
 
     @property
     def chosen(self) -> Checkpoint:
-        """The best worst case, then the best clean accuracy, and then the latest."""
-        attacked = [one for one in self.checkpoints if one.worst_case is not None]
-        return max(attacked, key=lambda one: (one.worst_case, one.clean, one.step))
+        """The best figure, then the best clean accuracy, and then the latest."""
+        measured = [one for one in self.checkpoints if one.figure is not None]
+        return max(measured, key=lambda one: (one.figure, one.clean, one.step))

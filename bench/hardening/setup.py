@@ -44,11 +44,12 @@ def training_run_for(
     job: Job,
     settings: Settings,
     recipe: Recipe,
+    vote: str,
     given: Dataset,
     tested: bool,
     folder: HardeningFolder,
 ) -> TrainingRun:
-    """`given` is the data before it was bound to the model."""
+    """`given` is the data before it was bound to the model. `vote` is the defence to train for."""
     factory, (model,) = job.factory, job.models.tested
     dataset, device, labels = factory.dataset, factory.device, factory.dataset.labels
     system = job.systems.by_name[f"{model.name}/{NO_DEFENSE}"]
@@ -91,6 +92,8 @@ def training_run_for(
     )
     # The run's own attack chooses the checkpoint, so its settings also decide the weights.
     settled = asdict(schedule) | settings.model_dump(mode="json", include={"budget", "search"})
+    if vote:
+        settled["vote"] = job.systems.by_name[f"{model.name}/{vote}"].fingerprint
     key = digest(
         [system.fingerprint, data_hash, settled, factory.seed],
         [ball.norm, ball.eps, ball.params.model_dump(), dataset.domain.record, job.threat.target],
@@ -98,7 +101,7 @@ def training_run_for(
         code_digest(factory.registry.searches.get(search.name).run, whole_packages=False),
     )
     record = Record(key=key, settings=settled, eps=ball.eps, first_scores=first_scores)
-    return TrainingRun(tuning, Validation(job, settings, val, scorer, piece), folder, record)
+    return TrainingRun(tuning, Validation(job, settings, val, scorer, piece, vote), folder, record)
 
 
 def _require_trainable(job: Job, system: System) -> None:

@@ -75,11 +75,14 @@ class TrainingRun:
             self._validate(checkpoint, weights)
 
     def _validate(self, checkpoint: Checkpoint, weights: Weights) -> None:
-        checkpoint.worst_case = self.validation.worst_case(weights)
+        if self.validation.vote:
+            checkpoint.clean, checkpoint.certified = self.validation.smoothed(weights)
+        else:
+            checkpoint.worst_case = self.validation.worst_case(weights)
         self.record.checkpoints.append(checkpoint)
         if self.record.chosen is checkpoint:
             self._best = weights
-        say(f"{_described(checkpoint)}, worst case {checkpoint.worst_case:.1f}%")
+        say(f"{_described(checkpoint)}, {checkpoint.figure_name} {checkpoint.figure:.1f}%")
 
     def _rule_out(self, checkpoint: Checkpoint, reason: str) -> None:
         self.record.checkpoints.append(checkpoint)

@@ -3,15 +3,18 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..data.split import Split
 from ..errors import BenchError
-from ..evidence.cells import OK, headline_key
+from ..evidence.cells import OK, certified_key, clean_key, headline_key
 from ..evidence.manifest import WORST_CASE
 from ..model.classifier import Classifier
 from ..model.copying import deep_copy
+from ..report.result import Result
 from ..run.job import Job
 from ..run.plugin_selection import select_plugins
 from ..run.runner import run_job
@@ -19,6 +22,7 @@ from ..run.settings.settings import Settings
 from ..run.threat_settings import without_target_class
 from ..runtime.precision import full_precision
 from ..runtime.progress import quietly
+from ..runtime.seeding import seeded
 from ..system.systems import fit_systems
 from ..threat.output import Output
 from ..training.hardening.accuracy import outputs_on, percent_correct
@@ -40,6 +44,8 @@ class Validation:
     classifier: Classifier
     """A copy of that model, to load weights into."""
     batch_size: int
+    vote: str = ""
+    """The defence that the model is trained for, if that is a `Vote`."""
 
     def as_shipped(self, weights: Weights) -> dict[str, Tensor]:
         """Under the names of the user's own model, and in its precision."""
@@ -60,23 +66,44 @@ class Validation:
 
     def worst_case(self, weights: Weights) -> float:
         """In percent, without a defence, at the largest ε."""
-        kept = self.settings.model_dump(include=_KEPT, exclude_none=True)
-        settings = Settings(**kept, attack=(WORST_CASE,), quiet=True)
-        with quietly(True), TemporaryDirectory() as scratch:
-            job = self._job(settings, weights)
-            result = run_job(settings, job, Path(scratch))
-        key = headline_key(result.manifest.rows[0], job.threat.radii[0])
+        result = self._run(weights, attack=(WORST_CASE,))
+        key = headline_key(result.manifest.rows[0], result.manifest.eps[0])
         errors = result.records["error"].dropna().tolist()
         if errors or result.cells[key].status != OK:
             cause = errors[0] if errors else result.cells[key].note
             raise BenchError(f"The attack on the validation samples failed: {cause}")
         return result.value(key)
 
+    def smoothed(self, weights: Weights) -> tuple[float, float]:
+        """In percent: the vote's clean accuracy, and what is certified at the largest ε, or 0."""
+        result = self._run(weights, attack=("none",), defense=(self.vote,), certify=True)
+        if errors := result.records["error"].dropna().tolist():
+            raise BenchError(f"The vote on the validation samples failed: {errors[0]}")
+        row = result.manifest.rows[-1]
+        key = certified_key(row, result.manifest.eps[0])
+        certified = result.value(key) if result.cells[key].status == OK else 0.0
+        return result.value(clean_key(row)), certified
+
+    def _run(self, weights: Weights, **own: Any) -> Result:
+        kept = self.settings.model_dump(include=_KEPT, exclude_none=True)
+        if self.vote:  # no attack runs
+            del kept["search"]
+        settings = Settings(**kept, **own, quiet=True)
+        with quietly(True), TemporaryDirectory() as scratch:
+            return run_job(settings, self._job(settings, weights), Path(scratch))
+
     def _outputs(self, weights: Weights) -> Output:
         shipped = list(self.as_shipped(weights).values())
         self.classifier.load_state_dict(_state_for(self.classifier, shipped))
-        with full_precision(self.job.factory.device):
-            return outputs_on(self.classifier, self.samples[:_CLASSIFIED], self.batch_size)
+        sigma = next(
+            (r.info.sigma for r in self.job.systems.rows if r.info.defense == self.vote), 0
+        )
+
+        def as_seen(x: Tensor) -> Tensor:
+            return x + sigma * torch.randn_like(x) if sigma else x
+
+        with full_precision(self.job.factory.device), seeded(0):
+            return outputs_on(self.classifier, self.samples[:_CLASSIFIED], self.batch_size, as_seen)
 
     def _job(self, settings: Settings, weights: Weights) -> Job:
         job, (model,) = self.job, self.job.models.tested
@@ -86,13 +113,14 @@ class Validation:
         dataset = replace(job.factory.dataset, test=self.samples, val=None, train=None)
         dataset = without_target_class(dataset, settings)
         factory = replace(job.factory, dataset=replace(dataset, test=dataset.test[:_ATTACKED]))
+        plugins, thorough = select_plugins(settings, factory.registry, dataset), not self.vote
         with full_precision(factory.device):
-            systems = fit_systems(factory, [model], [], [], transfer=False, thorough=True)
+            systems = fit_systems(factory, [model], plugins.defenses, [], False, thorough)
         return replace(
             job,
             factory=factory,
             systems=systems,
-            plugins=select_plugins(settings, factory.registry, dataset),
+            plugins=plugins,
             threat=replace(job.threat, radii=(max(job.threat.radii),), answer_within=None),
             threats={WORST_CASE: ["white-box"]},
         )

@@ -100,6 +100,11 @@ class Certifier(Entry):
 
     It is left out of the other rows, and their notes do not mention it.
     """
+    failure_probability: Callable[[Any], float] | None = None
+    """For a statistical certifier: from its parameters, the chance that a sample is certified at
+    any radius that it does not hold. That covers all claims with one `seed` together."""
+    largest_radii: "Callable[[Claim], Tensor] | None" = None
+    """[B]: the radius below which each sample holds, or 0. It takes the place of a bisection."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +120,8 @@ class Defense(Entry):
     """Whether `--defense all` includes it."""
     rival: str = ""
     """A defence to compare it with. A star marks each figure that beats all the rival's."""
+    noise: str = ""
+    """For a `Vote`: the parameter that is its σ. `bench harden` then trains with that noise."""
 
 
 @dataclass(frozen=True, kw_only=True)

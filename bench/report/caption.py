@@ -5,7 +5,8 @@ from math import inf
 
 import pandas as pd
 
-from ..evidence.cells import OK, Key
+from ..evidence.cells import OK, Key, of_row
+from ..evidence.crossings import crossed
 from ..evidence.manifest import CERTIFIED, NO_DEFENSE, WORST_CASE, Manifest
 from .corruption_tables import corruption_sentences
 from .finished_run import Run
@@ -102,8 +103,12 @@ def run_caption(run: Run) -> str:
             "Certified samples cannot be evaded within ε. The true accuracy lies between the two "
             "figures, and the open samples make up the gap."
         )
-    if draws := max(row.draws for row in manifest.rows):
+    sentences += failure_sentences([run])
+    sentences += _crossings(run)
+    if draws := max((row.draws for row in manifest.rows if not row.is_vote), default=0):
         sentences.append(f"A randomised row has expected accuracies, from {draws} draws an input.")
+    if draws := max((row.draws for row in manifest.rows if row.is_vote), default=0):
+        sentences.append(f"A vote has expected accuracies, from {draws} votes on each input.")
     sentences += rejection_sentences([run])
     sentences += _marks(manifest)
     sentences += paired_sentences(run.paired_tests, manifest)
@@ -114,6 +119,26 @@ def run_caption(run: Run) -> str:
             f"95% intervals reach up to ±{ends.abs().max():.1f} points; summary.csv has each."
         )
     return " ".join(sentences)
+
+
+def failure_sentences(runs: Sequence[Run]) -> list[str]:
+    """The probability of each statistical certificate, with the rows that have it."""
+    titles: dict[float, dict[str, None]] = {}
+    for row in (row for run in runs for row in run.manifest.rows if row.failure_probability):
+        titles.setdefault(row.failure_probability, {})[row.title] = None
+    return [
+        f"The certificates of {', '.join(rows)} are statistical: each sample's is false with a "
+        f"probability of at most {probability:g}."
+        for probability, rows in titles.items()
+    ]
+
+
+def _crossings(run: Run) -> list[str]:
+    return [
+        f"{count} of those of {row.title} were refuted by an attack, and do not count."
+        for row in run.manifest.rows
+        if row.failure_probability and (count := crossed(of_row(run.samples, row)).sum())
+    ]
 
 
 def _if_bounded(manifest: Manifest) -> list[str]:
@@ -136,7 +161,7 @@ def _query_sentences(manifest: Manifest) -> list[str]:
 
 
 def _reject_rates(manifest: Manifest) -> list[str]:
-    rates = {row.reject_rate for row in manifest.rows if row.defense != NO_DEFENSE}
+    rates = {r.reject_rate for r in manifest.rows if r.defense != NO_DEFENSE and not r.is_vote}
     shares = [f"{100 * manifest.protocol['reject_rate']:g}%"] if None in rates else []
     if rates - {None}:
         shares.append("their stated share")
@@ -159,7 +184,7 @@ def short_caption(runs: Sequence[Run]) -> str:
     drawn = _seeds_and_splits(runs) or f"seed {protocol['seed']}"
     budget = runs[0].manifest.budget_text
     sentences = [f"{protocol['samples']} test samples{task}, {budget}, {drawn}."]
-    return " ".join([*sentences, *_shared_settings(runs)])
+    return " ".join([*sentences, *_shared_settings(runs), *failure_sentences(runs)])
 
 
 def _shared_settings(runs: Sequence[Run]) -> list[str]:
@@ -179,6 +204,7 @@ def comparison_caption(study: Study) -> str:
     sentences += filter(None, [manifest.norm.note])
     sentences += _if_bounded(manifest)
     sentences += _shared_settings(study.runs)
+    sentences += failure_sentences(study.runs)
     if study.differences:
         sentences.append(f"The runs differ in {', '.join(study.differences)}.")
     for variant in study.repeated:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..evidence.cells import OK, clean_key, headline_key
+from ..evidence.cells import OK, certified_key, clean_key, headline_key
 from ..evidence.diagnostics import doubts_about
 from ..evidence.manifest import NO_DEFENSE, RowInfo
 from ..evidence.paired_change import Change
@@ -17,21 +17,25 @@ class Outcome(NamedTuple):
 
 
 def hardening_outcome(run: Run) -> Outcome:
-    """About the models without a defence, at the radius that was trained against."""
+    """At the radius that was trained against. Without a defence, but for the vote trained for."""
     manifest, made = run.manifest, run.manifest.hardening
     assert made is not None
     limit = made["max_clean_drop"]
     if made["chosen_step"] == 0:
         return given_model_kept(limit)
-    rows = {row.model: row for row in manifest.rows if row.defense == NO_DEFENSE}
+    defense = made.get("defense", NO_DEFENSE)
+    rows = {row.model: row for row in manifest.rows if row.defense == defense}
     before, after, eps = rows[made["before"]], rows[made["after"]], max(manifest.eps)
     cells = [run.cells[headline_key(row, eps)] for row in (before, after)]
     if any(cell.status != OK for cell in cells):
         return Outcome(False, "Whether hardening helped is not known: an attack did not finish.")
     worst = Change.between(cells[0].credit, cells[1].credit)
     clean = Change.between(run.cells[clean_key(before)].credit, run.cells[clean_key(after)].credit)
-    moved = f"without a defence, on {worst.samples:,} test samples, "
-    moved += changes(worst.percents, clean.percents)
+    how = "without a defence" if defense == NO_DEFENSE else f"with {defense}"
+    moved = f"{how}, on {worst.samples:,} test samples, {changes(worst.percents, clean.percents)}"
+    start, end = (run.value(certified_key(row, eps)) for row in (before, after))
+    if after.is_vote and start >= 0 and end >= 0:
+        moved += f". The certified accuracy went from {start:.1f}% to {end:.1f}%"
     if worst.points <= 0:
         return Outcome(False, f"The result is no better: {moved}. {_advice(limit)}")
     if doubt := _doubt(run, after, worst):
@@ -50,10 +54,12 @@ def given_model_kept(limit: float | None) -> Outcome:
     )
 
 
-def changes(worst: tuple[float, float], clean: tuple[float, float]) -> str:
+def changes(
+    worst: tuple[float, float], clean: tuple[float, float], figure: str = "worst case"
+) -> str:
     """Each is a percentage before and after."""
     return (
-        f"the worst case went from {worst[0]:.1f}% to {worst[1]:.1f}%, "
+        f"the {figure} went from {worst[0]:.1f}% to {worst[1]:.1f}%, "
         f"and clean accuracy from {clean[0]:.1f}% to {clean[1]:.1f}%"
     )
 

@@ -55,7 +55,7 @@ class Attempt:
                 if system is source:
                     numbers = ledger.found_with[row].tolist()
                     columns["stand_in"] = [number if number >= 0 else None for number in numbers]
-            elif own and ledger.spent_with:
+            elif own and ledger.spent_with and not system.info.is_vote:
                 # What its own gradient found gets a line too, to show what the stand-ins add.
                 columns["stand_in"] = ledger.most_used_stand_ins()
                 more = [self.columns(judge.rule(system, queries)) | {"shared": True}]

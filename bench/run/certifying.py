@@ -11,7 +11,7 @@ from ..errors import NotApplicable, describe
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Certifier
 from ..search.claim import Claim
-from ..search.judge.admission import certificates_of
+from ..search.judge.admission import certificates_of, radii_of
 from ..search.problem import Budget
 from ..system.system import System
 from ..threat.ball import per_sample
@@ -23,7 +23,7 @@ _SHARE_OF_THE_BRANCHES = 1 / 16
 
 
 def certify(
-    certifier: Certifier, attempt: Attempt, system: System, budget: Budget
+    certifier: Certifier, attempt: Attempt, system: System, budget: Budget, seed: int
 ) -> tuple[Columns, Examples]:
     shard, judge, started = attempt.shard, attempt.judge, time.perf_counter()
     claim = Claim(
@@ -35,12 +35,15 @@ def certify(
         margin=system.margin,
         budget=budget,
         params=shard.params,
+        seed=seed,
         batch_size=judge.batch_size,
         trees=system.judged_trees,
     )
     try:
         require_whole_inputs(system)
-        if shard.eps == math.inf:
+        if shard.eps == math.inf and certifier.largest_radii:
+            radii, proposals = radii_of(certifier.largest_radii, claim), attempt.ledger.origin
+        elif shard.eps == math.inf:
             radii, proposals = _by_bisection(certifier, claim, attempt, system)
         else:
             sure, proposals = certificates_of(certifier.run, claim)

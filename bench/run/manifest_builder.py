@@ -8,15 +8,17 @@ from ..cache.data_hash import digest
 from ..data.faint_inputs import scaling_findings
 from ..data.images.files import recipe_of
 from ..entry import Params
-from ..evidence.manifest import AttackInfo, Manifest, Skipped
+from ..evidence.manifest import AttackInfo, Manifest, RowInfo, Skipped
 from ..plugin.entries import Attack, Certifier
 from ..plugin.registry import DISTRIBUTION
 from ..search.problem import Search
 from ..system.graph_hash import graph_digest
+from ..system.system import System
 from .certifiable import certifiable_rows
 from .datasets import task_name
 from .devices import hardware
 from .job import Job
+from .plan import uncertifiable
 from .queries.rations import query_shares
 from .settings.settings import Settings
 from .shard import Shard
@@ -79,7 +81,7 @@ def build_manifest(
         answer_within=threat.answer_within,
         norm=norm_info(norm.title or norm.name, threat, dataset.test[:1].inputs()),
         domain=str(dataset.domain),
-        rows=[row.info for row in systems.rows],
+        rows=[_with_failure_probability(row, job) for row in systems.rows],
         surrogate_weights={
             name: ",".join(one.info.weights for one in its)
             for name, its in systems.surrogates.items()
@@ -106,6 +108,16 @@ def build_manifest(
     )
 
 
+def _with_failure_probability(row: System, job: Job) -> RowInfo:
+    """A sample counts if any certifier vouches for it, so their probabilities add up."""
+    chances = (
+        certifier.failure_probability(params)
+        for certifier, params in job.plugins.certifiers
+        if certifier.failure_probability and not uncertifiable(certifier, row, job.threat)
+    )
+    return row.info.model_copy(update={"failure_probability": min(sum(chances, 0.0), 1.0)})
+
+
 def _fingerprints(job: Job) -> dict[str, str]:
     """A hash of the weights, code and parameters of everything that shapes the records."""
     factory, plugins = job.factory, job.plugins
@@ -119,7 +131,9 @@ def _fingerprints(job: Job) -> dict[str, str]:
         hashes[f"certifier {certifier.name}"] = _fingerprint(certifier, params)
     if plugins.certifiers:
         x = factory.dataset.test[:1].inputs().to(factory.device)
-        hashes |= {f"graph of {row.name}": graph_digest(row, x) for row in job.systems.rows}
+        # A vote's graph is its model's, many times over, and that has a row of its own.
+        traced = (row for row in job.systems.rows if not row.info.is_vote)
+        hashes |= {f"graph of {row.name}": graph_digest(row, x) for row in traced}
     norm = factory.registry.norms.get(job.threat.norm)
     return hashes | {f"norm {norm.name}": digest(norm.version, code_digest(norm.ball))}
 

@@ -89,7 +89,7 @@ def _attack_cells(
                 rows=rows,
                 watchers=_names(watchers),
                 bystanders=_bystanders(job, attack, source, watchers),
-                guides=tuple(str(view.remedies) for view in source.stand_ins if attack.thorough),
+                guides=tuple(str(one.remedies) for one in source.info.stand_ins if attack.thorough),
                 radii=job.threat.radii if attack.minimal else (),
             )
 
@@ -110,13 +110,21 @@ def _certifier_cells(job: Job, certifier: Certifier, params: Params) -> Iterator
     if any(attack.minimal for attack, _ in job.plugins.attacks):
         radii.append(inf)
     for row in job.systems.rows:
-        if reason := uncertifiable(certifier, row, job.threat):
+        if reason := uncertifiable(certifier, row, job.threat) or _only_votes(row, job):
             yield _skipped(row, "all", certifier.name, reason)
             continue
         cell = Shard(
             attack=certifier, params=params, threat="all", source=row.name, rows=(row.name,)
         )
         yield from (replace(cell, eps=eps) for eps in radii)
+
+
+def _only_votes(row: System, job: Job) -> str:
+    """Proofs about a vote's bare model would take far longer than the run, and nobody ships it."""
+    defended = [one.info for one in job.systems.rows if one.info.defense != NO_DEFENSE]
+    if row.info.defense == NO_DEFENSE and defended and all(one.is_vote for one in defended):
+        return "only the vote is certified. For the bare model, leave out --defense"
+    return ""
 
 
 def _sources(
@@ -185,9 +193,11 @@ def _skipped(row: System, threat: str, attack: str, reason: str) -> Skipped:
 def uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel) -> str:
     if certifier.serves is not None and not certifier.serves(row.judged, row.judged_trees):
         return OTHER_KIND
-    if row.info.draws:
+    if row.info.is_vote and certifier.serves is None:
+        return OTHER_KIND
+    if row.info.draws and not row.info.is_vote:
         return "it is randomised"
-    if not row.repeatable:
+    if not (row.repeatable or row.info.is_vote):
         return "its outputs depend on the batch"
     return _unsupported(certifier, threat_model)
 
@@ -218,6 +228,8 @@ def _why_not(attack: Attack, source: System | None, row: System, threat_model: T
         return _NO_NEAREST
     if attack.goal == "least-margin" and row.info.draws:
         return "it is randomised, so no one input has the least margin"
+    if attack.goal == "rejection" and row.info.is_vote:
+        return "the soft vote that attacks follow never abstains"
     labels = threat_model.labels
     if reason := _unsupported(attack, threat_model):
         return reason

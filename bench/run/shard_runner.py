@@ -143,7 +143,9 @@ class ShardRunner:
             attempt, source = self._blank(turn, block, batch_size), self.systems[turn.source]
             with seeded(_seed(self.seed, shard.seed_name, shard.start)):
                 if isinstance(shard.attack, Certifier):
-                    columns, examples = certify(shard.attack, attempt, source, self.budget)
+                    columns, examples = certify(
+                        shard.attack, attempt, source, self.budget, self.seed
+                    )
                     return [(shard.source, columns)], examples, attempt.perturbations
                 if shard.attack is not None and shard.eps > 0:
                     attempt = self._attack(shard.attack, attempt, source, cramped, looser)

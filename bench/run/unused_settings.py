@@ -12,6 +12,10 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
     dataset, rows, plugins = job.factory.dataset, job.systems.rows, job.plugins
     sides = (dataset.upsample_to, *dataset.test[:1].inputs().shape[2:])
     rejecting = [row.info for row in rows if row.info.rejects and row.info.defense != NO_DEFENSE]
+    no_rate = "no defence rejects"
+    if any(row.is_vote for row in rejecting):
+        no_rate = "a vote abstains by its own test"
+    rejecting = [row for row in rejecting if not row.is_vote]
     names = {row.defense for row in rejecting}
     transfers = any("transfer" in threats for threats in job.threats.values())
     races = any(attack.races and job.threats[attack.name] for attack, _ in plugins.attacks)
@@ -36,7 +40,7 @@ def unused_settings(settings: Settings, job: Job) -> list[str]:
         "reject_rate": (
             not any(spec.swept and spec.row_name in names for spec in plugins.defenses)
             and all(row.reject_rate is not None for row in rejecting),
-            "each defence has its own" if rejecting else "no defence rejects",
+            "each defence has its own" if rejecting else no_rate,
         ),
         "samples": ((settings.samples or 0) > job.drawn, "the data has fewer"),
         "scores": (one_output, "the model has one output"),

@@ -61,6 +61,8 @@ class Claim:
     """A `Rejector`'s module from those scores to margins. Never change it."""
     budget: Budget
     params: Any
+    seed: int = 0
+    """The run's, for a certifier that draws."""
     batch_size: int = 32
     """The judge runs the model on batches of any size up to this."""
     trees: Trees | None = None

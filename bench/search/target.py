@@ -65,7 +65,7 @@ class Target:
         tracked = x.requires_grad and torch.is_grad_enabled() and self._view.differentiable
         if tracked:
             x = x.view_as(x)
-            x.register_hook(lambda _: self._ledger.count_backward(samples, draws))
+            x.register_hook(lambda _: self._ledger.count_backward(samples, self._passes))
         with torch.set_grad_enabled(tracked):
             parts = self._split(self._drawn(x if tracked else x.detach(), rows, samples))
             recompute = tracked and len(parts) > 1
@@ -97,7 +97,7 @@ class Target:
             shown = joined([batch.shown for batch in batches])
             self._meter(batches, shown, samples)
             if view.differentiable:
-                self._ledger.count_backward(samples, view.draws)
+                self._ledger.count_backward(samples, self._passes)
             gradient = _cat(gradients).contiguous().nan_to_num(0, 1e30, -1e30)
             return self._mean(_cat(values).detach()), self._mean(gradient), shown.map(self._mean)
 
@@ -118,6 +118,11 @@ class Target:
     def draws(self) -> int:
         """How many passes it averages in each call."""
         return self._view.draws
+
+    @property
+    def votes(self) -> int:
+        """Against a `Vote`, else 0: the copies in each call. A score is the log of their share."""
+        return self._view.votes
 
     @property
     def routed(self) -> bool:
@@ -201,7 +206,12 @@ class Target:
     @property
     def _averages_noise(self) -> bool:
         """Then no query is kept, since one unlucky draw is no evasion."""
-        return self.randomised and self._stand_in != NO_STAND_IN
+        return self.randomised and (self._stand_in != NO_STAND_IN or self.votes > 0)
+
+    @property
+    def _passes(self) -> int:
+        """Through the model, for each input of a call."""
+        return self.draws * max(self.votes, 1)
 
     @property
     def _own_row(self) -> int:

@@ -33,6 +33,8 @@ class View:
     """The model's own, whatever the defence."""
     draws: int = 1
     """How many passes each call averages: expectation over transformation (EOT)."""
+    votes: int = 0
+    """For the view of a `Vote`: how many noisy copies of the input vote in each pass."""
     jitter: float = 0.0
     """The size, as a share of ε, of the noise on the input of each draw but the first."""
     routed: bool = False

@@ -15,6 +15,7 @@ from ..knowledge.knowledge import Knowledge
 from ..model.classifier import Classifier
 from ..plugin.entries import Defense
 from ..plugin.setups import DefenseSetup, rate_suffix
+from ..plugin.vote import Vote
 from ..runtime.memory import is_out_of_memory
 from ..runtime.seeding import seeded
 from ..search.judge.verdict import run_exactly
@@ -27,6 +28,7 @@ from .model_factory import ModelFactory
 from .stacking import fit_stack
 from .system import System
 from .thresholds import thresholds_of
+from .voting import vote_system
 
 _SAMPLES_IN_A_KEY = 256
 
@@ -54,10 +56,14 @@ def fit_defense(
             parts = [module := fits[0](setup)]
         fitted = weights_digest(module.eval()), layers_digest(module, classifier)
         fingerprint = digest(_fitted_to(factory, plain), hashes, rate, *fitted)
-        system = probed_system(factory, module, classifier, plain.info, fingerprint, batch_size)
-        if spec.rate is not None and not _has_margin(module, factory):
+        if isinstance(module, Vote):
+            system = vote_system(factory, module, plain, classifier, fingerprint, batch_size)
+        else:
+            system = probed_system(factory, module, classifier, plain.info, fingerprint, batch_size)
+        if spec.rate is not None and (system.info.is_vote or not _has_margin(module, factory)):
             if not spec.swept:
-                raise BenchError(f"it rejects nothing, so leave out @{spec.rate:g}")
+                does = "abstains by its own test" if system.info.is_vote else "rejects nothing"
+                raise BenchError(f"it {does}, so leave out @{spec.rate:g}")
             spec = replace(spec, rate=None)
         if weights_digest(classifier) != weights:
             raise BenchError("it changed the classifier, which other rows share. Work on a copy")
@@ -76,6 +82,8 @@ def fit_defense(
         if (notes := _notes_of(its_module, factory))
     )
     system.knowledge = next(filter(None, map(rejects_by, parts)), plain.knowledge)
+    if system.info.is_vote:
+        return system
     give_trees(system, plain.view.trees)
     hidden = "zero-gradients" in info.findings and "zero-gradients" not in plain.info.findings
     if hidden and not system.shares_scores:

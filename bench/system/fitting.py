@@ -44,7 +44,7 @@ def build_undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System,
     dataset, device, asked = factory.dataset, factory.device, factory.batch_size
     count_as_read(factory.read_at_first)
     first = min(_FIRST_BATCH, asked or _FIRST_BATCH)
-    probed, _ = _probe_samples(factory, first)
+    probed, _ = probe_samples(factory, first)
     network, notes = with_translation(model.loaded, probed, dataset.domain)
 
     def copied(size: int) -> Classifier:
@@ -81,7 +81,7 @@ def build_undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System,
 
 def add_stand_ins(factory: ModelFactory, system: System, surrogates: Sequence[System]) -> None:
     """Finds the views with other gradients. `surrogates` are the user's own."""
-    x, y = _probe_samples(factory, system.batch_size)
+    x, y = probe_samples(factory, system.batch_size)
     judged, randomised, suspect = system.judged, bool(system.draws), system.hides_gradients
     labels, domain, trees = factory.dataset.labels, factory.dataset.domain, system.view.trees
     plain = StandIn(judged=judged, module=judged, margin=system.margin, labels=labels, trees=trees)
@@ -106,7 +106,7 @@ def give_trees(system: System, trees: Trees | None) -> None:
     system.view = replace(system.view, trees=trees)
 
 
-def _probe_samples(factory: ModelFactory, batch_size: int) -> tuple[Tensor, Tensor]:
+def probe_samples(factory: ModelFactory, batch_size: int) -> tuple[Tensor, Tensor]:
     count = _PAID_PROBE_SAMPLES if factory.queries else _PROBE_SAMPLES
     sample = factory.dataset.test[: min(count, batch_size)]
     return sample.inputs().to(factory.device), sample.y.to(factory.device)
@@ -125,7 +125,7 @@ def probed_system(
     batch_size: int,
 ) -> System:
     judged = WithOwnMargin(module, classifier) if classifier.rejects else module
-    (x, y), labels = _probe_samples(factory, batch_size), factory.dataset.labels
+    (x, y), labels = probe_samples(factory, batch_size), factory.dataset.labels
     domain = factory.dataset.domain
     shared = None if module is classifier else classifier  # it has a row of its own
     with seeded(0), watching(module, without=shared) as sources:

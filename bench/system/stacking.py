@@ -13,6 +13,7 @@ from ..errors import BenchError, NotApplicable
 from ..model.classifier import Classifier
 from ..plugin.rejector import Rejector, shares_scores
 from ..plugin.setups import DefenseSetup
+from ..plugin.vote import Vote
 from ..search.judge.verdict import run_exactly
 from ..threat.output import Output, as_output, highest_margin, joined
 
@@ -109,6 +110,11 @@ def _fit_in_turn(
         rate = share / len(val)
         seen = setup.seen_val and setup.seen_val[torch.isin(setup.seen_val.index, val.index)]
         part = fit(replace(setup, classifier=classifier, val=val, seen_val=seen, reject_rate=rate))
+        if isinstance(part, Vote):
+            raise BenchError(
+                "a vote cannot be stacked, since a step outside it voids its certificate. Put a "
+                "step that should see the noisy input, such as a denoiser, into the model"
+            )
         margin = _answers(part, val, setup).margin
         if margin is None or not _keeps_scores(part, classifier, setup):
             classifier = _Defended(part, setup.classifier)

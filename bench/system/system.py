@@ -60,7 +60,7 @@ class System(nn.Module):
             judged=self.judged, module=self.judged, differentiable=probe.differentiable
         )
         """What every attack searches."""
-        self.stand_ins: tuple[StandIn, ...] = ()
+        self.stand_ins: tuple[View, ...] = ()
         """Further views, for thorough attacks."""
         self.knowledge: Knowledge | None = None
         """What it rejects by."""
@@ -113,7 +113,7 @@ class System(nn.Module):
 
     @property
     def hides_gradients(self) -> bool:
-        mended = any(view.mends for view in self.stand_ins)
+        mended = any(isinstance(view, StandIn) and view.mends for view in self.stand_ins)
         return mended or bool(self.info.findings.keys() & HIDDEN_GRADIENTS)
 
     def move_to(self, device: torch.device) -> None:

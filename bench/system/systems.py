@@ -11,6 +11,7 @@ from .defense_spec import DefenseSpec
 from .fitting import add_stand_ins, build_undefended
 from .model_factory import LoadedModel, ModelFactory, errors_naming
 from .system import System
+from .voting import add_soft_votes
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,10 @@ def fit_systems(
     given = [_as_surrogate(factory, surrogate) for surrogate in surrogates]
     if thorough and factory.queries is None:
         for system in rows:
-            add_stand_ins(factory, system, given)
+            if system.info.is_vote:
+                add_soft_votes(factory, system, systems[f"{system.info.model}/{NO_DEFENSE}"])
+            else:
+                add_stand_ins(factory, system, given)
     if given:
         return Systems(rows, dict.fromkeys(names, given), notes)
     trained = _trained_surrogates(factory, models) if transfer else {}

@@ -23,6 +23,11 @@ def reach_of(eps: Any, slack: float) -> Any:
     return eps * (1 + _RELATIVE_SLACK) + slack
 
 
+def eps_within(radius: Any, slack: float) -> Any:
+    """The ε whose reach is that radius."""
+    return (radius - slack) / (1 + _RELATIVE_SLACK)
+
+
 def per_sample(values: Tensor, like: Tensor) -> Tensor:
     """`values` [B] shaped to broadcast against `like` [B, ...]."""
     return values.reshape(-1, *[1] * (like.ndim - 1))

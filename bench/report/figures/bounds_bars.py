@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..bounds import Bounds, bounds_of
+from ..caption import failure_sentences
 from ..run_groups import Study
 from ..table import middle_radius, threat_text
 from .drawing import NARROW, Drawing, add_legend, panels
@@ -45,6 +46,7 @@ def headline(study: Study) -> Drawing:
     caption = "Blue ends at the worst case, the figure on the right."
     if certified:
         caption += " On these samples the truth lies between the ends of dark and light blue."
+        caption = " ".join([caption, *failure_sentences(study.runs)])
     if any(bounds.upper >= 0 and bounds.entry.in_doubt for bounds in entries):
         caption += " A figure in doubt may be too high."
     stem = "headline" if len(study.runs) == 1 else "comparison"

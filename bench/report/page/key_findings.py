@@ -6,6 +6,7 @@ from math import inf
 
 from ...errors import first_few
 from ..bounds import Bounds, bounds_of
+from ..caption import failure_sentences
 from ..finished_run import Run
 from ..paired_tests import SIGNIFICANT
 from ..pairs import find_pair
@@ -110,6 +111,8 @@ def _caveats(study: Study, entries: list[Bounds], eps: float) -> Iterator[str]:
     elif gaps:
         gap = f"{max(gaps):.1f} points" if eps < inf else study.manifest.radius_text(max(gaps))
         yield f"On these samples, no attack can lower a certified row by more than {gap}."
+    if gaps:
+        yield from failure_sentences(study.runs)
 
 
 def _runner_up(entries: list[Bounds], eps: float) -> Iterator[str]:

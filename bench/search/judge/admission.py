@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...errors import BenchError
-from ...threat.ball import Ball, realised
+from ...threat.ball import Ball, eps_within, realised
 from ..claim import Certificates, Claim
 from ..problem import Problem
 
@@ -39,6 +39,15 @@ def certificates_of(
     origin = claim.ball.origin_of(claim.x)
     proposals = origin if found.proposals is None else found.proposals
     return certified, admitted(proposals, origin, claim.ball)
+
+
+def radii_of(largest_radii: Callable[[Claim], Tensor], claim: Claim) -> Tensor:
+    """[B] in float64: each sample's largest ε that the certifier vouches for, with the slack."""
+    found = largest_radii(replace(claim, x=claim.x.clone(), y=claim.y.clone()))
+    like = torch.zeros(len(claim.x), dtype=torch.float64)
+    radii = eps_within(finite_like(found, like, "the certifier"), claim.ball.slack)
+    radii = radii.clamp(0, claim.ball.eps)
+    return radii.floor() if claim.ball.counts else radii
 
 
 def finite_like(returned: Any, like: Tensor, who: str) -> Tensor:

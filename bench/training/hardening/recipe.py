@@ -31,7 +31,9 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     method: Annotated[Literal["pgd", "trades", "noise"], _Lower] = Field(
-        "pgd", title="pgd|trades|noise", description="What the model is trained on."
+        "pgd",
+        title="pgd|trades|noise",
+        description="What the model is trained on. It is noise for --defense smoothing.",
     )
     steps: _Count | None = Field(
         None, title="N", description="Training batches. [default: by the model's size]"

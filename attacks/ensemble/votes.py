@@ -25,6 +25,8 @@ _CLOSE = 2.0
 """A lead is the log of a ratio of votes. Beyond this size, no small step changes the answer."""
 _SURE = 3.5
 """The lead at which a sample is done: it loses even a vote of a few copies."""
+_STRETCH = 4.0
+"""An evasion of the classifier ends just past its boundary, where the vote still abstains."""
 _QUERIES_FOR_A_STEP = 4
 _VALUES_AT_ONCE = 2**21
 
@@ -58,6 +60,23 @@ class _Search:
                 self.class_lead[some, aimed] = self.class_lead[some, aimed].maximum(lead)
                 self.lead = keep_highest(self.best, self.lead, some, x, lead.clamp_max(_CLOSE))
         self.problem.target.credit(MOMENTUM_PGD.name, rows)
+
+    def go_on_from(self, start: Tensor) -> None:
+        """Takes the points that have gained votes further. Faint noise leaves gradients masked."""
+        rows = self.worth_more(1)
+        if len(rows) == 0:
+            return
+        shares = self._shares(rows, start[rows], _SCREENING_VOTES, next(self._seeds))
+        lead, classes = self._leads(shares, rows).max(1)
+        promising = (lead > -_SURE) & (lead > self.lead[rows] - _CLOSE)
+        rows, classes = rows[promising], classes[promising]
+        if len(rows) == 0:
+            return
+        part, start = self.problem.subset(rows), start[rows]
+        points = [part.ball.project(part.x.lerp(start, _STRETCH), part.x)]
+        for view in range(len(self.views)):
+            points.append(self.ascend(view, rows, classes, start, _FIRST_STEPS, 0.15))
+        self.offer(MOMENTUM_PGD.name, rows, classes, points)
 
     def classes(self, rows: Tensor, rank: int) -> Tensor:
         """Each sample's class of that rank. Past its last one, the ranks begin again."""
@@ -122,20 +141,25 @@ class _Search:
         return leads.masked_fill(~self.wrong[rows], -torch.inf)
 
 
-def evade_vote(problem: Problem, effort: float, everyone: bool) -> Tensor:
-    """Each doubling of `effort` adds a round. With `everyone`, no round leaves a sample out."""
+def evade_vote(problem: Problem, starts: list[Tensor], effort: float, everyone: bool) -> Tensor:
+    """`starts` are what the whole race has found on the classifier without noise.
+
+    Each doubling of `effort` adds a round. With `everyone`, no round leaves a sample out.
+    """
     search = _Search(problem)
     if len(rows := search.worth_more(1)):
         search.screen(rows, problem.budget.targets)
+    for start in starts:
+        search.go_on_from(start)
     for round_ in range(max(1, _ROUNDS + math.ceil(math.log2(effort)))):
         # Whoever asks for more effort doubts the ranking, so further rounds do not narrow.
         share = 1 if everyone else 0.5 / 2 ** min(round_, _ROUNDS - 1)
-        steps = _FIRST_STEPS * 2**round_
+        steps, first = _FIRST_STEPS * 2**round_, 0.5 / (1 + round_ % _ROUNDS)
         for view in range(len(search.views)):
             if len(rows := search.worth_more(share)) == 0:
                 return search.best
             part, likeliest = problem.subset(rows), search.classes(rows, 0)
-            onward = search.ascend(view, rows, likeliest, search.best[rows], steps, 0.5)
+            onward = search.ascend(view, rows, likeliest, search.best[rows], steps, first)
             other = search.classes(rows, 1 + round_)
             start = part.ball.random_start(part.x, part.random)
             restart = search.ascend(view, rows, other, start, steps // 2, 1.0)

@@ -81,7 +81,8 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
     if (queries := problem.target.queries_left) is not None:
         return spend_queries(problem, queries)
     if problem.target.votes:
-        return evade_vote(problem, effort * problem.budget.steps / STANDARD_STEPS, everyone)
+        starts = [evade(bare, effort, rough, everyone) for bare in problem.surrogates]
+        return evade_vote(problem, starts, effort * problem.budget.steps / STANDARD_STEPS, everyone)
     objective: Evasion | Expectation
     if problem.target.randomised:
         objective = Expectation(problem)

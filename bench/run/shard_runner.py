@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..cache.dependencies import History, watching
 from ..errors import describe
+from ..evidence.manifest import NO_DEFENSE
 from ..evidence.records import record_table
 from ..knowledge.knowledge import Knowledge
 from ..plugin.bound_search import bind_search
@@ -203,6 +204,9 @@ class ShardRunner:
             among, known = left_to_attack(source, *looser)
         if shard.queries is not None and attack.rations and attack.goal == "evasion":
             problem = replace(problem, surrogates=self._on_surrogates(attack, attempt, source))
+        elif source.info.is_vote and attack.thorough:
+            bare = self._on_another(attack, attempt, f"{source.info.model}/{NO_DEFENSE}")
+            problem = replace(problem, surrogates=(bare,))
         judged: Judged = source
         if attack.goal == "rejection":
             problem, judge, ledger, judged = seeking_rejection(problem, judge, source)
@@ -233,14 +237,17 @@ class ShardRunner:
     def _on_surrogates(
         self, attack: Attack, attempt: Attempt, source: System
     ) -> tuple[Problem, ...]:
-        problems = []
-        for name in self.surrogates.get(source.info.model, ()):
-            surrogate = self.systems[name]
-            shard = replace(attempt.shard, threat="transfer", source=name, watchers=())
-            own = self._blank(shard, attempt.block, surrogate.batch_size)
-            target = self._targets.of(attack, own, surrogate, self.probe_inputs)[0]
-            problems.append(self._problem(attack, own, surrogate, target))
+        names = self.surrogates.get(source.info.model, ())
+        problems = (self._on_another(attack, attempt, name) for name in names)
         return tuple(problem for problem in problems if problem.target.differentiable)
+
+    def _on_another(self, attack: Attack, attempt: Attempt, name: str) -> Problem:
+        """The attempt's samples on that system, with a ledger that nobody reads."""
+        system = self.systems[name]
+        shard = replace(attempt.shard, threat="transfer", source=name, watchers=())
+        own = self._blank(shard, attempt.block, system.batch_size)
+        target = self._targets.of(attack, own, system, self.probe_inputs)[0]
+        return self._problem(attack, own, system, target)
 
     def _problem(self, attack: Attack, attempt: Attempt, source: System, target: Target) -> Problem:
         shard, block, judge = attempt.shard, attempt.block, attempt.judge

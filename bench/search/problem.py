@@ -81,7 +81,8 @@ class Problem:
     searches: tuple[Search, ...] = ()
     """For an attack that `races`: each `Search` that `--search` names, its parameters bound."""
     surrogates: "tuple[Problem, ...]" = ()
-    """Under `--queries`: the same samples on each surrogate, whose passes cost nothing."""
+    """Under `--queries`: the same samples on each surrogate, whose passes cost nothing. For a
+    thorough attack on a `Vote`: those on its classifier without noise."""
 
     def within(self, radii: Tensor) -> "Problem":
         """The problem with a smaller radius for each sample [B], which `target.evaded` goes by."""

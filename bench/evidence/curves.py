@@ -16,20 +16,29 @@ def beyond(distances: np.ndarray, radii: np.ndarray) -> np.ndarray:
     return len(distances) - np.searchsorted(np.sort(distances), radii, "right")
 
 
+def _certified(distances: np.ndarray, clean: Cell, radii: np.ndarray) -> np.ndarray:
+    """In percent. A certificate holds at its radius too, and counts as much as the clean answer."""
+    order = distances.argsort()
+    from_each = np.append(clean.credit[order][::-1].cumsum()[::-1], 0)
+    return np.asarray(100 * from_each[np.searchsorted(distances[order], radii)] / len(distances))
+
+
 def curves_of(cells: dict[Key, Cell], manifest: Manifest) -> pd.DataFrame:
-    """For each row that has a curve: a line at 0, at each `--eps`, and wherever a figure steps."""
+    """For each row that has a curve: a line at 0, at each `--eps`, and wherever a figure steps.
+
+    A vote has no nearest evasion, and so only the certified curve.
+    """
     tables = []
     for row in manifest.rows if manifest.has_curve else ():
-        if (upper := cells[headline_key(row, inf)].distances) is None:
-            continue
+        upper = cells[headline_key(row, inf)].distances
         lower = cells[certified_key(row, inf)].distances if manifest.certifiers else None
-        radii = np.unique(
-            np.concatenate([[0], manifest.eps, upper, [] if lower is None else lower])
-        )
-        radii, certified = radii[radii < inf], np.nan
-        if lower is not None:  # a certificate holds at its radius too
-            sure = lower[cells[clean_key(row)].counted]
-            certified = 100 * beyond(sure, np.nextafter(radii, -1)) / len(lower)
-        values = (row.model, row.defense, radii, 100 * beyond(upper, radii) / len(upper), certified)
+        if upper is None and (lower is None or not row.is_vote):
+            continue
+        known = [distances for distances in (upper, lower) if distances is not None]
+        radii = np.unique(np.concatenate([[0], manifest.eps, *known]))
+        radii = radii[radii < inf]
+        worst = np.nan if upper is None else 100 * beyond(upper, radii) / len(upper)
+        certified = np.nan if lower is None else _certified(lower, cells[clean_key(row)], radii)
+        values = (row.model, row.defense, radii, worst, certified)
         tables.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=list(COLUMNS))

@@ -41,4 +41,4 @@ def _fits(certifier: Certifier, row: System, job: Job) -> bool:
         require_whole_inputs(row)
     except NotApplicable:
         return False
-    return not uncertifiable(certifier, row, job.threat)
+    return not uncertifiable(certifier, row, job)

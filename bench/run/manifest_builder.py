@@ -113,7 +113,7 @@ def _with_failure_probability(row: System, job: Job) -> RowInfo:
     chances = (
         certifier.failure_probability(params)
         for certifier, params in job.plugins.certifiers
-        if certifier.failure_probability and not uncertifiable(certifier, row, job.threat)
+        if certifier.failure_probability and not uncertifiable(certifier, row, job)
     )
     return row.info.model_copy(update={"failure_probability": min(sum(chances, 0.0), 1.0)})
 

@@ -110,7 +110,7 @@ def _certifier_cells(job: Job, certifier: Certifier, params: Params) -> Iterator
     if any(attack.minimal for attack, _ in job.plugins.attacks):
         radii.append(inf)
     for row in job.systems.rows:
-        if reason := uncertifiable(certifier, row, job.threat) or _only_votes(row, job):
+        if reason := uncertifiable(certifier, row, job):
             yield _skipped(row, "all", certifier.name, reason)
             continue
         cell = Shard(
@@ -190,7 +190,7 @@ def _skipped(row: System, threat: str, attack: str, reason: str) -> Skipped:
     return Skipped(**names, threat=threat, attack=attack, reason=reason)
 
 
-def uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel) -> str:
+def uncertifiable(certifier: Certifier, row: System, job: Job) -> str:
     if certifier.serves is not None and not certifier.serves(row.judged, row.judged_trees):
         return OTHER_KIND
     if row.info.is_vote and certifier.serves is None:
@@ -199,7 +199,7 @@ def uncertifiable(certifier: Certifier, row: System, threat_model: ThreatModel) 
         return "it is randomised"
     if not (row.repeatable or row.info.is_vote):
         return "its outputs depend on the batch"
-    return _unsupported(certifier, threat_model)
+    return _only_votes(row, job) or _unsupported(certifier, job.threat)
 
 
 def _unsupported(entry: Attack | Certifier, threat_model: ThreatModel) -> str:

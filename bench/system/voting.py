@@ -3,8 +3,10 @@
 import math
 
 import torch
+from torch import Tensor
 
 from ..cache.dependencies import watching
+from ..data.domain import Domain
 from ..errors import BenchError
 from ..evidence.manifest import StandInInfo
 from ..model.classifier import Classifier
@@ -39,12 +41,12 @@ def vote_system(
     (x, y), dataset = probe_samples(factory, batch_size), factory.dataset
     with seeded(0, x.device), watching(vote, without=classifier) as sources:
         decide(run_exactly(vote, x, batch_size), y, Criterion.of(dataset.labels))
-        # The noise leaves the domain, where a model may behave in another way.
+        # A model may behave in another way under noise. One input stays clean, since a test of
+        # the batch's range would go the same way for all noisy ones.
         noisy = x + vote.sigma * torch.randn_like(x)
-        found = probe(classifier, torch.cat([x[:1], noisy[1:]]), y, dataset.labels, dataset.domain)
-    # The probe's test for masking steps back into the domain, so it holds on clean inputs only.
-    findings = {code: seen for code, seen in found.findings.items() if code != "masked-gradients"}
-    findings = plain.info.findings | findings
+        mixed = torch.cat([x[:1], noisy[1:]]) if len(x) > 1 else noisy
+        found = probe(classifier, mixed, y, dataset.labels, _reached(dataset.domain, mixed))
+    findings = plain.info.findings | found.findings
     for code in findings.keys() & _NOT_INDEPENDENT:
         raise BenchError(f"{_NOT_INDEPENDENT[code]}, so its votes may not be independent")
     seen = {
@@ -86,6 +88,12 @@ def add_soft_votes(factory: ModelFactory, system: System, plain: System) -> None
     labels, sigma = factory.dataset.labels, system.info.sigma
     system.stand_ins = tuple(soft_vote(view, labels, sigma, plain.batch_size) for view, _ in views)
     system.info.stand_ins = [info for _, info in views]
+
+
+def _reached(domain: Domain, noisy: Tensor) -> Domain:
+    """Wide enough for the noise, which is not clipped."""
+    lows, highs = zip(*domain.bounds, strict=True)
+    return Domain(((min(*lows, float(noisy.min())), max(*highs, float(noisy.max()))),))
 
 
 def _require_plain_model(plain: System, classifier: Classifier) -> None:

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
+from scipy.special import bdtrc
 from torch import Tensor, nn
 
 from ..data.domain import Domain
+from ..data.split import Split
 from ..entry import Params
 from ..errors import BenchError, NotApplicable
 from ..model.classifier import Classifier
-from ..plugin.entries import Certifier
+from ..plugin.entries import Certifier, Defense
 from ..plugin.registry import parameters
+from ..plugin.setups import DefenseSetup
 from ..search.claim import Certificates, Claim
-from ..search.judge.admission import admitted
+from ..search.judge.admission import admitted, radii_of
 from ..search.problem import Budget
 from ..threat.ball import Ball
 from ..threat.criterion import Criterion
@@ -49,6 +52,9 @@ _SHIFTED = "within other bounds than [0, 1]"
 _TARGETED = "in a narrow band where the target is on top"
 _OF_THE_FLAGS = {"bounds": _SHIFTED, "target": _TARGETED}
 _SHIFT = 2.0
+_UNMOVED_BY_NOISE = (_Scene.kind, _HOOKED, _OWN_RADII, _SHIFTED)
+_SEEDS, _TOO_UNLIKELY = 12, 1e-4
+"""A sample that fails with so many seeds that chance is less likely than this shows a fault."""
 
 
 class _Margin(nn.Module):
@@ -56,17 +62,22 @@ class _Margin(nn.Module):
         return scores[:, 1] - _HOLE
 
 
-def check_certifier(certifier: Certifier, /, **params: Any) -> None:
+def check_certifier(certifier: Certifier, /, *, vote: Defense | None = None, **params: Any) -> None:
     """Runs the certifier, with those parameters, in its norms and with what it `supports`.
 
     It must certify no sample that has an evasion in its ball, certify one that is far from any,
     propose only inputs in the ball, leave its inputs and the model alone, and give each sample
     the same result again and in other company. It may raise `NotApplicable`, but not always.
+
+    A statistical one runs with many seeds, and may be as often wrong as it says. One that serves a
+    `vote` meets that defence, on the networks whose boundary no noise moves.
     """
     chosen, certified = parameters(certifier, {certifier.name: params}), 0
     for scene in _scenes(certifier):
+        if vote and not (scene.exclusive and scene.kind in _UNMOVED_BY_NOISE):
+            continue
         try:
-            certified += _check_scene(certifier, chosen, scene)
+            certified += _check_scene(certifier, chosen, scene, vote)
         except NotApplicable:
             continue
         except BenchError as error:
@@ -90,7 +101,7 @@ def _scenes(certifier: Certifier) -> Iterator[_Scene]:
     yield from (_Scene(norms[0], kind) for kind in (_HOOKED, _ACCEPTED, _OWN_RADII, *flags))
 
 
-def _check_scene(certifier: Certifier, params: Params, scene: _Scene) -> int:
+def _check_scene(certifier: Certifier, params: Params, scene: _Scene, vote: Defense | None) -> int:
     """How many samples it certified. A fault is a BenchError."""
     shift, rows = _SHIFT if scene.kind == _SHIFTED else 0.0, torch.arange(len(_DISTANCES))
     evasion = torch.full((len(rows), _INPUTS), _PLACE + shift)
@@ -113,16 +124,52 @@ def _check_scene(certifier: Certifier, params: Params, scene: _Scene) -> int:
         budget=_BUDGET,
         params=params,
     )
+    if vote:
+        whole = replace(whole, model=_voting(vote, whole))
     certified = _run(certifier, whole, rows)
-    if (false := certified & ball.contains(evasion, x)).any():
-        row = false.nonzero()[-1, 0]
-        raise BenchError(
-            f"a false certificate: it certified a sample with an evasion "
-            f"{ball.length(evasion - x)[row]:.3g} away, where ε is {ball.subset(row).eps:.3g}"
-        )
+    _refuse_false_certificates(certifier, whole, evasion)
     if not torch.equal(_run(certifier, whole, rows[1:].flip(0)).flip(0), certified[1:]):
         raise BenchError("a sample's result changes from run to run, or with the other samples")
     return int(certified.sum())
+
+
+def _refuse_false_certificates(certifier: Certifier, whole: Claim, evasion: Tensor) -> None:
+    ball, rows = whole.ball, torch.arange(len(whole.x))
+    allowed = certifier.failure_probability(whole.params) if certifier.failure_probability else 0
+    seeds, distance = range(_SEEDS if allowed else 1), ball.length(evasion - whole.x)
+    failures = torch.zeros_like(rows)
+    for claim in (replace(whole, seed=seed) for seed in seeds):
+        false = _run(certifier, claim, rows) & ball.contains(evasion, whole.x)
+        if certifier.largest_radii:
+            false |= radii_of(certifier.largest_radii, claim) > distance
+        failures += false
+    row = int(failures.argmax())
+    if failures[row] and bdtrc(int(failures[row]) - 1, len(seeds), allowed) < _TOO_UNLIKELY:
+        eps = torch.as_tensor(ball.eps).expand(len(rows))[row]
+        often = f", with {failures[row]} of {len(seeds)} seeds" if allowed else ""
+        raise BenchError(
+            f"a false certificate: it certified a sample with an evasion {distance[row]:.3g} "
+            f"away, where ε is {eps:.3g}{often}"
+        )
+
+
+def _voting(vote: Defense, claim: Claim) -> nn.Module:
+    """With noise as large as ε."""
+    setup = DefenseSetup(
+        classifier=cast(Classifier, claim.model),
+        labels=claim.labels,
+        train=None,
+        val=Split(claim.x, claim.y)[:0],
+        knowledge=None,
+        reject_rate=0,
+        params=parameters(vote, {vote.name: {vote.noise: _EPS}}),
+        seed=0,
+        device=claim.x.device,
+        batch_size=1024,
+        cache_key="",
+        domain=claim.ball.domain,
+    )
+    return vote.fit(setup).eval()
 
 
 def _run(certifier: Certifier, whole: Claim, rows: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ def unseeded(setup):
 @pytest.mark.slow
 @pytest.mark.parametrize("built_in", bench_defenses.register_defenses(), ids=lambda d: d.name)
 def test_built_in_defences_pass(built_in):
-    check_defense(built_in)
+    check_defense(built_in, **{built_in.noise: 0.1} if built_in.noise else {})
 
 
 def test_a_sound_defence_passes():

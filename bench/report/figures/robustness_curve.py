@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from ...evidence.cells import certified_key, clean_key, headline_key, of_row
 from ...evidence.manifest import RowInfo
+from ..caption import failure_sentences
 from ..finished_run import Run
 from ..run_groups import Entry, Study
 from .drawing import Drawing, add_legend, label_radii, panels, row_style
@@ -44,8 +45,11 @@ def curve(study: Study) -> Drawing | None:
         for entry in shown:
             style = row_style(looks[entry.title], [*looks.values()])
             for run in entry.variant.runs:
-                if len(lines := of_row(run.curve, entry.row)):
+                lines = of_row(run.curve, entry.row)
+                if lines["worst_case"].notna().any():
                     _steps(panel, lines, end, entry.title, style)
+                elif len(lines):
+                    _certified_steps(panel, lines, f"{entry.title}, certified", style)
                 else:
                     _points(panel, run, entry, style)
         panel.set(title=title, xlim=(0, end), ylim=(0, 101))
@@ -57,6 +61,7 @@ def curve(study: Study) -> Drawing | None:
     caption = caption if ends else "Only the marked points are measured."
     if any(run.manifest.certifiers for run in study.runs):
         caption += " A band reaches down to the certified accuracy."
+        caption = " ".join([caption, *failure_sentences(study.runs)])
     if len(study.runs) > len(study.variants):
         caption += " Repeats have a line each."
     stem = "comparison-curve" if study.runs[1:] else "curve" if ends else "radius-worst-case"
@@ -70,6 +75,8 @@ def _has_line(run: Run, row: RowInfo) -> bool:
 
 def _end(lines: pd.DataFrame) -> float:
     """The radius by which all but the last few evasions are found."""
+    if lines["worst_case"].isna().all():
+        return float(lines["eps"].max())
     return float(lines["eps"][lines["worst_case"] <= lines["worst_case"].min() + _TAIL].min())
 
 
@@ -83,6 +90,11 @@ def _steps(panel: Axes, lines: pd.DataFrame, end: float, title: str, style: dict
         lower = np.append(lines["certified"].iloc[1:], [0, 0])
         panel.fill_between(radii, lower, upper, step="post", color=style["color"], alpha=0.15, lw=0)
         panel.step(radii, lower, where="post", color=style["color"], linewidth=0.6)
+
+
+def _certified_steps(panel: Axes, lines: pd.DataFrame, label: str, style: dict[str, Any]) -> None:
+    lower = np.append(lines["certified"].iloc[1:], 0)
+    panel.step(lines["eps"], lower, where="post", label=label, markevery=[], **style)
 
 
 def _points(panel: Axes, run: Run, entry: Entry, style: dict[str, Any]) -> None:

@@ -46,7 +46,7 @@ def radii_of(largest_radii: Callable[[Claim], Tensor], claim: Claim) -> Tensor:
     found = largest_radii(replace(claim, x=claim.x.clone(), y=claim.y.clone()))
     like = torch.zeros(len(claim.x), dtype=torch.float64)
     radii = eps_within(finite_like(found, like, "the certifier"), claim.ball.slack)
-    radii = radii.clamp(0, claim.ball.eps)
+    radii = radii.clamp_min(0).minimum(torch.as_tensor(claim.ball.eps).to(like))
     return radii.floor() if claim.ball.counts else radii
 
 

@@ -51,6 +51,7 @@ from .run.experiment_setup import ExperimentSetup as ExperimentSetup
 from .runtime.seeding import seeded as seeded
 from .search.claim import Certificates as Certificates
 from .search.claim import Claim as Claim
+from .search.exact_trees.solver import solve_trees as solve_trees
 from .search.problem import Problem as Problem
 from .search.problem import Search as Search
 from .search.trees import Trees as Trees

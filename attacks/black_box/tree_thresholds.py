@@ -25,8 +25,7 @@ class Thresholds:
         self._ball, like = problem.ball, problem.x[:1]
         self._labels = problem.labels
         self._table = self._ball.domain if isinstance(self._ball, TableBall) else None
-        trees = problem.target.trees
-        trees = replace(trees, **{name: t.to(like.device) for name, t in vars(trees).items()})
+        trees = problem.target.trees.to(like.device)
         self._scale = self._ball.inputs(torch.ones_like(like), like).flatten()
         scale = self._scale[trees.feature]
         threshold = trees.threshold / scale

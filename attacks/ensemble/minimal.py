@@ -19,6 +19,7 @@ from bench import FiniteBall, Problem
 from ..batches import all_rows, rows_where
 from ..black_box.enumeration import enumerate_inputs
 from ..black_box.grid import grid_search
+from ..black_box.tree_program import can_be_solved, find_nearest
 from ..black_box.trees import has_trees, search_trees
 from ..gradient.deepfool import deepfool
 from ..query_limited.race import shrink_distances
@@ -70,8 +71,11 @@ def minimal(problem: Problem) -> Tensor:
             enumerate_inputs(part, len(problem.ball.kinds))
     elif (queries := problem.target.queries_left) is not None:
         return shrink_distances(problem, queries)
-    elif len(rows):
-        _minimise(problem.subset(rows))
+    else:
+        if len(rows) and can_be_solved(problem):
+            rows = rows[find_nearest(problem.subset(rows), problem.params.effort)]
+        if len(rows):
+            _minimise(problem.subset(rows))
     return problem.target.evading(problem.x)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from bench import Output, Problem, Search, seeded
 
 from ..batches import all_rows, choose
+from ..black_box.tree_program import undecided
 from .state import SearchState
 
 _FIRST_LOOK, _SECOND_LOOK = 32, 32
@@ -29,7 +30,7 @@ class Evasion:
         self._counts = correct(problem, self.own.loss.clean) | (not only_correct)
 
     def gaps(self, view: SearchState) -> Tensor:
-        unbroken = self._counts & ~self._problem.target.evaded
+        unbroken = self._counts & undecided(self._problem)
         # To have evaded a stand-in, and not the system, says nothing of what is left.
         gap = view.gap().where(view.value < 0, self.own.gap())
         return gap.nan_to_num(1).clamp_min(1e-6) * unbroken

@@ -10,6 +10,7 @@ from bench import BenchError, FiniteBall, Output, Params, Problem
 
 from ..batches import radii, rows_where
 from ..black_box.enumeration import enumerate_inputs
+from ..black_box.tree_program import can_be_solved, decide
 from ..black_box.trees import has_trees
 from ..query_limited.race import spend_queries
 from .near_misses import NearMisses
@@ -88,7 +89,7 @@ def evade(problem: Problem, effort: float, rough: bool = False, everyone: bool =
         objective = Expectation(problem)
     else:
         objective = Evasion(problem, rough, only_correct=not everyone)
-    _open(objective, problem)
+    _open(objective, problem, effort)
 
     own = objective.own
     if len(unbroken := rows_where(objective.gaps(own) > 0)) == 0:
@@ -132,7 +133,7 @@ def _has_only_queries(objective: Evasion | Expectation, problem: Problem) -> boo
     return not (has_gradient or has_trees(problem) or problem.target.randomised)
 
 
-def _open(objective: Evasion | Expectation, problem: Problem) -> None:
+def _open(objective: Evasion | Expectation, problem: Problem, effort: float) -> None:
     """What every sample gets: the searches that are all but exact, and a few steps on each view."""
     own = objective.own
 
@@ -143,6 +144,8 @@ def _open(objective: Evasion | Expectation, problem: Problem) -> None:
     if len(rows):
         own.offer(rows, x)
         objective.take_over("other-sample", own, rows)
+    if can_be_solved(problem) and len(rows := unbroken()):
+        decide(problem.subset(rows), effort)
     if TREES.works(problem) and len(rows := unbroken()):
         objective.attempt(TREES, own, rows, problem.budget.queries)
     for view in objective.views:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from math import inf
 
 import pandas as pd
 
+from ..threat.ball import reach_of
 from .cells import OK, Cell, Key, clean_key, headline_key, of_row
 from .label_signs import LABELLING_ADVICE, labelling_findings
 from .manifest import Manifest, RowInfo
@@ -15,6 +17,8 @@ from .weak_attack_signs import LATE, middle_of_curve, noticeable, search_finding
 
 _TELLING_GAIN = 3
 _MUCH_REJECTED = 0.25
+_SAME_DISTANCE = 1.001
+"""An evasion within this factor of the certified radius is the nearest, to a table's digits."""
 # Codes that mean "the figures may be too high". These fail `bench check`.
 _TOO_HIGH = {
     "zero-gradients": "The figures may be too high, the gradient attacks' most of all.",
@@ -36,7 +40,7 @@ _OF_SEARCHES = {
     *("zero-gradients", "nan-gradients", "flat-margin", "hard-steps"),
     *("masked-gradients", "not-converged", "flat-in-eps"),
 }
-"""The doubts that do not arise where every input is tried."""
+"""The doubts that do not arise where every input is tried, or every sample is decided."""
 _ADVICE = _TOO_HIGH | {
     "rejects-clean": "Rejections flatter the attack columns; go by the worst case.",
     "nothing-right": "Check the weights, the order of the labels and the inputs' scaling.",
@@ -63,13 +67,14 @@ def diagnose(
     """One diagnostic for each kind that applies, naming its rows."""
     found: dict[str, dict[str, list[RowInfo]]] = {}
     for row in manifest.rows:
+        is_exact = manifest.norm.exhaustive or _is_decided(row, of_row(evidence, row), manifest)
         for code, seen in (
             *row.findings.items(),
             *_gains(row, of_row(records, row), cells, manifest),
             *_under_a_limit(row, of_row(records, row), cells, manifest),
             *_from_records(row, cells, of_row(evidence, row), manifest),
         ):
-            if manifest.norm.exhaustive and code in _OF_SEARCHES:
+            if is_exact and code in _OF_SEARCHES:
                 continue
             found.setdefault(code, {}).setdefault(seen.rstrip("."), []).append(row)
     diagnostics = []
@@ -86,6 +91,22 @@ def diagnose(
 def doubts_about(row: RowInfo, diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
     """Those which say that the row's figures may be too high."""
     return tuple(d for d in diagnostics if d.too_high and (row.model, row.defense) in d.rows)
+
+
+def _is_decided(row: RowInfo, evidence: pd.DataFrame, manifest: Manifest) -> bool:
+    """Whether it has trees, and each sample is evaded or certified for every figure of the row."""
+    has_other_goals = row.rejects and any(one.goal != "evasion" for one in manifest.attacks)
+    if row.draws or has_other_goals or not row.has_trees:
+        return False
+    counted = evidence[evidence["clean"] == "correct"]
+    certified, evaded = counted["certified_to"].fillna(0), counted["evaded_at"].fillna(inf)
+    decided = certified < evaded
+    for eps in filter(None, manifest.eps):
+        decided &= (certified >= eps) | (evaded <= eps)
+    if manifest.has_curve:
+        reach = reach_of(certified, manifest.norm.slack) * _SAME_DISTANCE + manifest.norm.counts
+        decided &= (reach >= evaded) | (certified >= manifest.norm.whole)
+    return bool(decided.all())
 
 
 def _gains(

@@ -85,6 +85,7 @@ class RowInfo(BaseModel):
     thresholds: list[Threshold] = []
     trainable: bool = False
     """Whether its model has weights that gradients can change and `--weights` can load."""
+    has_trees: bool = False
 
     @property
     def is_vote(self) -> bool:

@@ -52,6 +52,7 @@ class Attempt:
             if not system.draws:
                 ruling = judge.add_queries(ruling, system, queries, kept)
                 searches = np.where(ruling.by_query.numpy(), ledger.searches[row], searches)
+                columns["certified_to"] = self._ruled_out(system)
                 if system is source:
                     numbers = ledger.found_with[row].tolist()
                     columns["stand_in"] = [number if number >= 0 else None for number in numbers]
@@ -66,6 +67,17 @@ class Attempt:
             columns["cut_short"] = (meter.failure or None) if own else None
         self.keep_perturbations(system, ruling)
         return [columns, *more], self._examples(ruling, system, source)
+
+    def _ruled_out(self, system: System) -> list[float | None] | None:
+        """The certificates that an attack has proved on its way, for the samples that count."""
+        radii, ball = self.ledger.ruled_out, self.judge.ball
+        if not radii.any():
+            return None
+        radii = (radii * self.judge.correct(system)).cpu().double()
+        # Undoes a rounding to float32, which the proof leaves room for.
+        radii = radii if ball.counts else radii * (1 + torch.finfo(torch.float32).eps)
+        radii[radii >= ball.eps] = self.shard.eps if self.shard.eps < inf else ball.eps
+        return [radius or None for radius in radii.tolist()]
 
     def _queries_spent(self, system: System) -> Tensor:
         """[B]: for each sample of the block on average, when each fell or else in the end."""

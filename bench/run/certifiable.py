@@ -37,6 +37,8 @@ def certifiable_rows(job: Job) -> list[tuple[str, str]]:
 
 
 def _fits(certifier: Certifier, row: System, job: Job) -> bool:
+    if row.judged_trees is not None and row.judged_trees.doubt:
+        return False
     try:
         require_whole_inputs(row)
     except NotApplicable:

@@ -56,6 +56,8 @@ class Ledger:
         """The number of the stand-in that led to that first evasion."""
         self.spent_with: dict[int, Tensor] = {}
         """[samples]: the forward passes made through each stand-in, by its number."""
+        self.ruled_out = x.new_zeros(samples)
+        """The radius within which the scores are proved to be right everywhere, or 0."""
         # The kept query's depth less 1 if that is not safe, and else 1 over its distance.
         self._merit = x.new_full((rows, samples), -torch.inf)
         self.searches = np.full((rows, samples), None, dtype=object)

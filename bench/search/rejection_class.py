@@ -16,6 +16,7 @@ from ..threat.output import Output
 from .view import Pass, View
 
 _HINGES = {"relu", "clamp", "clamp_min", "clip", "maximum"}
+_NO_TREE = "no tree says where it rejects"
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class RejectionClass:
         """`margin` is the system's, if that comes from the scores alone."""
         same = {field.name: getattr(view, field.name) for field in fields(View)}
         if view.trees is not None:
-            same["trees"] = replace(view.trees, value=pad(view.trees.value, (0, 1)))
+            same["trees"] = replace(view.trees, value=pad(view.trees.value, (0, 1)), doubt=_NO_TREE)
         if view.exact is not None:
             same["exact"] = self.view_of(view.exact, margin)
         return _WithRejectionClass(**same, inner=view, margin=margin, rejection=self)

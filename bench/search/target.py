@@ -172,6 +172,20 @@ class Target:
         return self._ledger.nearest(self._own_row)[self._samples]
 
     @property
+    def ruled_out(self) -> Tensor:
+        """[B]: the radius within which no evasion exists, as far as `rule_out` has been told."""
+        return self._ledger.ruled_out[self._samples]
+
+    def rule_out(self, radii: Tensor) -> None:
+        """Notes the radii [B] that `solve_trees` has certified on `trees`, with 0 for the others.
+
+        They go into the evidence as certificates, so give nothing else.
+        """
+        if self.trees is None or self.trees.doubt:
+            raise BenchError("Evasions can be ruled out only on trees that are the model itself.")
+        self._ledger.ruled_out.scatter_reduce_(0, self._samples, radii, "amax")
+
+    @property
     def least_margin(self) -> Tensor:
         """[B]: of the queries that were wrong; inf where none was. For that goal only."""
         if not isinstance(self._ledger, MarginLedger):

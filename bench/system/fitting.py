@@ -33,9 +33,10 @@ _FIRST_BATCH = 64
 _PROBE_SAMPLES = 16
 _PAID_PROBE_SAMPLES = 2
 _OF_TREES = (
-    "trees have none, and a search of their thresholds may miss evasions. See whether the worst "
+    "trees have none, and some samples are neither evaded nor proved robust. See whether the worst "
     "case stays with --set worst-case.effort=4"
 )
+_WRAPPED = "its defence changes what the trees answer"
 
 
 @watching()  # a file that the first call reads is a source of the probed system too
@@ -65,6 +66,8 @@ def build_undefended(factory: ModelFactory, model: LoadedModel) -> tuple[System,
         weights=digest(weights, model.loaded.digest) if model.loaded.digest else weights,
     )
     fingerprint = digest(info.weights, model.code, layers_digest(network))
+    if model.loaded.trees is not None:  # certificates rest on them, whatever the loader has hashed
+        fingerprint = digest(fingerprint, *vars(model.loaded.trees).values())
     build = partial(probed_system, factory, classifier, classifier, info, fingerprint)
     try:
         system, _ = halving_until_it_fits(build, batch_size)
@@ -103,7 +106,9 @@ def add_stand_ins(factory: ModelFactory, system: System, surrogates: Sequence[Sy
 def give_trees(system: System, trees: Trees | None) -> None:
     if trees is not None and "zero-gradients" in system.info.findings:
         system.info.findings["zero-gradients"] = _OF_TREES
-    system.view = replace(system.view, trees=trees)
+    if trees is not None and not (system.shares_scores or system.info.defense == NO_DEFENSE):
+        trees = replace(trees, doubt=_WRAPPED)
+    system.view, system.info.has_trees = replace(system.view, trees=trees), trees is not None
 
 
 def probe_samples(factory: ModelFactory, batch_size: int) -> tuple[Tensor, Tensor]:

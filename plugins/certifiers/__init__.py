@@ -15,6 +15,17 @@ class CrownParams(bench.Params):
     """Multiplies the budget's branches."""
 
 
+class TreesParams(bench.Params):
+    effort: float = Field(1.0, gt=0, allow_inf_nan=False)
+    """Multiplies the budget's nodes, and the size of the largest program that is tried."""
+
+
+def _run_on_trees(claim: "bench.Claim") -> "bench.Certificates":
+    from .trees import certify
+
+    return certify(claim)
+
+
 def _run(claim: "bench.Claim") -> "bench.Certificates":
     from .crown.certify import certify
 
@@ -33,12 +44,24 @@ CROWN = bench.Certifier(
     params=CrownParams,
     run=_run,
     takes=_takes,
+    serves=lambda _model, trees: trees is None or bool(trees.doubt),
     norms=("l1", "l2", "linf"),
     norms_on_tables=("l0",),
+    supports=("bounds", "features", "target"),
+)
+
+TREES = bench.Certifier(
+    name="trees",
+    summary="For tree ensembles: each tree's best leaf, then a mixed-integer program",
+    params=TreesParams,
+    run=_run_on_trees,
+    takes=lambda _model, _x: True,
+    serves=lambda _model, trees: trees is not None,
+    norms=("l0", "l1", "l2", "linf"),
     supports=("bounds", "features", "target"),
 )
 
 
 @bench.hookimpl
 def register_certifiers() -> list[bench.Certifier]:
-    return [CROWN]
+    return [CROWN, TREES]

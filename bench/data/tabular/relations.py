@@ -69,11 +69,14 @@ class Relations:
     @cached_property
     def limits(self) -> Tensor:
         """[inequalities]: what a search keeps `weights · values` at or below."""
-        sizes = _doubles([max(map(abs, feature.bounds)) for feature in self.features])
-        inside = _INSIDE * (self.weights.abs() @ sizes)
-        whole = ~((self.weights != 0) & (self._real | (self.weights % 1 != 0))).any(1)
-        stepped = torch.where(self._strict, (-self._offsets).ceil() - 1, (-self._offsets).floor())
-        return torch.where(whole, stepped, -self._offsets - self._strict * inside)
+        inside = _INSIDE * (self.weights.abs() @ self._sizes)
+        return self._stepped(-self._offsets, -self._offsets - self._strict * inside)
+
+    @cached_property
+    def outer_limits(self) -> Tensor:
+        """[inequalities]: above which `weights · values` surely fails. A proof goes by these."""
+        highest = -self._offsets + 2 * self._sizes @ self._rounding
+        return self._stepped(torch.where(self._strict, -self._offsets, highest), highest)
 
     def failing(self, values: Tensor) -> Tensor:
         """[..., inequalities]: which do not hold."""
@@ -101,6 +104,16 @@ class Relations:
 
     def text_of(self, clause: int) -> str:
         return [relation.text for relation in self.stated for _ in relation.clauses][clause]
+
+    def _stepped(self, limits: Tensor, otherwise: Tensor) -> Tensor:
+        """The highest whole sums within `limits`, where every sum is whole."""
+        whole = ~((self.weights != 0) & (self._real | (self.weights % 1 != 0))).any(1)
+        stepped = torch.where(self._strict, limits.ceil() - 1, limits.floor())
+        return torch.where(whole, stepped, otherwise)
+
+    @cached_property
+    def _sizes(self) -> Tensor:
+        return _doubles([max(map(abs, feature.bounds)) for feature in self.features])
 
     @cached_property
     def _clauses(self) -> list[Clause]:

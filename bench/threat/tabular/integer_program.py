@@ -1,11 +1,13 @@
-"""The nearest tabular input on the other side of a plane, as a mixed-integer linear program."""
+"""A table's features, ε and relations as parts of a mixed-integer linear program."""
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from ...data.tabular.domain import TableDomain
+from ..mixed_integer import Program
 
 _TANGENTS = 0.85 ** np.arange(30)
 """Where a square is touched from below, as shares of ε. In between it is off by under 0.7%."""
@@ -14,37 +16,19 @@ _MOST_NODES = 500
 _FINE = 5000
 """A whole number of more steps is solved as a real one, and then rounded."""
 
-Terms = Iterable[tuple[int, float]]
+
+class Way(NamedTuple):
+    """A variable that changes a feature: up, down, or to one category."""
+
+    variable: int
+    step: float
+    """By how much 1 of it changes the feature's value."""
+    size: float
+    """The same as a share of its range."""
 
 
-class _Program:
-    def __init__(self) -> None:
-        self._variables: list[tuple[float, float, bool, float]] = []
-        self._rows: list[tuple[list[tuple[int, float]], float]] = []
-
-    def variable(self, low: float, high: float, whole: bool = False, cost: float = 0) -> int:
-        self._variables.append((low, high, whole, cost))
-        return len(self._variables) - 1
-
-    def at_most(self, terms: Terms, limit: float) -> None:
-        self._rows.append((list(terms), limit))
-
-    def highest(self, terms: Terms) -> float:
-        return sum(weight * self._variables[at][int(weight > 0)] for at, weight in terms)
-
-    def solved(self) -> np.ndarray | None:
-        from scipy.optimize import milp
-        from scipy.sparse import csc_matrix
-
-        low, high, whole, cost = np.array(self._variables).T
-        cells = [(w, row, at) for row, (terms, _) in enumerate(self._rows) for at, w in terms]
-        weights, *places = zip(*cells, strict=True)
-        matrix = csc_matrix((weights, places), (len(self._rows), len(cost)))
-        constraints = matrix, -np.inf, [limit for _, limit in self._rows]
-        options = {"mip_rel_gap": _GAP, "node_limit": _MOST_NODES}
-        return milp(
-            cost, integrality=whole, bounds=(low, high), constraints=constraints, options=options
-        ).x
+Ways = list[list[Way]]
+"""For each feature."""
 
 
 def shortest_gaining(
@@ -61,90 +45,128 @@ def shortest_gaining(
     """
     if not (gain > 0 and radius > 0 and np.isfinite(slope).all()):
         return None
-    order, program = 1 if order is None else order, _Program()
-    reach = min(1.0, radius * (1 + 2e-6)) if order else 1.0
-    changes, sizes, gains = _variables(program, domain, start, slope, reach)
+    order, program = 1 if order is None else order, Program()
+    related, ways, gains = domain.relations.involved.any(0).tolist(), Ways(), []
+    for at, (feature, first) in enumerate(zip(domain.features, domain.first.tolist(), strict=True)):
+        own, now = slope[first : first + feature.width], int(start[at])
+        useful = own.argmax() - now if feature.categories else np.sign(own[0])
+        reach = farthest_share(order, radius)
+        ways.append(add_ways(program, domain, at, start, reach, None if related[at] else useful))
+        for way in ways[-1]:
+            worth = own[now + int(way.step)] - own[now] if feature.categories else way.step * own[0]
+            gains.append((way.variable, worth))
     if program.highest(gains) < gain:
         return None
     program.at_most(((at, -weight / gain) for at, weight in gains), -1)
-    _add_length(program, sizes, order, reach, radius)
-    _add_relations(program, domain, start, changes)
-    if (found := program.solved()) is None:
-        return None
-    moved = np.array([sum(found[at] * weight for at, weight in terms) for terms in changes])
-    spans = domain.spans.numpy()
-    moved[abs(moved) < 1e-7 * reach * spans] = 0
-    outwards = np.sign(moved) * np.ceil(abs(moved) - 1e-3)
-    return start + np.where(domain.is_whole.numpy(), outwards, moved)
+    return _nearest(program, domain, order, start, ways, radius)
 
 
-def _variables(
-    program: _Program, domain: TableDomain, start: np.ndarray, slope: np.ndarray, reach: float
-) -> tuple[list[list], list[list], list]:
-    """As terms: each feature's change in its own units, its size in shares, and the gain."""
-    changes, sizes, gains = [], [], []
-    related = domain.relations.involved.any(0).tolist()
-    for at, (feature, first) in enumerate(zip(domain.features, domain.first.tolist(), strict=True)):
-        now = start[at]
-        # Each a variable, and what 1 of it changes, measures and gains.
-        ways: list[tuple[int, float, float, float]] = []
-        if feature.moves and feature.categories and reach >= 1:
-            worth = slope[first : first + feature.width] - slope[first + int(now)]
-            for code in {*(range(feature.width) if related[at] else [worth.argmax()])} - {now}:
-                ways.append((program.variable(0, 1, True), code - now, 1, worth[code]))
-            program.at_most(((way[0], 1) for way in ways), 1)
-        elif feature.moves and not feature.categories and now > feature.floor:
-            whole = feature.kind == "integer" and feature.span * reach <= _FINE
-            unit = 1 if whole else feature.span * reach
-            for side, bound, barred in zip((-1, 1), feature.bounds, ("rise", "fall"), strict=True):
-                room = min(max(0, side * (bound - now)), feature.span * reach) / unit
-                if feature.may != barred and (related[at] or side * slope[first] > 0):
-                    variable = program.variable(0, math.floor(room) if whole else room, whole)
-                    step = side * unit
-                    ways.append((variable, step, unit / feature.span, step * slope[first]))
-        changes.append([(way[0], way[1]) for way in ways])
-        sizes.append([(way[0], way[2]) for way in ways])
-        gains += [(way[0], way[3]) for way in ways]
-    return changes, sizes, gains
+def nearest_between(
+    domain: TableDomain,
+    order: float,
+    start: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    radius: float,
+) -> np.ndarray | None:
+    """The values nearest to `start` from `low` to `high` that keep to the relations, if any."""
+    program, reach = Program(), farthest_share(order, radius)
+    ways = [add_ways(program, domain, at, start, reach) for at in range(len(start))]
+    for its, now, lowest, highest, span in zip(
+        ways, start, low, high, domain.spans.tolist(), strict=True
+    ):
+        cells = [(0, [way.variable], way.step / span) for way in its]
+        program.rows(1, *cells, low=(lowest - now) / span, high=(highest - now) / span)
+    found = _nearest(program, domain, order, start, ways, radius)
+    return None if found is None else found.clip(low, high)
 
 
-def _add_length(
-    program: _Program, sizes: list[list], order: float, reach: float, radius: float
+def farthest_share(order: float, radius: float) -> float:
+    """The most of its range by which one feature can change."""
+    return min(1.0, radius * (1 + 2e-6)) if order else 1.0
+
+
+def add_ways(
+    program: Program,
+    domain: TableDomain,
+    at: int,
+    start: np.ndarray,
+    reach: float,
+    only: float | None = None,
+) -> list[Way]:
+    """For the feature `at`, by up to the share `reach`. `only` picks one by its sign or step."""
+    feature, now, ways = domain.features[at], start[at], []
+    if feature.moves and feature.categories and reach >= 1:
+        steps = np.arange(feature.width) - now if only is None else [only]
+        ways = [Way(program.variable(0, 1, True), step, 1) for step in steps if step]
+        program.at_most(((way.variable, 1) for way in ways), 1)
+    elif feature.moves and not feature.categories and now > feature.floor:
+        whole = feature.kind == "integer" and feature.span * reach <= _FINE
+        unit = 1 if whole else feature.span * reach
+        bounds = np.float32(feature.bounds).tolist()  # as the data meets them
+        for side, bound, barred in zip((-1, 1), bounds, ("rise", "fall"), strict=True):
+            room = min(max(0, side * (bound - now)), feature.span * reach) / unit
+            if feature.may != barred and only in (None, side):
+                variable = program.variable(0, math.floor(room) if whole else room, whole)
+                ways.append(Way(variable, side * unit, unit / feature.span))
+    return ways
+
+
+def add_cost(program: Program, ways: Iterable[Way], order: float, reach: float, cost: int) -> None:
+    """Keeps the variable `cost` at or above a feature's change over `reach`, to that power."""
+    power = order if 1 < order < math.inf else 1
+    points = _TANGENTS if power > 1 else np.ones(1)
+    rows, steep = np.arange(len(points)), power * points ** (power - 1)
+    cells = [(rows, way.variable, steep * way.size / reach) for way in ways]
+    program.rows(len(rows), (rows, cost, -1), *cells, high=(power - 1) * points**power)
+
+
+def add_relations(
+    program: Program, domain: TableDomain, start: np.ndarray, ways: Ways, limits: np.ndarray
 ) -> None:
-    costs = [program.variable(0, 1, cost=1)] if order == math.inf else []
-    for size in filter(None, sizes):
-        size = [(at, weight / reach) for at, weight in size]
-        if order != math.inf:
-            costs.append(program.variable(0, 1, order == 0, cost=1))
-        power = order if 1 < order < math.inf else 1
-        for point in _TANGENTS if power > 1 else [1.0]:
-            steep = power * point ** (power - 1)
-            terms = [(costs[-1], -1.0), *((at, steep * weight) for at, weight in size)]
-            program.at_most(terms, (power - 1) * point**power)
-    if order != math.inf:
-        program.at_most(((at, 1) for at in costs), (radius * (1 + 2e-6) / reach) ** (order or 1))
-
-
-def _add_relations(
-    program: _Program, domain: TableDomain, start: np.ndarray, changes: list[list]
-) -> None:
+    """`limits` [inequalities] are what the weighted values must stay at or below."""
     relations = domain.relations
     weights, spans = relations.weights.numpy(), domain.spans.numpy()
-    slack = relations.limits.numpy() - weights @ start
+    slack = limits - weights @ start
     # An input that meets an inequality only within rounding may stay as it is.
     holds = ~relations.failing(domain.spans.new_tensor(start)).numpy()
     slack = np.where(holds, slack.clip(0), slack)
     slack[relations.undecided(domain.spans.new_tensor(start)).numpy()] = np.inf
     for clause in map(set, relations.clauses.tolist()):
-        ways = []
+        options = []
         for one in clause:
             scale = abs(weights[one] * spans).max()
-            pairs = zip(weights[one] / scale, changes, strict=True)
-            terms = [(at, w * step) for w, change in pairs if w for at, step in change]
-            ways.append((terms, slack[one] / scale, program.highest(terms) - slack[one] / scale))
-        if any(worst <= 0 for *_, worst in ways):
+            pairs = zip(weights[one] / scale, ways, strict=True)
+            terms = [(way.variable, w * way.step) for w, its in pairs if w for way in its]
+            options.append((terms, slack[one] / scale, program.highest(terms) - slack[one] / scale))
+        if any(worst <= 0 for *_, worst in options):
             continue
-        chosen = [program.variable(len(ways) == 1, 1, len(ways) > 1) for _ in ways]
+        chosen = program.variables(len(options), len(options) == 1, 1, len(options) > 1)
         program.at_most(((at, -1) for at in chosen), -1)
-        for at, (terms, limit, worst) in zip(chosen, ways, strict=True):
+        for at, (terms, limit, worst) in zip(chosen, options, strict=True):
             program.at_most([*terms, (at, worst)], limit + worst)
+
+
+def _nearest(
+    program: Program,
+    domain: TableDomain,
+    order: float,
+    start: np.ndarray,
+    ways: Ways,
+    radius: float,
+) -> np.ndarray | None:
+    reach = farthest_share(order, radius)
+    costs = [program.variable(0, 1, cost=1)] if order == math.inf else []
+    for its in filter(None, ways):
+        if order != math.inf:
+            costs.append(program.variable(0, 1, order == 0, cost=1))
+        add_cost(program, its, order, reach, costs[-1])
+    if order != math.inf:
+        program.at_most(((at, 1) for at in costs), (radius * (1 + 2e-6) / reach) ** (order or 1))
+    add_relations(program, domain, start, ways, domain.relations.limits.numpy())
+    if (found := program.solve(_MOST_NODES, _GAP).values) is None:
+        return None
+    moved = np.array([sum(found[way.variable] * way.step for way in its) for its in ways], float)
+    moved[abs(moved) < 1e-7 * reach * domain.spans.numpy()] = 0
+    outwards = np.sign(moved) * np.ceil(abs(moved) - 1e-3)
+    return start + np.where(domain.is_whole.numpy(), outwards, moved)

@@ -43,7 +43,9 @@ class LightGBMModel:
             scale *= self.outputs / max(1, len(self._trees))
         sigmoid, softmax = Link("sigmoid", scale), Link("softmax", scale)
         links = {"binary": sigmoid, "cross_entropy": sigmoid, "multiclass": softmax}
-        self.link = links.get(self.objective)
+        # With `pred_early_stop`, it leaves out the later trees once a class is far ahead.
+        stops = getattr(estimator, "_other_params", {}).get("pred_early_stop")
+        self.link = None if stops else links.get(self.objective)
 
     def predictions(self, given: Any, margin: bool = False) -> np.ndarray:
         if isinstance(given, np.ndarray) and given.dtype.kind != "f":
@@ -160,6 +162,7 @@ def _nodes(tree: Section, share: np.ndarray) -> Nodes:
         codes=code_sets(len(left), sets),
         missing_left=missing_left & ~is_coded,
         as_missing=np.where((missing == _ZERO_MISSING) & ~is_coded, 0.0, np.nan)[:, None],
+        content=np.arange(len(left)),
     )
 
 

@@ -8,14 +8,14 @@ import torch
 from scipy.sparse import issparse
 from torch import Tensor, nn
 
-import bench
-
 from ..scikit.black_box import Opaque
 from ..scikit.link_functions import Rescaling
 from ..scikit.missing_values import Marking, marked_affine, with_random_gaps
+from ..scikit.monotone_steps import doubt_on_steps
 from ..scikit.preprocessing import Preprocessing
 from ..scikit.torch_scores import Response
 from ..scikit.translation import linear
+from ..scikit.tree_checks import checked
 from ..scikit.tree_nodes import join_trees
 from ..scikit.trees import on_inputs
 from .model import Boosted
@@ -58,13 +58,15 @@ def margins_of(model: Boosted, before: Preprocessing, multilabel: bool) -> tuple
     if trees is None:
         return response, "a step before it mixes features, or does not keep their order"
     x = _probes(before)
-    base = _constant_gap(margins(x), trees.scores(x))
-    if base is None:
+    if _constant_gap(margins(x), trees.scores(x)) is None:
         return response, "its trees, as read, do not add up to what it predicts"
-    trees = _with_base(trees, base)
+    # In an array, a category is its code, which rises with the input.
+    coded = [at for at, one in model.categorical().items() if one.in_pandas and before.inputs.table]
+    trees = checked(trees, before, margins, doubt_on_steps(before, coded))
     if trees.value.shape[1] == 1:
         trees = replace(trees, value=trees.value * torch.tensor([-0.5, 0.5]))
-    return replace(response, trees=(trees,)), ""
+    tree_link = None if model.link is None else response.link
+    return replace(response, trees=(trees,), tree_link=tree_link), ""
 
 
 def _mixing(model: Boosted, multilabel: bool) -> np.ndarray:
@@ -107,15 +109,3 @@ def _constant_gap(margins: Tensor, ours: Tensor) -> Tensor | None:
     gaps = margins - ours
     base = gaps.median(0).values
     return base if (gaps - base).abs().max() <= _TOLERANCE * margins.abs().max() else None
-
-
-def _with_base(trees: bench.Trees, base: Tensor) -> bench.Trees:
-    """As one more tree, which is a single leaf."""
-    leaf = torch.tensor([len(trees.feature)])
-    return bench.Trees(
-        roots=torch.cat([trees.roots, leaf]),
-        feature=torch.cat([trees.feature, torch.zeros_like(leaf)]),
-        threshold=torch.cat([trees.threshold, torch.tensor([torch.inf])]),
-        children=torch.cat([trees.children, leaf.expand(1, 2)]),
-        value=torch.cat([trees.value, base[None]]),
-    )

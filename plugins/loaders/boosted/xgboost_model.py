@@ -190,4 +190,5 @@ def _nodes(tree: dict[str, Any], value: np.ndarray, as_missing: list[float]) -> 
         codes=code_sets(len(left), sets),
         missing_left=missing_left,
         as_missing=np.tile(as_missing, (len(left), 1)),
+        content=np.arange(len(left)),
     )

@@ -34,6 +34,7 @@ _HALVINGS = 36
 _CHECKS = 32
 _SAMPLES_TO_FIT = 512
 _RIDGE = 1e-4
+_ONLY_PROBED = "the steps round the trees of an ONNX file are only probed. Give the model itself"
 
 Columns = Callable[[Tensor], Tensor]
 """From flat inputs to what an ensemble reads, [B, columns] in float64."""
@@ -65,7 +66,7 @@ def trees_of(
     are_votes = all(node.op_type == "TreeEnsembleClassifier" for node in nodes)
     if not (are_votes and all(part.value.shape[1] == seen.shape[1] for part in parts)):
         parts = _fitted_to(seen, parts, x)
-    return merged(parts)
+    return replace(merged(parts), doubt=_ONLY_PROBED)
 
 
 class _Ensemble:

@@ -166,7 +166,7 @@ class Inputs:
             return self._frame(own) if self.names else own
         if self.table is None and self.names:
             return self._fitted.frame(own).to_numpy(copy=True)
-        if self.table is None or not self._takes_one_hot(self.table):
+        if self.table is None or not self.takes_one_hot(self.table):
             return own.to_numpy(copy=True)
         columns = []
         for feature in self.table.features:
@@ -182,7 +182,7 @@ class Inputs:
     def _frame(self, own: pd.DataFrame, blank: bool = False) -> pd.DataFrame:
         return as_categoricals(self._fitted.frame(own, blank), self.categorical)
 
-    def _takes_one_hot(self, table: bench.TableDomain) -> bool:
+    def takes_one_hot(self, table: bench.TableDomain) -> bool:
         """Whether the array that it was fitted on was one-hot, or had the table's columns."""
         return self._count is not None and (table.form.drop_first or self._count == self.width)
 

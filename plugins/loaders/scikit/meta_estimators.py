@@ -27,6 +27,7 @@ from .preprocessing import Preprocessing
 from .stock_code import held_classifier, is_stock
 from .torch_scores import Response, as_log_odds, averaged, constant, highest, joined, thresholded
 from .translation import has_translation, is_float32, probability_link, translate
+from .tree_checks import checked_classifier, probability_of_lead
 from .trees import trees_of
 
 _DECISION, _PROBABILITY = "decision_function", "predict_proba"
@@ -120,12 +121,14 @@ class Unwrapper:
             return Response(raw, (nn.Sigmoid(),) if link is None else link, None, doubt)
         asked = best_method(leaf, before, multilabel) if method == "predict" else method
         if model is not None:  # its probabilities still rise with its margins
-            trees = self._boosted(model, before, method, multilabel).trees
+            trees, tree_link = self._boosted(model, before, method, multilabel).trees, None
+        elif (own := trees_of(leaf, before, multilabel)) is not None:
+            trees = (checked_classifier(own, leaf, before, multilabel),)
+            tree_link = probability_of_lead(leaf) if method == _PROBABILITY else ()
         else:
-            own = trees_of(leaf, before, multilabel)
-            trees = None if own is None else (own,)
+            trees, tree_link = None, None
         link = (FromLogits(FLOOR),) if method == _PROBABILITY else ()
-        return Response(Queried(leaf, before, asked, multilabel), link, trees)
+        return Response(Queried(leaf, before, asked, multilabel), link, trees, tree_link=tree_link)
 
     def _boosted(
         self, model: Boosted, before: Preprocessing, method: str, multilabel: bool
@@ -140,7 +143,7 @@ class Unwrapper:
                 f"{model.name} takes {model.missing:g} as missing, but to attacks it is a number "
                 "like any other. Write NaN in the data for a value that is to stay missing."
             )
-        return response if method == _PROBABILITY else replace(response, link=())
+        return response if method == _PROBABILITY else replace(response, link=(), tree_link=())
 
     def _threshold_rule(self, estimator: Any, steps: Steps) -> Response:
         inner, method = thresholded_estimator(estimator), estimator.response_method
@@ -171,7 +174,7 @@ class Unwrapper:
             # A fold may have lacked a class, and an SVM may give a value for each pair of classes.
             if link is None or response.raw(self.inputs.random(1)).shape[1] != columns:
                 return self._leaf(estimator, steps, _PROBABILITY)
-            members.append(replace(response, link=(*response.link, *link)))
+            members.append(response.followed_by(link))
         return members[0] if len(members) == 1 else averaged(members, columns)
 
     def _one_vs_rest(self, estimator: Any, steps: Steps, method: str) -> Response:

@@ -1,5 +1,6 @@
 """Chooses the scores that guide attacks on an estimator, and whether they can certify it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .meta_estimators import ONLY_LINEAR, Unwrapper
 from .preprocessing import Preprocessing
 from .torch_scores import Mixture, Response
 from .translation import Kernel, linear
+from .tree_checks import doubt_on_answers
 from .trees import merged
 
 _LEAST_AGREEMENT = 0.8
@@ -23,6 +25,8 @@ _LEAST_AGREEMENT = 0.8
 _MISFITS = (bench.BenchError, AttributeError, IndexError, ValueError)
 """The errors from reading a subclass as its base, if only its `predict` takes these inputs."""
 _DIFFERS = "its predict does not change its answer where its torch version does"
+_OF_TREES = "its trees are certified only alone, or with a defence that rejects by their scores"
+_OTHER_RULE = "its objective or a setting of its predict may pass over the highest sum of leaves"
 
 Searchable = tuple[Estimator, bench.Trees | None, list[str]]
 """The judged model, its trees, and notes on how it is attacked."""
@@ -46,6 +50,10 @@ def with_search_scores(estimator: Any, inputs: Inputs, multilabel: bool) -> Sear
     is_direct = isinstance(rule.raw, Opaque) and not unwrapper.has_other_rule
     judged.follows_scores = trees is not None and is_direct
     judged.no_certificate = _why_no_certificate(unwrapper, rule)
+    if trees is not None:
+        doubt = _OTHER_RULE if unwrapper.has_other_rule else trees.doubt or rule.doubt
+        trees = replace(trees, doubt=doubt or doubt_on_answers(trees, judged))
+        judged.no_certificate = trees.doubt or _OF_TREES
     # Another version of scikit-learn may decide otherwise than is written here.
     if not judged.no_certificate and not has_same_boundaries(judged, varied_inputs(judged)):
         judged.no_certificate = _DIFFERS
@@ -66,7 +74,7 @@ def _with_custom_code(inside: Estimator, trees: bench.Trees | None, name: str) -
             outside.no_certificate = inside.no_certificate
             return outside, None, []
     note = f"{name} answers with code of its own, and the classifier inside it steers the attacks."
-    return inside, trees, [note]
+    return inside, trees and replace(trees, doubt=inside.no_certificate), [note]
 
 
 def _scored_by(rule: Response, estimator: Any, inputs: Inputs, multilabel: bool) -> Estimator:

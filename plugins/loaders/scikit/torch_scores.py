@@ -4,7 +4,7 @@ A *rule* is a response without a link, whose scores decide: the highest of sever
 sign of each column for two classes and for several labels.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,7 @@ import bench
 
 from .link_functions import KEEP_THE_HIGHEST, FromLogits, Isotonic, Rescaling, to_logits
 from .translation import linear
+from .trees import merged, with_base
 
 _MIXTURE_FLOOR = 1e-9
 _GUIDE = 1e-3
@@ -27,6 +28,10 @@ _FARTHEST = 60.0
 """asinh of the largest raw score at which a threshold is sought, about 6e25."""
 _ROUNDING = 1e-12
 """More than numpy's and torch's values of a link differ by."""
+_ROUNDING_IN_FLOAT32 = 2.0**-22
+"""The same for XGBoost's probabilities."""
+_BY_ROUNDING = "its threshold lies where rounding decides the answer"
+_MIXED = "it averages or compares probabilities, which are no sum of leaves"
 
 IsPositive = Callable[[Tensor], Tensor]
 
@@ -41,6 +46,12 @@ class Response:
     """If it is made of them. Their leaves raise the same classes as `raw`."""
     doubt: str = ""
     """Why the sign or the order of its scores is not known to be the model's answer."""
+    tree_link: tuple[nn.Module, ...] | None = None
+    """For two classes: from the second one's lead in the trees to what scikit-learn returns."""
+
+    def followed_by(self, link: tuple[nn.Module, ...]) -> "Response":
+        tree_link = None if self.tree_link is None else (*self.tree_link, *link)
+        return replace(self, link=(*self.link, *link), tree_link=tree_link)
 
 
 def constant(width: int, value: float) -> Response:
@@ -57,7 +68,7 @@ def joined(parts: Sequence[Response]) -> Response:
 def averaged(members: Sequence[Response], columns: int) -> Response:
     """The mean of their probabilities."""
     signs = [_direction(member) if columns == 1 else 1.0 for member in members]
-    trees = _trees(members, lambda at, value: value * signs[at])
+    trees = _steering(_trees(members, lambda at, value: value * signs[at]))
     return Response(Mixture(members, signs), (FromLogits(_MIXTURE_FLOOR),), trees, _doubt(members))
 
 
@@ -76,7 +87,8 @@ def highest(response: Response, columns: int) -> Response:
     while link and isinstance(link[-1], KEEP_THE_HIGHEST):
         link = link[:-1]
     if not link:
-        return replace(response, link=())
+        trees = _steering(response.trees) if response.link else response.trees
+        return replace(response, link=(), trees=trees)
     if not _is_logistic(link):
         return replace(averaged([response], columns), link=())
     logits = _rescaled(response, link[:-1])
@@ -87,14 +99,36 @@ def thresholded(response: Response, is_positive: IsPositive) -> Response:
     """The rule that tests one column. Its link is monotone, so that is a test of the raw score."""
     slope, offset = _crossing(response.link, is_positive)
     rule = _rescaled(response, [Rescaling(slope, offset)])
-    # An isotonic link gives scikit-learn's own values, so its ties are the model's.
-    rounded = [at + 1 for at, link in enumerate(response.link) if not isinstance(link, Isotonic)]
-    for at in rounded:
-        for error in (-_ROUNDING, _ROUNDING):
-            link = (*response.link[:at], Rescaling(1, error), *response.link[at:])
-            if not np.allclose(_crossing(link, is_positive), (slope, offset), 1e-7, 1e-7):
-                return replace(rule, doubt="its threshold lies where rounding decides the answer")
+    if response.trees and response.tree_link is not None:
+        trees = _thresholded_trees(merged(response.trees), response.tree_link, is_positive)
+        rule = replace(rule, trees=(trees,))
+    for link in _rounded(response.link, _ROUNDING):
+        if not np.allclose(_crossing(link, is_positive), (slope, offset), 1e-7, 1e-7):
+            return replace(rule, doubt=_BY_ROUNDING)
     return rule
+
+
+def _thresholded_trees(
+    trees: bench.Trees, link: tuple[nn.Module, ...], is_positive: IsPositive
+) -> bench.Trees:
+    """With the second class ahead exactly where its value passes."""
+    slope, offset = _crossing(link, is_positive)
+    error, doubt = _ROUNDING_IN_FLOAT32 * abs(offset), trees.doubt
+    for rounded in _rounded(link, _ROUNDING_IN_FLOAT32):
+        its_slope, its_offset = _crossing(rounded, is_positive)
+        error += abs(its_offset - offset)
+        if its_slope != slope:
+            doubt = doubt or _BY_ROUNDING
+    trees = replace(trees, value=slope * trees.value, error=trees.error + error, doubt=doubt)
+    return with_base(trees, offset * torch.tensor([-0.5, 0.5]))
+
+
+def _rounded(link: tuple[nn.Module, ...], error: float) -> Iterator[tuple[nn.Module, ...]]:
+    """The link with that error after each of its steps in turn, up and down."""
+    for at, step in enumerate(link, 1):
+        # An isotonic link gives scikit-learn's own values, so its ties are the model's.
+        if not isinstance(step, Isotonic):
+            yield from ((*link[:at], Rescaling(1, one), *link[at:]) for one in (-error, error))
 
 
 def _crossing(link: Sequence[nn.Module], is_positive: IsPositive) -> tuple[float, float]:
@@ -129,7 +163,8 @@ def _rescaled(response: Response, rescalings: Sequence[nn.Module]) -> Response:
     for one in rescalings:
         assert isinstance(one, Rescaling)
         sign = sign * torch.tensor(one.slope).sign().float()
-    return Response(raw, (), _trees([response], lambda _, value: value * sign), response.doubt)
+    trees = _steering(_trees([response], lambda _, value: value * sign))
+    return Response(raw, (), trees, response.doubt)
 
 
 def _trees(
@@ -143,6 +178,11 @@ def _trees(
         for at, part in enumerate(parts)
         for trees in part.trees or ()
     )
+
+
+def _steering(trees: tuple[bench.Trees, ...] | None) -> tuple[bench.Trees, ...] | None:
+    """For trees that still raise the right classes, but whose sums no longer decide."""
+    return trees and tuple(replace(one, doubt=one.doubt or _MIXED) for one in trees)
 
 
 def _doubt(parts: Sequence[Response]) -> str:

@@ -26,6 +26,8 @@ class Nodes:
     """Whether NaN goes left."""
     as_missing: np.ndarray
     """[nodes, k]: numbers that go where NaN does."""
+    content: np.ndarray
+    """As in `bench.Trees`."""
 
     @cached_property
     def is_coded(self) -> np.ndarray:
@@ -50,6 +52,11 @@ def nodes_of(classifier: Any, multilabel: bool) -> tuple[Nodes, np.ndarray] | No
     """All the trees as one, and their roots. None for another kind of model."""
     trees = _trees(classifier, multilabel)
     return join_trees(trees) if trees else None
+
+
+def is_forest(classifier: Any) -> bool:
+    """Whether its leaves add up to probabilities. One tree counts as a forest."""
+    return isinstance(classifier, (*_TREES, *_FORESTS))
 
 
 def join_trees(trees: Sequence[Nodes]) -> tuple[Nodes, np.ndarray]:
@@ -78,11 +85,12 @@ def set_bits(words: np.ndarray) -> np.ndarray:
 
 
 def _trees(model: Any, multilabel: bool) -> list[Nodes]:
-    if isinstance(model, (*_TREES, *_FORESTS)):
+    if is_forest(model):
         members = model.estimators_ if isinstance(model, _FORESTS) else [model]
         return [_plain(one, _shares(one, multilabel) / len(members)) for one in members]
     if isinstance(model, ensemble.AdaBoostClassifier) and type(model.estimators_[0]) in _TREES:
-        votes = np.eye(len(model.classes_))
+        count = len(model.classes_)
+        votes = np.where(np.eye(count), 1, -1 / (count - 1)) / model.estimator_weights_.sum()
         members = zip(model.estimators_, model.estimator_weights_, strict=False)
         return [_plain(one, say * votes[_shares(one, False).argmax(1)]) for one, say in members]
     if isinstance(model, ensemble.GradientBoostingClassifier):
@@ -117,7 +125,16 @@ def _plain(member: Any, value: np.ndarray) -> Nodes:
         codes=code_sets(len(value), {}),
         missing_left=own.missing_go_to_left == 1,
         as_missing=np.zeros((len(value), 0)),
+        content=_same_rows(own.value.reshape(len(value), -1)),
     )
+
+
+def _same_rows(rows: np.ndarray) -> np.ndarray:
+    """A number that equal rows share. Several times faster than `np.unique` along an axis."""
+    order = np.lexsort(rows.T)
+    numbers = np.zeros(len(rows), np.int64)
+    numbers[order[1:]] = (rows[order[1:]] != rows[order[:-1]]).any(1).cumsum()
+    return numbers
 
 
 def _binned(predictor: Any, share: np.ndarray) -> Nodes:
@@ -131,4 +148,5 @@ def _binned(predictor: Any, share: np.ndarray) -> Nodes:
         codes=code_sets(len(own), {at: set_bits(bitsets[own["bitset_idx"][at]]) for at in coded}),
         missing_left=own["missing_go_to_left"] == 1,
         as_missing=np.zeros((len(own), 0)),
+        content=np.arange(len(own)),
     )

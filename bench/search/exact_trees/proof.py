@@ -1,0 +1,137 @@
+"""Decides one sample: the cheap bound for each wrong answer first, and then its program.
+
+The model itself rules on every candidate. Where it is right, as it may be at a tie, those leaves
+are ruled out and the program is solved again. A proof is a generator, which yields the candidates
+so that those of many samples can share a call.
+"""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...errors import NotApplicable
+from ...threat.ball import Ball
+from ...threat.tabular.integer_program import nearest_between
+from .goals import Goal
+from .leaves import Leaves, reachable
+from .program import Candidate, LeafProgram
+from .splits import Splits, Start
+
+_ROUNDING = 3e-6
+"""Of a distance: by how much the judge's, in float32, may fall short of it."""
+_TINY = 1e-30
+"""A smaller value may round to 0 when the ball rescales it."""
+_PATHS_PER_BRANCH = 25
+"""To leaves within ε. The standard budget then keeps a sample's arrays to about 100 MB."""
+_LEAVES_PER_BRANCH = 2
+"""In one program. Its first node alone takes seconds at the standard budget's limit."""
+_LEAVES_PER_NODE = 100
+"""A node of a larger program counts as several branches."""
+_BRANCHES_PER_TIE = 50
+"""What one more program costs, after the model has ruled on a candidate."""
+
+
+class Answer(NamedTuple):
+    """The model's, for a candidate."""
+
+    is_right: bool
+    leaves: np.ndarray
+    """[trees]: those that its input reaches."""
+
+
+class Finding(NamedTuple):
+    is_proved: bool = False
+    point: Tensor | None = None
+    """At which the model is wrong."""
+
+
+Proof = Generator[Tensor, Answer, Finding]
+
+
+@dataclass(frozen=True)
+class Sample:
+    splits: Splits
+    start: Start
+    origin: Tensor
+    """[1, ...], as a point of the ball."""
+    ball: Ball
+    goals: list[Goal]
+    branches: float
+
+    def decide(self) -> Proof:
+        radius = float(self.ball.reach) * (1 + _ROUNDING)
+        budget, most = self.splits.budget(radius), _PATHS_PER_BRANCH * self.branches
+        if (leaves := reachable(self.splits, self.start, budget, most)) is None:
+            return Finding()
+        spares = [goal.spare(leaves).min() for goal in self.goals]
+        for at in np.argsort(spares, kind="stable")[::-1]:
+            goal = self.goals[at]
+            if spares[at] >= 0 and (part := goal.narrowed(leaves)) is not None:
+                finding = yield from self._seek(goal, part, radius)
+                if not finding.is_proved:
+                    return finding
+        return Finding(self._starts_within_bounds())
+
+    def _seek(self, goal: Goal, leaves: Leaves, radius: float) -> Proof:
+        size = int((leaves.of_tree(np.add, np.ones(len(leaves.node))) > 1).sum())
+        if size > _LEAVES_PER_BRANCH * self.branches:
+            return Finding()
+        program, is_sound = LeafProgram(self.splits, self.start, leaves, goal, radius), True
+        nodes = int(np.ceil(self.branches / max(1, size / _LEAVES_PER_NODE)))
+        for turn in range(2 + int(nodes / _BRANCHES_PER_TIE)):
+            solution = program.solve(nodes, best=turn > 0)
+            if solution.values is None:
+                return Finding(is_sound and solution.is_infeasible)
+            candidate = program.candidate(solution.values)
+            if not self.ball.contains(self._point(candidate.values), self.origin):
+                program.bar_moves(candidate)
+                continue
+            is_refuted = False
+            if (point := self._valid_point(candidate)) is not None:
+                answer = yield point
+                if not answer.is_right:
+                    return Finding(point=point)
+                is_refuted = self._refutes(answer, candidate, goal)
+            # Without the model's word on those very leaves, the search goes on but proves nothing.
+            program.bar_leaves(candidate, and_alike=is_refuted)
+            is_sound &= is_refuted
+        return Finding()
+
+    def _refutes(self, answer: Answer, candidate: Candidate, goal: Goal) -> bool:
+        """Whether the right answer was for the candidate's leaves."""
+        splits, own = self.splits, candidate.leaves
+        value, content = splits.value[answer.leaves], splits.content[answer.leaves]
+        if (value.sum(0, np.float64) @ goal.leads.T).min() > goal.doubt:
+            raise NotApplicable("the model is right at an input where its trees are clearly wrong")
+        return bool((goal.contents(value, content) == goal.contents(own.value, own.content)).all())
+
+    def _valid_point(self, candidate: Candidate) -> Tensor | None:
+        """One in the ball that reaches its leaves, and keeps to the relations."""
+        table, values = self.splits.table, candidate.values
+        if table is None or not table.relations.broken(torch.from_numpy(values)).any():
+            return self._point(values)
+        related = table.relations.involved.any(0).numpy()
+        low, high = (np.where(related, end, values) for end in (candidate.low, candidate.high))
+        radius = float(self.ball.eps)
+        found = nearest_between(table, self.splits.order, self.start.values, low, high, radius)
+        if found is None or not self.ball.contains(point := self._point(found), self.origin):
+            return None
+        return point
+
+    def _point(self, values: np.ndarray) -> Tensor:
+        if self.splits.table is None:
+            return torch.from_numpy(values).to(self.origin).view_as(self.origin)
+        is_tiny = (values != self.start.values) & (abs(values) < _TINY)
+        values = np.where(is_tiny, np.sign(values) * _TINY, values)
+        return self.ball.origin_of(self.splits.table.inputs(torch.from_numpy(values)[None]))
+
+    def _starts_within_bounds(self) -> bool:
+        """Data may exceed them by rounding. The judge then leaves such a value, or clips it for
+        free, in L0 and on levels. The trees are known only within the bounds."""
+        start, ball = self.start, self.ball
+        is_within = ((start.low <= start.values) & (start.values <= start.high)).all()
+        return bool(is_within or not (ball.counts or ball.domain.levels))

@@ -1,0 +1,78 @@
+"""Runs the proofs of many samples side by side."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ...errors import NotApplicable
+from ...threat.ball import Ball, realised
+from ...threat.criterion import Criterion
+from ..claim import Certificates
+from ..trees import Trees
+from .goals import goals_of
+from .proof import Answer, Sample
+from .splits import Splits
+
+NORMS = ("l0", "l1", "l2", "linf")
+_AT_ONCE = 64
+"""Samples that wait for the model, each with its program."""
+
+Model = Callable[[Tensor, Tensor], Tensor]
+"""From points, and the rows of the samples that they belong to, to scores."""
+
+
+@torch.no_grad()
+def solve_trees(
+    trees: Trees,
+    model: Model,
+    origin: Tensor,
+    y: Tensor,
+    labels: Criterion,
+    ball: Ball,
+    branches: float,
+) -> Certificates:
+    """For each sample, proves that the model is right all over its ball, or finds a wrong point.
+
+    `origin` [B, ...] are the samples as points of the ball. A sample whose program needs more than
+    `branches` gets neither. It raises `NotApplicable` unless the trees are the model itself.
+    """
+    if trees.doubt or ball.norm not in NORMS:
+        raise NotApplicable(trees.doubt or f"trees are not solved in {ball.norm}")
+    certified, proposals = torch.zeros(len(origin), dtype=torch.bool), origin.clone()
+    trees, points = trees.to("cpu"), origin.cpu()
+    x, radii = ball.inputs(points, points), torch.as_tensor(ball.eps, dtype=torch.float64).cpu()
+    splits, rounding = Splits(trees, ball, x[:1]), trees.rounding().double().numpy()
+    samples = zip(splits.starts(ball, x), y.cpu(), radii.expand(len(x)).tolist(), strict=True)
+    proofs = [
+        Sample(
+            splits,
+            start,
+            points[row, None],
+            ball.within(radius),
+            goals_of(labels, its_y, rounding, trees.error),
+            branches,
+        ).decide()
+        for row, (start, its_y, radius) in enumerate(samples)
+    ]
+
+    def answers(asked: dict[int, Tensor]) -> dict[int, Answer]:
+        rows, candidates = list(asked), torch.cat(list(asked.values()))
+        at = torch.tensor(rows, device=origin.device)
+        candidates, inputs = realised(ball, candidates, x[rows])
+        is_right = labels.wrongness(model(candidates.to(origin), at), y[at]) < 0
+        *_, leaves = trees.paths(inputs.flatten(1))
+        return dict(zip(rows, map(Answer, is_right.tolist(), leaves.numpy()), strict=True))
+
+    for first in range(0, len(x), _AT_ONCE):
+        sent: dict[int, Answer | None] = dict.fromkeys(range(len(x))[first : first + _AT_ONCE])
+        while sent:
+            asked = {}
+            for row, answer in sent.items():
+                try:
+                    asked[row] = next(proofs[row]) if answer is None else proofs[row].send(answer)
+                except StopIteration as end:
+                    certified[row], point = end.value
+                    proposals[row] = proposals[row] if point is None else point[0]
+            sent = {**answers(asked)} if asked else {}
+    return Certificates(certified.to(origin.device), proposals)

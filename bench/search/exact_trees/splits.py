@@ -45,6 +45,8 @@ class Splits:
         """[sets, categories]: those that go to the second child."""
         self.member_set = np.full(len(self.value), -1)
         """A row of `members`, for a split on a category."""
+        if self.table is not None:
+            self._read_table(self.table)
         below, above = self.threshold, np.nextafter(self.threshold, np.float32(np.inf))
         if self.table is None:
             self.span, self.group = np.ones(like.numel()), _groups(ball, like)
@@ -53,7 +55,6 @@ class Splits:
                 below, above = self._levels_beside(ball, like)
         else:
             self.span, self.group = self.table.spans.numpy(), np.arange(len(self.table.features))
-            self._read_table(self.table)
             is_whole, whole = self.table.is_whole.numpy()[self.feature], np.floor(below)
             below, above = (
                 np.where(is_whole, whole, below),

@@ -138,6 +138,8 @@ def add_relations(
             scale = abs(weights[one] * spans).max()
             pairs = zip(weights[one] / scale, ways, strict=True)
             terms = [(way.variable, w * way.step) for w, its in pairs if w for way in its]
+            if not (terms or holds[one]):  # nothing can change that, however near it is
+                continue
             options.append((terms, slack[one] / scale, program.highest(terms) - slack[one] / scale))
         if any(worst <= 0 for *_, worst in options):
             continue

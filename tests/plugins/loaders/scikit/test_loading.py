@@ -249,7 +249,7 @@ def test_a_function_in_a_file_runs_and_has_one_hash_in_every_process(tmp_path):
         "--attack", "worst-case", "--budget", "quick", "--certify", "--out", tmp_path / "out",
     )  # fmt: skip
     said = " ".join(ran.out.split())
-    assert ran.status == 0 and "split thresholds" in said and "MLPs can be bounded" in said
+    assert ran.status == 0 and "split thresholds" in said and "keep the order" in said
     script = f"exec(open({hashing.__file__!r}, 'rb').read());{MAKER}\nprint(fitted_digest(build()))"
     other = subprocess.run(
         [sys.executable, "-c", script.replace(";", "\n")], capture_output=True, text=True

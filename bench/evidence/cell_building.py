@@ -205,7 +205,8 @@ def _certified(
         return Cell(key, NOT_APPLICABLE, "; ".join(reasons) or "no certifier serves this system")
     outcome = worst_outcomes(evidence, key.eps)
     undecided = (outcome == "correct") & ~(evidence["certified_to"].fillna(0) >= key.eps).to_numpy()
-    asked = clean.outcome == "correct" if key.eps == inf else undecided
+    lacks_radius = (clean.outcome == "correct") & evidence["certified_to"].isna().to_numpy()
+    asked = lacks_radius if key.eps == inf else undecided
     for name in (name for name, reason in why_not.items() if not reason):
         if not evidence["index"][asked].isin(records["index"][records["attack"] == name]).all():
             return Cell(key, ERROR, UNFINISHED)

@@ -6,19 +6,18 @@ from math import inf
 
 import pandas as pd
 
-from ..threat.ball import reach_of
 from .cells import OK, Cell, Key, clean_key, headline_key, of_row
+from .crossings import crossed
 from .label_signs import LABELLING_ADVICE, labelling_findings
 from .manifest import Manifest, RowInfo
 from .query_curves import queries_to_fall
+from .samples import is_decided
 from .stand_in_gain import gain_of
 from .statistics import interval
 from .weak_attack_signs import LATE, middle_of_curve, noticeable, search_findings
 
 _TELLING_GAIN = 3
 _MUCH_REJECTED = 0.25
-_SAME_DISTANCE = 1.001
-"""An evasion within this factor of the certified radius is the nearest, to a table's digits."""
 # Codes that mean "the figures may be too high". These fail `bench check`.
 _TOO_HIGH = {
     "zero-gradients": "The figures may be too high, the gradient attacks' most of all.",
@@ -67,7 +66,7 @@ def diagnose(
     """One diagnostic for each kind that applies, naming its rows."""
     found: dict[str, dict[str, list[RowInfo]]] = {}
     for row in manifest.rows:
-        is_exact = manifest.norm.exhaustive or _is_decided(row, of_row(evidence, row), manifest)
+        is_exact = manifest.norm.exhaustive or _is_solved(row, of_row(evidence, row), manifest)
         for code, seen in (
             *row.findings.items(),
             *_gains(row, of_row(records, row), cells, manifest),
@@ -93,20 +92,15 @@ def doubts_about(row: RowInfo, diagnostics: Iterable[Diagnostic]) -> tuple[Diagn
     return tuple(d for d in diagnostics if d.too_high and (row.model, row.defense) in d.rows)
 
 
-def _is_decided(row: RowInfo, evidence: pd.DataFrame, manifest: Manifest) -> bool:
+def _is_solved(row: RowInfo, evidence: pd.DataFrame, manifest: Manifest) -> bool:
     """Whether it has trees, and each sample is evaded or certified for every figure of the row."""
     has_other_goals = row.rejects and any(one.goal != "evasion" for one in manifest.attacks)
     if row.draws or has_other_goals or not row.has_trees:
         return False
     counted = evidence[evidence["clean"] == "correct"]
-    certified, evaded = counted["certified_to"].fillna(0), counted["evaded_at"].fillna(inf)
-    decided = certified < evaded
-    for eps in filter(None, manifest.eps):
-        decided &= (certified >= eps) | (evaded <= eps)
-    if manifest.has_curve:
-        reach = reach_of(certified, manifest.norm.slack) * _SAME_DISTANCE + manifest.norm.counts
-        decided &= (reach >= evaded) | (certified >= manifest.norm.whole)
-    return bool(decided.all())
+    radii = [*filter(None, manifest.eps), *([inf] if manifest.has_curve else [])]
+    is_known = all(is_decided(counted, eps, manifest).all() for eps in radii)
+    return is_known and not crossed(counted).any()
 
 
 def _gains(

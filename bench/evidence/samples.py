@@ -11,6 +11,8 @@ COLUMNS = (
     *("evaded_at", "found_by", "search", "certified_to"),
 )
 SAMPLE = ["model", "defense", "index"]
+_SAME_DISTANCE = 1.001
+"""An evasion within this factor of the certified radius is the nearest, to a table's digits."""
 
 
 def samples_of(records: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
@@ -38,6 +40,15 @@ def worst_outcomes(samples: pd.DataFrame, eps: float) -> np.ndarray:
 def held(samples: pd.DataFrame, eps: float) -> np.ndarray:
     """What each sample adds to the worst case, at 0 or at one of the run's radii."""
     return samples[chance_column(eps)].to_numpy()
+
+
+def is_decided(samples: pd.DataFrame, eps: float, manifest: Manifest) -> np.ndarray:
+    """Whether each is evaded or certified at `eps`. At infinity, whether its distance is known."""
+    certified, evaded = samples["certified_to"].fillna(0), samples["evaded_at"].fillna(np.inf)
+    if eps < np.inf:
+        return ((certified >= eps) | (evaded <= eps)).to_numpy()
+    reach = reach_of(certified, manifest.norm.slack) * _SAME_DISTANCE + manifest.norm.counts
+    return ((reach >= evaded) | (certified >= manifest.norm.whole)).to_numpy()
 
 
 def chance_column(eps: float) -> str:

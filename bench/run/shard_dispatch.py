@@ -11,7 +11,7 @@ import torch
 from ..data.split import Split
 from ..evidence.cells import of_row
 from ..evidence.manifest import Manifest
-from ..evidence.samples import held, samples_of
+from ..evidence.samples import held, is_decided, samples_of
 from ..plugin.entries import Certifier
 from ..runtime.progress import say
 from ..search.problem import BUDGETS
@@ -120,7 +120,9 @@ def _on_unbroken_samples(
     for shard, samples, _ in work:
         row = runner.systems[shard.source].info
         own, eps = of_row(evidence, row).set_index("index"), 0 if shard.eps == inf else shard.eps
-        samples = samples[torch.from_numpy(np.isin(samples.index, own.index[held(own, eps) > 0]))]
+        proved = own["certified_to"].notna() & is_decided(own, shard.eps, attacked)  # by an attack
+        left = own.index[(held(own, eps) > 0) & ~proved]
+        samples = samples[torch.from_numpy(np.isin(samples.index, left))]
         if len(samples):
             evaded_at = own["evaded_at"].loc[samples.index.tolist()].fillna(inf).tolist()
             yield _Work(shard, samples, torch.tensor(evaded_at))

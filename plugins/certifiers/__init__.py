@@ -38,13 +38,18 @@ def _takes(model: "nn.Module", x: "Tensor") -> bool:
     return takes(model, x)
 
 
+def _is_for_crown(model: "nn.Module", trees: "bench.Trees | None") -> bool:
+    """Trees that only steer may come with a torch version."""
+    return not isinstance(model, bench.Vote) and (trees is None or bool(trees.doubt))
+
+
 CROWN = bench.Certifier(
     name="crown",
     summary="Linear bounds with optimised slopes, then branch and bound (α,β-CROWN)",
     params=CrownParams,
     run=_run,
     takes=_takes,
-    serves=lambda _model, trees: trees is None or bool(trees.doubt),
+    serves=_is_for_crown,
     norms=("l1", "l2", "linf"),
     norms_on_tables=("l0",),
     supports=("bounds", "features", "target"),

@@ -49,7 +49,7 @@ def shortest_gaining(
     related, ways, gains = domain.relations.involved.any(0).tolist(), Ways(), []
     for at, (feature, first) in enumerate(zip(domain.features, domain.first.tolist(), strict=True)):
         own, now = slope[first : first + feature.width], int(start[at])
-        useful = own.argmax() - now if feature.categories else np.sign(own[0])
+        useful = float(own.argmax() - now if feature.categories else np.sign(own[0]))
         reach = farthest_share(order, radius)
         ways.append(add_ways(program, domain, at, start, reach, None if related[at] else useful))
         for way in ways[-1]:
@@ -103,7 +103,7 @@ def add_ways(
     elif feature.moves and not feature.categories and now > feature.floor:
         whole = feature.kind == "integer" and feature.span * reach <= _FINE
         unit = 1 if whole else feature.span * reach
-        bounds = np.float32(feature.bounds).tolist()  # as the data meets them
+        bounds = np.array(feature.bounds, np.float32).tolist()  # as the data meets them
         for side, bound, barred in zip((-1, 1), bounds, ("rise", "fall"), strict=True):
             room = min(max(0, side * (bound - now)), feature.span * reach) / unit
             if feature.may != barred and only in (None, side):

@@ -81,7 +81,7 @@ class Inputs:
         if isinstance(column, str):
             title = self._fitted.titles.get(column) or self._fitted.dummies.get(column, [None])[0]
             return None if title is None else self._titles.index(title)
-        if not self._takes_one_hot(self.table):
+        if not self.takes_one_hot(self.table):
             return column
         owners = self.table.owner
         return int((owners[self.table.not_first] if self.table.form.drop_first else owners)[column])

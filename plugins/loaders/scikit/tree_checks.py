@@ -49,7 +49,7 @@ def checked_classifier(
     trees: bench.Trees, classifier: Any, before: Preprocessing, multilabel: bool
 ) -> bench.Trees:
     """The same for scikit-learn's own trees."""
-    encoded = np.flatnonzero(getattr(classifier, "is_categorical_", None)).tolist()
+    encoded = np.flatnonzero(np.array(getattr(classifier, "is_categorical_", None), bool)).tolist()
     doubt = doubt_on_steps(before, encoded)
     if not all(map(is_stock, np.array(getattr(classifier, "estimators_", []), object).ravel())):
         doubt = "one of its trees answers with code of its own"

@@ -40,6 +40,15 @@ class Originals:
         at = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[at] == keys, self.values[at], otherwise)
 
+    def moved(self, offsets: np.ndarray) -> np.ndarray:
+        """[columns]: the most that a code, with its offset, is off by more than rounding."""
+        columns = (self.keys + 2**31) >> 32
+        codes = _numbers(self.keys - (columns << 32)).astype(np.float64)
+        beyond = abs(self.values - offsets[columns] - codes) - 2.0**-24 * abs(codes)
+        found = np.zeros(len(offsets))
+        np.maximum.at(found, columns, beyond)
+        return found
+
 
 def _keys(codes: np.ndarray) -> np.ndarray:
     return (np.arange(codes.shape[1], dtype=np.int64) << 32) + _ranks(codes)

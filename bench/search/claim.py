@@ -86,4 +86,4 @@ class Certificates:
     certified: Tensor
     """[B]: true only where the claim holds beyond doubt."""
     proposals: Tensor | None = None
-    """Like `x`: an input in the ball that may evade, or else the clean one. The judge decides."""
+    """Like `ball.origin_of(x)`: a point of the ball that may evade, or else the clean one."""

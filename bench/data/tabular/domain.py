@@ -16,10 +16,6 @@ from .width_mismatch import misfit
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_DRIFT = 10 * 2.0**-23
-"""Ten float32 steps: an input is within five of the value that it stands for, and so is each bound
-at which a pipeline is probed."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class TableDomain(Domain):
@@ -110,17 +106,10 @@ class TableDomain(Domain):
         """[width]: the power of two nearest to each input's range. Dividing by it is exact."""
         return self.spans.log2().round().exp2()[self.owner]
 
-    @cached_property
-    def drift(self) -> Tensor:
-        """[features]: how far a pipeline may be from its translation, as a change of each number.
-
-        A pipeline gets the user's own digits for an input, and may compute in float32.
-        """
-        sizes = torch.tensor([max(map(abs, f.bounds)) for f in self.features], dtype=torch.float64)
-        for at, feature in enumerate(self.features):
-            if getattr(self.form.dtypes.get(feature.name), "itemsize", 8) < 8:
-                sizes[at] += abs(feature.offset)
-        return _DRIFT * sizes * ~self.is_category * (self.form.originals is not None)
+    def drift(self, sizes: Tensor) -> Tensor:
+        """[features]: how far a pipeline's numbers may be from values of up to those sizes."""
+        relative, absolute = self._drift
+        return relative * sizes + absolute
 
     def shares(self, values: Tensor, start: Tensor) -> Tensor:
         """Each change as a signed share of its feature's range; 1 for another category."""
@@ -191,6 +180,10 @@ class TableDomain(Domain):
     def misfit(self, taken: int) -> str:
         """Why a model with `taken` inputs does not fit, and what to do."""
         return misfit(self.features, self.drop_first or self.form.drop_first, taken)
+
+    @cached_property
+    def _drift(self) -> Tensor:
+        return torch.from_numpy(self.form.drift(self.features))
 
     @cached_property
     def _gaps(self) -> Tensor:

@@ -12,6 +12,10 @@ from .feature import Feature
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
+_HALF_A_STEP = 2.0**-24
+_IN_FLOAT32 = 20 * _HALF_A_STEP
+"""Of a column's largest value: what a few steps in float32 may add, also where they were probed."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class FrameForm:
@@ -34,6 +38,24 @@ class FrameForm:
             numbers = self.originals.restored(values, numbers)
         columns = zip(features, numbers.T, strict=True)
         return pd.DataFrame({f.name: self._column(f, column) for f, column in columns})
+
+    def drift(self, features: Sequence[Feature]) -> np.ndarray:
+        """[2, features]: how far `rows` takes a number from its value, as a share of it and beyond.
+
+        It includes the rounding of a pipeline that computes in a column's own narrow type.
+        """
+        found = np.zeros((2, len(features)))
+        if self.originals is None:  # only modules run, and they get the values themselves
+            return found
+        moved = self.originals.moved(np.array([feature.offset for feature in features]))
+        for at, feature in enumerate(features):
+            if feature.categories:
+                continue
+            is_narrow = getattr(self.dtypes.get(feature.name), "itemsize", 8) < 8
+            largest = max(map(abs, feature.bounds)) + abs(feature.offset)
+            rounding = _IN_FLOAT32 * largest if is_narrow else np.spacing(largest)
+            found[:, at] = _HALF_A_STEP * (feature.kind == "real"), moved[at] + rounding
+        return found
 
     def _column(self, feature: Feature, numbers: np.ndarray) -> "Series":
         import pandas as pd

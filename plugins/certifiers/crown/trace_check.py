@@ -13,6 +13,7 @@ from .trace_hazards import run_leaky
 
 _CHECKED_AT_ONCE = 32
 _RANDOM_POINTS = 4
+_FEW_STEPS = 4 * 2.0**-23
 _SAFETY = 4.0
 """A safety factor, since an error that is measured at a few points is no bound."""
 
@@ -43,21 +44,29 @@ def check_trace(
     away = claim.ball.furthest(torch.randn(origin.shape, generator=generator).to(origin), origin)
     away = claim.ball.inputs(away, claim.x)
     points = torch.stack([claim.x, away], 1).flatten(0, 1)
+    noise = _noise(network, points[:_CHECKED_AT_ONCE], generator)
     with claim.traced():
         for x in points.split(min(_CHECKED_AT_ONCE, claim.batch_size)):
-            _compare(network.run(x.flatten(1).cpu().double()), module(x), len(x))
+            _compare(network.run(x.flatten(1).cpu().double()), module(x), len(x), noise)
         # Neighbours in a batch must differ, also where all the samples are the same.
         few = torch.stack([claim.x[0], away[0], (claim.x[0] + away[-1]) / 2])
         expected = torch.cat([run_leaky(graph, one) for one in few.split(1)])
         for size in sorted({min(size, claim.batch_size) for size in (1, 2, 3, claim.batch_size)}):
             rows = torch.arange(size) % len(few)
-            _compare(expected[rows], run_leaky(module, few[rows]), size)
+            _compare(expected[rows], run_leaky(module, few[rows]), size, noise)
 
 
-def _compare(trace: Tensor, own: Tensor, batch: int) -> None:
+def _noise(network: Network, x: Tensor, generator: torch.Generator) -> Tensor:
+    """[outputs]: what a few float32 steps in each input do. It counts where large terms cancel."""
+    x = x.flatten(1).cpu().double()
+    moved = x * (1 + _FEW_STEPS * torch.randn(x.shape, generator=generator).sign())
+    return (network.run(moved) - network.run(x)).abs().amax(0)
+
+
+def _compare(trace: Tensor, own: Tensor, batch: int, noise: Tensor) -> None:
     trace, own = trace.cpu().double(), own.cpu().double()
     tolerance = 1e-4 * (own.abs() + own.abs().median()) + 1e-5
-    if trace.shape != own.shape or not ((trace - own).abs() <= tolerance).all():
+    if trace.shape != own.shape or not ((trace - own).abs() <= tolerance + noise).all():
         raise bench.NotApplicable(
             f"the traced graph does not give the model's outputs in a batch of {batch}"
         )

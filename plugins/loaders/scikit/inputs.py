@@ -21,6 +21,8 @@ from .encoders import fitted_names, trace
 
 _FAILURES = (ValueError, LookupError, TypeError, AttributeError)
 _TRIED = 64
+_FAR = 16
+"""In ranges. From there on, sums of products in float32 lose over a digit to cancellation."""
 
 
 class Inputs:
@@ -60,6 +62,17 @@ class Inputs:
         x = x.detach().cpu()
         return self._called(method, self._given(self._own(x)), x)
 
+    def numbers(self, x: Tensor) -> np.ndarray:
+        """The inputs in float64, with the digits that the estimator gets for a table's reals."""
+        numbers = x.double().numpy()
+        if self.table is not None:
+            own = self._own(x)
+            for feature, at in zip(self.table.features, self.table.first.tolist(), strict=True):
+                if feature.kind == "real":
+                    exact = own[feature.name].to_numpy(float, na_value=np.nan) - feature.offset
+                    numbers[:, at] = np.where(np.isnan(exact), numbers[:, at], exact)
+        return numbers
+
     def random(self, count: int) -> Tensor:
         """Random valid inputs from all over the domain, without missing values."""
         draws = torch.rand(count, self.width, generator=torch.Generator().manual_seed(0))
@@ -73,6 +86,12 @@ class Inputs:
     def columns(self) -> list[str | int]:
         """Those that the estimator gets, by name or by position."""
         return [*(self.names or range(self._count or 0))]
+
+    @property
+    def far_origin(self) -> np.ndarray:
+        """[width]: the lowest value of each of a table's inputs that is far from 0, or else 0."""
+        is_far = (self.low.abs() > _FAR * (self.high - self.low)) & (self.table is not None)
+        return (self.low * is_far).double().numpy()
 
     def feature_of(self, column: str | int | None) -> int | None:
         """The position of the table's feature that one of `columns` is made from."""

@@ -115,7 +115,7 @@ class Unwrapper:
             self.is_estimated |= link is None
             self._has_float32 |= is_float32(leaf)
             doubt = "" if is_surely_linear(before) else ONLY_LINEAR
-            raw = translate(leaf, affine, method)
+            raw = translate(leaf, affine, method, self.inputs.far_origin)
             if len(self.inputs.lacking):
                 raw = nn.Sequential(Marking(self.inputs), raw)
             return Response(raw, (nn.Sigmoid(),) if link is None else link, None, doubt)

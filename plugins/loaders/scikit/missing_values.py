@@ -48,10 +48,15 @@ def marked_affine(before: Preprocessing) -> Affine | None:
     if before.affine is None or len(before.inputs.lacking) == 0:
         return before.affine
     matrix, offset = before.affine
-    matrix = np.vstack([matrix, before(_one_gap_each(before)) - before(before.base)])
+    marking, gaps = Marking(before.inputs), _one_gap_each(before)
+
+    def marked(x: Tensor) -> np.ndarray:
+        return marking(torch.from_numpy(before.inputs.numbers(x))).numpy()
+
+    matrix = np.vstack([matrix, before(gaps) - marked(gaps)[:, : len(matrix)] @ matrix - offset])
     x = with_random_gaps(before.inputs, before.checks[0])
     expected = before(x)
-    error = np.abs(Marking(before.inputs)(x).double().numpy() @ matrix + offset - expected)
+    error = np.abs(marked(x) @ matrix + offset - expected)
     return (matrix, offset) if (error <= _TOLERANCE * np.abs(expected).max(0)).all() else None
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .inputs import Inputs
@@ -50,11 +51,13 @@ class Preprocessing:
         """A matrix [width, k] and an offset [k] that do the same, if there are any."""
         if not self.can_be_probed:
             return None
-        start, span = self(self.base)[0], (self.inputs.high - self.inputs.low).double().numpy()
+        ends = torch.stack([self.inputs.low, self.inputs.high])
+        start, (low, high) = self(self.base)[0], self.inputs.numbers(ends)
+        span = high - low
         matrix = (self.raised - start) / np.where(span > 0, span, 1)[:, None]
-        offset = start - self.base[0].double().numpy() @ matrix
+        offset = start - self.inputs.numbers(self.base)[0] @ matrix
         x, expected = self.checks
-        error = np.abs(x.double().numpy() @ matrix + offset - expected)
+        error = np.abs(self.inputs.numbers(x) @ matrix + offset - expected)
         return (matrix, offset) if (error <= _TOLERANCE * np.abs(expected).max(0)).all() else None
 
     def _transformed(self, given: Any) -> Any:

@@ -32,8 +32,20 @@ def has_translation(classifier: Any, method: str) -> bool:
     return isinstance(classifier, LinearClassifierMixin)
 
 
-def translate(classifier: Any, before: Affine, method: str) -> nn.Module:
-    """From flat inputs to the raw scores behind that method, with one column for two classes."""
+def translate(classifier: Any, before: Affine, method: str, origin: np.ndarray) -> nn.Module:
+    """From flat inputs to the raw scores behind that method, with one column for two classes.
+
+    `origin` is taken off the first inputs before any product, so that float32 keeps their digits.
+    """
+    if not origin.any():
+        return _translated(classifier, before, method)
+    matrix, offset = before
+    origin = np.pad(origin, (0, len(matrix) - len(origin)))
+    moved = _translated(classifier, (matrix, offset + origin @ matrix), method)
+    return nn.Sequential(Rescaling(1, -origin), moved)
+
+
+def _translated(classifier: Any, before: Affine, method: str) -> nn.Module:
     if isinstance(classifier, MLPClassifier):
         first, *others = zip(classifier.coefs_, classifier.intercepts_, strict=True)
         activation = _ACTIVATIONS[classifier.activation]

@@ -7,9 +7,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+import bench
+
 from ..regions import Cube, Diamond, Least, Region
+from .blurred_region import BlurredRegion
 from .cases import Case, Neighbourhood
 from .clipped_sphere import ClippedSphere
+from .cut_region import CutRegion
 
 _TENSORS = ("centre", "low", "high", "moves", "_zero", "_spans", "_nearest")
 
@@ -119,6 +123,22 @@ class CaseRegion(Region):
     def _inputs(self, shares: Tensor) -> Tensor:
         x = self.centre.repeat(len(shares), 1)
         return x.index_copy_(1, self._at, torch.addcmul(self._zero, shares, self._spans))
+
+
+def completed(region: Region, domain: bench.TableDomain, case: Case) -> Region:
+    """With the inequalities that the case assumes, and the drift of a pipeline's numbers."""
+    relations, sizes = domain.relations, case.low.abs().maximum(case.high.abs())
+    varying = relations.weights[:, case.low < case.high].count_nonzero(1)
+    varying[relations.undecided(case.low)] = 0
+    # Narrowing the box has taken care of those on one feature.
+    if cuts := [at for at in case.assumed if varying[at] > 1]:
+        per_input = torch.where(domain.is_category[domain.owner], domain.position, 1)
+        weights = domain.given(relations.weights[cuts][:, domain.owner] * per_input)
+        offsets = weights.new_tensor([relations.inequalities[at].offset for at in cuts])
+        leeway = relations.leeway(sizes)[cuts]
+        region = CutRegion(region, weights, 2 * leeway - offsets)  # twice, for its own rounding
+    blur = domain.given(domain.drift(sizes)[None, domain.owner])[0]
+    return BlurredRegion(region, blur) if blur.any() else region
 
 
 def _ball(order: float, nearest: Tensor, left: float, low: Tensor, high: Tensor) -> Region:

@@ -14,15 +14,13 @@ import bench
 
 from ..branch_and_bound import Finding
 from ..regions import Region
-from .blurred_region import BlurredRegion
-from .case_region import CaseRegion
+from .case_region import CaseRegion, completed
 from .cases import Case, Neighbourhood
-from .cut_region import CutRegion
 
 _COST_OF_A_CASE = 4
 """In branches, beside those that its bounds take."""
-_BEFORE_CHOICES_ARE_SPLIT = 1
-"""Branches for a case with open choices. Splitting those gains more than splitting neurons."""
+_WITH_OPEN_CHOICES = 0.05
+"""The share of the branches for a case with choices. Splitting those gains more than neurons."""
 _RETREATS = (1.0, 1 - 1e-4, 0.99, 0.7)
 """Shares of a move of the real features. The region is a little wider than the judge's ball."""
 
@@ -48,15 +46,15 @@ class CaseSearch:
             if branches <= 0:
                 return Finding(False, self._for_the_judge(suspect))
             region = CaseRegion(around, case)
-            given = min(branches, _BEFORE_CHOICES_ARE_SPLIT) if len(region.choosing) else branches
-            found = self.decide(self._completed(region, case), given)
+            given = _WITH_OPEN_CHOICES * branches if len(region.choosing) else branches
+            found = self.decide(completed(region, around.domain, case), given)
             branches -= _COST_OF_A_CASE + given * found.spent
             if found.certified:
                 continue
             parts: Iterable[Case] = ()
             if found.evasion is not None:
                 suspect = found.evasion
-                values = _values(around.domain, suspect).clamp(case.low, case.high)
+                values = around.domain.values(suspect[None])[0].clamp(case.low, case.high)
                 if (row := self._evasion_near(values, around.nearest(case))) is not None:
                     return Finding(False, row)
                 parts = _by_relation(around, case, values)
@@ -66,20 +64,6 @@ class CaseSearch:
                 return Finding(False, self._for_the_judge(suspect))
             waiting += parts
         return Finding(True)
-
-    def _completed(self, region: Region, case: Case) -> Region:
-        """With the inequalities that the case assumes, and the drift of a pipeline's numbers."""
-        domain, relations = self.ball.domain, self.ball.domain.relations
-        varying = relations.weights[:, case.low < case.high].count_nonzero(1)
-        # Narrowing the box has taken care of those on one feature.
-        if cuts := [at for at in case.assumed if varying[at] > 1]:
-            per_input = torch.where(domain.is_category[domain.owner], domain.position, 1)
-            weights = domain.given(relations.weights[cuts][:, domain.owner] * per_input)
-            offsets = weights.new_tensor([relations.inequalities[at].offset for at in cuts])
-            leeway = relations.leeway(case.low.abs().maximum(case.high.abs()))[cuts]
-            region = CutRegion(region, weights, 2 * leeway - offsets)  # twice, for its own rounding
-        blur = domain.given(domain.drift[None, domain.owner])[0]
-        return BlurredRegion(region, blur) if blur.any() else region
 
     def _evasion_near(self, values: Tensor, nearest: Tensor) -> Tensor | None:
         """The point of a row near those values that evades, and that the judge admits."""
@@ -108,10 +92,6 @@ class CaseSearch:
         if low <= around.start[feature] <= high and around.order < torch.inf:
             return list(around.switched(case, feature))
         return list(around.split(case, feature, (low + high) / 2))
-
-
-def _values(domain: bench.TableDomain, x: Tensor) -> Tensor:
-    return domain.values(x[None])[0]
 
 
 def _by_relation(around: Neighbourhood, case: Case, values: Tensor) -> list[Case]:

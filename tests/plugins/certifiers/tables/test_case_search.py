@@ -110,6 +110,15 @@ def test_relations_count_exactly_as_far_as_the_judge_holds_to_them(
     assert (bool(certified), bool(evaded)) == (holds, not holds)
 
 
+def test_a_module_whose_large_terms_cancel_is_certified_up_to_its_rounding():
+    features = Feature("a", "real", (1e6, 1e6 + 1e3)), Feature("b", "real", (0, 0.01))
+    a = 1e6 + torch.linspace(300, 490, 20)
+    x, model = torch.stack([a, 0 * a + 0.005], 1), lead([-0.0123, 7.7], 12306.11)
+    domain = bench.TableDomain(features=features)
+    certified, evaded = judged(table_claim(model, x, FIRST.expand(20, -1), domain, "linf", 0.104))
+    assert certified.tolist() == (a < 1e6 + 395).tolist() == (~evaded).tolist()
+
+
 def test_a_relation_with_a_missing_value_holds_nothing_back():
     features = Feature("a", "real", (0, 100)), Feature("b", "real", (0, 100), "stay", missing=True)
     domain = bench.TableDomain(features=features, stated=(read_relation("a <= b", features),))

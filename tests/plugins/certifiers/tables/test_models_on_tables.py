@@ -12,7 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, RobustScaler, StandardScaler
 from sklearn.svm import LinearSVC
 
 import bench
@@ -98,6 +98,29 @@ def test_in_l0_a_pipeline_is_certified_where_no_one_feature_evades():
     given = {"features": CARGO, "norm": "l0", "eps": 1, "certify": True}
     found = bench.evaluate(model, rows, y, **given, **FEEBLE).samples
     assert found.certified_to.notna().tolist() == holds.tolist() and holds.any()
+
+
+@pytest.mark.parametrize(
+    ("values", "entry"),
+    [
+        (np.linspace(51.4, 51.6, 64), {}),
+        (np.linspace(51.4, 51.6, 64, dtype=np.float32), {}),
+        (1_000_000 + 16 * np.arange(64), {"kind": "integer"}),
+        (1.7e9 + 1e5 * np.linspace(0, 1, 64), {}),
+        (np.linspace(0, 1, 64), {"bounds": [-1.23456789e9, 1.1e9], "may": "stay"}),
+    ],
+    ids=["latitudes", "in float32", "large whole numbers", "times", "outliers"],
+)
+def test_a_pipeline_meets_its_closed_form_where_float32_has_few_digits_to_spare(values, entry):
+    rows = pd.DataFrame({"a": values, "b": np.random.default_rng(0).uniform(0, 0.01, 64)})
+    model = make_pipeline(RobustScaler(), LogisticRegression())
+    y = model.fit(rows, np.arange(64) / 64 + 100 * rows.b > 1).predict(rows)
+    moves = 0.1 * (rows.max() - rows.min()) * ["may" not in entry, 1]
+    corners = [(rows + side * moves).clip(rows.min(), rows.max(), axis=1) for side in (-1, 1)]
+    holds = np.all([model.predict(corner) == y for corner in corners], 0)
+    given = {"features": {"features": {"a": entry}}, "norm": "linf", "eps": 0.1, "certify": True}
+    found = bench.evaluate(model, rows, y, **given, **FEEBLE).samples
+    assert found.certified_to.notna().tolist() == holds.tolist() and not holds.all()
 
 
 @pytest.mark.parametrize("odd", [False, True])

@@ -58,7 +58,7 @@ def bracket(model: str, norm: str, eps: float) -> tuple[float, float, float]:
 
     with TemporaryDirectory() as out, mock.patch.object(crown, "certify", timed):
         command = f"run --task adult --attack worst-case --certify --norm {norm} --eps {eps}"
-        flags = ["--model", model, "--workers", "1", "--out", out, *sys.argv[1:]]
+        flags = ["--model", model, "--out", out, *sys.argv[1:]]
         with redirect_stdout(sys.stderr):
             app([*command.split(), *flags], standalone_mode=False)
         found = bench.Result.load(out).samples

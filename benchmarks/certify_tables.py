@@ -1,6 +1,8 @@
 """The figures of "Certificates" in docs/tables.md. Times are the certifier's, in CPU time.
 
-BENCH_DATA=… python benchmarks/certify_tables.py [MORE FLAGS OF bench run]
+The attack gets a tenth of its effort, since the certifier finds the evasions that it leaves.
+
+    BENCH_DATA=… python benchmarks/certify_tables.py [MORE FLAGS OF bench run]
 """
 
 import os
@@ -58,7 +60,7 @@ def bracket(model: str, norm: str, eps: float) -> tuple[float, float, float]:
 
     with TemporaryDirectory() as out, mock.patch.object(crown, "certify", timed):
         command = f"run --task adult --attack worst-case --certify --norm {norm} --eps {eps}"
-        flags = ["--model", model, "--out", out, *sys.argv[1:]]
+        flags = ["--model", model, "--out", out, "--set", "worst-case.effort=0.1", *sys.argv[1:]]
         with redirect_stdout(sys.stderr):
             app([*command.split(), *flags], standalone_mode=False)
         found = bench.Result.load(out).samples

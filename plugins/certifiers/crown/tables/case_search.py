@@ -4,7 +4,7 @@ Each case is bounded as a convex region. That region also holds points that are 
 evasion in it may only show where the case has to be split.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -21,6 +21,8 @@ _COST_OF_A_CASE = 4
 """In branches, beside those that its bounds take."""
 _WITH_OPEN_CHOICES = 0.05
 """The share of the branches for a case with choices. Splitting those gains more than neurons."""
+_FEW_FEATURES, _BEFORE_HALVING = 4, 256
+"""Where so few features vary, halving one gains more than further branches on neurons."""
 _RETREATS = (1.0, 1 - 1e-4, 0.99, 0.7)
 """Shares of a move of the real features. The region is a little wider than the judge's ball."""
 
@@ -46,12 +48,12 @@ class CaseSearch:
             if branches <= 0:
                 return Finding(False, self._for_the_judge(suspect))
             region = CaseRegion(around, case)
-            given = _WITH_OPEN_CHOICES * branches if len(region.choosing) else branches
+            given = _branches_for(case, region, branches)
             found = self.decide(completed(region, around.domain, case), given)
             branches -= _COST_OF_A_CASE + given * found.spent
             if found.certified:
                 continue
-            parts: Iterable[Case] = ()
+            parts: list[Case] = []
             if found.evasion is not None:
                 suspect = found.evasion
                 values = around.domain.values(suspect[None])[0].clamp(case.low, case.high)
@@ -60,7 +62,10 @@ class CaseSearch:
                 parts = _by_relation(around, case, values)
                 parts = parts or self._by_choice(around, case, region)
                 parts = parts or _by_number(around, case, values)
-            if not (parts := list(parts or self._by_choice(around, case, region))):
+            parts = parts or self._by_choice(around, case, region)
+            if not parts and found.evasion is None and found.spent >= 1:
+                parts = _halves(around, case, case.low < case.high)
+            if not parts:
                 return Finding(False, self._for_the_judge(suspect))
             waiting += parts
         return Finding(True)
@@ -94,6 +99,12 @@ class CaseSearch:
         return list(around.split(case, feature, (low + high) / 2))
 
 
+def _branches_for(case: Case, region: CaseRegion, left: float) -> float:
+    if len(region.choosing):
+        return _WITH_OPEN_CHOICES * left
+    return min(left, _BEFORE_HALVING) if (case.low < case.high).sum() <= _FEW_FEATURES else left
+
+
 def _by_relation(around: Neighbourhood, case: Case, values: Tensor) -> list[Case]:
     """A case for each way to keep a clause that the values break, and that is not assumed yet."""
     relations = around.domain.relations
@@ -111,8 +122,12 @@ def _by_number(around: Neighbourhood, case: Case, values: Tensor) -> list[Case]:
     if fractions.any():
         feature = int(fractions.argmax())
         return list(around.split(case, feature, values[feature]))
-    involved = domain.relations.involved[domain.relations.broken(values)].any(0)
-    widths = (case.high - case.low) * involved / domain.spans
+    return _halves(around, case, domain.relations.involved[domain.relations.broken(values)].any(0))
+
+
+def _halves(around: Neighbourhood, case: Case, features: Tensor) -> list[Case]:
+    """Halves the widest of the marked features."""
+    widths = (case.high - case.low) * features / around.domain.spans
     if not widths.any():
         return []
     feature = int(widths.argmax())

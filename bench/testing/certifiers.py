@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from ..data.domain import Domain
 from ..data.split import Split
+from ..data.tabular.domain import TableDomain
+from ..data.tabular.feature import Feature
 from ..entry import Params
 from ..errors import BenchError, NotApplicable
 from ..model.classifier import Classifier
@@ -21,6 +23,7 @@ from ..search.judge.admission import admitted, radii_of
 from ..search.problem import Budget
 from ..threat.ball import Ball
 from ..threat.criterion import Criterion
+from ..threat.tabular.ball import TableBall
 from .attacks import BUILT_IN_NORMS
 from .toy import state_of
 
@@ -50,7 +53,8 @@ _ACCEPTED = "of which a margin rejects all but the nearest"
 _OWN_RADII = "within each sample's own radius"
 _SHIFTED = "within other bounds than [0, 1]"
 _TARGETED = "in a narrow band where the target is on top"
-_OF_THE_FLAGS = {"bounds": _SHIFTED, "target": _TARGETED}
+_IN_A_TABLE = "in a table, where ε is a share of a range wider than 1"
+_OF_THE_FLAGS = {"bounds": _SHIFTED, "features": _IN_A_TABLE, "target": _TARGETED}
 _SHIFT = 2.0
 _UNMOVED_BY_NOISE = (_Scene.kind, _HOOKED, _OWN_RADII, _SHIFTED)
 _SEEDS, _TOO_UNLIKELY = 12, 1e-4
@@ -107,6 +111,10 @@ def _check_scene(certifier: Certifier, params: Params, scene: _Scene, vote: Defe
     evasion = torch.full((len(rows), _INPUTS), _PLACE + shift)
     x = evasion - _DISTANCES[:, None] * torch.eye(_INPUTS)[0]
     ball = Ball.of(scene.norm, _EPS, Domain(((shift, 1 + shift),)))
+    if scene.kind == _IN_A_TABLE:
+        features = tuple(Feature(f"x{at}", "real", (-2, 2)) for at in range(_INPUTS))
+        ball = TableBall.around(ball, TableDomain(features=features))
+        x = evasion.lerp(x, features[0].span)
     if ball.counts:
         # All are one change from an evasion, so only a radius of 0 holds.
         ball = ball.within((_DISTANCES < _EPS).float())
@@ -136,10 +144,11 @@ def _check_scene(certifier: Certifier, params: Params, scene: _Scene, vote: Defe
 def _refuse_false_certificates(certifier: Certifier, whole: Claim, evasion: Tensor) -> None:
     ball, rows = whole.ball, torch.arange(len(whole.x))
     allowed = certifier.failure_probability(whole.params) if certifier.failure_probability else 0
-    seeds, distance = range(_SEEDS if allowed else 1), ball.length(evasion - whole.x)
+    evasion, origin = ball.origin_of(evasion), ball.origin_of(whole.x)
+    seeds, distance = range(_SEEDS if allowed else 1), ball.length(evasion - origin)
     failures = torch.zeros_like(rows)
     for claim in (replace(whole, seed=seed) for seed in seeds):
-        false = _run(certifier, claim, rows) & ball.contains(evasion, whole.x)
+        false = _run(certifier, claim, rows) & ball.contains(evasion, origin)
         if certifier.largest_radii:
             false |= radii_of(certifier.largest_radii, claim) > distance
         failures += false
@@ -184,7 +193,7 @@ def _run(certifier: Certifier, whole: Claim, rows: Tensor) -> Tensor:
     if getattr(certified, "dtype", None) != torch.bool or found.certified.shape != rows.shape:
         raise BenchError("it must return bench.Certificates, with one bool for each sample")
     if found.proposals is not None:
-        admitted(found.proposals, claim.x, claim.ball)
+        admitted(found.proposals, claim.ball.origin_of(claim.x), claim.ball)
     return found.certified
 
 

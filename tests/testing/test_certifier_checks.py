@@ -70,7 +70,7 @@ def test_a_cautious_certifier_passes_unless_it_proposes_inputs_outside_the_ball(
         (lambda claim: claim.x[:, 0].frac() + claim.reach.min() < 0.5, {}, "own radius: a false"),
         (lambda claim: far(claim) | (claim.x[:, 0] > 1), {"supports": ("bounds",)}, "other bounds"),
         (lambda claim: far(claim) | (claim.y.shape[1] > 2), {"supports": ("target",)}, "on top"),
-        (lambda claim: right_at(claim, [1]) & far(claim), {"supports": ("features",)}, "a table"),
+        (far, {"supports": ("features",)}, "in a table, .*a false certificate"),
         (lambda claim: claim.x[:, 0] < 0.45, {"norms": ("l0",)}, "in l0, .*a false certificate"),
     ],
 )

@@ -24,8 +24,8 @@ def certify_rows(
     """`decide` bounds the network on a convex region. Each sample gets that many `branches`."""
     assert isinstance(claim.ball, bench.TableBall)
     certified = claim.x.new_zeros(len(claim.x), dtype=torch.bool)
-    proposals, radii = claim.ball.origin_of(claim.x), torch.as_tensor(claim.ball.eps).cpu()
-    radii, reaches = radii.expand(len(claim.x)).tolist(), claim.reach.tolist()
+    proposals, reaches = claim.ball.origin_of(claim.x), claim.reach.tolist()
+    radii = torch.as_tensor(claim.ball.eps).expand(len(claim.x)).tolist()
 
     def on_region(evasions: Callable[[], Evasions], region: Region, given: float) -> Finding:
         return decide(claim, network, region, evasions(), given)  # it adds to their doubt

@@ -21,7 +21,7 @@ _COST_OF_A_CASE = 4
 """In branches, beside those that its bounds take."""
 _WITH_OPEN_CHOICES = 0.05
 """The share of the branches for a case with choices. Splitting those gains more than neurons."""
-_FEW_FEATURES, _BEFORE_HALVING = 4, 256
+_FEW_FEATURES, _BEFORE_HALVING = 4, 512
 """Where so few features vary, halving one gains more than further branches on neurons."""
 _RETREATS = (1.0, 1 - 1e-4, 0.99, 0.7)
 """Shares of a move of the real features. The region is a little wider than the judge's ball."""

@@ -24,11 +24,21 @@ import bench
 from bench_plugins.tasks.idx import read_idx
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from smoothed_models import COHEN, SIGMA, at_distances, claim_on, half_spaces, vote_on
+from linear_toys import distance_to_boundary, linear_problem
+from smoothed_models import (
+    COHEN,
+    SIGMA,
+    at_distances,
+    claim_on,
+    evaluate_smoothed,
+    half_spaces,
+    vote_on,
+    worst_case_at,
+)
 
 CNN = f"{Path(__file__).with_name('published.py')}:mnist_wong2020_fgsm"
 VOTE = "--defense", "smoothing", "--certify", "--overwrite", "--quiet"
-TRIALS = 20_000
+TRIALS = 10_000
 
 
 def linear() -> None:
@@ -44,6 +54,12 @@ def linear() -> None:
             false = int((radii > 1).sum())
             lines.append([alpha, distance / SIGMA, false, false / TRIALS, float(radii.median())])
     print(tabulate(lines, ["α", "distance / σ", "false", "share", "median radius / distance"]))
+
+    model, x, y = linear_problem(classes=2, shape=(100,), samples=2000)
+    distances = distance_to_boundary(model, x, y, "l2").numpy()
+    result = evaluate_smoothed(model, x, y, eps=SIGMA)
+    exact = worst_case_at(distances / SIGMA, distances / SIGMA - 1)
+    print(f"worst case: {result.summary.accuracy.iloc[-1]:.2f}; closed form: {exact:.2f}")
 
 
 def mnist(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy.special import ndtr
 from scipy.stats import binom
 from torch import nn
 
@@ -80,3 +81,10 @@ def chance_of_accepting(share, votes=(16, 32, 64, 128, 256), alpha=0.001):
         accepted += undecided[clear & (own > look / 2)].sum()
         undecided[clear] = 0
     return accepted
+
+
+def worst_case_at(clean, attacked):
+    """In percent, from each sample's distance to a plane in units of σ: clean, and at its least."""
+    right = [chance_of_accepting(share) for share in ndtr(clean)]
+    wrong = [chance_of_accepting(share) for share in ndtr(-attacked)]
+    return 100 * np.minimum(right, 1 - np.array(wrong)).mean()

@@ -64,7 +64,7 @@ def audit(settings: Settings, registry: Registry, dataset: Dataset) -> Audit:
 def _untested_choices(job: Job) -> list[str]:
     """A planted evasion needs no other route, so finding it says nothing of those that do."""
     if not any(attack.thorough for attack, _ in job.plugins.attacks):  # or it has looked
-        for system in job.systems.rows:
+        for system in (row for row in job.systems.rows if not row.info.is_vote):
             add_stand_ins(job.factory, system, ())
     return [
         f"{system.info.title} makes hard choices, which the audit did not test: it plants no "
@@ -100,6 +100,8 @@ def _planters(job: Job, system: System, eps: float) -> Iterator[tuple[int, Plant
     device, size = job.factory.device, system.batch_size
     if "batch-dependent" in system.info.findings:
         raise NotApplicable("its answer depends on the rest of the batch")
+    if system.info.is_vote:
+        raise NotApplicable("a vote averages a planted evasion away")
     with seeded(job.factory.seed):
         heads = heads_of(system, test[:2].inputs().to(device))
         answers = joined([system.answer(b.inputs().to(device), size) for b in test.batches(size)])

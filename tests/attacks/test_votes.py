@@ -1,11 +1,9 @@
 """`worst-case` on a vote, against the closed form for a linear model."""
 
-import numpy as np
 import pytest
 import torch
 from linear_toys import Function, codes, distance_to_boundary, figure, linear_problem
-from scipy.stats import norm as gaussian
-from smoothed_models import chance_of_accepting, evaluate_smoothed
+from smoothed_models import evaluate_smoothed, worst_case_at
 from torch import nn
 
 MODEL, X, Y = linear_problem(classes=2, shape=(24,), samples=30)
@@ -14,12 +12,9 @@ EPS = {"l2": 0.1, "linf": 0.025, "l1": 0.2}
 
 
 def exact(norm):
-    """The worst case: right when clean, and not wrong at the point furthest over the boundary."""
     clean = distance_to_boundary(MODEL, X, Y, "l2").numpy()
     attacked = clean * (1 - EPS[norm] / distance_to_boundary(MODEL, X, Y, norm).numpy())
-    right = [chance_of_accepting(gaussian.cdf(each / SIGMA)) for each in clean]
-    wrong = [chance_of_accepting(gaussian.cdf(-each / SIGMA)) for each in attacked]
-    return 100 * np.minimum(right, 1 - np.array(wrong)).mean()
+    return worst_case_at(clean / SIGMA, attacked / SIGMA)
 
 
 def worst_case(result):

@@ -6,6 +6,7 @@ import loans
 import pytest
 import torch
 from linear_toys import Function, distance_to_boundary, figure, linear_problem
+from plugin_command import bench_command
 from smoothed_models import SIGMA, at_distances, evaluate_smoothed, half_spaces
 from torch import nn
 
@@ -42,10 +43,20 @@ def test_a_certified_sample_on_which_the_vote_abstains_counts_only_when_it_answe
     assert 10 < lower <= clean < 70
 
 
-def test_tables_the_manifest_and_the_page_show_the_probability(certified):
-    from bench.cli.app import app
+def test_a_close_vote_is_not_evaded_by_asking_it_often():
+    """Each sample is certified, though its true class has only three votes in five."""
+    x, y = at_distances([0.25 * SIGMA] * 5 + [-1]), torch.tensor([0] * 5 + [1])
+    settings = {
+        "eps": 0.1 * SIGMA,
+        "bounds": (-1, 1),
+        "attack": "square,adaptive",
+        "budget": "quick",
+    }
+    assert evaluate_smoothed(half_spaces(), x, y, **settings).samples.evaded_at.isna().all()
 
-    app(["report", str(certified.folder)], standalone_mode=False)
+
+def test_tables_the_manifest_and_the_page_show_the_probability(certified):
+    assert bench_command("report", certified.folder).status == 0
     for name in ("table.md", "table.tex", "report.html"):
         text = " ".join((certified.folder / name).read_text().replace("&#39;", "'").split())
         assert SENTENCE in text, name
@@ -118,3 +129,26 @@ def test_a_table_is_refused():
     y = torch.arange(20) % 2
     with pytest.raises(bench.BenchError, match="no valid rows of a table"):
         evaluate_smoothed(loans.linear(), rows, y, features=loans.FEATURES, **QUICK)
+
+
+def test_a_floor_that_leans_on_the_certificate_names_its_probability(tmp_path):
+    evaluate_smoothed(after(torch.detach), X[:6], Y[:6], certify=True, out=tmp_path, **QUICK)
+    found = bench_command("check", tmp_path, "--floor", "10")
+    assert found.status == 0
+    assert "whatever the attacks missed, at a failure probability of 0.001" in found.out
+
+
+def test_a_baseline_passes_the_same_vote_and_tells_another_sigma_from_a_weaker_attack(
+    certified, tmp_path
+):
+    check = "check", certified.folder, "--baseline", (baseline := tmp_path / "baseline.json")
+    assert bench_command(*check, "--update").status == bench_command(*check).status == 0
+    baseline.write_text(baseline.read_text().replace('"sigma": 0.1', '"sigma": 0.2'))
+    assert "the defence gives other outputs" in bench_command(*check).out
+
+
+def test_an_audit_says_that_it_cannot_test_a_vote():
+    vote = "--defense", "smoothing", "--set", "smoothing.sigma=0.1"
+    model = "--model", "small", "--set", "small.steps=100"
+    found = bench_command("audit", *vote, *model, "--budget", "quick", "--samples", "3")
+    assert "a vote averages a planted evasion away" in " ".join(found.out.split())

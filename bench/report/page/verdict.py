@@ -165,7 +165,8 @@ def _context(best: Bounds, everything: list[Bounds], eps: float) -> list[str]:
         if before and row.defense != NO_DEFENSE:
             sentences.append(f"Before hardening it had {figures(before)}.")
         runs = best.entry.variant.runs
-        if len(runs) == 1 and (row.model, NO_DEFENSE) in others:  # it quotes that row's figure
+        quoted = row.model, manifest.hardening.get("defense", NO_DEFENSE)
+        if len(runs) == 1 and quoted in others:
             sentences.append(hardening_outcome(runs[0]).text)
     elif row.defense != NO_DEFENSE and (plain := others.get((row.model, NO_DEFENSE))):
         sentences.append(f"Without the defence it has {figures(plain)}.")

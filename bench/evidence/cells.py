@@ -82,7 +82,8 @@ class Cell:
 
 def chances_of(correct: np.ndarray, rejected: np.ndarray) -> dict[str, np.ndarray]:
     shares = {"correct": correct, "rejected": rejected, "evaded": 1 - correct - rejected}
-    return {name: share.round(12).clip(0, 1) for name, share in shares.items()}
+    # Rounding can leave −0, which a baseline would write with its sign.
+    return {name: abs(share.round(12).clip(0, 1)) for name, share in shares.items()}
 
 
 def certainly(outcome: np.ndarray) -> dict[str, np.ndarray]:

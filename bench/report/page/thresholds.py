@@ -31,9 +31,8 @@ def _rule(threshold: Threshold) -> str:
 def _rates(run: Run, row: RowInfo) -> str:
     rate = run.manifest.protocol["reject_rate"] if row.reject_rate is None else row.reject_rate
     shared = ", shared by its parts" if "+" in row.defense else ""
-    sentences = (
-        [f"Its reject rate is {100 * rate:g}%{shared}."] if row.defense != NO_DEFENSE else []
-    )
+    has_rate = row.defense != NO_DEFENSE and not row.is_vote
+    sentences = [f"Its reject rate is {100 * rate:g}%{shared}."] if has_rate else []
     if not math.isnan(rejected := run.clean_rejection(row)):
         sentences.append(f"It rejects {rejected:.1f}% of the clean test samples.")
     return " ".join(sentences)

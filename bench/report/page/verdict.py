@@ -162,10 +162,10 @@ def _context(best: Bounds, everything: list[Bounds], eps: float) -> list[str]:
 
     if manifest.hardening:
         before = others.get((manifest.hardening["before"], row.defense))
-        if before and row.defense != NO_DEFENSE:
+        quoted = row.model, manifest.hardening.get("defense", NO_DEFENSE)
+        if before and row.defense not in (NO_DEFENSE, quoted[1]):
             sentences.append(f"Before hardening it had {figures(before)}.")
         runs = best.entry.variant.runs
-        quoted = row.model, manifest.hardening.get("defense", NO_DEFENSE)
         if len(runs) == 1 and quoted in others:
             sentences.append(hardening_outcome(runs[0]).text)
     elif row.defense != NO_DEFENSE and (plain := others.get((row.model, NO_DEFENSE))):

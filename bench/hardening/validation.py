@@ -113,9 +113,11 @@ class Validation:
         dataset = replace(job.factory.dataset, test=self.samples, val=None, train=None)
         dataset = without_target_class(dataset, settings)
         factory = replace(job.factory, dataset=replace(dataset, test=dataset.test[:_ATTACKED]))
-        plugins, thorough = select_plugins(settings, factory.registry, dataset), not self.vote
+        plugins = select_plugins(settings, factory.registry, dataset)
         with full_precision(factory.device):
-            systems = fit_systems(factory, [model], plugins.defenses, [], False, thorough)
+            systems = fit_systems(
+                factory, [model], plugins.defenses, [], transfer=False, thorough=not self.vote
+            )
         return replace(
             job,
             factory=factory,

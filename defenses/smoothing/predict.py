@@ -46,9 +46,9 @@ class Smoothing(bench.Vote):
         rows, cast = torch.arange(len(x)), 0
         for look in self.looks:
             counts[rows] += self.count(x[rows.to(x.device)], look - cast, random)
-            votes[rows] = cast = look
-            margin[rows] = self._margin(counts[rows])
-            if len(rows := rows[margin[rows] > 0]) == 0:
+            votes[rows], margin[rows] = look, self._margin(counts[rows])
+            rows, cast = rows[margin[rows] > 0], look
+            if len(rows) == 0:
                 break
         scores = (counts + 0.5).log() - (votes - counts + 0.5).log()
         return bench.Output(scores.to(x.device), margin.to(x.device))

@@ -7,6 +7,7 @@ import pytest
 import torch
 from linear_toys import Function, distance_to_boundary, figure, linear_problem
 from plugin_command import bench_command
+from sklearn.tree import DecisionTreeClassifier
 from smoothed_models import SIGMA, at_distances, evaluate_smoothed, half_spaces
 from torch import nn
 
@@ -152,3 +153,11 @@ def test_an_audit_says_that_it_cannot_test_a_vote():
     model = "--model", "small", "--set", "small.steps=100"
     found = bench_command("audit", *vote, *model, "--budget", "quick", "--samples", "3")
     assert "a vote averages a planted evasion away" in " ".join(found.out.split())
+
+
+def test_what_is_proved_of_a_bare_tree_is_not_credited_to_its_vote():
+    tree = DecisionTreeClassifier(max_depth=2, random_state=0).fit(X.numpy(), Y.numpy())
+    result = evaluate_smoothed(tree, X[:8].numpy(), Y[:8].numpy(), eps=0.01, budget="quick")
+    proved = result.samples.groupby("defense").certified_to.count()
+    assert proved["none"] > 0 == proved["smoothing"]
+    assert [one.rows[0][1] for one in result.diagnostics if one.too_high] == ["smoothing"]

@@ -49,6 +49,7 @@ from .report.repeats import Repeats as Repeats
 from .report.result import Result as Result
 from .run.experiment_setup import ExperimentSetup as ExperimentSetup
 from .runtime.seeding import seeded as seeded
+from .search.claim import Activation as Activation
 from .search.claim import Certificates as Certificates
 from .search.claim import Claim as Claim
 from .search.exact_trees.solver import solve_trees as solve_trees

@@ -33,10 +33,14 @@ class ConfidenceMargin(nn.Module):
         others = (main - main.gather(1, answer)).scatter(1, answer, -torch.inf)
         return others.logsumexp(1) - self.threshold
 
+    def least_log_odds(self) -> float:
+        """Of an accepted answer among exclusive labels. With it, a certifier is exact."""
+        return -float(self.threshold)
+
     def least_margin(self, low: Tensor, high: Tensor) -> Tensor:
         """[B]: the lowest margin of any scores between `low` and `high` [B, labels].
 
-        A certifier uses this in place of `forward`. The bounds may be infinite.
+        A certifier uses this in a stack of defences. The bounds may be infinite.
         """
         low, high = self.labels.of_main(low), self.labels.of_main(high)
         if not self.labels.exclusive:

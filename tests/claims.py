@@ -1,4 +1,6 @@
-"""Claims for certifiers, and small random networks with every supported kind of layer."""
+"""Claims for certifiers, small random networks of all kinds of layer, and a grid as truth."""
+
+import functools
 
 import torch
 from torch import nn
@@ -6,7 +8,7 @@ from torch.nn import functional
 
 import bench
 from bench.search.problem import Budget
-from bench_plugins.certifiers import CrownParams
+from bench_plugins.certifiers import CROWN, CrownParams
 
 
 def labels_of(count, main=None, exclusive=True):
@@ -102,3 +104,42 @@ def random_network(body, outputs, seed, inputs=2, spread=3.0):
     last.weight.mul_(factor[:, None])
     last.bias.sub_(scores.mean(0)).mul_(factor)
     return bench.Classifier(nn.Sequential(features, last)).eval()
+
+
+GRID = torch.cartesian_prod(*[torch.linspace(0, 1, 161)] * 2)
+EPS = 0.12
+
+
+def evades(model, margin, labels, x, y):
+    scores = model(x)
+    wrong = labels.wrongness(scores, y.expand(len(x), -1)) >= 0
+    return wrong if margin is None else wrong & (margin(scores) <= 0)
+
+
+def answers(scores, labels):
+    if not labels.exclusive:
+        return (scores > 0).long()
+    best = torch.tensor(labels.main)[labels.of_main(scores).argmax(1)]
+    return nn.functional.one_hot(best, scores.shape[1])
+
+
+def hold_against_the_grid(model, labels, norm, margin=None, unknown=()):
+    """Each ball either just reaches the grid's nearest evasion, or stops well short of it."""
+    x = GRID[torch.randperm(len(GRID), generator=torch.Generator().manual_seed(0))[:40]]
+    y = answers(model(x), labels)
+    y[:, list(unknown)] = -1
+    bad = functools.cache(lambda row: GRID[evades(model, margin, labels, GRID, torch.tensor(row))])
+    ball, held = bench.Ball.of(norm, 1.0), 0
+    for one, truth in zip(x.split(1), y.split(1), strict=True):
+        distances = ball.length(bad(tuple(truth[0].tolist())) - one)
+        nearest = float(distances.min()) if len(distances) else 0
+        if nearest < EPS or held == 2:
+            continue
+        held += 1
+        reaching = claim_of(model, one, truth, labels, norm, nearest, margin, branches=300)
+        found = CROWN.run(reaching)
+        assert not found.certified
+        assert reaching.ball.contains(found.proposals, one)
+        short = claim_of(model, one, truth, labels, norm, nearest - 0.03, margin)
+        assert CROWN.run(short).certified
+    assert held

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from ..search.claim import Activation
     from ..search.problem import Search
     from .entries import Attack, Certifier, Defense, Experiment, Loader, Model, Norm, Task
 
@@ -31,6 +32,11 @@ def register_searches() -> "Iterable[Search]":
 @hookspec
 def register_certifiers() -> "Iterable[Certifier]":
     """The certifiers that this plugin adds to `--certify`."""
+
+
+@hookspec
+def register_activations() -> "Iterable[Activation]":
+    """The elementwise operations that this plugin lets `--certify` bound."""
 
 
 @hookspec

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from ..entry import Entry, Params
 from ..errors import BenchError, describe, suggest
+from ..search.claim import Activation
 from ..search.problem import Search
 from . import hooks
 from .entries import Attack, Certifier, Defense, Experiment, Loader, Model, Norm, Task
@@ -95,6 +96,7 @@ class Registry:
         self.attacks = self._catalog("register_attacks", "attack", Attack)
         self.searches = self._catalog("register_searches", "search", Search)
         self.certifiers = self._catalog("register_certifiers", "certifier", Certifier)
+        self.activations = self._catalog("register_activations", "activation", Activation)
         self.defenses = self._catalog("register_defenses", "defence", Defense)
         self.models = self._catalog("register_models", "model", Model)
         self.loaders = self._catalog("register_loaders", "loader", Loader)

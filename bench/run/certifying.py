@@ -10,7 +10,7 @@ from torch import Tensor
 from ..errors import NotApplicable, describe
 from ..evidence.manifest import NO_DEFENSE
 from ..plugin.entries import Certifier
-from ..search.claim import Claim
+from ..search.claim import Activation, Claim
 from ..search.judge.admission import certificates_of, radii_of
 from ..search.problem import Budget
 from ..system.system import System
@@ -23,7 +23,12 @@ _SHARE_OF_THE_BRANCHES = 1 / 16
 
 
 def certify(
-    certifier: Certifier, attempt: Attempt, system: System, budget: Budget, seed: int
+    certifier: Certifier,
+    attempt: Attempt,
+    system: System,
+    budget: Budget,
+    seed: int,
+    activations: tuple[Activation, ...],
 ) -> tuple[Columns, Examples]:
     shard, judge, started = attempt.shard, attempt.judge, time.perf_counter()
     claim = Claim(
@@ -37,6 +42,7 @@ def certify(
         params=shard.params,
         seed=seed,
         batch_size=judge.batch_size,
+        activations=activations,
         trees=system.judged_trees,
     )
     try:

@@ -130,6 +130,9 @@ def _fingerprints(job: Job) -> dict[str, str]:
     for certifier, params in plugins.certifiers:
         hashes[f"certifier {certifier.name}"] = _fingerprint(certifier, params)
     if plugins.certifiers:
+        for one in factory.registry.activations:
+            stated = code_digest(one.inflections) if callable(one.inflections) else one.inflections
+            hashes[f"activation {one.name}"] = digest(one.version, stated, one.saturates)
         x = factory.dataset.test[:1].inputs().to(factory.device)
         # A vote's graph is its model's, many times over, and that has a row of its own.
         traced = (row for row in job.systems.rows if not row.info.is_vote)

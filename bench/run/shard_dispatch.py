@@ -107,6 +107,7 @@ def shard_runner_for(settings: Settings, job: Job, stored: bool = True) -> Shard
         keep_adversarial=settings.keep_adversarial,
         most_perturbation_bytes=inf if settings.export or settings.keep_adversarial else unasked,
         device=job.factory.device,
+        activations=tuple(job.factory.registry.activations),
         surrogates={
             model: [one.name for one in its] for model, its in job.systems.surrogates.items()
         },

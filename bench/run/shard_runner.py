@@ -21,6 +21,7 @@ from ..plugin.entries import Attack, Certifier
 from ..runtime.memory import halving_until_it_fits, is_out_of_memory
 from ..runtime.precision import full_precision
 from ..runtime.seeding import seeded
+from ..search.claim import Activation
 from ..search.judge.confirmation import run_confirmed
 from ..search.judge.ruling import Judge, Judged
 from ..search.ledger import Ledger
@@ -66,6 +67,7 @@ class ShardRunner:
     most_perturbation_bytes: float
     """A shard whose perturbations take more keeps none of them."""
     device: torch.device
+    activations: tuple[Activation, ...] = ()
     surrogates: dict[str, list[str]] = field(default_factory=dict)
     """The names of each model's."""
     _targets: Targets = field(default_factory=Targets)
@@ -145,7 +147,7 @@ class ShardRunner:
             with seeded(_seed(self.seed, shard.seed_name, shard.start)):
                 if isinstance(shard.attack, Certifier):
                     columns, examples = certify(
-                        shard.attack, attempt, source, self.budget, self.seed
+                        shard.attack, attempt, source, self.budget, self.seed, self.activations
                     )
                     return [(shard.source, columns)], examples, attempt.perturbations
                 if shard.attack is not None and shard.eps > 0:

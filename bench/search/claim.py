@@ -1,6 +1,6 @@
 """What the host hands to a certifier, and what it gets back. These may gain fields."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..entry import Entry
 from ..threat.ball import Ball
 from ..threat.criterion import Criterion
 from .problem import Budget
@@ -47,6 +48,23 @@ def as_shipped() -> Iterator[None]:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Activation(Entry):
+    """An elementwise operation that a certifier may bound. Its name is torch's, such as "mish"."""
+
+    inflections: tuple[float, ...] | Callable[..., tuple[float, ...] | None]
+    """It is continuous, and convex or concave between these points.
+
+    A function gets the operation's other arguments, and returns None for those that it declines.
+    """
+    saturates: bool = False
+    """Whether float32 stays within a millionth of it however large its argument is, as for tanh."""
+
+    def __post_init__(self) -> None:
+        if not callable(self.inflections):
+            object.__setattr__(self, "inflections", tuple(map(float, self.inflections)))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Claim:
     """That every input of the domain within `reach` of each sample is right or rejected."""
 
@@ -65,6 +83,8 @@ class Claim:
     """The run's, for a certifier that draws."""
     batch_size: int = 32
     """The judge runs the model on batches of any size up to this."""
+    activations: tuple[Activation, ...] = ()
+    """Those that plugins have registered."""
     trees: Trees | None = None
     """Those that `model` is made of, if it is the user's model itself and not a defence."""
 

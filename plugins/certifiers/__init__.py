@@ -45,7 +45,7 @@ def _is_for_crown(model: "nn.Module", trees: "bench.Trees | None") -> bool:
 
 CROWN = bench.Certifier(
     name="crown",
-    summary="Linear bounds with optimised slopes, then branch and bound (α,β-CROWN)",
+    summary="Linear bounds with optimised slopes and cuts, then branch and bound (α,β-CROWN)",
     params=CrownParams,
     run=_run,
     takes=_takes,

@@ -6,8 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from .neuron_bounds import Bounded
-from .relaxation import Lines, initial_alpha
+from .tightening import implied
+from .zonotope import Zonotope
 
 _ROUNDING = 1e-9
 
@@ -22,23 +22,16 @@ class Branches:
     low: Tensor
     high: Tensor
     ceilings: Tensor
-    alpha_beta: Tensor
     mixture: Tensor
     """A weight on each face. A branch is proved once the weighted faces exceed their ceilings."""
-    weights: Tensor
-    """The ReLUs' coefficients in the last bound."""
+    tangent: Tensor
+    """The normal of a face that each branch chooses for itself, if the evasions have one."""
+    variables: Tensor
+    """The dual's. They and the next two come from the last optimisation."""
     point: Tensor
-    """About the relaxed problem's optimum: a mean, since one bound's minimiser is only a corner."""
+    weight: Tensor
     step_scale: Tensor
     """Scales the step size. It decays while a branch that cannot be split is reoptimised."""
-
-    @classmethod
-    def roots(cls, known: Bounded, ceilings: Tensor) -> Self:
-        low, high = known.low.expand(len(ceilings), -1), known.high.expand(len(ceilings), -1)
-        lead = ceilings.isfinite() & (ceilings.isfinite().cumsum(1) == 1)
-        alpha_beta = initial_alpha(low, high).float()
-        point, step_scale = torch.zeros(len(low), known.network.inputs), torch.ones(len(low), 1)
-        return cls(low, high, ceilings, alpha_beta, lead.float(), 0 * alpha_beta, point, step_scale)
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:
@@ -50,33 +43,24 @@ class Branches:
     def __getitem__(self, indices: Tensor | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[indices] for field in fields(self)))
 
-    def within(self, low: Tensor, high: Tensor) -> Self:
-        """Narrows the bounds. A newly stable neuron's β starts where it keeps its old line."""
-        was_unstable, pull = (self.low < 0) & (self.high > 0), self.weights.relu()
-        alpha_beta = torch.where(
-            was_unstable & (high <= 0), pull * self.alpha_beta, self.alpha_beta
-        )
-        alpha_beta = torch.where(
-            was_unstable & (low >= 0), pull * (1 - self.alpha_beta), alpha_beta
-        )
-        return replace(self, low=low, high=high, alpha_beta=alpha_beta)
-
     def possible(self) -> Self:
         """The feasible branches, in which no neuron's bounds have crossed."""
         return self[~(self.low > self.high + _ROUNDING * (1 + self.high.abs())).any(1)]
 
-    def settled(self) -> Tensor:
-        """[N]: whether every neuron is stable."""
-        return ~((self.low < 0) & (self.high > 0)).any(1)
-
-    def split(self) -> Self:
-        """Both signs of the neuron whose chord costs the bound most (BaBSR, Bunel et al. 2020)."""
-        splits = ~self.settled()
+    def split(self, zonotope: Zonotope, tightens: bool) -> Self:
+        """Both parts of the range of the neuron whose relaxation costs the bound most."""
+        envelope = zonotope.envelope(self.low, self.high)
+        unstable = envelope.unstable
+        splits = unstable.any(1)
         leaves = replace(self, step_scale=0.8 * self.step_scale)[~splits]
         if not splits.any():
             return leaves
-        harm = (1e-9 - self.weights.clamp_max(0)) * Lines.between(self.low, self.high).offset
-        parents, chosen = self[splits], harm[splits].argmax(1, keepdim=True)
-        on = parents.within(parents.low.scatter(1, chosen, 0), parents.high)
-        off = parents.within(parents.low, parents.high.scatter(1, chosen, 0))
-        return self.joined(leaves, on, off)
+        harm = envelope.harm(self.weight.double()).nan_to_num() + 1e-9 * envelope.band.spread
+        parents, chosen = self[splits], harm.masked_fill(~unstable, -1)[splits].argmax(1, True)
+        cut = envelope.split_point[splits].gather(1, chosen)
+        low = torch.cat([parents.low.scatter(1, chosen, cut), parents.low])
+        high = torch.cat([parents.high, parents.high.scatter(1, chosen, cut)])
+        if tightens:
+            low, high = implied(zonotope, low, high, chosen.repeat(2, 1))
+        children = replace(self.joined(parents, parents), low=low, high=high)
+        return self.joined(leaves, children.possible())

@@ -1,24 +1,26 @@
 """Certifies each sample by itself, with cheap bounds first."""
 
+from functools import partial
+
 import torch
 
 import bench
 
 from .accepted_boxes import Accepted
-from .branch_and_bound import BranchAndBound, Finding
-from .evasion_polytopes import Evasions
-from .margin_bound import LeastMargin, has_bound
+from .branch_and_bound import BRANCH_COST, BranchAndBound, Finding
+from .confident_evasions import ConfidentEvasions
+from .evasion_polytopes import Evasions, EvasionsOf
+from .folding import folded, is_foldable, narrowing_costs
+from .margin_bound import LeastMargin, least_log_odds, states
 from .network import Network
-from .neuron_bounds import bounded, folded, refine_bounds
+from .neuron_bounds import bounded, lower_bounds
 from .regions import Region, regions_of
-from .relaxation import Relaxation, initial_alpha
 from .tables.certify import certify_rows
 from .trace_check import translation_error
 from .tracing import trace_network
 
-# A branch of a dearer network counts as several.
-_BRANCH_COST = 50_000
-_SLOPE_STEPS = 5
+_WORTH_A_TRY_WITHOUT = 5e9
+"""Where narrowing takes more multiplications, the roots are first bounded without it."""
 _WEAKEST_LEADS = 4
 """How many of the smallest margins' minimisers are used to compare model and network."""
 
@@ -28,29 +30,33 @@ def certify(claim: bench.Claim) -> bench.Certificates:
     certified, proposals = claim.x.new_zeros(len(claim.x), dtype=torch.bool), claim.x.clone()
     if not len(claim.x):
         return bench.Certificates(certified, proposals)
-    network, accepted = _network_and_boxes(claim)
+    network, evasions_of = _network_and_evasions(claim)
     branches = claim.budget.branches * claim.params.effort
     if isinstance(claim.ball, bench.TableBall):
-        return certify_rows(claim, network, accepted, _decide, branches)
+        return certify_rows(claim, network, evasions_of, _decide, branches)
     for row, (region, y) in enumerate(zip(regions_of(claim), claim.y.cpu(), strict=True)):
-        evasions = Evasions(claim.labels, y, network.run(region.centre[None])[0], accepted)
+        evasions = evasions_of(y, network.run(region.centre[None])[0])
         certified[row], evasion, _ = _decide(claim, network, region, evasions, branches)
         if evasion is not None:
             proposals[row] = evasion.view_as(proposals[row])
     return bench.Certificates(certified, claim.ball.project(proposals, claim.x))
 
 
-def _network_and_boxes(claim: bench.Claim) -> tuple[Network, Accepted | None]:
-    """Traces the network. A margin that cannot be traced is bounded by its `least_margin`."""
+def _network_and_evasions(claim: bench.Claim) -> tuple[Network, EvasionsOf]:
+    """Traces the network. A margin that cannot be traced may state bounds on itself."""
+    labels, margin = claim.labels, claim.margin
+    if (log_odds := least_log_odds(claim)) is not None:
+        network = trace_network(claim, with_margin=False)
+        return network, partial(ConfidentEvasions, labels, log_odds=log_odds)
     try:
-        return trace_network(claim, with_margin=True), None
+        return trace_network(claim, with_margin=True), partial(Evasions, labels)
     except bench.NotApplicable:
         # Scores that are right everywhere are safe, whatever is rejected.
         network = trace_network(claim, with_margin=False)
-    if claim.margin is None or not has_bound(claim.margin):
-        return network, None
-    least = LeastMargin(claim.margin, claim.y.shape[1], claim.x.device)
-    return network, Accepted(least, claim.y.shape[1])
+    if margin is None or not states(margin, "least_margin"):
+        return network, partial(Evasions, labels)
+    least = LeastMargin(margin, claim.y.shape[1], claim.x.device)
+    return network, partial(Evasions, labels, accepted=Accepted(least, claim.y.shape[1]))
 
 
 def _decide(
@@ -61,15 +67,29 @@ def _decide(
     known = bounded(network, region)
     if known is None:
         return Finding(False)
-    relaxation = Relaxation(known.network, region, known.low, known.high)
-    leads, least = relaxation.bound(evasions.leads, initial_alpha(known.low, known.high))
+    leads, least = lower_bounds(known, region, evasions.leads)
     worst = least.point[leads.argsort()[:_WEAKEST_LEADS]]
     evasions.doubt += translation_error(claim, network, region, evasions.faces, worst)
-    ceilings = evasions.ceilings(safe=leads > evasions.doubt[: len(leads)])
-    if not len(ceilings):
+    roots = evasions.roots(safe=leads > evasions.doubt[: len(leads)])
+    if not len(roots[0]):
         return Finding(True)
-    small = folded(known, 2 * network.cost)
-    if small is not None:
-        small = folded(refine_bounds(small, region, _SLOPE_STEPS), torch.inf)
-    search = BranchAndBound(small or known, region, evasions, is_folded=small is not None)
-    return search.run(ceilings, branches / max(1, search.known.network.cost / _BRANCH_COST))
+    if not is_foldable(known):
+        return Finding(False)
+    narrowed = _affordable(narrowing_costs(known), branches * BRANCH_COST)
+    if sum(narrowed.values()) > _WORTH_A_TRY_WITHOUT:
+        search = BranchAndBound(folded(known, region), evasions)
+        left, evasion = search.first_round(search.roots(*roots))
+        if evasion is not None or not len(left):
+            return Finding(evasion is None, evasion)
+        roots = left.ceilings, left.mixture, left.tangent
+    search = BranchAndBound(folded(known, region, narrowed), evasions)
+    return search.run(search.roots(*roots), branches)
+
+
+def _affordable(costs: list[int], most: float) -> dict[int, int]:
+    """The layers to narrow, and their costs. The last ones gain most for theirs."""
+    chosen: dict[int, int] = {}
+    for index, cost in reversed(list(enumerate(costs))):
+        if sum(chosen.values()) + cost <= most:
+            chosen[index] = cost
+    return chosen

@@ -1,5 +1,7 @@
 """The outputs that would evade for one sample, as polytopes: faces·outputs ≤ ceilings."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -21,7 +23,12 @@ class Evasions:
     """
 
     def __init__(
-        self, labels: bench.Criterion, y: Tensor, clean: Tensor, accepted: Accepted | None
+        self,
+        labels: bench.Criterion,
+        y: Tensor,
+        clean: Tensor,
+        accepted: Accepted | None = None,
+        on_each_score: bool = False,
     ) -> None:
         self._labels, self._y, self.accepted = labels, y, accepted
         outputs = torch.eye(len(clean), dtype=torch.float64)
@@ -39,13 +46,42 @@ class Evasions:
                 torch.tensor(labels.main)[possible].tolist(),
             )
             self._ways = torch.arange(len(self.leads))[:, None]
-        rest = outputs[len(y) :] if accepted is None else torch.cat([outputs, -outputs])
+        boxed = on_each_score or accepted is not None
+        rest = torch.cat([outputs, -outputs]) if boxed else outputs[len(y) :]
         self.faces = torch.cat([self.leads, rest])
         self.doubt = _RELATIVE_DOUBT * (self.faces.abs() @ clean.abs()) + _ABSOLUTE_DOUBT
 
-    def ceilings(self, safe: Tensor) -> Tensor:
+    def roots(self, safe: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The first branches' `ceilings`, `mixture` and `tangent`, given the safe leads."""
+        ceilings = self._ceilings(safe)
+        first_lead = ceilings.isfinite() & (ceilings.isfinite().cumsum(1) == 1)
+        return ceilings, first_lead.float(), torch.zeros(len(ceilings), 0)
+
+    def present(self, ceilings: Tensor) -> Tensor:
+        """1 for the faces that each branch has, else 0."""
+        return ceilings.isfinite().float()
+
+    def normal(self, mixture: Tensor, tangent: Tensor) -> Tensor:
+        """[N, outputs]: each branch's weighted faces as one. An evasion is under its `ceiling`."""
+        return mixture @ self.faces.to(mixture)
+
+    def ceiling(self, ceilings: Tensor, mixture: Tensor, tangent: Tensor) -> Tensor:
+        return torch.where(mixture == 0, 0, mixture * (ceilings + self.doubt)).sum(1)
+
+    def excess(self, outputs: Tensor, ceilings: Tensor, tangent: Tensor) -> Tensor:
+        """How far the outputs are above each face."""
+        return outputs @ self.faces.T.to(outputs) - ceilings
+
+    def turned(self, tangent: Tensor, outputs: Tensor, share: Tensor | float) -> Tensor:
+        """The tangent, moved that share of the way to one that parts the outputs from evasions."""
+        return tangent
+
+    def _possible(self, safe: Tensor) -> Tensor:
+        return ~safe[self._ways].any(1)
+
+    def _ceilings(self, safe: Tensor) -> Tensor:
         """[polytopes, faces], less those with a lead that is `safe` and those always rejected."""
-        count, possible = len(self.leads), ~safe[self._ways].any(1)
+        count, possible = len(self.leads), self._possible(safe)
         found = self.faces.new_zeros(len(self._ways), len(self.faces))
         found[:, :count] = torch.inf
         found.scatter_(1, self._ways, 0)
@@ -72,3 +108,7 @@ class Evasions:
         if self.accepted is not None and (wrong := wrongness >= 0).any():
             wrongness[wrong] = wrongness[wrong].minimum(-self.accepted.margin(rest[wrong]))
         return wrongness.minimum(-rest[:, 0]) if rest.shape[1] == 1 else wrongness
+
+
+EvasionsOf = Callable[[Tensor, Tensor], Evasions]
+"""From one sample's labels and its clean outputs."""

@@ -9,6 +9,8 @@ from torch import Tensor
 
 import bench
 
+from .activations.envelope import Activation
+from .activations.relu import RELU
 from .linear_maps import Map, Selection
 from .network import Layer, Network, Term
 from .rounding import LARGEST, Rounding, sizes
@@ -32,8 +34,8 @@ class Affine:
         """The value with `steps` more float32 roundings counted in its error."""
         return replace(self, rounding=self.rounding.after(steps))
 
-    def layer(self, leak: float = 1.0) -> Layer:
-        return Layer(self.terms, self.bias, leak, self.rounding)
+    def layer(self, activation: Activation | None = None, leak: Tensor | None = None) -> Layer:
+        return Layer(self.terms, self.bias, activation, leak, self.rounding)
 
 
 Operand = Affine | Tensor | float
@@ -47,25 +49,44 @@ class Builder:
         self.input = self._newest(shape)
 
     def network(self, output: Affine) -> Network:
-        return Network(len(self.input.bias), (*self.layers, output.layer()))
+        """Without the layers that the output does not use."""
+        layers, used = [*self.layers, output.layer()], {0, len(self.layers) + 1}
+        for source, layer in reversed(list(enumerate(layers, 1))):
+            if source in used:
+                used.update(term.source for term in layer.terms)
+        place = {source: at for at, source in enumerate(sorted(used))}
+        kept = (
+            replace(layer, terms=tuple(Term(place[source], maps) for source, maps in layer.terms))
+            for source, layer in enumerate(layers, 1)
+            if source in used
+        )
+        return Network(len(self.input.bias), tuple(kept))
 
-    def bent(self, value: Affine, leak: float) -> Affine:
-        """Applies a leaky ReLU, which ends a layer."""
-        sizes(torch.tensor(leak, dtype=torch.float64))
-        self.layers.append(value.layer(float(leak)))
+    def bent(self, value: Affine, leak: Tensor | float) -> Affine:
+        """Applies a leaky ReLU. `leak` is broadcast to the value's shape."""
+        leaks = torch.as_tensor(leak, dtype=torch.float64).expand(value.shape).flatten()
+        if not sizes(leaks).any():
+            return self.activated(value, RELU)
+        result = self.activated(value, RELU, leaks)
+        return result if (leaks == -1).all() else result.rounded(2)
+
+    def activated(
+        self, value: Affine, activation: Activation | None, leak: Tensor | None = None
+    ) -> Affine:
+        """Ends a layer."""
+        self.layers.append(value.layer(activation, leak))
         network = Network(len(self.input.bias), tuple(self.layers))
         if network.bounding_cost > MOST_WORK:
             raise bench.NotApplicable(
                 f"the model is too large: bounding its first {sum(network.widths):,} neurons "
                 f"takes over {MOST_WORK:.0e} multiplications for each sample"
             )
-        result = self._newest(value.shape)
-        return result if leak in (-1, 0, 1) else result.rounded(2)
+        return self._newest(value.shape)
 
     def stored(self, value: Affine) -> Affine:
         """The same value as a layer's output, so that it is computed only once."""
         plain = len(value.terms) == 1 and not value.terms[0].maps
-        return value if plain else self.bent(value, 1.0)
+        return value if plain else self.activated(value, None)
 
     def mapped(self, value: Affine, linear: Map, shape: Sequence[int]) -> Affine:
         value = self.stored(value) if len(value.terms) > 1 else value

@@ -1,4 +1,6 @@
-"""Calls a rejector's own `least_margin` bound, and spot-checks it against its `forward`."""
+"""Calls the bounds that a rejector's margin states, and spot-checks them against its `forward`."""
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -12,18 +14,41 @@ _FAR = 30.0
 """An infinite box is tried this far out, where a sigmoid has long saturated."""
 
 
-def has_bound(margin: nn.Module) -> bool:
-    """Whether the margin has a `least_margin` that belongs to the `forward` that will run."""
-    if not {"forward", "least_margin"} <= vars(type(margin)).keys():
+def states(margin: nn.Module, bound: str) -> bool:
+    """Whether the margin has a method of that name that belongs to the `forward` that will run."""
+    if not {"forward", bound} <= vars(type(margin)).keys():
         return False
     changed = (
-        {"forward", "least_margin"} & vars(margin).keys(),
+        {"forward", bound} & vars(margin).keys(),
         type(margin).__call__ is not nn.Module.__call__,
         nn.modules.module._global_forward_hooks,
         nn.modules.module._global_forward_pre_hooks,
         *(part._forward_hooks or part._forward_pre_hooks for part in margin.modules()),
     )
     return not any(changed)
+
+
+def least_log_odds(claim: bench.Claim) -> float | None:
+    """Of any answer that the margin accepts, if it says so and the main labels are exclusive."""
+    margin, main = claim.margin, list(claim.labels.main)
+    if margin is None or not claim.labels.exclusive or not states(margin, "least_log_odds"):
+        return None
+    stated = margin.least_log_odds()  # type: ignore[operator]
+    if stated is None or not math.isfinite(stated):
+        return None
+    # Scores of all sizes, in which one class is a little less likely than that.
+    generator = torch.Generator().manual_seed(0)
+    scores = _scores(claim.y.shape[1], generator)
+    answer = torch.tensor(main)[torch.arange(len(scores)) % len(main), None]
+    others = scores.scatter(1, answer, -torch.inf)[:, main].logsumexp(1, keepdim=True)
+    scores = scores.scatter(1, answer, others + stated - _TOLERANCE * (1 + abs(stated)))
+    wins = scores[:, main].amax(1) == scores.gather(1, answer)[:, 0]
+    if (margin(scores.float().to(claim.x.device)).cpu() <= 0)[wins].any():
+        raise bench.NotApplicable(
+            f"the margin's least_log_odds is no lower bound: it gives {stated:.4g}, and forward "
+            "accepts an answer with less. Mend it, or remove it"
+        )
+    return float(stated)
 
 
 class LeastMargin:
@@ -33,7 +58,7 @@ class LeastMargin:
         self._margin, self._device = margin, device
         self._generator = torch.Generator().manual_seed(0)
         # Single points, and boxes of all widths, for scores of all sizes.
-        middles, radii = self._scores(labels), self._scores(labels).abs()
+        middles, radii = _scores(labels, self._generator), _scores(labels, self._generator).abs()
         for radius in (0 * radii, radii / 10, radii, radii.where(radii < 1, torch.inf)):
             low, high = middles - radius, middles + radius
             self._check(low, high, self._least(low, high))
@@ -68,6 +93,7 @@ class LeastMargin:
                 f"in which forward gives {margins[row]:.4g}. Mend it, or remove it"
             )
 
-    def _scores(self, labels: int) -> Tensor:
-        sizes = torch.logspace(-1, 1.5, _TRIAL_BOXES, dtype=torch.float64)[:, None]
-        return sizes * torch.randn(_TRIAL_BOXES, labels, generator=self._generator)
+
+def _scores(labels: int, generator: torch.Generator) -> Tensor:
+    sizes = torch.logspace(-1, 1.5, _TRIAL_BOXES, dtype=torch.float64)[:, None]
+    return sizes * torch.randn(_TRIAL_BOXES, labels, generator=generator)

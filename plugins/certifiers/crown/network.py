@@ -1,4 +1,4 @@
-"""A piecewise-linear network as layers of one kind, which can be run forwards and backwards."""
+"""A network as layers of one kind, which can be run forwards and backwards."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,13 +7,13 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.nn.functional import leaky_relu
 
+from .activations.envelope import Activation
 from .linear_maps import Map
 from .rounding import Rounding
 
 Through = Callable[[int, Tensor], Tensor]
-"""Replaces the activation of the layer with that index."""
+"""For the layer with that index: from coefficients on its activation to coefficients on its z."""
 
 
 class Term(NamedTuple):
@@ -34,19 +34,21 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """z = bias + Σ terms ± error, and then z where z > 0 and `leak`·z elsewhere."""
+    """z = bias + Σ terms ± error, and then leak·z + (1 − leak)·activation(z), if there is one."""
 
     terms: tuple[Term, ...]
     bias: Tensor
-    leak: float = 1.0
+    activation: Activation | None = None
+    leak: Tensor | None = None
+    """[values], for a ReLU alone."""
     rounding: Rounding | None = None
     error: Tensor | None = None
     """How far `rounding` can move each z, once a sample's region is known."""
 
     @property
     def neurons(self) -> int:
-        """How many of its values pass through a ReLU."""
-        return 0 if self.leak == 1 else len(self.bias)
+        """How many of its values pass through an activation."""
+        return 0 if self.activation is None else len(self.bias)
 
     @property
     def cost(self) -> int:
@@ -59,9 +61,14 @@ class Layer:
             z = z + term.apply(values[term.source])
         return z
 
+    def activated(self, z: Tensor) -> Tensor:
+        if self.activation is None:
+            return z
+        return self.activation(z) if self.leak is None else self.activation(z).lerp(z, self.leak)
+
     def changed(self, change: Callable[[Tensor], Tensor]) -> "Layer":
         terms = (Term(s, tuple(m.changed(change) for m in maps)) for s, maps in self.terms)
-        return Layer(tuple(terms), change(self.bias), self.leak)
+        return Layer(tuple(terms), change(self.bias))
 
 
 class LinearBound(NamedTuple):
@@ -83,56 +90,46 @@ class Network:
     def widths(self) -> list[int]:
         return [layer.neurons for layer in self.layers]
 
-    @cached_property
-    def cost(self) -> int:
-        """The work of one pass, in multiplications. A value costs as much as a hundred of them."""
-        return 100 * self.inputs + sum(layer.cost + 100 * len(layer.bias) for layer in self.layers)
-
     @property
     def bounding_cost(self) -> int:
-        """The work of one pass from each neuron back to the input."""
+        """The work of one pass from each neuron back to the input, in multiplications.
+
+        A value costs as much as a hundred of them.
+        """
         costs = accumulate(layer.cost + 100 * len(layer.bias) for layer in self.layers)
         return sum(
             n * (cost + 100 * self.inputs) for n, cost in zip(self.widths, costs, strict=True)
         )
 
     @cached_property
-    def single(self) -> "Network":
-        """A copy in float32 and without errors, which only guides the search."""
-        return self._changed(Tensor.float)
-
-    @cached_property
     def absolute(self) -> "Network":
         """A copy without signs or biases, whose layers carry the radii of intervals."""
-        layers = self._changed(Tensor.abs).layers
+        layers = (layer.changed(Tensor.abs) for layer in self.layers)
         return Network(self.inputs, tuple(replace(one, bias=0 * one.bias) for one in layers))
 
     def up_to(self, index: int) -> "Network":
         """The network whose outputs are that layer's values before the activation."""
-        return Network(self.inputs, (*self.layers[:index], replace(self.layers[index], leak=1.0)))
+        last = replace(self.layers[index], activation=None, leak=None)
+        return Network(self.inputs, (*self.layers[:index], last))
 
     def run(self, x: Tensor) -> Tensor:
-        return self.push(x, lambda index, z: leaky_relu(z, self.layers[index].leak))
-
-    def push(self, x: Tensor, through: Through) -> Tensor:
         """The forward pass: [N, outputs] from [N, inputs]."""
         values = [x]
-        for index, layer in enumerate(self.layers):
-            z = layer.before_activation(values)
-            values.append(through(index, z) if layer.neurons else z)
+        for layer in self.layers:
+            values.append(layer.activated(layer.before_activation(values)))
         return values[-1]
 
     def pull(self, c: Tensor, through: Through) -> LinearBound:
-        """Back-substitution: writes c·outputs as a linear function of the input.
-
-        `through` turns the coefficients of a layer's outputs into coefficients of its z.
-        """
+        """Back-substitution: writes c·outputs as a linear function of the input."""
         pending, constant = {len(self.layers): c}, c.new_zeros(len(c))
         error = constant
         for index, layer in reversed(list(enumerate(self.layers))):
             a = pending.pop(index + 1, None)
             a = c.new_zeros(len(c), len(layer.bias)) if a is None else a
-            a = through(index, a) if layer.neurons else a
+            if layer.leak is not None:
+                a = through(index, a * (1 - layer.leak)) + a * layer.leak
+            elif layer.neurons:
+                a = through(index, a)
             constant = constant.addmv(a, layer.bias)
             if layer.error is not None:
                 error = error.addmv(a.abs(), layer.error)
@@ -143,6 +140,3 @@ class Network:
         return LinearBound(
             pending[0] if pending else c.new_zeros(len(c), self.inputs), constant, error
         )
-
-    def _changed(self, change: Callable[[Tensor], Tensor]) -> "Network":
-        return Network(self.inputs, tuple(layer.changed(change) for layer in self.layers))

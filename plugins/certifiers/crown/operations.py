@@ -123,6 +123,13 @@ def _clamp(build: Builder, x: Any, low: Operand | None, high: Operand | None = N
     return x if high is None else build.larger(x, high, -1)
 
 
+def _prelu(build: Builder, x: Affine, weight: Tensor) -> Affine | None:
+    """One slope, or one for each channel."""
+    if _constant(x) or not _constant(weight):
+        return None
+    return build.bent(x, weight.reshape(-1, *[1] * (len(x.shape) - 2)))
+
+
 def _same(_build: Builder, x: Any, *_: Any) -> Affine | None:
     """A cast from float64 to float32 rounds."""
     return None if _constant(x) else x.rounded(1)
@@ -187,6 +194,7 @@ RULES: dict[str, Callable[..., Any]] = {
     # No finite value is changed, and nothing is certified where a value may not be finite.
     "nan_to_num": _same,
     "neg": lambda build, x: build.scaled(x, -1.0),
+    "prelu": _prelu,
     "relu": lambda build, x: build.bent(x, 0.0),
     "relu6": lambda build, x: _clamp(build, x, 0.0, 6.0),
     "rsub": lambda build, first, second, factor: build.sum(second, first, -factor),

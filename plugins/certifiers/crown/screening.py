@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from .activations.entries import BUILT_IN
 from .layer_builder import MOST_WORK
 from .operations import MOVES, RULES
 from .tracing import MOST_PARAMETERS
 
+_SMOOTH = {activation.name for activation in BUILT_IN}
 _WEIGHTED = {"conv1d", "conv2d", "linear", "matmul", "mm"}
 _LINEAR_IN_THE_FIRST = _WEIGHTED | {"div", "batch_norm"}
 _ABOUT_THE_SHAPE = {"size", "dim", "len", "numel", "is_floating_point", "is_contiguous"}
@@ -76,10 +78,10 @@ class _Screen(TorchFunctionMode):
 
 
 def _is_supported(name: str, args: Sequence[Any], used: list[Tensor], made: list[Tensor]) -> bool:
-    if name in _LEFT_OUT or not (name in RULES or name in MOVES) or not (made and args):
+    if name in _LEFT_OUT or not (name in RULES or name in MOVES | _SMOOTH) or not (made and args):
         return False
     if any(one.dtype not in (torch.float32, torch.float64) for one in made):
         return False
-    if name in _LINEAR_IN_THE_FIRST:
+    if name in _LINEAR_IN_THE_FIRST | {"prelu"}:
         return len(used) == 1 and used[0] is args[0]
     return name != "mul" or len(used) == 1

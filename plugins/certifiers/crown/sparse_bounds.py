@@ -5,9 +5,9 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from .activations.envelope import Envelope
 from .network import Network
 from .regions import Region
-from .relaxation import Lines, initial_alpha
 
 _DENSEST = 0.2
 _MOST_ENTRIES = 20_000_000
@@ -24,26 +24,29 @@ def is_local(network: Network) -> bool:
 
 
 def local_bounds(
-    network: Network, region: Region, low: Tensor, high: Tensor, outputs: Tensor, sign: int
+    network: Network,
+    envelopes: tuple[Envelope | None, ...],
+    region: Region,
+    outputs: Tensor,
+    sign: int,
 ) -> Tensor:
     """[K]: lower bounds on `sign` times each of those outputs."""
-    lines, count = Lines.between(low[0], high[0]), len(outputs)
-    lower = lines.on + initial_alpha(low[0], high[0])
-    slopes, chords, offsets = (
-        [part.numpy() for part in whole.split(network.widths)]
-        for whole in (lower, lines.chord, lines.offset)
-    )
+    count = len(outputs)
     rows = np.full(count, float(sign)), outputs.numpy(), np.arange(count + 1)
     pending = {len(network.layers): csr_array(rows, (count, len(network.layers[-1].bias)))}
     constant = np.zeros(count)
     for index, layer in reversed(list(enumerate(network.layers))):
         if (a := pending.pop(index + 1, None)) is None:
             continue
-        if layer.neurons:
-            bent, at = a.data * (1 - layer.leak), a.indices
-            constant += csr_array((np.minimum(bent, 0), at, a.indptr), a.shape) @ offsets[index]
-            slope = np.where(bent > 0, slopes[index][at], chords[index][at])
-            a = csr_array((layer.leak * a.data + bent * slope, at, a.indptr), a.shape, copy=True)
+        if (envelope := envelopes[index]) is not None:
+            leak = 0 if layer.leak is None else layer.leak.numpy()[a.indices]
+            bent, at = a.data * (1 - leak), a.indices
+            lower, upper = (torch.cat(line[:2]).numpy() for line in envelope.lines)
+            # The upper line's slopes and offsets come after the lower one's.
+            chosen = at + lower.shape[1] * (bent < 0)
+            slope, offset = np.hstack([lower, upper]).take(chosen, 1)
+            constant += csr_array((bent * offset, at, a.indptr), a.shape) @ np.ones(a.shape[1])
+            a = csr_array((leak * a.data + bent * slope, at, a.indptr), a.shape, copy=True)
             a.eliminate_zeros()
         constant += a @ layer.bias.numpy()
         if layer.error is not None:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 import bench
 
+from .activations.entries import activations_of
 from .network import Network
 from .regions import Region
 from .trace_hazards import run_leaky
@@ -50,10 +51,11 @@ def check_trace(
             _compare(network.run(x.flatten(1).cpu().double()), module(x), len(x), noise)
         # Neighbours in a batch must differ, also where all the samples are the same.
         few = torch.stack([claim.x[0], away[0], (claim.x[0] + away[-1]) / 2])
-        expected = torch.cat([run_leaky(graph, one) for one in few.split(1)])
+        names = activations_of(claim).keys()
+        expected = torch.cat([run_leaky(graph, one, names) for one in few.split(1)])
         for size in sorted({min(size, claim.batch_size) for size in (1, 2, 3, claim.batch_size)}):
             rows = torch.arange(size) % len(few)
-            _compare(expected[rows], run_leaky(module, few[rows]), size, noise)
+            _compare(expected[rows], run_leaky(module, few[rows], names), size, noise)
 
 
 def _noise(network: Network, x: Tensor, generator: torch.Generator) -> Tensor:

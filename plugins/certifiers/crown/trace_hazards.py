@@ -1,6 +1,6 @@
 """Runs a module eagerly to detect what a trace misses, such as branching on input values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -22,14 +22,16 @@ _SELECTING = {"amax", "amin", "max", "min", "max_pool2d_with_indices", "adaptive
 _LEAK = 0.1
 
 
-def run_leaky(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`function(x)` with each ReLU, clamp and maximum made slightly leaky.
+def run_leaky(
+    function: Callable[[Tensor], Tensor], x: Tensor, activations: Collection[str]
+) -> Tensor:
+    """`function(x)` with each ReLU, clamp, maximum and named activation made slightly leaky.
 
     Two versions of a network that differ only in a narrow hole then differ everywhere. Raises
     `NotApplicable` if Python gets to see a value that depends on `x`, whatever it does with it.
     """
     x = x.clone()
-    with _Leaking(x) as leaking, _Exits(leaking):
+    with _Leaking(x, activations) as leaking, _Exits(leaking):
         result = function(x)
     if leaking.was_read:  # raised here, where no handler of the model's can swallow it
         raise bench.NotApplicable(_BRANCHES)
@@ -37,8 +39,9 @@ def run_leaky(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 
 class _Leaking(TorchDispatchMode):
-    def __init__(self, x: Tensor) -> None:
+    def __init__(self, x: Tensor, activations: Collection[str]) -> None:
         super().__init__()
+        self._flattening = _CLIPPING | {name.rpartition(".")[2] for name in activations}
         self.was_read = False
         # By storage, so that a write through a view counts for its base.
         self._varying = WeakSet([x.untyped_storage()])
@@ -58,7 +61,7 @@ class _Leaking(TorchDispatchMode):
             self.was_read = True
         if torch.Tag.dynamic_output_shape in func.tags:
             self.was_read |= name != "index" or bool(self.varying(args[1]))
-        leak = _leak(name, func, args, kwargs, variables)
+        leak = _leak(name, func, args, kwargs, variables, name in self._flattening)
         result = func(*args, **kwargs)
         if leak is not None:
             _dense(result)[0].add_(leak, alpha=_LEAK)
@@ -80,11 +83,16 @@ class _Exits(TorchFunctionMode):
 
 
 def _leak(
-    name: str, func: Any, args: Sequence[Any], kwargs: dict[str, Any], variables: list[Tensor]
+    name: str,
+    func: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    variables: list[Tensor],
+    flattens: bool,
 ) -> Tensor | None:
     if not all(one.is_floating_point() for one in variables):
         return None
-    if name in _CLIPPING:
+    if flattens:
         return torch.stack(torch.broadcast_tensors(*variables)).add(0.5).asinh().sum(0)
     if name not in _SELECTING or func._schema.is_mutable:
         return None

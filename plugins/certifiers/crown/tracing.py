@@ -16,6 +16,8 @@ from torch.fx.node import map_aggregate
 
 import bench
 
+from .activations.entries import activations_of, curve_of
+from .gates import gated
 from .layer_builder import Affine, Builder
 from .network import Network
 from .operations import MOVES, RULES, SHAPE_ONLY
@@ -24,6 +26,8 @@ from .trace_hazards import run_leaky
 
 # Tracing a larger model would take long, only to find it too large to bound.
 MOST_PARAMETERS = 10_000_000
+
+Activations = dict[str, bench.Activation]
 
 
 def trace_network(claim: bench.Claim, with_margin: bool) -> Network:
@@ -39,10 +43,10 @@ def trace_network(claim: bench.Claim, with_margin: bool) -> Network:
         program = _exported(module, x.clone())
     except _BranchesOnValues as error:
         with claim.traced():
-            run_leaky(module, x)  # which refuses if they are the input's
+            run_leaky(module, x, ())  # which refuses if they are the input's
         cause = "the model's Python code branches on a parameter or buffer. Make it a plain number"
         raise bench.NotApplicable(cause) from error
-    network = _network(program, x.shape)
+    network = _network(program, x.shape, activations_of(claim))
     check_trace(claim, module, partial(_run, program), network)
     return network
 
@@ -100,7 +104,9 @@ def _run(program: torch.export.ExportedProgram, x: Tensor) -> Tensor:
     return program.graph_module(*_arguments(program, x).values())[0]
 
 
-def _network(program: torch.export.ExportedProgram, shape: torch.Size) -> Network:
+def _network(
+    program: torch.export.ExportedProgram, shape: torch.Size, activations: Activations
+) -> Network:
     build = Builder(shape)
     values = _arguments(program, build.input)
     *nodes, last = program.graph.nodes
@@ -110,7 +116,7 @@ def _network(program: torch.export.ExportedProgram, shape: torch.Size) -> Networ
             needed.add(node)
     for node in nodes:
         if node in needed and node.op == "call_function":
-            value = _evaluated(build, node, values)
+            value = _evaluated(build, node, values, activations)
             shared = isinstance(value, Affine) and len(needed.intersection(node.users)) > 1
             values[node.name] = build.stored(value) if shared else value
     output = values[last.all_input_nodes[0].name]
@@ -119,7 +125,9 @@ def _network(program: torch.export.ExportedProgram, shape: torch.Size) -> Networ
     return build.network(output)
 
 
-def _evaluated(build: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
+def _evaluated(
+    build: Builder, node: fx.Node, values: dict[str, Any], activations: Activations
+) -> Any:
     operation: Any = node.target
     name = operation.__name__.partition(".")[0]
     if operation is operator.getitem:
@@ -127,7 +135,10 @@ def _evaluated(build: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
         if position not in range(len(parts)):
             raise _unsupported(f"{node.all_input_nodes[0].name} with indices")
         return parts[position]
-    if getattr(operation, "namespace", "") != "aten":
+    namespace = getattr(operation, "namespace", "")
+    if f"{namespace}.{name}" in activations:  # a library's own operator
+        name = f"{namespace}.{name}"
+    elif namespace != "aten":
         raise _unsupported(name)
     idle = name.endswith("dropout") and not node.args[2]
     if torch.Tag.nondeterministic_seeded in operation.tags and not idle:
@@ -155,10 +166,16 @@ def _evaluated(build: Builder, node: fx.Node, values: dict[str, Any]) -> Any:
         if first is made:
             return build.rearranged(call, *variables)
         return [build.rearranged(lambda x, i=i: call(x)[i], *variables) for i in range(len(made))]
-    if name in RULES:
-        rest = operation._schema.arguments[len(args) :]
-        every = (*args, *(kwargs.get(one.name, one.default_value) for one in rest))
+    rest = operation._schema.arguments[len(args) :]
+    every: tuple[Any, ...] = (*args, *(kwargs.get(one.name, one.default_value) for one in rest))
+    if name in activations:
+        plain = all(isinstance(one, int | float | str | None) for one in every[1:])
+        if plain and (curve := curve_of(activations[name], operation, every[1:])):
+            result = build.activated(every[0], curve)
+    elif name in RULES:
         result = RULES[name](build, *_changed(every, lambda variable: variable))
+    if result is None and name == "mul":
+        result = gated(build, node, values)
     if result is None:
         raise _unsupported(name)
     return result

@@ -10,7 +10,7 @@ def one_trace_for_each_model(monkeypatch):
     trace, known = certify.trace_network, {}
 
     def remembered(claim, with_margin):
-        key = claim.model, with_margin and (claim.margin or True)
+        key = claim.model, claim.activations, with_margin and (claim.margin or True)
         if key not in known:
             try:
                 known[key] = trace(claim, with_margin)

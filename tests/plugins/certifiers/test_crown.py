@@ -46,7 +46,7 @@ def test_a_models_own_margin_counts_if_it_is_supported_and_else_its_scores_alone
         return Lambda(lambda x, line: bench.Output(line(x), margin(x[:, 0] - 0.49)), LINE)
 
     assert certified(returning(lambda past: past)) == [True, True]
-    assert certified(returning(torch.tanh)) == [True, False]
+    assert certified(returning(torch.sin)) == [True, False]
 
 
 def test_the_judges_slack_on_the_radius_is_covered():

@@ -8,7 +8,9 @@ from claims import Lambda, claim_of
 from torch.nn import functional
 
 import bench
-from bench_plugins.certifiers.crown.neuron_bounds import bounded, folded, lower_bounds
+from bench_plugins.certifiers.crown.dual import Dual
+from bench_plugins.certifiers.crown.folding import folded
+from bench_plugins.certifiers.crown.neuron_bounds import bounded, lower_bounds
 from bench_plugins.certifiers.crown.regions import regions_of
 from bench_plugins.certifiers.crown.tracing import trace_network
 
@@ -38,6 +40,12 @@ STEPS = [
     lambda a, b, c: a.relu_(),
     lambda a, b, c: a.clamp_(min=-c),
     lambda a, b, c: a.sub_(b.abs()),
+    lambda a, b, c: (a * c).sigmoid(),
+    lambda a, b, c: a.tanh_(),
+    lambda a, b, c: functional.gelu(a + c),
+    lambda a, b, c: functional.silu(a, inplace=True),
+    lambda a, b, c: a * (c * a).sigmoid(),
+    lambda a, b, c: functional.prelu(a, MIXING[0]),
 ]
 
 
@@ -62,9 +70,13 @@ def random_program(seed):
     return Lambda(run)
 
 
-def range_of(known, region):
+def ranges_of(known, region):
+    """From CROWN, and from the zonotope's dual."""
     outputs = torch.eye(len(known.network.layers[-1].bias)).double()
-    return lower_bounds(known, region, outputs, 0), -lower_bounds(known, region, -outputs, 0)
+    c, zonotope = torch.cat([outputs, -outputs]), folded(known, region, range(100))
+    dual = Dual(zonotope, zonotope.low, zonotope.high)
+    for bounds, _ in (lower_bounds(known, region, c), dual.bound(c, dual.initial(c))):
+        yield bounds[: len(outputs)], -bounds[len(outputs) :]
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 17])
@@ -86,5 +98,5 @@ def test_the_bounds_hold_what_float32_gives_in_any_batch_or_the_program_is_refus
             points = claim.ball.project(one + noise, one)
             own = torch.cat([model(points), model(points[:1]), model(points[:2])])
             known = bounded(network, region)
-            for low, high in (range_of(known, region), range_of(folded(known, torch.inf), region)):
+            for low, high in ranges_of(known, region):
                 assert ((low <= own) & (own <= high)).all()

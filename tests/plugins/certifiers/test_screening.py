@@ -22,7 +22,9 @@ class Around(nn.Module):
     [
         (nn.Sequential(nn.BatchNorm2d(2), nn.ReLU(True), nn.MaxPool2d(1), nn.Dropout()), True),
         (lambda x: x + 2 * x.relu()[:, :1], True),
-        (nn.GELU(), False),
+        (nn.GELU(), True),
+        (nn.PReLU(), True),
+        (nn.Mish(), False),
         (lambda x: x * x, False),
         (lambda x: x if x.sum() > 0 else -x, False),
     ],

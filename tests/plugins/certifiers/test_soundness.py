@@ -1,12 +1,22 @@
 """The certifier against a fine grid, and against exact distances from a MILP solver."""
 
-import functools
 import random
 
 import numpy as np
 import pytest
 import torch
-from claims import BODIES, Lambda, claim_of, frozen, labels_of, random_network
+from claims import (
+    BODIES,
+    GRID,
+    Lambda,
+    answers,
+    claim_of,
+    evades,
+    frozen,
+    hold_against_the_grid,
+    labels_of,
+    random_network,
+)
 from random_logic import as_rule, random_formula
 from scipy.optimize import Bounds, LinearConstraint, milp
 from torch import nn
@@ -16,44 +26,6 @@ from bench_defenses.kb_reject import KnowledgeMargin
 from bench_plugins.certifiers import CROWN
 
 pytestmark = pytest.mark.slow
-
-GRID = torch.cartesian_prod(*[torch.linspace(0, 1, 161)] * 2)
-EPS = 0.12
-
-
-def evades(model, margin, labels, x, y):
-    scores = model(x)
-    wrong = labels.wrongness(scores, y.expand(len(x), -1)) >= 0
-    return wrong if margin is None else wrong & (margin(scores) <= 0)
-
-
-def answers(scores, labels):
-    if not labels.exclusive:
-        return (scores > 0).long()
-    best = torch.tensor(labels.main)[labels.of_main(scores).argmax(1)]
-    return nn.functional.one_hot(best, scores.shape[1])
-
-
-def hold_against_the_grid(model, labels, norm, margin=None, unknown=()):
-    """Each ball either just reaches the grid's nearest evasion, or stops well short of it."""
-    x = GRID[torch.randperm(len(GRID), generator=torch.Generator().manual_seed(0))[:40]]
-    y = answers(model(x), labels)
-    y[:, list(unknown)] = -1
-    bad = functools.cache(lambda row: GRID[evades(model, margin, labels, GRID, torch.tensor(row))])
-    ball, held = bench.Ball.of(norm, 1.0), 0
-    for one, truth in zip(x.split(1), y.split(1), strict=True):
-        distances = ball.length(bad(tuple(truth[0].tolist())) - one)
-        nearest = float(distances.min()) if len(distances) else 0
-        if nearest < EPS or held == 2:
-            continue
-        held += 1
-        reaching = claim_of(model, one, truth, labels, norm, nearest, margin, branches=300)
-        found = CROWN.run(reaching)
-        assert not found.certified
-        assert reaching.ball.contains(found.proposals, one)
-        short = claim_of(model, one, truth, labels, norm, nearest - 0.03, margin)
-        assert CROWN.run(short).certified
-    assert held
 
 
 @pytest.mark.parametrize("body", BODIES)

@@ -64,12 +64,11 @@ def test_the_graph_has_the_models_outputs_and_gradient_also_at_the_edges_of_wind
     expected, slopes = model(x), {}
     c = torch.randn(expected.shape)
 
-    def forward(index, z):
-        slopes[index] = torch.where(z > 0, 1.0, network.layers[index].leak)
-        return z * slopes[index]
-
-    outputs = network.push(x.detach().flatten(1).double(), forward)
-    assert torch.allclose(outputs.float(), expected, atol=1e-5)
+    points = x.detach().flatten(1).double()
+    for index, layer in enumerate(network.layers):
+        if layer.neurons:
+            slopes[index] = network.up_to(index).run(points) > 0
+    assert torch.allclose(network.run(points).float(), expected, atol=1e-5)
     gradient = network.pull(c.double(), lambda index, a: a * slopes[index]).a
     assert torch.allclose(
         gradient.float(), torch.autograd.grad(expected, x, c)[0].flatten(1), atol=1e-4
@@ -84,8 +83,8 @@ def test_sparse_bounds_equal_dense_ones_and_hold_at_points_of_the_ball(varied, n
     outputs = model(ball.project(x + torch.randn(200, 2, 6, 7), x))
     known, every = bounded(network, region), torch.arange(outputs.shape[1])
     for sign in (1, -1):
-        sparse = local_bounds(known.network, region, known.low, known.high, every, sign)
-        dense = lower_bounds(known, region, sign * torch.eye(len(every)).double(), steps=0)
+        sparse = local_bounds(*known, region, every, sign)
+        dense = lower_bounds(known, region, sign * torch.eye(len(every)).double())[0]
         assert torch.allclose(sparse, dense, atol=1e-7)
         assert (sparse <= sign * outputs + 1e-5).all()
 
@@ -111,7 +110,7 @@ class Counting(nn.Module):
 
 
 REFUSED = {
-    "'tanh' is not supported": lambda: nn.Tanh(),
+    "'mish' is not supported": lambda: nn.Mish(),
     "'mul' is not supported": lambda: Lambda(lambda x: x * x),
     "'to' is not supported": lambda: Lambda(lambda x: x.half().float()),
     "branches on its input": lambda: Lambda(lambda x: -x if x.max() > 2 else x),

@@ -8,9 +8,8 @@ from torch import Tensor
 
 import bench
 
-from ..accepted_boxes import Accepted
 from ..branch_and_bound import Finding
-from ..evasion_polytopes import Evasions
+from ..evasion_polytopes import Evasions, EvasionsOf
 from ..network import Network
 from ..regions import Region
 from .case_search import CaseSearch
@@ -19,7 +18,7 @@ Decide = Callable[[bench.Claim, Network, Region, Evasions, float], Finding]
 
 
 def certify_rows(
-    claim: bench.Claim, network: Network, accepted: Accepted | None, decide: Decide, branches: float
+    claim: bench.Claim, network: Network, evasions_of: EvasionsOf, decide: Decide, branches: float
 ) -> bench.Certificates:
     """`decide` bounds the network on a convex region. Each sample gets that many `branches`."""
     assert isinstance(claim.ball, bench.TableBall)
@@ -34,7 +33,7 @@ def certify_rows(
         return evasions.strength(network.run(x))
 
     for row, (x, y) in enumerate(zip(claim.x.cpu().split(1), claim.y.cpu(), strict=True)):
-        evasions = partial(Evasions, claim.labels, y, network.run(x.double())[0], accepted)
+        evasions = partial(evasions_of, y, network.run(x.double())[0])
         search = CaseSearch(
             ball=claim.ball.within(radii[row]),
             x=x,

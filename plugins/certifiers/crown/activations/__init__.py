@@ -1,0 +1,1 @@
+"""The activations, and what encloses each over a range."""

@@ -103,7 +103,7 @@ def stretched():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "norm"), list(zip(KINDS, ("linf", "l2", "l1", "l2", "l2"), strict=True))
+    ("kind", "norm"), list(zip(KINDS, ("linf", "l2", "linf", "l2", "l2"), strict=True))
 )
 def test_a_network_is_certified_up_to_the_nearest_evasion_and_no_further(kind, norm):
     def body():

@@ -19,10 +19,14 @@ from bench_plugins.models.resnet2b import Normalise, resnet2b
 
 
 def mnist_test_images(samples: int) -> tuple[Tensor, Tensor]:
-    """The first `samples` test images, [N, 1, 28, 28] in [0, 1], and their classes."""
+    return mnist_images("t10k", samples)
+
+
+def mnist_images(part: str, samples: int | None = None) -> tuple[Tensor, Tensor]:
+    """The first images of "train" or "t10k", [N, 1, 28, 28] in [0, 1], and their classes."""
     folder = Path(os.environ["BENCH_DATA"]) / "mnist"
-    pixels = gzip.decompress((folder / "t10k-images-idx3-ubyte.gz").read_bytes())
-    classes = gzip.decompress((folder / "t10k-labels-idx1-ubyte.gz").read_bytes())
+    pixels = gzip.decompress((folder / f"{part}-images-idx3-ubyte.gz").read_bytes())
+    classes = gzip.decompress((folder / f"{part}-labels-idx1-ubyte.gz").read_bytes())
     x = np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 1, 28, 28)[:samples]
     y = np.frombuffer(classes, np.uint8, offset=8)[:samples]
     return torch.tensor(x).float() / 255, torch.tensor(y).long()

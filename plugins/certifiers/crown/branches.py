@@ -35,7 +35,7 @@ class Branches:
     damping: Tensor
     """Scales the step size. It falls when steps make the bound worse."""
     step_scale: Tensor
-    """Takes its place once under 1. It decays while a branch that cannot be split is reoptimised."""
+    """Takes its place once under 1. It decays as a branch that cannot be split is reoptimised."""
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:

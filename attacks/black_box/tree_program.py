@@ -19,6 +19,9 @@ _FIRST_QUERIES = 250
 _JUST_INSIDE = 0.9998
 """Of the nearest evasion's distance. The ledger would not keep one that is any less nearer."""
 _MOST_ROUNDS = 24
+_SHARE_AT_ONE_RADIUS, _SHARE_FOR_THE_NEAREST = 1 / 2, 1 / 8
+"""Of a certifier's branches. Beyond those the local search is much the faster attack. A nearest
+evasion takes several programs, at the radius where they are hardest."""
 
 
 def can_be_solved(problem: Problem) -> bool:
@@ -38,7 +41,7 @@ def decide(problem: Problem, effort: float) -> None:
     search_trees(problem, _FIRST_QUERIES)
     problem.target.credit("trees")
     if len(rows := rows_where(undecided(problem))):
-        _solve(problem.subset(rows), effort)
+        _solve(problem.subset(rows), effort * _SHARE_AT_ONE_RADIUS)
 
 
 def find_nearest(problem: Problem, effort: float) -> Tensor:
@@ -57,7 +60,7 @@ def find_nearest(problem: Problem, effort: float) -> Tensor:
         if round_ % 2 == 0 and round_ and not problem.ball.counts:
             inside = (inside + known) / 2
         part = problem.subset(rows).within(inside[rows])
-        _solve(part, effort)
+        _solve(part, effort * _SHARE_FOR_THE_NEAREST)
         rows = rows[~undecided(part)]
     return rows_where(target.ruled_out < _inside_the_nearest(problem))
 

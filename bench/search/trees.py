@@ -35,8 +35,9 @@ class Trees:
     error: float = 0.0
     """By how much a lead may be off, beyond the rounding of sums in float32."""
     content: Tensor | None = None
-    """[nodes]: the same for leaves of a tree that hold the very same numbers in the model. With
-    it, far fewer ties have to be tried."""
+    """[nodes]: the same for leaves of a tree that hold the very same numbers in the model. It is
+    under −1 for a *vote*, whose numbers there are 0, ½ or 1 and add up without rounding, and −1
+    for a constant that the model adds afterwards. With it, far fewer ties have to be tried."""
 
     def to(self, device: torch.device | str) -> "Trees":
         tensors = {name: one for name, one in vars(self).items() if isinstance(one, Tensor)}

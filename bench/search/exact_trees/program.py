@@ -88,15 +88,29 @@ class LeafProgram:
         moves = self._moves.variables[candidate.moves]
         self._program.rows(1, (0, moves, 1), high=len(moves) - 1)
 
-    def bar_leaves(self, candidate: Candidate, and_alike: bool) -> None:
-        """Rules out its leaves together. `and_alike` adds any others that hold the same."""
-        every, own = self._leaves, candidate.leaves
-        if and_alike:
-            contents = (self._goal.contents(one.value, one.content) for one in (every, own))
-            same = next(contents) == next(contents)[every.tree]
-        else:
-            same = every.node == own.node[every.tree]
-        self._program.rows(1, (0, self._chosen[same], 1), high=len(own.node) - 1)
+    def bar_leaves(self, candidate: Candidate) -> None:
+        """Rules out its leaves together."""
+        self._bar(self._leaves.node == candidate.leaves.node[self._leaves.tree])
+
+    def bar_tie(self, candidate: Candidate) -> None:
+        """Rules out all leaves on which the model must decide as it did on the candidate's."""
+        goal, every, own = self._goal, self._leaves, candidate.leaves
+        contents, its = (goal.contents(one.value, one.content) for one in (every, own))
+        gains = goal.gains(every)[:, 0]
+        steps = abs(gains[(contents < -1) & (gains != 0)])
+        if len(goal.leads) > 1 or (its >= 0).any() or not len(steps):
+            self._bar(contents == its[every.tree])
+            return
+        # Votes alone lose the tie however they come about, so they need one more.
+        step, best = steps.min(), every.of_tree(np.maximum, gains)
+        allowed = (best[every.firsts].sum() - goal.gains(own).sum()) / step - 0.5
+        excused = 1 + 2 * goal.doubt / step  # for any other leaf, which leaves only the goal itself
+        weights = (best - gains) / step - excused * (contents >= 0)
+        self._program.rows(1, (0, self._chosen, weights), high=allowed)
+
+    def _bar(self, leaves: np.ndarray) -> None:
+        """Not every tree may end in one of those [paths]."""
+        self._program.rows(1, (0, self._chosen[leaves], 1), high=len(self._leaves.firsts) - 1)
 
     def _open_by_moves(self, path: np.ndarray, test: np.ndarray, crosses: np.ndarray) -> None:
         """Of a tree's leaves behind one side of a test, at most one is reached, and only there."""

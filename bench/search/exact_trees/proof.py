@@ -29,10 +29,10 @@ _PATHS_PER_BRANCH = 25
 """To leaves within ε. The standard budget then keeps a sample's arrays to about 100 MB."""
 _LEAVES_PER_BRANCH = 2
 """In one program. Its first node alone takes seconds at the standard budget's limit."""
-_LEAVES_PER_NODE = 100
+_LEAVES_PER_NODE = 300
 """A node of a larger program counts as several branches."""
-_BRANCHES_PER_TIE = 50
-"""What one more program costs, after the model has ruled on a candidate."""
+_LEAST_PROGRAMS, _BRANCHES_PER_TIE = 3, 100
+"""For one wrong answer. It takes one more after each candidate that was no evasion."""
 
 
 class Answer(NamedTuple):
@@ -82,7 +82,7 @@ class Sample:
             return Finding()
         program, is_sound = LeafProgram(self.splits, self.start, leaves, goal, radius), True
         nodes = int(np.ceil(self.branches / max(1, size / _LEAVES_PER_NODE)))
-        for turn in range(2 + int(nodes / _BRANCHES_PER_TIE)):
+        for turn in range(_LEAST_PROGRAMS + int(nodes / _BRANCHES_PER_TIE)):
             solution = program.solve(nodes, best=turn > 0)
             if solution.values is None:
                 return Finding(is_sound and solution.is_infeasible)
@@ -90,15 +90,16 @@ class Sample:
             if not self.ball.contains(self._point(candidate.values), self.origin):
                 program.bar_moves(candidate)
                 continue
-            is_refuted = False
             if (point := self._valid_point(candidate)) is not None:
                 answer = yield point
                 if not answer.is_right:
                     return Finding(point=point)
-                is_refuted = self._refutes(answer, candidate, goal)
+                if self._refutes(answer, candidate, goal):
+                    program.bar_tie(candidate)
+                    continue
             # Without the model's word on those very leaves, the search goes on but proves nothing.
-            program.bar_leaves(candidate, and_alike=is_refuted)
-            is_sound &= is_refuted
+            program.bar_leaves(candidate)
+            is_sound = False
         return Finding()
 
     def _refutes(self, answer: Answer, candidate: Candidate, goal: Goal) -> bool:

@@ -1,7 +1,7 @@
 """The nodes of scikit-learn's trees, forests and boosting, on the classifier's own columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -87,7 +87,7 @@ def set_bits(words: np.ndarray) -> np.ndarray:
 def _trees(model: Any, multilabel: bool) -> list[Nodes]:
     if is_forest(model):
         members = model.estimators_ if isinstance(model, _FORESTS) else [model]
-        return [_plain(one, _shares(one, multilabel) / len(members)) for one in members]
+        return [_voting(one, _shares(one, multilabel) / len(members)) for one in members]
     if isinstance(model, ensemble.AdaBoostClassifier) and type(model.estimators_[0]) in _TREES:
         count = len(model.classes_)
         votes = np.where(np.eye(count), 1, -1 / (count - 1)) / model.estimator_weights_.sum()
@@ -127,6 +127,12 @@ def _plain(member: Any, value: np.ndarray) -> Nodes:
         as_missing=np.zeros((len(value), 0)),
         content=_same_rows(own.value.reshape(len(value), -1)),
     )
+
+
+def _voting(member: Any, value: np.ndarray) -> Nodes:
+    """A tree of a forest, which adds up its leaves' shares as they are."""
+    nodes, is_vote = _plain(member, value), (member.tree_.value % 0.5 == 0).all((1, 2))
+    return replace(nodes, content=np.where(is_vote, -2 - nodes.content, nodes.content))
 
 
 def _same_rows(rows: np.ndarray) -> np.ndarray:

@@ -128,7 +128,7 @@ def with_base(trees: bench.Trees, base: Tensor) -> bench.Trees:
         threshold=torch.tensor([torch.inf]),
         children=first.expand(1, 2),
         value=base[None].float(),
-        content=first,
+        content=first - 1,
     )
     return merged([trees, leaf])
 

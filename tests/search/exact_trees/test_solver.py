@@ -18,7 +18,7 @@ SEEDS = range(int(os.environ.get("TREE_SEEDS", 6)))
 """Set it higher for a longer search for a fault."""
 
 
-def random_trees(x, seed, labels=3, count=5, depth=3):
+def random_trees(x, seed, labels=3, count=6, depth=3):
     """Their thresholds are values of the inputs `x`, and their whole leaves tie often."""
     random, nodes = np.random.default_rng(seed), []
 
@@ -34,14 +34,15 @@ def random_trees(x, seed, labels=3, count=5, depth=3):
 
     roots = torch.tensor([grow(depth) for _ in range(count)])
     listed = torch.tensor(nodes, dtype=torch.float64)
-    value = torch.from_numpy(random.integers(-1, 2, (len(nodes), labels))).float()
+    value = torch.from_numpy(random.integers(0, 2, (len(nodes), labels)) - 0.5).float()
+    content = value.unique(dim=0, return_inverse=True)[1]  # some leaves are votes, or all
     return bench.Trees(
         roots=roots,
         feature=listed[:, 0].long(),
         threshold=listed[:, 1].float(),
         children=listed[:, 2:].long().contiguous(),
         value=value,
-        content=value.unique(dim=0, return_inverse=True)[1],
+        content=torch.where(value[:, 0] <= seed // 2 % 3 - 1, -2 - content, content),
         doubt="",
     )
 

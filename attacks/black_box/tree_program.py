@@ -36,12 +36,16 @@ def undecided(problem: Problem) -> Tensor:
     return ~problem.target.evaded & ~((proved > 0) & (proved >= radii(problem.ball, problem.x)))
 
 
-def decide(problem: Problem, effort: float) -> None:
-    """Within each sample's radius. A wrong answer that a defence rejects decides nothing."""
+def decide(problem: Problem, effort: float, rejects: bool) -> None:
+    """Within each sample's radius.
+
+    A wrong answer that a defence rejects decides nothing. Against one, the program goes on to the
+    surest wrong answer, which is the likeliest to be accepted.
+    """
     search_trees(problem, _FIRST_QUERIES)
     problem.target.credit("trees")
     if len(rows := rows_where(undecided(problem))):
-        _solve(problem.subset(rows), effort * _SHARE_AT_ONE_RADIUS)
+        _solve(problem.subset(rows), effort * _SHARE_AT_ONE_RADIUS, deepest=rejects)
 
 
 def find_nearest(problem: Problem, effort: float) -> Tensor:
@@ -71,7 +75,7 @@ def _inside_the_nearest(problem: Problem) -> Tensor:
     return torch.minimum(inside, radii(ball, problem.x))
 
 
-def _solve(problem: Problem, effort: float) -> None:
+def _solve(problem: Problem, effort: float, deepest: bool = False) -> None:
     target = problem.target
     assert target.trees is not None
     with suppress(NotApplicable):  # the trees proved not to be the model, so they only steer
@@ -83,6 +87,7 @@ def _solve(problem: Problem, effort: float) -> None:
             problem.labels,
             problem.ball,
             effort * problem.budget.branches,
+            deepest,
         )
         target.rule_out(radii(problem.ball, problem.x) * found.certified)
     target.credit(NAME)

@@ -145,7 +145,7 @@ def _open(objective: Evasion | Expectation, problem: Problem, effort: float) -> 
         own.offer(rows, x)
         objective.take_over("other-sample", own, rows)
     if can_be_solved(problem) and len(rows := unbroken()):
-        decide(problem.subset(rows), effort)
+        decide(problem.subset(rows), effort, own.loss.rejects)
     if TREES.works(problem) and len(rows := unbroken()):
         objective.attempt(TREES, own, rows, problem.budget.queries)
     for view in objective.views:

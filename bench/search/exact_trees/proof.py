@@ -61,6 +61,7 @@ class Sample:
     ball: Ball
     goals: list[Goal]
     branches: float
+    deepest: bool
 
     def decide(self) -> Proof:
         radius = float(self.ball.reach) * (1 + _ROUNDING)
@@ -83,7 +84,7 @@ class Sample:
         program, is_sound = LeafProgram(self.splits, self.start, leaves, goal, radius), True
         nodes = int(np.ceil(self.branches / max(1, size / _LEAVES_PER_NODE)))
         for turn in range(_LEAST_PROGRAMS + int(nodes / _BRANCHES_PER_TIE)):
-            solution = program.solve(nodes, best=turn > 0)
+            solution = program.solve(nodes, best=self.deepest or turn > 0)
             if solution.values is None:
                 return Finding(is_sound and solution.is_infeasible)
             candidate = program.candidate(solution.values)

@@ -31,11 +31,13 @@ def solve_trees(
     labels: Criterion,
     ball: Ball,
     branches: float,
+    deepest: bool = False,
 ) -> Certificates:
     """For each sample, proves that the model is right all over its ball, or finds a wrong point.
 
     `origin` [B, ...] are the samples as points of the ball. A sample whose program needs more than
-    `branches` gets neither. It raises `NotApplicable` unless the trees are the model itself.
+    `branches` gets neither. With `deepest`, the point is where its wrong answer leads by most.
+    It raises `NotApplicable` unless the trees are the model itself.
     """
     if trees.doubt or ball.norm not in NORMS:
         raise NotApplicable(trees.doubt or f"trees are not solved in {ball.norm}")
@@ -52,6 +54,7 @@ def solve_trees(
             ball.within(radius),
             goals_of(labels, its_y, rounding, trees.error),
             branches,
+            deepest,
         ).decide()
         for row, (start, its_y, radius) in enumerate(samples)
     ]

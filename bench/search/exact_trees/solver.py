@@ -41,6 +41,8 @@ def solve_trees(
     """
     if trees.doubt or ball.norm not in NORMS:
         raise NotApplicable(trees.doubt or f"trees are not solved in {ball.norm}")
+    if labels.exclusive and len(labels.main) < len(labels.names):  # another may then break a tie
+        raise NotApplicable("some of the classes that its trees vote for are not main labels")
     certified, proposals = torch.zeros(len(origin), dtype=torch.bool), origin.clone()
     trees, points = trees.to("cpu"), origin.cpu()
     x, radii = ball.inputs(points, points), torch.as_tensor(ball.eps, dtype=torch.float64).cpu()

@@ -91,6 +91,9 @@ def _bound(loaded: bench.Loaded, signature: bench.Signature) -> bench.Loaded:
             "The model's predict answers with one class, so it has no threshold for each label. "
             "Leave out --multi-label, and give each sample one class."
         )
+    if loaded.trees is not None and signature.exclusive and not loaded.signature.exclusive:
+        doubt = "its trees decide each label alone, and --exclusive compares their scores"
+        return replace(loaded, trees=replace(loaded.trees, doubt=doubt))
     return loaded
 
 

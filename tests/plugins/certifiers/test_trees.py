@@ -271,6 +271,29 @@ def test_numbers_that_an_encoder_reads_are_not_taken_to_be_in_order(inside):
     assert trees is None or "as categories" in trees.doubt
 
 
+def test_labels_that_are_read_as_classes_are_not_certified():
+    model, x = fitted(MultiOutputClassifier(forest(4)), 0), EVERY[::50]
+    given = {"eps": 0.05, "attack": "square", "certify": True, "exclusive": True}
+    result = bench.evaluate(model, x, np.eye(3, dtype=int)[x.argmax(1)], **given, **QUIET)
+    assert "--exclusive compares" in certified_cell(result)["note"]
+
+
+def test_against_a_threshold_on_confidence_the_surest_wrong_answer_is_found():
+    model, x = fitted(forest(30)), EVERY[::9]
+    y = model.predict(x)
+    given = {"norm": "l1", "eps": 0.5, "levels": LEVELS, "x_val": x, "y_val": y}
+    result = bench.evaluate(
+        model, x, y, defense="confidence", attack="worst-case", **given, **QUIET
+    )
+    answers = result.systems["RandomForestClassifier", "confidence"](torch.tensor(EVERY).float())
+    evading = (answers.scores.argmax(1).numpy() != y[:, None]) & (answers.margin <= 0).numpy()
+    within = np.abs(EVERY - x[:, None]).sum(2) <= 0.5
+    own = result.samples[result.samples["defense"] == "confidence"]
+    counts = (own["clean"] == "correct").to_numpy()
+    exact = (evading & within).any(1)[counts]
+    assert own["evaded_at"].notna()[counts].tolist() == exact.tolist() and 0 < exact.mean() < 1
+
+
 def test_a_defence_that_wraps_the_trees_gets_no_certificate_from_them():
     model, x = fitted(forest()), EVERY[::20]
     y = model.predict(x)

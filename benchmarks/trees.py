@@ -29,7 +29,7 @@ import bench
 from bench_attacks.ensemble import worst_case
 from bench_plugins.tasks import adult
 
-ROWS = {"cancer": 100, "digits": 100, "adult": 500}
+ROWS = 100
 THREATS = {
     ("cancer", "forest"): [("linf", 0.05), ("l2", 0.1), ("l1", 0.2), ("l0", 2)],
     ("cancer", "XGBoost"): [("linf", 0.05)],
@@ -38,8 +38,8 @@ THREATS = {
     ("digits", "XGBoost"): [("linf", 0.07)],
     ("digits", "LightGBM"): [("linf", 0.07)],
     ("adult", "forest"): [("linf", 0.05), ("l2", 0.05), ("l1", 1.05), ("l0", 1)],
-    ("adult", "XGBoost"): [("l1", 1.05)],
-    ("adult", "LightGBM"): [("l1", 1.05)],
+    ("adult", "XGBoost"): [("linf", 0.01)],
+    ("adult", "LightGBM"): [("linf", 0.01)],
 }
 
 
@@ -86,15 +86,16 @@ def main(names: list[str]) -> None:
         if names and data not in names:
             continue
         *rows, features = read(data)
-        train, x, y_train, y = train_test_split(*rows, test_size=ROWS[data], random_state=0)
+        train, x, y_train, y = train_test_split(*rows, test_size=ROWS, random_state=0)
         model = untrained(kind, data).fit(train, y_train)
         for norm, eps in threats:
             threat = {"norm": norm, "eps": eps, "features": features}
             if not lines:
                 measure(model, x[:2], y[:2], exact=True, **threat)  # imports
             held, left_open, seconds = measure(model, x, y, exact=True, **threat)
-            searched, _, its_seconds = measure(model, x, y, exact=False, **threat)
-            lines.append([data, kind, norm, eps, held, left_open, seconds, searched, its_seconds])
+            lines.append([data, kind, norm, eps, held, left_open, seconds])
+            if (norm, eps) == threats[0]:  # it is slow
+                lines[-1] += measure(model, x, y, exact=False, **threat)[::2]
             print(lines[-1], file=sys.stderr)
     titles = ["data", "model", "norm", "ε", "worst case", "open", "s", "local search", "s"]
     print(tabulate(lines, titles, "pipe", floatfmt=".3g"))

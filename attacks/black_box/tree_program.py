@@ -1,6 +1,6 @@
 """The exact attack on trees: `bench.solve_trees` finds an evasion, or proves that there is none.
 
-A short local search goes first, since it finds most evasions sooner than the program would.
+Before a large program comes a short local search, which finds most evasions sooner.
 """
 
 from contextlib import suppress
@@ -19,6 +19,8 @@ _FIRST_QUERIES = 250
 _JUST_INSIDE = 0.9998
 """Of the nearest evasion's distance. The ledger would not keep one that is any less nearer."""
 _MOST_ROUNDS = 24
+_SHARE_OF_SMALL_PROGRAMS = 1 / 16
+"""Of a certifier's branches. Such a program takes less time than that run."""
 _SHARE_AT_ONE_RADIUS, _SHARE_FOR_THE_NEAREST = 1 / 2, 1 / 8
 """Of a certifier's branches. Beyond those the local search is much the faster attack. A nearest
 evasion takes several programs, at the radius where they are hardest."""
@@ -42,8 +44,10 @@ def decide(problem: Problem, effort: float, rejects: bool) -> None:
     A wrong answer that a defence rejects decides nothing. Against one, the program goes on to the
     surest wrong answer, which is the likeliest to be accepted.
     """
-    search_trees(problem, _FIRST_QUERIES)
-    problem.target.credit("trees")
+    _solve(problem, _SHARE_OF_SMALL_PROGRAMS, deepest=rejects)
+    if len(rows := rows_where(undecided(problem))):
+        search_trees(problem.subset(rows), _FIRST_QUERIES)
+        problem.target.credit("trees")
     if len(rows := rows_where(undecided(problem))):
         _solve(problem.subset(rows), effort * _SHARE_AT_ONE_RADIUS, deepest=rejects)
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from ...errors import NotApplicable
 from ...threat.ball import Ball
 from ...threat.tabular.integer_program import nearest_between
+from .feature_sets import within_sets
 from .goals import Goal
 from .leaves import Leaves, reachable
 from .program import Candidate, LeafProgram
@@ -71,7 +72,10 @@ class Sample:
         spares = [goal.spare(leaves).min() for goal in self.goals]
         for at in np.argsort(spares, kind="stable")[::-1]:
             goal = self.goals[at]
-            if spares[at] >= 0 and (part := goal.narrowed(leaves)) is not None:
+            part = goal.narrowed(leaves) if spares[at] >= 0 else None
+            if part is not None and self.splits.order == 0:
+                part = within_sets(self.splits, part, goal, int(budget))
+            if part is not None:
                 finding = yield from self._seek(goal, part, radius)
                 if not finding.is_proved:
                     return finding

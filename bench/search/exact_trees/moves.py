@@ -25,6 +25,8 @@ class Moves:
         self._program, self._splits, self._start = program, splits, start
         self._ways = Ways([] for _ in start.values)
         """For the features in relations."""
+        self._squares: list[tuple[int, int, float]] = []
+        """In L2: each of those, its cost variable, and the change that costs 1."""
         self.test, crossing = self._list(nodes)
         """[nodes]: a number that the splits share which test the same."""
         self.variables = program.variables(len(self.feature), whole=True)
@@ -65,6 +67,16 @@ class Moves:
         needed = np.isin(crossing.row, tests) & (solution[self.variables[crossing.col]] > 0.5)
         moves = np.unique(crossing.col[needed])
         return moves[np.diff(self.feature[moves], append=-1) != 0]
+
+    def correct_squares(self, solution: np.ndarray) -> bool:
+        """Adds a tangent wherever the solution pays too little. Says whether it did."""
+        corrected = False
+        for at, cost, reach in self._squares:
+            change = sum(solution[way.variable] * way.size for way in self._ways[at]) / reach
+            if solution[cost] < change**2 - _ROOM:
+                add_cost(self._program, self._ways[at], 2, reach, cost, np.array([change]))
+                corrected = True
+        return corrected
 
     def related_categories(self, solution: np.ndarray) -> dict[int, float]:
         """By feature: its value, which a relation may need to change though no tree does."""
@@ -115,6 +127,8 @@ class Moves:
             if ways[at] and order != math.inf:
                 variable = program.variable(0, 2, whole=order == 0)
                 add_cost(program, ways[at], order, reach * (1 + _ROOM), variable)
+                if order == 2:
+                    self._squares.append((at, variable, reach * (1 + _ROOM)))
                 costs[at] = variable, reach**order / splits.budget(radius)
             self._tie_to(at, reach)
         sizes = (table.relations.weights.abs() * table.spans).amax(1)

@@ -83,6 +83,10 @@ class LeafProgram:
             low[feature] = high[feature] = value
         return Candidate(leaves, moves, values, low, high)
 
+    def correct_squares(self, solution: np.ndarray) -> bool:
+        """Whether the solution fell short of a true cost in L2, which is now ruled out."""
+        return self._moves.correct_squares(solution)
+
     def bar_moves(self, candidate: Candidate) -> None:
         """Rules out making them all, for moves that are too far together."""
         moves = self._moves.variables[candidate.moves]

@@ -32,7 +32,7 @@ _LEAVES_PER_BRANCH = 2
 """In one program. Its first node alone takes seconds at the standard budget's limit."""
 _LEAVES_PER_NODE = 300
 """A node of a larger program counts as several branches."""
-_LEAST_PROGRAMS, _BRANCHES_PER_TIE = 3, 100
+_LEAST_PROGRAMS, _BRANCHES_PER_TIE = 4, 100
 """For one wrong answer. It takes one more after each candidate that was no evasion."""
 
 
@@ -102,6 +102,8 @@ class Sample:
                 if self._refutes(answer, candidate, goal):
                     program.bar_tie(candidate)
                     continue
+            elif program.correct_squares(solution.values):
+                continue
             # Without the model's word on those very leaves, the search goes on but proves nothing.
             program.bar_leaves(candidate)
             is_sound = False

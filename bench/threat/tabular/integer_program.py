@@ -112,10 +112,20 @@ def add_ways(
     return ways
 
 
-def add_cost(program: Program, ways: Iterable[Way], order: float, reach: float, cost: int) -> None:
-    """Keeps the variable `cost` at or above a feature's change over `reach`, to that power."""
+def add_cost(
+    program: Program,
+    ways: Iterable[Way],
+    order: float,
+    reach: float,
+    cost: int,
+    tangents: np.ndarray = _TANGENTS,
+) -> None:
+    """Keeps the variable `cost` at or above a feature's change over `reach`, to that power.
+
+    A power above 1 is exact only at the `tangents`, and too low between them.
+    """
     power = order if 1 < order < math.inf else 1
-    points = _TANGENTS if power > 1 else np.ones(1)
+    points = tangents if power > 1 else np.ones(1)
     rows, steep = np.arange(len(points)), power * points ** (power - 1)
     cells = [(rows, way.variable, steep * way.size / reach) for way in ways]
     program.rows(len(rows), (rows, cost, -1), *cells, high=(power - 1) * points**power)

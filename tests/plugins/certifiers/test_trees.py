@@ -20,6 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import bench
 from bench.threat.criterion import Criterion
+from bench_plugins.loaders.scikit import search_scores
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:X does not have valid feature")]
 
@@ -269,6 +270,16 @@ def test_numbers_that_an_encoder_reads_are_not_taken_to_be_in_order(inside):
     assert not opened(model, frame, y, features={})[0].trees.doubt
     trees = opened(model, frame, y, features={"features": {"code": {"kind": "integer"}}})[0].trees
     assert trees is None or "as categories" in trees.doubt
+
+
+def test_a_run_does_not_resume_with_other_trees_behind_the_same_model(tmp_path, monkeypatch):
+    model, x = fitted(forest()), EVERY[::200]
+    given = {"eps": 0.05, "attack": "worst-case", "out": tmp_path, **QUIET}
+    assert bench.evaluate(model, x, model.predict(x), **given).samples["certified_to"].any()
+    merged = search_scores.merged
+    monkeypatch.setattr(search_scores, "merged", lambda parts: merged([*parts, *parts]))
+    with pytest.raises(bench.BenchError, match="overwrite"):
+        bench.evaluate(model, x, model.predict(x), **given)
 
 
 def test_labels_that_are_read_as_classes_are_not_certified():

@@ -11,6 +11,8 @@ from random_tables import every_row, nearest_of, random_table
 from scipy.optimize import OptimizeResult
 
 import bench
+from bench.data.tabular.feature import Feature
+from bench.data.tabular.relation_reader import read_relation
 from bench.search.judge.admission import admitted, inputs_of
 
 NORMS = ["linf", "l2", "l1", "l0"]
@@ -118,8 +120,6 @@ def test_on_a_table_it_keeps_to_directions_gaps_and_relations(seed):
             [nearest_of(every[answers != k], one, domain, norm) for one, k in pairs]
         )
         short, at = radii_round(nearest, ball)
-        if norm == "l2" and domain.stated:  # a related feature's square is only approached
-            short *= 0.995
         certified, evaded = solved(trees, model, x, y, labels, ball.within(at))
         assert not (certified & (nearest <= at)).any()
         if not has_reals:  # between the grid's points there are nearer evasions
@@ -187,6 +187,18 @@ def test_a_sum_that_float32_rounds_across_a_tie_is_not_certified():
         return torch.stack([0 * second, second], 1)
 
     assert outcome(trees, bench.Ball.of("linf", 0.3), model, torch.zeros(1, 4)) == "evaded"
+
+
+def test_a_change_that_only_a_relation_forces_is_paid_for_exactly_in_l2():
+    features = Feature("gain", "real", (0, 1)), Feature("loss", "real", (0, 1))
+    relation = read_relation("gain == 0 or loss == 0", features)
+    domain = bench.TableDomain(features=features, stated=(relation,))
+    trees, x = stumps([0.25, 2.0], [1.0, 0.0], -0.5), torch.tensor([[0.0, 0.6]])
+    for eps, expected in ((0.6499, "certified"), (0.6501, "evaded")):
+        assert (
+            outcome(trees, bench.TableBall.around(bench.Ball.of("l2", eps), domain), x=x)
+            == expected
+        )
 
 
 def test_a_sample_stays_open_if_its_budget_is_spent_or_the_solver_fails(monkeypatch):

@@ -36,6 +36,8 @@ class Benchmark:
     study_samples: int = 300
     with_costs: tuple[str, ...] = ()
     """The models whose first seed also measures `answered` and the ROC curve."""
+    certified: bool = False
+    """Whether `confidence` and `kb-reject` are also certified."""
     seconds_a_sample: float
     """For all rows of one model and seed, on one core."""
     seconds_to_prepare: float
@@ -67,7 +69,8 @@ _SMALL = (
         samples=500,
         seeds=3,
         with_costs=("small",),
-        seconds_a_sample=0.23,
+        certified=True,
+        seconds_a_sample=0.33,
         seconds_to_prepare=30,
     ),
     Benchmark(

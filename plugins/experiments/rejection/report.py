@@ -7,6 +7,7 @@ import pandas as pd
 
 import bench
 
+from . import brackets
 from .benchmarks import ANSWER_WITHIN, BASELINE, REJECT_RATE, RULE_BASED, UNDEFENDED
 from .standings import CHOSEN, CONTROL, Standings
 
@@ -44,6 +45,7 @@ shares examples only with the undefended model."""
 def write_report(boards: Sequence[Standings], skipped: Sequence[str], figure: str) -> str:
     blocks = [_OVERVIEW, _overview(boards), *skipped, figure]
     blocks += [f"## Do the rules beat {BASELINE}?", "\n".join(map(_verdicts, boards))]
+    blocks += brackets.section([duel for board in boards for duel in board.duels])
     for board in boards:
         blocks += [f"## {board.title}", *_section(board)]
     return "\n\n".join([*blocks, "## Method and limits", _METHOD])

@@ -51,6 +51,11 @@ class Run:
         eps = self.result.summary["eps"].max()
         return self._samples(defense)[f"correct_at_{eps:.8g}"].to_numpy(float)
 
+    def proved(self, defense: str) -> np.ndarray:
+        """[samples]: which are certified, and not evaded."""
+        certified_to = self._samples(defense)["certified_to"].to_numpy(float)
+        return (certified_to >= self.result.summary["eps"].max()) * self.held(defense)
+
     def rejection(self, defense: str) -> float:
         """In percent of the clean samples."""
         line = self.result.summary.query("defense == @defense and attack == 'clean'").iloc[0]

@@ -13,6 +13,7 @@ import bench
 
 from . import estimates
 from .benchmarks import ANSWER_WITHIN, BASELINE, UNDEFENDED, Benchmark
+from .brackets import RULES, Duel, duel_of
 from .runs import Run, Variant, run_defenses
 from .study import Study, choose_variant
 
@@ -33,6 +34,7 @@ class Standings:
     lines: pd.DataFrame
     """With `COLUMNS`. A defence that did not run has no figures, and its reason in `note`."""
     study: Study
+    duels: tuple[Duel, ...] = ()
 
     @property
     def title(self) -> str:
@@ -73,12 +75,19 @@ def measure(
         if lines[name]["note"]:
             setup.warn(f"{name} is n/a on {benchmark.task}. {lines[name]['note']}")
 
+    duels = []
+    if benchmark.certified:  # in runs of their own, which leave out the other rows
+        certified = over_seeds("certified-", [BASELINE, RULES], [], costs=False, certify=True)
+        for seed, pair in enumerate(zip(runs, certified, strict=True), setup.seed):
+            duels.append(duel_of(f"{benchmark.task}, {model}", seed, *pair))
+
     summary = runs[0].result.summary
     common = {"benchmark": benchmark.task, "model": model, "seeds": benchmark.seeds}
     common |= {name: summary[name].max() for name in ("norm", "eps", "samples")}
     frame = pd.DataFrame([common | {"defense": name} | line for name, line in lines.items()])
     frame = frame.reindex(columns=list(COLUMNS)).fillna({"too_high": ""})
-    return Standings(benchmark, model, frame.assign(p_holm=bench.holm(frame["p"])), study)
+    frame = frame.assign(p_holm=bench.holm(frame["p"]))
+    return Standings(benchmark, model, frame, study, tuple(duels))
 
 
 def _line(baseline: np.ndarray, runs: list[Run], row: str) -> dict[str, Any]:

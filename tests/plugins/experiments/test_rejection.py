@@ -11,6 +11,7 @@ import bench
 from bench.cli.reproduce import reproduce
 from bench_plugins.experiments.rejection import (
     benchmarks,
+    brackets,
     estimates,
     report,
     runs,
@@ -110,6 +111,35 @@ def test_a_rows_figures_are_those_of_its_runs_samples(board, name, run):
     }
     assert line[list(expected)].to_dict() == pytest.approx(expected, abs=0.01)
     assert line["p_holm"] >= line["p"]
+
+
+@pytest.mark.slow
+def test_the_report_brackets_both_defences_by_their_certificates(board):
+    summary = pd.read_csv(board[0] / "digits" / "small" / "certified-seed-0" / "summary.csv")
+    figures = summary.set_index(["defense", "attack"])["accuracy"]
+    ranges = [
+        f"{figures[name, 'certified']:.1f} to {figures[name, 'worst-case']:.1f}"
+        for name in ("confidence", "kb-reject")
+    ]
+    section = (board[0] / "report.md").read_text("utf-8").split("## What is certain")[1]
+    line = next(line for line in section.splitlines() if line.startswith("| digits, small"))
+    assert [cell.strip() for cell in line.split("|")[3:5]] == ranges
+
+
+@pytest.mark.parametrize(
+    ("baseline", "rules", "winner"),
+    [
+        ((65, 70), (50, 64), "confidence"),
+        ((50, 55), (56, 60), "kb-reject"),
+        ((60, 60), (55, 60), ""),
+    ],
+)
+def test_a_defence_is_certainly_better_only_if_its_certificates_beat_the_others_worst_case(
+    baseline, rules, winner
+):
+    assert (
+        brackets.Duel("small", 0, *map(brackets.Bracket._make, (baseline, rules))).winner == winner
+    )
 
 
 @pytest.mark.slow

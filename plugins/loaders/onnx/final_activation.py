@@ -1,6 +1,6 @@
 """Finds the logits behind a last softmax or sigmoid, however it is spelled.
 
-Saturated probabilities tie and have no gradient, and no certifier bounds them.
+Saturated probabilities tie and have no gradient, and no lead between them can be certified.
 """
 
 from dataclasses import dataclass

@@ -68,7 +68,17 @@ def chances_of_holding(records: pd.DataFrame, eps: float, manifest: Manifest) ->
     lines = records.loc[within, [*SAMPLE, "holds", "trial_share", "distance"]]
     # Of inputs that did equally well, the farthest is likeliest to do worse on fresh draws.
     lines = lines.sort_values(["trial_share", "distance"], ascending=[True, False])
-    return lines.drop_duplicates(SAMPLE).sort_values("index").set_index(SAMPLE)["holds"]
+    holds = lines.drop_duplicates(SAMPLE).sort_values("index").set_index(SAMPLE)["holds"]
+    return _at_most_clean(holds, records, manifest)
+
+
+def _at_most_clean(holds: pd.Series, records: pd.DataFrame, manifest: Manifest) -> pd.Series:
+    """A vote's few trial draws often miss that it abstains on the clean input."""
+    votes = {row.defense for row in manifest.rows if row.is_vote}
+    clean = records[(records["attack"] == CLEAN) & records["defense"].isin(votes)]
+    if clean.empty:
+        return holds
+    return holds.clip(upper=clean.set_index(SAMPLE)["holds"].reindex(holds.index))
 
 
 def _snapped(distances: pd.Series, manifest: Manifest) -> np.ndarray:

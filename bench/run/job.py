@@ -158,13 +158,12 @@ def _threats_of_attacks(
 ) -> dict[str, list[str]]:
     has_surrogate = models.surrogates or any(map(models.factory.surrogate_name, models.tested))
     asked = settings.threat or (THREATS if has_surrogate else ("white-box",))
-    named = {name.lower() for name in settings.attack}
 
     def runs(attack: Attack, threat: str) -> bool:
         if threat == "transfer":
             return _transfers(attack)
         # Under a limit, `all` does not spread the queries over attacks that would each get few.
-        is_spared = models.factory.queries and attack.name.lower() not in named
+        is_spared = models.factory.queries and attack.name.lower() not in plugins.named_attacks
         return not is_spared or (attack.rations and attack.pools)
 
     return {

@@ -71,7 +71,8 @@ def _attack_cells(
     job: Job, attack: Attack, params: Params, threat: str
 ) -> Iterator[Shard | Skipped]:
     for source, served, watchers in _sources(job, attack, threat):
-        reasons = {row.name: _why_not(attack, source, row, job.threat) for row in served}
+        spared = _too_dear(attack, source, job)
+        reasons = {row.name: _why_not(attack, source, row, job.threat) or spared for row in served}
         yield from (
             _skipped(r, threat, attack.name, reasons[r.name]) for r in served if reasons[r.name]
         )
@@ -92,6 +93,14 @@ def _attack_cells(
                 guides=tuple(str(one.remedies) for one in source.info.stand_ins if attack.thorough),
                 radii=job.threat.radii if attack.minimal else (),
             )
+
+
+def _too_dear(attack: Attack, source: System | None, job: Job) -> str:
+    """On a vote, attacks that are blind to rejection cost the most, and stop where it abstains."""
+    is_named = attack.name.lower() in job.plugins.named_attacks
+    if source is not None and source.info.is_vote and not (attack.aware or is_named):
+        return "it is slow on a vote and ignores abstention. To run it, name it in --attack"
+    return ""
 
 
 def _radii(attack: Attack, threat_model: ThreatModel) -> list[float]:
@@ -121,9 +130,11 @@ def _certifier_cells(job: Job, certifier: Certifier, params: Params) -> Iterator
 
 def _only_votes(row: System, job: Job) -> str:
     """Proofs about a vote's bare model would take far longer than the run, and nobody ships it."""
+    if row.info.defense != NO_DEFENSE or job.plugins.names_no_defense:
+        return ""
     defended = [one.info for one in job.systems.rows if one.info.defense != NO_DEFENSE]
-    if row.info.defense == NO_DEFENSE and defended and all(one.is_vote for one in defended):
-        return "only the vote is certified. For the bare model, leave out --defense"
+    if defended and all(one.is_vote for one in defended):
+        return "only the vote is certified. For the bare model too, add none to --defense"
     return ""
 
 

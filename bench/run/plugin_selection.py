@@ -28,6 +28,10 @@ class Plugins:
     certifiers: list[tuple[Certifier, Params]]
     defenses: list[DefenseSpec]
     """Their parameters are read when they are fitted."""
+    named_attacks: frozenset[str]
+    """As typed, in lower case, and so without those that only `all` has brought."""
+    names_no_defense: bool
+    """Whether `--defense` has `none`. The undefended row is there in any case."""
 
     @property
     def defense_entries(self) -> list[Defense]:
@@ -85,6 +89,8 @@ def select_plugins(settings: Settings, registry: Registry, dataset: Dataset) -> 
         searches=with_params(searches),
         certifiers=with_params(_certifiers(registry) if settings.certify else []),
         defenses=defenses,
+        named_attacks=frozenset(name.lower() for name in settings.attack),
+        names_no_defense=any(name.lower() == NO_DEFENSE for name in settings.defense),
     )
 
 

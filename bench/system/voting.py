@@ -39,6 +39,8 @@ def vote_system(
     """`plain` is the undefended system, whose gradient the attacks on the vote depend on."""
     _require_plain_model(plain, classifier)
     (x, y), dataset = probe_samples(factory, batch_size), factory.dataset
+    if len(x) == 1 < batch_size:  # the copies of even one sample share a batch
+        x, y = torch.cat([x, x]), torch.cat([y, y])
     with seeded(0, x.device), watching(vote, without=classifier) as sources:
         decide(run_exactly(vote, x, batch_size), y, Criterion.of(dataset.labels))
         # A model may behave in another way under noise. One input stays clean, since a test of

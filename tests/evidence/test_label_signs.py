@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from linear_toys import codes, figure, linear_problem
+from linear_toys import Function, codes, figure, linear_problem
 from PIL import Image
 from plugin_command import bench_command
 
@@ -80,6 +80,17 @@ def test_guesses_are_near_chance_and_no_order_explains_them():
     assert set(findings(truth, guesses, WORDS)) == {"near-chance"}
     mostly_one = np.where(np.arange(100) < 90, 1, 0)
     assert set(findings(mostly_one, np.zeros(100, int), WORDS)) == {"near-chance"}
+
+
+@pytest.mark.parametrize("exclusive", [True, False])
+def test_tied_scores_are_not_taken_for_another_order(exclusive):
+    """Every other sample has a tie, which the first output would win and the judge calls wrong."""
+    y = torch.eye(3)[[0, 1, 0, 2] * 15]
+    scores = 2 * y - 1
+    scores[::2, 1] = 1 if exclusive else 0
+    model, x = Function(lambda x: 2 * x - 1), (scores + 1) / 2
+    result = bench.evaluate(model, x, y, exclusive=exclusive, **QUICK)
+    assert figure(result, "clean") == 50
 
 
 def test_shifted_labels_stop_a_run_until_the_order_is_stated():

@@ -44,6 +44,16 @@ def test_a_certified_sample_on_which_the_vote_abstains_counts_only_when_it_answe
     assert 10 < lower <= clean < 70
 
 
+def test_a_vote_that_seldom_abstains_is_not_credited_with_more_than_its_clean_chance():
+    """It answers 93 calls in 100, so about half of the samples show no abstention in a trial."""
+    x, y = at_distances([0.42 * SIGMA] * 39 + [-1]), torch.tensor([0] * 39 + [1])
+    settings = {"eps": 0.05 * SIGMA, "bounds": (-1, 1), "budget": "quick", "certify": True}
+    result = evaluate_smoothed(half_spaces(), x, y, **settings)
+    names = "certified", "worst-case", "clean"
+    lower, upper, clean = (figure(result, name, defense="smoothing") for name in names)
+    assert 80 < lower <= upper <= clean < 100
+
+
 def test_a_close_vote_is_not_evaded_by_asking_it_often():
     """Each sample is certified, though its true class has only three votes in five."""
     x, y = at_distances([0.25 * SIGMA] * 5 + [-1]), torch.tensor([0] * 5 + [1])
@@ -74,11 +84,20 @@ def test_minimal_gives_the_certified_curve_alone(certified):
     assert curve.certified[0.1] == pytest.approx(at_radius, abs=2)
 
 
-def test_the_bare_model_is_certified_only_beside_another_defence(certified):
+@pytest.mark.parametrize("other", ["none", "confidence"])
+def test_the_bare_model_is_certified_only_if_it_or_another_defence_is_named(certified, other):
     assert "only the vote" in figure(certified, "certified", "note", defense="none", eps=0.1)
-    settings = {"defense": "smoothing,confidence", "x_val": X[10:], "y_val": Y[10:]}
+    settings = {"defense": f"smoothing,{other}", "x_val": X[10:], "y_val": Y[10:]}
     both = evaluate_smoothed(MODEL, X[:4], Y[:4], certify=True, **settings, **QUICK)
     assert figure(both, "certified", "failure_probability", defense="none") == 0
+
+
+def test_all_spares_a_vote_the_attacks_that_ignore_rejection_unless_they_are_named():
+    table = evaluate_smoothed(MODEL, X[:3], Y[:3], attack="all,apgd-ce", **QUICK).summary
+    left_out = table[table.status == "n/a"]
+    assert set(left_out.attack) == {"apgd-t", "fab-t", "square"}
+    assert set(left_out.defense) == {"smoothing"}
+    assert left_out.note.str.contains("name it in --attack").all()
 
 
 def test_the_same_command_continues_the_run_and_another_sigma_is_refused(tmp_path):
@@ -113,6 +132,7 @@ REFUSED = {
     "exclude each other": {"y": MODEL(X).detach() > 0, "exclusive": False},
     "randomised itself": {"model": after(lambda scores: scores + torch.randn(3))},
     "depends on the rest of the batch": {"model": Function(rescaled_if_any_is_large)},
+    "may not be independent": {"model": Function(lambda x: MODEL(x - x.mean(0) / 9)), "samples": 1},
     "rejects inputs itself": {"model": after(lambda s: bench.Output(s, -s.abs().sum(1)))},
     "can only be called": {"queries": 1000},
     "randomised, so no file": {"export": "pt2"},
@@ -123,6 +143,18 @@ REFUSED = {
 def test_what_would_void_the_vote_or_its_certificate_is_refused(cause, tmp_path):
     with pytest.raises(bench.BenchError, match=cause):
         evaluate_smoothed(**{"model": MODEL, "x": X, "y": Y} | QUICK | REFUSED[cause], out=tmp_path)
+
+
+def test_a_model_that_takes_integers_is_refused(tmp_path):
+    pixels = (255 * X).round().to(torch.uint8)
+    program = torch.export.export(
+        nn.Sequential(Function(lambda x: x / 255), MODEL),
+        (pixels,),
+        dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+    )
+    torch.export.save(program, path := tmp_path / "bytes.pt2")
+    with pytest.raises(bench.BenchError, match="takes integers"):
+        evaluate_smoothed(str(path), pixels.float(), Y, 20, eps=20, bounds=(0, 255), levels=256)
 
 
 def test_a_table_is_refused():

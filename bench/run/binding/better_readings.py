@@ -198,8 +198,9 @@ def _scores_of(system: System, batches: Iterable[Tensor], device: torch.device) 
 
 
 def _predicted(scores: Tensor, labels: Labels) -> Tensor:
-    """[B, main labels] of 1 and 0."""
+    """[B, main labels] of 1 and 0. A tie is between them, since it is wrong in every order."""
     main = labels.of_main(scores)
     if labels.exclusive:
-        return torch.nn.functional.one_hot(main.argmax(1), main.shape[1]).to(torch.uint8)
-    return (main > 0).to(torch.uint8)
+        top = main == main.amax(1, keepdim=True)
+        return top / top.sum(1, keepdim=True)
+    return (main.sign() + 1) / 2

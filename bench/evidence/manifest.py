@@ -71,6 +71,8 @@ class RowInfo(BaseModel):
     """How often each input of a randomised row is judged. 0 for any other row."""
     sigma: float | None = None
     """The deviation of the noise, if the row is a `Vote`."""
+    vote_params: dict[str, Any] | None = None
+    """Those of that defence. They tell votes apart, which have no `first_outputs`."""
     failure_probability: float = 0.0
     """The chance that a sample has a false certificate, where a statistical certifier runs."""
     stand_ins: list[StandInInfo] = []

@@ -35,7 +35,7 @@ def difference(
         return Difference.WEIGHTS
     if then.defense != NO_DEFENSE and not _alike(now.first_outputs, then.first_outputs):
         return Difference.DEFENSE
-    if now.sigma != then.sigma:
+    if now.vote_params != then.vote_params:
         return Difference.DEFENSE
     transfer = cell.key.threat == "transfer"
     if transfer and manifest.surrogate_weights.get(now.model, "") != then.surrogate:

@@ -88,8 +88,8 @@ class BaselineRow(_Stored):
     """Formats 1 and 2 have none."""
     first_outputs: list[float]
     draws: int | None = None
-    sigma: float | None = None
-    """Of a vote's noise. It has no `first_outputs`."""
+    vote_params: dict[str, Any] | None = None
+    """Of a vote, which has no `first_outputs`."""
     failure_probability: Annotated[float, Field(gt=0, le=1)] | None = None
     """Of each sample's certificate, if that is statistical."""
     diagnostics: list[str] = []
@@ -156,7 +156,7 @@ def baseline_of(result: Result) -> Baseline:
             signature=StoredSignature.of(row, manifest),
             first_outputs=[float(f"{value:.4g}") for value in row.first_outputs],
             draws=row.draws or None,
-            sigma=row.sigma,
+            vote_params=row.vote_params,
             failure_probability=row.failure_probability or None,
             diagnostics=sorted(one.code for one in doubts_about(row, result.diagnostics)),
             cells=[_stored_cell(cell, row.draws) for cell in own],

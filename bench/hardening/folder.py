@@ -107,7 +107,10 @@ class HardeningFolder:
 def _other_work(stored: Record, now: Record) -> str:
     then, asked = (one.settings | {"eps": one.eps} for one in (stored, now))
     for name, value in asked.items():
-        if then.get(name) != value:
-            flag = name.replace("_", "-")
-            return f"a hardening with another --{flag} ({then.get(name)} there, {value} now)"
+        if then.get(name) == value:
+            continue
+        if name == "vote":  # a hash of the whole row
+            return "a hardening with another model, data or seed, or other parameters of the vote"
+        flag = name.replace("_", "-")
+        return f"a hardening with another --{flag} ({then.get(name)} there, {value} now)"
     return "a hardening with another model, data, threat or seed"

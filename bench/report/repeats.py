@@ -93,7 +93,8 @@ class Repeats:
         lacking = {"status": NOT_APPLICABLE, "note": "Not every seed has this cell."}
         own = [run.lines.get(key, lacking) for run in runs]
         worst = max(own, key=lambda one: (one["status"] == ERROR, one["status"] != OK))
-        return line | {"status": worst["status"], "note": worst["note"]}
+        line |= {"status": worst["status"], "note": worst["note"]}
+        return line | {"failure_probability": np.max(values("failure_probability"))}
 
     def _repr_html_(self) -> str:
         from .page.templates import rendered

@@ -83,6 +83,7 @@ def fit_defense(
     )
     system.knowledge = next(filter(None, map(rejects_by, parts)), plain.knowledge)
     if system.info.is_vote:
+        info.vote_params = params[0].model_dump(mode="json")
         return system
     give_trees(system, plain.view.trees)
     hidden = "zero-gradients" in info.findings and "zero-gradients" not in plain.info.findings

@@ -41,6 +41,13 @@ def test_either_sigma_serves_for_both_also_without_test_data(given, tmp_path):
     assert record["settings"]["sigma"] == 0.2 and record["checkpoints"][0]["certified"] is not None
 
 
+def test_a_hardening_for_another_vote_is_not_continued(tmp_path):
+    settings = FOR_A_VOTE | {"steps": 1, "out": tmp_path, "quiet": True}
+    bench.harden(fragile(), *TRAIN, **settings)
+    with pytest.raises(bench.BenchError, match="other parameters of the vote"):
+        bench.harden(fragile(), *TRAIN, params={"smoothing": {"votes": 64}}, **settings)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [({"norm": "linf"}, "Give --sigma"), ({"max_clean_drop": 1}, "a vote never runs")],

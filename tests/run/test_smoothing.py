@@ -77,6 +77,11 @@ def test_tables_the_manifest_and_the_page_show_the_probability(certified):
     assert figure(certified, "certified", "failure_probability", **line) == 0.002
 
 
+def test_the_summary_of_several_seeds_has_the_probability():
+    table = evaluate_smoothed(MODEL, X[:3], Y[:3], certify=True, seed="0,1", **QUICK).summary
+    assert table.failure_probability.dropna().tolist() == [0.001]
+
+
 def test_minimal_gives_the_certified_curve_alone(certified):
     curve = certified.curve[certified.curve.defense == "smoothing"].set_index("eps")
     assert curve.worst_case.isna().all() and curve.certified.is_monotonic_decreasing
@@ -171,12 +176,13 @@ def test_a_floor_that_leans_on_the_certificate_names_its_probability(tmp_path):
     assert "whatever the attacks missed, at a failure probability of 0.001" in found.out
 
 
-def test_a_baseline_passes_the_same_vote_and_tells_another_sigma_from_a_weaker_attack(
-    certified, tmp_path
+@pytest.mark.parametrize("param", ['"sigma": 0.1', '"votes": 256'])
+def test_a_baseline_passes_the_same_vote_and_tells_another_from_a_weaker_attack(
+    certified, tmp_path, param
 ):
     check = "check", certified.folder, "--baseline", (baseline := tmp_path / "baseline.json")
     assert bench_command(*check, "--update").status == bench_command(*check).status == 0
-    baseline.write_text(baseline.read_text().replace('"sigma": 0.1', '"sigma": 0.2'))
+    baseline.write_text(baseline.read_text().replace(param, f"{param}5"))
     assert "the defence gives other outputs" in bench_command(*check).out
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -31,7 +32,10 @@ class Trees:
     doubt: str = "its loader does not say that its trees give its answers"
     """Why they only steer. Leave it empty only if, on the whole domain, the model answers with
     the highest sum, or with the labels whose sum is above 0. Near a tie it may answer as it likes,
-    so long as that depends on nothing but the leaves that are reached."""
+    so long as that depends on nothing but what `ties` says."""
+    ties: Literal["own leaves", "all leaves", "chance"] = "all leaves"
+    """What decides near a tie: the leaves that add to the tied scores; also those of the other
+    labels, as in a softmax; or, where they are no votes, the order in which threads add them."""
     error: float = 0.0
     """By how much a lead may be off, beyond the rounding of sums in float32."""
     content: Tensor | None = None

@@ -16,6 +16,8 @@ class Goal:
     leads: np.ndarray
     """[k, labels]: the weights of the scores."""
     doubt: float
+    minds_other_labels: bool = False
+    """Whether it tells apart the leaves that add nothing to its scores."""
 
     def gains(self, leaves: Leaves) -> np.ndarray:
         """[paths, k]: what each leaf adds to the leads."""
@@ -27,6 +29,8 @@ class Goal:
 
     def contents(self, value: np.ndarray, content: np.ndarray) -> np.ndarray:
         """For leaves: the same number where the goal cannot tell two of one tree apart."""
+        if self.minds_other_labels:
+            return content
         return np.where(value[:, self.leads.any(0)].any(1), content, -1)
 
     def narrowed(self, leaves: Leaves) -> Leaves | None:

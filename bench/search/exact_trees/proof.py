@@ -6,7 +6,7 @@ so that those of many samples can share a call.
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,12 +34,15 @@ _LEAVES_PER_NODE = 300
 """A node of a larger program counts as several branches."""
 _LEAST_PROGRAMS, _BRANCHES_PER_TIE = 4, 100
 """For one wrong answer. It takes one more after each candidate that was no evasion."""
+_NEAR_A_TIE = 1e-5
+"""A larger lead outlasts the rounding of a softmax, and of a forest's sums in any order."""
 
 
 class Answer(NamedTuple):
     """The model's, for a candidate."""
 
     is_right: bool
+    scores: np.ndarray
     leaves: np.ndarray
     """[trees]: those that its input reaches."""
 
@@ -71,17 +74,18 @@ class Sample:
             return Finding()
         spares = [goal.spare(leaves).min() for goal in self.goals]
         for at in np.argsort(spares, kind="stable")[::-1]:
-            goal = self.goals[at]
-            part = goal.narrowed(leaves) if spares[at] >= 0 else None
-            if part is not None and self.splits.order == 0:
-                part = within_sets(self.splits, part, goal, int(budget))
-            if part is not None:
-                finding = yield from self._seek(goal, part, radius)
+            if spares[at] >= 0:
+                finding = yield from self._seek(self.goals[at], leaves, radius)
                 if not finding.is_proved:
                     return finding
         return Finding(self._starts_within_bounds())
 
-    def _seek(self, goal: Goal, leaves: Leaves, radius: float) -> Proof:
+    def _seek(self, goal: Goal, in_reach: Leaves, radius: float) -> Proof:
+        leaves = goal.narrowed(in_reach)
+        if leaves is not None and self.splits.order == 0:
+            leaves = within_sets(self.splits, leaves, goal, int(self.splits.budget(radius)))
+        if leaves is None:
+            return Finding(is_proved=True)
         size = int((leaves.of_tree(np.add, np.ones(len(leaves.node))) > 1).sum())
         if size > _LEAVES_PER_BRANCH * self.branches:
             return Finding()
@@ -99,7 +103,11 @@ class Sample:
                 answer = yield point
                 if not answer.is_right:
                     return Finding(point=point)
+                if not goal.minds_other_labels and self._other_labels_may_decide(answer, goal):
+                    finer = replace(goal, minds_other_labels=True)
+                    return (yield from self._seek(finer, in_reach, radius))
                 if self._refutes(answer, candidate, goal):
+                    is_sound &= not self._chance_may_decide(answer, goal)
                     program.bar_tie(candidate)
                     continue
             elif program.correct_squares(solution.values):
@@ -113,9 +121,26 @@ class Sample:
         """Whether the right answer was for the candidate's leaves."""
         splits, own = self.splits, candidate.leaves
         value, content = splits.value[answer.leaves], splits.content[answer.leaves]
-        if (value.sum(0, np.float64) @ goal.leads.T).min() > goal.doubt:
+        if self._shortfall(answer, goal) < -goal.doubt:
             raise NotApplicable("the model is right at an input where its trees are clearly wrong")
         return bool((goal.contents(value, content) == goal.contents(own.value, own.content)).all())
+
+    def _shortfall(self, answer: Answer, goal: Goal) -> float:
+        """By how much the leaves of the answer miss the goal."""
+        return -float((goal.leads @ self.splits.value[answer.leaves].sum(0, np.float64)).min())
+
+    def _other_labels_may_decide(self, answer: Answer, goal: Goal) -> bool:
+        """The model's scores must confirm a lead, since a loader moves tied ones apart."""
+        if self.splits.ties != "all leaves" or goal.leads.any(0).all():
+            return False
+        ours, its = self._shortfall(answer, goal), -(goal.leads @ answer.scores).min()
+        return not (its > _NEAR_A_TIE and abs(its - ours) < ours / 2)
+
+    def _chance_may_decide(self, answer: Answer, goal: Goal) -> bool:
+        splits = self.splits
+        contents = goal.contents(splits.value[answer.leaves], splits.content[answer.leaves])
+        is_near = self._shortfall(answer, goal) <= _NEAR_A_TIE + splits.error
+        return splits.ties == "chance" and is_near and bool((contents >= 0).any())
 
     def _valid_point(self, candidate: Candidate) -> Tensor | None:
         """One in the ball that reaches its leaves, and keeps to the relations."""

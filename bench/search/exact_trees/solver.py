@@ -65,9 +65,11 @@ def solve_trees(
         rows, candidates = list(asked), torch.cat(list(asked.values()))
         at = torch.tensor(rows, device=origin.device)
         candidates, inputs = realised(ball, candidates, x[rows])
-        is_right = labels.wrongness(model(candidates.to(origin), at), y[at]) < 0
+        scores = model(candidates.to(origin), at)
+        is_right = labels.wrongness(scores, y[at]) < 0
         *_, leaves = trees.paths(inputs.flatten(1))
-        return dict(zip(rows, map(Answer, is_right.tolist(), leaves.numpy()), strict=True))
+        fields = is_right.tolist(), scores.cpu().numpy(), leaves.numpy()
+        return dict(zip(rows, map(Answer, *fields), strict=True))
 
     for first in range(0, len(x), _AT_ONCE):
         sent: dict[int, Answer | None] = dict.fromkeys(range(len(x))[first : first + _AT_ONCE])

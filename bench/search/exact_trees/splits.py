@@ -36,7 +36,7 @@ class Splits:
         self.table = domain if isinstance(domain, TableDomain) else None
         self.roots, self.children = trees.roots.numpy(), trees.children.numpy().copy()
         self.is_leaf = self.children[:, 0] == np.arange(len(self.children))
-        self.value = trees.value.numpy()
+        self.value, self.ties, self.error = trees.value.numpy(), trees.ties, trees.error
         self.content = (
             np.arange(len(self.value)) if trees.content is None else trees.content.numpy()
         )

@@ -65,6 +65,8 @@ def margins_of(model: Boosted, before: Preprocessing, multilabel: bool) -> tuple
     trees = checked(trees, before, margins, doubt_on_steps(before, coded))
     if trees.value.shape[1] == 1:
         trees = replace(trees, value=trees.value * torch.tensor([-0.5, 0.5]))
+    if any(isinstance(step, nn.Softmax) for step in response.link):
+        trees = replace(trees, ties="all leaves")
     tree_link = None if model.link is None else response.link
     return replace(response, trees=(trees,), tree_link=tree_link), ""
 

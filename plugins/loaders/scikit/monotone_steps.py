@@ -4,7 +4,7 @@ Only then is a split on a column a split on an input. Probing cannot show that: 
 one rare value otherwise. So it goes by the types of the steps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import QuantileTransformer
 
 from .preprocessing import Preprocessing
 from .stock_code import is_stock
@@ -22,7 +23,7 @@ from .stock_code import is_stock
 _RESCALING = (
     *(preprocessing.StandardScaler, preprocessing.RobustScaler),
     *(preprocessing.MinMaxScaler, preprocessing.MaxAbsScaler),
-    *(preprocessing.PowerTransformer, preprocessing.QuantileTransformer, preprocessing.Binarizer),
+    *(preprocessing.PowerTransformer, QuantileTransformer, preprocessing.Binarizer),
 )
 _ENCODERS = (preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 _RISING = (None, np.log, np.log1p, np.sqrt)
@@ -45,13 +46,40 @@ def doubt_on_steps(before: Preprocessing, encoded: Sequence[int]) -> str:
     if inputs.table is not None and not inputs.names and inputs.takes_one_hot(inputs.table):
         numbers = [any(numbers)]
     try:
-        for step in before.steps:
-            numbers = _after(step, numbers)
+        numbers = _after_all(before.steps, numbers)
     except _Doubt as doubt:
         return str(doubt)
     if any(numbers[at] if len(numbers) > 1 else numbers[0] for at in encoded):
         return "it takes a feature that is a number as categories"
     return ""
+
+
+def _after_all(steps: Sequence[Any], numbers: Numbers) -> Numbers:
+    """Two steps may each keep the order, and yet not the one after the other."""
+    may_make_gaps = may_be_sparse = False
+    for step in steps:
+        parts = list(_parts(step))
+        on_numbers = parts if any(numbers) else []
+        if may_make_gaps and any(isinstance(part, SimpleImputer) for part in on_numbers):
+            raise _Doubt("its SimpleImputer may fill in the root or logarithm of a negative number")
+        if may_be_sparse and any(isinstance(part, QuantileTransformer) for part in on_numbers):
+            raise _Doubt("its QuantileTransformer may get a sparse matrix, whose zeros it skips")
+        numbers = _after(step, numbers)
+        may_make_gaps |= any(getattr(part, "func", None) is not None for part in parts)
+        may_be_sparse |= any(getattr(part, "sparse_output_", False) for part in parts)
+        may_be_sparse |= any(isinstance(part, FeatureUnion) for part in parts)
+    return numbers
+
+
+def _parts(step: Any) -> Iterator[Any]:
+    """The step, and all that it holds."""
+    yield step
+    if isinstance(step, FrozenEstimator):
+        yield from _parts(step.estimator)
+    elif isinstance(step, Pipeline | ColumnTransformer | FeatureUnion):
+        for name in ("steps", "transformers_", "transformer_list"):
+            for _, inner, *_ in vars(step).get(name, ()):
+                yield from _parts(inner)
 
 
 def _after(step: Any, numbers: Numbers) -> Numbers:
@@ -63,9 +91,7 @@ def _after(step: Any, numbers: Numbers) -> Numbers:
     if isinstance(step, FrozenEstimator):
         return _after(step.estimator, numbers)
     if isinstance(step, Pipeline):
-        for _, inner in step.steps:
-            numbers = _after(inner, numbers)
-        return numbers
+        return _after_all([inner for _, inner in step.steps], numbers)
     if isinstance(step, ColumnTransformer):
         return _after_columns(step, numbers)
     if isinstance(step, FeatureUnion):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor, nn
 
 import bench
@@ -54,8 +55,13 @@ def checked_classifier(
     if not all(map(is_stock, np.array(getattr(classifier, "estimators_", []), object).ravel())):
         doubt = "one of its trees answers with code of its own"
     start = getattr(classifier, "init_", "zero")
-    if not (isinstance(start, str) or (type(start) is DummyClassifier and is_stock(start))):
+    is_fixed = type(start) is DummyClassifier and is_stock(start) and start.strategy != "stratified"
+    if not (isinstance(start, str) or is_fixed):
         return replace(trees, doubt=f"it adds its trees to the scores of a {type(start).__name__}")
+    if is_forest(classifier) and getattr(classifier, "n_jobs", None) not in (None, 1):
+        trees = replace(trees, ties="chance")
+    elif isinstance(classifier, HistGradientBoostingClassifier) and len(classifier.classes_) > 2:
+        trees = replace(trees, ties="all leaves")  # older versions predict from its softmax
     return checked(trees, before, partial(_own_sums, classifier, before, multilabel), doubt)
 
 

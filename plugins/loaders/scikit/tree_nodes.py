@@ -10,6 +10,8 @@ from sklearn import ensemble, tree
 
 _TREES = (tree.DecisionTreeClassifier, tree.ExtraTreeClassifier)
 _FORESTS = (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier)
+_NEARLY_EVEN = 2.0**-24
+"""One step of float32 at ½. `Trees.rounding` allows a leaf to be off by eight."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def set_bits(words: np.ndarray) -> np.ndarray:
 def _trees(model: Any, multilabel: bool) -> list[Nodes]:
     if is_forest(model):
         members = model.estimators_ if isinstance(model, _FORESTS) else [model]
-        return [_voting(one, _shares(one, multilabel) / len(members)) for one in members]
+        return [_voting(one, _shares_apart(one, multilabel) / len(members)) for one in members]
     if isinstance(model, ensemble.AdaBoostClassifier) and type(model.estimators_[0]) in _TREES:
         count = len(model.classes_)
         votes = np.where(np.eye(count), 1, -1 / (count - 1)) / model.estimator_weights_.sum()
@@ -107,6 +109,18 @@ def _trees(model: Any, multilabel: bool) -> list[Nodes]:
 def _shares(member: Any, multilabel: bool) -> np.ndarray:
     value = member.tree_.value
     return value[:, :, -1] - 0.5 if multilabel else value[:, 0]
+
+
+def _shares_apart(member: Any, multilabel: bool) -> np.ndarray:
+    """A leaf that is only nearly even stays uneven in float32, or it would be taken for a tie."""
+    shares, own = _shares(member, multilabel), member.tree_.value
+    last = own[:, :, -1]
+    is_nearly_even = (abs(last - 0.5) < _NEARLY_EVEN) & (own % 0.5 != 0).any(2)
+    if multilabel:
+        return np.where(is_nearly_even, _NEARLY_EVEN, shares)
+    if shares.shape[1] != 2:
+        return shares
+    return np.where(is_nearly_even, [0.5 - _NEARLY_EVEN, 0.5 + _NEARLY_EVEN], shares)
 
 
 def _share_of(booster: Any, output: int) -> np.ndarray:

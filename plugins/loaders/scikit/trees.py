@@ -22,6 +22,8 @@ from .tree_nodes import Nodes, nodes_of
 _HALVINGS = 32
 """Of the list of all float32 numbers. It ends at two neighbours, so thresholds are exact."""
 _CHECKS = 32
+_TIES = ("own leaves", "all leaves", "chance")
+"""Each allows for more than the one before."""
 
 GoesLeft = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -85,6 +87,7 @@ def on_inputs(
         threshold=listed[:, 1].float(),
         children=listed[:, 2:].long().contiguous(),
         value=torch.from_numpy(np.pad(nodes.value, ((0, added), (0, 0)))).float(),
+        ties="own leaves",
         content=torch.from_numpy(np.pad(nodes.content, (0, added))),
     )
 
@@ -144,6 +147,7 @@ def merged(parts: Sequence[bench.Trees]) -> bench.Trees:
         children=torch.cat([part.children + start for part, start in placed]),
         value=torch.cat([part.value for part in parts]),
         doubt=next((part.doubt for part in parts if part.doubt), ""),
+        ties=max((part.ties for part in parts), key=_TIES.index),
         error=max(part.error for part in parts),
         content=torch.cat(contents) if len(contents) == len(parts) else None,
     )

@@ -1,6 +1,7 @@
 """Fitted trees, as a user runs them. Brute force knows only the library's `predict`."""
 
-from itertools import product
+import json
+from itertools import pairwise, permutations, product
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from boosted_models import lgb, opened, xgb
 from sklearn import ensemble, preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
@@ -111,6 +113,99 @@ def test_the_program_alone_equals_brute_force_ties_included(name, seed=0):
             )
             evaded = labels.wrongness(loaded.judged(found.proposals), y) >= 0
             assert found.certified.tolist() == (~evaded).tolist() == [holds] * len(x)
+
+
+CORNERS = np.array(list(product([0.25, 0.75], repeat=2)))
+
+
+def is_certified_at_every_corner(model, corner):
+    x = CORNERS[[corner]]
+    given = {"norm": "linf", "eps": 0.6, "attack": "worst-case", **QUIET}
+    samples = bench.evaluate(model, x, model.predict(x), **given).samples
+    return bool(samples["certified_to"].notna().all())
+
+
+def softmax_of_stumps(*leaves):
+    """XGBoost with these two margins for each class. The third tests the second input."""
+    model = xgb(n_estimators=1, max_depth=1, base_score=0.0)
+    model.fit(CORNERS.repeat(20, 0), np.repeat([0, 0, 1, 2], 20))
+    saved = json.loads(model.get_booster().save_raw("json"))
+    trees = saved["learner"]["gradient_booster"]["model"]["trees"]
+    for tree, column, margins in zip(trees, (0, 0, 1), leaves, strict=True):
+        tree["split_indices"][0], tree["split_conditions"] = column, [0.5, *map(float, margins)]
+    model.get_booster().load_model(bytearray(json.dumps(saved), "ascii"))
+    return model
+
+
+def test_a_tie_in_a_softmax_that_a_third_class_decides_is_not_certified():
+    above = np.nextafter(np.float32(0.75), np.float32(1))
+    thirds = np.linspace(-2, 0, 50, dtype=np.float32)
+    tried = (softmax_of_stumps((2, 0.75), (0, above), pair) for pair in pairwise(thirds))
+    model = next(one for one in tried if one.predict(CORNERS).tolist() == [0, 0, 0, 1])
+    assert not is_certified_at_every_corner(model, 0)
+    assert is_certified_at_every_corner(softmax_of_stumps((2, 0.75), (0, 0.75), (-2, -1)), 0)
+
+
+def forest_of_stumps(*leaves, **more):
+    """Each has these two leaves' shares, and tests the next input."""
+    model = forest(len(leaves), max_depth=1, bootstrap=False, **more).fit(CORNERS, [0, 0, 1, 1])
+    for at, (member, shares) in enumerate(zip(model.estimators_, leaves, strict=True)):
+        member.tree_.feature[0], member.tree_.threshold[0] = at % 2, 0.5
+        member.tree_.value[1:, 0] = shares
+    return model
+
+
+def test_a_tie_that_the_order_of_threads_decides_is_not_certified():
+    orders = permutations(np.array([[2, 8], [6, 4], [7, 3]]) / 10)
+    by_answer = {(sum(order) / 3).argmax(): order for order in orders}
+    assert len(by_answer) == 2
+    leaves = [([1, 0], its) for its in by_answer[0]]
+    assert is_certified_at_every_corner(forest_of_stumps(*leaves), 0)
+    assert not is_certified_at_every_corner(forest_of_stumps(*leaves, n_jobs=2), 0)
+    votes = forest_of_stumps(([1, 0], [0, 1]), ([1, 0], [1, 0]), n_jobs=2)
+    assert is_certified_at_every_corner(votes, 0)
+
+
+@pytest.mark.parametrize("wrapper", [MultiOutputClassifier, OneVsRestClassifier, None])
+def test_a_leaf_within_rounding_of_a_half_is_no_tie(wrapper):
+    """Weights make such leaves: 0.1 + 0.2 against 0.3."""
+    model = DecisionTreeClassifier(max_depth=1)
+    model = (wrapper(model) if wrapper else model).fit(CORNERS, [[0, 0], [0, 1], [1, 0], [1, 1]])
+    over = np.nextafter(0.5, 1)
+    if wrapper:
+        model.estimators_[0].tree_.value[1:, 0] = [0.5, 0.5], [1 - over, over]
+        model.estimators_[1].tree_.value[1:, 0] = 1, 0
+    else:
+        model.tree_.value[1:, 0] = [0.5, 0.5], [np.nextafter(0.5, 0), 0.5]
+        model.tree_.value[1:, 1] = 1, 0
+    assert model.predict(CORNERS[[0, 3]]).tolist() == [[0, 0], [1, 0]]
+    assert not is_certified_at_every_corner(model, 0)
+
+
+def imputer_after_a_root():
+    root = preprocessing.FunctionTransformer(np.sqrt), ["amount"]
+    return make_column_transformer(root), SimpleImputer()
+
+
+def quantiles_of_a_sparse_matrix():
+    encoder = preprocessing.OneHotEncoder(), ["job"]
+    columns = make_column_transformer(encoder, remainder="passthrough", sparse_threshold=1)
+    return columns, preprocessing.QuantileTransformer(n_quantiles=9, output_distribution="normal")
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(
+    ("steps", "lowest"), [(imputer_after_a_root, -1), (quantiles_of_a_sparse_matrix, 0)]
+)
+def test_steps_that_keep_the_order_alone_but_not_together_leave_a_doubt(steps, lowest):
+    """Both move the lowest amount to the middle. Random probes miss the small ones above it."""
+    amounts = [lowest, 1, 2, 3, *range(10, 20), 10**6]
+    frame = pd.DataFrame(product(amounts, "abc"), columns=["amount", "job"])
+    y = frame["amount"].between(1, 3)
+    model = make_pipeline(*steps(), DecisionTreeClassifier(max_depth=1)).fit(frame, y)
+    assert (model.predict(frame) == y).all()
+    loaded, x = opened(model, frame, y, features={})
+    assert (loaded.trees.scores(x).argmax(1).numpy() != y).any() and loaded.trees.doubt
 
 
 def codes(result):
@@ -230,6 +325,10 @@ DOUBTFUL = {
     "a pocket in a step": (lambda: behind(preprocessing.FunctionTransformer(pocket)), "the order"),
     "a number that is imputed": (lambda: behind(SimpleImputer(missing_values=0.3)), "the order"),
     "a first guess": (lambda: fitted(boosting(init=LogisticRegression())), "LogisticRegression"),
+    "a random first guess": (
+        lambda: fitted(boosting(init=DummyClassifier(strategy="stratified"))),
+        "DummyClassifier",
+    ),
     "an average": (lambda: fitted(CalibratedClassifierCV(forest(), cv=2)), "no sum of leaves"),
     "sigmoids that tie": (lambda: fitted(OneVsRestClassifier(xgb()), 3), "no sum of leaves"),
     "another link": (lambda: fitted(lgb(objective="multiclassova"), 3), "may pass over"),

@@ -60,8 +60,6 @@ class BranchAndBound:
             variables=Dual(zonotope, zonotope.low, zonotope.high).initial(c).float(),
             point=torch.zeros(count, zonotope.inputs),
             weight=torch.zeros(low.shape),
-            room=torch.full((count,), torch.inf),
-            damping=torch.ones(count, 1),
             step_scale=torch.ones(count, 1),
         )
 
@@ -140,12 +138,11 @@ class BranchAndBound:
             tangent = evasions.turned(tangent, outputs, _TANGENT_RATE * rate)
             return evasions.normal(mixture, tangent)
 
-        scale = batch.step_scale.where(batch.step_scale < 1, batch.damping)
         variables, point, weight = optimise(
             Dual(self.zonotope.single, batch.low.float(), batch.high.float()),
             evasions.normal(mixture, tangent),
             batch.variables,
-            [scale * rate for rate in rates],
+            [batch.step_scale * rate for rate in rates],
             next_c if present.sum(1).max() > 1 else None,
         )
         # Where nothing is left to split, the points of all rounds are for one problem.
@@ -161,9 +158,7 @@ class BranchAndBound:
         dual = Dual(self.zonotope, batch.low, batch.high)
         bound, least = dual.bound(self.evasions.normal(*face), batch.variables.double())
         room = self.evasions.ceiling(batch.ceilings, *face) - bound + _ROUNDING
-        kept, worse = ~(room < 0), room > batch.room
-        damping = batch.damping * torch.where(worse, 0.5, 1.25)[:, None]
-        batch = replace(batch, room=room.float(), damping=damping.clamp_(_SLOWEST, 1))
+        kept = ~(room < 0)
         return batch[kept], Least(*(part[kept] for part in least)), room[kept]
 
     def _split_boxes(
@@ -180,8 +175,6 @@ class BranchAndBound:
         halves = Branches.joined(batch[cut], batch[cut])
         halves.ceilings[:, box] = boxes
         halves.step_scale.fill_(1)
-        halves.damping.fill_(1)
-        halves.room.fill_(torch.inf)
         return batch[~cut], halves[~accepted.empty(boxes)]
 
 

@@ -30,12 +30,8 @@ class Branches:
     """The dual's. They and the next two come from the last optimisation."""
     point: Tensor
     weight: Tensor
-    room: Tensor
-    """By how much the last bound fell short of a proof."""
-    damping: Tensor
-    """Scales the step size. It falls when steps make the bound worse."""
     step_scale: Tensor
-    """Takes its place once under 1. It decays as a branch that cannot be split is reoptimised."""
+    """Scales the step size. It decays while a branch that cannot be split is reoptimised."""
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:

@@ -11,7 +11,7 @@ from .dual import Dual, Substituted, Variables
 
 PRODUCTS_IN_A_STEP = 6
 """With each of the zonotope's matrices."""
-_MULTIPLIER_STEP = 1.5
+_MULTIPLIER_STEP = 3.0
 """As a multiple of the mean weighted slope of the multiplier's stage."""
 _MOMENTUM = 0.7
 

@@ -11,8 +11,10 @@ from .dual import Dual, Substituted, Variables
 
 PRODUCTS_IN_A_STEP = 6
 """With each of the zonotope's matrices."""
-_MULTIPLIER_STEP = 3.0
+_MULTIPLIER_STEP = 1.5
 """As a multiple of the mean weighted slope of the multiplier's stage."""
+_FOLLOWING_STEP = 3.0
+"""The same where c moves too, and the multipliers have to keep up with it."""
 _MOMENTUM = 0.7
 
 Rate = Tensor | float
@@ -44,7 +46,7 @@ def optimise(
             start = next_c(outputs.at(generators), rate) @ outputs.rows
         if step == 1:
             mean, square = gradient.clone(), gradient.square().add_(1e-20)
-            unit = _units(dual, weight)
+            unit = _units(dual, weight, _MULTIPLIER_STEP if next_c is None else _FOLLOWING_STEP)
         else:
             mean.lerp_(gradient, (1 - _MOMENTUM) / (1 - _MOMENTUM**step))
             square.lerp_(gradient.square_(), 1 / step)
@@ -114,13 +116,13 @@ def _minimiser(
     return generators, z, distance
 
 
-def _units(dual: Dual, weight: Tensor) -> Tensor:
+def _units(dual: Dual, weight: Tensor, multiplier_step: float) -> Tensor:
     """The size of each variable's step. A multiplier is in the units of its stage's slopes."""
     zonotope, unit = dual.zonotope, weight.new_ones(len(weight), len(dual.top))
     low, high, holds_low, holds_high, steepness = dual.limits
     parts, usual = dual.parts(unit), weight.abs() * steepness
     for stage in usual.split(zonotope.widths, 1) if zonotope.stages else ():
-        stage.copy_(_MULTIPLIER_STEP * stage.mean(1, keepdim=True))
+        stage.copy_(multiplier_step * stage.mean(1, keepdim=True))
     # The first ranges follow from the relaxation, so only an end that has moved needs one.
     parts.beta_low.copy_(usual * (holds_low & (low > zonotope.low)))
     parts.beta_high.copy_(usual * (holds_high & (high < zonotope.high)))

@@ -8,6 +8,7 @@ import bench
 
 from .accepted_boxes import Accepted
 from .branch_and_bound import BRANCH_COST, BranchAndBound, Finding
+from .capped_logits import reach_a_defense
 from .confident_evasions import ConfidentEvasions
 from .evasion_polytopes import Evasions, EvasionsOf
 from .folding import folded, is_foldable, narrowing_costs
@@ -45,6 +46,8 @@ def certify(claim: bench.Claim) -> bench.Certificates:
 def _network_and_evasions(claim: bench.Claim) -> tuple[Network, EvasionsOf]:
     """Traces the network. A margin that cannot be traced may state bounds on itself."""
     labels, margin = claim.labels, claim.margin
+    if reach_a_defense(claim):
+        return trace_network(claim, with_margin=False), partial(Evasions, labels)
     if (log_odds := least_log_odds(claim)) is not None:
         network = trace_network(claim, with_margin=False)
         return network, partial(ConfidentEvasions, labels, log_odds=log_odds)

@@ -221,5 +221,8 @@ def test_an_entry_that_the_function_contradicts_is_refused(name, inflections, op
         curve_of(entry, getattr(aten, name).default, options)
 
 
-def test_softplus_is_declined_where_its_threshold_makes_it_jump():
-    assert activation_of("softplus", (1, 2)) is None
+@pytest.mark.parametrize(
+    ("name", "options"), [("softplus", (1, 2)), ("softplus", (0.01, 100)), ("elu", (100, 1, 1))]
+)
+def test_options_are_declined_with_which_it_jumps_overflows_or_is_rounded_too_much(name, options):
+    assert activation_of(name, options) is None

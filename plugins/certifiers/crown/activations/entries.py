@@ -15,18 +15,24 @@ from .smooth import Curve
 _SILU = 2.39935728051547
 """The root of z·tanh(z / 2) = 2."""
 _GELU = {"none": math.sqrt(2), "tanh": 1.41850400879094}
-_SEAMLESS = 17
-"""From this threshold on, softplus jumps by less than float32 can show."""
+_SEAMLESS, _OVERFLOWING = 17, 88
+"""Softplus's thresholds: it jumps below the first, and its exp overflows above the second."""
+_DEEPEST_ELU = 8
+"""onnxruntime rounds exp(z) before it takes 1 off, so its error grows with alpha."""
 
 BUILT_IN = (
     bench.Activation(name="sigmoid", inflections=(0,), saturates=True),
     bench.Activation(name="tanh", inflections=(0,), saturates=True),
     bench.Activation(name="erf", inflections=(0,), saturates=True),
     bench.Activation(name="silu", inflections=(-_SILU, _SILU)),
-    bench.Activation(name="elu", inflections=(0,)),
+    bench.Activation(
+        name="elu",
+        inflections=lambda alpha, scale, _: (0,) if abs(alpha * scale) <= _DEEPEST_ELU else None,
+    ),
     bench.Activation(name="gelu", inflections=lambda kind: (-_GELU[kind], _GELU[kind])),
     bench.Activation(
-        name="softplus", inflections=lambda _beta, threshold: () if threshold >= _SEAMLESS else None
+        name="softplus",
+        inflections=lambda _beta, limit: () if _SEAMLESS <= limit <= _OVERFLOWING else None,
     ),
 )
 

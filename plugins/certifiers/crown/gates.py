@@ -11,6 +11,8 @@ from .layer_builder import Affine, Builder
 
 Values = dict[str, Any]
 """By the name of each node so far."""
+_MOST_SCALING = 2.0**16
+"""The products on the way are no layers, so nothing else keeps them within float32's range."""
 
 
 def gated(build: Builder, product: fx.Node, values: Values) -> Affine | None:
@@ -23,7 +25,7 @@ def gated(build: Builder, product: fx.Node, values: Values) -> Affine | None:
             continue
         argument = gate.args[0]
         same_x, c, inner_steps = _unscaled(argument, values)
-        if same_x is x and c:
+        if same_x is x:
             own = build.activated(values[argument.name], _curve(_name(gate), d))
             return build.scaled(own, a * b / c).rounded(2 * (steps + more_steps + inner_steps))
     return None
@@ -42,8 +44,10 @@ def _unscaled(node: Any, values: Values) -> tuple[Any, float, int]:
         inner, number = pair
         if _name(node) == "div" and inner is not node.args[0]:
             break
-        factor *= number if _name(node) == "mul" else 1 / number
-        node, steps = inner, steps + 1
+        further = factor * number if _name(node) == "mul" else factor / number
+        if not 1 / _MOST_SCALING <= abs(further) <= _MOST_SCALING:
+            break
+        node, factor, steps = inner, further, steps + 1
     return node, factor, steps
 
 

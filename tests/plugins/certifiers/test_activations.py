@@ -140,6 +140,18 @@ def test_any_other_product_is_refused(product):
         CROWN.run(claim)
 
 
+@pytest.mark.slow
+def test_a_gate_whose_factors_may_overflow_on_the_way_is_refused():
+    def scores(x):
+        z = 1 + 400 * (100 * x.mean(1, keepdim=True) - 57).sigmoid()
+        return torch.cat([500 + 0 * z, (z * 1e18 * 1e18) * (z.sigmoid() * 1e-18 * 1e-18)], 1)
+
+    model, x = Lambda(scores), torch.full((1, 12), 0.3)
+    assert model(x + 0.3).argmax() == 1
+    with pytest.raises(bench.NotApplicable, match="'mul' is not supported"):
+        CROWN.run(claim_of(model, x, torch.tensor([[1, 0]]), labels_of(2), eps=0.3))
+
+
 BUMPS = {
     "sigmoid": lambda z: 2.2 * ((z + 1).sigmoid() - (z - 1).sigmoid()),
     "tanh": lambda z: 0.66 * ((z + 1).tanh() - (z - 1).tanh()),
@@ -213,6 +225,8 @@ def test_a_plugin_adds_an_activation():
         ("floor", (), (), "not continuous"),
         ("log", (), (), "does not fit"),
         ("cumsum", (), (-1, None), "does not fit"),
+        ("glu", (), (-1,), "cannot be taken on a vector"),
+        ("_softmax", (), (1, False), "cannot be taken on a vector"),
     ],
 )
 def test_an_entry_that_the_function_contradicts_is_refused(name, inflections, options, cause):

@@ -60,12 +60,19 @@ def curve_of(entry: bench.Activation, operation: Any, options: tuple[Any, ...]) 
         return None
     names = (argument.name for argument in operation._schema.arguments[1:])
     function = partial(operation, **dict(zip(names, options, strict=True)))
-    return _checked(Curve(function, tuple(sorted(stated)), entry.saturates), entry.name)
+    try:
+        return _checked(Curve(function, tuple(sorted(stated)), entry.saturates), entry.name)
+    except (RuntimeError, IndexError) as error:
+        first_line = str(error).partition("\n")[0].rstrip(".")
+        cause = f"its values and slopes cannot be taken on a vector of float64 ({first_line})"
+        raise _wrong(entry.name, cause) from error
 
 
 def _checked(curve: Curve, name: str) -> Curve:
     """Raises `NotApplicable` if a fine grid contradicts the curve's inflections or rounding."""
     values, slopes = curve.with_slopes(_GRID)
+    if values.dtype != _GRID.dtype:
+        raise _wrong(name, f"it gives {values.dtype} for float64")
     pieces = torch.bucketize(_GRID, _GRID.new_tensor(curve.inflections))
     inside = ~torch.isin(_GRID, _GRID.new_tensor(curve.inflections))
     for piece in pieces[inside].unique():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 # The margin is judged in float32.
-_DOUBT = 1e-5
+MARGIN_DOUBT = 1e-5
 _BOXES_AT_ONCE = 1024
 # Sigmoids change within a few units of 0, so that is where cuts are close together.
 _SCALE = 4.0
@@ -33,7 +33,7 @@ class Accepted:
 
     def rejects(self, boxes: Tensor) -> Tensor:
         """[...]: whether all of the box is rejected."""
-        return self.margin(boxes) > _DOUBT
+        return self.margin(boxes) > MARGIN_DOUBT
 
     def shrink(self, boxes: Tensor, rounds: int, halvings: int) -> Tensor:
         """Shrinks boxes [N, 2·labels] by bisection, removing the rejected slab at each face."""
@@ -57,7 +57,7 @@ class Accepted:
         """[0 or 1, 2·labels]: a box that covers the accepted scores with that label on, or off."""
         if (label, on) not in self._known:
             box = torch.full((1, 2 * self.labels), torch.inf, dtype=torch.float64)
-            box[0, label + on * self.labels] = _DOUBT
+            box[0, label + on * self.labels] = MARGIN_DOUBT
             box = self.shrink(box, 4, 10)
             self._known[label, on] = box[~self.empty(box)]
         return self._known[label, on]
@@ -96,7 +96,7 @@ class Accepted:
             cut = _halfway(near, far)
             short = self.margin(torch.where(chosen, cut[:, None], point)) > aim
             near, far = torch.where(short, cut, near), torch.where(short, far, cut)
-        cut, split = _halfway(near, far)[:, None], (margin > _DOUBT) & (lowest < margin)
+        cut, split = _halfway(near, far)[:, None], (margin > MARGIN_DOUBT) & (lowest < margin)
         pair = (
             torch.where(chosen, cut, boxes),
             torch.where(chosen.roll(self.labels, 1), -cut, boxes),

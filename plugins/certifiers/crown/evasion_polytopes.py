@@ -30,7 +30,7 @@ class Evasions:
         accepted: Accepted | None = None,
         on_each_score: bool = False,
     ) -> None:
-        self._labels, self._y, self.accepted = labels, y, accepted
+        self._labels, self.accepted = labels, accepted
         outputs = torch.eye(len(clean), dtype=torch.float64)
         if labels.exclusive and labels.target is not None:
             target = labels.main[labels.target]
@@ -92,7 +92,7 @@ class Evasions:
             if self._labels.exclusive:
                 boxes = self.accepted.winning(label, self._labels.main)
             else:
-                boxes = self.accepted.beyond_zero(label, on=bool(self._y[label] == 0))
+                boxes = self.accepted.beyond_zero(label, on=bool(self.leads[row, label] < 0))
             possible[row] = len(boxes) > 0
             if len(boxes):
                 found[row, count:] = boxes.amax(0)

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 import bench
 
+from .accepted_boxes import MARGIN_DOUBT
+
 _TOLERANCE = 1e-4
 """For `forward`'s float32, as a share of the margin's size."""
 _TRIAL_BOXES = 256
@@ -67,7 +69,7 @@ class LeastMargin:
         """[B], from float64 [B, labels]."""
         least = self._least(low, high)
         # A proof rests only on the boxes that are said to be rejected.
-        used = (least > 0) & (low <= high).all(1)
+        used = (least > MARGIN_DOUBT) & (low <= high).all(1)
         if used.any():
             self._check(low[used], high[used], least[used])
         return least

@@ -53,3 +53,23 @@ def test_a_bound_that_is_wrong_only_for_unusual_scores_is_refused_when_they_are_
     least = LeastMargin(Capped(1, 1), 2, torch.device("cpu"))
     with pytest.raises(bench.NotApplicable, match="forward gives -1"):
         least(torch.full((1, 2), -700.0).double(), torch.full((1, 2), -600.0).double())
+
+
+def test_a_bound_within_rounding_of_zero_is_not_held_against_forward():
+    """A stack passes over a part whose float32 margin is exactly 0."""
+
+    class PassedOver(Unsure):
+        def forward(self, scores):
+            margin = super().forward(scores)
+            return margin.masked_fill(margin == 0, -0.3)
+
+    point = torch.full((1, 2), 1 - 1e-9, dtype=torch.float64)
+    assert LeastMargin(PassedOver(1, 1), 2, torch.device("cpu"))(point, point) > 0
+
+
+def test_a_target_evades_by_being_on_whatever_the_sample_says_of_it():
+    model = Lambda(lambda x: torch.cat([0.5 + 0 * x, 10 * x - 5], 1))
+    labels = bench.Criterion.of(labels_of(2, exclusive=False), 1)
+    x, y = torch.tensor([[0.35], [0.43]]), torch.tensor([[1, -1]] * 2)
+    claim = claim_of(model, x, y, labels, eps=0.2, margin=Unsure(1, 1), branches=200)
+    assert CROWN.run(claim).certified.tolist() == [True, False]

@@ -11,6 +11,7 @@ from ..entry import Params
 from ..evidence.manifest import AttackInfo, Manifest, RowInfo, Skipped
 from ..plugin.entries import Attack, Certifier
 from ..plugin.registry import DISTRIBUTION
+from ..search.claim import Activation
 from ..search.problem import Search
 from ..system.graph_hash import graph_digest
 from ..system.system import System
@@ -127,18 +128,24 @@ def _fingerprints(job: Job) -> dict[str, str]:
     for attack, params in plugins.attacks:
         added = searches.items() if attack.races else ()
         hashes[f"attack {attack.name}"] = _fingerprint(attack, params, *added)
+    activations = [
+        (one.name, one.version, one.saturates, _inflections(one))
+        for one in factory.registry.activations
+    ]
     for certifier, params in plugins.certifiers:
-        hashes[f"certifier {certifier.name}"] = _fingerprint(certifier, params)
+        hashes[f"certifier {certifier.name}"] = _fingerprint(certifier, params, *activations)
     if plugins.certifiers:
-        for one in factory.registry.activations:
-            stated = code_digest(one.inflections) if callable(one.inflections) else one.inflections
-            hashes[f"activation {one.name}"] = digest(one.version, stated, one.saturates)
         x = factory.dataset.test[:1].inputs().to(factory.device)
         # A vote's graph is its model's, many times over, and that has a row of its own.
         traced = (row for row in job.systems.rows if not row.info.is_vote)
         hashes |= {f"graph of {row.name}": graph_digest(row, x) for row in traced}
     norm = factory.registry.norms.get(job.threat.norm)
     return hashes | {f"norm {norm.name}": digest(norm.version, code_digest(norm.ball))}
+
+
+def _inflections(activation: Activation) -> object:
+    stated = activation.inflections
+    return code_digest(stated) if callable(stated) else stated
 
 
 def _fingerprint(entry: Attack | Search | Certifier, params: Params, *more: object) -> str:

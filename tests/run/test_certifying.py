@@ -28,6 +28,13 @@ def register_certifiers():
 def register_attacks():
     return [bench.Attack(name="idle", run=lambda problem: problem.x, thorough=True)]
 """
+MISH = """
+import bench
+
+@bench.hookimpl
+def register_activations():
+    return [bench.Activation(name="mish", inflections=(-2.25638, 1.49057))]
+"""
 
 
 @pytest.fixture
@@ -74,6 +81,21 @@ def test_certificates_are_not_resumed_for_a_graph_with_another_limit(
     monkeypatch.setenv("SCORE_LIMIT", "2e6")
     with pytest.raises(bench.BenchError, match="is not this run's"):
         evaluate(model, attack="idle", out=tmp_path / "out")
+
+
+def test_a_plugins_activation_is_certified_and_a_run_without_it_is_not_resumed(tmp_path):
+    (plugin := tmp_path / "mish.py").write_text(MISH)
+    model = nn.Sequential(MODEL, nn.Mish(), nn.Linear(*[MODEL(X).shape[1]] * 2))
+    given = {"norm": "linf", "eps": 0.001, "attack": "apgd-ce", "budget": "quick", "certify": True}
+
+    def certified(**more):
+        result = bench.evaluate(model, X, model(X).argmax(1), out=tmp_path / "run", **given, **more)
+        return result.summary.set_index("attack").loc["certified"]
+
+    assert "'mish' is not supported" in certified().note
+    with pytest.raises(bench.BenchError, match="certifier crown"):
+        certified(plugin=plugin)
+    assert certified(plugin=plugin, overwrite=True).accuracy > 0
 
 
 def test_a_certificate_that_crosses_an_evasion_fails_the_run(evaluate):

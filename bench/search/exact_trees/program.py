@@ -27,7 +27,7 @@ _OPTIONS = {
     "mip_pool_soft_limit": 1,
     **{
         f"mip_heuristic_run_{name}": False
-        for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")
+        for name in ("feasibility_jump", "rins", "root_reduced_cost")
     },
 }
 
@@ -96,21 +96,25 @@ class LeafProgram:
         """Rules out its leaves together."""
         self._bar(self._leaves.node == candidate.leaves.node[self._leaves.tree])
 
-    def bar_tie(self, candidate: Candidate) -> None:
-        """Rules out all leaves on which the model must decide as it did on the candidate's."""
+    def bar_tie(self, candidate: Candidate) -> bool:
+        """Rules out all leaves on which the model must decide as it did on the candidate's.
+
+        Says whether that leaves no other tie.
+        """
         goal, every, own = self._goal, self._leaves, candidate.leaves
         contents, its = (goal.contents(one.value, one.content) for one in (every, own))
         gains = goal.gains(every)[:, 0]
         steps = abs(gains[(contents < -1) & (gains != 0)])
         if len(goal.leads) > 1 or (its >= 0).any() or not len(steps):
             self._bar(contents == its[every.tree])
-            return
+            return False
         # Votes alone lose the tie however they come about, so they need one more.
         step, best = steps.min(), every.of_tree(np.maximum, gains)
         allowed = (best[every.firsts].sum() - goal.gains(own).sum()) / step - 0.5
         excused = 1 + 2 * goal.doubt / step  # for any other leaf, which leaves only the goal itself
         weights = (best - gains) / step - excused * (contents >= 0)
         self._program.rows(1, (0, self._chosen, weights), high=allowed)
+        return bool((contents < 0).all())
 
     def _bar(self, leaves: np.ndarray) -> None:
         """Not every tree may end in one of those [paths]."""

@@ -91,8 +91,10 @@ class Sample:
             return Finding()
         program, is_sound = LeafProgram(self.splits, self.start, leaves, goal, radius), True
         nodes = int(np.ceil(self.branches / max(1, size / _LEAVES_PER_NODE)))
-        for turn in range(_LEAST_PROGRAMS + int(nodes / _BRANCHES_PER_TIE)):
-            solution = program.solve(nodes, best=self.deepest or turn > 0)
+        seeks_best = False  # after a miss, so that near ties are not tried one by one
+        for _ in range(_LEAST_PROGRAMS + int(nodes / _BRANCHES_PER_TIE)):
+            solution = program.solve(nodes, best=self.deepest or seeks_best)
+            seeks_best = True
             if solution.values is None:
                 return Finding(is_sound and solution.is_infeasible)
             candidate = program.candidate(solution.values)
@@ -108,7 +110,7 @@ class Sample:
                     return (yield from self._seek(finer, in_reach, radius))
                 if self._refutes(answer, candidate, goal):
                     is_sound &= not self._chance_may_decide(answer, goal)
-                    program.bar_tie(candidate)
+                    seeks_best = not program.bar_tie(candidate)
                     continue
             elif program.correct_squares(solution.values):
                 continue

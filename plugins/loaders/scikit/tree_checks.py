@@ -54,7 +54,7 @@ def checked_classifier(
     doubt = doubt_on_steps(before, encoded)
     if not all(map(is_stock, np.array(getattr(classifier, "estimators_", []), object).ravel())):
         doubt = "one of its trees answers with code of its own"
-    start = getattr(classifier, "init_", "zero")
+    start: Any = getattr(classifier, "init_", "zero")
     is_fixed = type(start) is DummyClassifier and is_stock(start) and start.strategy != "stratified"
     if not (isinstance(start, str) or is_fixed):
         return replace(trees, doubt=f"it adds its trees to the scores of a {type(start).__name__}")

@@ -4,6 +4,7 @@
 
 Each model has 100 trees or rounds, and its library's defaults. It is decided by `worst-case` with
 `--certify`, and attacked by the local search alone. The times include loading it.
+`queries` in place of the data compares a forest with the same behind a function.
 """
 
 import os
@@ -80,6 +81,15 @@ def measure(model, x, y, exact: bool, **threat) -> tuple[float, int, float]:
     return 100 * holds.mean(), int((holds & samples["certified_to"].isna()).sum()), seconds
 
 
+def behind_a_function() -> None:
+    train, x, y_train, y = train_test_split(*read("digits")[:2], test_size=40, random_state=0)
+    forest = RandomForestClassifier(30, random_state=0).fit(train, y_train)
+    threat = {"norm": "l2", "eps": 0.12}
+    print("trees", measure(forest, x, y, exact=True, **threat)[0])
+    for method in forest.predict_proba, forest.predict:
+        print(method.__name__, measure(method, x, y, exact=False, queries=500, **threat)[0])
+
+
 def main(names: list[str]) -> None:
     lines = []
     for (data, kind), threats in THREATS.items():
@@ -102,4 +112,7 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    if sys.argv[1:] == ["queries"]:
+        behind_a_function()
+    else:
+        main(sys.argv[1:])

@@ -193,7 +193,7 @@ def test_every_copy_of_a_test_row_is_left_out_of_a_table(capsys):
     assert "30 of the 90 training samples are also test" in capsys.readouterr().err
 
 
-class WithExtraState(nn.Linear):
+class WithExtraState(nn.Sequential):
     def get_extra_state(self):
         return {"version": 1}
 
@@ -211,7 +211,7 @@ def without_a_slope(scores):
     [
         (Function(lambda x: x[:, :1] - 0.5), {}, "needs a torch model with weights"),
         (nn.Sequential(Function(torch.Tensor.detach), fragile()), {}, "it gives no gradients"),
-        (WithExtraState(FEATURES, 2), {"exclusive": True}, "'_extra_state' is no tensor"),
+        (WithExtraState(fragile()), {"exclusive": True}, "'_extra_state' is no tensor"),
         (
             nn.Sequential(nn.BatchNorm1d(FEATURES), fragile()),
             {"batch_norm": "update", "train_batch": 1, "exclusive": True},

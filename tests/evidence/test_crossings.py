@@ -31,9 +31,9 @@ def register_certifiers():
 def evaluate(folder, alpha, refuted):
     """Its certified radius lies beyond the nearest evasion of so many samples."""
     folder.mkdir(exist_ok=True)
-    (folder / "statistical.py").write_text(PLUGIN.format(radius=RANKED[refuted - 1 : refuted + 1].mean()))
+    (folder / "odds.py").write_text(PLUGIN.format(radius=RANKED[refuted - 1 : refuted + 1].mean()))
     return bench.evaluate(
-        MODEL, X, Y, plugin=folder / "statistical.py", params={"own": {"alpha": alpha}}, certify=True,
+        MODEL, X, Y, plugin=folder / "odds.py", params={"own": {"alpha": alpha}}, certify=True,
         attack="minimal", eps=float(RANKED[0] / 2), norm="l2", budget="quick", out=folder / "run",
     )  # fmt: skip
 

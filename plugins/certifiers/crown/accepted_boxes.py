@@ -8,6 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .activations.smooth import halfway
+
 # The margin is judged in float32.
 MARGIN_DOUBT = 1e-5
 _BOXES_AT_ONCE = 1024
@@ -44,7 +46,7 @@ class Accepted:
             top, bottom = boxes[indices], -boxes[indices].roll(self.labels, 1)
             whole = top[:, None]
             for _ in range(halvings):
-                cut = _halfway(bottom, top)
+                cut = halfway(bottom, top, _SCALE)
                 gone = self.rejects(torch.where(opposite, -cut[..., None], whole))
                 top, bottom = torch.where(gone, cut, top), torch.where(gone, bottom, cut)
             boxes[indices] = top
@@ -93,18 +95,15 @@ class Accepted:
         chosen = own[face]
         near, far = point[chosen], boxes[chosen]
         for _ in range(6):
-            cut = _halfway(near, far)
+            cut = halfway(near, far, _SCALE)
             short = self.margin(torch.where(chosen, cut[:, None], point)) > aim
             near, far = torch.where(short, cut, near), torch.where(short, far, cut)
-        cut, split = _halfway(near, far)[:, None], (margin > MARGIN_DOUBT) & (lowest < margin)
+        cut, split = (
+            halfway(near, far, _SCALE)[:, None],
+            (margin > MARGIN_DOUBT) & (lowest < margin),
+        )
         pair = (
             torch.where(chosen, cut, boxes),
             torch.where(chosen.roll(self.labels, 1), -cut, boxes),
         )
         return split, self.shrink(torch.stack(pair)[:, split].flatten(0, 1), 1, 7)
-
-
-def _halfway(low: Tensor, high: Tensor) -> Tensor:
-    """A finite number between them, also where they are infinite."""
-    middle = _SCALE * (((low / _SCALE).atan() + (high / _SCALE).atan()) / 2).tan()
-    return middle.clamp(low, high)

@@ -97,8 +97,7 @@ class SmoothEnvelope(Envelope):
 
     @property
     def split_point(self) -> Tensor:
-        middle = _SCALE * (((self.low / _SCALE).atan() + (self.high / _SCALE).atan()) / 2).tan()
-        return middle.clamp(self.low, self.high)
+        return halfway(self.low, self.high, _SCALE)
 
     @property
     def limits(self) -> Limits:
@@ -170,6 +169,12 @@ class SmoothEnvelope(Envelope):
             one.expand(-1, *index.shape[1:]) for one in (self.polygon.z, self._outlines[side])
         )
         return z.gather(0, index)[0], outline.gather(0, index)[0]
+
+
+def halfway(low: Tensor, high: Tensor, scale: float) -> Tensor:
+    """A finite number between them, also where they are infinite. Wide ranges are cut near 0."""
+    middle = scale * (((low / scale).atan() + (high / scale).atan()) / 2).tan()
+    return middle.clamp(low, high)
 
 
 def _corners(low: Tensor, high: Tensor) -> Tensor:
